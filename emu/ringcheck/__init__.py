@@ -1,0 +1,1 @@
+"""Firmware emulator and command-processor verification suite for NPUs."""

@@ -1,0 +1,48 @@
+"""Bounded reads and atomic writes of users' files."""
+
+import os
+import secrets
+import stat
+from pathlib import Path
+
+from ringcheck_protocol.errors import InputError
+
+StrPath = str | os.PathLike[str]
+
+
+def read_file(path: StrPath, limit_bytes: int) -> bytes:
+    """Read a regular file, refusing one past the limit without loading it."""
+    try:
+        details = os.stat(path)
+        if stat.S_ISDIR(details.st_mode):
+            raise InputError(f"{path}: is a folder, not a file")
+        # Opening a pipe or a device could block for ever.
+        if not stat.S_ISREG(details.st_mode):
+            raise InputError(f"{path}: is not a regular file")
+        if details.st_size > limit_bytes:
+            raise InputError(f"{path}: is {details.st_size:,} bytes; the limit is {limit_bytes:,}")
+        with open(path, "rb") as file:
+            return file.read(limit_bytes)
+    except OSError as error:
+        raise InputError(f"{path}: cannot read: {error.strerror}") from None
+    except ValueError:
+        raise InputError(f"{os.fspath(path)!r}: is not a possible file name") from None
+
+
+def write_file(path: StrPath, data: bytes) -> None:
+    """Replace the file in one step, so that a reader or a crash sees all of it or none."""
+    target = Path(os.path.realpath(path))
+    if target.exists() and not target.is_file():
+        raise InputError(f"{path}: cannot write: it is not a regular file")
+    scratch = target.with_name(f".{secrets.token_hex(8)}.tmp")
+    try:
+        try:
+            with open(scratch, "xb") as file:
+                file.write(data)
+                file.flush()
+                os.fsync(file.fileno())
+            os.replace(scratch, target)
+        finally:
+            scratch.unlink(missing_ok=True)
+    except OSError as error:
+        raise InputError(f"{path}: cannot write: {error.strerror}") from None

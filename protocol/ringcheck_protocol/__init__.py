@@ -1,0 +1,1 @@
+"""Wire formats, registers and requirements of the ring protocol."""

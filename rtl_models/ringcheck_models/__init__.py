@@ -1,0 +1,1 @@
+"""Hardware models: one folder for each block."""

@@ -1,0 +1,169 @@
+"""What a hardware block is, and what the chip around it offers."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from enum import Enum, IntEnum
+from typing import ClassVar, Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+
+@dataclass(frozen=True, slots=True)
+class Event:
+    """Something that happened on the chip. Monitors, fault triggers and the event log see it."""
+
+    kind: ClassVar[str]
+    """The name by which a scenario refers to this class of event."""
+
+    cycle: int
+    source: str
+    """The name of the block, or "cpu", or "host"."""
+
+
+class ResetKind(Enum):
+    WARM = "warm"
+    COLD = "cold"
+
+
+class CpuInterrupt(IntEnum):
+    """The controller's interrupt inputs, numbered as in `mip`."""
+
+    SOFTWARE = 3
+    TIMER = 7
+    EXTERNAL = 11
+
+
+class BusError(Exception):
+    """Raised by a block to refuse an access. The controller takes an access fault."""
+
+
+class Memory(Protocol):
+    """A RAM. Addresses are bus addresses, and the caller keeps them inside the RAM."""
+
+    name: str
+    base: int
+    size_bytes: int
+
+    def holds(self, address: int, length_bytes: int) -> bool: ...
+
+    def read(self, address: int, length_bytes: int) -> bytes: ...
+
+    def write(self, address: int, data: bytes) -> None: ...
+
+    def view(self, address: int, length_bytes: int) -> NDArray[np.uint8]:
+        """The live bytes, for reading only."""
+
+    def edit(self, address: int, length_bytes: int) -> NDArray[np.uint8]:
+        """The live bytes, for writing at once: the range counts as changed now."""
+
+    def clear(self) -> None:
+        """Set every byte to zero."""
+
+
+class Soc(Protocol):
+    """The chip, as a block sees it. Every method may be called from a register access."""
+
+    @property
+    def now(self) -> int:
+        """The exact current cycle. No reset rewinds it."""
+
+    @property
+    def memories(self) -> Mapping[str, Memory]: ...
+
+    @property
+    def blocks(self) -> Mapping[str, Block]:
+        """Every block by name. Complete only once `Block.connect` is called."""
+
+    def after(self, delay_cycles: int, action: Callable[[], None]) -> int:
+        """Run the action later, and return a ticket. Ties run in the order they were set."""
+
+    def cancel(self, ticket: int | None) -> None:
+        """Withdraw an action. A ticket that is spent, or None, is ignored."""
+
+    def emit(self, event: Event) -> None: ...
+
+    def pulse(self, line: int) -> None:
+        """Signal one input of the platform's interrupt controller."""
+
+    def set_cpu_interrupt(self, interrupt: CpuInterrupt, level: bool) -> None: ...
+
+    def set_host_interrupt(self, level: bool) -> None: ...
+
+    def map_window_page(self, window_address: int, target_address: int | None) -> None:
+        """Point a 4 KiB page of a code window at a page of RAM, or at nothing."""
+
+    def hold_cpu(self) -> None:
+        """Stop the controller after its current instruction, until `restart_cpu`."""
+
+    def restart_cpu(self) -> None:
+        """Reset the controller after its current instruction, and run from the boot address."""
+
+
+@dataclass(frozen=True)
+class Placement:
+    """Where the platform file puts one block."""
+
+    name: str
+    """As in the file, with the index appended if the entry has a `count`: `dma0`."""
+    base: int
+    interrupt: int | None = None
+    """The block's first line at the interrupt controller."""
+    index: int = 0
+
+
+@dataclass(frozen=True)
+class NoSettings:
+    pass
+
+
+class Block:
+    """A device with 32-bit registers.
+
+    A snapshot captures a block's attributes and the containers and objects they reach, so a
+    block keeps its state there, never in a closure or a generator.
+    """
+
+    size_bytes: ClassVar[int] = 0x100
+    settings_type: ClassVar[type] = NoSettings
+    """A frozen dataclass. Its fields (int, bool, str, tuple[str, ...]) are platform file keys.
+
+    A block refuses a bad value by raising ValueError, there or in `connect`.
+    """
+    faults: ClassVar[tuple[str, ...]] = ()
+    """The names that `inject` accepts."""
+
+    def __init__(self, soc: Soc, placement: Placement, settings: object) -> None:
+        self.soc = soc
+        self.placement = placement
+        self.name = placement.name
+
+    def connect(self) -> None:
+        """Look up other blocks. Called once, when all of them exist."""
+
+    def read(self, offset: int) -> int:
+        raise BusError
+
+    def write(self, offset: int, value: int) -> None:
+        raise BusError
+
+    def reset(self, kind: ResetKind) -> None:
+        """Take part in a reset of the chip."""
+
+    def inject(self, fault: str, cycles: int) -> None:
+        """Misbehave in one of the ways in `faults`. Only some of them use `cycles`."""
+
+    def raise_interrupt(self, line_offset: int = 0) -> None:
+        if self.placement.interrupt is not None:
+            self.soc.pulse(self.placement.interrupt + line_offset)
+
+
+class InterruptSink(Block):
+    """A block that receives `Soc.pulse`. A platform has at most one."""
+
+    line_count: ClassVar[int] = 32
+
+    def latch(self, line: int) -> None:
+        """Note a pulse on one input."""
