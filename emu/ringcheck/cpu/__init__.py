@@ -1,0 +1,1 @@
+"""The RV32 controller. This is the only package that imports Unicorn."""

@@ -1,0 +1,1 @@
+"""The chip: memories, bus, virtual clock, platform files, images and snapshots."""

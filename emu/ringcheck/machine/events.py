@@ -1,0 +1,109 @@
+"""The events that the machine itself emits. Blocks define their own."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from enum import IntEnum
+from typing import ClassVar, NamedTuple
+
+from ringcheck_models.block import Event
+
+
+class TrapCause(IntEnum):
+    """Exception codes, as in `mcause`."""
+
+    INSTRUCTION_MISALIGNED = 0
+    INSTRUCTION_ACCESS_FAULT = 1
+    ILLEGAL_INSTRUCTION = 2
+    BREAKPOINT = 3
+    LOAD_MISALIGNED = 4
+    LOAD_ACCESS_FAULT = 5
+    STORE_MISALIGNED = 6
+    STORE_ACCESS_FAULT = 7
+    USER_ECALL = 8
+    MACHINE_ECALL = 11
+
+
+@dataclass(frozen=True, slots=True)
+class Trap(Event):
+    """The controller took an exception. A fetch from an unmapped window page is one."""
+
+    kind: ClassVar[str] = "trap"
+    cause: int
+    """`mcause`: one of `TrapCause`."""
+    pc: int
+    value: int
+    """`mtval`."""
+    handler: int
+
+
+@dataclass(frozen=True, slots=True)
+class HostWrite(Event):
+    """The host wrote to memory. The bytes have landed."""
+
+    kind: ClassVar[str] = "host_write"
+    address: int
+    length_bytes: int
+
+
+@dataclass(frozen=True, slots=True)
+class HostRegisterWrite(Event):
+    """The host is writing to a register. The block has not seen it yet."""
+
+    kind: ClassVar[str] = "host_register_write"
+    address: int
+    value: int
+
+
+class Access(NamedTuple):
+    """One load or store by the controller."""
+
+    address: int
+    size: int
+    """In bytes."""
+    value: int
+    is_write: bool
+    fence_count: int
+    """`Machine.fence_count` at the time."""
+    pc: int
+
+
+@dataclass(frozen=True, slots=True)
+class WatchedAccesses(Event):
+    """The controller's accesses to watched ranges since the last event, oldest first."""
+
+    kind: ClassVar[str] = "watched_accesses"
+    accesses: tuple[Access, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class StaleFetch(Event):
+    """The controller ran code from a page that another master wrote, with no fence.i since."""
+
+    kind: ClassVar[str] = "stale_fetch"
+    pc: int
+
+
+@dataclass(frozen=True, slots=True)
+class StackOverflow(Event):
+    """The instruction at `pc` took the stack pointer out of its bounds."""
+
+    kind: ClassVar[str] = "stack_overflow"
+    pc: int
+    sp: int
+
+
+@dataclass(frozen=True, slots=True)
+class FaultInjected(Event):
+    """The source, a block or "cpu", is about to be told to misbehave."""
+
+    kind: ClassVar[str] = "fault_injected"
+    fault: str
+    cycles: int
+
+
+@dataclass(frozen=True, slots=True)
+class CpuRestart(Event):
+    """The controller was reset, and is about to run from the boot address."""
+
+    kind: ClassVar[str] = "cpu_restart"
