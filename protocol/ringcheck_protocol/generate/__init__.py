@@ -1,0 +1,1 @@
+"""Generators of the files that restate the protocol: C headers, Python constants and tables."""

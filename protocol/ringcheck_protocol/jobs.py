@@ -1,0 +1,101 @@
+"""Engine programming: the job records that firmware hands to the data mover and compute cores."""
+
+from enum import IntEnum
+
+from ringcheck_protocol.commands import Precision
+from ringcheck_protocol.record import I8, I16, I32, I64, U8, U16, U32, Record, reserved, wire
+
+
+class EngineState(IntEnum):
+    IDLE = 0
+    BUSY = 1
+    DONE = 2
+    ERROR = 3
+    ABORTED = 4
+
+
+class DmaOperation(IntEnum):
+    COPY = 1
+    FILL = 2
+
+
+class AddressSpace(IntEnum):
+    BUS = 0
+    IOMMU = 1
+
+
+class ComputeOperation(IntEnum):
+    CONVOLVE = 1
+    DEPTHWISE = 2
+    MATRIX = 3
+    AVERAGE = 4
+    SOFTMAX = 5
+
+
+class Job(Record):
+    """The start of every job: whom it serves."""
+
+    context_id: int = wire(U8, "The command's context; zero for the firmware's own work.")
+    queue: int = wire(U8, "The command's queue index.")
+    sequence: int = wire(U16, "The command's sequence number.")
+    correlation_id: int = wire(U32, "From the command's descriptor.")
+
+
+class DmaJob(Job):
+    operation: int = wire(U8, "What to do.", names=DmaOperation)
+    source_space: int = wire(U8, "How to read `source_address`.", names=AddressSpace)
+    destination_space: int = wire(U8, "How to read `destination_address`.", names=AddressSpace)
+    reserved0: int = reserved(U8)
+    source_address: int = wire(U32, "Of the first row. A fill ignores the source fields.")
+    source_row_stride: int = wire(I32, "Bytes from one row to the next.")
+    source_plane_stride: int = wire(I32, "Bytes from one plane to the next.")
+    destination_address: int = wire(U32, "Of the first row.")
+    destination_row_stride: int = wire(I32, "Bytes from one row to the next.")
+    destination_plane_stride: int = wire(I32, "Bytes from one plane to the next.")
+    row_bytes: int = wire(U32, "The length of each row.")
+    rows: int = wire(U16, "Rows in each plane.", default=1)
+    planes: int = wire(U16, "The number of planes.", default=1)
+    pattern: int = wire(U32, "What a fill writes. A copy ignores it.")
+    reserved1: int = reserved(U32)
+    reserved2: int = reserved(U32)
+    reserved3: int = reserved(U32)
+    reserved4: int = reserved(U32)
+
+
+class ComputeJob(Job):
+    operation: int = wire(U8, "What to do.", names=ComputeOperation)
+    precision: int = wire(U8, "Of the activations.", names=Precision)
+    last_group_lanes: int = wire(U8, "Output channels in the last group: 1 to `CORE_LANES`.")
+    reserved0: int = reserved(U8)
+    input_address: int = wire(U32, "A bus address in tensor TCM, as are the next three.")
+    output_address: int = wire(U32, "Of the result.")
+    weights_address: int = wire(U32, "Of the weights, or of a softmax's table.")
+    scales_address: int = wire(U32, "Of a `ChannelScale` for each output channel.")
+    input_height: int = wire(U16, "Rows of the input.")
+    input_width: int = wire(U16, "Columns of the input.")
+    input_channels: int = wire(U16, "Channels of the input.")
+    output_height: int = wire(U16, "Rows of the output.")
+    output_width: int = wire(U16, "Columns of the output.")
+    channel_groups: int = wire(U16, "Groups of `CORE_LANES` output channels, the last included.")
+    kernel_height: int = wire(U8, "As in the command, as are all that follow.")
+    kernel_width: int = wire(U8, "")
+    stride_height: int = wire(U8, "")
+    stride_width: int = wire(U8, "")
+    dilation_height: int = wire(U8, "")
+    dilation_width: int = wire(U8, "")
+    pad_top: int = wire(U8, "")
+    pad_left: int = wire(U8, "")
+    input_zero_point: int = wire(I16, "")
+    output_zero_point: int = wire(I16, "")
+    output_min: int = wire(I16, "")
+    output_max: int = wire(I16, "")
+    reserved1: int = reserved(U32)
+    reserved2: int = reserved(U32)
+
+
+class ChannelScale(Record):
+    bias: int = wire(I64, "Added to the sum. With int8 activations only its low 32 bits count.")
+    multiplier: int = wire(I32, "The scale's fraction, times 2 to the 31st.")
+    shift: int = wire(I8, "The scale's power of two.")
+    unused0: int = wire(U8, "Ignored.")
+    unused1: int = wire(U16, "Ignored.")

@@ -1,0 +1,116 @@
+"""Generated from registers.rdl. Do not edit."""
+
+from typing import Final
+
+INFO_BASE: Final = 0x10000000
+RESET_BASE: Final = 0x10001000
+RESET_LINE: Final = 9
+INTC_BASE: Final = 0x10002000
+TIMER_BASE: Final = 0x10003000
+MAILBOX_BASE: Final = 0x10004000
+MAILBOX_LINE: Final = 0
+REMAP_BASE: Final = 0x10005000
+IOMMU_BASE: Final = 0x10006000
+CODE_DMA_BASE: Final = 0x10007000
+DMA_BASE: Final = 0x10008000
+DMA_STRIDE: Final = 0x100
+DMA_LINE: Final = 16
+CORE_BASE: Final = 0x10009000
+CORE_STRIDE: Final = 0x100
+CORE_LINE: Final = 24
+
+
+class ChipInfoRegisters:
+    ITCM_BYTES: Final = 0x00
+    DTCM_BYTES: Final = 0x04
+    TENSOR_BASE: Final = 0x08
+    TENSOR_BYTES: Final = 0x0C
+    DDR_BASE: Final = 0x10
+    DDR_BYTES: Final = 0x14
+    DMA_CHANNELS: Final = 0x18
+    COMPUTE_CORES: Final = 0x1C
+
+
+class ResetControllerRegisters:
+    REQUEST: Final = 0x00
+    REQUEST_WARM: Final = 0x1
+    REQUEST_WARM_SHIFT: Final = 0
+    REQUEST_COLD: Final = 0x2
+    REQUEST_COLD_SHIFT: Final = 1
+    REQUEST_RELEASE: Final = 0x4
+    REQUEST_RELEASE_SHIFT: Final = 2
+    STATUS: Final = 0x04
+    STATUS_CAUSE: Final = 0x3
+    STATUS_CAUSE_SHIFT: Final = 0
+    STATUS_HELD: Final = 0x100
+    STATUS_HELD_SHIFT: Final = 8
+    ENGINE_RESET: Final = 0x08
+    ENGINE_RESET_DMA: Final = 0xFF
+    ENGINE_RESET_DMA_SHIFT: Final = 0
+    ENGINE_RESET_CORE: Final = 0xFF00
+    ENGINE_RESET_CORE_SHIFT: Final = 8
+    ENGINE_RESET_CODE_DMA: Final = 0x10000
+    ENGINE_RESET_CODE_DMA_SHIFT: Final = 16
+    BARK_CYCLES: Final = 0x10
+    BITE_CYCLES: Final = 0x14
+    FEED: Final = 0x18
+
+
+class InterruptControllerRegisters:
+    PENDING: Final = 0x00
+    ENABLE: Final = 0x04
+
+
+class TimerRegisters:
+    NOW: Final = 0x00
+    ALARM: Final = 0x04
+
+
+class MailboxRegisters:
+    IMAGE_ADDRESS: Final = 0x00
+    CONTROL_ADDRESS: Final = 0x04
+    BOOT_EPOCH: Final = 0x08
+    REQUEST: Final = 0x0C
+    HOST_INTERRUPT: Final = 0x10
+    SUBMITTED: Final = 0x40
+    SUBMITTED_COUNT: Final = 8
+    SUBMITTED_SEQUENCE: Final = 0xFFFF
+    SUBMITTED_SEQUENCE_SHIFT: Final = 0
+    SUBMITTED_EPOCH: Final = 0xFFFF0000
+    SUBMITTED_EPOCH_SHIFT: Final = 16
+    CONSUMED: Final = 0x80
+    CONSUMED_COUNT: Final = 8
+    CONSUMED_SEQUENCE: Final = 0xFFFF
+    CONSUMED_SEQUENCE_SHIFT: Final = 0
+    CONSUMED_EPOCH: Final = 0xFFFF0000
+    CONSUMED_EPOCH_SHIFT: Final = 16
+
+
+class RemapUnitRegisters:
+    SLOT: Final = 0x00
+    SLOT_COUNT: Final = 64
+    SLOT_VALID: Final = 0x1
+    SLOT_VALID_SHIFT: Final = 0
+    SLOT_PAGE: Final = 0xFFFFF000
+    SLOT_PAGE_SHIFT: Final = 12
+
+
+class IommuRegisters:
+    DEVICE_ADDRESS: Final = 0x00
+    PHYSICAL_ADDRESS: Final = 0x04
+    LENGTH_BYTES: Final = 0x08
+    UPDATE: Final = 0x0C
+    UPDATE_CONTEXT_ID: Final = 0xFF
+    UPDATE_CONTEXT_ID_SHIFT: Final = 0
+    UPDATE_READ: Final = 0x100
+    UPDATE_READ_SHIFT: Final = 8
+    UPDATE_WRITE: Final = 0x200
+    UPDATE_WRITE_SHIFT: Final = 9
+    FAULTS: Final = 0x10
+
+
+class EngineRegisters:
+    START: Final = 0x00
+    STATE: Final = 0x04
+    PROGRESS: Final = 0x08
+    ABORT: Final = 0x0C

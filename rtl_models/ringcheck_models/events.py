@@ -1,0 +1,140 @@
+"""What the blocks of the reference chip show on the bus."""
+
+from dataclasses import dataclass
+from enum import Enum
+from typing import ClassVar
+
+from ringcheck_models.block import Event, ResetKind
+from ringcheck_protocol.control import ResetCause
+from ringcheck_protocol.jobs import ComputeJob, DmaJob
+
+
+class JobOutcome(Enum):
+    DONE = "done"
+    ERROR = "error"
+    ABORTED = "aborted"
+    RESET = "reset"
+
+
+@dataclass(frozen=True, slots=True)
+class JobStarted(Event):
+    """A write to START, seen before the job is checked or has any effect."""
+
+    kind: ClassVar[str] = "job_started"
+    job_address: int
+    job: DmaJob | ComputeJob | None
+    """None if the address is not that of a record in data TCM."""
+
+
+@dataclass(frozen=True, slots=True)
+class StartIgnored(Event):
+    """A write to START while the engine was busy."""
+
+    kind: ClassVar[str] = "start_ignored"
+    job_address: int
+
+
+@dataclass(frozen=True, slots=True)
+class JobHung(Event):
+    """The running job's PROGRESS stands still from now on."""
+
+    kind: ClassVar[str] = "job_hung"
+
+
+@dataclass(frozen=True, slots=True)
+class JobEnded(Event):
+    """Every started job that ends has one, after its last byte has landed."""
+
+    kind: ClassVar[str] = "job_ended"
+    outcome: JobOutcome
+    written_bytes: int
+    interrupted: bool
+    """Whether the engine pulsed its line."""
+    reason: str = ""
+    """Why, for an ERROR."""
+    injected: bool = False
+    """Whether an ERROR came from an injected fault rather than from the job."""
+
+
+@dataclass(frozen=True, slots=True)
+class EngineReset(Event):
+    """A write to this engine's bit of ENGINE_RESET, seen before the job ends."""
+
+    kind: ClassVar[str] = "engine_reset"
+    stuck: bool
+
+
+@dataclass(frozen=True, slots=True)
+class IommuUpdated(Event):
+    """With neither permission, the mapping was removed."""
+
+    kind: ClassVar[str] = "iommu_updated"
+    context_id: int
+    device_address: int
+    physical_address: int
+    length_bytes: int
+    readable: bool
+    writable: bool
+
+
+@dataclass(frozen=True, slots=True)
+class SlotMapped(Event):
+    """A page-in: the slot now shows this window page."""
+
+    kind: ClassVar[str] = "page_in"
+    slot: int
+    window_address: int
+
+
+@dataclass(frozen=True, slots=True)
+class SlotUnmapped(Event):
+    """An eviction: the firmware took a page out of its slot. A reset is not one."""
+
+    kind: ClassVar[str] = "eviction"
+    slot: int
+    window_address: int
+
+
+@dataclass(frozen=True, slots=True)
+class DoorbellRead(Event):
+    """A read of SUBMITTED."""
+
+    kind: ClassVar[str] = "doorbell_read"
+    queue: int
+    value: int
+
+
+@dataclass(frozen=True, slots=True)
+class DoorbellWritten(Event):
+    """A write to SUBMITTED or CONSUMED, by either side."""
+
+    kind: ClassVar[str] = "doorbell"
+    queue: int
+    value: int
+    is_consumed: bool
+
+
+@dataclass(frozen=True, slots=True)
+class HostInterrupted(Event):
+    """A write of 1 to HOST_INTERRUPT, whether or not it was already raised."""
+
+    kind: ClassVar[str] = "host_interrupt"
+
+
+@dataclass(frozen=True, slots=True)
+class WatchdogBarked(Event):
+    kind: ClassVar[str] = "bark"
+
+
+@dataclass(frozen=True, slots=True)
+class ChipReset(Event):
+    """Seen before anything is reset. The cause of a bite is WATCHDOG."""
+
+    kind: ClassVar[str] = "reset"
+    reset_kind: ResetKind
+    cause: ResetCause
+
+
+@dataclass(frozen=True, slots=True)
+class ControllerReleased(Event):
+    kind: ClassVar[str] = "release"
