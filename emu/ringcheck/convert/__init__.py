@@ -1,0 +1,1 @@
+"""TFLite models, read and lowered to command buffers."""

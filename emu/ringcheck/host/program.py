@@ -1,0 +1,102 @@
+"""A network, lowered to one command buffer and the layout of the memory that it uses."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ringcheck_protocol.constants import FIRST_BINDING_HANDLE
+from ringcheck_protocol.errors import InputError
+
+CONSTANTS_BINDING = FIRST_BINDING_HANDLE
+ARENA_BINDING = FIRST_BINDING_HANDLE + 1
+
+
+@dataclass(frozen=True)
+class TensorSpec:
+    """A dense, row-major tensor. A stored value q stands for `scale * (q - zero_point)`."""
+
+    name: str
+    index: int
+    """Of the tensor in the source model."""
+    shape: tuple[int, ...]
+    dtype: str
+    """NumPy's name for the type."""
+    scale: float
+    zero_point: int
+    offset: int | None
+    """In the arena. None for a layer's output that never leaves tensor TCM."""
+
+    def read(self, arena: bytes | bytearray | memoryview) -> NDArray[Any]:
+        """A copy of this tensor, from the bytes of the whole arena."""
+        assert self.offset is not None, f"tensor {self.index} is not in the arena"
+        return np.ndarray(self.shape, self.dtype, arena, self.offset).copy()
+
+
+@dataclass(frozen=True)
+class Layer:
+    operator_index: int
+    operator_name: str
+    output: TensorSpec
+    end_record: int
+    """How many records have run when this layer ends."""
+
+
+@dataclass(frozen=True)
+class Program:
+    """Run by one CALL of `commands`, with two bindings.
+
+    Binding 0 is a read-only buffer that holds `constants`. Binding 1 is the arena, a readable and
+    writable buffer in which the host puts the inputs and finds the outputs. A run changes no input
+    and needs nothing that an earlier run left, so it can be repeated after a reset.
+    """
+
+    commands: bytes
+    constants: bytes
+    """Weights, scales and tables. Never empty, so that it can always fill a buffer."""
+    tensor_bytes: int
+    """The share of tensor TCM that it needs: a multiple of `TENSOR_SHARE_ALIGNMENT`."""
+    arena_bytes: int
+    inputs: tuple[TensorSpec, ...]
+    outputs: tuple[TensorSpec, ...]
+    layers: tuple[Layer, ...]
+
+    def layer_of_record(self, records: int) -> Layer | None:
+        """The layer of the last record that ran, given a completion's count of `records`."""
+        return next((layer for layer in self.layers if 0 < records <= layer.end_record), None)
+
+    def check_inputs(
+        self, arrays: Sequence[NDArray[Any]], names: Sequence[str] | None = None
+    ) -> None:
+        """Refuse a wrong count, shape or type. `names` say where each array came from."""
+        if len(arrays) != len(self.inputs):
+            raise InputError(
+                f"inputs: expected {len(self.inputs)}, found {len(arrays)}",
+                *(
+                    f"input {position} ({spec.name!r}) is {_form(spec.dtype, spec.shape)}"
+                    for position, spec in enumerate(self.inputs)
+                ),
+            )
+        for position, (spec, array) in enumerate(zip(self.inputs, arrays, strict=True)):
+            if array.shape == spec.shape and array.dtype == spec.dtype:
+                continue
+            notes = []
+            if array.dtype.kind == "f":
+                notes.append(
+                    f"hint: quantize it as round(x / {spec.scale:.9g}) + {spec.zero_point}, "
+                    f"clipped to {spec.dtype}"
+                )
+            if array.shape != spec.shape and len(spec.shape) == 4:
+                notes.append("hint: the axes are batch, height, width and channels")
+            raise InputError(
+                f"{names[position] + ': ' if names else ''}input {position} ({spec.name!r}): "
+                f"expected {_form(spec.dtype, spec.shape)}, "
+                f"found {_form(str(array.dtype), array.shape)}",
+                *notes,
+            )
+
+
+def _form(dtype: str, shape: tuple[int, ...]) -> str:
+    return f"{dtype} of shape {list(shape)}"
