@@ -21,6 +21,7 @@ FORMAT_NAME = "ringcheck-platform"
 FORMAT_VERSION = 1
 PAGE_BYTES = 4096
 MAX_MEMORY_BYTES = 2 << 30
+MAX_TOTAL_MEMORY_BYTES = 3 << 30
 MAX_WINDOW_BYTES = 16 << 20
 MAX_REGIONS = 32
 MAX_BLOCKS = 256
@@ -111,6 +112,8 @@ def load_platform(
     root.finish()
     _check_overlaps(root, [*memories, *windows, *blocks])
     _check_blocks(root, blocks)
+    if sum(memory.size_bytes for memory in memories) > MAX_TOTAL_MEMORY_BYTES:
+        raise root.error("memories", f"add up to more than {format_size(MAX_TOTAL_MEMORY_BYTES)}")
     if platform.boot_address % 2 or not any(
         "x" in memory.access and memory.holds(platform.boot_address, 2) for memory in memories
     ):

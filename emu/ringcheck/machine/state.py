@@ -45,7 +45,8 @@ class SavedState:
             if type(item) in _SCALARS or id(item) in seen:
                 continue
             seen[id(item)] = item
-            if not _is_shared(type(item)):
+            kind: type = type(item)
+            if not _is_shared(kind):
                 pending += self._save_contents(item)
                 pending += self._save_attributes(item)
 
@@ -100,11 +101,12 @@ class SavedState:
         attributes = dict(getattr(item, "__dict__", ()))
         if hasattr(item, "__dict__"):
             self._mappings.append((item.__dict__, dict(attributes)))
-        for slot in _slots(type(item)):
+        kind: type = type(item)
+        for slot in _slots(kind):
             if hasattr(item, slot.__name__):
                 attributes[slot.__name__] = slot.__get__(item)
                 self._calls.append((slot.__set__, (item, attributes[slot.__name__])))
-        shared = getattr(type(item), "shared_attributes", ())
+        shared = getattr(kind, "shared_attributes", ())
         return [value for name, value in attributes.items() if name not in shared]
 
 

@@ -1,0 +1,104 @@
+"""The native library's structures and functions. native/core.h explains each of them."""
+
+import ctypes
+import functools
+import struct
+from ctypes import Structure, c_bool, c_int, c_size_t, c_uint32, c_uint64, c_void_p
+from pathlib import Path
+from typing import Any
+
+from ringcheck_protocol.errors import RingcheckError
+
+PAGE_BYTES = 4096
+EDGE_COUNT = 1 << 16
+LOG_CAPACITY = 1024
+NO_PAGE = 0xFFFF_FFFF
+NEVER = (1 << 64) - 1
+
+# Plain integers rather than enums: the run loop compares them at every register access.
+MAY_READ, MAY_WRITE, MAY_EXECUTE = 1, 2, 4
+REPLY_DONE, REPLY_REFUSED = 1, 2
+(
+    EXIT_READ,
+    EXIT_WRITE,
+    EXIT_PAUSED,
+    EXIT_IDLE,
+    EXIT_TRAP,
+    EXIT_STALE_FETCH,
+    EXIT_STACK_OVERFLOW,
+) = range(1, 8)
+
+LOGGED_ACCESS = struct.Struct("=III?3xQI4x")
+"""Address, size, value, is_write, fence count, pc."""
+
+_LIBRARY_PATH = Path(__file__).with_name("libringcheck_core.so")
+
+
+def _fields(kind: Any, names: str) -> tuple[tuple[str, Any], ...]:
+    return tuple((name, kind) for name in names.split())
+
+
+class Hart(Structure):
+    _fields_ = (
+        *_fields(c_uint64, "cycle retired retired_at_reset fence_count"),
+        *_fields(c_uint64, "mcycle_offset minstret_offset shadowed_regions"),
+        ("x", c_uint32 * 32),
+        *_fields(c_uint32, "pc mstatus mie mip mtvec mscratch mepc mcause mtval"),
+        *_fields(c_uint32, "trap_depth trap_origin fetch_epoch stack_low stack_high"),
+        *_fields(c_bool, "stack_limited stack_entered"),
+        *_fields(c_bool, "held asleep stalled trap_loop livelock_armed livelocked"),
+    )
+
+
+class Port(Structure):
+    _fields_ = (
+        *_fields(c_uint64, "deadline_cycle retired_limit"),
+        *_fields(c_uint32, "address value reply log_count dirty_count"),
+    )
+
+
+class Region(Structure):
+    _fields_ = (
+        *_fields(c_uint32, "base size_bytes permissions first_page shadow_page"),
+        *_fields(c_void_p, "window_targets executed"),
+    )
+
+
+class Watch(Structure):
+    _fields_ = (*_fields(c_uint32, "first last"), *_fields(c_bool, "reads at_once"))
+
+
+class Unicorn(Structure):
+    _fields_ = (
+        *_fields(c_void_p, "engine emu_start emu_stop reg_read reg_read_batch reg_write_batch ctl"),
+        *_fields(c_int, "register_x0 register_pc flush_tlb flush_translations"),
+        *_fields(c_int, "access_write access_fetch error_exception"),
+    )
+
+
+class Layout(Structure):
+    _fields_ = (
+        ("unicorn", Unicorn),
+        ("arena", c_void_p),
+        *_fields(c_uint32, "ram_pages code_pages region_count boot_address"),
+        *_fields(c_void_p, "regions dirty_pages write_epochs edges log"),
+    )
+
+
+@functools.cache
+def load_library() -> ctypes.CDLL:
+    """The library. Its functions take the core as a `c_void_p`, and 32-bit integers.
+
+    They declare no argument types, because checking those would double the cost of a call.
+    """
+    advice = "reinstall Ringcheck, or run: python -m ringcheck.cpu.build_native"
+    try:
+        library = ctypes.CDLL(str(_LIBRARY_PATH))
+    except OSError as error:
+        raise RingcheckError(f"cannot load the native library ({error}); {advice}") from None
+    library.core_create.restype = c_void_p
+    library.core_shared_bytes.restype = c_size_t
+    mirrored_bytes = sum(map(ctypes.sizeof, (Hart, Port, Layout, Region, Watch)))
+    if library.core_shared_bytes() != mirrored_bytes + LOGGED_ACCESS.size:
+        raise RingcheckError(f"{_LIBRARY_PATH} is from another version; {advice}")
+    return library

@@ -1,0 +1,35 @@
+"""Compiles the native library. Run it as a script to build in place.
+
+The wheel's build hook loads this file by path, so it imports nothing from Ringcheck.
+"""
+
+import os
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+LIBRARY_NAME = "libringcheck_core.so"
+
+_PACKAGE_FOLDER = Path(__file__).resolve().parent
+_FLAGS = (
+    *("-std=c11", "-O2", "-mcpu=baseline", "-shared", "-fPIC", "-fvisibility=hidden", "-s"),
+    *("-Wall", "-Wextra", "-Werror"),
+)
+
+
+def build(output_folder: Path) -> Path:
+    """Build the library in this folder, replacing any old one in a single step."""
+    output_folder.mkdir(parents=True, exist_ok=True)
+    library = output_folder / LIBRARY_NAME
+    sources = sorted((_PACKAGE_FOLDER / "native").glob("*.c"))
+    with tempfile.TemporaryDirectory(dir=output_folder, prefix=".build-") as scratch:
+        built = Path(scratch) / LIBRARY_NAME
+        command = [sys.executable, "-m", "ziglang", "cc", *_FLAGS, "-o", str(built)]
+        subprocess.run([*command, *map(str, sources)], check=True)
+        os.replace(built, library)
+    return library
+
+
+if __name__ == "__main__":
+    print(build(_PACKAGE_FOLDER))

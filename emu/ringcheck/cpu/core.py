@@ -1,0 +1,232 @@
+"""The controller with its RAM: owns the native core and all the memory that it points to."""
+
+from __future__ import annotations
+
+import ctypes
+import functools
+import mmap
+import weakref
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ringcheck.cpu import bindings
+from ringcheck.cpu.bindings import NO_PAGE, PAGE_BYTES
+from ringcheck.cpu.engine import Engine
+
+MAX_SHADOWED_BYTES = 256 << 10
+CODE_PAGES = 2048
+"""How many different pages of code keep their translations. One more discards them all."""
+
+_PERMISSIONS = {"r": bindings.MAY_READ, "w": bindings.MAY_WRITE, "x": bindings.MAY_EXECUTE}
+_UNTOUCHED_PAGE = (bytes(PAGE_BYTES), 0)
+
+
+@dataclass(frozen=True)
+class Span:
+    """Whole pages of the address space: a RAM, or a window onto pages of RAM."""
+
+    base: int
+    size_bytes: int
+    access: str
+    is_window: bool = False
+
+
+@dataclass(frozen=True)
+class WatchedRange:
+    address: int
+    length_bytes: int
+    reads: bool
+    at_once: bool
+
+
+@dataclass(frozen=True)
+class CoreState:
+    hart: bytes
+    pages: dict[int, tuple[bytes, int]]
+    """The bytes and write epoch of each arena page that was ever written."""
+    window_pages: dict[int, int]
+    watches: tuple[WatchedRange, ...]
+
+
+class Core:
+    """Set the limits in `port`, call `run`, and act on the `EXIT_*` code that it returns."""
+
+    def __init__(self, spans: Sequence[Span], boot_address: int) -> None:
+        library = self._library = bindings.load_library()
+        self._executed: dict[int, NDArray[np.uint8]] = {}
+        self._window_targets: list[NDArray[np.uint32]] = []
+        self._regions = (bindings.Region * len(spans))()
+        ram_pages = 0
+        for span, region in zip(spans, self._regions, strict=True):
+            ram_pages = self._place(span, region, ram_pages)
+
+        # The system gives a page memory only when it is first touched.
+        self.arena = mmap.mmap(-1, (ram_pages + CODE_PAGES) * PAGE_BYTES, flags=mmap.MAP_PRIVATE)
+        arena_address = np.frombuffer(self.arena, np.uint8).ctypes.data
+        self._dirty_pages = np.zeros(ram_pages, np.uint32)
+        write_epochs = np.zeros(ram_pages, np.uint32)
+        self._write_epochs = write_epochs.data
+        edges = np.zeros(2 * bindings.EDGE_COUNT, np.uint8)
+        self.edges = edges[: bindings.EDGE_COUNT]
+        log = np.zeros(bindings.LOG_CAPACITY * bindings.LOGGED_ACCESS.size, np.uint8)
+        self._log = log.data
+        self._engine = Engine(arena_address, ram_pages * PAGE_BYTES, CODE_PAGES * PAGE_BYTES)
+        layout = bindings.Layout(
+            unicorn=self._engine.describe(),
+            arena=arena_address,
+            ram_pages=ram_pages,
+            code_pages=CODE_PAGES,
+            region_count=len(spans),
+            boot_address=boot_address,
+            regions=ctypes.addressof(self._regions),
+            dirty_pages=self._dirty_pages.ctypes.data,
+            write_epochs=write_epochs.ctypes.data,
+            edges=edges.ctypes.data,
+            log=log.ctypes.data,
+        )
+        address = library.core_create(ctypes.byref(layout))
+        if address is None:
+            raise MemoryError
+        self._handle = ctypes.c_void_p(address)
+        weakref.finalize(self, library.core_destroy, self._handle).atexit = False
+        self._engine.attach(self._handle)
+
+        self.hart = bindings.Hart.from_address(address)
+        self.port = bindings.Port.from_address(address + ctypes.sizeof(bindings.Hart))
+        self.run: Callable[[], int] = functools.partial(library.core_run, self._handle)
+        self.announce_write: Callable[[int, int], object] = functools.partial(
+            library.core_foreign_write, self._handle
+        )
+        """Call with an address and a length just before another master writes to one RAM."""
+        self._clean_pages: dict[int, tuple[bytes, int]] = {}  # What every page not dirty holds.
+        self._window_pages: dict[int, int] = {}
+        self.watches: tuple[WatchedRange, ...] = ()
+        self._native_watches = (bindings.Watch * 0)()
+
+    def reset(self) -> None:
+        self._library.core_reset(self._handle)
+
+    def arena_offset(self, address: int) -> int:
+        """Where an address of RAM lies in `arena`."""
+        region = self._regions[self._region_index(address)]
+        return int(region.first_page * PAGE_BYTES + address - region.base)
+
+    def written_pages(self) -> set[int]:
+        """The arena pages that may hold something other than zeros."""
+        return {*self._clean_pages, *self._dirty()}
+
+    def map_window_page(self, address: int, arena_offset: int | None) -> None:
+        page = NO_PAGE if arena_offset is None else arena_offset // PAGE_BYTES
+        self._window_pages[address] = page
+        self._library.core_map_window(self._handle, address, page)
+
+    def set_watches(self, watches: tuple[WatchedRange, ...]) -> None:
+        self.watches = watches
+        self._native_watches = (bindings.Watch * len(watches))()
+        for native, watch in zip(self._native_watches, watches, strict=True):
+            native.first, native.last = watch.address, watch.address + watch.length_bytes - 1
+            native.reads, native.at_once = watch.reads, watch.at_once
+        self._library.core_set_watches(self._handle, self._native_watches, len(watches))
+
+    def take_log(self) -> Iterator[tuple[Any, ...]]:
+        """Empty the log of watched accesses. The result is good until the next `run`."""
+        end = self.port.log_count * bindings.LOGGED_ACCESS.size
+        self.port.log_count = 0
+        return bindings.LOGGED_ACCESS.iter_unpack(self._log[:end])
+
+    def start_shadow(self, address: int) -> None:
+        """Copy the RAM at this address at each fence from now on."""
+        if self._regions[self._region_index(address)].shadow_page == NO_PAGE:
+            raise ValueError(f"only a RAM of up to {MAX_SHADOWED_BYTES:,} bytes can be tracked")
+        self._library.core_start_shadow(self._handle, address)
+
+    def differs_from_shadow(self, address: int, length_bytes: int) -> bool:
+        index = self._region_index(address)
+        if not self.hart.shadowed_regions >> index & 1:
+            raise ValueError(f"the RAM at {address:#010x} is not being tracked")
+        self._library.core_settle_shadows(self._handle)
+        region = self._regions[index]
+        live = region.first_page * PAGE_BYTES + address - region.base
+        shadow = region.shadow_page * PAGE_BYTES + address - region.base
+        return self.arena[live : live + length_bytes] != self.arena[shadow : shadow + length_bytes]
+
+    def executed_ranges(self) -> list[tuple[int, int]]:
+        ranges: list[tuple[int, int]] = []
+        for base, bitmap in sorted(self._executed.items()):
+            used = np.flatnonzero(bitmap)
+            rows, bits = np.nonzero(np.unpackbits(bitmap[used, None], axis=1, bitorder="little"))
+            for address in (base + 2 * (8 * used[rows] + bits)).tolist():
+                start = ranges.pop()[0] if ranges and ranges[-1][1] == address else address
+                ranges.append((start, address + 2))
+        return ranges
+
+    def save(self) -> CoreState:
+        self._library.core_settle_shadows(self._handle)
+        pages = dict(self._clean_pages)
+        for page in self._dirty():
+            start = page * PAGE_BYTES
+            pages[page] = (self.arena[start : start + PAGE_BYTES], self._write_epochs[page])
+        self._clean_pages = pages
+        self._library.core_clean_pages(self._handle)
+        return CoreState(bytes(self.hart), pages, dict(self._window_pages), self.watches)
+
+    def restore(self, state: CoreState) -> None:
+        library, handle, pages = self._library, self._handle, state.pages
+        library.core_settle_shadows(handle)
+        if pages is not self._clean_pages:
+            for page in pages.keys() | self._clean_pages.keys():
+                if pages.get(page) is not self._clean_pages.get(page):
+                    library.core_mark_dirty(handle, page)
+            self._clean_pages = pages
+        arena, write_epochs = self.arena, self._write_epochs
+        for page in self._dirty():
+            start = page * PAGE_BYTES
+            arena[start : start + PAGE_BYTES], write_epochs[page] = pages.get(page, _UNTOUCHED_PAGE)
+        library.core_clean_pages(handle)
+
+        for address, page in self._window_pages.items():
+            saved_page = state.window_pages.get(address, NO_PAGE)
+            if saved_page != page:
+                self._window_pages[address] = saved_page
+                library.core_map_window(handle, address, saved_page)
+        if state.watches is not self.watches:
+            self.set_watches(state.watches)
+        ctypes.memmove(handle, state.hart, len(state.hart))
+        self.port.reply = self.port.log_count = 0
+
+    def _dirty(self) -> list[int]:
+        pages: list[int] = self._dirty_pages[: self.port.dirty_count].tolist()
+        return pages
+
+    def _region_index(self, address: int) -> int:
+        for index, addresses in enumerate(self._addresses):
+            if address in addresses:
+                return index
+        raise ValueError(f"nothing is at {address:#010x}")
+
+    @functools.cached_property
+    def _addresses(self) -> list[range]:
+        return [range(region.base, region.base + region.size_bytes) for region in self._regions]
+
+    def _place(self, span: Span, region: bindings.Region, free_page: int) -> int:
+        """Fill in one region, and return the next free page of the arena."""
+        page_count = span.size_bytes // PAGE_BYTES
+        region.base, region.size_bytes = span.base, span.size_bytes
+        region.permissions = sum(_PERMISSIONS[letter] for letter in span.access)
+        region.first_page = region.shadow_page = NO_PAGE
+        if "x" in span.access:
+            self._executed[span.base] = np.zeros(span.size_bytes // 16, np.uint8)
+            region.executed = self._executed[span.base].ctypes.data
+        if span.is_window:
+            self._window_targets.append(np.full(page_count, NO_PAGE, np.uint32))
+            region.window_targets = self._window_targets[-1].ctypes.data
+            return free_page
+        region.first_page = free_page
+        if span.size_bytes > MAX_SHADOWED_BYTES:
+            return free_page + page_count
+        region.shadow_page = free_page + page_count
+        return free_page + 2 * page_count

@@ -1,0 +1,282 @@
+/* Executes one unprivileged instruction, with everything that Unicorn cannot do exactly. */
+#include "core.h"
+#include "encoding.h"
+
+enum { FENCE_WRITES = 1, FENCE_OUTPUTS = 4, VARIANT_MULTIPLY = 1, VARIANT_ALTERNATE = 0x20 };
+
+static Exit fetch_half(Core *core, uint32_t address, uint32_t *half) {
+    if (address >> PAGE_SHIFT != core->fetch_page) {
+        uint32_t page = resolve_page(core, address, MAY_EXECUTE);
+        if (page == NO_PAGE) {
+            return take_exception(core, CAUSE_FETCH_FAULT, address);
+        }
+        if (is_stale(core, page)) {
+            core_mark_dirty(core, page);
+            core->layout.write_epochs[page] = 0; /* One report for each write. */
+            return EXIT_STALE_FETCH;
+        }
+        core->fetch_page = address >> PAGE_SHIFT;
+        core->fetch_bytes = page_bytes(core, page);
+    }
+    const uint8_t *bytes = core->fetch_bytes + (address & OFFSET_MASK);
+    *half = bytes[0] | (uint32_t)bytes[1] << 8;
+    return EXIT_NONE;
+}
+
+static bool is_sp_adjustment_at(const Core *core, uint32_t address) {
+    uint32_t bits = 0;
+    for (uint32_t i = 0; i < length_of(bits); i++) {
+        uint32_t page = resolve_page(core, address + i, MAY_EXECUTE);
+        if (page == NO_PAGE) {
+            return false;
+        }
+        bits |= (uint32_t)page_bytes(core, page)[(address + i) & OFFSET_MASK] << 8 * i;
+    }
+    return adjusts_sp(length_of(bits) == 2 ? expand_compressed(bits) : bits);
+}
+
+static bool overflows_stack(Core *core, uint32_t bits) {
+    Hart *hart = &core->hart;
+    /* Between the two halves of `la sp, ...` the value means nothing. */
+    if ((opcode(bits) == OP_LUI || opcode(bits) == OP_AUIPC) &&
+        is_sp_adjustment_at(core, hart->pc)) {
+        return false;
+    }
+    bool was_inside = hart->stack_entered;
+    uint32_t sp = hart->x[REGISTER_SP];
+    hart->stack_entered = hart->stack_low <= sp && sp <= hart->stack_high;
+    return was_inside && !hart->stack_entered;
+}
+
+Exit retire(Core *core, Instruction instruction, uint32_t next_pc) {
+    Hart *hart = &core->hart;
+    uint32_t pc = hart->pc;
+    mark_executed(core, pc, instruction.length);
+    hart->x[0] = 0;
+    hart->pc = next_pc;
+    hart->cycle++;
+    hart->retired++;
+    core->at_block_start = is_jump(instruction.bits);
+    if (core->at_block_start) {
+        count_edge(core, edge_source(pc), next_pc);
+    }
+    if (hart->stack_limited && writes_sp(instruction.bits) &&
+        overflows_stack(core, instruction.bits)) {
+        core->port.address = pc;
+        return EXIT_STACK_OVERFLOW;
+    }
+    return EXIT_NONE;
+}
+
+static Exit refuse_access(Core *core, bool is_write, uint32_t address) {
+    return take_exception(core, is_write ? CAUSE_STORE_FAULT : CAUSE_LOAD_FAULT, address);
+}
+
+static Exit finish_access(Core *core, Instruction instruction, uint32_t address, uint32_t value) {
+    uint32_t bits = instruction.bits, size = 1u << (funct3(bits) & 3);
+    bool is_write = opcode(bits) == OP_STORE;
+    if (!is_write) {
+        core->hart.x[rd(bits)] = funct3(bits) & 4 ? value : sign_extend(value, 8 * (int)size);
+    }
+    bool must_pause = log_access(core, address, size, value, is_write);
+    Exit exit = retire(core, instruction, core->hart.pc + instruction.length);
+    return exit == EXIT_NONE && must_pause ? EXIT_PAUSED : exit;
+}
+
+Exit finish_register_access(Core *core) {
+    Port *port = &core->port;
+    bool refused = port->reply == REPLY_REFUSED;
+    port->reply = REPLY_NONE;
+    return refused ? refuse_access(core, opcode(core->waiting.bits) == OP_STORE, port->address)
+                   : finish_access(core, core->waiting, port->address, port->value);
+}
+
+static Exit access(Core *core, Instruction instruction, uint32_t address, bool is_write) {
+    uint32_t size = 1u << (funct3(instruction.bits) & 3), last = address + size - 1;
+    uint32_t value = is_write ? core->hart.x[rs2(instruction.bits)] << (32 - 8 * size) : 0;
+    value >>= 32 - 8 * size;
+
+    Permission permission = is_write ? MAY_WRITE : MAY_READ;
+    uint32_t first_page = resolve_page(core, address, permission);
+    if (first_page == NO_PAGE) {
+        if (size != 4 || address % 4 || find_region(core, address)) {
+            return refuse_access(core, is_write, address);
+        }
+        core->steps_owed = ROUND_TRIP_STEPS;
+        core->waiting = instruction;
+        core->port.address = address;
+        core->port.value = value;
+        return is_write ? EXIT_WRITE : EXIT_READ;
+    }
+    uint32_t last_page =
+        (address ^ last) >> PAGE_SHIFT ? resolve_page(core, last, permission) : first_page;
+    if (last_page == NO_PAGE) {
+        return refuse_access(core, is_write, last & ~(uint32_t)OFFSET_MASK);
+    }
+
+    for (uint32_t i = 0; i < size; i++) {
+        uint32_t offset = (address + i) & OFFSET_MASK, page = offset < i ? last_page : first_page;
+        uint8_t *byte = page_bytes(core, page) + offset;
+        if (!is_write) {
+            value |= (uint32_t)*byte << 8 * i;
+            continue;
+        }
+        *byte = (uint8_t)(value >> 8 * i);
+        if (!core->ram_pages[page].dirty) {
+            core_mark_dirty(core, page);
+        }
+        if (core->ram_pages[page].bound_code) {
+            store_in_code(core, page, offset);
+            core->steps_owed = ROUND_TRIP_STEPS;
+        }
+    }
+    return finish_access(core, instruction, address, value);
+}
+
+static uint32_t calculate(uint32_t function, bool alternate, uint32_t left, uint32_t right) {
+    switch (function) {
+    case 0:
+        return alternate ? left - right : left + right;
+    case 1:
+        return left << (right & 31);
+    case 2:
+        return (int32_t)left < (int32_t)right;
+    case 3:
+        return left < right;
+    case 4:
+        return left ^ right;
+    case 5:
+        return alternate ? (uint32_t)((int32_t)left >> (right & 31)) : left >> (right & 31);
+    case 6:
+        return left | right;
+    default:
+        return left & right;
+    }
+}
+
+static uint32_t multiply_or_divide(uint32_t function, uint32_t left, uint32_t right) {
+    /* In 64 bits, the most negative number divided by -1 does not overflow. */
+    int64_t signed_left = (int32_t)left, signed_right = (int32_t)right;
+    switch (function) {
+    case 0:
+        return left * right;
+    case 1:
+        return (uint32_t)(signed_left * signed_right >> 32);
+    case 2:
+        return (uint32_t)(signed_left * right >> 32);
+    case 3:
+        return (uint32_t)((uint64_t)left * right >> 32);
+    case 4:
+        return right ? (uint32_t)(signed_left / signed_right) : UINT32_MAX;
+    case 5:
+        return right ? left / right : UINT32_MAX;
+    case 6:
+        return right ? (uint32_t)(signed_left % signed_right) : left;
+    default:
+        return right ? left % right : left;
+    }
+}
+
+static bool is_taken(uint32_t function, uint32_t left, uint32_t right) {
+    bool holds = function < 4   ? left == right
+                 : function < 6 ? (int32_t)left < (int32_t)right
+                                : left < right;
+    return holds != (function & 1);
+}
+
+static void fence(Core *core, uint32_t bits) {
+    core->steps_owed = ROUND_TRIP_STEPS;
+    if (funct3(bits) == 1) {
+        core->hart.fetch_epoch++;
+    } else if (field(bits, 27, 24) & FENCE_WRITES &&
+               field(bits, 23, 20) & (FENCE_WRITES | FENCE_OUTPUTS)) {
+        core->hart.fence_count++;
+        shadow_memories(core);
+    }
+}
+
+bool is_legal(uint32_t bits) {
+    uint32_t function = funct3(bits), variant = bits >> 25;
+    switch (opcode(bits)) {
+    case OP_LUI:
+    case OP_AUIPC:
+    case OP_JAL:
+    case OP_SYSTEM:
+        return true;
+    case OP_JALR:
+        return function == 0;
+    case OP_BRANCH:
+        return function != 2 && function != 3;
+    case OP_LOAD:
+        return function != 3 && function < 6;
+    case OP_STORE:
+        return function < 3;
+    case OP_FENCE:
+        return function < 2;
+    case OP_IMMEDIATE:
+        return (function & 3) != 1 || !variant || (function == 5 && variant == VARIANT_ALTERNATE);
+    case OP_REGISTER:
+        return variant <= VARIANT_MULTIPLY ||
+               (variant == VARIANT_ALTERNATE && (function == 0 || function == 5));
+    default:
+        return false;
+    }
+}
+
+static Exit execute(Core *core, Instruction instruction) {
+    uint32_t bits = instruction.bits, function = funct3(bits), *x = core->hart.x;
+    uint32_t pc = core->hart.pc, next_pc = pc + instruction.length;
+    uint32_t left = x[rs1(bits)], right = x[rs2(bits)];
+    bool alternate = bits >> 25 == VARIANT_ALTERNATE;
+    switch (opcode(bits)) {
+    case OP_LOAD:
+        return access(core, instruction, left + i_immediate(bits), false);
+    case OP_STORE:
+        return access(core, instruction, left + s_immediate(bits), true);
+    case OP_SYSTEM:
+        return step_system(core, instruction);
+    case OP_FENCE:
+        fence(core, bits);
+        break;
+    case OP_LUI:
+    case OP_AUIPC:
+        x[rd(bits)] = (bits & ~0xfffu) + (opcode(bits) == OP_AUIPC ? pc : 0);
+        break;
+    case OP_JAL:
+    case OP_JALR:
+        x[rd(bits)] = next_pc;
+        next_pc =
+            opcode(bits) == OP_JAL ? pc + j_immediate(bits) : (left + i_immediate(bits)) & ~1u;
+        break;
+    case OP_BRANCH:
+        next_pc = is_taken(function, left, right) ? pc + b_immediate(bits) : next_pc;
+        break;
+    case OP_IMMEDIATE:
+        x[rd(bits)] = calculate(function, function == 5 && alternate, left, i_immediate(bits));
+        break;
+    default:
+        x[rd(bits)] = bits >> 25 == VARIANT_MULTIPLY ? multiply_or_divide(function, left, right)
+                                                     : calculate(function, alternate, left, right);
+    }
+    return retire(core, instruction, next_pc);
+}
+
+Exit step(Core *core) {
+    uint32_t low = 0, high = 0;
+    Exit exit = fetch_half(core, core->hart.pc, &low);
+    if (exit == EXIT_NONE && length_of(low) == 4) {
+        exit = fetch_half(core, core->hart.pc + 2, &high);
+    }
+    if (exit != EXIT_NONE) {
+        return exit;
+    }
+    Instruction instruction = {high << 16 | low, length_of(low)};
+    if (instruction.length == 2) {
+        instruction.bits = expand_compressed(low);
+    }
+    if (!is_legal(instruction.bits)) {
+        return take_exception(core, CAUSE_ILLEGAL, instruction.bits);
+    }
+    core->steps_owed -= core->steps_owed > 0;
+    return execute(core, instruction);
+}

@@ -1,0 +1,214 @@
+/* Runs whole blocks on Unicorn. The block hook counts them, and stops before one that must be
+ * stepped. The TLB hook refuses any access that must be stepped, which stops with an exact PC. */
+#include <string.h>
+
+#include "core.h"
+#include "encoding.h"
+
+enum { BLOCK_MOVES_SP = 1 << 14, BLOCK_STEPPED = 1 << 15, BLOCK_SIZE_MASK = BLOCK_MOVES_SP - 1 };
+/* Lands a count in the half of the map that nobody reads, which saves the hook a branch. */
+enum { NO_EDGE = EDGE_COUNT };
+
+typedef struct {
+    uint64_t physical_address;
+    uint32_t permissions;
+} TlbEntry;
+
+static const Block no_block = {.edge_source = NO_EDGE};
+
+static inline Block *block_at(const Core *core, uint32_t address) {
+    return &core->code_by_page[address >> PAGE_SHIFT]->blocks[(address & OFFSET_MASK) / 2];
+}
+
+static Block analyse(const Core *core, const uint8_t *bytes, uint32_t address, uint32_t size) {
+    Block block = {.key = (uint16_t)(size + 1), .edge_source = NO_EDGE};
+    int32_t sp = 0;
+    for (uint32_t at = 0; at < size; at += length_of(bytes[at])) {
+        uint32_t bits = 0;
+        memcpy(&bits, bytes + at, length_of(bytes[at]));
+        bits = length_of(bits) == 2 ? expand_compressed(bits) : bits;
+        block.instruction_count++;
+        block.edge_source = is_jump(bits) ? edge_source(address + at) : NO_EDGE;
+        if (!is_legal(bits) || opcode(bits) == OP_SYSTEM || opcode(bits) == OP_FENCE) {
+            block.key |= BLOCK_STEPPED;
+        } else if (core->guards_stack && writes_sp(bits)) {
+            block.key |= adjusts_sp(bits) ? BLOCK_MOVES_SP : BLOCK_STEPPED;
+            sp += (int32_t)i_immediate(bits);
+            block.sp_lowest = sp < block.sp_lowest ? sp : block.sp_lowest;
+            block.sp_highest = sp > block.sp_highest ? sp : block.sp_highest;
+        }
+    }
+    return block;
+}
+
+static void learn(Core *core, uint32_t address, uint32_t size) {
+    CodePage *code = core->code_by_page[address >> PAGE_SHIFT];
+    uint32_t offset = address & OFFSET_MASK, room = PAGE_BYTES - offset;
+    Block block = {.key = (uint16_t)(size + 1) | BLOCK_STEPPED};
+    if (size && size <= room) {
+        block = analyse(core, page_bytes(core, code->copy_page) + offset, address, size);
+    }
+    /* Unicorn leaves some illegal instructions out of the size of the block that they end. */
+    uint32_t read_bytes = block.edge_source == NO_EDGE || !size ? size + 2 : size;
+    memset(code->translated + offset, 0xff, read_bytes < room ? read_bytes : room);
+    /* Code is stepped until all of it has run once, so that line coverage costs the hook nothing.
+     */
+    bool settled = block.key & BLOCK_STEPPED || was_executed(core, address, size);
+    *block_at(core, address) = settled ? block : (Block){0};
+}
+
+static bool keeps_stack_in_bounds(const Core *core, const Block *block) {
+    const Unicorn *unicorn = &core->layout.unicorn;
+    const Hart *hart = &core->hart;
+    uint32_t sp;
+    unicorn->reg_read(unicorn->engine, unicorn->register_x0 + REGISTER_SP, &sp);
+    return !hart->stack_limited ||
+           (hart->stack_entered && (int64_t)sp + block->sp_lowest >= hart->stack_low &&
+            (int64_t)sp + block->sp_highest <= hart->stack_high);
+}
+
+static inline void admit(Core *core, const Block *block, uint32_t address) {
+    uint32_t source = core->last_block->edge_source;
+    core->budget -= block->instruction_count;
+    core->last_block = block;
+    count_edge(core, source, address);
+}
+
+__attribute__((noinline)) static void on_unusual_block(void *engine, uint32_t address,
+                                                       uint32_t size, Core *core) {
+    const Block *block = block_at(core, address);
+    if ((block->key & BLOCK_SIZE_MASK) != size + 1) {
+        learn(core, address, size);
+    }
+    if (block->key && !(block->key & BLOCK_STEPPED) && block->instruction_count <= core->budget &&
+        (!(block->key & BLOCK_MOVES_SP) || keeps_stack_in_bounds(core, block))) {
+        admit(core, block, address);
+    } else {
+        core->stop = STOP_BEFORE_BLOCK;
+        core->layout.unicorn.emu_stop(engine);
+    }
+}
+
+EXPORT void core_on_block(void *engine, uint64_t address, uint32_t size, Core *core) {
+    const Block *block = block_at(core, (uint32_t)address);
+    if (__builtin_expect(block->key == size + 1 && block->instruction_count <= core->budget, 1)) {
+        admit(core, block, (uint32_t)address);
+    } else {
+        on_unusual_block(engine, (uint32_t)address, size, core);
+    }
+}
+
+/* What Unicorn may do with a page unobserved. No page is both writable and executable, because
+ * Unicorn's stores to an executable page are slow. */
+static uint32_t grant(Core *core, uint32_t address, bool is_write, uint32_t *page) {
+    uint32_t may_read = is_page_watched(core, address, false) ? 0 : MAY_READ;
+    const CodePage *code = bound_code(core, address);
+    if (code) {
+        *page = code->copy_page;
+        return may_read | MAY_EXECUTE;
+    }
+    *page = resolve_page(core, address, MAY_READ);
+    if (*page == NO_PAGE) {
+        return 0;
+    }
+    RamPage *ram = &core->ram_pages[*page];
+    if (!is_write || ram->bound_code || is_page_watched(core, address, true) ||
+        resolve_page(core, address, MAY_WRITE) == NO_PAGE) {
+        return may_read;
+    }
+    core_mark_dirty(core, *page);
+    ram->writable_in_tlb = true;
+    return may_read | MAY_WRITE;
+}
+
+EXPORT bool core_on_tlb_fill(void *engine, uint64_t address, int kind, TlbEntry *entry,
+                             Core *core) {
+    (void)engine;
+    const Unicorn *unicorn = &core->layout.unicorn;
+    Permission wanted = kind == unicorn->access_fetch   ? MAY_EXECUTE
+                        : kind == unicorn->access_write ? MAY_WRITE
+                                                        : MAY_READ;
+    uint32_t page;
+    entry->permissions = grant(core, (uint32_t)address, wanted == MAY_WRITE, &page);
+    entry->physical_address = (uint64_t)page << PAGE_SHIFT;
+    if (entry->permissions & wanted) {
+        return true;
+    }
+    core->stop = wanted == MAY_EXECUTE ? STOP_AT_FETCH : STOP_AT_DATA;
+    core->refused_address = (uint32_t)address;
+    return false;
+}
+
+void prepare_unicorn(Core *core) {
+    /* The PC takes the place of x0, last, so that it can be left out of a write. */
+    for (int i = 0; i < 31; i++) {
+        core->register_ids[i] = core->layout.unicorn.register_x0 + i + 1;
+        core->register_values[i] = &core->hart.x[i + 1];
+    }
+    core->register_ids[31] = core->layout.unicorn.register_pc;
+    core->register_values[31] = &core->hart.pc;
+}
+
+bool can_run_translated(Core *core) {
+    if (core->hart.stack_limited && !core->guards_stack) {
+        core->guards_stack = true;
+        for (uint32_t i = 0; i < core->code_pages_used; i++) {
+            memset(core->code_pool[i]->blocks, 0, sizeof core->code_pool[i]->blocks);
+        }
+    }
+    uint32_t pc = core->hart.pc;
+    return was_executed(core, pc, 2) && bind_code(core, pc) &&
+           !(block_at(core, pc)->key & BLOCK_STEPPED);
+}
+
+/* The last block stopped at hart.pc, but was counted in full. */
+static void refund(Core *core) {
+    const CodePage *code = core->code_by_page[core->hart.pc >> PAGE_SHIFT];
+    const uint8_t *bytes = page_bytes(core, code->copy_page);
+    uint32_t start = 2 * (uint32_t)(core->last_block - code->blocks);
+    uint32_t end = start + (core->last_block->key & BLOCK_SIZE_MASK) - 1;
+    for (uint32_t at = core->hart.pc & OFFSET_MASK; at < end; at += length_of(bytes[at])) {
+        core->budget++;
+    }
+}
+
+Exit run_translated(Core *core, uint64_t budget) {
+    const Unicorn *unicorn = &core->layout.unicorn;
+    Hart *hart = &core->hart;
+    if (core->tlb_is_stale) {
+        core->tlb_is_stale = false;
+        unicorn->ctl(unicorn->engine, unicorn->flush_tlb);
+    }
+    core->budget = (int64_t)budget;
+    core->last_block = &no_block;
+    core->stop = STOP_UNEXPECTED;
+    unicorn->reg_write_batch(unicorn->engine, core->register_ids, core->register_values, 31);
+    int error = unicorn->emu_start(unicorn->engine, hart->pc, 0, 0, 0);
+    unicorn->reg_read_batch(unicorn->engine, core->register_ids, core->register_values, 32);
+
+    core->at_block_start = false;
+    switch (core->stop) {
+    case STOP_UNEXPECTED:
+        if (error != unicorn->error_exception) {
+            core->port.value = (uint32_t)error;
+            return EXIT_UNICORN_ERROR;
+        }
+        /* An illegal instruction, which Unicorn reports as if it had run and were 4 bytes long. */
+        hart->pc -= 4;
+        refund(core);
+        break;
+    case STOP_AT_DATA:
+        refund(core);
+        break;
+    case STOP_AT_FETCH:
+        count_edge(core, core->last_block->edge_source, hart->pc);
+        core->at_block_start = bind_code(core, core->refused_address);
+        break;
+    case STOP_BEFORE_BLOCK:
+        count_edge(core, core->last_block->edge_source, hart->pc);
+        break;
+    }
+    hart->cycle += budget - (uint64_t)core->budget;
+    hart->retired += budget - (uint64_t)core->budget;
+    return EXIT_NONE;
+}

@@ -1,0 +1,56 @@
+"""Actions that wait for a cycle."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from heapq import heapify, heappop, heappush
+
+from ringcheck.cpu.bindings import NEVER, Hart, Port
+
+_SPARE_ENTRIES = 64
+
+
+class Clock:
+    shared_attributes = ("_hart", "_port")
+
+    def __init__(self, hart: Hart, port: Port) -> None:
+        self._hart = hart
+        self._port = port
+        self._queue: list[tuple[int, int]] = []  # A heap of (cycle, ticket); some are withdrawn.
+        self._actions: dict[int, Callable[[], None]] = {}
+        self._last_ticket = 0
+
+    def after(self, delay_cycles: int, action: Callable[[], None]) -> int:
+        if delay_cycles < 0:
+            raise ValueError(f"an action cannot be {-delay_cycles} cycles in the past")
+        due_cycle = self._hart.cycle + int(delay_cycles)
+        ticket = self._last_ticket = self._last_ticket + 1
+        self._actions[ticket] = action
+        heappush(self._queue, (due_cycle, ticket))
+        if due_cycle < self._port.deadline_cycle:
+            self._port.deadline_cycle = due_cycle
+        return ticket
+
+    def cancel(self, ticket: int | None) -> None:
+        queue, actions = self._queue, self._actions
+        if ticket is None or actions.pop(ticket, None) is None:
+            return
+        if queue[0][1] == ticket:
+            self._port.deadline_cycle = 0  # Idle time must not be skipped to a withdrawn action.
+        if len(queue) > 2 * len(actions) + _SPARE_ENTRIES:
+            queue[:] = [entry for entry in queue if entry[1] in actions]
+            heapify(queue)
+
+    def run_due_actions(self) -> int:
+        """Returns the cycle of the next action, or NEVER."""
+        queue, actions, now = self._queue, self._actions, self._hart.cycle
+        while queue:
+            due_cycle, ticket = queue[0]
+            if ticket not in actions:
+                heappop(queue)
+            elif due_cycle <= now:
+                heappop(queue)
+                actions.pop(ticket)()
+            else:
+                return due_cycle
+        return NEVER

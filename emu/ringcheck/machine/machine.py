@@ -1,0 +1,429 @@
+"""A whole chip: the controller, its memories and blocks, and the clock that orders them."""
+
+from __future__ import annotations
+
+from collections import deque
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from enum import Enum
+from functools import partial
+from typing import Any, NamedTuple, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ringcheck.cpu import bindings
+from ringcheck.cpu.bindings import EXIT_PAUSED, EXIT_READ, EXIT_WRITE, NEVER, REPLY_DONE
+from ringcheck.cpu.core import Core, CoreState, Span, WatchedRange
+from ringcheck.machine import events
+from ringcheck.machine.bus import Registers, find_ram
+from ringcheck.machine.clock import Clock
+from ringcheck.machine.image import Image
+from ringcheck.machine.loader import load_into
+from ringcheck.machine.platform import PAGE_BYTES, Platform
+from ringcheck.machine.ram import Ram
+from ringcheck.machine.state import SavedState, capture
+from ringcheck.tomlfile import quote, suggestion
+from ringcheck_models.block import Block, BusError, CpuInterrupt, Event, InterruptSink
+from ringcheck_protocol.errors import InputError
+
+EVENT_LOG_LENGTH = 1024
+CPU_FAULTS = ("stall", "livelock")
+
+_E = TypeVar("_E", bound=Event)
+_Listener = Callable[[Any], object]
+_make_access = partial(tuple.__new__, events.Access)  # Runs no Python for each access.
+
+
+class StopReason(Enum):
+    CYCLE_LIMIT = "cycle_limit"
+    INSTRUCTION_LIMIT = "instruction_limit"
+    HOST_INTERRUPT = "host_interrupt"
+    REQUESTED = "requested"
+    ASLEEP = "asleep"
+    """There is no cycle limit, nothing to execute, and no action pending."""
+    TRAP_LOOP = "trap_loop"
+    """The trap handler's first instruction traps. Any cycle limit has been run out."""
+
+
+class Stop(NamedTuple):
+    reason: StopReason
+    cycle: int
+    instructions: int
+
+
+class Activity(Enum):
+    RUNNING = "running"
+    ASLEEP = "asleep"
+    HELD = "held"
+    STALLED = "stalled"
+    """By an injected fault, or in a trap loop."""
+
+
+@dataclass(frozen=True, eq=False)
+class Snapshot:
+    owner: Core = field(repr=False)
+    core: CoreState = field(repr=False)
+    objects: SavedState = field(repr=False)
+
+
+class Machine:
+    """Implements `Soc` for its blocks. docs/emulator.md explains time, paging and snapshots."""
+
+    shared_attributes = ("_core", "_hart", "_port", "_listeners", "memories", "_rams")
+
+    def __init__(self, platform: Platform) -> None:
+        self.platform = platform
+        self.image: Image | None = None
+        """Where `location` finds source lines."""
+        self.host_interrupt = False
+        self.event_log: deque[Event] = deque(maxlen=EVENT_LOG_LENGTH)
+        """The latest events, except `WatchedAccesses`."""
+
+        spans = [Span(m.base, m.size_bytes, m.access) for m in platform.memories.values()]
+        spans += [Span(w.base, w.size_bytes, "rx", True) for w in platform.windows.values()]
+        core = self._core = Core(spans, platform.boot_address)
+        self._hart, self._port = core.hart, core.port
+        self._hart.held = platform.start_held
+        self._rams = tuple(Ram(core, spec) for spec in platform.memories.values())
+        self.memories: Mapping[str, Ram] = {ram.name: ram for ram in self._rams}
+        self._clock = Clock(core.hart, core.port)
+        self.after = self._clock.after
+        self.cancel = self._clock.cancel
+
+        self._subscriptions: tuple[tuple[type[Event], _Listener], ...] = ()
+        self._listeners: dict[type[Event], tuple[_Listener, ...]] = {}  # Caches the above.
+        self._is_running = False
+        self._stop_requested = False
+        self._event_pc: int | None = None
+        self._sink: InterruptSink | None = None
+        self.blocks: dict[str, Block] = {}
+        self._registers = Registers(self.blocks.values())
+        self._build_blocks()
+
+    # Where the controller is
+
+    @property
+    def now(self) -> int:
+        return self._hart.cycle  # type: ignore[no-any-return]
+
+    @property
+    def instructions(self) -> int:
+        return int(self._hart.retired)
+
+    @property
+    def pc(self) -> int:
+        """The instruction that is making a register access, or else the next one."""
+        return int(self._hart.pc)
+
+    @property
+    def registers(self) -> tuple[int, ...]:
+        """x0 to x31."""
+        return tuple(self._hart.x)
+
+    @property
+    def activity(self) -> Activity:
+        hart = self._hart
+        if hart.held:
+            return Activity.HELD
+        if hart.stalled or hart.trap_loop or (hart.livelocked and not hart.trap_depth):
+            return Activity.STALLED
+        return Activity.ASLEEP if hart.asleep else Activity.RUNNING
+
+    def location(self, pc: int | None = None) -> str:
+        """The function and source line of an address, by default the current instruction's.
+
+        That is the `wfi` during sleep, and the instruction that started a trap loop.
+        """
+        hart = self._hart
+        if pc is None:
+            pc = self._event_pc
+        if pc is None:
+            pc = hart.trap_origin if hart.trap_loop else hart.pc - 4 * hart.asleep
+        found = self.image.locate(pc) if self.image else None
+        if found is None:
+            return f"pc {pc:#010x}"
+        return str(found) if found.file else f"{found} (pc {pc:#010x})"
+
+    # The host's side. An address with nothing behind it raises BusError.
+
+    def load(self, image: Image) -> None:
+        load_into(self._rams, self.platform, image)
+        self.image = image
+
+    def read(self, address: int, length_bytes: int) -> bytes:
+        return find_ram(self._rams, address, length_bytes).read(address, length_bytes)
+
+    def write(self, address: int, data: bytes) -> None:
+        find_ram(self._rams, address, len(data)).write(address, data)
+        self.emit(events.HostWrite(self._hart.cycle, "host", address, len(data)))
+
+    def read_register(self, address: int) -> int:
+        block, offset = self._registers[address]
+        return block.read(offset) & 0xFFFF_FFFF
+
+    def write_register(self, address: int, value: int) -> None:
+        block, offset = self._registers[address]
+        value &= 0xFFFF_FFFF
+        self.emit(events.HostRegisterWrite(self._hart.cycle, "host", address, value))
+        block.write(offset, value)
+
+    def inject(self, block_name: str, fault: str, cycles: int = 0) -> None:
+        """Make a block, or "cpu", misbehave. A reset ends either of the `CPU_FAULTS`."""
+        block = self.blocks.get(block_name)
+        if block is None and block_name != "cpu":
+            raise InputError(
+                f'platform "{self.platform.name}": has no block {quote(block_name)}',
+                suggestion(block_name, ["cpu", *self.blocks]),
+            )
+        known = CPU_FAULTS if block is None else block.faults
+        if fault not in known:
+            raise InputError(f"{block_name}: has no fault {quote(fault)}", suggestion(fault, known))
+        self.emit(events.FaultInjected(self.now, block_name, fault, cycles))
+        if block is not None:
+            block.inject(fault, cycles)
+        elif fault == "stall":
+            self._hart.stalled = True
+        else:
+            self._hart.livelock_armed = True
+
+    # Running
+
+    def run(
+        self,
+        max_cycles: int | None = None,
+        max_instructions: int | None = None,
+        until_host_interrupt: bool = False,
+    ) -> Stop:
+        """Run until a limit, counted from now. Actions due at the last cycle have run."""
+        self._require_stopped("run")
+        hart = self._hart
+        self._port.retired_limit = _limit(hart.retired, max_instructions)
+        self._is_running = True
+        try:
+            reason = self._run(_limit(hart.cycle, max_cycles), until_host_interrupt)
+        finally:
+            self._is_running = False
+        return Stop(reason, hart.cycle, hart.retired)
+
+    def request_stop(self) -> None:
+        """End this `run` after the current instruction, or the next one before it starts."""
+        self._stop_requested = True
+        self._port.deadline_cycle = 0
+
+    def snapshot(self, *extra_roots: object) -> Snapshot:
+        """Save the chip, its listeners and whatever else is given. Coverage is not saved."""
+        self._require_stopped("snapshot")
+        return Snapshot(self._core, self._core.save(), capture(self, *extra_roots))
+
+    def restore(self, snapshot: Snapshot) -> None:
+        self._require_stopped("restore")
+        if snapshot.owner is not self._core:
+            raise ValueError("the snapshot is of another machine")
+        subscriptions = self._subscriptions
+        self._core.restore(snapshot.core)
+        snapshot.objects.restore()
+        if self._subscriptions is not subscriptions:
+            self._listeners.clear()
+
+    # Observing
+
+    def subscribe(self, event_type: type[_E], listener: Callable[[_E], object]) -> None:
+        """Call the listener with each event of this class or a subclass, as it happens."""
+        self._subscriptions += ((event_type, listener),)
+        self._listeners.clear()
+
+    @property
+    def edges(self) -> NDArray[np.uint8]:
+        """Live hit counts of hashed control-flow edges. A count stops at 255."""
+        return self._core.edges
+
+    def clear_edges(self) -> None:
+        self._core.edges.fill(0)
+
+    def executed_ranges(self) -> list[tuple[int, int]]:
+        """Each (start, end) of addresses that this machine ever executed. `end` is exclusive."""
+        return self._core.executed_ranges()
+
+    def limit_stack(self, low: int, high: int) -> None:
+        """Emit `StackOverflow` each time that sp goes from `low <= sp <= high` to outside."""
+        hart = self._hart
+        hart.stack_low, hart.stack_high, hart.stack_limited = low, high, True
+        hart.stack_entered = low <= hart.x[2] <= high
+
+    def watch(
+        self, address: int, length_bytes: int, reads: bool = False, *, at_once: bool = False
+    ) -> None:
+        """Report the controller's stores in this range, and loads if asked, in `WatchedAccesses`.
+
+        Where a batch ends depends on where runs stop. A listener that acts on the machine needs
+        `at_once`, which ends the batch with the instruction that made the access.
+        """
+        if not 0 <= address < address + length_bytes <= 1 << 32:
+            raise ValueError(f"cannot watch {length_bytes:,} bytes at {address:#010x}")
+        added = WatchedRange(address, length_bytes, reads, at_once)
+        self._core.set_watches((*self._core.watches, added))
+
+    def unwatch(
+        self, address: int, length_bytes: int, reads: bool = False, *, at_once: bool = False
+    ) -> None:
+        """Undo one call of `watch` with the same arguments."""
+        watches = list(self._core.watches)
+        watches.remove(WatchedRange(address, length_bytes, reads, at_once))
+        self._core.set_watches(tuple(watches))
+
+    @property
+    def fence_count(self) -> int:
+        """How many fences have ordered earlier writes before later writes or outputs."""
+        return int(self._hart.fence_count)
+
+    def track_unfenced(self, memory_name: str) -> None:
+        """Enable `unfenced` for a RAM of up to 256K."""
+        self._core.start_shadow(self.memories[memory_name].base)
+
+    def unfenced(self, address: int, length_bytes: int) -> bool:
+        """Whether the controller has changed any of these bytes since its last fence or reset."""
+        find_ram(self._rams, address, length_bytes)
+        return self._core.differs_from_shadow(address, length_bytes)
+
+    # The rest of `Soc`
+
+    def emit(self, event: Event) -> None:
+        self.event_log.append(event)
+        self._notify(event)
+
+    def pulse(self, line: int) -> None:
+        if self._sink is not None:
+            self._sink.latch(line)
+
+    def set_cpu_interrupt(self, interrupt: CpuInterrupt, level: bool) -> None:
+        if level:
+            self._hart.mip |= 1 << interrupt
+        else:
+            self._hart.mip &= ~(1 << interrupt)
+
+    def set_host_interrupt(self, level: bool) -> None:
+        if level and not self.host_interrupt:
+            self._port.deadline_cycle = 0
+        self.host_interrupt = level
+
+    def map_window_page(self, window_address: int, target_address: int | None) -> None:
+        windows = self.platform.windows.values()
+        if window_address % PAGE_BYTES or not any(w.holds(window_address, 1) for w in windows):
+            raise ValueError(f"{window_address:#010x} is not a page of a window")
+        offset = None
+        if target_address is not None:
+            if target_address % PAGE_BYTES:
+                raise ValueError(f"{target_address:#010x} is not the start of a page")
+            ram = find_ram(self._rams, target_address, PAGE_BYTES)
+            offset = ram.arena_offset + target_address - ram.base
+        self._core.map_window_page(window_address, offset)
+
+    def hold_cpu(self) -> None:
+        self._hart.held = True
+
+    def restart_cpu(self) -> None:
+        hart = self._hart
+        hart.held = hart.stalled = hart.livelock_armed = hart.livelocked = False
+        self.after(0, self._reset_cpu)
+
+    # Inside
+
+    def _build_blocks(self) -> None:
+        for name, spec in self.platform.blocks.items():
+            with self._blaming(name):
+                block = self.blocks[name] = spec.block_type(self, spec.placement, spec.settings)
+            if isinstance(block, InterruptSink):
+                self._sink = block
+        for name, block in self.blocks.items():
+            with self._blaming(name):
+                block.connect()
+
+    @contextmanager
+    def _blaming(self, block_name: str) -> Iterator[None]:
+        try:
+            yield
+        except ValueError as error:
+            raise InputError(f"{self.platform.source}: block {block_name}: {error}") from None
+
+    def _require_stopped(self, method: str) -> None:
+        if self._is_running:
+            raise RuntimeError(f"{method}() cannot be called during a run; use request_stop()")
+
+    def _reset_cpu(self) -> None:
+        self._core.reset()
+        self.emit(events.CpuRestart(self.now, "cpu"))
+
+    def _notify(self, event: Event) -> None:
+        listeners = self._listeners.get(type(event))
+        if listeners is None:
+            listeners = self._listeners[type(event)] = tuple(
+                listener for kind, listener in self._subscriptions if isinstance(event, kind)
+            )
+        for listener in listeners:
+            listener(event)
+
+    def _run(self, end_cycle: int, until_host_interrupt: bool) -> StopReason:
+        hart, port, run_due_actions = self._hart, self._port, self._clock.run_due_actions
+        while True:
+            next_cycle = run_due_actions()
+            if self._stop_requested:
+                self._stop_requested = False
+                return StopReason.REQUESTED
+            if until_host_interrupt and self.host_interrupt:
+                return StopReason.HOST_INTERRUPT
+            if hart.retired >= port.retired_limit:
+                return StopReason.INSTRUCTION_LIMIT
+            at_end = hart.cycle >= end_cycle
+            if hart.trap_loop and not hart.held and (at_end or end_cycle == NEVER):
+                return StopReason.TRAP_LOOP
+            if at_end:
+                return StopReason.CYCLE_LIMIT
+            port.deadline_cycle = next_cycle if next_cycle < end_cycle else end_cycle
+            code = self._execute()
+            if code == bindings.EXIT_IDLE:
+                return StopReason.ASLEEP
+            if code != EXIT_PAUSED:
+                self._report(code)
+
+    def _execute(self) -> int:
+        """Run the core and serve its register accesses, until it returns for another reason."""
+        run_core, port, registers = self._core.run, self._port, self._registers
+        while True:
+            code = run_core()
+            if port.log_count:
+                accesses = tuple(map(_make_access, self._core.take_log()))
+                self._notify(events.WatchedAccesses(self._hart.cycle, "cpu", accesses))
+            if code > EXIT_WRITE:
+                return code
+            try:
+                block, offset = registers[port.address]
+                if code == EXIT_READ:
+                    port.value = block.read(offset)
+                else:
+                    block.write(offset, port.value)
+                port.reply = REPLY_DONE
+            except BusError:
+                port.reply = bindings.REPLY_REFUSED
+
+    def _report(self, code: int) -> None:
+        hart = self._hart
+        event: events.Trap | events.StaleFetch | events.StackOverflow
+        if code == bindings.EXIT_TRAP:
+            event = events.Trap(hart.cycle, "cpu", hart.mcause, hart.mepc, hart.mtval, hart.pc)
+        elif code == bindings.EXIT_STALE_FETCH:
+            event = events.StaleFetch(hart.cycle, "cpu", hart.pc)
+        elif code == bindings.EXIT_STACK_OVERFLOW:
+            event = events.StackOverflow(hart.cycle, "cpu", self._port.address, hart.x[2])
+        else:
+            raise RuntimeError(f"Unicorn stopped with error {self._port.value} at {hart.pc:#010x}")
+        self._event_pc = None if hart.trap_loop else event.pc
+        try:
+            self.emit(event)
+        finally:
+            self._event_pc = None
+
+
+def _limit(count: int, allowance: int | None) -> int:
+    return NEVER if allowance is None else min(count + max(allowance, 0), NEVER - 1)
