@@ -8,6 +8,7 @@ from ringcheck_protocol.record import U16, U32, Record, reserved, wire
 
 IMAGE_MAGIC = int.from_bytes(b"RCIM", "little")
 IMAGE_FORMAT_VERSION = 1
+MAX_IMAGE_BYTES = 1 << 22
 
 
 class ImageHeader(Record):

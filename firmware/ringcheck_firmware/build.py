@@ -1,0 +1,143 @@
+"""Compiling a firmware folder to a packed image."""
+
+import importlib.util
+import os
+import re
+import shlex
+import subprocess
+import sys
+import tempfile
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from pathlib import Path
+
+from ringcheck_firmware.pack import pack
+from ringcheck_protocol.constants import PAGE_BYTES
+from ringcheck_protocol.errors import InputError
+
+COMPILE_SECONDS = 300
+COMMON_FLAGS = (
+    "-std=gnu11",
+    "-Os",
+    "-g",
+    "-Wall",
+    "-Wextra",
+    "-Werror",
+    "-ffreestanding",
+    "-fno-common",
+    "-fno-pic",
+    "-fno-stack-protector",
+    "-fno-sanitize=undefined",
+    "-Iinclude",
+)
+ZIG_FLAGS = ("-target", "riscv32-freestanding-none", "-mcpu=generic_rv32+m+c+zicsr+zifencei")
+TARGET_FLAGS = ("-march=rv32imc_zicsr_zifencei", "-mabi=ilp32")
+
+
+@dataclass(frozen=True)
+class Compiler:
+    command: tuple[str, ...]
+    link_flags: tuple[str, ...] = ()
+
+    def run(self, arguments: list[str], folder: Path, subject: Path) -> None:
+        try:
+            result = subprocess.run(
+                [*self.command, *arguments],
+                cwd=folder,
+                stdin=subprocess.DEVNULL,
+                capture_output=True,
+                text=True,
+                errors="replace",
+                timeout=COMPILE_SECONDS,
+                check=False,
+            )
+        except OSError as error:
+            raise InputError(f"{self.command[0]}: cannot run it: {error.strerror}") from None
+        except subprocess.TimeoutExpired:
+            raise InputError(f"{subject}: the compiler ran for {COMPILE_SECONDS} seconds") from None
+        if result.returncode != 0:
+            raise InputError(f"{subject}: does not build", *result.stderr.splitlines())
+
+
+def build(folder: Path, cc: str | None = None, cflags: str = "") -> bytes:
+    """The packed ELF of a folder laid out as the reference firmware is."""
+    if not (folder / "link.ld").is_file() or not (folder / "resident").is_dir():
+        raise InputError(
+            f"{folder}: is not a firmware folder: it needs link.ld and resident/",
+            "hint: `ringcheck init DIR` makes one",
+        )
+    compiler = _find_compiler(cc)
+    flags = [*COMMON_FLAGS, *_split("--cflags", cflags)]
+    sources = sorted(
+        path.relative_to(folder)
+        for part in ("resident", "paged")
+        for path in (folder / part).rglob("*.[cS]")
+        if not path.name.startswith(".")
+    )
+    objects = [_object_path(source) for source in sources]
+    with tempfile.TemporaryDirectory(prefix="ringcheck-") as name:
+        scratch = Path(name)
+
+        def compile_one(source: Path, output: str) -> None:
+            (scratch / output).parent.mkdir(parents=True, exist_ok=True)
+            arguments = [*flags, "-c", str(source), "-o", str(scratch / output)]
+            compiler.run(arguments, folder, folder / source)
+
+        with ThreadPoolExecutor(os.cpu_count()) as pool:
+            list(pool.map(compile_one, sources, objects))
+        # One script, since a linker's cache does not notice a change in an included one.
+        script = (folder / "link.ld").read_bytes()
+        script = script.replace(b"INCLUDE paged_sections.ld", _paged_sections(objects).encode())
+        (scratch / "link.ld").write_bytes(script.removeprefix(b"\xef\xbb\xbf"))
+        link = [*flags, *compiler.link_flags, "-nostdlib", "-Wl,-T,link.ld", *objects]
+        compiler.run([*link, "-o", "image.elf"], scratch, folder / "link.ld")
+        return pack((scratch / "image.elf").read_bytes(), str(folder))
+
+
+def _split(option: str, words: str) -> list[str]:
+    try:
+        return shlex.split(words)
+    except ValueError as error:
+        raise InputError(f"{option}: {str(error).lower()}") from None
+
+
+def _find_compiler(cc: str | None) -> Compiler:
+    if cc is None:
+        if importlib.util.find_spec("ziglang") is None:
+            raise InputError(
+                "building firmware needs a compiler",
+                'hint: install the build extra, with `pip install ".[build]"` in a checkout',
+                "hint: or name your own, as in --cc riscv64-unknown-elf-gcc",
+            )
+        return Compiler((sys.executable, "-m", "ziglang", "cc", *ZIG_FLAGS))
+    program, *options = [cc] if os.path.isfile(cc) else _split("--cc", cc) or [""]
+    name = Path(program).name
+    # The compiler runs in another folder.
+    command = (os.path.abspath(program) if os.sep in program else program, *options)
+    if name.startswith("zig"):
+        return Compiler((*command, *ZIG_FLAGS))
+    if "clang" in name:
+        return Compiler((*command, "--target=riscv32", *TARGET_FLAGS), ("-fuse-ld=lld",))
+    return Compiler((*command, *TARGET_FLAGS))
+
+
+def _object_path(source: Path) -> str:
+    """Plain enough for a linker script, with the files of one paged section in one folder."""
+    area, first, *rest = (re.sub(r"\W", "_", part, flags=re.ASCII) for part in source.parts)
+    if area == "paged" and not rest:
+        return f"paged/{first[: -len(source.suffix)]}/{first}.o"
+    return "/".join((area, first, *rest)) + ".o"
+
+
+def _paged_sections(objects: list[str]) -> str:
+    """Each runs at a page boundary, and is stored straight after the one before."""
+    names = dict.fromkeys(path.split("/")[1] for path in objects if path.startswith("paged/"))
+    lines = []
+    address, image_offset = "ORIGIN(WINDOW)", "__pages_offset"
+    for name in names:
+        section = f".paged.{name}"
+        content = f"*paged/{name}/*.o(.text .text.*) . = ALIGN(4);"
+        lines.append(f"{section} {address} : AT({image_offset}) {{ {content} }} > WINDOW")
+        address = f"ALIGN(ADDR({section}) + SIZEOF({section}), {PAGE_BYTES})"
+        image_offset = f"LOADADDR({section}) + SIZEOF({section})"
+    return "\n".join(lines)
