@@ -1,5 +1,24 @@
 """The block types that a platform file can name."""
 
 from ringcheck_models.block import Block
+from ringcheck_models.chip_info.model import ChipInfo
+from ringcheck_models.compute_core.model import ComputeCore
+from ringcheck_models.data_mover.model import DataMover
+from ringcheck_models.interrupt_controller.model import InterruptController
+from ringcheck_models.iommu.model import Iommu
+from ringcheck_models.mailbox.model import Mailbox
+from ringcheck_models.remap_unit.model import RemapUnit
+from ringcheck_models.reset_controller.model import ResetController
+from ringcheck_models.timer.model import Timer
 
-BLOCK_TYPES: dict[str, type[Block]] = {}
+BLOCK_TYPES: dict[str, type[Block]] = {
+    "chip_info": ChipInfo,
+    "compute_core": ComputeCore,
+    "data_mover": DataMover,
+    "interrupt_controller": InterruptController,
+    "iommu": Iommu,
+    "mailbox": Mailbox,
+    "remap_unit": RemapUnit,
+    "reset_controller": ResetController,
+    "timer": Timer,
+}

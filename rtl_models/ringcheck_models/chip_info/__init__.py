@@ -1,0 +1,1 @@
+"""The sizes and counts of the chip."""

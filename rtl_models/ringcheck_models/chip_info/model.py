@@ -1,0 +1,50 @@
+"""Read-only registers whose values come from the platform's memories and blocks."""
+
+from dataclasses import dataclass
+
+from ringcheck_models.block import Block, BusError, Placement, Soc
+from ringcheck_models.engine import find_engines
+from ringcheck_models.settings import find_memory
+from ringcheck_protocol.registers import ChipInfoRegisters as Registers
+
+
+@dataclass(frozen=True)
+class ChipInfoSettings:
+    itcm: str = "itcm"
+    dtcm: str = "dtcm"
+    tensor: str = "tensor"
+    ddr: str = "ddr"
+    dma: str = "dma"
+    core: str = "core"
+
+
+class ChipInfo(Block):
+    settings_type = ChipInfoSettings
+
+    def __init__(self, soc: Soc, placement: Placement, settings: ChipInfoSettings) -> None:
+        super().__init__(soc, placement, settings)
+        self._settings = settings
+
+    def connect(self) -> None:
+        soc, settings = self.soc, self._settings
+        tensor = find_memory(soc, "tensor", settings.tensor)
+        ddr = find_memory(soc, "ddr", settings.ddr)
+        self._values = {
+            Registers.ITCM_BYTES: find_memory(soc, "itcm", settings.itcm).size_bytes,
+            Registers.DTCM_BYTES: find_memory(soc, "dtcm", settings.dtcm).size_bytes,
+            Registers.TENSOR_BASE: tensor.base,
+            Registers.TENSOR_BYTES: tensor.size_bytes,
+            Registers.DDR_BASE: ddr.base,
+            Registers.DDR_BYTES: ddr.size_bytes,
+            Registers.DMA_CHANNELS: len(find_engines(soc, "dma", settings.dma)),
+            Registers.COMPUTE_CORES: len(find_engines(soc, "core", settings.core)),
+        }
+
+    def read(self, offset: int) -> int:
+        if offset not in self._values:
+            raise BusError
+        return self._values[offset]
+
+    def write(self, offset: int, value: int) -> None:
+        if offset not in self._values:
+            raise BusError

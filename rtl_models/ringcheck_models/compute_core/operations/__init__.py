@@ -1,0 +1,15 @@
+"""What a core can do. Each file's `plan` checks a job's fields, and raises JobError."""
+
+from collections.abc import Callable
+
+from ringcheck_models.compute_core.operations import average, convolve, depthwise, matrix, softmax
+from ringcheck_models.compute_core.plan import Plan
+from ringcheck_protocol.jobs import ComputeJob, ComputeOperation
+
+OPERATIONS: dict[int, Callable[[ComputeJob], Plan]] = {
+    ComputeOperation.CONVOLVE: convolve.plan,
+    ComputeOperation.DEPTHWISE: depthwise.plan,
+    ComputeOperation.MATRIX: matrix.plan,
+    ComputeOperation.AVERAGE: average.plan,
+    ComputeOperation.SOFTMAX: softmax.plan,
+}

@@ -1,0 +1,50 @@
+"""DEPTHWISE: each output channel reads one input channel."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ringcheck_models.compute_core.arithmetic import exact_weights, requantize
+from ringcheck_models.compute_core.plan import (
+    Operands,
+    Plan,
+    check_limits,
+    output_channels,
+    read_inputs,
+)
+from ringcheck_models.compute_core.windows import check_windows, reduce_windows
+from ringcheck_models.engine import JobError
+from ringcheck_protocol.jobs import ComputeJob
+
+
+def plan(job: ComputeJob) -> Plan:
+    check_windows(job)
+    check_limits(job, "input_zero_point", "output_zero_point")
+    if output_channels(job) % job.input_channels:
+        raise JobError("the output channels are not a multiple of input_channels")
+    tap_count = job.kernel_height * job.kernel_width
+    return Plan(
+        _convolve,
+        positions=job.output_height * job.output_width,
+        multiplies_per_output=tap_count,
+        input_elements=job.input_height * job.input_width * job.input_channels,
+        weights_bytes=tap_count * output_channels(job),
+        uses_scales=True,
+    )
+
+
+def _convolve(job: ComputeJob, operands: Operands) -> NDArray[Any]:
+    channels = output_channels(job)
+    weights = exact_weights(job, np.frombuffer(operands.weights, np.int8).reshape(-1, channels))
+
+    def weigh(taps: NDArray[Any]) -> Any:
+        if channels == job.input_channels:
+            return np.einsum("ptc,tc->pc", taps, weights)
+        # One matrix product for each input channel.
+        filters = weights.reshape(len(weights), job.input_channels, -1).transpose(1, 0, 2)
+        return (taps.transpose(2, 0, 1) @ filters).transpose(1, 0, 2).reshape(-1, channels)
+
+    inputs = read_inputs(job, operands, job.input_channels)
+    sums = reduce_windows(job, inputs, job.input_zero_point, weights.dtype, weigh)
+    return requantize(job, sums, operands.scales)

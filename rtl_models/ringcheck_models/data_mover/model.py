@@ -1,0 +1,119 @@
+"""One channel: checks a job, and finds the memory behind each of its sides."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from ringcheck_models.block import Memory, Placement, Soc
+from ringcheck_models.data_mover.rows import Layout, Shape, copy_rows, fill_rows
+from ringcheck_models.engine import Engine, EngineSettings, JobError, Work
+from ringcheck_models.iommu.model import Iommu
+from ringcheck_models.settings import check_range, find_memory, unknown_name
+from ringcheck_protocol.constants import MAX_TRANSFER_BYTES
+from ringcheck_protocol.jobs import AddressSpace, DmaJob, DmaOperation
+
+_COPY, _FILL = DmaOperation.COPY, DmaOperation.FILL
+_BUS, _IOMMU = AddressSpace.BUS, AddressSpace.IOMMU
+
+
+@dataclass(frozen=True)
+class DataMoverSettings(EngineSettings):
+    reads: tuple[str, ...] = ()
+    writes: tuple[str, ...] = ()
+    iommu: str | None = None
+    bytes_per_cycle: int = 8
+    row_cycles: int = 4
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        check_range("bytes_per_cycle", self.bytes_per_cycle, 1)
+        check_range("row_cycles", self.row_cycles, 0)
+
+
+class DataMover(Engine[DmaJob]):
+    settings_type = DataMoverSettings
+    job_type = DmaJob
+
+    def __init__(self, soc: Soc, placement: Placement, settings: DataMoverSettings) -> None:
+        super().__init__(soc, placement, settings)
+        self.settings = settings
+        self._iommu: Iommu | None = None
+
+    def connect(self) -> None:
+        super().connect()
+        soc, settings = self.soc, self.settings
+        self._readable = tuple(find_memory(soc, "reads", name) for name in settings.reads)
+        self._writable = tuple(find_memory(soc, "writes", name) for name in settings.writes)
+        if settings.iommu:
+            iommus = {name: block for name, block in soc.blocks.items() if isinstance(block, Iommu)}
+            if settings.iommu not in iommus:
+                raise unknown_name("iommu", settings.iommu, "IOMMU", iommus)
+            self._iommu = iommus[settings.iommu]
+
+    def prepare(self, job: DmaJob) -> Work:
+        if job.operation != _COPY and job.operation != _FILL:
+            raise JobError(f"operation {job.operation} is unknown")
+        if job.reserved0 or job.reserved1 or job.reserved2 or job.reserved3 or job.reserved4:
+            raise JobError("a reserved field is not zero")
+        total_bytes = job.planes * job.rows * job.row_bytes
+        if not 0 < total_bytes <= MAX_TRANSFER_BYTES:
+            raise JobError(f"it moves {total_bytes:,} bytes, not from 1 to {MAX_TRANSFER_BYTES:,}")
+        return _Transfer(self, job)
+
+    def locate(self, job: DmaJob, writing: bool) -> Layout:
+        """Where one side of a job lies now. Raises JobError if any of it is out of reach."""
+        if writing:
+            space, address = job.destination_space, job.destination_address
+            row_stride, plane_stride = job.destination_row_stride, job.destination_plane_stride
+        else:
+            space, address = job.source_space, job.source_address
+            row_stride, plane_stride = job.source_row_stride, job.source_plane_stride
+        low, span_bytes = address, job.row_bytes
+        if job.rows > 1 or job.planes > 1:
+            for reach in ((job.rows - 1) * row_stride, (job.planes - 1) * plane_stride):
+                low += min(reach, 0)
+                span_bytes += abs(reach)
+        memory: Memory
+        if space == _BUS:
+            for memory in self._writable if writing else self._readable:
+                if memory.holds(low, span_bytes):
+                    return memory, address, row_stride, plane_stride
+            problem = "is out of this channel's reach"
+        elif space == _IOMMU and self._iommu is not None:
+            translated = self._iommu.translate(job.context_id, low, span_bytes, writing)
+            if translated is not None:
+                return self._iommu.memory, translated + address - low, row_stride, plane_stride
+            problem = f"is refused by the IOMMU for context {job.context_id}"
+        else:
+            problem = f"is in space {space}, which this channel lacks"
+        side = "destination" if writing else "source"
+        raise JobError(f"the {side} ({span_bytes:,} bytes at {low:#010x}) {problem}")
+
+
+class _Transfer:
+    __slots__ = ("_channel", "_cycles_per_row", "_job", "cycles")
+
+    def __init__(self, channel: DataMover, job: DmaJob) -> None:
+        if job.operation == _COPY:
+            channel.locate(job, False)
+        channel.locate(job, True)
+        settings = channel.settings
+        self._channel = channel
+        self._job = job
+        self._cycles_per_row = settings.row_cycles - (-job.row_bytes // settings.bytes_per_cycle)
+        self.cycles = job.planes * job.rows * self._cycles_per_row
+
+    def bytes_after(self, cycles: int) -> int:
+        settings = self._channel.settings
+        whole_rows, into_row = divmod(cycles, self._cycles_per_row)
+        beats = into_row - settings.row_cycles
+        partial_bytes = beats * settings.bytes_per_cycle if beats > 0 else 0
+        return whole_rows * self._job.row_bytes + partial_bytes
+
+    def land(self, start: int, end: int) -> None:
+        channel, job = self._channel, self._job
+        shape: Shape = (job.planes, job.rows, job.row_bytes)
+        if job.operation == _COPY:
+            copy_rows(channel.locate(job, False), channel.locate(job, True), shape, start, end)
+        else:
+            fill_rows(job.pattern, channel.locate(job, True), shape, start, end)

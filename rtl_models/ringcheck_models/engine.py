@@ -1,0 +1,317 @@
+"""What every engine shares: its registers, the life of a job, and its faults."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from enum import IntEnum
+from typing import Any, Generic, Protocol, TypeVar
+
+from ringcheck_models.block import Block, BusError, Placement, ResetKind, Soc
+from ringcheck_models.events import (
+    EngineReset,
+    JobEnded,
+    JobHung,
+    JobOutcome,
+    JobStarted,
+    StartIgnored,
+)
+from ringcheck_models.settings import check_range, find_instances, find_memory, unknown_name
+from ringcheck_protocol.jobs import ComputeJob, DmaJob, EngineState
+from ringcheck_protocol.registers import EngineRegisters as Registers
+
+MAX_ENGINES_OF_A_KIND = 8
+MAX_ABORT_CYCLES = 64
+
+JobType = TypeVar("JobType", DmaJob, ComputeJob)
+
+
+class JobError(Exception):
+    """Ends a job in ERROR. The message is the reason."""
+
+
+class Work(Protocol):
+    """A job that has passed its checks. Its bytes land in one fixed order."""
+
+    @property
+    def cycles(self) -> int:
+        """How long it takes after the set-up: at least 1."""
+
+    def bytes_after(self, cycles: int) -> int:
+        """How many bytes that much of `cycles` earns."""
+
+    def land(self, start: int, end: int) -> None:
+        """Write those of its bytes, or none of them and raise JobError."""
+
+
+@dataclass(frozen=True)
+class EngineSettings:
+    job_memory: str = "dtcm"
+    setup_cycles: int = 32
+    abort_cycles: int = 16
+    slice_cycles: int = 2048
+    max_slices: int = 8
+
+    def __post_init__(self) -> None:
+        check_range("setup_cycles", self.setup_cycles, 1)
+        check_range("abort_cycles", self.abort_cycles, 1, MAX_ABORT_CYCLES)
+        check_range("slice_cycles", self.slice_cycles, 1)
+        check_range("max_slices", self.max_slices, 1, 65536)
+
+
+class _Hang(IntEnum):
+    """In the order of how hard each is to cure."""
+
+    NONE = 0
+    UNTIL_ENGINE_RESET = 1
+    UNTIL_WARM_RESET = 2
+    UNTIL_COLD_RESET = 3
+
+
+_HANGS = {
+    "hang": _Hang.UNTIL_ENGINE_RESET,
+    "stuck": _Hang.UNTIL_WARM_RESET,
+    "stuck_until_cold": _Hang.UNTIL_COLD_RESET,
+}
+_INJECTED_REASON = "an injected fault"
+# Plain integers, since looking up an enum's member is slow.
+_IDLE, _BUSY, _DONE, _ERROR, _ABORTED = map(int, EngineState)
+
+
+class _Run:
+    """One job, from START to its end.
+
+    Its work is counted in the cycles of an undisturbed run. That rises evenly from
+    `paced_work` at cycle `paced_at` to `total_work` at cycle `ends_at`.
+    """
+
+    __slots__ = (
+        "drops_interrupt",
+        "ends_at",
+        "hang",
+        "paced_at",
+        "paced_work",
+        "reason",
+        "started_at",
+        "stopped_at",
+        "ticket",
+        "total_work",
+        "work",
+        "written_bytes",
+    )
+
+    def __init__(self, now: int, total_work: int, work: Work | None, reason: str) -> None:
+        self.work = work
+        self.reason = reason  # Why it will end in ERROR, if it will.
+        self.started_at = self.paced_at = now
+        self.paced_work = 0
+        self.total_work = total_work
+        self.ends_at = now + total_work
+        self.stopped_at: int | None = None  # When it hung or was told to abort.
+        self.hang = _Hang.NONE
+        self.drops_interrupt = False
+        self.written_bytes = 0
+        self.ticket: int | None = None
+
+    def work_at(self, now: int) -> int:
+        if now >= self.ends_at:
+            return self.total_work
+        remaining = self.total_work - self.paced_work
+        return self.paced_work + remaining * (now - self.paced_at) // (self.ends_at - self.paced_at)
+
+    def progress_at(self, now: int) -> int:
+        until = now if self.stopped_at is None else self.stopped_at
+        return (until - self.started_at) & 0xFFFF_FFFF
+
+
+class Engine(Block, ABC, Generic[JobType]):
+    """A subclass names its job record, and turns one into `Work`."""
+
+    faults = (*_HANGS, "error", "late", "drop_interrupt", "disarm")
+    job_type: type[JobType]
+
+    def __init__(self, soc: Soc, placement: Placement, settings: EngineSettings) -> None:
+        super().__init__(soc, placement, settings)
+        self._engine_settings = settings
+        self._state = _IDLE
+        self._run: _Run | None = None
+        self._final_progress = 0
+        self._armed: tuple[tuple[str, int], ...] = ()
+
+    @abstractmethod
+    def prepare(self, job: JobType) -> Work:
+        """Check an untrusted job, writing nothing. Raises JobError."""
+
+    def connect(self) -> None:
+        self._job_memory = find_memory(self.soc, "job_memory", self._engine_settings.job_memory)
+
+    def read(self, offset: int) -> int:
+        if offset == Registers.STATE:
+            return self._state
+        if offset == Registers.PROGRESS:
+            run = self._run
+            return self._final_progress if run is None else run.progress_at(self.soc.now)
+        if offset in (Registers.START, Registers.ABORT):
+            return 0
+        raise BusError
+
+    def write(self, offset: int, value: int) -> None:
+        run = self._run
+        if offset == Registers.START:
+            if run is None:
+                self._start(value)
+            else:
+                self.soc.emit(StartIgnored(self.soc.now, self.name, value))
+        elif offset == Registers.ABORT:
+            if run is not None and run.stopped_at is None:
+                self._stop(run)
+                run.ticket = self.soc.after(self._engine_settings.abort_cycles, self._end_abort)
+        elif offset not in (Registers.STATE, Registers.PROGRESS):
+            raise BusError
+
+    def reset_engine(self) -> None:
+        """Act on this engine's bit of ENGINE_RESET."""
+        stuck = self._run is not None and self._run.hang > _Hang.UNTIL_ENGINE_RESET
+        self.soc.emit(EngineReset(self.soc.now, self.name, stuck))
+        if not stuck:
+            self._drop_job()
+
+    def reset(self, kind: ResetKind) -> None:
+        if kind is ResetKind.COLD:
+            self._armed = ()
+            self._drop_job()
+        elif self._run is not None and self._run.hang is _Hang.UNTIL_WARM_RESET:
+            self._run.hang = _Hang.UNTIL_ENGINE_RESET
+
+    def inject(self, fault: str, cycles: int) -> None:
+        run = self._run
+        if fault == "disarm":
+            self._armed = ()
+        elif run is None:
+            self._armed += ((fault, cycles),)
+        elif fault in _HANGS:
+            self._hang(run, _HANGS[fault])
+        elif fault == "drop_interrupt":
+            run.drops_interrupt = True
+        elif run.stopped_at is not None:
+            return  # A job that is hung or aborting can neither fail nor slow down.
+        elif fault == "late":
+            self._slow_down(run, cycles)
+        elif fault == "error":
+            self._stop(run)
+            run.reason = run.reason or _INJECTED_REASON
+            self._finish(run)
+
+    def _start(self, address: int) -> None:
+        now, memory, size_bytes = self.soc.now, self._job_memory, self.job_type.size_bytes
+        job = None
+        if address % 4 == 0 and memory.holds(address, size_bytes):
+            job = self.job_type.unpack(memory.read(address, size_bytes))
+        self.soc.emit(JobStarted(now, self.name, address, job))
+        armed, self._armed = self._armed, ()
+        setup_cycles = self._engine_settings.setup_cycles
+        try:
+            if job is None:
+                raise JobError(f"{address:#010x} is not the address of a record in {memory.name}")
+            work = self.prepare(job)
+        except JobError as error:
+            run = _Run(now, setup_cycles, None, str(error))
+        else:
+            if armed and any(fault == "error" for fault, _ in armed):
+                run = _Run(now, setup_cycles + work.cycles // 2, work, _INJECTED_REASON)
+            else:
+                run = _Run(now, setup_cycles + work.cycles, work, "")
+        self._run = run
+        self._state = _BUSY
+        self._schedule(run, now)
+        for fault, cycles in armed:
+            if fault != "error":
+                self.inject(fault, cycles)
+
+    def _schedule(self, run: _Run, now: int) -> None:
+        settings = self._engine_settings
+        delay_cycles = run.ends_at - now
+        if delay_cycles > settings.slice_cycles:
+            even_share = -((run.paced_at - run.ends_at) // settings.max_slices)
+            delay_cycles = min(delay_cycles, max(settings.slice_cycles, even_share))
+        run.ticket = self.soc.after(delay_cycles, self._end_slice)
+
+    def _end_slice(self) -> None:
+        run, now = self._run, self.soc.now
+        assert run is not None
+        self._land(run, now)
+        if now >= run.ends_at:
+            self._finish(run)
+        else:
+            self._schedule(run, now)
+
+    def _land(self, run: _Run, now: int) -> None:
+        """Write the bytes that the job has earned by now."""
+        cycles = run.work_at(now) - self._engine_settings.setup_cycles
+        if run.work is None or cycles <= 0:
+            return
+        earned_bytes = run.work.bytes_after(cycles)
+        if earned_bytes > run.written_bytes:
+            try:
+                run.work.land(run.written_bytes, earned_bytes)
+            except JobError as error:
+                run.work, run.reason, run.ends_at = None, str(error), now
+            else:
+                run.written_bytes = earned_bytes
+
+    def _stop(self, run: _Run) -> None:
+        """Cut the job short. The engine stays BUSY."""
+        self.soc.cancel(run.ticket)
+        if run.stopped_at is None:
+            run.stopped_at = self.soc.now
+            self._land(run, run.stopped_at)
+
+    def _hang(self, run: _Run, hang: _Hang) -> None:
+        was_hung = run.hang is not _Hang.NONE
+        run.hang = max(run.hang, hang)
+        if not was_hung:
+            self._stop(run)
+            self.soc.emit(JobHung(self.soc.now, self.name))
+
+    def _slow_down(self, run: _Run, extra_cycles: int) -> None:
+        now = self.soc.now
+        run.paced_work, run.paced_at = run.work_at(now), now
+        run.ends_at = max(run.ends_at, now) + max(extra_cycles, 0)
+        self.soc.cancel(run.ticket)
+        self._schedule(run, now)
+
+    def _finish(self, run: _Run) -> None:
+        now, reason = self.soc.now, run.reason
+        self._release(run, now, _ERROR if reason else _DONE)
+        interrupted = not run.drops_interrupt and self.placement.interrupt is not None
+        if interrupted:
+            self.raise_interrupt()
+        outcome = JobOutcome.ERROR if reason else JobOutcome.DONE
+        injected = reason == _INJECTED_REASON
+        self.soc.emit(
+            JobEnded(now, self.name, outcome, run.written_bytes, interrupted, reason, injected)
+        )
+
+    def _end_abort(self) -> None:
+        run, now = self._run, self.soc.now
+        assert run is not None
+        self._release(run, now, _ABORTED)
+        self.soc.emit(JobEnded(now, self.name, JobOutcome.ABORTED, run.written_bytes, False))
+
+    def _drop_job(self) -> None:
+        run, now = self._run, self.soc.now
+        self._run, self._state, self._final_progress = None, _IDLE, 0
+        if run is not None:
+            self._stop(run)
+            self.soc.emit(JobEnded(now, self.name, JobOutcome.RESET, run.written_bytes, False))
+
+    def _release(self, run: _Run, now: int, state: int) -> None:
+        self._run, self._state, self._final_progress = None, state, run.progress_at(now)
+
+
+def find_engines(soc: Soc, key: str, entry: str) -> list[Engine[Any]]:
+    """The engines of the platform file's entry that a key names."""
+    engines = [block for block in find_instances(soc, entry) if isinstance(block, Engine)]
+    if not engines:
+        known = (name for name, block in soc.blocks.items() if isinstance(block, Engine))
+        raise unknown_name(key, entry, "engine", known)
+    check_range(f"the count of {entry}", len(engines), 1, MAX_ENGINES_OF_A_KIND)
+    return engines

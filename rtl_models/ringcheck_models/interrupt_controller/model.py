@@ -1,0 +1,43 @@
+"""Latches pulses, and drives the machine external interrupt."""
+
+from ringcheck_models.block import BusError, CpuInterrupt, InterruptSink, Placement, ResetKind, Soc
+from ringcheck_protocol.registers import InterruptControllerRegisters as Registers
+
+
+class InterruptController(InterruptSink):
+    def __init__(self, soc: Soc, placement: Placement, settings: object) -> None:
+        super().__init__(soc, placement, settings)
+        self._pending = 0
+        self._enabled = 0
+        self._level = False
+
+    def latch(self, line: int) -> None:
+        if line < self.line_count:
+            self._pending |= 1 << line
+            self._drive()
+
+    def read(self, offset: int) -> int:
+        if offset == Registers.PENDING:
+            return self._pending
+        if offset == Registers.ENABLE:
+            return self._enabled
+        raise BusError
+
+    def write(self, offset: int, value: int) -> None:
+        if offset == Registers.PENDING:
+            self._pending &= ~value
+        elif offset == Registers.ENABLE:
+            self._enabled = value
+        else:
+            raise BusError
+        self._drive()
+
+    def reset(self, kind: ResetKind) -> None:
+        self._pending = self._enabled = 0
+        self._drive()
+
+    def _drive(self) -> None:
+        level = self._pending & self._enabled != 0
+        if level != self._level:
+            self._level = level
+            self.soc.set_cpu_interrupt(CpuInterrupt.EXTERNAL, level)

@@ -1,0 +1,1 @@
+"""Boot values, doorbells and the host interrupt."""

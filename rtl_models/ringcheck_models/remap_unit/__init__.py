@@ -1,0 +1,1 @@
+"""The code window's remap unit."""

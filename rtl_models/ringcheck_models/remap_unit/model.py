@@ -1,0 +1,84 @@
+"""Points pages of the code window at slots of instruction TCM."""
+
+from dataclasses import dataclass
+
+from ringcheck_models.block import Block, BusError, Placement, ResetKind, Soc
+from ringcheck_models.events import SlotMapped, SlotUnmapped
+from ringcheck_models.settings import find_memory
+from ringcheck_protocol.constants import PAGE_BYTES
+from ringcheck_protocol.registers import RemapUnitRegisters as Registers
+
+_SLOTS = {Registers.SLOT + 4 * slot: slot for slot in range(Registers.SLOT_COUNT)}
+
+
+@dataclass(frozen=True)
+class RemapUnitSettings:
+    memory: str = "itcm"
+    window_base: int = 0x0010_0000
+    window_bytes: int = 256 * 1024
+
+    def __post_init__(self) -> None:
+        if self.window_base % PAGE_BYTES or self.window_bytes % PAGE_BYTES:
+            raise ValueError("window_base and window_bytes must be multiples of the 4K page")
+
+
+class RemapUnit(Block):
+    settings_type = RemapUnitSettings
+
+    def __init__(self, soc: Soc, placement: Placement, settings: RemapUnitSettings) -> None:
+        super().__init__(soc, placement, settings)
+        self._settings = settings
+        self._values = [0] * Registers.SLOT_COUNT
+
+    def connect(self) -> None:
+        self._memory = find_memory(self.soc, "memory", self._settings.memory)
+
+    def read(self, offset: int) -> int:
+        if offset not in _SLOTS:
+            raise BusError
+        return self._values[_SLOTS[offset]]
+
+    def write(self, offset: int, value: int) -> None:
+        if offset not in _SLOTS:
+            raise BusError
+        slot = _SLOTS[offset]
+        old_page = self._shown_page(slot)
+        self._values[slot] = value & (Registers.SLOT_PAGE | Registers.SLOT_VALID)
+        new_page = self._shown_page(slot)
+        if old_page == new_page:
+            return
+        if old_page is not None:
+            self._route(old_page)
+            self.soc.emit(SlotUnmapped(self.soc.now, self.name, slot, old_page))
+        if new_page is not None:
+            self._route(new_page)
+            self.soc.emit(SlotMapped(self.soc.now, self.name, slot, new_page))
+
+    def reset(self, kind: ResetKind) -> None:
+        pages = [self._shown_page(slot) for slot, value in enumerate(self._values) if value]
+        self._values = [0] * Registers.SLOT_COUNT
+        for page in pages:
+            if page is not None:
+                self.soc.map_window_page(page, None)
+
+    def _shown_page(self, slot: int) -> int | None:
+        """A slot past the memory's end, or a page outside the window, shows nothing."""
+        value = self._values[slot]
+        page = value & Registers.SLOT_PAGE
+        if (
+            value & Registers.SLOT_VALID
+            and slot * PAGE_BYTES < self._memory.size_bytes
+            and 0 <= page - self._settings.window_base < self._settings.window_bytes
+        ):
+            return page
+        return None
+
+    def _route(self, page: int) -> None:
+        """Point the page at the lowest slot that shows it."""
+        value = page | Registers.SLOT_VALID
+        target = None
+        if value in self._values:
+            slot = self._values.index(value)
+            if self._shown_page(slot) is not None:
+                target = self._memory.base + slot * PAGE_BYTES
+        self.soc.map_window_page(page, target)

@@ -1,0 +1,1 @@
+"""The cycle counter and its alarm."""

@@ -1,0 +1,37 @@
+"""A settable view of the chip's clock, and a one-shot alarm."""
+
+from ringcheck_models.block import Block, BusError, CpuInterrupt, Placement, ResetKind, Soc
+from ringcheck_protocol.registers import TimerRegisters as Registers
+
+
+class Timer(Block):
+    def __init__(self, soc: Soc, placement: Placement, settings: object) -> None:
+        super().__init__(soc, placement, settings)
+        self._offset_cycles = 0
+        self._alarm: int | None = None
+
+    def read(self, offset: int) -> int:
+        if offset == Registers.NOW:
+            return (self.soc.now + self._offset_cycles) & 0xFFFF_FFFF
+        if offset == Registers.ALARM:
+            return 0
+        raise BusError
+
+    def write(self, offset: int, value: int) -> None:
+        if offset == Registers.ALARM:
+            self._set_alarm(value)
+        elif offset == Registers.NOW:
+            self._offset_cycles = value - self.soc.now
+        else:
+            raise BusError
+
+    def reset(self, kind: ResetKind) -> None:
+        self._set_alarm(0)
+
+    def _set_alarm(self, delay_cycles: int) -> None:
+        self.soc.cancel(self._alarm)
+        self.soc.set_cpu_interrupt(CpuInterrupt.TIMER, False)
+        self._alarm = self.soc.after(delay_cycles, self._ring) if delay_cycles else None
+
+    def _ring(self) -> None:
+        self.soc.set_cpu_interrupt(CpuInterrupt.TIMER, True)
