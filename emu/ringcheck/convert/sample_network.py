@@ -33,9 +33,9 @@ def sample_model() -> Model:
     blur = np.empty((1, 3, 3, _CHANNELS), np.int8)
     blur[...] = np.outer((2, 4, 2), (2, 4, 2))[:, :, np.newaxis]
     # Change in a direction, anywhere in the image, counts against that direction.
-    votes = np.full((_CLASSES, 4, _CLASSES, 2), 21, np.int8)
+    votes = np.full((_CLASSES, 4, _CLASSES, 2), 42, np.int8)
     for direction in range(_CLASSES):
-        votes[direction, :, direction] = -63
+        votes[direction, :, direction] = -126
 
     tensors = (
         _activation("image", (1, IMAGE_SIZE, IMAGE_SIZE, 1), _PIXEL_SCALE, 0),
@@ -70,7 +70,7 @@ def sample_input(label: str = "rising diagonal") -> NDArray[np.int8]:
     # Plain arithmetic, because NumPy's generators may change from one version to the next.
     speckle = (rows * IMAGE_SIZE + columns + 7) ** 3 % 251 % 31 - 15
     pixels = np.where(across // 3 % 2 == 0, 100, -100) + speckle
-    return pixels.astype(np.int8).reshape(1, IMAGE_SIZE, IMAGE_SIZE, 1)
+    return np.array(pixels, np.int8).reshape(1, IMAGE_SIZE, IMAGE_SIZE, 1)
 
 
 def _activation(name: str, shape: tuple[int, ...], scale: float, zero_point: int) -> Tensor:
