@@ -3,11 +3,11 @@
 import random
 
 import pytest
-from support.programs import DDR, MIXED, RAM, RAM_END, ROM, boot, collect
 
 from ringcheck.machine.events import Trap, WatchedAccesses
 from ringcheck.machine.machine import Activity, StopReason
 from ringcheck_models.block import Event
+from support.programs import DDR, MIXED, RAM, RAM_END, ROM, boot, collect
 
 START = """
     li sp, RAM_END

@@ -6,9 +6,8 @@ from collections import deque
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from enum import Enum
 from functools import partial
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -24,9 +23,12 @@ from ringcheck.machine.loader import load_into
 from ringcheck.machine.platform import PAGE_BYTES, Platform
 from ringcheck.machine.ram import Ram
 from ringcheck.machine.state import SavedState, capture
+from ringcheck.machine.status import Activity, Stop, StopReason
 from ringcheck.tomlfile import quote, suggestion
 from ringcheck_models.block import Block, BusError, CpuInterrupt, Event, InterruptSink
 from ringcheck_protocol.errors import InputError
+
+__all__ = ["CPU_FAULTS", "Activity", "Machine", "Snapshot", "Stop", "StopReason"]
 
 EVENT_LOG_LENGTH = 1024
 CPU_FAULTS = ("stall", "livelock")
@@ -34,31 +36,6 @@ CPU_FAULTS = ("stall", "livelock")
 _E = TypeVar("_E", bound=Event)
 _Listener = Callable[[Any], object]
 _make_access = partial(tuple.__new__, events.Access)  # Runs no Python for each access.
-
-
-class StopReason(Enum):
-    CYCLE_LIMIT = "cycle_limit"
-    INSTRUCTION_LIMIT = "instruction_limit"
-    HOST_INTERRUPT = "host_interrupt"
-    REQUESTED = "requested"
-    ASLEEP = "asleep"
-    """There is no cycle limit, nothing to execute, and no action pending."""
-    TRAP_LOOP = "trap_loop"
-    """The trap handler's first instruction traps. Any cycle limit has been run out."""
-
-
-class Stop(NamedTuple):
-    reason: StopReason
-    cycle: int
-    instructions: int
-
-
-class Activity(Enum):
-    RUNNING = "running"
-    ASLEEP = "asleep"
-    HELD = "held"
-    STALLED = "stalled"
-    """By an injected fault, or in a trap loop."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -71,7 +48,7 @@ class Snapshot:
 class Machine:
     """Implements `Soc` for its blocks. docs/emulator.md explains time, paging and snapshots."""
 
-    shared_attributes = ("_core", "_hart", "_port", "_listeners", "memories", "_rams")
+    shared_attributes = ("_core", "_hart", "_port", "_listeners", "memories", "_window_pages")
 
     def __init__(self, platform: Platform) -> None:
         self.platform = platform
@@ -88,6 +65,9 @@ class Machine:
         self._hart.held = platform.start_held
         self._rams = tuple(Ram(core, spec) for spec in platform.memories.values())
         self.memories: Mapping[str, Ram] = {ram.name: ram for ram in self._rams}
+        self._window_pages = frozenset(
+            page for w in platform.windows.values() for page in range(w.base, w.end, PAGE_BYTES)
+        )
         self._clock = Clock(core.hart, core.port)
         self.after = self._clock.after
         self.cancel = self._clock.cancel
@@ -309,8 +289,7 @@ class Machine:
         self.host_interrupt = level
 
     def map_window_page(self, window_address: int, target_address: int | None) -> None:
-        windows = self.platform.windows.values()
-        if window_address % PAGE_BYTES or not any(w.holds(window_address, 1) for w in windows):
+        if window_address not in self._window_pages:
             raise ValueError(f"{window_address:#010x} is not a page of a window")
         offset = None
         if target_address is not None:

@@ -166,8 +166,10 @@ typedef struct {
     void *register_values[32];
     bool tlb_is_stale, guards_stack;
 
-    bool at_block_start;
-    uint32_t steps_owed; /* before Unicorn is tried again */
+    /* Unicorn is tried when no steps are owed, but only at a point that is likely to come again,
+     * since each new one costs a translation. */
+    uint32_t steps_owed;
+    bool at_entry_point;
     uint32_t fetch_page; /* the page that `fetch_bytes` holds */
     const uint8_t *fetch_bytes;
     const Region *code_region;
@@ -179,6 +181,7 @@ typedef struct {
     RamPage *ram_pages;
     uint32_t code_pages_used;
     CodePage **code_pool;
+    uint32_t expansions[1 << 16];          /* of each legal 16-bit instruction seen so far */
     CodePage *code_by_page[ADDRESS_PAGES]; /* the latest version; the others follow it */
 } Core;
 
@@ -213,7 +216,8 @@ Exit run_translated(Core *core, uint64_t budget);
 /* step.c */
 /* A SYSTEM instruction counts as legal until `step_system` has looked at it. */
 bool is_legal(uint32_t bits);
-Exit step(Core *core);
+/* Step at least once, and up to `budget` times while nothing calls for a change of plan. */
+Exit step(Core *core, uint64_t budget);
 Exit finish_register_access(Core *core);
 Exit retire(Core *core, Instruction instruction, uint32_t next_pc);
 

@@ -151,13 +151,21 @@ bool log_access(Core *core, uint32_t address, uint32_t size, uint32_t value, boo
     return at_once || core->port.log_count == LOG_CAPACITY;
 }
 
-void mark_executed(Core *core, uint32_t address, uint32_t length) {
-    for (; length; address += 2, length -= 2) {
-        if (address - core->code_region->base >= core->code_region->size_bytes) {
-            core->code_region = find_region(core, address);
-        }
-        uint32_t half = (address - core->code_region->base) / 2;
-        core->code_region->executed[half / 8] |= (uint8_t)(1 << half % 8);
+static inline void mark_half_executed(Core *core, uint32_t address) {
+    if (address - core->code_region->base >= core->code_region->size_bytes) {
+        core->code_region = find_region(core, address);
+    }
+    uint32_t half = (address - core->code_region->base) / 2;
+    uint8_t *bits = &core->code_region->executed[half / 8];
+    if (!(*bits >> half % 8 & 1)) {
+        *bits |= (uint8_t)(1 << half % 8);
+    }
+}
+
+inline void mark_executed(Core *core, uint32_t address, uint32_t length) {
+    mark_half_executed(core, address);
+    if (length == 4) {
+        mark_half_executed(core, address + 2);
     }
 }
 

@@ -56,7 +56,7 @@ static void enter_trap(Core *core, uint32_t cause, uint32_t value) {
         hart->trap_origin = hart->mepc;
     }
     hart->trap_depth++;
-    core->at_block_start = true;
+    core->at_entry_point = true;
     /* Where an interrupt lands is not new coverage. No instruction has an odd address. */
     count_edge(core, edge_source((cause << 2 | cause >> 30) | 1), hart->pc);
 }

@@ -69,9 +69,9 @@ EXPORT Exit core_run(Core *core) {
             return skip_idle_time(core);
         }
         uint64_t budget = least(port->deadline_cycle - hart->cycle, retired_limit - hart->retired);
-        bool translate = core->at_block_start && !core->steps_owed && budget > ROUND_TRIP_STEPS &&
+        bool translate = core->at_entry_point && !core->steps_owed && budget > ROUND_TRIP_STEPS &&
                          can_run_translated(core);
-        exit = translate ? run_translated(core, budget) : step(core);
+        exit = translate ? run_translated(core, budget) : step(core, budget);
     }
     return exit;
 }

@@ -4,19 +4,27 @@
 
 enum { FENCE_WRITES = 1, FENCE_OUTPUTS = 4, VARIANT_MULTIPLY = 1, VARIANT_ALTERNATE = 0x20 };
 
-static Exit fetch_half(Core *core, uint32_t address, uint32_t *half) {
+__attribute__((noinline)) static Exit open_fetch_page(Core *core, uint32_t address) {
+    uint32_t page = resolve_page(core, address, MAY_EXECUTE);
+    if (page == NO_PAGE) {
+        return take_exception(core, CAUSE_FETCH_FAULT, address);
+    }
+    if (is_stale(core, page)) {
+        core_mark_dirty(core, page);
+        core->layout.write_epochs[page] = 0; /* One report for each write. */
+        return EXIT_STALE_FETCH;
+    }
+    core->fetch_page = address >> PAGE_SHIFT;
+    core->fetch_bytes = page_bytes(core, page);
+    return EXIT_NONE;
+}
+
+static inline Exit fetch_half(Core *core, uint32_t address, uint32_t *half) {
     if (address >> PAGE_SHIFT != core->fetch_page) {
-        uint32_t page = resolve_page(core, address, MAY_EXECUTE);
-        if (page == NO_PAGE) {
-            return take_exception(core, CAUSE_FETCH_FAULT, address);
+        Exit exit = open_fetch_page(core, address);
+        if (exit != EXIT_NONE) {
+            return exit;
         }
-        if (is_stale(core, page)) {
-            core_mark_dirty(core, page);
-            core->layout.write_epochs[page] = 0; /* One report for each write. */
-            return EXIT_STALE_FETCH;
-        }
-        core->fetch_page = address >> PAGE_SHIFT;
-        core->fetch_bytes = page_bytes(core, page);
     }
     const uint8_t *bytes = core->fetch_bytes + (address & OFFSET_MASK);
     *half = bytes[0] | (uint32_t)bytes[1] << 8;
@@ -35,7 +43,7 @@ static bool is_sp_adjustment_at(const Core *core, uint32_t address) {
     return adjusts_sp(length_of(bits) == 2 ? expand_compressed(bits) : bits);
 }
 
-static bool overflows_stack(Core *core, uint32_t bits) {
+__attribute__((noinline)) static bool overflows_stack(Core *core, uint32_t bits) {
     Hart *hart = &core->hart;
     /* Between the two halves of `la sp, ...` the value means nothing. */
     if ((opcode(bits) == OP_LUI || opcode(bits) == OP_AUIPC) &&
@@ -56,8 +64,8 @@ Exit retire(Core *core, Instruction instruction, uint32_t next_pc) {
     hart->pc = next_pc;
     hart->cycle++;
     hart->retired++;
-    core->at_block_start = is_jump(instruction.bits);
-    if (core->at_block_start) {
+    core->at_entry_point = is_jump(instruction.bits);
+    if (core->at_entry_point) {
         count_edge(core, edge_source(pc), next_pc);
     }
     if (hart->stack_limited && writes_sp(instruction.bits) &&
@@ -261,22 +269,42 @@ static Exit execute(Core *core, Instruction instruction) {
     return retire(core, instruction, next_pc);
 }
 
-Exit step(Core *core) {
+static Exit fetch(Core *core, Instruction *instruction) {
     uint32_t low = 0, high = 0;
     Exit exit = fetch_half(core, core->hart.pc, &low);
+    if (exit == EXIT_NONE && core->expansions[low]) {
+        *instruction = (Instruction){core->expansions[low], 2};
+        return EXIT_NONE;
+    }
     if (exit == EXIT_NONE && length_of(low) == 4) {
         exit = fetch_half(core, core->hart.pc + 2, &high);
     }
     if (exit != EXIT_NONE) {
         return exit;
     }
-    Instruction instruction = {high << 16 | low, length_of(low)};
-    if (instruction.length == 2) {
-        instruction.bits = expand_compressed(low);
+    uint32_t bits = length_of(low) == 2 ? expand_compressed(low) : high << 16 | low;
+    if (!is_legal(bits)) {
+        return take_exception(core, CAUSE_ILLEGAL, bits);
     }
-    if (!is_legal(instruction.bits)) {
-        return take_exception(core, CAUSE_ILLEGAL, instruction.bits);
+    core->expansions[low] = length_of(low) == 2 ? bits : 0;
+    *instruction = (Instruction){bits, length_of(low)};
+    return EXIT_NONE;
+}
+
+Exit step(Core *core, uint64_t budget) {
+    for (;;) {
+        Instruction instruction = {0};
+        Exit exit = fetch(core, &instruction);
+        if (exit == EXIT_NONE) {
+            exit = execute(core, instruction);
+        }
+        if (core->steps_owed && !--core->steps_owed) {
+            core->at_entry_point = true;
+        }
+        /* Only a SYSTEM instruction can unmask an interrupt or go to sleep. */
+        if (exit != EXIT_NONE || !--budget || opcode(instruction.bits) == OP_SYSTEM ||
+            (core->at_entry_point && !core->steps_owed)) {
+            return exit;
+        }
     }
-    core->steps_owed -= core->steps_owed > 0;
-    return execute(core, instruction);
 }

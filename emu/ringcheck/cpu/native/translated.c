@@ -186,7 +186,7 @@ Exit run_translated(Core *core, uint64_t budget) {
     int error = unicorn->emu_start(unicorn->engine, hart->pc, 0, 0, 0);
     unicorn->reg_read_batch(unicorn->engine, core->register_ids, core->register_values, 32);
 
-    core->at_block_start = false;
+    core->at_entry_point = false;
     switch (core->stop) {
     case STOP_UNEXPECTED:
         if (error != unicorn->error_exception) {
@@ -202,7 +202,7 @@ Exit run_translated(Core *core, uint64_t budget) {
         break;
     case STOP_AT_FETCH:
         count_edge(core, core->last_block->edge_source, hart->pc);
-        core->at_block_start = bind_code(core, core->refused_address);
+        core->at_entry_point = bind_code(core, core->refused_address);
         break;
     case STOP_BEFORE_BLOCK:
         count_edge(core, core->last_block->edge_source, hart->pc);

@@ -1,0 +1,91 @@
+"""Saving and restoring Python objects in place."""
+
+import functools
+import itertools
+import random
+from collections import Counter, OrderedDict, deque
+from dataclasses import dataclass
+
+import numpy as np
+import pytest
+
+from ringcheck.machine.state import Shared, capture
+
+
+@dataclass(slots=True)
+class Slotted:
+    count: int = 0
+
+    def bump(self, *others):
+        for item in (self, *others):
+            item.count += 1
+
+
+@dataclass(frozen=True)
+class Frozen:
+    items: list
+
+
+class Statistics(Shared):
+    runs = 0
+
+
+class Holder:
+    shared_attributes = ("cache",)
+
+
+@pytest.mark.parametrize(
+    ("item", "change"),
+    [
+        ([1, [2]], lambda item: item.pop().append(3)),
+        ({"a": {1}, "b": 2}, lambda item: item.pop("a").add(2)),
+        (Counter(a=2), lambda item: item.update("ab")),
+        (OrderedDict(a=1, b=2), lambda item: item.move_to_end("a")),
+        (deque([1, 2], maxlen=2), lambda item: item.append(3)),
+        ((bytearray(b"ab"),), lambda item: item[0].extend(b"c")),
+        (np.arange(4), lambda item: item.fill(9)),
+        (Slotted(), Slotted.bump),
+    ],
+)
+def test_contents_come_back_in_the_same_object(item, change):
+    before, saved = repr(item), capture(item)
+    for _ in range(2):
+        change(item)
+        assert repr(item) != before
+        saved.restore()
+        assert repr(item) == before
+
+
+def test_generators_of_random_numbers_rewind():
+    python, numpy = random.Random(1), np.random.default_rng(1)
+    saved = capture(python, numpy)
+    drawn = python.random(), numpy.random()
+    saved.restore()
+    assert (python.random(), numpy.random()) == drawn
+
+
+def test_objects_are_reached_through_callbacks_and_cycles():
+    holder, owner, argument, log = Holder(), Slotted(), Slotted(), []
+    holder.itself = holder
+    holder.callbacks = [functools.partial(owner.bump, argument), functools.partial(log.append, 1)]
+    saved = capture(holder)
+    for callback in holder.callbacks:
+        callback()
+    holder.late = 1
+    saved.restore()
+    assert (owner.count, argument.count, log, hasattr(holder, "late")) == (0, 0, [], False)
+
+
+def test_shared_objects_are_left_alone():
+    holder = Holder()
+    holder.cache, holder.frozen, holder.statistics = {}, Frozen([]), Statistics()
+    saved = capture(holder)
+    holder.cache[1] = holder.statistics.runs = 1
+    holder.frozen.items.append(1)
+    saved.restore()
+    assert (holder.cache, holder.frozen.items, holder.statistics.runs) == ({1: 1}, [1], 1)
+
+
+def test_an_iterator_is_refused_rather_than_left_to_drift():
+    with pytest.raises(TypeError, match="cannot rewind count"):
+        capture([itertools.count()])
