@@ -50,16 +50,36 @@ def share_needed(step: Step) -> int:
 def plan_memory(steps: Sequence[Step], limit_bytes: int) -> MemoryPlan:
     """Use a small share, but grow it up to the limit rather than spill. Each step must fit."""
     limit_bytes -= limit_bytes % TENSOR_SHARE_ALIGNMENT
-    share_bytes = max(map(share_needed, steps))
+    last_use = {
+        each.index: position
+        for position, step in enumerate(steps)
+        for each in (*step.inputs, step.output)
+    }
+    share_bytes = min(_peak_bytes(steps, last_use), limit_bytes)
     while True:
-        plans = _plan_steps(steps, share_bytes)
+        plans = _plan_steps(steps, last_use, share_bytes)
         if share_bytes == limit_bytes or not any(plan.spills for plan in plans):
             return MemoryPlan(share_bytes, plans)
         share_bytes = min(2 * share_bytes, limit_bytes)
 
 
-def _plan_steps(steps: Sequence[Step], share_bytes: int) -> tuple[StepPlan, ...]:
-    last_use = {each.index: at for at, step in enumerate(steps) for each in step.inputs}
+def _peak_bytes(steps: Sequence[Step], last_use: dict[int, int]) -> int:
+    """The share that holds all that is live at once, if no space is lost between tensors."""
+    live: dict[int, int] = {}
+    peak = 0
+    for position, step in enumerate(steps):
+        used = {each.index: align(each.size_bytes) for each in (*step.inputs, step.output)}
+        live |= used
+        peak = max(peak, sum(live.values()) + align(len(step.constants)))
+        for index in used:
+            if last_use[index] == position:
+                del live[index]
+    return align(peak, TENSOR_SHARE_ALIGNMENT)
+
+
+def _plan_steps(
+    steps: Sequence[Step], last_use: dict[int, int], share_bytes: int
+) -> tuple[StepPlan, ...]:
     resident: dict[int, Slot] = {}
     plans = []
     for position, step in enumerate(steps):
@@ -74,7 +94,7 @@ def _plan_steps(steps: Sequence[Step], share_bytes: int) -> tuple[StepPlan, ...]
         for slot in (*plan.loads, Slot(step.output, plan.placement.output)):
             resident[slot.activation.index] = slot
         for each in {*step.inputs, step.output}:
-            if last_use.get(each.index, position) == position:
+            if last_use[each.index] == position:
                 del resident[each.index]
     return tuple(plans)
 
