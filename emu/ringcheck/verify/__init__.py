@@ -1,0 +1,1 @@
+"""The reference model and the monitors, written from the specification alone."""

@@ -1,0 +1,120 @@
+"""The steps of one descriptor: its command, then each record that a call runs."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Protocol
+
+from ringcheck.verify.reference.commands import (
+    HEADER_BYTES,
+    Accepted,
+    Scope,
+    validate_descriptor,
+    validate_record,
+)
+from ringcheck.verify.reference.objects import Buffer, Context, ObjectTable, Refusal
+from ringcheck_protocol.commands import Call, Loop
+from ringcheck_protocol.constants import MAX_RECORDS, Status
+from ringcheck_protocol.rings import COMMAND_BYTES, Descriptor
+
+_TOO_MANY = Refusal(Status.LIMIT_EXCEEDED, "CALL-006", "it has more than MAX_RECORDS records")
+
+
+class Readable(Protocol):
+    def read(self, address: int, length_bytes: int) -> bytes: ...
+
+
+@dataclass(slots=True)
+class Frame:
+    """The body of a call or loop in progress."""
+
+    start: int
+    end: int
+    handles: tuple[int, ...]
+    """The buffer and bindings of the innermost call."""
+    opened_by: int
+    """The number of the record that opened it; 0 for the descriptor."""
+    position: int
+    loop: Loop | None = None
+    iteration: int = 0
+
+
+class Walk:
+    """`step` is the verdict on the command or record in hand, or None after the last."""
+
+    def __init__(
+        self,
+        table: ObjectTable,
+        context: Context,
+        generation: int,
+        descriptor: Descriptor,
+        ddr: Readable,
+    ) -> None:
+        self._table = table
+        self._context = context
+        self._generation = generation
+        self._descriptor = descriptor
+        self._ddr = ddr
+        self.frames: list[Frame] = []
+        self.records = 0
+        """How many records have been read, the one in hand included."""
+        self.step: Accepted | Refusal | None = validate_descriptor(
+            table, context, generation, descriptor
+        )
+
+    def revalidate(self) -> None:
+        """Judge the step in hand again, after the table has changed."""
+        if self.step is not None and self.step is not _TOO_MANY:
+            self.step = self._judge()
+
+    def advance(self) -> None:
+        """Go past the step in hand, which must be accepted."""
+        step, frames = self.step, self.frames
+        assert isinstance(step, Accepted)
+        command = step.command
+        if frames:
+            frames[-1].position += HEADER_BYTES + command.size_bytes
+        if isinstance(command, Call):
+            body = self.body_of(step)
+            frames.append(Frame(body.start, body.stop, step.handles, self.records, body.start))
+        elif isinstance(command, Loop):
+            outer = frames[-1]
+            start = outer.position
+            outer.position = end = start + command.body_bytes
+            frames.append(Frame(start, end, outer.handles, self.records, start, command))
+
+        while frames and (frame := frames[-1]).position == frame.end:
+            frame.iteration += 1
+            if frame.loop is not None and frame.iteration < frame.loop.iterations:
+                frame.position = frame.start
+            else:
+                frames.pop()
+        if not frames:
+            self.step = None
+        elif self.records == MAX_RECORDS:
+            self.step = _TOO_MANY
+        else:
+            self.records += 1
+            self.step = self._judge()
+
+    def body_of(self, step: Accepted) -> range:
+        """The physical addresses of a call's records."""
+        call, buffer = step.command, self._table.objects[step.handles[0]]
+        assert isinstance(call, Call)
+        assert isinstance(buffer, Buffer)
+        start = buffer.physical_address + call.offset
+        return range(start, start + call.body_bytes)
+
+    def _judge(self) -> Accepted | Refusal:
+        table, context = self._table, self._context
+        if not self.frames:
+            return validate_descriptor(table, context, self._generation, self._descriptor)
+        frame = self.frames[-1]
+        room_bytes = frame.end - frame.position
+        steps = None
+        if frame.loop is not None:
+            count = frame.iteration
+            steps = (count * frame.loop.source_step, count * frame.loop.destination_step)
+        data = self._ddr.read(frame.position, min(room_bytes, COMMAND_BYTES))
+        scope = Scope(room_bytes, len(self.frames), frame.handles[1:], steps)
+        return validate_record(table, context, data, scope)
