@@ -110,6 +110,7 @@ class Record:
 
     layout: ClassVar[Any]
     fields: ClassVar[dict[str, Field]]
+    handle_fields: ClassVar[tuple[str, ...]]
     size_bytes: ClassVar[int]
     _codec: ClassVar[struct.Struct]
     _values: ClassVar[Any]
@@ -126,6 +127,7 @@ class Record:
             offset += field.size_bytes
         fields = cls.fields.values()
         cls.layout = construct.Struct(*(field.name / field.subcon for field in fields))
+        cls.handle_fields = tuple(field.name for field in fields if field.is_handle)
         cls.size_bytes = offset
         cls._codec = struct.Struct("<" + "".join(_struct_code(field) for field in fields))
         cls._values = attrgetter(*cls.fields) if len(fields) > 1 else None

@@ -1,0 +1,1 @@
+"""The host driver, and the runtime that runs networks on it."""

@@ -1,0 +1,125 @@
+"""A buffer: pinned DDR that is mapped for one context."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+from numpy.typing import NDArray
+
+from ringcheck.host.errors import StatusError
+from ringcheck_protocol.constants import Permission, Status
+from ringcheck_protocol.errors import InputError
+from ringcheck_protocol.mailbox import MapBuffer, UnmapBuffer
+
+if TYPE_CHECKING:
+    from ringcheck.host.context import Context
+
+Data = bytes | bytearray | memoryview | NDArray[Any]
+
+# Unlike any physical address, so that firmware which confuses the two fails at once.
+_FIRST_DEVICE_ADDRESS = 0x0800_0000
+
+
+def as_bytes(data: Data) -> bytes:
+    return data if isinstance(data, bytes) else memoryview(data).tobytes()  # type: ignore[arg-type]
+
+
+class Buffer:
+    def __init__(
+        self, context: Context, size_bytes: int, permissions: Permission, data: bytes
+    ) -> None:
+        if size_bytes <= 0:
+            raise InputError(f"buffer: needs at least one byte, not {size_bytes}")
+        raw = context.device.raw
+        self.context = context
+        self.size_bytes = size_bytes
+        self.permissions = permissions
+        self.handle = 0
+        """It changes at each reset, and is zero once the buffer is gone."""
+        self.physical_address = raw.memory.allocate(size_bytes)
+        self.device_address = self.physical_address - raw.ddr_base + _FIRST_DEVICE_ADDRESS
+        self._users = 0
+        self._is_freed = False
+        self._busy_at_completions: int | None = None
+        raw.transport.write(self.physical_address, data.ljust(size_bytes, b"\0"))
+        try:
+            context.device._despite_resets(self._create)
+        except (StatusError, InputError):
+            self._release()
+            raise
+        context.buffers.append(self)
+
+    def read(self, offset: int = 0, length_bytes: int | None = None) -> bytes:
+        length_bytes = self.size_bytes - offset if length_bytes is None else length_bytes
+        return self.context.device.raw.transport.read(
+            self._address(offset, length_bytes), length_bytes
+        )
+
+    def write(self, data: Data, offset: int = 0) -> None:
+        content = as_bytes(data)
+        self.context.device.raw.transport.write(self._address(offset, len(content)), content)
+
+    def free(self) -> None:
+        """Give it up. Its memory is released once no command uses it."""
+        if not self._is_freed:
+            self._is_freed = True
+            self.context._buffers_to_free.append(self)
+            self.context.device.poll()
+
+    def _require_live(self) -> None:
+        if self._is_freed:
+            raise InputError("buffer: has been freed")
+
+    def _address(self, offset: int, length_bytes: int) -> int:
+        self._require_live()
+        if offset < 0 or length_bytes < 0 or offset + length_bytes > self.size_bytes:
+            raise InputError(
+                f"buffer: {length_bytes:,} bytes at offset {offset:,} "
+                f"do not fit in its {self.size_bytes:,}"
+            )
+        return self.physical_address + offset
+
+    def _create(self) -> None:
+        context = self.context
+        request = MapBuffer(
+            context=context.handle,
+            device_address=self.device_address,
+            physical_address=self.physical_address,
+            length_bytes=self.size_bytes,
+            permissions=self.permissions,
+        )
+        context.device.raw.iommu_map(
+            context.id,
+            self.device_address,
+            self.physical_address,
+            self.size_bytes,
+            self.permissions,
+        )
+        self.handle = context.device._request(request).handle
+        self._busy_at_completions = None
+
+    def _try_unmap(self) -> bool:
+        """Release a freed buffer unless it is known to be in use. True if the device was asked."""
+        device = self.context.device
+        if self._users or self._busy_at_completions == device.counts.completions:
+            return False
+        try:
+            device._despite_resets(lambda: device._request(UnmapBuffer(handle=self.handle)))
+        except StatusError as error:
+            if error.status != Status.BUSY:
+                raise
+            # A command buffer names it, which the driver cannot see.
+            self._busy_at_completions = device.counts.completions
+        else:
+            self.context._buffers_to_free.remove(self)
+            self._release()
+        return True
+
+    def _release(self) -> None:
+        raw = self.context.device.raw
+        raw.iommu_unmap(self.context.id, self.device_address)
+        raw.memory.release(self.physical_address)
+        if self.handle:
+            self.context.buffers.remove(self)
+        self.handle = 0
+        self._is_freed = True

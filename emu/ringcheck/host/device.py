@@ -1,0 +1,169 @@
+"""The driver: one device, kept working across resets."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Self, TypeVar
+
+from ringcheck.host.context import Context
+from ringcheck.host.errors import DeviceError, StatusError, known_status
+from ringcheck.host.raw import RawDevice
+from ringcheck.host.submission import DEFAULT_TIMEOUT_CYCLES
+from ringcheck.host.supervisor import Supervisor
+from ringcheck_protocol.constants import RESPONSE_CYCLES, Feature, Status
+from ringcheck_protocol.control import RecoveryAction, StatusPage
+from ringcheck_protocol.mailbox import MailboxReply, Request
+
+ALL_FEATURES = ~Feature(0)
+MAX_RECOVERY_ATTEMPTS = 16
+_HEARTBEAT_POLL_CYCLES = 2 * RESPONSE_CYCLES
+
+_T = TypeVar("_T")
+
+
+class EpochEnded(Exception):
+    """A reset overtook a request. It never leaves the driver."""
+
+
+@dataclass
+class Counts:
+    completions: int = 0
+    recoveries: int = 0
+    replays: int = 0
+
+
+class Device:
+    """Starts the firmware and negotiates.
+
+    A reset is handled in whichever call notices it. Contexts, buffers and queues are then created
+    again and stay usable, with new handles. Tokens and the contents of tensor TCM are lost.
+    """
+
+    def __init__(self, raw: RawDevice, features: Feature = ALL_FEATURES, epoch: int = 1) -> None:
+        self.raw = raw
+        self.counts = Counts()
+        self.contexts: dict[int, Context] = {}
+        self._supervisor = Supervisor(raw, features, epoch)
+        self._last_correlation_id = 0
+        if not raw.is_held():
+            raw.cold_reset()
+        self._supervisor.bring_up()
+        self.capabilities = raw.status().capabilities
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, error_type: object, *_: object) -> None:
+        if error_type is None:
+            self.close()
+
+    @property
+    def epoch(self) -> int:
+        return self.raw.epoch
+
+    @property
+    def features(self) -> Feature:
+        """Those that the firmware granted."""
+        return self._supervisor.features
+
+    def status(self) -> StatusPage:
+        return self.raw.status()
+
+    def log(self) -> list[str]:
+        return self.raw.log()
+
+    def context(self, tensor_bytes: int = 0) -> Context:
+        """A new context, with a share of tensor TCM of at least this size."""
+        for context_id in range(1, self.capabilities.max_contexts + 1):
+            if context_id not in self.contexts:
+                self.contexts[context_id] = Context(self, context_id, tensor_bytes)
+                return self.contexts[context_id]
+        raise StatusError("CREATE_CONTEXT", Status.NO_RESOURCES)
+
+    def reset(self, cold: bool = False) -> None:
+        """Reset the device, and recover."""
+        if cold:
+            self.raw.cold_reset()
+        else:
+            self.raw.warm_reset()
+        self._recover()
+
+    def run(self, cycles: int) -> None:
+        """Let time pass, collecting results and recovering from resets."""
+        self.wait_until(lambda: False, cycles)
+
+    def wait_until(
+        self, condition: Callable[[], object], timeout_cycles: int = DEFAULT_TIMEOUT_CYCLES
+    ) -> bool:
+        """As `run`, until the condition holds. False if the time ran out first."""
+        transport = self.raw.transport
+        end = transport.now + timeout_cycles
+        while True:
+            self.poll()
+            if condition():
+                return True
+            if transport.now >= end:
+                return False
+            self.raw.wait(min(end - transport.now, _HEARTBEAT_POLL_CYCLES))
+
+    def poll(self) -> None:
+        """Collect results, recover from a reset, and free the buffers that waited for either."""
+        has_requested = True
+        # A request takes time, and swallows the interrupts that come meanwhile.
+        while has_requested:
+            if self._supervisor.needs_recovery():
+                self._recover()
+            for context in self.contexts.values():
+                context._collect()
+            has_requested = any(context._free_idle_buffer() for context in self.contexts.values())
+
+    def close(self) -> None:
+        """Let go of the transport. The emulator's monitors make their last checks here."""
+        self.raw.transport.close()
+
+    def _next_correlation_id(self) -> int:
+        self._last_correlation_id = (self._last_correlation_id + 1) & 0xFFFF_FFFF
+        return self._last_correlation_id
+
+    def _request(self, request: Request) -> MailboxReply:
+        """One attempt, which must succeed unless the epoch ends."""
+        reply = self.raw.request(request)
+        if reply is None and not self.raw.has_epoch_ended():
+            self.raw.warm_reset()
+        if reply is None or reply.epoch != self.epoch:
+            raise EpochEnded
+        status = known_status(reply.status, request.code.name)
+        if status != Status.OK:
+            raise StatusError(request.code.name, status)
+        return reply
+
+    def _despite_resets(self, operation: Callable[[], _T]) -> _T:
+        for _ in range(MAX_RECOVERY_ATTEMPTS):
+            try:
+                return operation()
+            except EpochEnded:
+                self._recover()
+        raise DeviceError(f"the device was reset during {MAX_RECOVERY_ATTEMPTS} tries of a request")
+
+    def _recover(self) -> None:
+        self.counts.recoveries += 1
+        for _ in range(MAX_RECOVERY_ATTEMPTS):
+            ended_epoch = self.epoch
+            self._supervisor.bring_up()
+            fault = self.raw.fault()
+            is_cause = fault.epoch == ended_epoch and fault.action >= RecoveryAction.WARM_RESET
+            for context in self.contexts.values():
+                context._settle_lost_work(is_guilty=is_cause and fault.context_id == context.id)
+            try:
+                for context in self.contexts.values():
+                    context._create()
+            except EpochEnded:
+                continue
+            for context in self.contexts.values():
+                for queue in context.queues:
+                    queue._replay()
+            return
+        raise DeviceError(
+            f"the device was reset during {MAX_RECOVERY_ATTEMPTS} recoveries"
+        )

@@ -1,0 +1,27 @@
+"""How the device, or a run, can fail. The command line exits with status 1 for each."""
+
+from ringcheck_protocol.constants import Status
+from ringcheck_protocol.errors import RingcheckError
+
+
+class DeviceError(RingcheckError):
+    """The firmware did not come up, did not answer in time, or broke the protocol."""
+
+
+class StatusError(RingcheckError):
+    """A command or a mailbox request ended with a status other than OK."""
+
+    def __init__(self, subject: str, status: Status) -> None:
+        super().__init__(subject, status)
+        self.subject = subject
+        self.status = status
+
+    def __str__(self) -> str:
+        return f"{self.subject} ended with {self.status.name}"
+
+
+def known_status(code: int, subject: str) -> Status:
+    try:
+        return Status(code)
+    except ValueError:
+        raise DeviceError(f"{subject} ended with the unknown status {code:#x}") from None

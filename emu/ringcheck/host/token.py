@@ -1,0 +1,42 @@
+"""A timeline token, by which the queues of a context wait for one another."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from ringcheck_protocol.constants import handle_epoch
+from ringcheck_protocol.mailbox import CreateToken, DestroyToken, ReadToken
+
+if TYPE_CHECKING:
+    from ringcheck.host.context import Context
+
+
+class Token:
+    """It lives for one epoch. The work that would have signalled it is lost in a reset too."""
+
+    def __init__(self, context: Context, value: int) -> None:
+        device = context.device
+        self.context = context
+        self.handle = device._despite_resets(
+            lambda: device._request(CreateToken(context=context.handle, value=value))
+        ).handle
+        self._is_freed = False
+
+    @property
+    def is_stale(self) -> bool:
+        return handle_epoch(self.handle) != self.context.device.epoch
+
+    def read(self) -> int:
+        """Its value. A stale token raises StatusError."""
+        device = self.context.device
+        return device._despite_resets(lambda: device._request(ReadToken(handle=self.handle))).value
+
+    def free(self) -> None:
+        """Raises StatusError with BUSY while a command waits on it."""
+
+        def destroy() -> None:
+            if self.context.handle and not self._is_freed and not self.is_stale:
+                self.context.device._request(DestroyToken(handle=self.handle))
+
+        self.context.device._despite_resets(destroy)
+        self._is_freed = True
