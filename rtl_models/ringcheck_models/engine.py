@@ -307,11 +307,13 @@ class Engine(Block, ABC, Generic[JobType]):
         self._run, self._state, self._final_progress = None, state, run.progress_at(now)
 
 
-def find_engines(soc: Soc, key: str, entry: str) -> list[Engine[Any]]:
+def find_engines(
+    soc: Soc, key: str, entry: str, limit: int = MAX_ENGINES_OF_A_KIND
+) -> list[Engine[Any]]:
     """The engines of the platform file's entry that a key names."""
     engines = [block for block in find_instances(soc, entry) if isinstance(block, Engine)]
     if not engines:
         known = (name for name, block in soc.blocks.items() if isinstance(block, Engine))
         raise unknown_name(key, entry, "engine", known)
-    check_range(f"the count of {entry}", len(engines), 1, MAX_ENGINES_OF_A_KIND)
+    check_range(f"the count of {entry}", len(engines), 1, limit)
     return engines

@@ -78,8 +78,8 @@ def reduce_windows(
     pixel_count, channels = inputs.shape
     pixels = np.empty((pixel_count + 1, channels), element)
     pixels[:-1] = inputs
+    pixels[-1] = zero_point
     pixels -= zero_point
-    pixels[-1] = 0
     down, across = axes(job)
     tap_count, positions = down.kernel * across.kernel, down.output_size * across.output_size
     if tap_count == down.stride == across.stride == 1 and positions == pixel_count:

@@ -32,6 +32,12 @@ class RemapUnit(Block):
 
     def connect(self) -> None:
         self._memory = find_memory(self.soc, "memory", self._settings.memory)
+        first = self._settings.window_base
+        try:  # The chip refuses a page that is in no window: better now than in a run.
+            for page in range(first, first + self._settings.window_bytes, PAGE_BYTES):
+                self.soc.map_window_page(page, None)
+        except ValueError as error:
+            raise ValueError(f"window_base and window_bytes must fit a window: {error}") from None
 
     def read(self, offset: int) -> int:
         if offset not in _SLOTS:

@@ -1,6 +1,7 @@
 """Engine, warm and cold resets, and the watchdog."""
 
 from dataclasses import dataclass
+from typing import Any
 
 from ringcheck_models.block import Block, BusError, Placement, ResetKind, Soc
 from ringcheck_models.engine import Engine, find_engines
@@ -14,9 +15,10 @@ from ringcheck_protocol.registers import ResetControllerRegisters as Registers
 class ResetControllerSettings:
     keeps: tuple[str, ...] = ("ddr",)
     """The memories that a cold reset leaves alone."""
-    dma: str | None = "dma"
-    core: str | None = "core"
-    code_dma: str | None = "code_dma"
+    dma: str = "dma"
+    """This and the next two name entries of the platform file, or are empty for none."""
+    core: str = "core"
+    code_dma: str = "code_dma"
 
 
 class ResetController(Block):
@@ -36,26 +38,17 @@ class ResetController(Block):
         soc, settings = self.soc, self._settings
         kept = [find_memory(soc, "keeps", name).name for name in settings.keeps]
         self._cleared = tuple(memory for name, memory in soc.memories.items() if name not in kept)
-        self._engine_bits = tuple(
-            ((1 << shift + engine.placement.index) & mask, engine)
-            for key, entry, shift, mask in (
-                ("dma", settings.dma, Registers.ENGINE_RESET_DMA_SHIFT, Registers.ENGINE_RESET_DMA),
-                (
-                    "core",
-                    settings.core,
-                    Registers.ENGINE_RESET_CORE_SHIFT,
-                    Registers.ENGINE_RESET_CORE,
-                ),
-                (
-                    "code_dma",
-                    settings.code_dma,
-                    Registers.ENGINE_RESET_CODE_DMA_SHIFT,
-                    Registers.ENGINE_RESET_CODE_DMA,
-                ),
-            )
-            if entry
-            for engine in find_engines(soc, key, entry)
+        self._engine_bits = (
+            *self._assign_bits("dma", settings.dma, Registers.ENGINE_RESET_DMA),
+            *self._assign_bits("core", settings.core, Registers.ENGINE_RESET_CORE),
+            *self._assign_bits("code_dma", settings.code_dma, Registers.ENGINE_RESET_CODE_DMA),
         )
+
+    def _assign_bits(self, key: str, entry: str, field: int) -> list[tuple[int, Engine[Any]]]:
+        """Each engine's bit of ENGINE_RESET."""
+        engines = find_engines(self.soc, key, entry, field.bit_count()) if entry else []
+        lowest_bit = field & -field
+        return [(lowest_bit << engine.placement.index, engine) for engine in engines]
 
     def read(self, offset: int) -> int:
         if offset == Registers.STATUS:
