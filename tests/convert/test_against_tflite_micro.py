@@ -21,7 +21,7 @@ def compare(run_program):
         inputs = inputs or network.random_inputs()
         expected = run_tflite_micro(model, inputs)
         program = lower(parse_model(to_tflite(model)), tensor_bytes)
-        found, _ = run_program(program, inputs)
+        found = run_program(program, inputs).outputs
         for index, ours, theirs in zip(model.outputs, found, expected, strict=True):
             np.testing.assert_array_equal(ours, theirs, f"tensor {index}", strict=True)
         return program, expected

@@ -74,7 +74,7 @@ def test_a_model_without_constants_runs(run_program):
     network = Network()
     network.reshape(network.input((3, 5)), (15,))
     inputs = network.random_inputs()
-    (output,), _ = run_program(lower(network.model(), 64), inputs)
+    (output,) = run_program(lower(network.model(), 64), inputs).outputs
     np.testing.assert_array_equal(output, inputs[0].ravel(), strict=True)
 
 

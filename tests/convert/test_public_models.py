@@ -29,12 +29,14 @@ def test_every_layer_equals_the_golden_file(run_program, name):
         golden = dict(file)
     assert [layer.output.index for layer in program.layers] == golden["layer_tensor"].tolist()
     for case, array in enumerate(golden["input0"]):
-        outputs, layers = run_program(program, [array])
+        result = run_program(program, [array])
+        assert result.records == program.layers[-1].end_record
         digests = [
-            hashlib.sha256(layers[index].tobytes()).hexdigest() for index in golden["layer_tensor"]
+            hashlib.sha256(result.layers[index].tobytes()).hexdigest()
+            for index in golden["layer_tensor"]
         ]
         assert digests == golden["layer_sha256"][case].tolist()
-        np.testing.assert_array_equal(outputs[0], golden["output0"][case], strict=True)
+        np.testing.assert_array_equal(result.outputs[0], golden["output0"][case], strict=True)
 
 
 @pytest.mark.parametrize(

@@ -17,7 +17,7 @@ def program():
 
 @pytest.mark.parametrize("label", LABELS)
 def test_it_names_the_stripes_without_saturating(run_program, program, label):
-    (output,), _ = run_program(program, [sample_input(label)])
+    (output,) = run_program(program, [sample_input(label)]).outputs
     assert LABELS[output.argmax()] == label
     assert 100 < output.max() < 127
 
@@ -26,7 +26,7 @@ def test_it_names_the_stripes_without_saturating(run_program, program, label):
 def test_it_equals_tflite_micro(run_program, program, label):
     inputs = [sample_input(label)]
     expected = run_tflite_micro(sample_model(), inputs)
-    np.testing.assert_array_equal(run_program(program, inputs)[0], expected, strict=True)
+    np.testing.assert_array_equal(run_program(program, inputs).outputs, expected, strict=True)
 
 
 @pytest.mark.parametrize("width", [2, 4])
@@ -40,7 +40,7 @@ def test_it_names_stripes_that_were_drawn_another_way(run_program, program, widt
     }
     for label, position in across.items():
         image = (70 * np.sin(position * np.pi / width + 1)).astype(np.int8)
-        (output,), _ = run_program(program, [image.reshape(1, 16, 16, 1)])
+        (output,) = run_program(program, [image.reshape(1, 16, 16, 1)]).outputs
         assert LABELS[output.argmax()] == label
 
 
