@@ -43,9 +43,10 @@ def expected_tensor(soc, job, byte_count):
     return tensor
 
 
-@pytest.mark.parametrize("slice_cycles", [7, 100, 2048])
-def test_any_shape_whole_or_cut_short(slice_cycles):
-    soc, rng = mapped_soc(dma={"slice_cycles": slice_cycles}), random.Random(slice_cycles)
+@pytest.mark.parametrize(("slice_cycles", "width"), [(7, 3), (100, 8), (2048, 8)])
+def test_any_shape_whole_or_cut_short(slice_cycles, width):
+    soc = mapped_soc(dma={"slice_cycles": slice_cycles, "bytes_per_cycle": width})
+    rng = random.Random(slice_cycles)
     for _ in range(400):
         # The short strides make rows meet, where the later one must win.
         strides = [rng.randint(-limit, limit) for limit in rng.choices([0, 9, 90, 2000], k=4)]
@@ -62,7 +63,7 @@ def test_any_shape_whole_or_cut_short(slice_cycles):
             planes=rng.choice([1, 1, 3, 9]),
             pattern=rng.getrandbits(32),
         )
-        beats = [min(8, job.row_bytes - column) for column in range(0, job.row_bytes, 8)]
+        beats = [min(width, job.row_bytes - column) for column in range(0, job.row_bytes, width)]
         bytes_by_cycle = [0] * 32 + ([0] * 4 + beats) * job.rows * job.planes
         cycles = rng.choice([len(bytes_by_cycle), rng.randrange(len(bytes_by_cycle))])
         expected = expected_tensor(soc, job, sum(bytes_by_cycle[:cycles]))
