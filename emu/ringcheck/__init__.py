@@ -1,1 +1,56 @@
-"""Firmware emulator and command-processor verification suite for NPUs."""
+"""Firmware emulator and command-processor verification suite for NPUs.
+
+These names, and the formats in `ringcheck_protocol` that docs/api.md lists, are the public API.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from ringcheck.host.buffer import Buffer as Buffer
+    from ringcheck.host.context import Context as Context
+    from ringcheck.host.errors import DeviceError as DeviceError
+    from ringcheck.host.errors import StatusError as StatusError
+    from ringcheck.host.queue import Queue as Queue
+    from ringcheck.host.submission import Result as Result
+    from ringcheck.host.submission import Submission as Submission
+    from ringcheck.host.token import Token as Token
+    from ringcheck.verify.bench import EmulatedDevice as EmulatedDevice
+    from ringcheck.verify.bench import ViolationError as ViolationError
+    from ringcheck.verify.bench import open_device as open_device
+    from ringcheck_protocol.constants import Feature as Feature
+    from ringcheck_protocol.constants import Permission as Permission
+    from ringcheck_protocol.constants import Status as Status
+    from ringcheck_protocol.errors import InputError as InputError
+    from ringcheck_protocol.errors import RingcheckError as RingcheckError
+
+# Loaded on first use, so that a command starts without the parts that it does not need.
+_HOMES = {
+    "Buffer": "ringcheck.host.buffer",
+    "Context": "ringcheck.host.context",
+    "DeviceError": "ringcheck.host.errors",
+    "EmulatedDevice": "ringcheck.verify.bench",
+    "Feature": "ringcheck_protocol.constants",
+    "InputError": "ringcheck_protocol.errors",
+    "Permission": "ringcheck_protocol.constants",
+    "Queue": "ringcheck.host.queue",
+    "Result": "ringcheck.host.submission",
+    "RingcheckError": "ringcheck_protocol.errors",
+    "Status": "ringcheck_protocol.constants",
+    "StatusError": "ringcheck.host.errors",
+    "Submission": "ringcheck.host.submission",
+    "Token": "ringcheck.host.token",
+    "ViolationError": "ringcheck.verify.bench",
+    "open_device": "ringcheck.verify.bench",
+}
+__all__ = list(_HOMES)
+
+
+def __getattr__(name: str) -> object:
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(_HOMES[name]), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

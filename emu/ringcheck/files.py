@@ -3,6 +3,7 @@
 import os
 import secrets
 import stat
+import tempfile
 from pathlib import Path
 
 from ringcheck_protocol.errors import InputError
@@ -44,5 +45,24 @@ def write_file(path: StrPath, data: bytes) -> None:
             os.replace(scratch, target)
         finally:
             scratch.unlink(missing_ok=True)
+    except OSError as error:
+        raise InputError(f"{path}: cannot write: {error.strerror}") from None
+
+
+def copy_folder(source: Path, path: StrPath) -> None:
+    """Make a writable copy at a path that is new or an empty folder. A failure leaves no file."""
+    target = Path(path)
+    try:
+        if target.exists() and (not target.is_dir() or any(target.iterdir())):
+            raise InputError(f"{path}: already exists, and is not an empty folder")
+        target.mkdir(parents=True, exist_ok=True)
+        # Inside the target, since that may be the current folder, which cannot be replaced.
+        with tempfile.TemporaryDirectory(dir=target, prefix=".") as scratch:
+            for file in filter(Path.is_file, source.rglob("*")):
+                copy = Path(scratch, file.relative_to(source))
+                copy.parent.mkdir(parents=True, exist_ok=True)
+                copy.write_bytes(file.read_bytes())
+            for entry in list(Path(scratch).iterdir()):
+                entry.rename(target / entry.name)
     except OSError as error:
         raise InputError(f"{path}: cannot write: {error.strerror}") from None

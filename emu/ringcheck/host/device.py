@@ -164,6 +164,4 @@ class Device:
                 for queue in context.queues:
                     queue._replay()
             return
-        raise DeviceError(
-            f"the device was reset during {MAX_RECOVERY_ATTEMPTS} recoveries"
-        )
+        raise DeviceError(f"the device was reset during {MAX_RECOVERY_ATTEMPTS} recoveries")

@@ -1,0 +1,53 @@
+# Every target sets up what it needs, given Python 3.11 or later.
+PYTHON ?= python3
+BIN := .venv/bin
+
+NATIVE_LIBRARY := emu/ringcheck/cpu/libringcheck_core.so
+REFERENCE_IMAGE := firmware/ringcheck_firmware/reference.elf
+FIRMWARE_SOURCES := $(shell find firmware/ringcheck_firmware/source)
+HANDWRITTEN_C := $(shell find firmware emu benchmarks fixtures -name '*.[ch]' ! -name 'ringcheck_*')
+
+.PHONY: run test lint format generate bench setup clean
+
+run: setup
+	@$(BIN)/ringcheck run
+
+test: setup
+	$(BIN)/pytest -q -n auto
+
+lint: setup
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/clang-format --dry-run --Werror $(HANDWRITTEN_C)
+	$(BIN)/mypy
+	$(BIN)/lint-imports --no-cache
+	$(BIN)/python -m ringcheck_protocol.generate --check
+
+format: setup
+	$(BIN)/ruff check --fix-only
+	$(BIN)/ruff format
+	$(BIN)/clang-format -i $(HANDWRITTEN_C)
+
+generate: .venv/installed
+	$(BIN)/python -m ringcheck_protocol.generate
+
+bench: setup
+	$(BIN)/python benchmarks/instruction_rate.py
+
+setup: $(NATIVE_LIBRARY) $(REFERENCE_IMAGE)
+
+clean:
+	rm -rf .venv $(NATIVE_LIBRARY) $(REFERENCE_IMAGE)
+
+.venv/installed: pyproject.toml constraints.txt
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Ringcheck needs Python 3.11 or later: try make PYTHON=python3.11")'
+	@echo "Installing Ringcheck and its extras in .venv"
+	@$(PYTHON) -m venv .venv
+	@$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable '.[build,models,dev]'
+	@touch $@
+
+$(NATIVE_LIBRARY): $(wildcard emu/ringcheck/cpu/native/*) emu/ringcheck/cpu/build_native.py | .venv/installed
+	@$(BIN)/python emu/ringcheck/cpu/build_native.py >/dev/null
+
+$(REFERENCE_IMAGE): $(FIRMWARE_SOURCES) $(wildcard firmware/ringcheck_firmware/*.py) | .venv/installed
+	@$(BIN)/python -m ringcheck_firmware.reference

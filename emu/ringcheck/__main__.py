@@ -1,0 +1,3 @@
+from ringcheck.cli.main import main
+
+main()

@@ -1,0 +1,86 @@
+"""`init`, `build` and `pack`."""
+
+from pathlib import Path
+
+import click
+
+from ringcheck.cli.options import json_option
+from ringcheck.cli.output import command_line, print_json, print_lines
+from ringcheck.files import copy_folder, write_file
+from ringcheck.machine.image import load_image, parse_image
+from ringcheck_firmware.build import build as build_folder
+from ringcheck_firmware.pack import pack as pack_elf
+from ringcheck_firmware.reference import SOURCE_FOLDER
+from ringcheck_protocol.errors import InputError
+from ringcheck_protocol.image import read_header
+
+
+@click.command()
+@click.argument("folder", metavar="DIR")
+@json_option
+def init(folder: str, as_json: bool) -> None:
+    """Copy the reference firmware's sources to a new folder."""
+    copy_folder(SOURCE_FOLDER, folder)
+    if as_json:
+        print_json({"status": "passed", "folder": folder})
+    else:
+        print_lines(
+            f"Copied the reference firmware to {folder}. Next:",
+            f"  {command_line('build', folder, '-o', 'firmware.elf')}",
+            f"  {command_line('run', 'firmware.elf')}",
+        )
+
+
+@click.command()
+@click.argument("folder", metavar="[DIR]", required=False)
+@click.option("-o", "--output", metavar="F.elf", required=True, help="The image to write.")
+@click.option(
+    "--cc", metavar="C", help="A compiler such as riscv64-unknown-elf-gcc. [default: zig]"
+)
+@click.option("--cflags", metavar="F", multiple=True, help="More compiler flags, such as -O2.")
+@json_option
+def build(
+    folder: str | None, output: str, cc: str | None, cflags: tuple[str, ...], as_json: bool
+) -> None:
+    """Compile and pack a firmware folder.
+
+    Without DIR, builds the current folder if it has a link.ld, and else the reference firmware.
+    """
+    if folder is None:
+        source = Path() if Path("link.ld").exists() else SOURCE_FOLDER
+    else:
+        source = Path(folder)
+    subject = "the reference firmware" if source == SOURCE_FOLDER else str(source)
+    _save(build_folder(source, cc, " ".join(cflags)), output, f"Built {subject} as", as_json)
+
+
+@click.command()
+@click.argument("path", metavar="F.elf")
+@click.option("-o", "--output", metavar="F.elf", help="Write here instead of in place.")
+@json_option
+def pack(path: str, output: str | None, as_json: bool) -> None:
+    """Fill in the header of an ELF from any build system."""
+    image = load_image(path)
+    if not image.is_elf:
+        raise InputError(f"{path}: is not an ELF file", "hint: pack the ELF, then convert it")
+    _save(pack_elf(image.data, path), output or path, "Packed", as_json)
+
+
+def _save(elf: bytes, output: str, verb: str, as_json: bool) -> None:
+    header = read_header(parse_image(elf, output).flatten(0), output)
+    write_file(output, elf)
+    if as_json:
+        print_json(
+            {
+                "status": "passed",
+                "output": output,
+                "image_bytes": header.image_bytes,
+                "resident_bytes": header.resident_bytes,
+                "pages": header.page_count,
+            }
+        )
+    else:
+        print_lines(
+            f"{verb} {output}: {header.image_bytes:,} bytes, "
+            f"{header.resident_bytes:,} of them resident, and {header.page_count} pages."
+        )

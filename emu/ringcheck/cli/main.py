@@ -1,0 +1,72 @@
+"""The `ringcheck` command: finds the subcommand, and turns every outcome into an exit status."""
+
+import os
+import sys
+import traceback
+from importlib import import_module
+from typing import NoReturn
+
+import click
+
+from ringcheck.cli.output import ExitStatus, print_error, print_json
+from ringcheck_protocol.errors import InputError
+
+# Each name is a click command in that module, which is imported only if it is needed.
+COMMANDS = {
+    "run": "ringcheck.cli.run",
+    "infer": "ringcheck.cli.infer",
+    "fuzz": "ringcheck.cli.fuzz",
+    "init": "ringcheck.cli.firmware",
+    "build": "ringcheck.cli.firmware",
+    "pack": "ringcheck.cli.firmware",
+    "inspect": "ringcheck.cli.inspect",
+}
+
+
+class LazyGroup(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in COMMANDS:
+            return None
+        command: click.Command = getattr(import_module(COMMANDS[cmd_name]), cmd_name)
+        return command
+
+
+@click.group(cls=LazyGroup, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(package_name="ringcheck", message="ringcheck %(version)s")
+def ringcheck() -> None:
+    """Run an NPU's RISC-V firmware against hardware models, and find what breaks it.
+
+    Exit status: 0 passed; 1 the firmware or a check failed; 2 bad usage or input; 3 a bug in
+    Ringcheck.
+    """
+
+
+def execute(arguments: list[str]) -> int:
+    try:
+        return int(ringcheck.main(arguments, "ringcheck", standalone_mode=False) or 0)
+    except click.ClickException as error:
+        error.show()
+        return _refuse(arguments, error.format_message(), ExitStatus.BAD_INPUT)
+    except InputError as error:
+        print_error(f"error: {error.message}", *(f"  {note}" for note in error.notes))
+        return _refuse(arguments, str(error), ExitStatus.BAD_INPUT)
+    except click.Abort:
+        return _refuse(arguments, "interrupted", ExitStatus.INTERRUPTED)
+    except Exception as error:
+        print_error(*traceback.format_exc().splitlines(), "This is a bug in Ringcheck.")
+        return _refuse(arguments, repr(error), ExitStatus.OWN_BUG)
+
+
+def _refuse(arguments: list[str], message: str, status: ExitStatus) -> ExitStatus:
+    if "--json" in arguments:
+        print_json({"status": "error", "error": message})
+    return status
+
+
+def main() -> NoReturn:
+    # Our matrices are small: more threads only cost start-up time, and fight parallel jobs.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    sys.exit(execute(sys.argv[1:]))

@@ -1,0 +1,69 @@
+"""Printing. Whatever came from a user's file or from firmware reaches the terminal as text."""
+
+import json
+import shlex
+import sys
+from collections.abc import Iterable, Mapping, Sequence
+from enum import IntEnum
+from typing import TextIO
+
+
+class ExitStatus(IntEnum):
+    PASSED = 0
+    FAILED = 1
+    BAD_INPUT = 2
+    OWN_BUG = 3
+    INTERRUPTED = 130
+
+
+def printable(text: str) -> str:
+    """One line, with control characters spelled out."""
+    return "".join(
+        character if character.isprintable() else character.encode("unicode_escape").decode()
+        for character in text
+    )
+
+
+def print_lines(*lines: str) -> None:
+    _print(sys.stdout, lines)
+
+
+def print_error(*lines: str) -> None:
+    _print(sys.stderr, lines)
+
+
+def print_json(report: Mapping[str, object]) -> None:
+    print(json.dumps(report, indent=2, allow_nan=False))
+
+
+def print_table(heading: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    """Columns of integers are aligned to the right."""
+    body = list(rows)
+    cells = [list(heading)]
+    cells += [[f"{v:,}" if isinstance(v, int) else printable(str(v)) for v in row] for row in body]
+    for column in range(len(heading)):
+        width = max(len(row[column]) for row in cells)
+        is_numeric = bool(body) and isinstance(body[0][column], int)
+        for row in cells:
+            row[column] = row[column].rjust(width) if is_numeric else row[column].ljust(width)
+    print_lines(*("  " + "  ".join(row).rstrip() for row in cells))
+
+
+def command_line(*words: object, **options: object) -> str:
+    """A command to paste into a shell. Words and options that are None are left out."""
+    parts = ["ringcheck", *(str(word) for word in words if word is not None)]
+    for name, given in options.items():
+        for value in given if isinstance(given, tuple) else (given,):
+            flag = "--" + name.replace("_", "-")
+            if value is True:
+                parts.append(flag)
+            elif value is not None and value is not False:
+                parts += [flag, str(value)]
+    return shlex.join(parts)
+
+
+def _print(stream: TextIO, lines: Iterable[str]) -> None:
+    encoding = stream.encoding or "utf-8"
+    for line in lines:
+        stream.write(printable(line).encode(encoding, "backslashreplace").decode(encoding) + "\n")
+    stream.flush()

@@ -1,0 +1,24 @@
+"""Builds the native library and the reference image into the wheel, or in place if editable."""
+
+import runpy
+import sys
+import sysconfig
+from pathlib import Path
+from typing import Any
+
+from hatchling.builders.hooks.plugin.interface import BuildHookInterface
+
+
+class CompileHook(BuildHookInterface[Any]):
+    def initialize(self, version: str, build_data: dict[str, Any]) -> None:
+        root = Path(self.root)
+        sys.path[:0] = [str(root / "protocol"), str(root / "firmware")]
+        from ringcheck_firmware.reference import IMAGE_PATH, build_reference
+
+        cpu_folder = root / "emu/ringcheck/cpu"
+        library = runpy.run_path(str(cpu_folder / "build_native.py"))["build"](cpu_folder)
+        build_reference()
+        build_data["artifacts"] += [f"/{path.relative_to(root)}" for path in (library, IMAGE_PATH)]
+        # The library is loaded by ctypes, so it depends on the platform but not on Python.
+        platform = sysconfig.get_platform().replace("-", "_").replace(".", "_")
+        build_data.update(pure_python=False, tag=f"py3-none-{platform}")
