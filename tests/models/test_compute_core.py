@@ -7,7 +7,7 @@ import tracemalloc
 
 import pytest
 
-from ringcheck_models.compute_core import windows
+from ringcheck_models.compute_core import arithmetic, windows
 from ringcheck_models.events import JobOutcome
 from ringcheck_protocol.jobs import ChannelScale, ComputeJob
 from ringcheck_protocol.jobs import ComputeOperation as Operation
@@ -145,6 +145,7 @@ def random_windows(rng, dilations):
 @pytest.mark.parametrize("operation", list(Operation))
 def test_random_jobs_on_random_bytes(soc, monkeypatch, operation, batch_elements):
     monkeypatch.setattr(windows, "_BATCH_ELEMENTS", batch_elements)
+    monkeypatch.setattr(arithmetic, "_ONE_THREAD_MULTIPLIES", 4 * batch_elements)
     rng = random.Random(operation + batch_elements)
     seen = set()
     for _ in range(80):

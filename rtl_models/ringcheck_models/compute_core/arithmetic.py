@@ -11,6 +11,8 @@ from ringcheck_protocol.jobs import ChannelScale, ComputeJob
 
 _FLOAT32_EXACT = 1 << 24
 _LARGEST_WEIGHT = 128
+# OpenBLAS shares a larger product between threads, which costs milliseconds on a busy computer.
+_ONE_THREAD_MULTIPLIES = 1 << 18
 _SCALE_LAYOUT = np.dtype(
     {
         "names": ["bias", "multiplier", "shift"],
@@ -34,6 +36,20 @@ def exact_weights(job: ComputeJob, weights: NDArray[np.int8]) -> NDArray[np.floa
     ):
         return narrow
     return weights.astype(np.float64)
+
+
+def multiply(vectors: NDArray[Any], weights: NDArray[Any]) -> NDArray[Any]:
+    """`vectors @ weights`, as a stack of products that each stay on one thread."""
+    count, depth = vectors.shape
+    step = max(_ONE_THREAD_MULTIPLIES // weights.size, 1)
+    sums = np.empty((count, weights.shape[1]), weights.dtype)
+    stacked = count - count % step
+    if stacked:
+        stack = vectors[:stacked].reshape(-1, step, depth)
+        np.matmul(stack, weights, out=sums[:stacked].reshape(len(stack), step, -1))
+    if stacked < count:
+        np.matmul(vectors[stacked:], weights, out=sums[stacked:])
+    return sums
 
 
 class _Scales(NamedTuple):

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ringcheck_models.compute_core.arithmetic import exact_weights, requantize
+from ringcheck_models.compute_core.arithmetic import exact_weights, multiply, requantize
 from ringcheck_models.compute_core.plan import (
     Operands,
     Plan,
@@ -39,6 +39,6 @@ def _convolve(job: ComputeJob, operands: Operands) -> NDArray[Any]:
         read_inputs(job, operands, job.input_channels),
         job.input_zero_point,
         weights.dtype,
-        lambda taps: taps.reshape(len(taps), -1) @ weights,
+        lambda taps: multiply(taps.reshape(len(taps), -1), weights),
     )
     return requantize(job, sums, operands.scales)
