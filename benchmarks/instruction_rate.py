@@ -9,21 +9,26 @@ import subprocess
 import sys
 import tempfile
 import time
+import timeit
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 import unicorn
 
 from ringcheck.machine.events import WatchedAccesses
 from ringcheck.machine.image import Image, load_image
-from ringcheck.machine.machine import Machine
+from ringcheck.machine.machine import Machine, Snapshot
 from ringcheck.machine.platform import load_platform
 from ringcheck_models.block import Block, CpuInterrupt
 
 REQUIRED_RATIO = 50
 REPEATS = 7
-ROUNDS = 40
+# Workload, optimisation, and rounds enough for a few milliseconds on the tuned path. -O2 unrolls
+# the CRC into one long block, which is the Python hook's best case.
+WORKLOADS = (("crc", "-Os", 40), ("crc", "-O2", 200), ("sort", "-O2", 15))
 EVENT_ROUNDS = 20_000
+CALLS = 2000
 ADDRESSES = {"STACK_TOP": 0xFFF0, "WINDOW": 0x10_0000, "DEVICE": 0x1000_0000, "DDR": 0x4000_0000}
 STACK_TOP, WINDOW, DEVICE, DDR = ADDRESSES.values()
 SLOTS, DATA, RAM_BYTES, PAGE_BYTES = 0x2000, 0x4000, 0x1_0000, 4096
@@ -69,11 +74,11 @@ class Device(Block):
         self.soc.set_cpu_interrupt(CpuInterrupt.TIMER, True)
 
 
-def build(folder: Path, workload: str) -> Image:
+def build(folder: Path, workload: str, optimisation: str = "-O2") -> Image:
     (folder / "link.ld").write_text(LINKER_SCRIPT)
     command = [
         *(sys.executable, "-m", "ziglang", "cc", "-target", "riscv32-freestanding-none"),
-        *("-mcpu=generic_rv32+m+c+zicsr+zifencei", "-nostdlib", "-O2", "-Wl,-T,link.ld"),
+        *("-mcpu=generic_rv32+m+c+zicsr+zifencei", "-nostdlib", optimisation, "-Wl,-T,link.ld"),
         *("-Wall", "-Wextra", "-Werror", f"-DWORKLOAD={workload}", "-o", "workload.elf"),
         *(f"-D{name}={address}" for name, address in ADDRESSES.items()),
         str(Path(__file__).resolve().with_suffix(".c")),
@@ -105,13 +110,13 @@ def seconds(action: Callable[[], object]) -> float:
     return time.thread_time() - start
 
 
-def run_with_python_hook(image: Image) -> tuple[float, int]:
+def run_with_python_hook(image: Image, rounds: int) -> tuple[float, int]:
     """Unicorn as it comes, with a hook that only counts blocks. Gives the time and the result."""
     engine = unicorn.Uc(unicorn.UC_ARCH_RISCV, unicorn.UC_MODE_RISCV32)
     engine.mem_map(0, RAM_BYTES)
     engine.mem_map(DEVICE, PAGE_BYTES)
     engine.mem_write(0, image.flatten(0))
-    engine.mem_write(STACK_TOP, struct.pack("<I", ROUNDS))
+    engine.mem_write(STACK_TOP, struct.pack("<I", rounds))
     block_count = 0
 
     def on_block(*_: object) -> None:
@@ -123,25 +128,26 @@ def run_with_python_hook(image: Image) -> tuple[float, int]:
     return elapsed, int.from_bytes(engine.mem_read(DEVICE, 4), "little")
 
 
-def compare_rates(folder: Path, workload: str) -> float:
+def compare_rates(folder: Path, workload: str, optimisation: str, rounds: int) -> float:
     """Every run starts cold and does the same work. Returns the lower of the two ratios."""
-    image = build(folder, workload)
+    image = build(folder, workload, optimisation)
+    title = f"{workload} {optimisation}"
     layouts = {"code and data apart": SEPARATE_RAMS, "code and data in one RAM": ONE_RAM}
     baseline: list[float] = []
     tuned: dict[str, list[float]] = {name: [] for name in layouts}
     for _ in range(REPEATS):
-        elapsed, result = run_with_python_hook(image)
+        elapsed, result = run_with_python_hook(image, rounds)
         baseline.append(elapsed)
         for name, rams in layouts.items():
-            machine = make_machine(folder, image, ROUNDS, rams)
+            machine = make_machine(folder, image, rounds, rams)
             tuned[name].append(seconds(machine.run))
             if machine.read_register(DEVICE) != result:
                 raise SystemExit(f"{workload}: the two emulators disagree")
     millions, slow = machine.instructions / 1e6, statistics.median(baseline)
-    print(f"{workload:5} {'Python block hook':26} {millions / slow:7.1f} M instructions/s")
+    print(f"{title:9} {'Python block hook':26} {millions / slow:7.1f} M instructions/s")
     medians = {name: statistics.median(times) for name, times in tuned.items()}
     for name, fast in medians.items():
-        print(f"{workload:5} {name:26} {millions / fast:7.1f} M instructions/s {slow / fast:5.0f}x")
+        print(f"{title:9} {name:26} {millions / fast:7.1f} M instructions/s {slow / fast:5.0f}x")
     return slow / max(medians.values())
 
 
@@ -170,37 +176,41 @@ def measure_events(folder: Path) -> None:
         report(workload.replace("_", " "), statistics.median(each) - loop_seconds)
 
 
-def measure_call(name: str, call: Callable[[], object], count: int = 2000) -> None:
-    def repeat() -> None:
-        for _ in range(count):
-            call()
-
-    report(name, statistics.median(seconds(repeat) for _ in range(REPEATS)) / count)
+def dirty_and_restore(machine: Machine, snapshot: Snapshot) -> None:
+    machine.memories["ddr"].edit(DDR, 16 * PAGE_BYTES)
+    machine.restore(snapshot)
 
 
-def measure_host_calls(folder: Path, ddr: str) -> None:
-    machine = make_machine(folder, build(folder, "only_work"), 1 << 31, SEPARATE_RAMS, ddr)
-    snapshot = machine.snapshot()
+def run_with_action(machine: Machine) -> None:
+    machine.after(1, int)
+    machine.run(1)
 
-    def dirty_and_restore() -> None:
-        machine.memories["ddr"].edit(DDR, 16 * PAGE_BYTES)
-        machine.restore(snapshot)
 
-    measure_call(f"restore, 16 pages of {ddr} dirty", dirty_and_restore)
-    if ddr == "64M":
-        measure_call("run, one instruction", lambda: machine.run(1))
-        measure_call(
-            "the same with a clock action", lambda: (machine.after(1, int), machine.run(1))
-        )
+def measure_host_calls(folder: Path) -> None:
+    image = build(folder, "only_work")
+    running = make_machine(folder, image, 1 << 31, SEPARATE_RAMS)
+    calls: dict[str, Callable[[], object]] = {
+        "run, one instruction": partial(running.run, 1),
+        "the same with a clock action": partial(run_with_action, running),
+    }
+    for ddr in ("64M", "2G"):
+        machine = make_machine(folder, image, 0, SEPARATE_RAMS, ddr)
+        restore = partial(dirty_and_restore, machine, machine.snapshot())
+        calls[f"restore, 16 pages of {ddr} dirty"] = restore
+    times: dict[str, list[float]] = {name: [] for name in calls}
+    for _ in range(REPEATS):
+        for name, call in calls.items():
+            times[name].append(timeit.timeit(call, timer=time.thread_time, number=CALLS) / CALLS)
+    for name, each in times.items():
+        report(name, statistics.median(each))
 
 
 def main() -> int:
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
-        ratios = [compare_rates(folder, workload) for workload in ("crc", "sort")]
+        ratios = [compare_rates(folder, *workload) for workload in WORKLOADS]
         measure_events(folder)
-        for ddr in ("64M", "2G"):
-            measure_host_calls(folder, ddr)
+        measure_host_calls(folder)
     return 0 if min(ratios) >= REQUIRED_RATIO else 1
 
 

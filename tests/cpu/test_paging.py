@@ -15,6 +15,7 @@ CALLER = """
     csrw mie, t0
 again:
     {before}
+    spin
     li a0, 0
     li s0, 50
     li s1, {address}
@@ -142,7 +143,11 @@ def test_the_controller_rewrites_its_own_code(monkeypatch, code_pages, entry):
         li s1, {entry}
     1:  slli t0, s4, 20
         or t0, t0, s3
-        sw t0, 0(s2)
+        .irp value, zero, t0
+        spin
+        sw \\value, 0(s2)
+        .endr
+        spin
         fence.i
         li s0, 40
     2:  jalr s1
@@ -158,30 +163,21 @@ def test_the_controller_rewrites_its_own_code(monkeypatch, code_pages, entry):
     assert run_to_halt(machine) == [40 * sum(range(31))]
 
 
-def test_a_page_that_was_data_becomes_code_and_is_rewritten_by_translated_stores():
-    machine = boot(f"""
-        li s2, MIXED
-        li s4, 6
-    1:  slli t0, s4, 20
-        li t1, {add(0)}
-        or t0, t0, t1
-        li s0, 100
-    2:  addi s0, s0, -1
-        bnez s0, 2b
-        sw t0, 0(s2)
-        li s0, 100
-    3:  jalr s2
+def test_translated_loads_see_stores_to_data_beside_code():
+    machine = boot("""
+        li t0, MIXED
+        jr t0
+    .section .mixed, "awx"
+        li s0, 20
+        la s1, 2f
+    1:  spin
+        lw a0, 0(s1)
+        addi a0, a0, 3
+        sw a0, 0(s1)
         addi s0, s0, -1
-        bnez s0, 3b
-        addi s4, s4, -1
-        andi t0, s4, 1
-        bnez t0, 1b
-        li t0, 4096
-        add s2, s2, t0
-        bnez s4, 1b
+        bnez s0, 1b
         report a0
         halt
+    2:  .word 0
     """)
-    for page in range(3):
-        machine.write(MIXED + 4096 * page + 4, words(RET))
-    assert run_to_halt(machine) == [100 * 21]
+    assert run_to_halt(machine) == [60]

@@ -220,3 +220,18 @@ def test_a_trap_loop_ends_a_run_but_lets_a_watchdog_bite():
     assert machine.location() == machine.location(traps[0].pc)
     assert machine.run(max_cycles=9997) == (StopReason.TRAP_LOOP, 10_000, 6)
     assert restarts == [CpuRestart(5000, "cpu")]
+
+
+def test_an_illegal_instruction_that_ends_a_translated_block_is_exact():
+    machine = boot("""
+        handle_traps_at 1f
+    .balign 4
+    1:  spin
+        j 2f
+    .org 0x1fe
+    2:  addi s0, s0, 1
+        .half 0
+    """)
+    traps = collect(machine, Trap)
+    machine.run(1000)
+    assert [(t.cycle - traps[0].cycle, t.pc) for t in traps] == [(103 * n, SITE) for n in range(9)]

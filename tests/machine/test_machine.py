@@ -238,13 +238,14 @@ def test_location_names_the_current_instruction():
 
 
 def test_a_snapshot_covers_every_writer_listeners_and_extra_roots():
-    machine = boot("li t0, DDR + 0x5000; 1: addi s0, s0, 1; sw s0, 0(t0); j 1b")
+    machine = boot("li t0, DDR + 0x5000; 1: addi s0, s0, 1; spin; sw s0, 0(t0); j 1b")
     ddr, notes = machine.memories["ddr"], {"count": [1]}
+    machine.snapshot()  # So that the code's page is not among those saved below.
     machine.write(DDR, b"old")
     machine.run(1001)
     before, snapshot = ddr.read(DDR, 0x10000), machine.snapshot(notes)
     for change in (
-        lambda: machine.run(1000),
+        lambda: machine.run(1040),
         lambda: machine.write(DDR + 0xFFF, b"new"),
         lambda: ddr.edit(DDR + 0x2000, 0x2001).fill(7),
         ddr.clear,

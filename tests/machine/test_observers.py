@@ -160,3 +160,9 @@ def test_executed_ranges_are_exact_and_outlast_a_restore():
     machine.restore(start)
     run_to_halt(machine)
     assert machine.executed_ranges() == [(0, 0x1C), (0x100, 0x104), (0x10C, 0x114)]
+
+
+def test_code_first_reached_from_translated_code_counts_as_executed():
+    machine = boot("spin; j 1f; .org 0x100; 1: nop; spin; halt")
+    run_to_halt(machine)
+    assert machine.executed_ranges() == [(0, 0x10), (0x100, 0x110)]

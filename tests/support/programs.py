@@ -55,6 +55,12 @@ _PRELUDE = """
     la t6, \\label
     csrw mtvec, t6
 .endm
+/* 101 instructions: long enough that what follows is translated, once it has run before. */
+.macro spin
+    li t6, 50
+9:  addi t6, t6, -1
+    bnez t6, 9b
+.endm
 .macro halt
     sw zero, HOLD(tp)
 .endm

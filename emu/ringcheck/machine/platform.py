@@ -134,9 +134,7 @@ def _find(name_or_path: StrPath, folder: Path) -> Path | None:
 
 def _read_with_bases(path: Path, depth: int) -> tuple[str, Table]:
     table = load_toml(path, FORMAT_NAME, FORMAT_VERSION)
-    name = table.string("name", path.stem)
-    if not name.isprintable():
-        raise table.error("name", f"{quote(name)} has a character that cannot be printed")
+    name = "".join(filter(str.isprintable, table.string("name", ""))).strip() or path.stem
     if "extends" not in table:
         return name, table
     base_name = table.string("extends")
