@@ -1,0 +1,33 @@
+"""Scenarios: host actions and injected faults, as files and as values. It knows no protocol."""
+
+from ringcheck.scenario.model import Origin, Scenario, Scope, Step, StepError, Target
+from ringcheck.scenario.outcome import Failure, Outcome, Verdict
+from ringcheck.scenario.player import Player, check_scenario
+from ringcheck.scenario.session import Inconclusive, Session, StepFailed
+from ringcheck.scenario.steps import GENERIC_STEPS, Fault, Run, Say
+from ringcheck.scenario.storage import load_scenario, save_scenario
+from ringcheck.scenario.triggers import Trigger
+
+__all__ = [
+    "GENERIC_STEPS",
+    "Failure",
+    "Fault",
+    "Inconclusive",
+    "Origin",
+    "Outcome",
+    "Player",
+    "Run",
+    "Say",
+    "Scenario",
+    "Scope",
+    "Session",
+    "Step",
+    "StepError",
+    "StepFailed",
+    "Target",
+    "Trigger",
+    "Verdict",
+    "check_scenario",
+    "load_scenario",
+    "save_scenario",
+]

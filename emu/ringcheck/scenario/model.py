@@ -1,0 +1,110 @@
+"""The scenario type, its steps, and the targets that give steps their meaning."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import dataclass, field
+from typing import Any, ClassVar, TypeVar
+
+from ringcheck.machine.platform import Platform
+from ringcheck.tomlfile import quote, suggestion
+
+MAX_STEPS = 20_000
+
+_NAME = re.compile(r"[a-z_][a-z0-9_-]{0,39}")
+_S = TypeVar("_S", bound="Step")
+
+
+class StepError(Exception):
+    """A step cannot be played as it is written. `check_scenario` adds the file and the step."""
+
+    def __init__(self, key: str, cause: str, *notes: str) -> None:
+        super().__init__(key, cause, *notes)
+        self.key = key
+        self.cause = cause
+        self.notes = notes
+
+
+@dataclass(frozen=True)
+class Step:
+    """One action. A subclass is a frozen dataclass whose fields are declared with `keys.key`."""
+
+    action: ClassVar[str]
+
+    @property
+    def own_cycles(self) -> int:
+        """The time that the step asks for, beyond what its session allows any step."""
+        return 0
+
+    def check(self, scope: Scope) -> None:
+        """Raise StepError if it cannot follow the steps before it. Then note what it names."""
+
+    def play(self, session: Any) -> None:
+        raise NotImplementedError
+
+
+@dataclass(frozen=True)
+class Target:
+    name: str
+    steps: tuple[type[Step], ...]
+    opening: Step | None = None
+    """Played first, unless the scenario begins with a step of the same type."""
+
+
+@dataclass(frozen=True)
+class Origin:
+    """What a scenario was recorded on. It may be played on anything."""
+
+    image_sha256: str
+    platform: str
+
+
+@dataclass(frozen=True)
+class Scenario:
+    target: str
+    steps: tuple[Step, ...]
+    description: str = ""
+    seed: int = 0
+    origin: Origin | None = None
+    source: str = field(default="scenario", compare=False)
+    """What messages call it."""
+
+
+@dataclass
+class Scope:
+    """What the steps so far have named. `platform` is None while it is unknown."""
+
+    platform: Platform | None = None
+    step_count: int = 0
+    makers: dict[str, Step] = field(default_factory=dict)
+    freed: set[str] = field(default_factory=set)
+
+    def copy(self) -> Scope:
+        return Scope(self.platform, self.step_count, dict(self.makers), set(self.freed))
+
+    def admit(self, step: Step) -> None:
+        step.check(self)
+        self.step_count += 1
+
+    def define(self, name: str, maker: Step) -> None:
+        if not _NAME.fullmatch(name):
+            raise StepError(
+                "name",
+                f"{quote(name)} is not a name",
+                "hint: use up to 40 letters, digits, - and _, starting with a letter",
+            )
+        if name in self.makers:
+            raise StepError("name", f"{quote(name)} is already taken")
+        self.makers[name] = maker
+
+    def find(self, key: str, name: str, *kinds: type[_S], may_be_freed: bool = False) -> _S:
+        """The step that made this name, which must be of one of these kinds."""
+        maker = self.makers.get(name)
+        if not isinstance(maker, kinds):
+            wanted = " or ".join(kind.action for kind in kinds)
+            known = [other for other, step in self.makers.items() if isinstance(step, kinds)]
+            cause = f"no earlier {wanted} step is named {quote(name)}"
+            raise StepError(key, cause, suggestion(name, known))
+        if name in self.freed and not may_be_freed:
+            raise StepError(key, f"{quote(name)} has been freed")
+        return maker

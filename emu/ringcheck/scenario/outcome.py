@@ -1,0 +1,47 @@
+"""How a scenario ended."""
+
+from dataclasses import dataclass
+from enum import Enum
+
+
+class Verdict(Enum):
+    PASSED = "passed"
+    FAILED = "failed"
+    INCONCLUSIVE = "inconclusive"
+
+
+@dataclass(frozen=True)
+class Failure:
+    what: str
+    requirement: str | None = None
+    """The ID of the requirement that was broken, if a monitor names one."""
+    expected: str = ""
+    observed: str = ""
+    step: int | None = None
+    """From 1. It is 0 for the start of the device, and None for the checks after the last step."""
+    instructions: int | None = None
+    location: str | None = None
+    """Where the firmware was. It and `instructions` are None on a board."""
+
+    @property
+    def heading(self) -> str:
+        return f"{self.requirement}  {self.what}" if self.requirement else self.what
+
+    def __str__(self) -> str:
+        rows = {
+            "expected": self.expected,
+            "observed": self.observed,
+            "step": {0: "the boot", None: "after the last"}.get(self.step, str(self.step)),
+            "firmware": self.location and f"{self.location}, instruction {self.instructions:,}",
+        }
+        lines = (f"  {label:8}  {text}" for label, text in rows.items() if text)
+        return "\n".join((f"FAILED {self.heading}", *lines))
+
+
+@dataclass(frozen=True)
+class Outcome:
+    verdict: Verdict
+    failure: Failure | None
+    doubts: tuple[str, ...]
+    """Why the run did not test all that it was meant to. Any one rules out a pass."""
+    account: tuple[str, ...]

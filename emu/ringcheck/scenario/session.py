@@ -1,0 +1,70 @@
+"""What steps act on. Each target has a subclass."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from ringcheck.machine.machine import Machine
+from ringcheck.scenario.model import Step
+from ringcheck.scenario.outcome import Failure
+from ringcheck.scenario.triggers import FaultSchedule
+
+LineListener = Callable[[str], object]
+
+
+class StepFailed(Exception):
+    """The device did not do what a step expects."""
+
+    def __init__(self, what: str, expected: str, observed: str) -> None:
+        super().__init__(what, expected, observed)
+        self.failure = Failure(what, None, expected, observed)
+
+
+class Inconclusive(Exception):
+    """A step cannot be played on this device, through no fault of the firmware."""
+
+
+class Session:
+    """`machine` is None on a board, where no fault can be injected."""
+
+    def __init__(self, machine: Machine | None, seed: int, on_line: LineListener | None) -> None:
+        self.machine = machine
+        self.seed = seed
+        self.account: list[str] = []
+        self.faults = None if machine is None else FaultSchedule(machine, self.tell)
+        self._on_line = on_line
+        self._indent = ""
+
+    def say(self, text: str) -> None:
+        """Add narration to the account. What then happens is indented under it."""
+        self._add_line(text)
+        self._indent = "  "
+
+    def tell(self, text: str) -> None:
+        """Add something that happened to the account."""
+        self._add_line(self._indent + text)
+
+    def begin(self, step: Step) -> None:
+        """Called before each step, to bound its time."""
+
+    def run(self, cycles: int) -> None:
+        """Let time pass."""
+        raise NotImplementedError
+
+    def finish(self) -> None:
+        """Make the checks that are left until the end."""
+
+    def doubts(self) -> list[str]:
+        """What was meant to be tested and was not."""
+        return [] if self.faults is None else self.faults.unfired()
+
+    def explain(self, error: Exception) -> Failure | None:
+        """The failure that an exception stands for, or None if it is not the firmware's."""
+        return error.failure if isinstance(error, StepFailed) else None
+
+    def _add_line(self, text: str) -> None:
+        if not text.isprintable():
+            text = "".join(each if each.isprintable() else repr(each)[1:-1] for each in text)
+        self.account.append(text)
+        if self._on_line is not None:
+            self._on_line(text)

@@ -1,0 +1,82 @@
+"""The steps that every target has."""
+
+# ruff: noqa: RUF009 (`key` returns a dataclass field)
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from fnmatch import filter as matching
+
+from ringcheck.scenario.keys import MAX_CYCLES, Integer, Name, Nested, Text, key
+from ringcheck.scenario.model import Scope, Step, StepError
+from ringcheck.scenario.session import Inconclusive, Session
+from ringcheck.scenario.triggers import Trigger, event_kinds, faults_by_block
+from ringcheck.tomlfile import quote, suggestion
+
+
+@dataclass(frozen=True)
+class Say(Step):
+    action = "say"
+    text: str = key(Text())
+
+    def play(self, session: Session) -> None:
+        session.say(self.text)
+
+
+@dataclass(frozen=True)
+class Run(Step):
+    action = "run"
+    cycles: int = key(Integer(0, MAX_CYCLES))
+
+    @property
+    def own_cycles(self) -> int:
+        return self.cycles
+
+    def play(self, session: Session) -> None:
+        session.run(self.cycles)
+
+
+@dataclass(frozen=True)
+class Fault(Step):
+    action = "fault"
+    fault: str = key(Name())
+    block: str | None = key(Name(), None)
+    """By default, the source of the event."""
+    cycles: int = key(Integer(), 0)
+    """How much, for a fault such as `late`."""
+    after: Trigger | None = key(Nested(Trigger), None)
+
+    def check(self, scope: Scope) -> None:
+        trigger = self.after
+        if trigger is None and self.block is None:
+            raise StepError("block", "is missing", "hint: or time the fault with `after`")
+        if scope.platform is None:
+            return
+        faults = faults_by_block(scope.platform)
+        blocks = [self.block] if self.block else []
+        if self.block is not None and self.block not in faults:
+            cause = f"the platform has no block {quote(self.block)}"
+            raise StepError("block", cause, suggestion(self.block, faults))
+        if trigger is not None:
+            if trigger.event not in (kinds := event_kinds()):
+                cause = f"unknown event {quote(trigger.event)}"
+                raise StepError("after.event", cause, suggestion(trigger.event, kinds))
+            if not (sources := matching(["host", *faults], trigger.source)):
+                cause = f"{quote(trigger.source)} matches no block of the platform"
+                raise StepError("after.source", cause, suggestion(trigger.source, faults))
+            blocks = blocks or sources
+        known = {fault for block in blocks for fault in faults.get(block, ())}
+        if self.fault not in known:
+            cause = f"{quote(self.fault)} is not a fault of {', '.join(blocks)}"
+            raise StepError("fault", cause, suggestion(self.fault, known))
+
+    def play(self, session: Session) -> None:
+        if session.faults is None:
+            raise Inconclusive("a fault can be injected only on the emulator")
+        if self.after is not None:
+            session.faults.inject_later(self.block, self.fault, self.cycles, self.after)
+        elif self.block is not None:
+            session.faults.inject(self.block, self.fault, self.cycles)
+
+
+GENERIC_STEPS: tuple[type[Step], ...] = (Say, Run, Fault)

@@ -1,0 +1,184 @@
+"""Steps that act on the whole device: boot, reset, the mailbox, the fault record, a network."""
+
+# ruff: noqa: RUF009 (`key` returns a dataclass field)
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from ringcheck.convert import sample_network
+from ringcheck.convert.lowering import lower
+from ringcheck.host.device import ALL_FEATURES
+from ringcheck.host.runtime import Session as NetworkSession
+from ringcheck.scenario import Inconclusive, Scope, Step, StepError, StepFailed
+from ringcheck.scenario.keys import Boolean, Choice, Data, Flags, Integer, Member, Name, key
+from ringcheck.verify.ring_target.fields import (
+    Code,
+    Fields,
+    FieldTable,
+    HandleMaker,
+    build,
+    check_fields,
+    name_of,
+)
+from ringcheck.verify.ring_target.object_steps import needing_room
+from ringcheck.verify.ring_target.queue_steps import expect_result
+from ringcheck.verify.ring_target.session import RingSession
+from ringcheck_protocol import mailbox
+from ringcheck_protocol.constants import Feature, Status
+from ringcheck_protocol.control import FaultCause, RecoveryAction
+from ringcheck_protocol.errors import InputError
+from ringcheck_protocol.mailbox import (
+    REQUEST_PAYLOAD_BYTES,
+    REQUESTS,
+    MailboxReply,
+    MailboxRequest,
+    RequestCode,
+)
+
+_DESTROYERS: dict[int, type[mailbox.ObjectRequest]] = {
+    RequestCode.CREATE_CONTEXT: mailbox.DestroyContext,
+    RequestCode.MAP_BUFFER: mailbox.UnmapBuffer,
+    RequestCode.CREATE_QUEUE: mailbox.DestroyQueue,
+    RequestCode.CREATE_TOKEN: mailbox.DestroyToken,
+}
+
+
+@dataclass(frozen=True)
+class Boot(Step):
+    action = "boot"
+    features: Feature = key(Flags(Feature), ALL_FEATURES)
+    epoch: int = key(Integer(1, 0xFFFF), 1)
+
+    def check(self, scope: Scope) -> None:
+        if scope.step_count:
+            raise StepError("action", "boot can only be the first step", "hint: use reset")
+
+    def play(self, session: RingSession) -> None:
+        start_cycle = session.transport.now
+        session.boot(self.features, self.epoch)
+        cycles = session.transport.now - start_cycle
+        session.tell(
+            f"The firmware booted in {cycles:,} cycles and began epoch {session.raw.epoch}."
+        )
+
+
+@dataclass(frozen=True)
+class Reset(Step):
+    action = "reset"
+    kind: str = key(Choice(("warm", "cold")), "warm")
+
+    def play(self, session: RingSession) -> None:
+        start_cycle = session.transport.now
+        session.device.reset(cold=self.kind == "cold")
+        session.tell(
+            f"{self.kind.capitalize()} reset: the device was working again "
+            f"after {session.transport.now - start_cycle:,} cycles, in epoch {session.raw.epoch}."
+        )
+
+
+@dataclass(frozen=True)
+class Request(HandleMaker):
+    """A mailbox request behind the driver's back."""
+
+    action = "request"
+    code: int = key(Code(RequestCode, 0xFFFF))
+    fields: Fields = key(FieldTable(), {})
+    header: Fields = key(FieldTable(), {})
+    trailing: bytes = key(Data(), b"")
+    name: str | None = key(Name(), None)
+    """For the handle in the reply."""
+    undo: bool = key(Boolean(), False)
+    """Whether to destroy at once any object that it makes."""
+    expect: Status | None = key(Member(Status), None)
+    expect_value: int | None = key(Integer(), None)
+
+    def check(self, scope: Scope) -> None:
+        shape = REQUESTS.get(self.code)
+        check_fields(shape, self.fields, scope, "fields")
+        check_fields(MailboxRequest, self.header, scope, "header")
+        size_bytes = (shape.size_bytes if shape else 0) + len(self.trailing)
+        if size_bytes > REQUEST_PAYLOAD_BYTES:
+            cause = f"makes the payload {size_bytes} bytes, and it holds {REQUEST_PAYLOAD_BYTES}"
+            raise StepError("trailing", cause)
+        if self.name is not None:
+            self.define(self.name, scope)
+
+    def play(self, session: RingSession) -> None:
+        raw, label = session.raw, name_of(RequestCode, self.code)
+        session.device.poll()
+        shape = REQUESTS.get(self.code)
+        payload = build(shape, self.fields, session).pack() if shape else b""
+        message = build(
+            MailboxRequest,
+            self.header,
+            session,
+            sequence=(raw.reply().sequence + 1) & 0xFFFF_FFFF,
+            epoch=raw.epoch,
+            code=self.code,
+            payload=payload + self.trailing,
+        )
+        reply = raw.request(message)
+        if reply is None:
+            if not raw.has_epoch_ended():
+                raise StepFailed(f"{label} was not answered", "a reply", "none")
+            reply = MailboxReply(status=Status.DEVICE_RESET)
+        if self.name is not None:
+            session.name_handle(self.name, reply.handle)
+        value = f", with the value {reply.value:#x}" if reply.value else ""
+        session.tell(f"The request {label} ended with {name_of(Status, reply.status)}{value}.")
+        expect_result(label, (self.expect, self.expect_value), reply.status, reply.value)
+        is_made = reply.status == Status.OK and message.code in _DESTROYERS
+        if self.undo and is_made and not raw.has_epoch_ended():
+            raw.request(_DESTROYERS[message.code](handle=reply.handle))
+        session.device.poll()
+
+
+@dataclass(frozen=True)
+class ExpectFault(Step):
+    action = "expect_fault"
+    cause: FaultCause = key(Member(FaultCause))
+    recovery: RecoveryAction | None = key(Member(RecoveryAction), None)
+
+    def play(self, session: RingSession) -> None:
+        fault = session.raw.fault()
+        cause, recovery = name_of(FaultCause, fault.cause), name_of(RecoveryAction, fault.action)
+        names = [name for name, each in session.contexts.items() if each.id == fault.context_id]
+        guilty = f"context {(*names, fault.context_id)[0]}" if fault.context_id else "no context"
+        session.tell(f"The fault record shows {cause}, blames {guilty}, and gives {recovery}.")
+        if fault.cause != self.cause:
+            raise StepFailed("the fault record has the wrong cause", self.cause.name, cause)
+        if self.recovery is not None and fault.action != self.recovery:
+            raise StepFailed("the fault record has the wrong action", self.recovery.name, recovery)
+
+
+@dataclass(frozen=True)
+class RunSampleNetwork(Step):
+    action = "sample_network"
+    stripes: str = key(Choice(sample_network.LABELS), "rising diagonal")
+    """What the input shows, and so the answer that is expected."""
+
+    def play(self, session: RingSession) -> None:
+        if session.network is None:
+            session.require(Feature.COMMAND_BUFFERS | Feature.COMPUTE)
+            try:
+                free_bytes = session.device.status().free_tensor_bytes
+                program = lower(sample_network.sample_model(), free_bytes)
+            except InputError as error:
+                raise Inconclusive(error.message) from None
+            with needing_room():
+                session.network = NetworkSession(session.device, program)
+        inference = session.network.run(sample_network.sample_input(self.stripes))
+        scores = inference.outputs[0].ravel()
+        session.note_read(scores.tobytes())
+        answer = sample_network.LABELS[scores.argmax()]
+        percent = (int(scores.max()) + 128) * 100 // 256
+        session.tell(
+            f'The network answered "{answer}" ({percent}%), '
+            f"after {inference.records} commands and {inference.cycles:,} cycles."
+        )
+        if answer != self.stripes:
+            raise StepFailed("the sample network gave the wrong answer", self.stripes, answer)
+
+
+STEPS = (Boot, Reset, Request, ExpectFault, RunSampleNetwork)

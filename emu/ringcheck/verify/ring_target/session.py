@@ -1,0 +1,176 @@
+"""A device under a scenario: the driver, and the objects that the steps have named."""
+
+from __future__ import annotations
+
+import hashlib
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from ringcheck.host.buffer import Buffer
+from ringcheck.host.context import Context
+from ringcheck.host.device import Device
+from ringcheck.host.errors import DeviceError, StatusError
+from ringcheck.host.queue import Queue
+from ringcheck.host.raw import RawDevice
+from ringcheck.host.submission import Submission
+from ringcheck.host.token import Token
+from ringcheck.host.transport import Transport
+from ringcheck.machine.machine import Machine
+from ringcheck.scenario import Failure, Inconclusive, Session, Step
+from ringcheck.scenario.session import LineListener
+from ringcheck.verify.bench import ViolationError
+from ringcheck_protocol.constants import Feature, Status
+from ringcheck_protocol.requirements import requirements
+
+if TYPE_CHECKING:
+    from ringcheck.host.runtime import Session as NetworkSession
+    from ringcheck.verify.ring_target.commands import CommandSpec
+
+STEP_CYCLES = 200_000_000
+"""What any step may take beyond its own time: enough for many resets and recoveries."""
+
+DriverObject = Context | Buffer | Queue | Token
+
+
+@dataclass(frozen=True)
+class Sent:
+    """A command, with what its step expects of it."""
+
+    label: str
+    submission: Submission
+    status: Status | None
+    value: int | None
+
+
+class _BoundedTransport:
+    """Puts one limit on all the waits of a step, those inside the driver included."""
+
+    def __init__(self, transport: Transport) -> None:
+        self.read, self.write = transport.read, transport.write
+        self.read_register = transport.read_register
+        self.write_register = transport.write_register
+        self.close = transport.close
+        self._transport = transport
+        self._allowed_cycles = self._end_cycle = 0
+
+    @property
+    def now(self) -> int:
+        return self._transport.now
+
+    def allow(self, cycles: int) -> None:
+        self._allowed_cycles, self._end_cycle = cycles, self.now + cycles
+
+    def wait_for_interrupt(self, max_cycles: int) -> bool:
+        left_cycles = self._end_cycle - self._transport.now
+        if left_cycles <= 0:
+            raise DeviceError(f"the step did not end within {self._allowed_cycles:,} cycles")
+        return self._transport.wait_for_interrupt(min(max_cycles, left_cycles))
+
+
+class RingSession(Session):
+    """Only fault steps need the machine."""
+
+    device: Device
+    """Set by `boot`."""
+
+    def __init__(
+        self,
+        transport: Transport,
+        image: bytes,
+        image_name: str,
+        machine: Machine | None = None,
+        seed: int = 0,
+        on_line: LineListener | None = None,
+    ) -> None:
+        super().__init__(machine, seed, on_line)
+        self.transport = _BoundedTransport(transport)
+        self.raw = RawDevice(self.transport, image, image_name)
+        self.contexts: dict[str, Context] = {}
+        self.buffers: dict[str, Buffer] = {}
+        self.queues: dict[str, Queue] = {}
+        self.tokens: dict[str, Token] = {}
+        self.first_handles: dict[str, int] = {}
+        self.commands: dict[str, Sent] = {}
+        self.unreported: list[Sent] = []
+        self.command_buffers: dict[tuple[str, int], tuple[CommandSpec, ...]] = {}
+        """By buffer and offset."""
+        self.command_buffer_epoch = 0
+        """The epoch of the handles in them."""
+        self.command_count = 0
+        self.network: NetworkSession | None = None
+        self._objects: dict[str, DriverObject] = {}
+        self._last_handles: dict[str, int] = {}
+        self._has_booted = False
+        self._data_hash = hashlib.sha256()
+
+    @property
+    def completions(self) -> int:
+        return self.device.counts.completions if self._has_booted else 0
+
+    @property
+    def data_sha256(self) -> str:
+        return self._data_hash.hexdigest()
+
+    def boot(self, features: Feature, epoch: int) -> None:
+        self.device = Device(self.raw, features, epoch)
+        self._has_booted = True
+
+    def require(self, features: Feature) -> None:
+        if missing := features & ~self.device.features:
+            raise Inconclusive(f"it needs {missing.name}, which the device has not granted")
+
+    def name_object(self, name: str, made: DriverObject) -> None:
+        self._objects[name] = made
+        self.name_handle(name, made.handle)
+
+    def name_handle(self, name: str, handle: int) -> None:
+        self.first_handles[name] = self._last_handles[name] = handle
+
+    def handle(self, name: str) -> int:
+        """The current handle, or the last one of an object that is gone."""
+        made = self._objects.get(name)
+        return (made and made.handle) or self._last_handles[name]
+
+    def remember_handles(self) -> None:
+        """Called before something is freed, since the driver then forgets its handle."""
+        self._last_handles = {name: self.handle(name) for name in self._last_handles}
+
+    def note_read(self, data: bytes) -> None:
+        # A snapshot can put back an attribute, but cannot rewind a hash.
+        self._data_hash = self._data_hash.copy()
+        self._data_hash.update(data)
+
+    def begin(self, step: Step) -> None:
+        self.transport.allow(STEP_CYCLES + step.own_cycles)
+
+    def run(self, cycles: int) -> None:
+        self.device.run(cycles)
+
+    def finish(self) -> None:
+        self.transport.close()
+
+    def doubts(self) -> list[str]:
+        unchecked = [
+            f"no step waited for the result that is expected of {sent.label}"
+            for sent in self.unreported
+            if sent.status is not None or sent.value is not None
+        ]
+        return [*super().doubts(), *unchecked]
+
+    def explain(self, error: Exception) -> Failure | None:
+        if isinstance(error, ViolationError):
+            violation = error.violation
+            known = requirements().get(violation.requirement)
+            return Failure(
+                known.text if known else "",
+                violation.requirement,
+                violation.expected,
+                violation.observed,
+                instructions=violation.instructions,
+                location=violation.location,
+            )
+        if isinstance(error, StatusError):
+            return Failure(f"{error.subject} was not carried out", None, "OK", error.status.name)
+        if isinstance(error, DeviceError):
+            return Failure(str(error))
+        return super().explain(error)
