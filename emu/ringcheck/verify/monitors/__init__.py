@@ -3,8 +3,21 @@
 from __future__ import annotations
 
 from ringcheck.machine.machine import Machine
+from ringcheck.verify.monitors.code import CodeMonitor
+from ringcheck.verify.monitors.completions import CompletionMonitor
 from ringcheck.verify.monitors.cpu import StackMonitor, TrapMonitor
+from ringcheck.verify.monitors.data import DataMonitor
+from ringcheck.verify.monitors.device import Device
+from ringcheck.verify.monitors.doorbells import DoorbellMonitor
+from ringcheck.verify.monitors.duties import HostMonitor
+from ringcheck.verify.monitors.jobs import JobMonitor
+from ringcheck.verify.monitors.lifecycle import LifecycleMonitor
+from ringcheck.verify.monitors.liveness import LivenessMonitor
+from ringcheck.verify.monitors.mailbox import MailboxMonitor
+from ringcheck.verify.monitors.objects import ObjectMonitor
 from ringcheck.verify.monitors.reporter import Reporter
+from ringcheck.verify.monitors.reset_writes import ResetWrites
+from ringcheck.verify.monitors.traffic import TrafficMonitor
 from ringcheck.verify.violation import Violation
 from ringcheck_protocol.image import page_table, read_header
 
@@ -14,19 +27,44 @@ __all__ = ["Monitors", "attach_monitors"]
 class Monitors:
     def __init__(self, machine: Machine, image_bytes: bytes, check_results: bool) -> None:
         header = read_header(image_bytes, "the image")
-        self._reporter = Reporter(machine)
-        self.states: set[tuple[int, ...]] = set()
+        reporter = self._reporter = Reporter(machine)
         pages = [page.window_address for page in page_table(header, image_bytes)]
-        TrapMonitor(self._reporter, "CODE-001", pages)
-        StackMonitor(self._reporter, "CODE-002", header.stack_low, header.stack_high)
+        TrapMonitor(reporter, "CODE-001", pages)
+        StackMonitor(reporter, "CODE-002", header.stack_low, header.stack_high)
+
+        device = self._device = Device(reporter, header)
+        data = self._data = DataMonitor(device, check_results)
+        code = self._code = CodeMonitor(device, image_bytes)
+        reset_writes = ResetWrites("EPOCH-006")
+        objects = ObjectMonitor(device, data, DoorbellMonitor(device))
+        mailbox = MailboxMonitor(device, objects)
+        lifecycle = LifecycleMonitor(device, data, code, mailbox, reset_writes)
+        JobMonitor(device, data, code, reset_writes)
+        HostMonitor(device, data, code, objects, mailbox, lifecycle)
+        TrafficMonitor(device, data, CompletionMonitor(device), mailbox, lifecycle)
+        LivenessMonitor(device)
 
     @property
     def violation(self) -> Violation | None:
+        """The first one. Nothing is checked after it."""
         return self._reporter.violation
 
+    @property
+    def states(self) -> set[tuple[int, ...]]:
+        """The protocol states seen so far, as feedback for a fuzzer."""
+        return self._device.states
+
+    @property
+    def broken_duties(self) -> set[str]:
+        """The IDs of the host's duties whose breaking has switched some checks off."""
+        return self._reporter.broken_duties
+
     def check(self) -> None:
-        """Make the checks that no event prompts."""
+        """Make the checks that no event prompts. Call it after a wait and at the end of a run."""
+        for check in (self._data.check, self._code.check, self._device.progress.check):
+            self._reporter.run(check)
 
 
 def attach_monitors(machine: Machine, image_bytes: bytes, check_results: bool = True) -> Monitors:
+    """Call on a fresh machine, before the host loads this packed image."""
     return Monitors(machine, image_bytes, check_results)

@@ -9,8 +9,6 @@ from ringcheck.machine.platform import PAGE_BYTES
 from ringcheck.verify.monitors.reporter import Breach, Reporter
 
 _PAGE_FAULTS = (TrapCause.INSTRUCTION_ACCESS_FAULT, TrapCause.LOAD_ACCESS_FAULT)
-_NAMES = {int(cause): cause.name.lower().replace("_", " ") for cause in TrapCause}
-_WITH_ADDRESS = {int(c) for c in TrapCause if c.name.endswith(("ACCESS_FAULT", "MISALIGNED"))}
 
 
 class TrapMonitor:
@@ -26,10 +24,8 @@ class TrapMonitor:
     def _on_trap(self, trap: Trap) -> None:
         if trap.cause in _PAGE_FAULTS and trap.value & -PAGE_BYTES in self._demand_pages:
             return
-        name = _NAMES.get(trap.cause, f"exception {trap.cause}")
-        address = f" on address {trap.value:#010x}" if trap.cause in _WITH_ADDRESS else ""
         expected = "no exception but a page fault" if self._demand_pages else "no exception"
-        observed = f"the controller trapped: {name}{address} at pc {trap.pc:#010x}"
+        observed = f"the controller trapped: {trap}"
         raise Breach(self._requirement, expected, observed)
 
 

@@ -243,7 +243,7 @@ def _validate_call(
 ) -> Accepted | Refusal:
     if call.body_bytes == 0 or call.binding_count > MAX_BINDINGS:
         return Refusal(Status.BAD_ARGUMENT, "CALL-009", "no body, or too many bindings")
-    named = []
+    named: list[tuple[int, Buffer]] = []
     for handle in (call.buffer, *call.bindings[: call.binding_count]):
         found = _find_buffer(table, context, handle, scope)
         if isinstance(found, Refusal):

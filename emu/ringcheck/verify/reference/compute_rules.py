@@ -15,7 +15,7 @@ from ringcheck.verify.reference.work import (
 from ringcheck_protocol.commands import FullyConnected, Opcode, Precision, Softmax, WindowCommand
 from ringcheck_protocol.constants import MAX_MULTIPLIES, MAX_SOFTMAX_DEPTH, Status
 
-_SIZES = slice(Layer._fields.index("pad_top"))
+_SIZE_FIELDS = Layer._fields.index("pad_top")
 _PRECISIONS = frozenset(Precision)
 
 
@@ -55,7 +55,7 @@ def validate_compute(
 def _broken_rule(opcode: Opcode, layer: Layer, names_weights: bool) -> str | None:
     if layer.precision not in _PRECISIONS:
         return "the precision is unknown"
-    if 0 in layer[_SIZES]:
+    if 0 in layer[:_SIZE_FIELDS]:
         return "a size, stride or dilation is 0"
     outputs = layer.output_height * layer.output_width * layer.output_channels
     if outputs * weights_per_channel(opcode, layer) > MAX_MULTIPLIES:

@@ -22,6 +22,7 @@ class Timeline:
         self._settled = {value}
         self._offered: dict[Hashable, set[int]] = {}
         self._raced: set[int] = set()  # Values in play while two signallers overlapped.
+        self._readable: set[int] | None = None
         self.settled_cycle = 0
 
     def possible(self) -> set[int]:
@@ -60,13 +61,21 @@ class Timeline:
                 self._settled |= values
         if not self._offered:
             self._raced.clear()
+        if self._readable is not None:
+            self._readable.update(done, doubtful)
         if self._settled != before:
             self.settled_cycle = cycle
 
-    def observe(self, value: int) -> None:
-        """The device has shown the token's value."""
-        if not self._offered and value in self._settled:
+    def begin_reading(self) -> None:
+        self._readable = set(self._settled)
+
+    def end_reading(self, value: int) -> set[int]:
+        """Returns what the token may have held since `begin_reading`, and learns from `value`."""
+        readable, self._readable = self._readable or set(), None
+        values = readable | self.possible()
+        if not self._offered and value in readable and readable == self._settled:
             self._settled = {value}
+        return values
 
 
 def _are_ordered(values: set[int]) -> bool:

@@ -1,0 +1,140 @@
+"""Checks paging, and that code and read-only data stay as they are."""
+
+from __future__ import annotations
+
+import zlib
+
+from ringcheck.machine.events import StaleFetch
+from ringcheck.verify.monitors.device import CODE_CHANNEL, Device, Job, Phase
+from ringcheck.verify.monitors.dma_ranges import DmaRanges, Window
+from ringcheck.verify.monitors.reporter import Breach
+from ringcheck.verify.reference.work import Work
+from ringcheck_models.block import Memory
+from ringcheck_models.events import JobEnded, JobOutcome, SlotMapped, SlotUnmapped
+from ringcheck_protocol.commands import Opcode
+from ringcheck_protocol.constants import PAGE_BYTES, PAGE_FETCH_CYCLES
+from ringcheck_protocol.image import PageEntry, page_table
+
+
+class CodeMonitor:
+    shared_attributes = ("_pages",)
+
+    def __init__(self, device: Device, image_bytes: bytes) -> None:
+        self._device = device
+        self._image_bytes = image_bytes[: device.header.image_bytes]
+        self._itcm = device.machine.memories["itcm"]
+        self._pages = {page.window_address: page for page in page_table(device.header, image_bytes)}
+        self._mapped: dict[int, int] = {}  # Window addresses, by slot.
+        self._filling = range(0)
+        self._read_only: tuple[Memory, bytes] | None = None
+        device.reporter.listen(StaleFetch, self._on_stale_fetch)
+        device.reporter.listen(SlotMapped, self._on_map)
+        device.reporter.listen(SlotUnmapped, self._on_unmap)
+
+    def is_loaded(self) -> bool:
+        """Whether the host has put the image in place. Its pages may be damaged."""
+        resident = self._image_bytes[: self._device.header.resident_bytes]
+        is_resident = self._itcm.holds(self._itcm.base, len(resident)) and (
+            self._itcm.read(self._itcm.base, len(resident)) == resident
+        )
+        return is_resident and self.is_intact_but_for_pages()
+
+    def is_intact_but_for_pages(self) -> bool:
+        image = self._device.image
+        found = bytearray(self._device.ddr.read(image.start, len(image)))
+        for page in self._pages.values():
+            stored = slice(page.image_offset, page.image_offset + page.length_bytes)
+            found[stored] = self._image_bytes[stored]
+        return found == self._image_bytes
+
+    def has_damaged_page(self) -> bool:
+        device = self._device
+        return device.page_is_corrupt or not all(
+            _holds_page(device.ddr, device.image.start + page.image_offset, page)
+            for page in self._pages.values()
+        )
+
+    def announced(self) -> None:
+        header = self._device.header
+        address, length_bytes = header.read_only_address, header.read_only_bytes
+        for memory in self._device.machine.memories.values():
+            if length_bytes and memory.holds(address, length_bytes):
+                self._read_only = (memory, memory.read(address, length_bytes))
+
+    def reset(self) -> None:
+        self._mapped.clear()
+        self._read_only = None
+
+    def check(self) -> None:
+        device = self._device
+        if device.phase is not Phase.HELD:
+            resident = self._image_bytes[: device.header.resident_bytes]
+            _require_unchanged("resident code", self._itcm, self._itcm.base, resident)
+        if self._read_only is not None:
+            memory, data = self._read_only
+            _require_unchanged("read-only data", memory, device.header.read_only_address, data)
+
+    def fetch_started(self, job: Job, work: Work | None) -> None:
+        device, itcm = self._device, self._itcm
+        if work is None or work.opcode != Opcode.COPY or job.context_id:
+            observed = f"context {job.context_id}: {work or 'no operation'}"
+            raise Breach("ENG-002", "only the firmware's own copies on the code channel", observed)
+        first_slot = itcm.base + -(-device.header.resident_bytes // PAGE_BYTES) * PAGE_BYTES
+        windows = (
+            Window(device.image, writable=False),
+            Window(range(first_slot, itcm.end), readable=False),
+        )
+        DmaRanges(
+            "ENG-002", "from the image to a slot past the resident bytes", windows
+        ).check_work(work)
+        rows = work.destination.rows
+        self._filling = range(
+            (rows.low - itcm.base) // PAGE_BYTES, (rows.high - 1 - itcm.base) // PAGE_BYTES + 1
+        )
+        for slot in self._filling:
+            if slot in self._mapped:
+                observed = f"it still shows the page at {self._mapped[slot]:#010x}"
+                raise Breach("CODE-004", f"slot {slot} unmapped before it is filled", observed)
+        for page in self._pages.values():
+            address = device.image.start + page.image_offset
+            if address == work.sources[0].rows.low and not _holds_page(device.ddr, address, page):
+                device.page_is_corrupt = True
+
+    def fetch_ended(self, job: Job, event: JobEnded) -> None:
+        is_late = event.cycle - job.start_cycle >= PAGE_FETCH_CYCLES
+        self._device.fetch_has_failed |= is_late or event.outcome is JobOutcome.ERROR
+
+    def _on_map(self, event: SlotMapped) -> None:
+        slot, page = event.slot, self._pages.get(event.window_address)
+        if CODE_CHANNEL in self._device.jobs and slot in self._filling:
+            raise Breach("CODE-004", f"slot {slot} mapped once it is full", "it is being filled")
+        address = self._itcm.base + slot * PAGE_BYTES
+        if page is None or not _holds_page(self._itcm, address, page):
+            raise Breach(
+                "CODE-005",
+                f"slot {slot} holds the page at {event.window_address:#010x}",
+                "its bytes fail that page's CRC" if page else "the image has no such page",
+            )
+        self._mapped[slot] = event.window_address
+
+    def _on_unmap(self, event: SlotUnmapped) -> None:
+        self._mapped.pop(event.slot, None)
+
+    def _on_stale_fetch(self, event: StaleFetch) -> None:
+        observed = f"it ran {event.pc:#010x} with none since that code was written"
+        raise Breach("CODE-004", "a fence.i before new code runs", observed)
+
+
+def _holds_page(memory: Memory, address: int, page: PageEntry) -> bool:
+    length_bytes = page.length_bytes
+    return memory.holds(address, length_bytes) and (
+        zlib.crc32(memory.view(address, length_bytes).data) == page.crc
+    )
+
+
+def _require_unchanged(what: str, memory: Memory, address: int, data: bytes) -> None:
+    found = memory.read(address, len(data))
+    if found != data:
+        offset = next(n for n in range(len(data)) if found[n] != data[n])
+        expected = f"{what} stays {data[offset]:#04x} at {address + offset:#010x}"
+        raise Breach("CODE-003", expected, f"{found[offset]:#04x}")

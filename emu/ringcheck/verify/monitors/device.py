@@ -1,0 +1,278 @@
+"""What the monitors know of the device, all of it learnt from the bus."""
+
+from __future__ import annotations
+
+from collections import deque
+from dataclasses import dataclass, field
+from enum import Enum
+from typing import TYPE_CHECKING
+
+from ringcheck.machine.machine import Machine
+from ringcheck.verify.monitors.progress import Progress
+from ringcheck.verify.monitors.record_reads import RecordReads
+from ringcheck.verify.monitors.reporter import Breach, Reporter
+from ringcheck.verify.monitors.status_page import Fault, StatusCopy
+from ringcheck.verify.reference.commands import Accepted
+from ringcheck.verify.reference.objects import Context, ObjectTable
+from ringcheck.verify.reference.rows import Rows
+from ringcheck.verify.reference.tokens import Timeline
+from ringcheck_protocol.constants import MAX_QUEUES, RESPONSE_CYCLES
+from ringcheck_protocol.control import Capabilities, ControlBlock
+from ringcheck_protocol.image import ImageHeader
+from ringcheck_protocol.mailbox import CreateQueue
+from ringcheck_protocol.rings import Completion, Descriptor
+
+if TYPE_CHECKING:
+    from ringcheck.verify.monitors.execution import Execution
+
+CODE_CHANNEL = "code_dma"
+_NO_CAPABILITIES = Capabilities()
+
+
+def meets(addresses: range, low: int, high: int) -> bool:
+    return addresses.start < high and low < addresses.stop
+
+
+class Phase(Enum):
+    HELD = "held"
+    BOOTING = "booting"
+    RUNNING = "running"
+
+
+@dataclass(eq=False, slots=True)
+class Job:
+    engine: str
+    start_cycle: int
+    context_id: int
+    execution: Execution | None = None
+    step: Accepted | None = None
+    """The command or record that it serves, if that is known."""
+    hung_cycle: int | None = None
+    is_stuck: bool = False
+    reads: list[Rows] = field(default_factory=list)
+    writes: list[Rows] = field(default_factory=list)
+    """At physical addresses."""
+    is_raced: bool = False
+    """Its result is unspecified."""
+    may_be_refused: bool = False
+    """By the IOMMU."""
+
+
+@dataclass(eq=False, slots=True)
+class Fetch:
+    """A descriptor that the device has begun to read."""
+
+    data: bytes
+    read_mask: int = 0
+    is_torn: bool = False
+
+
+@dataclass(eq=False)
+class ContextState:
+    share: Context
+    queues: list[QueueModel] = field(default_factory=list)
+    jobs_started: list[int] = field(default_factory=lambda: [0, 0])
+    """On channels, and on cores."""
+    is_void: bool = False
+    """HOST-007 was broken: only its jobs' confinement is checked."""
+    is_unspecified: bool = False
+    """HOST-006 was broken: it may have signalled or cancelled anything."""
+    active_cycle: int = 0
+    """It was not quiet at this cycle."""
+
+    def executions(self) -> list[Execution]:
+        return [queue.execution for queue in self.queues if queue.execution is not None]
+
+
+class QueueModel:
+    """One generation of a queue. Commands are counted from 0, and the counts never wrap."""
+
+    def __init__(
+        self, handle: int, layout: CreateQueue, generation: int, context: ContextState, epoch: Epoch
+    ) -> None:
+        self.handle = handle
+        self.layout = layout
+        self.index = layout.index
+        self.generation = generation
+        self.context = context
+        self.epoch = epoch
+        start = layout.descriptor_address
+        self.descriptors = range(start, start + layout.descriptor_entries * Descriptor.size_bytes)
+        start = layout.completion_address
+        self.completions = range(start, start + layout.completion_entries * Completion.size_bytes)
+
+        self.completed = 0
+        self.submitted = 0
+        """As far as the device has read from the doorbell."""
+        self.submitted_at_most = 0
+        self.rung = 0
+        """As far as the device will find when it next reads the doorbell."""
+        self.consumed_at_most = 0
+        self.consumed_at_least = 0
+        self.judged_doorbell = epoch.table.epoch << 16 | layout.first_sequence
+        self.doorbell_cycle = 0
+        """The first write that the device has not read, or else the last that it has."""
+        self.is_doorbell_read = True
+        self.submissions: deque[tuple[int, int]] = deque()
+        """A count of commands, and a cycle no later than their doorbell."""
+        self.timed_from = 0
+        """The host set the timer under the commands before this one."""
+
+        self.fetches: dict[int, Fetch] = {}
+        self.execution: Execution | None = None
+        self.cancelled: dict[int, bool] = {}
+        """By command: whether it is certain."""
+        self.is_quarantined = False
+        self.has_bad_doorbell = False
+        self.is_dropping = False
+        """A request that destroys or resets it is pending."""
+        self.is_rewound = False
+        """The device has set the doorbells for the next generation."""
+        self.fault: Fault | None = None
+        """Recorded against the oldest unfinished command."""
+
+        self.slot_address = self.slot_of(0)
+        self.slot_fence: int | None = None
+        """The fence count at the latest store to the next completion."""
+        self.turn = (0, 0, 0)
+        self.turn_cycle = 0
+
+    def sequence(self, count: int) -> int:
+        return (self.layout.first_sequence + count) & 0xFFFF
+
+    def count_of(self, sequence: int) -> int:
+        """The first command, from the oldest unfinished one on, to have this sequence number."""
+        return self.completed + ((sequence - self.sequence(self.completed)) & 0xFFFF)
+
+    def slot_of(self, count: int) -> int:
+        entry = self.sequence(count) % self.layout.completion_entries
+        return self.completions.start + entry * Completion.size_bytes
+
+    def descriptor_of(self, count: int) -> int:
+        entry = self.sequence(count) % self.layout.descriptor_entries
+        return self.descriptors.start + entry * Descriptor.size_bytes
+
+    def may_have_slot(self) -> bool:
+        return self.completed < self.consumed_at_most + self.layout.completion_entries
+
+    def has_slot(self) -> bool:
+        return self.completed < self.consumed_at_least + self.layout.completion_entries
+
+    def begin_turn(self, cycle: int) -> None:
+        """What the queue waits for has changed: its bounds count from here."""
+        epoch = self.epoch
+        self.turn = (epoch.jobs_started[0], epoch.jobs_started[1], epoch.completions)
+        self.turn_cycle = cycle
+
+    def __str__(self) -> str:
+        return f"queue {self.index}, command {self.sequence(self.completed)}"
+
+
+class Epoch:
+    """Everything that a reset ends. Between epochs there is an empty one, numbered 0."""
+
+    def __init__(self, table: ObjectTable) -> None:
+        self.table = table
+        self.contexts: dict[int, ContextState] = {}
+        self.queues: dict[int, QueueModel] = {}
+        self.tokens: dict[int, Timeline] = {}
+        self.record_reads = RecordReads()
+        self.jobs_started = [0, 0]
+        self.completions = 0
+        self.engine_resets = 0
+        self.has_lost_job = False
+        self.step_cycle = 0
+        """The latest visible step, of any queue."""
+        self.record_cycle = 0
+        """The latest read of a command buffer."""
+        self.engine_cycle = 0
+        """The latest start or end of a job."""
+        self.object_cycle = 0
+        """The latest reply that changed an object."""
+        self.requested_handle = 0
+        """What the pending request would destroy."""
+        self.was_requested_in_use = False
+        self.unannounced: list[QueueModel] = []
+        """Queues with completions that no host interrupt has told of."""
+        self.publication_fence: int | None = None
+
+    def executions(self) -> list[Execution]:
+        return [queue.execution for queue in self.queues.values() if queue.execution is not None]
+
+
+class Device:
+    shared_attributes = ("machine",)
+
+    def __init__(self, reporter: Reporter, header: ImageHeader) -> None:
+        self.machine: Machine = reporter.machine
+        self.reporter = reporter
+        self.header = header
+        self.ddr = self.machine.memories["ddr"]
+        self.tensor = self.machine.memories["tensor"]
+        self.progress = Progress(reporter)
+        self.states: set[tuple[int, ...]] = set()
+        self.status = StatusCopy()
+
+        self.phase = Phase.HELD
+        self.image = range(0)
+        self.control = range(0)
+        self.epoch = self.make_epoch(0, _NO_CAPABILITIES)
+        self.jobs: dict[str, Job] = {}
+        self.submitted_registers = [0] * MAX_QUEUES
+        self.consumed_registers = [0] * MAX_QUEUES
+        self.host_register: int | None = None
+        """The register that the host is writing, until the block has shown the effect."""
+        self.cpu_fault: str | None = None
+        self.fetch_has_failed = False
+        self.page_is_corrupt = False
+        self.latest_fault: Fault | None = None
+        """Recorded since the latest announcement."""
+        self._watches: dict[object, tuple[range, bool]] = {}
+
+    def make_epoch(self, number: int, capabilities: Capabilities) -> Epoch:
+        ddr = range(self.ddr.base, self.ddr.end)
+        return Epoch(ObjectTable(number, capabilities, ddr, self.tensor.base))
+
+    def control_field(self, name: str) -> range:
+        start = self.control.start + ControlBlock.offset_of(name)
+        return range(start, start + _CONTROL_FIELD_BYTES[name])
+
+    def reserved_ranges(self) -> list[range]:
+        """The DDR that no buffer may overlap."""
+        ranges = [self.image, self.control]
+        for queue in self.epoch.queues.values():
+            ranges += (queue.descriptors, queue.completions)
+        return ranges
+
+    def must_reset(self) -> bool:
+        """Whether the device has a cause to stop everything."""
+        causes = self.cpu_fault or self.fetch_has_failed or self.page_is_corrupt
+        return bool(causes) or any(job.is_stuck for job in self.jobs.values())
+
+    def publish(self, what: str, data_fence: int | None, fence: int) -> None:
+        """The controller has made the store that tells the host to look at some data."""
+        if data_fence == fence:
+            raise Breach("RING-015", f"a fence between {what}", "none")
+        if self.epoch.publication_fence is None:
+            requirement = "RING-006" if self.epoch.unannounced else "MBOX-001"
+            if self.phase is Phase.BOOTING:
+                requirement = "BOOT-001"
+            self.progress.expect("interrupt", RESPONSE_CYCLES, requirement, "a host interrupt")
+        self.epoch.publication_fence = fence
+
+    def watch(self, key: object, addresses: range, reads: bool) -> None:
+        if addresses:
+            self._watches[key] = (addresses, reads)
+            self.machine.watch(addresses.start, len(addresses), reads)
+
+    def unwatch(self, key: object) -> None:
+        if key in self._watches:
+            addresses, reads = self._watches.pop(key)
+            self.machine.unwatch(addresses.start, len(addresses), reads)
+
+    def unwatch_all(self) -> None:
+        for key in tuple(self._watches):
+            self.unwatch(key)
+
+
+_CONTROL_FIELD_BYTES = {name: field.size_bytes for name, field in ControlBlock.fields.items()}

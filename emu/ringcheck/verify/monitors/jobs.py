@@ -1,0 +1,293 @@
+"""Checks that each engine job is authorised, and that none is stopped without cause."""
+
+from __future__ import annotations
+
+from ringcheck.cpu.core import MAX_SHADOWED_BYTES
+from ringcheck.verify.monitors.code import CodeMonitor
+from ringcheck.verify.monitors.data import DataMonitor
+from ringcheck.verify.monitors.device import CODE_CHANNEL, ContextState, Device, Job, Phase, meets
+from ringcheck.verify.monitors.dma_ranges import DmaRanges, Window
+from ringcheck.verify.monitors.doorbells import require_command
+from ringcheck.verify.monitors.execution import Execution, run_ahead
+from ringcheck.verify.monitors.outcomes import accepted_job
+from ringcheck.verify.monitors.reporter import Breach
+from ringcheck.verify.monitors.reset_writes import ResetWrites
+from ringcheck.verify.monitors.states import State
+from ringcheck.verify.monitors.wording import differences
+from ringcheck.verify.reference.objects import Buffer, Refusal
+from ringcheck.verify.reference.work import Layer, Work, work_of_job
+from ringcheck_models.events import (
+    EngineReset,
+    JobEnded,
+    JobHung,
+    JobOutcome,
+    JobStarted,
+    StartIgnored,
+)
+from ringcheck_protocol.commands import Opcode
+from ringcheck_protocol.constants import (
+    RESPONSE_CYCLES,
+    STALL_CYCLES,
+    STARVATION_BOUND,
+    Permission,
+    Status,
+)
+from ringcheck_protocol.jobs import AddressSpace, ComputeJob, DmaJob
+
+PROGRESS_PERIOD_CYCLES = 10_000
+"""PROGRESS may have last changed this long before an engine hangs."""
+
+_OUTCOMES = {outcome: number for number, outcome in enumerate(JobOutcome)}
+
+
+class JobMonitor:
+    def __init__(
+        self, device: Device, data: DataMonitor, code: CodeMonitor, reset_writes: ResetWrites
+    ) -> None:
+        self._device = device
+        self._data = data
+        self._code = code
+        self._reset_writes = reset_writes
+        self._sees_fences = device.machine.memories["dtcm"].size_bytes <= MAX_SHADOWED_BYTES
+        if self._sees_fences:
+            device.machine.track_unfenced("dtcm")
+        device.reporter.listen(JobStarted, self._on_start)
+        device.reporter.listen(StartIgnored, self._on_ignored_start)
+        device.reporter.listen(JobHung, self._on_hang)
+        device.reporter.listen(EngineReset, self._on_engine_reset)
+        device.reporter.listen(JobEnded, self._on_end)
+
+    def _on_ignored_start(self, event: StartIgnored) -> None:
+        raise Breach("ENG-004", f"no write to START while {event.source} is BUSY", "one")
+
+    def _on_start(self, event: JobStarted) -> None:
+        device, record = self._device, event.job
+        if record is None:
+            observed = f"{event.source} started at {event.job_address:#010x}"
+            raise Breach("ENG-002", "the address of a job record in data TCM", observed)
+        if self._sees_fences and device.machine.unfenced(event.job_address, record.size_bytes):
+            raise Breach(
+                "RING-015", f"a fence between a job record and {event.source}'s START", "none"
+            )
+        job = Job(event.source, event.cycle, record.context_id)
+        work = work_of_job(record)
+        if event.source == CODE_CHANNEL:
+            self._code.fetch_started(job, work)
+        elif record.context_id == 0:
+            self._check_own_fill(job, work)
+        else:
+            self._start_for_context(job, record, work)
+        device.jobs[job.engine] = job
+        self._reset_writes.job_started(job.engine, event.cycle)
+
+    def _check_own_fill(self, job: Job, work: Work | None) -> None:
+        device = self._device
+        if work is None or work.opcode != Opcode.FILL or work.pattern:
+            expected = "no job of the firmware's own but a fill with zeros"
+            raise Breach("ENG-002", expected, f"{job.engine}: {work or 'no operation'}")
+        epoch, free, start = device.epoch, [], device.tensor.base
+        dying = epoch.table.objects.get(epoch.requested_handle)
+        shares = [context.share for context in epoch.contexts.values()]
+        for share in sorted(shares, key=lambda share: share.share_address):
+            if share.share_bytes and share is not dying:
+                free.append(Window(range(start, share.share_address)))
+                start = share.share_address + share.share_bytes
+        free.append(Window(range(start, device.tensor.end)))
+        DmaRanges("ENG-002", "tensor TCM that is in no share", free).check_work(work)
+        self._data.job_started(job, work)
+
+    def _start_for_context(self, job: Job, record: DmaJob | ComputeJob, work: Work | None) -> None:
+        device, epoch = self._device, self._device.epoch
+        context, queue = epoch.contexts.get(record.context_id), epoch.queues.get(record.queue)
+        if context is not None and context.is_void:
+            self._confine_to_context(context, work)
+        elif context is None or queue is None or queue.context is not context:
+            raise Breach(
+                "ENG-002" if device.phase is Phase.RUNNING else "EPOCH-007",
+                "jobs only for the commands of live queues",
+                f"one for context {record.context_id}, queue {record.queue}: {work}",
+            )
+        else:
+            job.execution = require_command(device, queue, "ENG-002", "a job")
+            self._match(job, job.execution, record, work)
+
+        kind = isinstance(record, ComputeJob)
+        epoch.jobs_started[kind] += 1
+        context.jobs_started[kind] += 1
+        epoch.step_cycle = epoch.engine_cycle = job.start_cycle
+        if work is not None:
+            device.states.add((State.JOB_START, work.opcode, len(device.jobs), job.step is None))
+            self._data.job_started(job, work)
+        for rows in job.writes:
+            for other in epoch.executions():
+                if other.bodies and any(meets(b, rows.low, rows.high) for b in other.bodies):
+                    other.loosen()
+                    run_ahead(other.context.executions(), other.context)
+        if (execution := job.execution) is not None:
+            device.jobs[job.engine] = job
+            execution.jobs.append(job)
+            execution.queue.begin_turn(job.start_cycle)
+            if job.step is not None:
+                execution.begin_job(job, job.step)
+                if not execution.awaits_job:
+                    run_ahead((execution,), context)
+
+    def _match(
+        self, job: Job, execution: Execution, record: DmaJob | ComputeJob, work: Work | None
+    ) -> None:
+        if execution.is_loose:
+            self._confine_to_context(execution.context, work)
+            return
+        queue = execution.queue
+        owner = (queue.sequence(queue.completed), execution.descriptor.correlation_id)
+        claimed = (record.sequence, record.correlation_id)
+        if claimed != owner:
+            is_early = queue.completed < queue.count_of(record.sequence) < queue.submitted
+            requirement = "RING-003" if is_early else "ENG-001"
+            names = ("sequence", "correlation_id")
+            raise differences(requirement, f"a job for {queue}", names, owner, claimed)
+        step = job.step = accepted_job(execution, work)
+        expected = step.work
+        assert expected is not None
+        if work != expected:
+            if work and work.layer and expected.layer and work.layer != expected.layer:
+                subject = f"the {expected.opcode.name} job of {queue}"
+                raise differences("ENG-001", subject, Layer._fields, expected.layer, work.layer)
+            raise Breach("ENG-001", f"{queue}: {expected}", str(work or "no operation"))
+
+        kind = isinstance(record, ComputeJob)
+        overtakes = queue.epoch.jobs_started[kind] - queue.turn[kind]
+        if overtakes > STARVATION_BOUND and queue.has_slot() and not execution.silent:
+            turns = execution.walk.records - (execution.job_record or 0)
+            if overtakes > STARVATION_BOUND * (turns + 1) and not execution.passed_waits():
+                allowance = f"at most {STARVATION_BOUND} other jobs before each of its steps"
+                requirement = "SCHED-003" if turns else "SCHED-002"
+                raise Breach(requirement, f"{queue}: {allowance}", f"{overtakes:,}")
+
+    def _confine_to_context(self, context: ContextState, work: Work | None) -> None:
+        share = context.share
+        windows = [Window(range(share.share_address, share.share_address + share.share_bytes))]
+        for buffer in self._device.epoch.table.of_kind(Buffer):
+            if buffer.context_id == share.context_id:
+                addresses = range(
+                    buffer.device_address, buffer.device_address + buffer.length_bytes
+                )
+                may = Permission(buffer.permissions)
+                readable, writable = Permission.READ in may, Permission.WRITE in may
+                windows.append(Window(addresses, readable, writable, AddressSpace.IOMMU))
+        if work is not None:
+            description = f"the share and buffers of context {share.context_id}, as permitted"
+            DmaRanges("ENG-002", description, windows).check_work(work)
+
+    def _on_hang(self, event: JobHung) -> None:
+        job = self._device.jobs.get(event.source)
+        if job is not None and job.hung_cycle is None:
+            job.hung_cycle = event.cycle
+            self._device.fetch_has_failed |= job.engine == CODE_CHANNEL
+
+    def _on_engine_reset(self, event: EngineReset) -> None:
+        device = self._device
+        device.epoch.engine_resets += 1
+        job = device.jobs.get(event.source)
+        if job is None:
+            return
+        if job.execution is not None:
+            job.execution.had_engine_reset = True
+        if event.stuck and not job.is_stuck:
+            if job.execution is not None and not job.execution.is_loose:
+                self._check_stop(job, job.execution, event.cycle)
+            job.is_stuck = True
+            if device.phase is Phase.RUNNING:
+                expected = f"a warm reset, since {job.engine} is stuck,"
+                device.progress.expect(job, RESPONSE_CYCLES, "FAULT-006", expected)
+
+    def _on_end(self, event: JobEnded) -> None:
+        device = self._device
+        job = device.jobs.get(event.source)
+        if job is None:
+            return
+        execution, outcome, cycle = job.execution, event.outcome, event.cycle
+        is_stopped = outcome in (JobOutcome.ABORTED, JobOutcome.RESET)
+        is_checked = execution is not None and not execution.is_loose
+        if execution is not None and is_checked and is_stopped:
+            self._check_stop(job, execution, cycle)
+        del device.jobs[job.engine]
+        self._reset_writes.job_ended(job.engine)
+        device.progress.met(job)
+        if job.engine == CODE_CHANNEL:
+            self._code.fetch_ended(job, event)
+            return
+        if (
+            outcome is JobOutcome.ERROR
+            and is_checked
+            and not (event.injected or job.may_be_refused)
+        ):
+            raise Breach("ENG-001", f"a job that {job.engine} can run", f"ERROR: {event.reason}")
+        self._data.job_ended(job, outcome is JobOutcome.DONE)
+        device.epoch.engine_cycle = cycle
+        device.epoch.has_lost_job |= outcome is not JobOutcome.DONE
+        state = (_OUTCOMES[outcome], event.interrupted, job.engine.startswith("core"))
+        device.states.add((State.JOB_END, *state, len(execution.jobs) if execution else 0))
+        if execution is not None:
+            self._end_for_command(job, execution, event, is_stopped)
+
+    def _end_for_command(
+        self, job: Job, execution: Execution, event: JobEnded, is_stopped: bool
+    ) -> None:
+        cycle, deadline_cycles = event.cycle, execution.descriptor.deadline_cycles
+        execution.jobs.remove(job)
+        execution.job_end_cycle = execution.context.active_cycle = cycle
+        execution.queue.begin_turn(cycle)
+        if _may_time_out(job, execution, cycle):
+            execution.failures.add(Status.ENGINE_TIMEOUT)
+        if event.outcome is JobOutcome.ERROR:
+            execution.failures.add(Status.ENGINE_ERROR)
+        if not (is_stopped or event.interrupted):
+            looks_at = (
+                job.start_cycle + deadline_cycles if deadline_cycles else cycle + 2 * STALL_CYCLES
+            )
+            execution.silent[job.engine] = max(looks_at, cycle)
+        if event.outcome is not JobOutcome.DONE:
+            execution.has_failed = True
+        elif execution.awaits_job and not execution.is_loose:
+            execution.awaits_job = False
+            execution.advance()
+        run_ahead((execution,), execution.context)
+
+    def _check_stop(self, job: Job, execution: Execution, cycle: int) -> None:
+        device, queue = self._device, execution.queue
+        if any(_may_time_out(sibling, execution, cycle) for sibling in execution.jobs):
+            execution.failures.add(Status.ENGINE_TIMEOUT)
+        if execution.failures or queue.is_dropping:
+            return
+        if execution.may_be_cancelled() or device.must_reset():
+            return
+        requirement = "WDOG-003"
+        if isinstance(execution.walk.step, Refusal):
+            requirement = "CALL-002"
+        elif job.hung_cycle is None and (
+            any(other.hung_cycle is not None for other in device.jobs.values())
+            or any(
+                other.had_engine_reset
+                for other in queue.epoch.executions()
+                if other is not execution
+            )
+        ):
+            requirement = "FAULT-005"
+        deadline_cycles = execution.descriptor.deadline_cycles
+        limit = f"its deadline of {deadline_cycles:,} cycles"
+        if not deadline_cycles:
+            limit = f"it has stood still for {STALL_CYCLES:,} cycles"
+        observed = f"stopped {cycle - job.start_cycle:,} cycles after its start"
+        raise Breach(requirement, f"{queue}: its job on {job.engine} runs until {limit}", observed)
+
+
+def _may_time_out(job: Job, execution: Execution, cycle: int) -> bool:
+    deadline_cycles = execution.descriptor.deadline_cycles
+    if not execution.is_timed():
+        return True
+    if deadline_cycles:
+        return cycle - job.start_cycle >= deadline_cycles
+    if job.hung_cycle is None:
+        return False
+    return cycle - max(job.hung_cycle - PROGRESS_PERIOD_CYCLES, job.start_cycle) >= STALL_CYCLES

@@ -1,0 +1,227 @@
+"""Works out, from the state of the queues, what the device owes and by when.
+
+A bound is given only where every conforming device must act. Each is at least `RESPONSE_CYCLES`
+from the event that starts it, so the heartbeat's timer always looks in time.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from ringcheck.verify.monitors.device import Device, Phase, QueueModel
+from ringcheck.verify.monitors.execution import Execution
+from ringcheck.verify.monitors.outcomes import settle_if_idle
+from ringcheck.verify.monitors.progress import Bound
+from ringcheck.verify.monitors.wording import named
+from ringcheck.verify.reference.commands import Accepted
+from ringcheck_protocol.commands import Opcode
+from ringcheck_protocol.constants import RESPONSE_CYCLES, STALL_CYCLES
+from ringcheck_protocol.control import QueueState, SchedulerState, WaitReason
+
+CACHED_RECORD_CYCLES = 200
+"""Allowed for each record, since a device that keeps a loop's body runs it with no reads."""
+
+_ENGINES = (("dma", "busy_dma_channels"), ("core", "busy_compute_cores"))
+
+
+class LivenessMonitor:
+    def __init__(self, device: Device) -> None:
+        self._device = device
+        device.progress.add_source(self._bounds)
+
+    def _bounds(self) -> Iterator[Bound]:
+        device, epoch = self._device, self._device.epoch
+        if device.phase is not Phase.RUNNING or any(j.is_stuck for j in device.jobs.values()):
+            return
+        settle_if_idle(epoch, device.machine.now)
+        for queue in epoch.queues.values():
+            execution = queue.execution
+            if queue.is_dropping or queue.context.is_void:
+                continue
+            if execution is None:
+                yield from self._between_commands(queue)
+            elif not execution.is_loose:
+                yield from self._for_jobs(execution)
+                yield from self._for_step(execution)
+        if not any(context.is_void for context in epoch.contexts.values()):
+            yield from self._for_status_page()
+
+    def _between_commands(self, queue: QueueModel) -> Iterator[Bound]:
+        epoch = queue.epoch
+        if queue.completed < queue.rung and queue.has_slot():
+            requirement = "SCHED-001"
+            if queue.is_quarantined:
+                requirement = "FAULT-004"
+            elif queue.rung - queue.completed == queue.layout.descriptor_entries:
+                requirement = "RING-007"
+            elif queue.sequence(queue.rung) < queue.sequence(queue.completed):
+                requirement = "RING-008"
+            start = max(queue.turn_cycle, epoch.step_cycle)
+            yield Bound(start, RESPONSE_CYCLES, requirement, f"{queue}: a start")
+        elif queue.completed == max(queue.rung, queue.submitted_at_most):
+            yield from self._for_entry(queue, {WaitReason.NOTHING}, 0)
+        elif queue.completed < queue.submitted and not queue.may_have_slot():
+            opcode = None if queue.fetches else 0
+            yield from self._for_entry(queue, {WaitReason.COMPLETION_SLOT}, opcode)
+
+    def _for_jobs(self, execution: Execution) -> Iterator[Bound]:
+        deadline_cycles, queue = execution.descriptor.deadline_cycles, execution.queue
+        for job in execution.jobs:
+            expected = f"{queue}: a stop of its job on {job.engine}"
+            if execution.has_failed:
+                start = max([execution.job_end_cycle, *execution.silent.values()])
+                yield Bound(start, RESPONSE_CYCLES, "FAULT-002", expected)
+            if not execution.is_timed():
+                continue
+            if deadline_cycles:
+                yield Bound(
+                    job.start_cycle, deadline_cycles + RESPONSE_CYCLES, "WDOG-001", expected
+                )
+            elif job.hung_cycle is not None:
+                yield Bound(
+                    job.hung_cycle, 2 * STALL_CYCLES + RESPONSE_CYCLES, "WDOG-002", expected
+                )
+
+    def _for_step(self, execution: Execution) -> Iterator[Bound]:
+        queue, step = execution.queue, execution.walk.step
+        epoch = queue.epoch
+        if not queue.has_slot() and execution.job_record is None:
+            return
+        if execution.is_cancelled():
+            requirement = "CANCEL-001" if execution.is_barred else "CANCEL-002"
+            start = max(queue.turn_cycle, epoch.step_cycle * execution.is_barred)
+            yield Bound(start, RESPONSE_CYCLES, requirement, f"{queue}: CANCELLED")
+            return
+        if execution.may_lag() or (execution.silent and not execution.is_timed()):
+            return
+        work = step.work if isinstance(step, Accepted) and not execution.awaits_job else None
+        if execution.is_barred or execution.is_halted or execution.has_failed:
+            work = None
+        kind = work is not None and work.layer is not None
+        reasons = {WaitReason.COMPUTE_CORE if kind else WaitReason.DMA_CHANNEL} if work else set()
+        opcode = None if execution.bodies else execution.descriptor.command[0]
+        if execution.jobs:
+            if execution.is_certain() and not execution.silent:
+                yield from self._for_entry(queue, reasons | {WaitReason.ENGINE_JOB}, opcode)
+            return
+        if execution.wait_in_hand() is not None and not execution.is_halted:
+            yield from self._for_wait(execution)
+            return
+
+        requirement, expected = execution.lost_under or "SCHED-001", "a completion"
+        tokens = (epoch.tokens.get(wait.token) for wait in execution.passed_waits())
+        released = [timeline.settled_cycle for timeline in tokens if timeline is not None]
+        start = max(queue.turn_cycle, epoch.step_cycle, *released)
+        if execution.exits:
+            start = max(start, epoch.object_cycle)
+        if released:
+            requirement = "TOKEN-003"
+        if work is not None:
+            free_cycle = self._free_engine_cycle(kind)
+            if free_cycle is None:
+                if execution.is_certain() and not execution.silent:
+                    yield from self._for_entry(queue, reasons, work.opcode)
+                return
+            start, expected = max(start, free_cycle), "the start of its job"
+            if epoch.has_lost_job and not released:
+                requirement = "ENG-005"
+        if (blind_cycle := max(execution.silent.values(), default=0)) > start:
+            start, requirement = blind_cycle, "WDOG-004"
+        records = execution.walk.records - (execution.job_record or 0)
+        cycles = RESPONSE_CYCLES + records * CACHED_RECORD_CYCLES
+        yield Bound(start, cycles, requirement, f"{queue}: {expected}")
+
+    def _for_wait(self, execution: Execution) -> Iterator[Bound]:
+        queue, context = execution.queue, execution.context
+        if execution.is_certain() and not execution.silent:
+            yield from self._for_entry(queue, {WaitReason.TOKEN}, Opcode.TOKEN_WAIT)
+        if not execution.is_timed():
+            return
+        expected = f"{queue}: DEPENDENCY_TIMEOUT"
+        if deadline_cycles := execution.descriptor.deadline_cycles:
+            start = _latest_step(queue)
+            yield Bound(start, deadline_cycles + RESPONSE_CYCLES, "WDOG-005", expected)
+        elif all(map(_is_quiet, context.queues)):
+            start = max(queue.epoch.object_cycle, *map(_latest_step, context.queues))
+            yield Bound(start, STALL_CYCLES + RESPONSE_CYCLES, "WDOG-006", expected)
+
+    def _free_engine_cycle(self, kind: int) -> int | None:
+        """Since when the device must know that an engine of this kind is free, if one is."""
+        device, epoch = self._device, self._device.epoch
+        prefix, offered = _ENGINES[kind][0], epoch.table.capabilities
+        if any(context.is_unspecified or context.is_void for context in epoch.contexts.values()):
+            return None
+        free = offered.compute_cores if kind else offered.dma_channels
+        free -= sum(engine.startswith(prefix) for engine in device.jobs)
+        if free <= 0:
+            return None
+        blind = [
+            cycle
+            for execution in epoch.executions()
+            for engine, cycle in execution.silent.items()
+            if engine.startswith(prefix) and engine not in device.jobs
+        ]
+        return max(epoch.engine_cycle, min(blind) if len(blind) >= free else 0)
+
+    def _for_entry(
+        self, queue: QueueModel, reasons: set[WaitReason], opcode: int | None
+    ) -> Iterator[Bound]:
+        entry = self._device.status.entry(queue.index)
+        start = _latest_step(queue)
+        if entry.wait_reason not in reasons or opcode not in (None, entry.opcode):
+            expected = " or ".join(sorted(reason.name for reason in reasons))
+            if opcode is not None:
+                expected += f" and opcode {named(Opcode, opcode)}"
+            shown = f"{named(WaitReason, entry.wait_reason)} and {named(Opcode, entry.opcode)}"
+            expected = f"the status of queue {queue.index} going from {shown} to {expected}"
+            yield Bound(start, RESPONSE_CYCLES, "STAT-004", expected)
+        if queue.is_quarantined and entry.state != QueueState.QUARANTINED:
+            yield Bound(
+                start, RESPONSE_CYCLES, "RING-010", f"queue {queue.index} shown QUARANTINED"
+            )
+
+    def _for_status_page(self) -> Iterator[Bound]:
+        device, epoch = self._device, self._device.epoch
+        queues = epoch.queues.values()
+        if any(queue.is_dropping for queue in queues):
+            return
+        start = max(epoch.engine_cycle, epoch.object_cycle, epoch.step_cycle)
+        unsure = {engine for execution in epoch.executions() for engine in execution.silent}
+        unsure.update(engine for engine, job in device.jobs.items() if job.context_id == 0)
+        for prefix, name in _ENGINES:
+            busy, ignored = _bits(prefix, set(device.jobs)), _bits(prefix, unsure)
+            if ((shown := device.status.field(name)) ^ busy) & ~ignored:
+                expected = f"{name} going from {shown:#x} to {busy:#x}"
+                yield Bound(start, RESPONSE_CYCLES, "STAT-005", expected)
+
+        state = SchedulerState.IDLE
+        if any(queue.completed < queue.submitted for queue in queues):
+            state = SchedulerState.BUSY
+        elif any(queue.completed < max(queue.rung, queue.submitted_at_most) for queue in queues):
+            return
+        if (shown := device.status.field("scheduler_state")) != state:
+            start = max([start, *(queue.turn_cycle for queue in queues)])
+            expected = f"scheduler_state going from {named(SchedulerState, shown)} to {state.name}"
+            yield Bound(start, RESPONSE_CYCLES, "STAT-006", expected)
+
+
+def _bits(prefix: str, engines: set[str]) -> int:
+    return sum(
+        1 << int(name.removeprefix(prefix) or 0) for name in engines if name.startswith(prefix)
+    )
+
+
+def _latest_step(queue: QueueModel) -> int:
+    """No earlier than the cycle at which the queue came to wait as it does now."""
+    cycles, execution = [queue.turn_cycle], queue.execution
+    if execution is not None and execution.bodies:
+        cycles += [queue.epoch.record_cycle, *execution.silent.values()]
+    return max(cycles)
+
+
+def _is_quiet(queue: QueueModel) -> bool:
+    execution = queue.execution
+    if execution is None:
+        is_empty = queue.completed == max(queue.rung, queue.submitted_at_most)
+        return is_empty or not queue.may_have_slot()
+    return execution.wait_in_hand() is not None and execution.is_certain()

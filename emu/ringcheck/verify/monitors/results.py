@@ -1,0 +1,36 @@
+"""One result for each request, in time, for any protocol."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable
+
+from ringcheck.verify.monitors.progress import Progress
+from ringcheck.verify.monitors.reporter import Breach
+
+
+class ResultLedger:
+    def __init__(self, progress: Progress, requirement: str, cycles: int) -> None:
+        self._progress = progress
+        self._requirement = requirement
+        self._cycles = cycles
+        self._open: set[Hashable] = set()
+
+    def request(self, key: Hashable, description: str, is_owed: bool = True) -> None:
+        """A result that is not owed may come, or not."""
+        self._open.add(key)
+        if is_owed and not self._progress.is_expecting((self, key)):
+            self._progress.expect((self, key), self._cycles, self._requirement, description)
+
+    def result(self, key: Hashable) -> None:
+        if key not in self._open:
+            raise Breach(
+                self._requirement,
+                "one result for each request",
+                f"a result for {key}, which is not waiting for one",
+            )
+        self._open.remove(key)
+        self._progress.met((self, key))
+
+    def drop_all(self) -> None:
+        for key in tuple(self._open):
+            self.result(key)

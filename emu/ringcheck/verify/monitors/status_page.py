@@ -1,0 +1,80 @@
+"""A copy of the status page, kept store by store, so that it is exact at each publication."""
+
+from __future__ import annotations
+
+import itertools
+from struct import Struct
+from typing import NamedTuple
+
+from ringcheck_protocol.control import FaultRecord, QueueStatus, StatusPage
+from ringcheck_protocol.record import Record
+
+EPOCH_OFFSET = StatusPage.offset_of("epoch")
+HEARTBEAT_OFFSET = StatusPage.offset_of("heartbeat")
+STALE_DOORBELLS_OFFSET = StatusPage.offset_of("stale_doorbells")
+FAULT_OFFSET = StatusPage.offset_of("fault")
+_QUEUES_OFFSET = StatusPage.offset_of("queues")
+_DESCRIPTOR_OFFSET = FAULT_OFFSET + FaultRecord.offset_of("descriptor")
+
+
+def _leading_fields(record: type[Record], count: int) -> Struct:
+    fields = itertools.islice(record.fields.values(), count)
+    return Struct("<" + "".join(field.element.fmtstr[1] for field in fields))
+
+
+class Entry(NamedTuple):
+    """A `QueueStatus`."""
+
+    state: int
+    context_id: int
+    generation: int
+    opcode: int
+    wait_reason: int
+    last_completed: int
+    retired: int
+
+
+class Fault(NamedTuple):
+    """A `FaultRecord`, less its count and detail."""
+
+    cause: int
+    action: int
+    context_id: int
+    queue: int
+    epoch: int
+    sequence: int
+    status: int
+    descriptor: bytes
+
+
+_ENTRY = _leading_fields(QueueStatus, len(Entry._fields))
+_FAULT = _leading_fields(FaultRecord, len(Fault._fields))
+
+
+class StatusCopy:
+    def __init__(self) -> None:
+        self.data = bytearray(StatusPage.size_bytes)
+        self.store_fence = -1
+        """The fence count at the latest store."""
+
+    def field(self, name: str) -> int:
+        field = StatusPage.fields[name]
+        return self.number(field.offset, _FIELD_BYTES[name])
+
+    def number(self, offset: int, size_bytes: int = 4) -> int:
+        return int.from_bytes(self.data[offset : offset + size_bytes], "little")
+
+    def entry(self, index: int) -> Entry:
+        offset = _QUEUES_OFFSET + index * QueueStatus.size_bytes
+        return Entry._make(_ENTRY.unpack_from(self.data, offset))
+
+    def is_blank(self, index: int) -> bool:
+        offset = _QUEUES_OFFSET + index * QueueStatus.size_bytes
+        return self.data.count(0, offset, offset + QueueStatus.size_bytes) == QueueStatus.size_bytes
+
+    def fault(self) -> Fault:
+        descriptor = bytes(self.data[_DESCRIPTOR_OFFSET : FAULT_OFFSET + FaultRecord.size_bytes])
+        return Fault._make((*_FAULT.unpack_from(self.data, FAULT_OFFSET)[1:], descriptor))
+
+
+_FIELD_BYTES = {name: field.size_bytes for name, field in StatusPage.fields.items()}

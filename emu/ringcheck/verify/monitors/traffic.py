@@ -1,0 +1,199 @@
+"""Sorts the controller's loads and stores in DDR and in shares, and checks the simple ones."""
+
+from __future__ import annotations
+
+from struct import Struct
+
+from ringcheck.machine.events import Access, WatchedAccesses
+from ringcheck.verify.monitors.completions import PHASE_OFFSET, CompletionMonitor
+from ringcheck.verify.monitors.data import DataMonitor
+from ringcheck.verify.monitors.device import Device, Fetch, Phase, QueueModel
+from ringcheck.verify.monitors.doorbells import fetch_at
+from ringcheck.verify.monitors.lifecycle import LifecycleMonitor
+from ringcheck.verify.monitors.mailbox import MailboxMonitor
+from ringcheck.verify.monitors.reporter import Breach
+from ringcheck.verify.monitors.states import State
+from ringcheck.verify.monitors.status_page import (
+    EPOCH_OFFSET,
+    FAULT_OFFSET,
+    HEARTBEAT_OFFSET,
+    STALE_DOORBELLS_OFFSET,
+    Fault,
+)
+from ringcheck_protocol.constants import RESPONSE_CYCLES
+from ringcheck_protocol.control import (
+    ControlBlock,
+    FaultCause,
+    QueueState,
+    RecoveryAction,
+    StatusPage,
+)
+from ringcheck_protocol.mailbox import MailboxReply, MailboxRequest
+from ringcheck_protocol.rings import Completion, Descriptor
+
+_STATUS_BYTES = StatusPage.size_bytes
+_DESCRIPTOR_BYTES = Descriptor.size_bytes
+_REQUEST_OFFSET = ControlBlock.offset_of("request")
+_REPLY_OFFSET = ControlBlock.offset_of("reply")
+_STORE = {size: Struct(f"<{code}").pack_into for size, code in ((1, "B"), (2, "H"), (4, "I"))}
+_VALUE_MASKS = {size: (1 << 8 * size) - 1 for size in _STORE}
+_COUNTERS = (HEARTBEAT_OFFSET, STALE_DOORBELLS_OFFSET, FAULT_OFFSET)
+_SIGNIFICANT = frozenset((EPOCH_OFFSET, EPOCH_OFFSET + 1, *_COUNTERS))
+_COMMAND_CAUSES = (
+    FaultCause.COMMAND_REFUSED,
+    FaultCause.ENGINE_ERROR,
+    FaultCause.ENGINE_TIMEOUT,
+    FaultCause.DEPENDENCY_TIMEOUT,
+)
+
+
+class TrafficMonitor:
+    def __init__(
+        self,
+        device: Device,
+        data: DataMonitor,
+        completions: CompletionMonitor,
+        mailbox: MailboxMonitor,
+        lifecycle: LifecycleMonitor,
+    ) -> None:
+        self._device = device
+        self._data = data
+        self._completions = completions
+        self._mailbox = mailbox
+        self._lifecycle = lifecycle
+        device.reporter.listen(WatchedAccesses, self._on_accesses)
+
+    def _on_accesses(self, event: WatchedAccesses) -> None:
+        """The hot loop. It remembers the descriptor and the completion that it last touched."""
+        status, control = self._device.status, self._device.control.start
+        page = status.data
+        fetch: Fetch | None = None
+        queue: QueueModel | None = None
+        fetch_address = pc = 0
+        try:
+            for access in event.accesses:
+                address, size, value, is_write, fence, pc = access
+                if not is_write:
+                    offset = address - fetch_address
+                    if fetch is None or not 0 <= offset < _DESCRIPTOR_BYTES:
+                        fetch = self._on_load(address, size)
+                        if fetch is None:
+                            continue
+                        offset = address % _DESCRIPTOR_BYTES
+                        fetch_address = address - offset
+                    bits = ((1 << size) - 1) << offset
+                    if fetch.read_mask & bits:
+                        expected = f"each byte of the descriptor at {fetch_address:#010x} read once"
+                        raise Breach("RING-013", expected, f"offset {offset} read again")
+                    fetch.read_mask |= bits
+                elif 0 <= (offset := address - control) <= _STATUS_BYTES - size:
+                    if offset in _SIGNIFICANT:
+                        self._on_significant_store(offset, access)
+                    else:
+                        _STORE[size](page, offset, value & _VALUE_MASKS[size])
+                    status.store_fence = fence
+                elif queue is not None and 0 <= address - queue.slot_address <= PHASE_OFFSET - size:
+                    queue.slot_fence = fence
+                else:
+                    queue, fetch = self._on_other_store(access), None
+        except Breach as breach:
+            breach.pc = pc
+            raise
+
+    def _on_load(self, address: int, size: int) -> Fetch | None:
+        device, epoch = self._device, self._device.epoch
+        offset = address - device.control.start - _REQUEST_OFFSET
+        if 0 <= offset < MailboxRequest.size_bytes:
+            self._mailbox.on_read(offset, size)
+            return None
+        for queue in epoch.queues.values():
+            if address in queue.descriptors:
+                return fetch_at(device, queue, address)
+        if self._data.holds(address) and epoch.record_reads.note(address, size):
+            epoch.step_cycle = epoch.record_cycle = device.machine.now
+        return None
+
+    def _on_other_store(self, access: Access) -> QueueModel | None:
+        """Returns the queue, if the store was to a completion."""
+        device = self._device
+        address, size, value, _, fence, _ = access
+        for queue in device.epoch.queues.values():
+            if address not in queue.completions:
+                continue
+            offset = address - queue.slot_address
+            if queue.context.is_void:
+                device.epoch.step_cycle = device.machine.now
+            elif 0 <= offset <= PHASE_OFFSET - size:
+                queue.slot_fence = fence
+            elif offset + size == Completion.size_bytes:
+                self._completions.on_phase_store(queue, value >> 8 * (size - 1) & 0xFF, fence)
+            else:
+                raise _misplaced_completion(queue, address)
+            return queue
+        offset = address - device.control.start - _REPLY_OFFSET
+        if 0 <= offset <= MailboxReply.size_bytes - size:
+            self._mailbox.on_reply_store(offset, size, value & _VALUE_MASKS[size], fence)
+            return None
+        observed = f"a store of {size} bytes at {address:#010x}"
+        if self._data.holds(address):
+            raise Breach("ENG-003", "buffers and shares change only by jobs", observed)
+        if not device.ddr.holds(address, 1) or address in device.control_field("log"):
+            return None  # Someone else's watch.
+        expected = "stores only to the status page, the reply, the log and the next completions"
+        raise Breach("RING-014", expected, observed)
+
+    def _on_significant_store(self, offset: int, access: Access) -> None:
+        device, status = self._device, self._device.status
+        field_offset, field_bytes = (offset, 4) if offset in _COUNTERS else (EPOCH_OFFSET, 2)
+        old = status.number(field_offset, field_bytes)
+        _STORE[access.size](status.data, offset, access.value & _VALUE_MASKS[access.size])
+        new = status.number(field_offset, field_bytes)
+        if field_offset == EPOCH_OFFSET:
+            if offset + access.size >= EPOCH_OFFSET + field_bytes:
+                self._lifecycle.on_epoch_store(old, new, status.store_fence, access.fence_count)
+            return
+        rise = (new - old) % 2**32
+        is_whole = access.size == field_bytes
+        if not rise:
+            return
+        if offset == STALE_DOORBELLS_OFFSET:
+            device.progress.met("stale")
+        elif offset == FAULT_OFFSET:
+            if is_whole and rise != 1:
+                raise Breach("FAULT-001", f"fault count {(old + 1) % 2**32:,}", f"{new:,}")
+            self._on_fault(status.fault())
+        elif is_whole and rise >= 2**31:
+            raise Breach("STAT-001", f"a heartbeat above {old:,}", f"{new:,}")
+        elif device.phase is Phase.RUNNING:
+            device.progress.alive_cycle = device.machine.now
+            device.progress.expect("heartbeat", RESPONSE_CYCLES, "STAT-001", "a heartbeat")
+
+    def _on_fault(self, fault: Fault) -> None:
+        device = self._device
+        device.latest_fault = fault
+        device.states.add((State.FAULT, fault.cause, fault.action))
+        queue = device.epoch.queues.get(fault.queue)
+        if queue is None or queue.context.is_void:
+            return
+        if fault.cause in _COMMAND_CAUSES:
+            queue.fault = fault
+        elif fault.cause == FaultCause.BAD_DOORBELL and not queue.is_rewound:
+            if not queue.has_bad_doorbell:
+                value = device.submitted_registers[queue.index]
+                is_stale = value >> 16 != device.epoch.table.epoch
+                expected = f"queue {queue.index} stays {QueueState.ACTIVE.name}"
+                observed = f"BAD_DOORBELL recorded for {value:#010x}"
+                raise Breach("EPOCH-005" if is_stale else "RING-007", expected, observed)
+            owner = queue.context.share.context_id
+            if (fault.action, fault.context_id) == (RecoveryAction.QUARANTINE_QUEUE, owner):
+                device.progress.met(queue)
+
+
+def _misplaced_completion(queue: QueueModel, address: int) -> Breach:
+    observed = f"a store at {address:#010x}"
+    if queue.completed and address - queue.slot_of(queue.completed - 1) in range(
+        Completion.size_bytes
+    ):
+        expected = f"queue {queue.index}: no store to a completion after its phase"
+        return Breach("RING-006", expected, observed)
+    return Breach("RING-014", f"{queue}: a completion at {queue.slot_address:#010x}", observed)
