@@ -1,0 +1,1 @@
+"""The fuzzer. Only `fuzz.ring` knows a protocol; the engine meets it through `fuzz.target`."""

@@ -1,0 +1,31 @@
+"""The ring protocol as a target of the fuzzer."""
+
+from __future__ import annotations
+
+from ringcheck.fuzz.ring.generator import RingGenerator
+from ringcheck.fuzz.ring.world import World
+from ringcheck.fuzz.target import Rig
+from ringcheck.machine.image import Image
+from ringcheck.machine.platform import Platform
+from ringcheck.scenario import Origin
+from ringcheck.verify.bench import Bench
+from ringcheck.verify.ring_target import RING_TARGET, RingSession, bench_session
+
+
+class RingFuzzTarget:
+    scenario_target = RING_TARGET
+
+    def __init__(self, image: Image, platform: Platform) -> None:
+        self.origin = Origin(image.sha256, platform.name)
+        self._image = image
+        self._platform = platform
+
+    def new_rig(self, seed: int) -> Rig:
+        bench = Bench(self._image, self._platform)
+        session, monitors = bench_session(bench, seed), bench.monitors
+        assert monitors is not None
+        return Rig(bench.machine, session, lambda: monitors.states, lambda: session.command_count)
+
+    def generator(self, booted: Rig) -> RingGenerator:
+        assert isinstance(booted.session, RingSession)
+        return RingGenerator(World(booted.session), self._platform)

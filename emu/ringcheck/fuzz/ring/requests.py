@@ -1,0 +1,140 @@
+"""Raw mailbox requests. None takes away what the driver needs, whatever its status."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from random import Random
+
+from ringcheck.fuzz.ring.mutation import edge_value, wrapped
+from ringcheck.fuzz.ring.world import World
+from ringcheck.scenario import Step
+from ringcheck.verify.ring_target.device_steps import Request
+from ringcheck.verify.ring_target.fields import Value, integer_ranges
+from ringcheck_protocol.constants import MAX_RING_ENTRIES, PRIORITY_LEVELS, Feature
+from ringcheck_protocol.mailbox import REQUEST_PAYLOAD_BYTES, REQUESTS, RequestCode
+from ringcheck_protocol.rings import Completion, Descriptor
+
+_MOST_OBJECTS = 256
+_RING_ENTRY_BYTES = {"descriptor": Descriptor.size_bytes, "completion": Completion.size_bytes}
+_SPARE_BYTES = 1 << 16
+"""At the top of DDR, which the driver uses last."""
+_CREATORS = (RequestCode.CREATE_CONTEXT, RequestCode.MAP_BUFFER, RequestCode.CREATE_QUEUE)
+
+
+def some_request(world: World, random: Random) -> Request:
+    code = random.choice(_CREATORS if random.random() < 0.75 else list(REQUESTS))
+    shape, fields = REQUESTS[code], _valid_fields(code, world, random)
+    request, roll = Request(code, fields, undo=True), random.random()
+    if roll < 0.02:
+        return Request(random.choice([each for each in range(0x50) if each not in REQUESTS]))
+    if roll < 0.05:
+        return replace(request, header={"epoch": random.choice((0, 0x8000, 0xFFFF))})
+    if roll < 0.1:
+        zeros = bytes(random.randrange(REQUEST_PAYLOAD_BYTES - shape.size_bytes))
+        return replace(request, trailing=zeros + b"\x01")
+    if roll < 0.9:
+        name, values = random.choice(list(integer_ranges(shape).items()))
+        if shape.fields[name].is_handle:
+            handles: list[Value] = [0, 1, 0xFFFF_0001, *_harmless_names(code, world)]
+            fields[name] = random.choice(handles)
+        elif (edges := _edges(name, fields, world)) and random.random() < 0.7:
+            fields[name] = wrapped(random.choice(edges), values)
+        else:
+            fields[name] = edge_value(_number(fields, name), values, random)
+    return request
+
+
+def exhausting_requests(world: World, random: Random) -> list[Step]:
+    """Enough buffers or tokens to pass the device's limit."""
+    capabilities = world.capabilities
+    steps: list[Step] = []
+    if world.tokens and random.random() < 0.5:
+        count = capabilities.max_tokens - len(world.tokens) + 1
+        return [Request(RequestCode.CREATE_TOKEN, {"context": "a"})] * min(count, _MOST_OBJECTS)
+    count = capabilities.max_buffers - len(world.buffers)
+    for index in range(min(count, _MOST_OBJECTS)):
+        address = world.ddr.stop - 2 * _SPARE_BYTES + 64 * index
+        place = {"device_address": address, "physical_address": address, "length_bytes": 64}
+        steps.append(Request(RequestCode.MAP_BUFFER, {"context": "a", "permissions": 3, **place}))
+    return steps
+
+
+def _harmless_names(code: int, world: World) -> list[str]:
+    needed = {
+        RequestCode.DESTROY_CONTEXT: world.contexts,
+        RequestCode.DESTROY_QUEUE: world.queues,
+        RequestCode.RESET_QUEUE: world.queues,
+    }.get(RequestCode(code), [])
+    return [name for name in world.names if name not in needed]
+
+
+def _valid_fields(code: int, world: World, random: Random) -> dict[str, Value]:
+    capabilities, spare = world.capabilities, world.ddr.stop - _SPARE_BYTES
+    context = random.choice(world.contexts)
+    has_priorities = Feature.PRIORITIES in world.features
+    match code:
+        case RequestCode.CREATE_CONTEXT:
+            return {
+                "context_id": random.randint(1, max(capabilities.max_contexts, 1)),
+                "tensor_bytes": 64 * random.randint(0, 16),
+            }
+        case RequestCode.MAP_BUFFER:
+            return {
+                "context": context,
+                "device_address": spare,
+                "physical_address": spare,
+                "length_bytes": 4 * random.randint(2, 1024),
+                "permissions": random.randint(1, 7),
+            }
+        case RequestCode.CREATE_QUEUE:
+            return {
+                "context": context,
+                "descriptor_address": spare,
+                "completion_address": spare + _SPARE_BYTES // 2,
+                "descriptor_entries": 2 << random.randrange(8),
+                "completion_entries": 2 << random.randrange(8),
+                "index": random.randrange(max(capabilities.max_queues, 1)) % 256,
+                "priority": random.randrange(PRIORITY_LEVELS) if has_priorities else 0,
+            }
+    names = _harmless_names(code, world)
+    return {
+        name: context if name == "context" else random.choice(names)
+        for name in REQUESTS[code].handle_fields
+    }
+
+
+def _number(fields: dict[str, Value], name: str) -> int:
+    value = fields.get(name, 0)
+    return value if isinstance(value, int) else 0
+
+
+def _edges(name: str, fields: dict[str, Value], world: World) -> tuple[int, ...]:
+    """Values on either side of the specification's limits for this field."""
+    capabilities, ddr = world.capabilities, world.ddr
+    length_bytes, unit_bytes = _number(fields, "length_bytes"), 4
+    if (ring := name.removesuffix("_address")) in _RING_ENTRY_BYTES:
+        unit_bytes = _RING_ENTRY_BYTES[ring]
+        length_bytes = _number(fields, f"{ring}_entries") * unit_bytes
+    match name:
+        case "device_address":
+            return (-length_bytes, 1 - length_bytes, -1)
+        case "physical_address" | "descriptor_address" | "completion_address":
+            last = ddr.stop - length_bytes
+            misaligned = last - unit_bytes // 2
+            return (last, last + unit_bytes, ddr.start - unit_bytes, -unit_bytes, misaligned)
+        case "length_bytes":
+            return (0, _SPARE_BYTES, _SPARE_BYTES + 1, 4 - ddr.stop + _SPARE_BYTES)
+        case "tensor_bytes":
+            free_bytes = capabilities.tensor_bytes - sum(o.share.size_bytes for o in world.owners)
+            return (free_bytes, free_bytes + 64, capabilities.tensor_bytes + 64, -64, 32)
+        case "context_id":
+            return (0, capabilities.max_contexts, capabilities.max_contexts + 1, 0x103)
+        case "index":
+            return (capabilities.max_queues - 1, capabilities.max_queues)
+        case "priority":
+            return (PRIORITY_LEVELS - 1, PRIORITY_LEVELS)
+        case "descriptor_entries" | "completion_entries":
+            return (0, 1, 3, MAX_RING_ENTRIES, 2 * MAX_RING_ENTRIES)
+        case "permissions":
+            return (0, 8, 0x101)
+    return ()

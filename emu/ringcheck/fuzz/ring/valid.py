@@ -1,0 +1,145 @@
+"""Commands that the specification accepts."""
+
+from __future__ import annotations
+
+from random import Random
+
+from ringcheck.fuzz.ring.operands import operands_of
+from ringcheck.fuzz.ring.world import Memory, Owner
+from ringcheck.verify.ring_target.commands import CommandSpec
+from ringcheck.verify.ring_target.fields import Value
+from ringcheck_protocol import commands
+from ringcheck_protocol.commands import Command
+from ringcheck_protocol.constants import CORE_LANES, Permission
+
+_Fields = dict[str, Value]
+
+
+def valid_command(
+    shape: type[Command], owner: Owner, random: Random, in_call: bool = False
+) -> CommandSpec:
+    """Any command but CALL and LOOP, which need a body."""
+    while True:
+        fields = _unplaced_fields(shape, owner, random)
+        if _place_operands(shape, fields, owner, random):
+            break
+    for name in shape.handle_fields if in_call else ():
+        bound = [memory.name for memory in owner.data]
+        if fields.get(name) in bound and random.random() < 0.6:
+            fields[name] = f"binding{bound.index(str(fields[name]))}"
+    return CommandSpec(shape.opcode, {name: value for name, value in fields.items() if value != 0})
+
+
+def _unplaced_fields(shape: type[Command], owner: Owner, random: Random) -> _Fields:
+    if shape in (commands.Copy, commands.Fill):
+        return _transfer(shape, owner, random)
+    if issubclass(shape, commands.WindowCommand):
+        return _window(shape, random)
+    if shape is commands.FullyConnected:
+        channels = {"input_channels": random.randint(1, 12), "output_channels": _channels(random)}
+        return {"rows": random.randint(1, 3), **channels, **_quantization(random)}
+    if shape is commands.Softmax:
+        return {"rows": random.randint(1, 3), "channels": _channels(random)}
+    if issubclass(shape, commands.TokenCommand):
+        token = random.choice(owner.tokens)
+        ahead = random.randint(0, 4) if shape is commands.TokenSignal else -random.randint(0, 2)
+        return {"token": token.name, "value": (token.value + ahead) % 2**32}
+    if shape is commands.Cancel:
+        queue = random.choice(owner.queues)
+        sequence = (queue.first_sequence + random.randint(0, 6)) % 2**16
+        return {"queue": queue.name, "sequence": sequence}
+    return _from_definition(shape, owner, random)
+
+
+def _from_definition(shape: type[Command], owner: Owner, random: Random) -> _Fields:
+    """The best guess for an opcode that has no rules here."""
+    fields: _Fields = {}
+    for name, field in shape.fields.items():
+        if field.is_integer and not field.is_reserved and field.count is None:
+            if field.is_handle:
+                fields[name] = random.choice(owner.memories).name
+            elif field.names is not None:
+                fields[name] = random.choice(list(field.names.__members__)).lower()
+            else:
+                fields[name] = random.choice((0, 1, 4, 16))
+    return fields
+
+
+def _transfer(shape: type[Command], owner: Owner, random: Random) -> _Fields:
+    rows, planes = random.choice((1, 1, 2, 3, 5)), random.choice((1, 1, 2, 3))
+    row_bytes = random.randint(1, 400 if rows * planes == 1 else 24)
+    fields: _Fields = {}
+    for side in shape.handle_fields:
+        permission = Permission.READ if side == "source" else Permission.WRITE
+        allowed = [each for each in owner.memories if permission in each.permissions]
+        fields[side] = random.choice(allowed).name
+        row_stride = row_bytes + random.choice((0, 0, 1, 7))
+        plane_stride = (rows - 1) * row_stride + row_bytes + random.choice((0, 0, 5))
+        signs = (1, 1, -1, 0) if side == "source" else (1, 1, -1)
+        fields[f"{side}_row_stride"] = row_stride * random.choice(signs) * (rows > 1)
+        fields[f"{side}_plane_stride"] = plane_stride * random.choice(signs) * (planes > 1)
+    fields |= {"row_bytes": row_bytes, "rows": rows, "planes": planes}
+    if shape is commands.Fill:
+        fields["pattern"] = random.getrandbits(32)
+    return fields
+
+
+def _window(shape: type[Command], random: Random) -> _Fields:
+    is_pool = shape is commands.AveragePool2d
+    fields = _quantization(random, has_zero_points=not is_pool)
+    for axis, edge in (("height", "top"), ("width", "left")):
+        size, kernel, stride = random.randint(1, 4), random.randint(1, 3), random.randint(1, 2)
+        dilation = 1 if is_pool else random.randint(1, 2)
+        pad = random.randint(0, (kernel - 1) * dilation)
+        most_outputs = (size + pad - 1) // stride + 1
+        fields |= {
+            f"input_{axis}": size,
+            f"output_{axis}": random.choice((most_outputs, random.randint(1, most_outputs))),
+            f"kernel_{axis}": kernel,
+            f"stride_{axis}": stride,
+            f"dilation_{axis}": dilation,
+            f"pad_{edge}": pad,
+        }
+    inputs, outputs = random.randint(1, 4), _channels(random)
+    if is_pool:
+        inputs = outputs
+    elif shape is commands.DepthwiseConv2d:
+        outputs = inputs * random.randint(1, 5)
+    return fields | {"input_channels": inputs, "output_channels": outputs}
+
+
+def _channels(random: Random) -> int:
+    return random.choice((1, 2, 3, 5, CORE_LANES - 1, CORE_LANES, CORE_LANES + 1, 2 * CORE_LANES))
+
+
+def _quantization(random: Random, has_zero_points: bool = True) -> _Fields:
+    fields: _Fields = {}
+    if has_zero_points:
+        fields["input_zero_point"] = random.randint(-128, 127)
+        fields["output_zero_point"] = random.randint(-128, 127)
+    if random.random() < 0.3:
+        fields["output_min"] = random.randint(-128, -1)
+        fields["output_max"] = random.randint(1, 127)
+    return fields
+
+
+def _place_operands(shape: type[Command], fields: _Fields, owner: Owner, random: Random) -> bool:
+    """Give each operand an offset, clear of the others. False if they do not fit."""
+    operands = operands_of(shape.opcode, fields)
+    random.shuffle(operands)
+    memories = {memory.name: memory for memory in owner.memories}
+    used_bytes: dict[Memory, int] = {}
+    for operand in operands:
+        memory = memories[str(fields.get(operand.handle_field or "", "tensor"))]
+        lowest = used_bytes.get(memory, 0) + operand.bytes_below
+        highest = memory.size_bytes - operand.bytes_above
+        if lowest > highest:
+            return False
+        near = min(lowest + random.randrange(memory.size_bytes // 8), highest)
+        offset = random.choice((lowest, near, near, highest))
+        offset += -offset % operand.alignment
+        if offset > highest:
+            return False
+        fields[operand.offset_field] = offset
+        used_bytes[memory] = offset + operand.bytes_above
+    return True

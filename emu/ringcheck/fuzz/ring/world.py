@@ -1,0 +1,122 @@
+"""The objects that every case starts with. They fit the least that a device may offer."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from ringcheck.scenario import Step
+from ringcheck.verify.ring_target import RingSession
+from ringcheck.verify.ring_target.commands import CommandSpec
+from ringcheck.verify.ring_target.object_steps import MakeBuffer, MakeContext, MakeQueue, MakeToken
+from ringcheck.verify.ring_target.queue_steps import CheckProgress, Submit
+from ringcheck_protocol.commands import Opcode
+from ringcheck_protocol.constants import PRIORITY_LEVELS, Feature, Permission
+
+CODE_BYTES = 16384
+
+_READ, _WRITE, _EXECUTE = Permission.READ, Permission.WRITE, Permission.EXECUTE
+_DATA_BYTES = 1024
+
+
+@dataclass(frozen=True)
+class Memory:
+    """What a transfer can name."""
+
+    name: str
+    size_bytes: int
+    permissions: Permission
+
+
+@dataclass(frozen=True)
+class Owner:
+    """One context, and what it owns."""
+
+    name: str
+    share: Memory
+    data: tuple[Memory, ...]
+    """In a call, these are the bindings."""
+    code: Memory
+    queues: tuple[MakeQueue, ...]
+    tokens: tuple[MakeToken, ...]
+
+    @property
+    def memories(self) -> tuple[Memory, ...]:
+        return (self.share, *self.data, self.code)
+
+    def size_of(self, name: object) -> int:
+        """Of a memory or a binding; any plausible size for another name."""
+        sizes = {memory.name: memory.size_bytes for memory in self.memories}
+        sizes |= {f"binding{index}": each.size_bytes for index, each in enumerate(self.data)}
+        return sizes.get(str(name), _DATA_BYTES)
+
+
+class World:
+    def __init__(self, session: RingSession) -> None:
+        self.capabilities = capabilities = session.device.capabilities
+        self.features = session.device.features
+        self.ddr = range(session.raw.ddr_base, session.raw.ddr_base + session.raw.ddr_bytes)
+        is_roomy = capabilities.tensor_bytes >= 16384
+        top_priority = PRIORITY_LEVELS - 1 if Feature.PRIORITIES in self.features else 0
+        # Short rings, and counters that are about to wrap.
+        narrow = MakeQueue("a_narrow", "a", top_priority, 4, 2, first_sequence=0xFFFE)
+        tokens = (
+            MakeToken("a_token", "a"),
+            MakeToken("a_late_token", "a", 0xFFFF_FFFE),
+            MakeToken("b_token", "b"),
+        ) * (Feature.TOKENS in self.features)
+        first = Owner(
+            "a",
+            Memory("tensor", 8192 if is_roomy else 2048, _READ | _WRITE),
+            (
+                Memory("a_data", _DATA_BYTES, _READ | _WRITE),
+                Memory("a_odd", 601, _READ | _WRITE),
+                Memory("a_read_only", 512, _READ),
+                Memory("a_write_only", 512, _WRITE),
+            ),
+            Memory("a_code", CODE_BYTES, _EXECUTE),
+            (MakeQueue("a_main", "a"), narrow)[: capabilities.max_queues - 1],
+            tokens[:2],
+        )
+        second = Owner(
+            "b",
+            Memory("tensor", 2048, _READ | _WRITE),
+            (Memory("b_data", _DATA_BYTES, _READ | _WRITE),),
+            Memory("b_code", CODE_BYTES, _READ | _EXECUTE),
+            (MakeQueue("b_main", "b", entries=8, generation=0xFFFF),),
+            tokens[2:],
+        )
+        self.owners = (first, second)
+        self.contexts = [owner.name for owner in self.owners]
+        self.buffers = [each.name for owner in self.owners for each in (*owner.data, owner.code)]
+        self.queues = [queue.name for owner in self.owners for queue in owner.queues]
+        self.tokens = [token.name for token in tokens]
+        self.names = self.contexts + self.buffers + self.queues + self.tokens
+        self.setup = (
+            *(step for owner in self.owners for step in _steps_that_make(owner)),
+            MakeBuffer("probe", "a", 64),
+        )
+        self.progress_check = CheckProgress("a_main", "probe")
+        """Its buffer is not among the names, so no case can take it away."""
+
+    def owner_of(self, name: str) -> Owner:
+        """By the name of a queue or buffer. Those that a case makes count as the first owner's."""
+        return self.owners[name.startswith("b_")]
+
+
+def _steps_that_make(owner: Owner) -> list[Step]:
+    steps: list[Step] = [MakeContext(owner.name, owner.share.size_bytes), *owner.queues]
+    steps += [
+        MakeBuffer(
+            each.name, owner.name, each.size_bytes, each.permissions, random=each is not owner.code
+        )
+        for each in (*owner.data, owner.code)
+    ]
+    # Compute on a share of zeros would hide most wrong results.
+    fields: dict[str, int | str] = {
+        "source": owner.data[0].name,
+        "destination": "tensor",
+        "destination_row_stride": _DATA_BYTES,
+        "row_bytes": _DATA_BYTES,
+        "rows": owner.share.size_bytes // _DATA_BYTES,
+    }
+    return [*steps, *owner.tokens, Submit(owner.queues[0].name, CommandSpec(Opcode.COPY, fields))]

@@ -1,0 +1,46 @@
+"""Playing many lists of steps from one snapshot."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+
+from ringcheck.fuzz.target import FuzzTarget
+from ringcheck.scenario import Outcome, Player, Scope, Step, StepError
+
+
+class Runner:
+    """Starts on a new machine, before its boot."""
+
+    def __init__(self, target: FuzzTarget, seed: int) -> None:
+        self.rig = target.new_rig(seed)
+        self._player = Player(target.scenario_target, self.rig.session, "a generated scenario")
+        self._scope = Scope(self.rig.machine.platform)
+        self._snapshot = self.rig.machine.snapshot(self._player)
+
+    def advance(self, steps: Sequence[Step]) -> Outcome | None:
+        """Boot, play these, and start later runs from there. An outcome means that they stopped."""
+        self._player.open()
+        for step in steps:
+            self._scope.admit(step)
+        self._player.play(steps)
+        if self._player.has_stopped:
+            return self._player.finish()
+        self._snapshot = self.rig.machine.snapshot(self._player)
+        return None
+
+    def playable(self, steps: Iterable[Step]) -> list[Step]:
+        """The steps, without those that lean on a name which is missing or taken."""
+        scope, kept = self._scope.copy(), []
+        for step in steps:
+            try:
+                scope.admit(step)
+            except StepError:
+                continue
+            kept.append(step)
+        return kept
+
+    def run(self, steps: Iterable[Step]) -> Outcome:
+        self.rig.machine.restore(self._snapshot)
+        self.rig.machine.clear_edges()
+        self._player.play(steps)
+        return self._player.finish()
