@@ -43,6 +43,10 @@ def page_table(header: ImageHeader, image: bytes) -> tuple[PageEntry, ...]:
     )
 
 
+def is_intact(page: PageEntry, image: bytes) -> bool:
+    return zlib.crc32(image[page.image_offset : page.image_offset + page.length_bytes]) == page.crc
+
+
 def image_crc(header: ImageHeader, image: bytes) -> int:
     """Pages are left out: each has its own CRC, which the firmware checks as it loads it."""
     covered = bytearray(image[: header.image_bytes])

@@ -36,6 +36,12 @@ class Trap(Event):
     """`mtval`."""
     handler: int
 
+    def __str__(self) -> str:
+        name = TrapCause(self.cause).name
+        has_address = name.endswith(("ACCESS_FAULT", "MISALIGNED"))
+        address = f" on address {self.value:#010x}" if has_address else ""
+        return f"{name.lower().replace('_', ' ')}{address} at pc {self.pc:#010x}"
+
 
 @dataclass(frozen=True, slots=True)
 class HostWrite(Event):

@@ -4,9 +4,6 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from ringcheck.verify.monitors import attach_monitors
-from ringcheck.verify.violation import Violation
-
 from ringcheck.files import StrPath
 from ringcheck.host.device import ALL_FEATURES, Device
 from ringcheck.host.errors import DeviceError
@@ -14,6 +11,9 @@ from ringcheck.host.raw import RawDevice
 from ringcheck.machine.image import Image, load_image
 from ringcheck.machine.machine import Machine, StopReason
 from ringcheck.machine.platform import Platform, load_platform
+from ringcheck.tomlfile import quote
+from ringcheck.verify.monitors import attach_monitors
+from ringcheck.verify.violation import Violation
 from ringcheck_firmware.reference import IMAGE_PATH
 from ringcheck_models.catalog import BLOCK_TYPES
 from ringcheck_models.events import SlotMapped, SlotUnmapped
@@ -137,6 +137,9 @@ def open_device(
 
 
 def _require_ring_chip(platform: Platform) -> None:
+    if platform.target != "ring":
+        found = "names none" if platform.target is None else f"names {quote(platform.target)}"
+        raise InputError(f'{platform.source}: target: must be "ring", and the platform {found}')
     placed = {(block.block_type, block.base) for block in platform.blocks.values()}
     missing = [f"memory {name}" for name in _MEMORIES if name not in platform.memories]
     missing += [

@@ -1,0 +1,74 @@
+"""`run`: one image, one scenario."""
+
+import click
+
+from ringcheck.cli.options import (
+    DEFAULT_PLATFORM,
+    Number,
+    image_argument,
+    image_or_reference,
+    json_option,
+    platform_option,
+)
+from ringcheck.cli.outcome import show_outcome
+from ringcheck.cli.output import ExitStatus, command_line, print_lines
+from ringcheck.machine.machine import Machine
+from ringcheck.machine.platform import load_platform
+from ringcheck.verify.bench import Bench
+from ringcheck.verify.free_run import run_freely
+from ringcheck.verify.ring_target import load_ring_scenario, run_scenario, sample_scenario
+from ringcheck_protocol.errors import InputError
+
+
+@click.command()
+@image_argument
+@click.option("--scenario", metavar="F", help="What the host does. [default: the built-in sample]")
+@platform_option
+@click.option(
+    "--max-instructions", metavar="N", type=Number(1, 1 << 62), help="Fail if it takes more."
+)
+@click.option(
+    "--load-address",
+    metavar="A",
+    type=Number(0, 0xFFFF_FFFF),
+    help="Of a raw image. [default: the platform's boot address]",
+)
+@json_option
+def run(
+    image: str | None,
+    scenario: str | None,
+    platform: str | None,
+    max_instructions: int | None,
+    load_address: int | None,
+    as_json: bool,
+) -> ExitStatus:
+    """Run a firmware image, by default the reference one, under the monitors."""
+    chip = load_platform(DEFAULT_PLATFORM if platform is None else platform)
+    firmware = image_or_reference(image, load_address)
+    repeat = command_line(
+        "run",
+        image,
+        scenario=scenario,
+        platform=platform,
+        max_instructions=max_instructions,
+        load_address=None if load_address is None else hex(load_address),
+    )
+    if chip.target is None:
+        if scenario is not None:
+            raise InputError(f"{chip.source}: names no target, so it cannot play {scenario}")
+        machine = Machine(chip)
+        machine.load(firmware)
+        ending = run_freely(machine, max_instructions)
+        return show_outcome(ending, machine, None, repeat=repeat, as_json=as_json)
+    steps = sample_scenario() if scenario is None else load_ring_scenario(scenario)
+    bench = Bench(firmware, chip, max_instructions=max_instructions)
+    outcome = run_scenario(bench, steps, None if as_json else print_lines)
+    return show_outcome(
+        outcome,
+        bench.machine,
+        bench.paging,
+        repeat=repeat,
+        as_json=as_json,
+        account=outcome.account,
+        data_sha256=outcome.data_sha256,
+    )

@@ -1,0 +1,54 @@
+import re
+import subprocess
+import sys
+import textwrap
+import zipfile
+from pathlib import Path
+
+import pytest
+
+from support.command_line import ringcheck
+
+ROOT = Path(__file__).parents[2]
+
+RUN_WITHOUT_EXTRAS = """
+    import sys
+    sys.path.insert(0, sys.argv.pop())
+    for extra in ("ziglang", "ai_edge_litert", "flatbuffers", "systemrdl", "tflite_micro"):
+        sys.modules[extra] = None
+    from ringcheck.cli.main import execute
+    assert execute(["run"]) == 0
+    assert execute(["init", "copy"]) == 0
+    assert execute(["build", "copy", "-o", "fw.elf"]) == 2
+    ours = [module for name, module in sys.modules.items() if name.startswith("ringcheck")]
+    assert all(module.__file__.startswith(sys.path[0]) for module in ours)
+"""
+
+
+def test_a_wheel_built_from_the_source_archive_runs_with_no_extras(tmp_path):
+    build = [sys.executable, "-m", "build", "--no-isolation", "--outdir", tmp_path, ROOT]
+    subprocess.run(build, check=True, capture_output=True, timeout=600)
+    (wheel,) = tmp_path.glob("*.whl")
+    with zipfile.ZipFile(wheel) as archive:
+        archive.extractall(tmp_path / "site")
+    ran = subprocess.run(
+        [sys.executable, "-c", textwrap.dedent(RUN_WITHOUT_EXTRAS), tmp_path / "site"],
+        cwd=tmp_path,
+        capture_output=True,
+        text=True,
+        timeout=120,
+    )
+    assert ran.returncode == 0, ran.stderr
+    assert ran.stdout.startswith(ringcheck("run").out)
+    assert 'pip install ".[build]"' in ran.stderr
+
+
+def test_the_readme_shows_what_the_sample_really_prints():
+    assert ringcheck("run").out in (ROOT / "README.md").read_text(encoding="utf-8")
+
+
+@pytest.mark.parametrize(
+    "example", re.findall(r"```python\n(.*?)```", (ROOT / "docs/api.md").read_text("utf-8"), re.S)
+)
+def test_the_api_examples_run(example):
+    subprocess.run([sys.executable, "-c", example], check=True, timeout=60)
