@@ -1,5 +1,4 @@
 import pytest
-from support.firmware import built_elf
 
 from ringcheck import DeviceError, InputError, Status, StatusError, open_device
 from ringcheck.machine.image import load_image
@@ -10,6 +9,7 @@ from ringcheck_protocol.commands import Fill, Nop
 from ringcheck_protocol.constants import TENSOR_HANDLE
 from ringcheck_protocol.control import FaultCause, RecoveryAction, ResetCause
 from ringcheck_protocol.rings import Completion
+from support.firmware import built_elf
 
 
 @pytest.mark.parametrize(
@@ -45,6 +45,17 @@ def test_innocent_work_runs_again_and_guilty_work_does_not(device, context, queu
     assert guilty.wait().status == Status.DEVICE_RESET
     assert innocent.wait().ok
     assert (kept.read(), device.counts.replays) == (b"\7\0\0\0", 1)
+
+
+def test_a_cold_reset_does_not_blame_the_context_whose_engine_the_warm_one_cured(device):
+    cured, incurable = device.context(), device.context()
+    device.inject("dma0", "stuck")
+    device.inject("dma1", "stuck_until_cold")
+    cured.queue().fill(cured.buffer(4), 1, deadline_cycles=500_000)
+    incurable.queue().submit(Fill(destination=incurable.buffer(4).handle, row_bytes=4))
+    assert device.wait_until(lambda: device.epoch == 2)
+    fault = device.status().fault
+    assert (fault.action, fault.context_id) == (RecoveryAction.COLD_RESET, 0)
 
 
 def test_nothing_after_an_unsafe_command_runs_again(device, context, queue):

@@ -10,7 +10,8 @@ static const char *const reset_names[] = {
 
 static _Noreturn void escalate_stuck_engine(uint32_t number) {
     volatile struct rc_fault_record *record = &device.control->status.fault;
-    if (record->cause != RC_FAULT_CAUSE_ENGINE_STUCK || record->epoch != retention.epoch) {
+    if (record->cause != RC_FAULT_CAUSE_ENGINE_STUCK || record->epoch != retention.epoch ||
+        record->detail != number) {
         fault_reset(RC_FAULT_CAUSE_ENGINE_STUCK, RC_RECOVERY_ACTION_COLD_RESET, NULL, number);
     }
     // The warm reset was for this engine, and its record still names the guilty command.
