@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import hashlib
+from collections.abc import Set
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
@@ -97,6 +98,8 @@ class RingSession(Session):
         self.command_buffer_epoch = 0
         """The epoch of the handles in them."""
         self.command_count = 0
+        self.broken_duties: Set[str] = frozenset()
+        """The monitors' live set, if there are monitors."""
         self.network: NetworkSession | None = None
         self._objects: dict[str, DriverObject] = {}
         self._last_handles: dict[str, int] = {}
@@ -148,6 +151,8 @@ class RingSession(Session):
 
     def finish(self) -> None:
         self.transport.close()
+        for duty in sorted(self.broken_duties):
+            self.say(f"The scenario broke the host's duty {duty}, which switched some checks off.")
 
     def doubts(self) -> list[str]:
         unchecked = [

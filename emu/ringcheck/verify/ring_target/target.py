@@ -48,7 +48,10 @@ def sample_scenario() -> Scenario:
 
 
 def bench_session(bench: Bench, seed: int = 0, on_line: LineListener | None = None) -> RingSession:
-    return RingSession(bench, bench.image_bytes, bench.image.name, bench.machine, seed, on_line)
+    session = RingSession(bench, bench.image_bytes, bench.image.name, bench.machine, seed, on_line)
+    if bench.monitors is not None:
+        session.broken_duties = bench.monitors.broken_duties
+    return session
 
 
 def run_scenario(
