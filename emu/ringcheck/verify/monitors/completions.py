@@ -201,8 +201,8 @@ class CompletionMonitor:
         epoch.completions += 1
         epoch.step_cycle = now
         queue.begin_turn(now)
-        if execution.bodies and not any(other.bodies for other in epoch.executions()):
-            epoch.record_reads.settle()
+        if execution.bodies or execution.is_loose:
+            epoch.count_record_reads()
         take_next(device, queue)
 
     def _on_interrupt(self, event: HostInterrupted) -> None:

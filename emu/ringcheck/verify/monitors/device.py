@@ -199,6 +199,10 @@ class Epoch:
     def executions(self) -> list[Execution]:
         return [queue.execution for queue in self.queues.values() if queue.execution is not None]
 
+    def count_record_reads(self) -> None:
+        if not any(execution.bodies or execution.is_loose for execution in self.executions()):
+            self.record_reads.settle()
+
 
 class Device:
     shared_attributes = ("machine",)

@@ -114,7 +114,8 @@ class LivenessMonitor:
         start = max(queue.turn_cycle, epoch.step_cycle, *released)
         if execution.exits:
             start = max(start, epoch.object_cycle)
-        if released:
+        is_shown_waiting = self._device.status.entry(queue.index).wait_reason == WaitReason.TOKEN
+        if is_shown_waiting and not execution.lost_under:
             requirement = "TOKEN-003"
         if work is not None:
             free_cycle = self._free_engine_cycle(kind)
@@ -123,7 +124,7 @@ class LivenessMonitor:
                     yield from self._for_entry(queue, reasons, work.opcode)
                 return
             start, expected = max(start, free_cycle), "the start of its job"
-            if epoch.has_lost_job and not released:
+            if epoch.has_lost_job and not is_shown_waiting:
                 requirement = "ENG-005"
         if (blind_cycle := max(execution.silent.values(), default=0)) > start:
             start, requirement = blind_cycle, "WDOG-004"
@@ -149,8 +150,9 @@ class LivenessMonitor:
         """Since when the device must know that an engine of this kind is free, if one is."""
         device, epoch = self._device, self._device.epoch
         prefix, offered = _ENGINES[kind][0], epoch.table.capabilities
-        if any(context.is_unspecified or context.is_void for context in epoch.contexts.values()):
-            return None
+        is_void = any(context.is_void for context in epoch.contexts.values())
+        if is_void or any(e.is_loose and e.silent for e in epoch.executions()):
+            return None  # No known deadline says when the device must look at a silent engine.
         free = offered.compute_cores if kind else offered.dma_channels
         free -= sum(engine.startswith(prefix) for engine in device.jobs)
         if free <= 0:

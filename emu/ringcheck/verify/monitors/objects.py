@@ -220,6 +220,7 @@ class ObjectMonitor:
         del epoch.queues[queue.index]
         queue.context.queues.remove(queue)
         device.unwatch(handle)
+        epoch.count_record_reads()
         for other in queue.context.executions():
             other.lose(handle, gone(is_queue=True), "CMD-001")
         return queue

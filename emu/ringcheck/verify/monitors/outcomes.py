@@ -37,6 +37,8 @@ def check_outcome(execution: Execution, done: Completion, started_cycle: int, no
     status, trail = done.status, execution.trail
     if execution.is_loose:
         execution.settle(0, len(trail), now)
+        for cancel in execution.cancels():
+            cancel.cancel_values |= {0, 1}
         return
     if status == Status.CANCELLED:
         _check_cancelled(execution, done)

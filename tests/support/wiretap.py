@@ -1,0 +1,167 @@
+"""Stands between a good system and its monitors, and shows them a device that misbehaves."""
+
+import dataclasses
+
+from ringcheck.host.device import Device
+from ringcheck.machine.events import WatchedAccesses
+from ringcheck.machine.image import load_image
+from ringcheck.machine.platform import load_platform
+from ringcheck.verify.bench import Bench, ViolationError
+from ringcheck.verify.monitors import attach_monitors
+from ringcheck_firmware.reference import IMAGE_PATH
+from ringcheck_models.block import Event
+from ringcheck_models.events import JobStarted
+from ringcheck_protocol.commands import Copy, Fill, encode_commands
+from ringcheck_protocol.constants import Permission
+from ringcheck_protocol.control import ControlBlock, QueueStatus, StatusPage
+from ringcheck_protocol.mailbox import MailboxReply
+from ringcheck_protocol.rings import Completion, Descriptor
+
+
+class Wiretap:
+    """Looks like the machine. Each rule turns an event into a list of events, or None to keep it."""
+
+    def __init__(self, machine):
+        self._machine = machine
+        self._listeners = []
+        self.rules = []
+        machine.subscribe(Event, self._relay)
+
+    def __getattr__(self, name):
+        return getattr(self._machine, name)
+
+    def subscribe(self, event_type, listener):
+        self._listeners.append((event_type, listener))
+
+    def show(self, event):
+        for event_type, listener in self._listeners:
+            if isinstance(event, event_type):
+                listener(event)
+
+    def _relay(self, event):
+        events = [event]
+        for rule in self.rules:
+            results = [(old, rule(old)) for old in events]
+            events = [new for old, news in results for new in ([old] if news is None else news)]
+        for shown in events:
+            self.show(shown)
+
+
+class Rig:
+    """A booted device with one context, two queues, two buffers and a token."""
+
+    def __init__(self, image, check_results=True):
+        self.bench = bench = Bench(image, load_platform("npu"), monitors=False)
+        self.machine, self.inject = bench.machine, bench.inject
+        self.ddr = self.machine.memories["ddr"]
+        self.tap = Wiretap(self.machine)
+        self.monitors = bench.monitors = attach_monitors(self.tap, bench.image_bytes, check_results)
+        self.device = Device(bench.raw_device())
+        self.raw = self.device.raw
+        self.context = context = self.device.context(4096)
+        self.queue, self.other = context.queue(entries=4), context.queue(entries=4)
+        self.source, self.target = context.buffer(bytes(range(1, 65))), context.buffer(64)
+        self.token = context.token()
+        self.copy = Copy(source=self.source.handle, destination=self.target.handle, row_bytes=64)
+        self.fill = Fill(destination=self.target.handle, row_bytes=64, pattern=0x01020304)
+
+    def verdict(self, action):
+        """The ID of the requirement that the monitors say was broken, or None."""
+        try:
+            action()
+            self.device.run(12_000_000)
+            self.device.close()
+        except ViolationError as error:
+            return error.violation.requirement
+        assert not self.monitors.broken_duties
+        return None
+
+    def commands(self, *records):
+        data = b"".join(r if isinstance(r, bytes) else encode_commands([r]) for r in records)
+        return self.context.buffer(data, Permission.EXECUTE)
+
+    def status_address(self, name):
+        return self.raw.control_address + StatusPage.offset_of(name)
+
+    def entry_address(self, name):
+        return self.status_address("queues") + QueueStatus.offset_of(name)
+
+    @property
+    def reply_address(self):
+        return self.raw.control_address + ControlBlock.offset_of("reply")
+
+    def is_phase(self, access, queue=None):
+        plan = (queue or self.queue).raw.plan
+        offset = access.address + access.size - plan.completion_address
+        size = Completion.size_bytes
+        return (
+            access.is_write and 0 < offset <= size * plan.completion_entries and not offset % size
+        )
+
+    # Rules
+
+    def on(self, event_type, rule):
+        self.tap.rules.append(lambda event: rule(event) if isinstance(event, event_type) else None)
+
+    def hide(self, event_type, source=None):
+        self.on(event_type, lambda event: [] if source in (None, event.source) else None)
+
+    def alter(self, event_type, **changes):
+        self.on(event_type, lambda event: [dataclasses.replace(event, **changes)])
+
+    def on_access(self, rule):
+        def rewrite(event):
+            results = [(old, rule(old)) for old in event.accesses]
+            kept = [new for old, news in results for new in ([old] if news is None else news)]
+            return [dataclasses.replace(event, accesses=tuple(kept))]
+
+        self.on(WatchedAccesses, rewrite)
+
+    def hide_stores(self, address, length_bytes=1):
+        hidden = range(address, address + length_bytes)
+        self.on_access(lambda a: [] if a.is_write and a.address in hidden else None)
+
+    def alter_stores(self, address, value):
+        self.on_access(lambda a: [a._replace(value=value)] if a.address == address else None)
+
+    def patch(self, kind, address, **changes):
+        record = kind.unpack(self.ddr.read(address, kind.size_bytes))
+        self.ddr.write(address, record.replace(**changes).pack())
+
+    def alter_completion(self, on_queue=None, **changes):
+        def rule(access):
+            if self.is_phase(access, on_queue):
+                self.patch(Completion, access.address & -Completion.size_bytes, **changes)
+
+        self.on_access(rule)
+
+    def alter_reply(self, **changes):
+        def rule(access):
+            if access.is_write and access.address == self.reply_address:
+                self.patch(MailboxReply, access.address, **changes)
+
+        self.on_access(rule)
+
+    def alter_descriptor(self, command=None, **changes):
+        """The firmware acts on what was submitted, but the monitors believe that it read this."""
+        if command is not None:
+            changes["command"] = command if isinstance(command, bytes) else command.encode()
+        address = self.queue.raw.descriptor_address(self.queue.raw.written)
+        self.on_access(
+            lambda a: self.patch(Descriptor, address, **changes) if a.address == address else None
+        )
+
+    def alter_job(self, **changes):
+        def rule(event):
+            if event.source != "code_dma":
+                return [dataclasses.replace(event, job=event.job.replace(**changes))]
+            return None
+
+        self.on(JobStarted, rule)
+
+    def show(self, event_type, source, *fields):
+        self.tap.show(event_type(self.machine.now, source, *fields))
+
+
+def reference_image():
+    return load_image(IMAGE_PATH)

@@ -1,0 +1,94 @@
+"""The monitors are silent on the reference firmware, whatever the host does."""
+
+import gc
+import hashlib
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from ringcheck.convert import lower, read_model
+from ringcheck.host.runtime import Session
+from ringcheck.machine.platform import load_platform
+from ringcheck.verify.bench import Bench, open_device
+from ringcheck_models.events import WatchdogBarked
+from ringcheck_protocol.commands import Copy, Loop, Nop, TokenSignal
+from ringcheck_protocol.constants import MAX_RECORDS, Permission, Status
+from ringcheck_protocol.image import page_table
+from support.tflite_builder import tflite_schema
+from support.unruly_host import UnrulyHost
+
+MODELS = Path(__file__).resolve().parents[3] / "shared" / "models"
+
+
+def test_an_unruly_host_meets_every_status_and_no_violation(image):
+    bench = Bench(image, load_platform("npu"))
+    host = UnrulyHost(bench)
+    snapshot = bench.machine.snapshot(host)
+    statuses, excused = set(), 0
+    for seed in range(80):
+        bench.machine.restore(snapshot)
+        host.play(seed, steps=120)
+        statuses |= host.statuses
+        excused += bool(bench.monitors.broken_duties - {"HOST-006"})
+    assert statuses >= {status for status in Status if status <= Status.QUARANTINED}
+    assert excused <= 4
+
+
+def test_a_snapshot_rewinds_the_monitors(image):
+    bench = Bench(image, load_platform("npu"))
+    host = UnrulyHost(bench)
+    snapshot = bench.machine.snapshot(host)
+    host.play(1, steps=60)
+    first = (set(bench.monitors.states), bench.machine.now)
+    bench.machine.emit(WatchdogBarked(bench.machine.now, "reset"))
+    assert bench.monitors.violation is not None
+    bench.machine.restore(snapshot)
+    assert bench.monitors.violation is None
+    assert bench.monitors.states < first[0]
+    host.play(1, steps=60)
+    assert (bench.monitors.states, bench.machine.now) == first
+
+
+def test_the_limit_on_records_is_exact(rig):
+    signal = TokenSignal(token=rig.token.handle, value=1)
+    commands = rig.commands(Loop(iterations=MAX_RECORDS - 2, body_bytes=4), Nop(), signal, Nop())
+    result = rig.queue.call(commands).wait(200_000_000)
+    assert (result.status, result.records) == (Status.LIMIT_EXCEEDED, MAX_RECORDS)
+    assert rig.token.read() == 1
+
+
+def test_a_corrupt_page_may_lead_to_a_cold_reset(rig):
+    for page in page_table(rig.raw.header, rig.raw.image):
+        rig.bench.write(rig.raw.image_address + page.image_offset, b"\0\0")
+    assert rig.verdict(lambda: (rig.queue.submit(rig.copy).wait(), rig.context.token())) is None
+    assert rig.device.epoch == 2
+
+
+def test_the_monitors_keep_nothing_for_a_finished_command():
+    with open_device() as device:
+        context = device.context()
+        queue, source, target = context.queue(), context.buffer(64), context.buffer(64)
+        copy = Copy(source=source.handle, destination=target.handle, row_bytes=64)
+        signal = TokenSignal(token=context.token().handle, value=1)
+        commands = context.buffer(copy.encode() + signal.encode(), Permission.EXECUTE)
+        counts = []
+        for _ in range(2):
+            for _ in range(600):
+                queue.call(commands).check()
+            gc.collect()
+            counts.append(len(gc.get_objects()))
+        assert counts[1] - counts[0] < 100
+
+
+@pytest.mark.skipif(not MODELS.is_dir(), reason="../shared/models is absent")
+@pytest.mark.parametrize("name", ["kws_ref_model", "person_detect"])
+def test_the_reference_arithmetic_accepts_what_tflite_micro_computes(name):
+    """The monitors compare every job with the reference, and every layer equals the golden file."""
+    tflite_schema()
+    program = lower(read_model(MODELS / f"{name}.tflite"), 256 << 10, keep_layers=True)
+    with np.load(MODELS / f"{name}.golden.npz") as golden, open_device() as device:
+        layers = Session(device, program).run(golden["input0"][0]).layers
+        digests = [hashlib.sha256(layers[i].tobytes()).hexdigest() for i in golden["layer_tensor"]]
+        assert digests == golden["layer_sha256"][0].tolist()
+        assert not device.bench.monitors.broken_duties
