@@ -73,9 +73,11 @@ class Capabilities(Record):
     max_contexts: int = wire(U16, "Context IDs run from 1 to this.")
     max_queues: int = wire(U16, "Queue indices are below this.")
     max_buffers: int = wire(U16, "Buffers at one time, over all contexts.")
-    max_tokens: int = wire(U16, "Tokens at one time, over all contexts.")
-    dma_channels: int = wire(U16, "Data mover channels that commands can use.")
-    compute_cores: int = wire(U16, "Compute cores that commands can use.")
+    max_tokens: int = wire(
+        U16, "Tokens at one time, over all contexts; may be zero without TOKENS."
+    )
+    dma_channels: int = wire(U16, "How many channels commands can use; any of the chip's.")
+    compute_cores: int = wire(U16, "How many cores they can use; may be zero without COMPUTE.")
     reserved0: tuple[int, ...] = reserved(U32, count=11)
 
 
@@ -85,9 +87,9 @@ class FaultRecord(Record):
     action: int = wire(U8, "The highest rung taken.", names=RecoveryAction)
     context_id: int = wire(U8, "The guilty context; zero if all are innocent.")
     queue: int = wire(U8, "The guilty queue's index, or `NO_QUEUE`.")
-    epoch: int = wire(U16, "The epoch in which it happened; zero if none was announced.")
+    epoch: int = wire(U16, "The latest epoch; may be zero if none has followed a cold reset.")
     sequence: int = wire(U16, "Of the guilty command; zero if there is none.")
-    status: int = wire(U16, "What that command completes with, if it does.", names=Status)
+    status: int = wire(U16, "What that command completes with; zero if it does not.", names=Status)
     reserved0: int = reserved(U16)
     detail: int = wire(U32, "For people: a doorbell value, an engine, or a code address.")
     reserved1: tuple[int, ...] = reserved(U32, count=11)

@@ -171,20 +171,14 @@ def test_a_stuck_engine_climbs_the_ladder(device, fault, cause, action):
     assert_works(context, queue)
 
 
-IGNORES_MASK = pytest.mark.xfail(
-    reason="The injected livelock delivers interrupts while mstatus.MIE is clear",
-    raises=ringcheck.ViolationError,
-    strict=True,
-)
-
-
-@pytest.mark.parametrize("fault", ["stall", pytest.param("livelock", marks=IGNORES_MASK)])
+@pytest.mark.parametrize("fault", ["stall", "livelock"])
 def test_the_watchdog_bites_only_stuck_firmware(device, fault):
     context = device.context()
     queue = context.queue()
     device.run(3 * WATCHDOG_CYCLES)
     assert device.epoch == 1
     device.inject("cpu", fault)
+    device.run(WATCHDOG_CYCLES // 4)  # A livelock takes time to set in.
     assert_works(context, queue)
     page = device.status()
     assert (page.epoch, page.reset_cause) == (2, ResetCause.WATCHDOG)

@@ -9,7 +9,7 @@ from ringcheck.machine.events import (
     HostWrite,
     Trap,
 )
-from ringcheck.machine.machine import EVENT_LOG_LENGTH, Activity, StopReason
+from ringcheck.machine.machine import EVENT_LOG_LENGTH, LIVELOCK_ONSET_CYCLES, Activity, StopReason
 from ringcheck_models.block import BusError, Event
 from ringcheck_protocol.errors import InputError
 from support.programs import (
@@ -198,10 +198,18 @@ def test_a_livelocked_controller_only_serves_interrupts(loop):
     machine = boot(TICKING.format(loop=loop))
     machine.inject("cpu", "livelock")
     machine.run(1100)
-    assert machine.registers[8:10] == (0, 10)
+    assert machine.registers[8] <= 1  # It may first have to wake, and unmask.
+    assert machine.registers[9] == 10
     machine.restart_cpu()
     machine.run(1100)
     assert machine.registers[8] > 0
+
+
+def test_a_livelock_never_takes_a_masked_interrupt():
+    machine = boot(TICKING.format(loop=SPIN))
+    machine.inject("cpu", "livelock")
+    assert machine.run(2 * LIVELOCK_ONSET_CYCLES).instructions == LIVELOCK_ONSET_CYCLES
+    assert (machine.activity, machine.registers[9]) == (Activity.STALLED, 0)
 
 
 def test_location_names_the_current_instruction():

@@ -5,6 +5,7 @@ import sys
 from pathlib import Path
 
 from ringcheck.machine.platform import load_platform
+from ringcheck_protocol import constants
 from ringcheck_protocol.constants import Feature
 from ringcheck_protocol.generate import inventory
 from ringcheck_protocol.generate.__main__ import generated_files
@@ -35,6 +36,13 @@ def test_the_built_in_platform_matches_the_register_description():
             assert block.base == instance.base + index * (instance.stride or 0)
             line = instance.interrupt_line
             assert block.placement.interrupt == (None if line is None else line + index)
+
+
+def test_the_built_in_platform_has_the_specifications_memory_map():
+    platform = load_platform("npu")
+    bases = [platform.memories[name].base for name in ("itcm", "dtcm", "retention")]
+    assert bases == [constants.ITCM_BASE, constants.DTCM_BASE, constants.RETENTION_BASE]
+    assert platform.windows["code"].base == constants.WINDOW_BASE
 
 
 def test_the_specification_shows_every_layout():

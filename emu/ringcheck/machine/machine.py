@@ -32,6 +32,7 @@ __all__ = ["CPU_FAULTS", "Activity", "Machine", "Snapshot", "Stop", "StopReason"
 
 EVENT_LOG_LENGTH = 1024
 CPU_FAULTS = ("stall", "livelock")
+LIVELOCK_ONSET_CYCLES = 500_000
 
 _E = TypeVar("_E", bound=Event)
 _Listener = Callable[[Any], object]
@@ -77,6 +78,7 @@ class Machine:
         self._is_running = False
         self._stop_requested = False
         self._event_pc: int | None = None
+        self._livelock_onset: int | None = None
         self._sink: InterruptSink | None = None
         self.blocks: dict[str, Block] = {}
         self._registers = Registers(self.blocks.values())
@@ -165,8 +167,9 @@ class Machine:
             block.inject(fault, cycles)
         elif fault == "stall":
             self._hart.stalled = True
-        else:
+        elif not self._hart.livelock_armed:
             self._hart.livelock_armed = True
+            self._livelock_onset = self.after(LIVELOCK_ONSET_CYCLES, self._stall_unless_livelocked)
 
     # Running
 
@@ -305,9 +308,14 @@ class Machine:
     def restart_cpu(self) -> None:
         hart = self._hart
         hart.held = hart.stalled = hart.livelock_armed = hart.livelocked = False
+        self.cancel(self._livelock_onset)
         self.after(0, self._reset_cpu)
 
     # Inside
+
+    def _stall_unless_livelocked(self) -> None:
+        """A livelock sets in when interrupts are next enabled, which some firmware never does."""
+        self._hart.stalled |= not self._hart.livelocked
 
     def _build_blocks(self) -> None:
         for name, spec in self.platform.blocks.items():

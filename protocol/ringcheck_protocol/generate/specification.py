@@ -68,7 +68,7 @@ def _section(name: str) -> str:
 
 
 def _number(name: str, value: int) -> str:
-    return f"{value:#x}" if name.endswith(("MAGIC", "HANDLE")) else f"{value:,}"
+    return f"{value:#x}" if name.endswith(("MAGIC", "HANDLE", "BASE")) else f"{value:,}"
 
 
 def _feature_and_payload(message: type[Command] | type[Request]) -> tuple[str, str]:

@@ -2,9 +2,9 @@
 
 from ringcheck_models.block import Block, BusError, Placement, ResetKind, Soc
 from ringcheck_models.events import DoorbellRead, DoorbellWritten, HostInterrupted
+from ringcheck_protocol.constants import REQUEST_LINE
 from ringcheck_protocol.registers import MailboxRegisters as Registers
 
-_REQUEST_LINE = Registers.SUBMITTED_COUNT
 _SUBMITTED_QUEUES = {Registers.SUBMITTED + 4 * n: n for n in range(Registers.SUBMITTED_COUNT)}
 _CONSUMED_QUEUES = {Registers.CONSUMED + 4 * n: n for n in range(Registers.CONSUMED_COUNT)}
 _DOORBELL_QUEUES = _SUBMITTED_QUEUES | _CONSUMED_QUEUES
@@ -37,7 +37,7 @@ class Mailbox(Block):
         if offset not in self._values:
             raise BusError
         if offset == Registers.REQUEST:
-            self.raise_interrupt(_REQUEST_LINE)
+            self.raise_interrupt(REQUEST_LINE)
             return
         self._values[offset] = value
         if offset in _DOORBELL_QUEUES:
@@ -57,5 +57,5 @@ class Mailbox(Block):
             self.soc.set_host_interrupt(True)
 
     def inject(self, fault: str, cycles: int) -> None:
-        for line_offset in range(_REQUEST_LINE + 1):
+        for line_offset in range(REQUEST_LINE + 1):
             self.raise_interrupt(line_offset)

@@ -73,7 +73,7 @@ bool poll_interrupts(Core *core) {
     }
     bool enabled = hart->mstatus & STATUS_MIE, spinning = false;
     if (hart->livelock_armed && !hart->trap_depth) {
-        hart->livelocked |= enabled || hart->asleep;
+        hart->livelocked |= enabled;
         spinning = hart->livelocked;
     }
     uint32_t pending = hart->mie & hart->mip;
@@ -81,7 +81,7 @@ bool poll_interrupts(Core *core) {
         return !hart->asleep && !spinning;
     }
     hart->asleep = false;
-    if (enabled || spinning) {
+    if (enabled) {
         uint32_t line = pending >> EXTERNAL & 1   ? EXTERNAL
                         : pending >> SOFTWARE & 1 ? SOFTWARE
                                                   : TIMER;

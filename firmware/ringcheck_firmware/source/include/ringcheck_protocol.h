@@ -4,6 +4,11 @@
 
 #define RC_ABI_MAJOR 1
 #define RC_ABI_MINOR 0
+#define RC_ITCM_BASE 0
+#define RC_DTCM_BASE 262144
+#define RC_RETENTION_BASE 524288
+#define RC_WINDOW_BASE 1048576
+#define RC_REQUEST_LINE 8
 #define RC_PAGE_BYTES 4096
 #define RC_MAX_CONTEXTS 15
 #define RC_MAX_QUEUES 8
@@ -599,9 +604,9 @@ struct rc_capabilities {
     uint16_t max_contexts; // Context IDs run from 1 to this.
     uint16_t max_queues; // Queue indices are below this.
     uint16_t max_buffers; // Buffers at one time, over all contexts.
-    uint16_t max_tokens; // Tokens at one time, over all contexts.
-    uint16_t dma_channels; // Data mover channels that commands can use.
-    uint16_t compute_cores; // Compute cores that commands can use.
+    uint16_t max_tokens; // Tokens at one time, over all contexts; may be zero without TOKENS.
+    uint16_t dma_channels; // How many channels commands can use; any of the chip's.
+    uint16_t compute_cores; // How many cores they can use; may be zero without COMPUTE.
     uint32_t reserved0[11]; // Zero.
 };
 _Static_assert(sizeof(struct rc_capabilities) == 64, "size");
@@ -621,9 +626,9 @@ struct rc_fault_record {
     uint8_t action; // The highest rung taken.
     uint8_t context_id; // The guilty context; zero if all are innocent.
     uint8_t queue; // The guilty queue's index, or `NO_QUEUE`.
-    uint16_t epoch; // The epoch in which it happened; zero if none was announced.
+    uint16_t epoch; // The latest epoch; may be zero if none has followed a cold reset.
     uint16_t sequence; // Of the guilty command; zero if there is none.
-    uint16_t status; // What that command completes with, if it does.
+    uint16_t status; // What that command completes with; zero if it does not.
     uint16_t reserved0; // Zero.
     uint32_t detail; // For people: a doorbell value, an engine, or a code address.
     uint32_t reserved1[11]; // Zero.

@@ -74,12 +74,12 @@ struct rc_timer_registers {
 _Static_assert(offsetof(struct rc_timer_registers, now) == 0x00, "offset");
 _Static_assert(offsetof(struct rc_timer_registers, alarm) == 0x04, "offset");
 
-// Boot values, doorbells and the host interrupt. Queue n pulses line n, and the mailbox line 8.
+// Boot values, doorbells and the host interrupt. Queue n pulses line n, and a request `REQUEST_LINE`.
 struct rc_mailbox_registers {
     uint32_t image_address; // Of the whole image, in DDR.
     uint32_t control_address; // Of the control block, in DDR.
     uint32_t boot_epoch; // The epoch that follows a cold reset.
-    uint32_t request; // Any write pulses the mailbox's line.
+    uint32_t request; // Any write pulses `REQUEST_LINE`.
     uint32_t host_interrupt; // The controller writes 1 to raise the host interrupt, and the host 0 to lower it.
     uint32_t gap_14[11];
     uint32_t submitted[8]; // The sequence number after the last descriptor. A write pulses the queue's line.
@@ -132,11 +132,11 @@ _Static_assert(offsetof(struct rc_iommu_registers, update) == 0x0c, "offset");
 #define RC_IOMMU_UPDATE_WRITE_SHIFT 9
 _Static_assert(offsetof(struct rc_iommu_registers, faults) == 0x10, "offset");
 
-// A data mover channel or a compute core. It pulses its line when a job is DONE or in ERROR.
+// A data mover channel or a compute core. Engine n has the nth line from the first, and pulses it when a job is DONE or in ERROR.
 struct rc_engine_registers {
     uint32_t start; // Write the address of a job record in data TCM: the engine copies it and starts. Ignored while BUSY.
     uint32_t state; // An `EngineState`.
-    uint32_t progress; // Changes at least every 10,000 cycles while a job advances.
+    uint32_t progress; // Changes at least every 10,000 cycles while a job advances, from any starting value.
     uint32_t abort; // Any write stops the job within 64 cycles, with no interrupt. A hung engine ignores it.
 };
 _Static_assert(offsetof(struct rc_engine_registers, start) == 0x00, "offset");

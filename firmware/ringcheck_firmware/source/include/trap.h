@@ -4,7 +4,7 @@
 
 #include "cpu.h"
 
-#define LINE_MAILBOX (1u << (RC_MAILBOX_LINE + RC_MAX_QUEUES))
+#define LINE_MAILBOX (1u << RC_REQUEST_LINE)
 #define LINE_BARK (1u << RC_RESET_LINE)
 // No block has this line: it stands for the machine timer interrupt.
 #define LINE_ALARM (1u << 15)
