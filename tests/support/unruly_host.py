@@ -15,7 +15,6 @@ from ringcheck_protocol.rings import Descriptor
 
 BUFFER_BYTES = 1024
 SHARE_BYTES = 4096
-ENGINES = ("dma0", "dma0", "dma1", "core0", "core1")
 ENGINE_FAULTS = ("hang", "error", "error", "late", "late", "drop_interrupt", "drop_interrupt")
 
 
@@ -39,6 +38,7 @@ class UnrulyHost:
         self.random = random.Random(0)
         self.boot_epoch = 0xFFFE
         self.statuses = set()
+        self.engines = [name for name in bench.machine.blocks if name.startswith(("dma", "core"))]
         self.set_up()
 
     def play(self, seed, steps):
@@ -317,9 +317,11 @@ class UnrulyHost:
     def inject(self, _):
         pick, roll = self.random.choice, self.random.random()
         if roll < 0.75:
-            self.bench.inject(pick(ENGINES), pick(ENGINE_FAULTS), pick((100, 30_000, 2_500_000)))
+            self.bench.inject(
+                pick(self.engines), pick(ENGINE_FAULTS), pick((100, 30_000, 2_500_000))
+            )
         elif roll < 0.83:
-            self.bench.inject(pick(ENGINES), pick(("stuck", "stuck_until_cold")))
+            self.bench.inject(pick(self.engines), pick(("stuck", "stuck_until_cold")))
         elif roll < 0.9:
             fault = pick(("hang", "error", "late", "stuck"))
             self.bench.inject("code_dma", fault, pick((100, 200_000)))

@@ -19,7 +19,7 @@ from ringcheck_protocol.rings import Completion, Descriptor
 
 
 class Wiretap:
-    """Looks like the machine. Each rule turns an event into a list of events, or None to keep it."""
+    """Looks like the machine. A rule turns an event into a list of them, or None to keep it."""
 
     def __init__(self, machine):
         self._machine = machine

@@ -109,6 +109,8 @@ class QueueModel:
         """As far as the device will find when it next reads the doorbell."""
         self.consumed_at_most = 0
         self.consumed_at_least = 0
+        self.consumed_early: set[int] = set()
+        """CONSUMED values that were once past the latest completion."""
         self.judged_doorbell = epoch.table.epoch << 16 | layout.first_sequence
         self.doorbell_cycle = 0
         """The first write that the device has not read, or else the last that it has."""
@@ -231,6 +233,8 @@ class Device:
         self.page_is_corrupt = False
         self.latest_fault: Fault | None = None
         """Recorded since the latest announcement."""
+        self.has_recorded_watchdog = False
+        """Since then too. A fault in the boot may have overwritten the record."""
         self._watches: dict[object, tuple[range, bool]] = {}
 
     def make_epoch(self, number: int, capabilities: Capabilities) -> Epoch:

@@ -50,8 +50,11 @@ class DoorbellMonitor:
         if event.value >> 16 == queue.epoch.table.epoch:
             behind = (queue.sequence(queue.completed) - event.value) & 0xFFFF
             count = max(queue.completed - behind, 0)
-        # The device may never have read the value that this one overwrites.
-        queue.consumed_at_least = count
+            if behind >= 0x8000:
+                queue.consumed_early.add(event.value)
+        # The device may never have read the value that this one overwrites, and may ignore one
+        # that it refused before.
+        queue.consumed_at_least = 0 if event.value in queue.consumed_early else count
         queue.consumed_at_most = max(queue.consumed_at_most, count)
         if not had_slot:
             queue.begin_turn(event.cycle)

@@ -126,11 +126,12 @@ class LifecycleMonitor:
         device.publish("the status page and its epoch", data_fence, fence)
         self._check_page(capabilities)
         self._check_capabilities(capabilities)
-        if self._owes_watchdog_record:
+        if self._owes_watchdog_record and not device.has_recorded_watchdog:
             self._require_record({FaultCause.WATCHDOG}, RecoveryAction.WARM_RESET, "WDOG-007")
         device.phase = Phase.RUNNING
         device.latest_fault = None
-        device.fetch_has_failed = self._owes_watchdog_record = False
+        device.fetch_has_failed = device.has_recorded_watchdog = False
+        self._owes_watchdog_record = False
         self._next_epochs = (next_nonzero(number),)
         self.has_announced = True
         self._code.announced()
@@ -252,7 +253,7 @@ class LifecycleMonitor:
         device.progress.clear()
         device.submitted_registers[:] = device.consumed_registers[:] = [0] * MAX_QUEUES
         device.cpu_fault = device.latest_fault = None
-        device.fetch_has_failed = device.page_is_corrupt = False
+        device.fetch_has_failed = device.page_is_corrupt = device.has_recorded_watchdog = False
         self._owes_watchdog_record = self.has_announced = False
 
     def _check_own_reset(self, is_cold: bool) -> None:

@@ -21,13 +21,24 @@ from ringcheck_protocol.control import QueueState, SchedulerState, WaitReason
 CACHED_RECORD_CYCLES = 200
 """Allowed for each record, since a device that keeps a loop's body runs it with no reads."""
 
+_ON_THE_STATUS_PAGE = ("STAT-004", "STAT-005", "STAT-006")
 _ENGINES = (("dma", "busy_dma_channels"), ("core", "busy_compute_cores"))
 
 
 class LivenessMonitor:
     def __init__(self, device: Device) -> None:
         self._device = device
-        device.progress.add_source(self._bounds)
+        self._first_seen: dict[Bound, int] = {}
+        device.progress.add_source(self._lasting_bounds)
+
+    def _lasting_bounds(self) -> Iterator[Bound]:
+        """The status page may run ahead of a completion, so one glimpse of it proves nothing."""
+        earlier, self._first_seen = self._first_seen, {}
+        for bound in self._bounds():
+            if bound.requirement in _ON_THE_STATUS_PAGE:
+                cycle = self._first_seen[bound] = earlier.get(bound, self._device.machine.now)
+                bound = bound._replace(start_cycle=cycle)
+            yield bound
 
     def _bounds(self) -> Iterator[Bound]:
         device, epoch = self._device, self._device.epoch

@@ -39,6 +39,7 @@ _STORE = {size: Struct(f"<{code}").pack_into for size, code in ((1, "B"), (2, "H
 _VALUE_MASKS = {size: (1 << 8 * size) - 1 for size in _STORE}
 _COUNTERS = (HEARTBEAT_OFFSET, STALE_DOORBELLS_OFFSET, FAULT_OFFSET)
 _SIGNIFICANT = frozenset((EPOCH_OFFSET, EPOCH_OFFSET + 1, *_COUNTERS))
+_WATCHDOG_RECORD = (FaultCause.WATCHDOG, RecoveryAction.WARM_RESET, 0)
 _COMMAND_CAUSES = (
     FaultCause.COMMAND_REFUSED,
     FaultCause.ENGINE_ERROR,
@@ -171,6 +172,7 @@ class TrafficMonitor:
     def _on_fault(self, fault: Fault) -> None:
         device = self._device
         device.latest_fault = fault
+        device.has_recorded_watchdog |= fault[:3] == _WATCHDOG_RECORD
         device.states.add((State.FAULT, fault.cause, fault.action))
         queue = device.epoch.queues.get(fault.queue)
         if queue is None or queue.context.is_void:
