@@ -103,10 +103,10 @@ def test_a_removed_check_is_found_and_minimised(broken, tmp_path, name):
 
 def test_a_campaign_goes_on_after_a_finding_and_groups_its_repeats(broken, tmp_path, capsys):
     status, report = fuzz_json(
-        capsys, broken("span"), "--cases", 60, "--seed", 1, "--out", tmp_path
+        capsys, broken("span"), "--cases", 300, "--seed", 1, "--out", tmp_path
     )
     findings = report["findings"]
-    assert (status, report["status"], report["cases"]) == (1, "failed", 60)
+    assert (status, report["status"], report["cases"]) == (1, "failed", 300)
     assert sum(finding["hits"] for finding in findings) > 2 * len(findings)
     assert {Path(finding["scenario"]) for finding in findings} == set(tmp_path.iterdir())
 

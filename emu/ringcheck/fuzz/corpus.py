@@ -14,7 +14,7 @@ from ringcheck.scenario import Step
 MIN_COMMANDS = 6
 MAX_KEPT_STEPS = 48
 MAX_CASES = 4096
-FRESH_SHARE = 0.5
+FRESH_SHARE = 0.7
 
 
 @dataclass(frozen=True)
@@ -49,7 +49,7 @@ class Corpus:
         steps: list[Step] = []
         if self._entries and random.random() >= FRESH_SHARE:
             steps += self._pick()
-            for _ in range(random.randint(1, 4)):
+            for _ in range(random.randint(2, 8)):
                 self._change(steps)
         while True:
             while self._count_commands(steps) < MIN_COMMANDS:

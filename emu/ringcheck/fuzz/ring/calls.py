@@ -99,6 +99,9 @@ class CallBuilder:
         is_transfer, flags = shape in (commands.Copy, commands.Fill), 0
         if (is_transfer or shape.feature == Feature.COMPUTE) and random.random() < 0.3:
             flags |= CommandFlag.ASYNC.value
-        if is_transfer and random.random() < (0.6 if in_loop else 0.03):
+        if is_transfer and random.random() < (0.6 if in_loop else 0.1):
             flags |= CommandFlag.STEPPED.value
+        if is_transfer and random.random() < 0.08:
+            unbound = {random.choice(shape.handle_fields): f"binding{len(self._owner.data)}"}
+            record = replace(record, fields={**record.fields, **unbound})
         return replace(record, header={"flags": flags}) if flags else record

@@ -43,6 +43,8 @@ PATIENCE_CYCLES = WATCHDOG_CYCLES + 2 * RESPONSE_CYCLES
 _WAIT = Wait(timeout_cycles=PATIENCE_CYCLES, required=False)
 _MUTATED_SHARE = 0.55
 _DEADLINES = (1, 100, 5000, 300_000, MAX_DEADLINE_CYCLES, MAX_DEADLINE_CYCLES + 1, 0xFFFF_FFFF)
+# In moves. It costs as much as a hundred cases, so it comes by the count and not by chance.
+_FIRST_LONGEST_CALL, _LONGEST_CALL_PERIOD = 3000, 30_000
 
 _Move = Callable[[Owner, Random], list[Step]]
 
@@ -52,27 +54,32 @@ class RingGenerator:
         self.setup = world.setup
         self.ending = (_WAIT, world.progress_check)
         self._world = world
+        self._move_count = 0
         self._faults = FaultPicker(platform)
         offered = [shape for shape in COMMANDS.values() if shape.feature in world.features]
         self._shapes = [shape for shape in offered if shape not in (commands.Call, commands.Loop)]
         self._shapes += [commands.Copy] * 4 + [commands.Fill]
-        self._engine_shapes = [commands.Copy, commands.Fill] * 2
+        self._engine_shapes: list[type[commands.Command]] = [
+            commands.Copy,
+            commands.Copy,
+            commands.Fill,
+        ]
         self._engine_shapes += [shape for shape in offered if shape.feature == Feature.COMPUTE]
         core = Feature(0)
         moves: list[tuple[_Move, float, Feature]] = [
-            (self._command, 56, core),
-            (self._call, 10, Feature.COMMAND_BUFFERS),
-            (self._longest_call, 0.01, Feature.COMMAND_BUFFERS),
-            (self._request, 16, core),
-            (self._token_chain, 2, Feature.TOKENS),
+            (self._command, 45, core),
+            (self._near_miss, 35, core),
+            (self._call, 13, Feature.COMMAND_BUFFERS),
+            (self._request, 35, core),
+            (self._token_chain, 3, Feature.TOKENS),
             (self._cancel, 1.5, Feature.CANCEL),
-            (self._free_in_use, 1.5, core),
-            (self._engine_fault, 3, core),
-            (self._chip_fault, 1, core),
+            (self._free_in_use, 2, core),
+            (self._engine_fault, 4, core),
+            (self._chip_fault, 1.5, core),
             (self._reset, 1, core),
             (self._doorbell, 1.5, core),
             (self._short_lived_context, 1, core),
-            (self._exhaust, 0.1, core),
+            (self._exhaust, 0.25, core),
         ]
         moves = [move for move in moves if move[2] in world.features]
         self._moves = [move[0] for move in moves]
@@ -83,6 +90,10 @@ class RingGenerator:
 
     def generate(self, random: Random) -> list[Step]:
         (move,) = random.choices(self._moves, cum_weights=self._cumulative_weights)
+        self._move_count += 1
+        is_due = self._move_count % _LONGEST_CALL_PERIOD == _FIRST_LONGEST_CALL
+        if is_due and Feature.COMMAND_BUFFERS in self._world.features:
+            move = self._longest_call
         steps = move(self._world.owners[random.random() < 0.2], random)
         roll = random.random()
         if roll < 0.25:
@@ -133,6 +144,11 @@ class RingGenerator:
         command = valid_command(random.choice(self._shapes), owner, random)
         return [self._maybe_mutated(self._submit(command, owner, random), random)]
 
+    def _near_miss(self, owner: Owner, random: Random) -> list[Step]:
+        command = valid_command(random.choice(self._engine_shapes), owner, random)
+        missing = Mutation(command, owner, self._world, random).break_a_rule()
+        return [self._submit(missing, owner, random)]
+
     def _call(self, owner: Owner, random: Random) -> list[Step]:
         builder = CallBuilder(self._shapes, owner, self._world, random)
         call = self._submit(builder.call(), owner, random)
@@ -141,7 +157,7 @@ class RingGenerator:
     def _longest_call(self, owner: Owner, random: Random) -> list[Step]:
         builder = CallBuilder(self._shapes, owner, self._world, random)
         call = self._submit(builder.longest_call(), owner, random)
-        return [_WAIT, *builder.writes, call, Wait(required=False)]
+        return [_WAIT, ResetQueue(call.queue), *builder.writes, call, Wait(required=False)]
 
     def _request(self, owner: Owner, random: Random) -> list[Step]:
         return [some_request(self._world, random)]
@@ -159,7 +175,7 @@ class RingGenerator:
         if random.random() < 0.3:
             wait = replace(wait, descriptor={"deadline_cycles": random.choice(_DEADLINES[:4])})
         steps: list[Step] = [wait, Run(random.randrange(20_000))]
-        if random.random() < 0.2:
+        if random.random() < 0.35:
             steps.append(Request(RequestCode.DESTROY_TOKEN, {"handle": token.name}))
         if others and random.random() < 0.8:
             return [*steps, _submit_to(others[0].name, CommandSpec(Opcode.TOKEN_SIGNAL, fields))]

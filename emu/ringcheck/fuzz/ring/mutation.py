@@ -6,6 +6,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from random import Random
 
+from ringcheck.fuzz.ring.near_misses import near_misses
 from ringcheck.fuzz.ring.operands import Operand, operands_of
 from ringcheck.fuzz.ring.world import Owner, World
 from ringcheck.verify.ring_target.commands import CommandSpec
@@ -61,7 +62,7 @@ class Mutation:
     def apply(self) -> CommandSpec:
         choices: list[Callable[[], CommandSpec]] = [self._change_header, self._add_raw_bytes]
         if self._ranges:
-            choices += [self._change_field] * 8 + [self._inflate]
+            choices += [self._change_field] * 4 + [self.break_a_rule] * 3 + [self._inflate]
         if self._shape and self._shape.handle_fields:
             choices += [self._change_handle] * 3
         if self._operands:
@@ -69,6 +70,10 @@ class Mutation:
         if len(self._operands) > 1:
             choices += [self._bring_together] * 3
         return self._random.choice(choices)()
+
+    def break_a_rule(self) -> CommandSpec:
+        misses = near_misses(self._command, self._owner)
+        return self._with(self._random.choice(misses)) if misses else self._change_field()
 
     def _with(self, changes: dict[str, Value]) -> CommandSpec:
         for name, value in changes.items():

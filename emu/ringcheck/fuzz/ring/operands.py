@@ -23,13 +23,17 @@ class Operand:
     alignment: int = 1
 
 
-def operands_of(opcode: int, fields: Fields) -> list[Operand]:
-    """The one that is written comes first."""
+def with_numbers(opcode: int, fields: Fields) -> commands.Command | None:
+    """The command, with defaults in place of its names. None for an unknown opcode."""
     shape = commands.COMMANDS.get(opcode)
     if shape is None:
-        return []
-    command = shape(**{name: value for name, value in fields.items() if isinstance(value, int)})
-    match command:
+        return None
+    return shape(**{name: value for name, value in fields.items() if isinstance(value, int)})
+
+
+def operands_of(opcode: int, fields: Fields) -> list[Operand]:
+    """The one that is written comes first."""
+    match command := with_numbers(opcode, fields):
         case commands.Copy():
             return [_side(command, "destination"), _side(command, "source")]
         case commands.Fill():

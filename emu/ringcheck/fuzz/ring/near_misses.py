@@ -1,0 +1,108 @@
+"""For each rule that the specification gives a command's fields, the least change that breaks it.
+
+Random values would seldom land on a rule that ties one field to another.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+from ringcheck.fuzz.ring.operands import operands_of, with_numbers
+from ringcheck.fuzz.ring.world import Owner
+from ringcheck.verify.ring_target.commands import CommandSpec
+from ringcheck.verify.ring_target.fields import Value
+from ringcheck_protocol import commands
+from ringcheck_protocol.constants import (
+    MAX_BINDINGS,
+    MAX_MULTIPLIES,
+    MAX_SOFTMAX_DEPTH,
+    MAX_TRANSFER_BYTES,
+    Feature,
+    Permission,
+)
+
+Changes = dict[str, Value]
+
+_LARGEST_COUNT = 0xFFFF
+
+
+def near_misses(spec: CommandSpec, owner: Owner) -> list[Changes]:
+    command = with_numbers(spec.opcode, spec.fields)
+    if command is None:
+        return []
+    misses: list[Changes] = []
+    for name, field in command.fields.items():
+        if field.names is not None:
+            misses.append({name: max(member.value for member in field.names) + 1})
+        elif field.is_reserved:
+            misses.append({name: 1})
+    for operand in operands_of(spec.opcode, spec.fields):
+        if operand.alignment > 1:
+            misses.append({operand.offset_field: getattr(command, operand.offset_field) ^ 2})
+    if isinstance(command, commands.Copy | commands.Fill):
+        misses += _transfer(command, owner)
+    elif isinstance(command, commands.Call):
+        misses += [{"body_bytes": 0}, {"body_bytes": command.body_bytes - 2}]
+        misses += [{"binding_count": MAX_BINDINGS + 1}, {"buffer": owner.data[0].name}]
+    elif isinstance(command, commands.Loop):
+        misses += [{"iterations": 0}, {"body_bytes": 0}, {"body_bytes": command.body_bytes - 2}]
+    elif command.feature == Feature.COMPUTE:
+        misses += _compute(command)
+    return misses
+
+
+def _transfer(command: commands.Copy | commands.Fill, owner: Owner) -> list[Changes]:
+    row_bytes, rows, planes = command.row_bytes, command.rows, command.planes
+    plane_bytes = (rows - 1) * abs(command.destination_row_stride) + row_bytes
+    misses: list[Changes] = [{"row_bytes": 0}, {"rows": 0}, {"planes": 0}]
+    misses.append({"row_bytes": MAX_TRANSFER_BYTES + 1, "rows": 1, "planes": 1})
+    for sign in (1, -1):
+        misses += [
+            {"rows": max(rows, 2), "planes": 1, "destination_row_stride": sign * (row_bytes - 1)},
+            {"planes": max(planes, 2), "destination_plane_stride": sign * (plane_bytes - 1)},
+        ]
+    for side in command.handle_fields:
+        needed = Permission.READ if side == "source" else Permission.WRITE
+        misses += [{side: each.name} for each in owner.memories if needed not in each.permissions]
+    return misses
+
+
+def _compute(command: Any) -> list[Changes]:
+    misses: list[Changes] = []
+    for name, field in command.fields.items():
+        if field.is_signed:
+            misses += [{name: -129}, {name: 128}]
+        elif not (name.endswith("_offset") or name.startswith(("pad", "reserved")) or field.names):
+            misses.append({name: 0})
+    if "output_min" in command.fields:
+        misses += [{"output_min": 1, "output_max": 0}] * 2
+    if isinstance(command, commands.Softmax):
+        rows = MAX_MULTIPLIES // MAX_SOFTMAX_DEPTH + 1
+        misses += [
+            {"channels": MAX_SOFTMAX_DEPTH + 1},
+            {"channels": MAX_SOFTMAX_DEPTH, "rows": rows},
+        ]
+    elif isinstance(command, commands.FullyConnected):
+        misses.append({"input_channels": 0x2000, "output_channels": 0x2001, "rows": 1})
+    elif isinstance(command, commands.WindowCommand):
+        misses += _window(command)
+    return misses
+
+
+def _window(command: commands.WindowCommand) -> list[Changes]:
+    misses: list[Changes] = [{"output_channels": command.output_channels + 1}] * 2
+    vast = ("input_height", "input_width", "output_height", "output_width")
+    misses.append({"stride_height": 1, "stride_width": 1, **dict.fromkeys(vast, _LARGEST_COUNT)})
+    for axis, edge in (("height", "top"), ("width", "left")):
+        size, kernel, stride, dilation = (
+            getattr(command, f"{name}_{axis}") for name in ("input", "kernel", "stride", "dilation")
+        )
+        last_start = size + getattr(command, f"pad_{edge}") - 1
+        misses += [
+            {f"pad_{edge}": (kernel - 1) * dilation + 1},
+            {f"output_{axis}": last_start // max(stride, 1) + 2},
+        ]
+    if isinstance(command, commands.AveragePool2d):
+        unused = ("weights_offset", "scales_offset", "input_zero_point", "output_zero_point")
+        misses += [{name: 4} for name in (*unused, "dilation_height", "dilation_width")]
+    return misses
