@@ -49,6 +49,14 @@ def write_file(path: StrPath, data: bytes) -> None:
         raise InputError(f"{path}: cannot write: {error.strerror}") from None
 
 
+def make_folder(path: StrPath) -> Path:
+    try:
+        Path(path).mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise InputError(f"{path}: cannot make the folder: {error.strerror}") from None
+    return Path(path)
+
+
 def copy_folder(source: Path, path: StrPath) -> None:
     """Make a writable copy at a path that is new or an empty folder. A failure leaves no file."""
     target = Path(path)

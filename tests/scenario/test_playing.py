@@ -151,7 +151,7 @@ def test_only_a_fault_needs_the_machine():
     outcome = play_scenario(RingSession(bench, bench.image_bytes, "fw"), Scenario("ring", steps))
     assert outcome.completions == 1
     assert outcome.doubts == (
-        "step 5 could not be played: a fault can be injected only on the emulator",
+        "step 5 could not be played: the transport cannot time a fault from an event",
     )
 
 

@@ -15,6 +15,7 @@ from ringcheck_protocol.errors import InputError
 COMMANDS = {
     "run": "ringcheck.cli.run",
     "infer": "ringcheck.cli.infer",
+    "conform": "ringcheck.cli.conform",
     "fuzz": "ringcheck.cli.fuzz",
     "init": "ringcheck.cli.firmware",
     "build": "ringcheck.cli.firmware",

@@ -41,7 +41,7 @@ def show_outcome(
     else:
         print_lines("")
         if outcome.failure is not None:
-            _print_failure(outcome.failure, log, repeat)
+            print_lines(*failure_lines(outcome.failure, log, repeat))
         else:
             print_lines(*(f"In doubt: {doubt}" for doubt in outcome.doubts))
             figures = (_counted(count, name) for name, count in counts.items())
@@ -53,8 +53,8 @@ def _counted(count: int, plural: str) -> str:
     return f"{count:,} {plural.replace('_', '-').removesuffix('s' * (count == 1))}"
 
 
-def _print_failure(failure: Failure, log: tuple[str, ...], repeat: str) -> None:
-    print_lines(*str(failure).split("\n"))
+def failure_lines(failure: Failure, log: tuple[str, ...], repeat: str) -> list[str]:
+    lines = str(failure).split("\n")
     for number, line in enumerate(log[-LOG_TAIL_LINES:]):
-        print_lines(f"  {'' if number else 'log':8}  {line}")
-    print_lines(f"  repeat    {repeat}")
+        lines.append(f"  {'' if number else 'log':8}  {line}")
+    return [*lines, f"  repeat    {repeat}"]

@@ -161,6 +161,7 @@ class Queue:
     def _collect(self) -> None:
         while self._unfinished and (completion := self.raw.take()):
             submission = self._unfinished.popleft()
+            submission.completion = completion
             status = known_status(completion.status, "a command")
             cycles = (completion.finished - completion.started) & 0xFFFF_FFFF
             self.is_quarantined |= status in _QUARANTINING

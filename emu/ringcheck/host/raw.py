@@ -39,6 +39,12 @@ _REQUEST = ControlBlock.offset_of("request")
 _REPLY = ControlBlock.offset_of("reply")
 
 
+def request_cold_reset(transport: Transport) -> None:
+    """This needs no image, and leaves the controller held."""
+    register = RESET_BASE + ResetControllerRegisters.REQUEST
+    transport.write_register(register, ResetControllerRegisters.REQUEST_COLD)
+
+
 class RawDevice:
     """Places the image and the control block in DDR. The controller is left as it is."""
 
@@ -88,7 +94,7 @@ class RawDevice:
         self._request_reset(ResetControllerRegisters.REQUEST_WARM)
 
     def cold_reset(self) -> None:
-        self._request_reset(ResetControllerRegisters.REQUEST_COLD)
+        request_cold_reset(self.transport)
 
     def is_held(self) -> bool:
         status = self.transport.read_register(RESET_BASE + ResetControllerRegisters.STATUS)

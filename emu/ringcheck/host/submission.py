@@ -10,7 +10,7 @@ from ringcheck.host.errors import DeviceError, StatusError
 from ringcheck_protocol.commands import Barrier, Cancel, Command, Copy, Fill, Nop
 from ringcheck_protocol.constants import Status
 from ringcheck_protocol.errors import InputError
-from ringcheck_protocol.rings import Descriptor
+from ringcheck_protocol.rings import Completion, Descriptor
 
 if TYPE_CHECKING:
     from ringcheck.host.queue import Queue
@@ -50,6 +50,8 @@ class Submission:
         self.correlation_id = correlation_id
         self.sequence = 0
         self.result: Result | None = None
+        self.completion: Completion | None = None
+        """As the device wrote it. A command that was lost has only a result."""
         self._deadline_cycles = deadline_cycles
         self._buffers: dict[int, Buffer] = {}
         """By the handle that the command uses, which a reset makes stale."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from abc import ABC, abstractmethod
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, TypeVar
 
@@ -26,7 +27,7 @@ class StepError(Exception):
 
 
 @dataclass(frozen=True)
-class Step:
+class Step(ABC):
     """One action. A subclass is a frozen dataclass whose fields are declared with `keys.key`."""
 
     action: ClassVar[str]
@@ -36,11 +37,11 @@ class Step:
         """The time that the step asks for, beyond what its session allows any step."""
         return 0
 
-    def check(self, scope: Scope) -> None:
+    def check(self, scope: Scope) -> None:  # noqa: B027 (optional)
         """Raise StepError if it cannot follow the steps before it. Then note what it names."""
 
-    def play(self, session: Any) -> None:
-        raise NotImplementedError
+    @abstractmethod
+    def play(self, session: Any) -> None: ...
 
 
 @dataclass(frozen=True)

@@ -79,7 +79,7 @@ class Player:
 
     def _attempt(self, action: Callable[[], None], number: int | None) -> None:
         try:
-            action()
+            failure = explained(self.session, action)
         except Inconclusive as obstacle:
             self._obstacle = f"step {number} could not be played: {obstacle}"
         except InputError as error:
@@ -87,12 +87,21 @@ class Player:
                 raise
             place = f"{self._source}: steps[{number}]"
             raise InputError(f"{place}: {error.message}", *error.notes) from None
-        except Exception as error:
-            failure, machine = self.session.explain(error), self.session.machine
-            if failure is None:
-                raise
-            if failure.location is None and machine is not None:
-                failure = dataclasses.replace(
-                    failure, instructions=machine.instructions, location=machine.location()
-                )
-            self._failure = dataclasses.replace(failure, step=number)
+        else:
+            if failure is not None:
+                self._failure = dataclasses.replace(failure, step=number)
+
+
+def explained(session: Session, action: Callable[[], object]) -> Failure | None:
+    """Act, and return the firmware's failure if there is one. Any other error is raised."""
+    try:
+        action()
+    except Exception as error:
+        failure, machine = session.explain(error), session.machine
+        if failure is None:
+            raise
+        if failure.location is None and machine is not None:
+            where = {"instructions": machine.instructions, "location": machine.location()}
+            return dataclasses.replace(failure, **where)  # type: ignore[arg-type]
+        return failure
+    return None

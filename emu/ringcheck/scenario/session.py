@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable
 
 from ringcheck.machine.machine import Machine
@@ -24,8 +25,8 @@ class Inconclusive(Exception):
     """A step cannot be played on this device, through no fault of the firmware."""
 
 
-class Session:
-    """`machine` is None on a board, where no fault can be injected."""
+class Session(ABC):
+    """`machine` is None on a board, where no fault can be timed from an event."""
 
     def __init__(self, machine: Machine | None, seed: int, on_line: LineListener | None) -> None:
         self.machine = machine
@@ -44,14 +45,19 @@ class Session:
         """Add something that happened to the account."""
         self._add_line(self._indent + text)
 
-    def begin(self, step: Step) -> None:
+    def begin(self, step: Step) -> None:  # noqa: B027 (optional)
         """Called before each step, to bound its time."""
 
+    @abstractmethod
     def run(self, cycles: int) -> None:
         """Let time pass."""
-        raise NotImplementedError
 
-    def finish(self) -> None:
+    def inject(self, block: str, fault: str, cycles: int) -> None:
+        if self.faults is None:
+            raise Inconclusive("the transport injects no faults")
+        self.faults.inject(block, fault, cycles)
+
+    def finish(self) -> None:  # noqa: B027 (optional)
         """Make the checks that are left until the end."""
 
     def doubts(self) -> list[str]:

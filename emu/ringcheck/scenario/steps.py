@@ -71,12 +71,13 @@ class Fault(Step):
             raise StepError("fault", cause, suggestion(self.fault, known))
 
     def play(self, session: Session) -> None:
-        if session.faults is None:
-            raise Inconclusive("a fault can be injected only on the emulator")
-        if self.after is not None:
+        if self.after is None:
+            assert self.block is not None
+            session.inject(self.block, self.fault, self.cycles)
+        elif session.faults is None:
+            raise Inconclusive("the transport cannot time a fault from an event")
+        else:
             session.faults.inject_later(self.block, self.fault, self.cycles, self.after)
-        elif self.block is not None:
-            session.faults.inject(self.block, self.fault, self.cycles)
 
 
 GENERIC_STEPS: tuple[type[Step], ...] = (Say, Run, Fault)

@@ -93,6 +93,10 @@ class Request(HandleMaker):
     expect: Status | None = key(Member(Status), None)
     expect_value: int | None = key(Integer(), None)
 
+    @property
+    def label(self) -> str:
+        return name_of(RequestCode, self.code)
+
     def check(self, scope: Scope) -> None:
         shape = REQUESTS.get(self.code)
         check_fields(shape, self.fields, scope, "fields")
@@ -105,7 +109,7 @@ class Request(HandleMaker):
             self.define(self.name, scope)
 
     def play(self, session: RingSession) -> None:
-        raw, label = session.raw, name_of(RequestCode, self.code)
+        raw, label = session.raw, self.label
         session.device.poll()
         shape = REQUESTS.get(self.code)
         payload = build(shape, self.fields, session).pack() if shape else b""
@@ -123,6 +127,7 @@ class Request(HandleMaker):
             if not raw.has_epoch_ended():
                 raise StepFailed(f"{label} was not answered", "a reply", "none")
             reply = MailboxReply(status=Status.DEVICE_RESET)
+        session.last_reply = reply
         if self.name is not None:
             session.name_handle(self.name, reply.handle)
         value = f", with the value {reply.value:#x}" if reply.value else ""

@@ -21,6 +21,7 @@ from ringcheck.scenario import Failure, Inconclusive, Session, Step
 from ringcheck.scenario.session import LineListener
 from ringcheck.verify.bench import ViolationError
 from ringcheck_protocol.constants import Feature, Status
+from ringcheck_protocol.mailbox import MailboxReply
 from ringcheck_protocol.requirements import requirements
 
 if TYPE_CHECKING:
@@ -69,7 +70,7 @@ class _BoundedTransport:
 
 
 class RingSession(Session):
-    """Only fault steps need the machine."""
+    """Only faults that are timed from events need the machine."""
 
     device: Device
     """Set by `boot`."""
@@ -85,6 +86,7 @@ class RingSession(Session):
     ) -> None:
         super().__init__(machine, seed, on_line)
         self.transport = _BoundedTransport(transport)
+        self._inject = getattr(transport, "inject", None)
         self.raw = RawDevice(self.transport, image, image_name)
         self.contexts: dict[str, Context] = {}
         self.buffers: dict[str, Buffer] = {}
@@ -98,6 +100,8 @@ class RingSession(Session):
         self.command_buffer_epoch = 0
         """The epoch of the handles in them."""
         self.command_count = 0
+        self.last_reply = MailboxReply()
+        """To the latest `request` step."""
         self.broken_duties: Set[str] = frozenset()
         """The monitors' live set, if there are monitors."""
         self.network: NetworkSession | None = None
@@ -148,6 +152,16 @@ class RingSession(Session):
 
     def run(self, cycles: int) -> None:
         self.device.run(cycles)
+
+    def inject(self, block: str, fault: str, cycles: int) -> None:
+        if self.machine is not None or self._inject is None:
+            super().inject(block, fault, cycles)
+            return
+        try:
+            self._inject(block, fault, cycles)
+        except NotImplementedError:
+            raise Inconclusive(f"the transport cannot inject {fault}") from None
+        self.tell(f"Injected the fault {fault} into {block}.")
 
     def finish(self) -> None:
         self.transport.close()

@@ -1,0 +1,1 @@
+"""A module for each area of the specification. Every `Case` in them is found and run."""

@@ -1,0 +1,280 @@
+"""What a case works with. Its stimulus is a scenario, played as the case writes it.
+
+A case changes the device only by playing steps, and may read anything through `raw`. Objects and
+commands go by name, and a name stands for a handle or a sequence number in any field.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from enum import IntEnum
+from typing import Any, NoReturn
+
+from ringcheck.host.context import READ_WRITE
+from ringcheck.host.raw import RawDevice
+from ringcheck.scenario import Fault, Inconclusive, Run, Scope, Step, StepFailed, Trigger
+from ringcheck.verify.ring_target import RingSession
+from ringcheck.verify.ring_target.commands import CommandSpec, records_bytes
+from ringcheck.verify.ring_target.device_steps import Boot, Request, Reset
+from ringcheck.verify.ring_target.fields import Fields, Value, name_of
+from ringcheck.verify.ring_target.object_steps import (
+    ExpectData,
+    MakeBuffer,
+    MakeContext,
+    MakeQueue,
+    MakeToken,
+    WriteCommands,
+)
+from ringcheck.verify.ring_target.queue_steps import Submit, Wait
+from ringcheck_protocol.commands import COMMANDS
+from ringcheck_protocol.constants import RESPONSE_CYCLES, Feature, Permission, Status
+from ringcheck_protocol.control import Capabilities, QueueStatus, StatusPage
+from ringcheck_protocol.jobs import EngineState
+from ringcheck_protocol.mailbox import MailboxReply
+from ringcheck_protocol.registers import (
+    CORE_BASE,
+    CORE_STRIDE,
+    DMA_BASE,
+    DMA_STRIDE,
+    ChipInfoRegisters,
+    EngineRegisters,
+)
+from ringcheck_protocol.rings import Completion
+
+_SET_UP_STEPS = (Boot, MakeContext, MakeBuffer, MakeQueue, MakeToken)
+_PATIENCE_CYCLES = 20_000_000
+_FIRST_PAUSE_CYCLES = 1000
+_ENGINES = {
+    "dma": (ChipInfoRegisters.DMA_CHANNELS, DMA_BASE, DMA_STRIDE),
+    "core": (ChipInfoRegisters.COMPUTE_CORES, CORE_BASE, CORE_STRIDE),
+}
+
+
+def command(
+    opcode: int,
+    *,
+    header: Fields | None = None,
+    trailing: bytes = b"",
+    body_records: int = 0,
+    **fields: Value,
+) -> CommandSpec:
+    """A command, for a descriptor or a command buffer. `header` overrides its header's fields."""
+    return CommandSpec(opcode, fields, header or {}, trailing, body_records)
+
+
+class Probe:
+    def __init__(self, session: RingSession) -> None:
+        self.session = session
+        self.raw: RawDevice = session.raw
+        self.steps: list[Step] = []
+        self.is_setting_up = False
+        """Whether the latest step only prepares, so that its failure says nothing of the case."""
+        self._scope = Scope(session.machine.platform if session.machine else None)
+
+    def play(self, step: Step) -> None:
+        if not self.steps and not isinstance(step, Boot):
+            self.play(Boot())
+        self._scope.admit(step)
+        self.steps.append(step)
+        self.is_setting_up = isinstance(step, _SET_UP_STEPS)
+        self.session.begin(step)
+        step.play(self.session)
+        self.is_setting_up = False
+
+    # Objects
+
+    def context(self, tensor_bytes: int = 0) -> str:
+        return self._make(MakeContext, "context", tensor_bytes=tensor_bytes)
+
+    def buffer(
+        self, context: str, size_or_data: int | bytes, permissions: Permission = READ_WRITE
+    ) -> str:
+        """Given a size, it holds seeded random bytes."""
+        content: dict[str, Any] = (
+            {"size_bytes": size_or_data, "random": True}
+            if isinstance(size_or_data, int)
+            else {"data": size_or_data}
+        )
+        return self._make(MakeBuffer, "buffer", context=context, permissions=permissions, **content)
+
+    def command_buffer(self, context: str, *records: CommandSpec) -> str:
+        name = self.buffer(context, bytes(records_bytes(records)), Permission.EXECUTE)
+        self.play(WriteCommands(name, records))
+        return name
+
+    def queue(self, context: str, **keys: Any) -> str:
+        """`keys` are those of the queue step."""
+        return self._make(MakeQueue, "queue", context=context, **keys)
+
+    def token(self, context: str, value: int = 0) -> str:
+        return self._make(MakeToken, "token", context=context, value=value)
+
+    # Commands and requests
+
+    def submit(self, queue: str, spec: CommandSpec, **descriptor: Value) -> str:
+        """Submit without waiting. `descriptor` overrides its fields, such as `deadline_cycles`."""
+        return self._make(
+            Submit, "command", queue=queue, command=spec, descriptor=descriptor, wait=False
+        )
+
+    def wait(self, name: str | None = None, timeout_cycles: int = _PATIENCE_CYCLES) -> None:
+        """For a command, a queue, or all commands. It is a failure if the time runs out."""
+        self.play(Wait(name, timeout_cycles))
+
+    def completion(self, name: str) -> Completion | None:
+        """None until it comes, and for a command that a reset dropped."""
+        return self.session.commands[name].submission.completion
+
+    def finished(self, name: str, status: Status, what: str = "") -> Completion:
+        """Wait for a command, which must complete with this status."""
+        self.wait(name)
+        sent = self.session.commands[name]
+        result, completion = sent.submission.result, sent.submission.completion
+        assert result is not None
+        if completion is None or result.status != status:
+            self.fail(f"{what or sent.label}: {status.name}", result.status.name)
+        return completion
+
+    def expect(
+        self, queue: str, spec: CommandSpec, status: Status, what: str = "", **descriptor: Value
+    ) -> Completion:
+        """Submit a command, which must complete with this status. `what` names it in a failure."""
+        return self.finished(self.submit(queue, spec, **descriptor), status, what)
+
+    def request(
+        self,
+        code: int,
+        status: Status,
+        what: str = "",
+        *,
+        header: Fields | None = None,
+        trailing: bytes = b"",
+        **fields: Value,
+    ) -> MailboxReply:
+        """Send a request behind the driver's back. It must be answered with this status."""
+        step = Request(code, fields, header or {}, trailing)
+        self.play(step)
+        reply = self.session.last_reply
+        if reply.status != status:
+            self.fail(f"{what or step.label}: {status.name}", name_of(Status, reply.status))
+        return reply
+
+    # Time, faults and resets
+
+    @property
+    def now(self) -> int:
+        return self.session.transport.now
+
+    def run(self, cycles: int) -> None:
+        self.play(Run(cycles))
+
+    def run_until(
+        self, condition: Callable[[], object], within_cycles: int, polls: int = 50
+    ) -> bool:
+        """Look soon, then less often, and at least `polls` times. False if it never held."""
+        end, longest_cycles = self.now + within_cycles, -(-within_cycles // polls)
+        pause_cycles = min(_FIRST_PAUSE_CYCLES, longest_cycles)
+        while not condition():
+            if self.now >= end:
+                return False
+            self.run(min(end - self.now, pause_cycles))
+            pause_cycles = min(2 * pause_cycles, longest_cycles)
+        return True
+
+    def fault(
+        self, block: str | None, fault: str, cycles: int = 0, after: Trigger | None = None
+    ) -> None:
+        """The case is skipped on a transport that cannot do this."""
+        self.play(Fault(fault, block, cycles, after))
+
+    def engines(self, kind: str) -> dict[str, int]:
+        """The chip's "dma" or "core" blocks, by name, with the address of each."""
+        count_register, base, stride = _ENGINES[kind]
+        count = self.raw.chip_info(count_register)
+        return {f"{kind}{n}": base + n * stride for n in range(count)}
+
+    def busy_engines(self, kind: str) -> set[str]:
+        read = self.session.transport.read_register
+        return {
+            name
+            for name, base in self.engines(kind).items()
+            if read(base + EngineRegisters.STATE) == EngineState.BUSY
+        }
+
+    def submit_faulty(
+        self, queue: str, spec: CommandSpec, fault: str, cycles: int = 0, **descriptor: Value
+    ) -> str:
+        """Submit a transfer or compute command, whose job gets this fault on whichever engine.
+
+        It returns once the job has started. No other job of its kind may start meanwhile.
+        """
+        kind = "core" if COMMANDS[spec.opcode].feature == Feature.COMPUTE else "dma"
+        busy = self.busy_engines(kind)
+        idle = [name for name in self.engines(kind) if name not in busy]
+        for engine in idle:
+            self.fault(engine, fault, cycles)
+        name = self.submit(queue, spec, **descriptor)
+        submission = self.session.commands[name].submission
+        has_started = self.run_until(
+            lambda: submission.result or self.busy_engines(kind) - busy, RESPONSE_CYCLES
+        )
+        self.check(has_started, f"a job within {RESPONSE_CYCLES:,} cycles", "none")
+        for engine in idle:
+            self.fault(engine, "disarm")
+        return name
+
+    def reset(self, kind: str = "warm") -> None:
+        self.play(Reset(kind))
+
+    # Observing
+
+    @property
+    def capabilities(self) -> Capabilities:
+        return self.status().capabilities
+
+    def status(self) -> StatusPage:
+        if not self.steps:
+            self.play(Boot())
+        return self.raw.status()
+
+    def queue_status(self, queue: str) -> QueueStatus:
+        return self.status().queues[self.session.queues[queue].index]
+
+    def handle(self, name: str) -> int:
+        return self.session.handle(name)
+
+    def read(self, buffer: str) -> bytes:
+        return self.session.buffers[buffer].read()
+
+    # Verdicts
+
+    def expect_data(self, buffer: str, data: bytes, offset: int = 0) -> None:
+        self.play(ExpectData(buffer, data, offset))
+
+    def equal(self, what: str, observed: object, expected: object) -> None:
+        if observed != expected:
+            self.fail(f"{what}: {_shown(expected, expected)}", _shown(observed, expected))
+
+    def check(self, condition: object, expected: str, observed: str) -> None:
+        if not condition:
+            self.fail(expected, observed)
+
+    def fail(self, expected: str, observed: str) -> NoReturn:
+        raise StepFailed("", expected, observed)
+
+    def skip(self, reason: str) -> NoReturn:
+        """For a case that this device or transport gives no way to try."""
+        raise Inconclusive(reason)
+
+    def _make(self, step_type: Callable[..., Step], kind: str, **keys: Any) -> str:
+        name = f"{kind}{len(self.steps)}"
+        self.play(step_type(name=name, **keys))
+        return name
+
+
+def _shown(value: object, like: object) -> str:
+    if isinstance(like, IntEnum) and isinstance(value, int):
+        return name_of(type(like), value)
+    if isinstance(value, bytes):
+        return value[:32].hex(" ") + " ..." * (len(value) > 32)
+    return f"{value:,}" if type(value) is int else str(value)
