@@ -7,13 +7,19 @@ REFERENCE_IMAGE := firmware/ringcheck_firmware/reference.elf
 FIRMWARE_SOURCES := $(shell find firmware/ringcheck_firmware/source)
 HANDWRITTEN_C := $(shell find firmware emu benchmarks fixtures -name '*.[ch]' ! -name 'ringcheck_*')
 
-.PHONY: run test lint format generate bench setup clean
+.PHONY: run test campaigns soak lint format generate bench setup clean
 
 run: setup
 	@$(BIN)/ringcheck run
 
 test: setup
 	$(BIN)/pytest -q -n auto
+
+campaigns: setup
+	$(BIN)/pytest -q -n auto -m campaign
+
+soak: setup
+	$(BIN)/python benchmarks/soak.py
 
 lint: setup
 	$(BIN)/ruff check

@@ -1,13 +1,5 @@
 import pytest
 
-from ringcheck import open_device
-
-
-@pytest.fixture
-def device():
-    with open_device() as opened:
-        yield opened
-
 
 @pytest.fixture
 def context(device):

@@ -123,6 +123,7 @@ def test_a_refused_object_leaks_nothing(device, context):
     assert device.context().id == 2
 
 
+@pytest.mark.duty("HOST-005")
 def test_freeing_a_buffer_in_use_waits_for_its_command(device, context, queue):
     buffer = context.buffer(64)
     device.inject("dma0", "late", 500_000)
@@ -157,6 +158,7 @@ def test_one_command_buffer_serves_many_bindings(context, queue):
         assert target.read() == b"AB\0"
 
 
+@pytest.mark.duty("HOST-013")
 def test_closing_a_context_discards_its_work_and_frees_its_share(device, context, queue):
     waiting = queue.wait_for(context.token(), 1)
     context.close()

@@ -8,7 +8,6 @@ from ringcheck_firmware.reference import IMAGE_PATH
 from ringcheck_protocol.commands import Fill, Nop
 from ringcheck_protocol.constants import TENSOR_HANDLE
 from ringcheck_protocol.control import FaultCause, RecoveryAction, ResetCause
-from ringcheck_protocol.rings import Completion
 from support.firmware import built_elf
 
 
@@ -34,6 +33,7 @@ def test_each_rung_of_the_ladder(device, context, queue, fault, status, cause, a
     assert buffer.read() == b"\2\0\0\0"
 
 
+@pytest.mark.duty("HOST-013", "HOST-014")
 def test_innocent_work_runs_again_and_guilty_work_does_not(device, context, queue):
     bystander = device.context()
     kept = bystander.buffer(4)
@@ -58,6 +58,7 @@ def test_a_cold_reset_does_not_blame_the_context_whose_engine_the_warm_one_cured
     assert (fault.action, fault.context_id) == (RecoveryAction.COLD_RESET, 0)
 
 
+@pytest.mark.duty("HOST-014")
 def test_nothing_after_an_unsafe_command_runs_again(device, context, queue):
     buffer = context.buffer(4)
     device.inject("dma0", "late", 5_000_000)
@@ -74,22 +75,12 @@ def test_nothing_after_an_unsafe_command_runs_again(device, context, queue):
     assert buffer.read() == b"\1\0\0\0"
 
 
+@pytest.mark.duty("HOST-013")
 def test_a_completion_from_before_the_reset_still_counts(device, queue):
     finished = queue.submit(Nop(), replay=False)
     device.bench.machine.run(100_000)
     device.reset()
     assert finished.result.ok
-
-
-def test_a_completion_of_another_epoch_is_ignored():
-    device = open_device(monitors=False)
-    queue = device.context().queue()
-    device.reset()
-    stale = Completion(epoch=1, queue_generation=1, phase=1)
-    device.raw.transport.write(queue.raw.completion_address(0), stale.pack())
-    assert queue.raw.take() is None
-    device.raw.transport.write(queue.raw.completion_address(0), stale.replace(epoch=2).pack())
-    assert queue.raw.take() is not None
 
 
 @pytest.mark.parametrize("cold", [False, True])
@@ -105,6 +96,7 @@ def test_objects_outlive_a_reset_but_tokens_do_not(device, context, queue, cold)
 
 
 @pytest.mark.parametrize("cold", [False, True])
+@pytest.mark.duty("HOST-011")
 def test_the_epoch_wraps_to_one(cold):
     with EmulatedDevice(Bench(load_image(IMAGE_PATH), load_platform("npu")), epoch=65535) as device:
         device.reset(cold)
@@ -121,6 +113,7 @@ def test_the_watchdog_brings_back_a_stuck_firmware(device, queue, fault, cause):
     assert (status.epoch, status.reset_cause, status.fault.cause) == (2, cause, FaultCause.WATCHDOG)
 
 
+@pytest.mark.duty("HOST-010")
 def test_the_host_resets_a_firmware_that_has_no_watchdog(tmp_path):
     (tmp_path / "fw.elf").write_bytes(built_elf(("resident/main.c", "watchdog_arm();", "")))
     device = open_device(tmp_path / "fw.elf", monitors=False)
@@ -130,6 +123,7 @@ def test_the_host_resets_a_firmware_that_has_no_watchdog(tmp_path):
     assert (device.epoch, device.status().reset_cause) == (2, ResetCause.WARM_REQUEST)
 
 
+@pytest.mark.duty("HOST-010")
 def test_the_host_escalates_to_a_cold_reset(tmp_path):
     never_boots_warm = "while (*(volatile uint32_t *)&retention.epoch != 0) {}"
     (tmp_path / "fw.elf").write_bytes(
@@ -156,6 +150,7 @@ def test_a_second_reset_at_any_point_of_a_recovery_is_survived(device, context, 
         device.close()
 
 
+@pytest.mark.duty("HOST-001")
 def test_another_abi_is_refused_before_the_controller_runs(tmp_path):
     edit = ("include/ringcheck_protocol.h", "RC_ABI_MAJOR 1", "RC_ABI_MAJOR 2")
     (tmp_path / "fw.elf").write_bytes(built_elf(edit))

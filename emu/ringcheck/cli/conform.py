@@ -20,7 +20,7 @@ from ringcheck.cli.outcome import failure_lines
 from ringcheck.cli.output import ExitStatus, command_line, print_json, print_lines
 from ringcheck.debug.coverage import lcov, line_hits
 from ringcheck.files import make_folder, write_file
-from ringcheck.host.transport import open_transport
+from ringcheck.host.user_transport import UserTransport
 from ringcheck.machine.platform import load_platform
 from ringcheck.scenario import save_scenario
 from ringcheck.verify.conformance.case import cases_by_requirement
@@ -70,7 +70,7 @@ def conform(
         # What a user's transport prints must not mix with the JSON.
         with (
             contextlib.redirect_stdout(sys.stderr),
-            contextlib.closing(open_transport(transport)) as link,
+            contextlib.closing(UserTransport(transport)) as link,
         ):
             findings = Run(TransportRig(firmware, link)).findings(chosen)
     else:

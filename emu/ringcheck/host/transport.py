@@ -2,19 +2,6 @@
 
 from typing import Protocol
 
-from ringcheck.user_modules import load_object
-from ringcheck_protocol.errors import InputError
-
-_MEMBERS = (
-    "now",
-    "read",
-    "write",
-    "read_register",
-    "write_register",
-    "wait_for_interrupt",
-    "close",
-)
-
 
 class Transport(Protocol):
     """The emulator stands behind this, and so can a board or a simulator.
@@ -39,15 +26,3 @@ class Transport(Protocol):
         """Let time pass until the host interrupt is raised, or for this long. Say whether it is."""
 
     def close(self) -> None: ...
-
-
-def open_transport(reference: str) -> Transport:
-    """Call the class or function that MODULE:NAME names, with no arguments."""
-    factory = load_object("--transport", reference)
-    try:
-        transport: Transport = factory()
-    except Exception as error:
-        raise InputError(f"--transport {reference}: could not be opened: {error!r}") from None
-    if missing := [member for member in _MEMBERS if not hasattr(transport, member)]:
-        raise InputError(f"--transport {reference}: has no {', '.join(missing)}")
-    return transport
