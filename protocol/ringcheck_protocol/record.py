@@ -10,6 +10,7 @@ import dataclasses
 import struct
 from dataclasses import dataclass
 from enum import Enum
+from functools import cached_property
 from operator import attrgetter
 from typing import Any, ClassVar, Self, dataclass_transform
 
@@ -42,19 +43,19 @@ class Field:
     """The enumeration that names the field's values or bits."""
     is_handle: bool
 
-    @property
+    @cached_property
     def is_reserved(self) -> bool:
         return self.name.startswith("reserved")
 
-    @property
+    @cached_property
     def is_record(self) -> bool:
         return isinstance(self.element, type)
 
-    @property
+    @cached_property
     def is_integer(self) -> bool:
         return isinstance(self.element, construct.FormatField)
 
-    @property
+    @cached_property
     def is_signed(self) -> bool:
         return self.is_integer and self.element.fmtstr[1].islower()
 
@@ -63,15 +64,15 @@ class Field:
         element = self.element.layout if self.is_record else self.element
         return element if self.count is None else construct.Array(self.count, element)
 
-    @property
+    @cached_property
     def size_bytes(self) -> int:
         return int(self.subcon.sizeof())
 
-    @property
+    @cached_property
     def element_bytes(self) -> int:
         return self.size_bytes // (self.count or 1)
 
-    @property
+    @cached_property
     def values(self) -> range:
         """Every value that one element of an integer field can hold."""
         span = 1 << 8 * self.element_bytes
@@ -115,6 +116,7 @@ class Record:
     _codec: ClassVar[struct.Struct]
     _values: ClassVar[Any]
     _is_flat: ClassVar[bool]
+    _decode: ClassVar[Any]
 
     def __init_subclass__(cls) -> None:
         dataclass(frozen=True, kw_only=True)(cls)
@@ -134,6 +136,7 @@ class Record:
         cls._is_flat = len(fields) > 1 and all(
             field.count is None and not field.is_record for field in fields
         )
+        cls.__init__, cls._decode = _compile(cls)  # type: ignore[method-assign]
 
     def pack(self) -> bytes:
         try:
@@ -146,21 +149,10 @@ class Record:
     @classmethod
     def unpack(cls, data: bytes | bytearray | memoryview, offset: int = 0) -> Self:
         """Decode any bytes at all. Fields hold plain integers, whatever enumeration names them."""
-        leaves = cls._codec.unpack_from(data, offset)
-        record = object.__new__(cls)
-        if cls._is_flat:
-            record.__dict__.update(zip(cls.fields, leaves, strict=True))
-            return record
-        remaining = iter(leaves)
-        for field in cls.fields.values():
-            items = [next(remaining) for _ in range(field.count or 1)]
-            if field.is_record:
-                items = [field.element.unpack(item) for item in items]
-            record.__dict__[field.name] = items[0] if field.count is None else tuple(items)
-        return record
+        return cls._decode(data, offset)  # type: ignore[no-any-return]
 
     def replace(self, **changes: Any) -> Self:
-        return dataclasses.replace(self, **changes)  # type: ignore[type-var]
+        return type(self)(**self.__dict__ | changes)
 
     @classmethod
     def offset_of(cls, name: str) -> int:
@@ -171,11 +163,11 @@ class Record:
         return (value,) if field.count is None else tuple(value)
 
     def _leaves(self) -> list[Any]:
-        return [
-            item.pack() if field.is_record else item
-            for field in self.fields.values()
-            for item in self._elements(field)
-        ]
+        leaves: list[Any] = []
+        for field in self.fields.values():
+            items = self._elements(field)
+            leaves += [item.pack() for item in items] if field.is_record else items
+        return leaves
 
     def _describe_misfit(self) -> str:
         for field in self.fields.values():
@@ -187,6 +179,37 @@ class Record:
                     low, high = field.values[0], field.values[-1]
                     return f"{field.name} is {item!r}, not an integer from {low} to {high}"
         return "a field of bytes holds something else"
+
+
+def _compile(kind: type[Record]) -> tuple[Any, Any]:
+    """An initialiser and a decoder, written out field by field as `dataclasses` does.
+
+    They set the whole `__dict__` at once, where a frozen dataclass makes a call for each field.
+    """
+    scope: dict[str, Any] = {"_kind": kind, "_new": object.__new__, "_set": object.__setattr__}
+    scope["_unpack"] = kind._codec.unpack_from
+    parameters, given, decoded, leaf = [], [], [], 0
+    for name, field in kind.fields.items():
+        scope[f"_default_{name}"], scope[f"_type_{name}"] = getattr(kind, name), field.element
+        items = [f"leaves[{leaf + n}]" for n in range(field.count or 1)]
+        leaf += len(items)
+        if field.is_record:
+            items = [f"_type_{name}.unpack({item})" for item in items]
+        value = items[0] if field.count is None else f"({', '.join(items)},)"
+        parameters.append(f"{name}=_default_{name}")
+        given.append(f"{name!r}: {name}")
+        decoded.append(f"{name!r}: {value}")
+    source = f"""
+def __init__({", ".join(["self", "*", *parameters] if parameters else ["self"])}):
+    _set(self, "__dict__", {{{", ".join(given)}}})
+def decode(data, offset):
+    leaves, record = _unpack(data, offset), _new(_kind)
+    _set(record, "__dict__", {{{", ".join(decoded)}}})
+    return record
+"""
+    exec(compile(source, f"<record {kind.__name__}>", "exec"), scope)
+    scope["__init__"].__qualname__ = f"{kind.__qualname__}.__init__"
+    return scope["__init__"], scope["decode"]
 
 
 def _struct_code(field: Field) -> str:

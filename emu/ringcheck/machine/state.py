@@ -36,6 +36,8 @@ class SavedState:
 
     def __init__(self, roots: tuple[object, ...]) -> None:
         self._mappings: list[tuple[Any, Any]] = []
+        self._attributes: list[tuple[dict[str, Any], dict[str, Any]]] = []
+        self._empty: list[Any] = []
         self._sequences: list[tuple[Any, Any]] = []
         self._calls: list[tuple[Callable[..., object], tuple[Any, ...]]] = []
         seen: dict[int, object] = {}  # Holds each object, so that no id is used twice.
@@ -52,6 +54,13 @@ class SavedState:
 
     def restore(self) -> None:
         """Put everything back. May be called any number of times."""
+        for attributes, contents in self._attributes:
+            attributes.update(contents)
+            if len(attributes) != len(contents):
+                attributes.clear()
+                attributes.update(contents)
+        for container in filter(None, self._empty):
+            container.clear()
         for mapping, contents in self._mappings:
             mapping.clear()
             mapping.update(contents)
@@ -62,6 +71,9 @@ class SavedState:
 
     def _save_contents(self, item: Any) -> list[object]:
         """Save a container, and return the objects in it."""
+        if type(item) in (dict, set, list, deque) and not item:
+            self._empty.append(item)
+            return []
         if isinstance(item, dict):
             self._mappings.append((item, dict(item)))
             return [*item, *item.values()]
@@ -100,7 +112,7 @@ class SavedState:
             return []
         attributes = dict(getattr(item, "__dict__", ()))
         if hasattr(item, "__dict__"):
-            self._mappings.append((item.__dict__, dict(attributes)))
+            self._attributes.append((item.__dict__, dict(attributes)))
         kind: type = type(item)
         for slot in _slots(kind):
             if hasattr(item, slot.__name__):
