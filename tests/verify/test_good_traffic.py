@@ -2,7 +2,9 @@
 
 import gc
 import hashlib
+from collections import deque
 from pathlib import Path
+from types import MethodType
 
 import numpy as np
 import pytest
@@ -11,6 +13,7 @@ from ringcheck.convert import lower, read_model
 from ringcheck.host.runtime import Session
 from ringcheck.machine.platform import load_platform
 from ringcheck.verify.bench import Bench, open_device
+from ringcheck.verify.reference.objects import REMEMBERED_VERDICTS
 from ringcheck_models.events import WatchdogBarked
 from ringcheck_protocol.commands import Copy, Loop, Nop, TokenSignal
 from ringcheck_protocol.constants import MAX_RECORDS, Permission, Status
@@ -65,6 +68,22 @@ def test_a_corrupt_page_may_lead_to_a_cold_reset(rig):
     assert rig.device.epoch == 2
 
 
+def kept_items(root):
+    """How many references there are in the objects that the monitors' own code keeps."""
+    seen, pending, count = set(), [root], 0
+    while pending:
+        item = pending.pop()
+        is_ours = type(item).__module__.startswith("ringcheck.verify")
+        if id(item) not in seen and (is_ours or type(item) in (dict, list, set, tuple, deque)):
+            seen.add(id(item))
+            referents = gc.get_referents(item)
+            count += len(referents)
+            pending += referents
+        elif isinstance(item, MethodType):
+            pending.append(item.__self__)
+    return count
+
+
 def test_the_monitors_keep_nothing_for_a_finished_command():
     with open_device() as device:
         context = device.context()
@@ -74,11 +93,31 @@ def test_the_monitors_keep_nothing_for_a_finished_command():
         commands = context.buffer(copy.encode() + signal.encode(), Permission.EXECUTE)
         counts = []
         for _ in range(2):
-            for _ in range(600):
+            for _ in range(300):
                 queue.call(commands).check()
-            gc.collect()
-            counts.append(len(gc.get_objects()))
-        assert counts[1] - counts[0] < 100
+            counts.append(kept_items(device.bench.monitors))
+        assert counts[1] - counts[0] < 20
+
+
+def test_the_monitors_remember_a_limited_number_of_verdicts(rig):
+    counts = []
+    for lap in range(2):
+        for value in range(REMEMBERED_VERDICTS):
+            rig.queue.signal(rig.token, lap * REMEMBERED_VERDICTS + value).check()
+        counts.append(kept_items(rig.monitors))
+    assert counts[1] - counts[0] < 20
+
+
+def test_the_monitors_keep_nothing_for_a_reset(rig):
+    counts = []
+    for _ in range(2):
+        for lap in range(30):
+            rig.device.reset(cold=lap % 3 == 0)
+            context = rig.device.context(64)
+            context.queue().submit(Nop()).check()
+            context.close()
+        counts.append(kept_items(rig.monitors))
+    assert counts[1] - counts[0] < 20
 
 
 @pytest.mark.skipif(not MODELS.is_dir(), reason="../shared/models is absent")

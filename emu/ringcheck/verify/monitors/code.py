@@ -15,15 +15,19 @@ from ringcheck_protocol.commands import Opcode
 from ringcheck_protocol.constants import PAGE_BYTES, PAGE_FETCH_CYCLES
 from ringcheck_protocol.image import PageEntry, page_table
 
+_FETCHES = "from the image to a slot past the resident bytes"
+
 
 class CodeMonitor:
-    shared_attributes = ("_pages",)
+    shared_attributes = ("_pages", "_stored_pages")
 
     def __init__(self, device: Device, image_bytes: bytes) -> None:
         self._device = device
         self._image_bytes = image_bytes[: device.header.image_bytes]
         self._itcm = device.machine.memories["itcm"]
         self._pages = {page.window_address: page for page in page_table(device.header, image_bytes)}
+        self._stored_pages = {page.image_offset: page for page in self._pages.values()}
+        self._allowed = DmaRanges("ENG-002", _FETCHES, ())
         self._mapped: dict[int, int] = {}  # Window addresses, by slot.
         self._filling = range(0)
         self._read_only: tuple[Memory, bytes] | None = None
@@ -54,6 +58,14 @@ class CodeMonitor:
             for page in self._pages.values()
         )
 
+    def released(self) -> None:
+        device, itcm = self._device, self._itcm
+        first_slot = itcm.base + -(-device.header.resident_bytes // PAGE_BYTES) * PAGE_BYTES
+        slots = Window(range(first_slot, itcm.end), readable=False)
+        self._allowed = DmaRanges(
+            "ENG-002", _FETCHES, (Window(device.image, writable=False), slots)
+        )
+
     def announced(self) -> None:
         header = self._device.header
         address, length_bytes = header.read_only_address, header.read_only_bytes
@@ -79,14 +91,7 @@ class CodeMonitor:
         if work is None or work.opcode != Opcode.COPY or job.context_id:
             observed = f"context {job.context_id}: {work or 'no operation'}"
             raise Breach("ENG-002", "only the firmware's own copies on the code channel", observed)
-        first_slot = itcm.base + -(-device.header.resident_bytes // PAGE_BYTES) * PAGE_BYTES
-        windows = (
-            Window(device.image, writable=False),
-            Window(range(first_slot, itcm.end), readable=False),
-        )
-        DmaRanges(
-            "ENG-002", "from the image to a slot past the resident bytes", windows
-        ).check_work(work)
+        self._allowed.check_work(work)
         rows = work.destination.rows
         self._filling = range(
             (rows.low - itcm.base) // PAGE_BYTES, (rows.high - 1 - itcm.base) // PAGE_BYTES + 1
@@ -95,10 +100,10 @@ class CodeMonitor:
             if slot in self._mapped:
                 observed = f"it still shows the page at {self._mapped[slot]:#010x}"
                 raise Breach("CODE-004", f"slot {slot} unmapped before it is filled", observed)
-        for page in self._pages.values():
-            address = device.image.start + page.image_offset
-            if address == work.sources[0].rows.low and not _holds_page(device.ddr, address, page):
-                device.page_is_corrupt = True
+        address = work.sources[0].rows.low
+        page = self._stored_pages.get(address - device.image.start)
+        if page is not None and not _holds_page(device.ddr, address, page):
+            device.page_is_corrupt = True
 
     def fetch_ended(self, job: Job, event: JobEnded) -> None:
         is_late = event.cycle - job.start_cycle >= PAGE_FETCH_CYCLES
@@ -128,7 +133,7 @@ class CodeMonitor:
 def _holds_page(memory: Memory, address: int, page: PageEntry) -> bool:
     length_bytes = page.length_bytes
     return memory.holds(address, length_bytes) and (
-        zlib.crc32(memory.view(address, length_bytes).data) == page.crc
+        zlib.crc32(memory.read(address, length_bytes)) == page.crc
     )
 
 

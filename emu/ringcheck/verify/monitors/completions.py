@@ -20,7 +20,15 @@ from ringcheck_protocol.rings import Completion, completion_phase, doorbell_valu
 
 PHASE_OFFSET = Completion.offset_of("phase")
 
-_IDENTITY = ("sequence", "epoch", "queue_generation", "queue", "correlation_id", "opcode")
+_IDENTITY = (
+    "sequence",
+    "epoch",
+    "queue_generation",
+    "queue",
+    "correlation_id",
+    "opcode",
+    "reserved0",
+)
 _QUARANTINING: dict[int, FaultCause] = {
     Status.ENGINE_ERROR: FaultCause.ENGINE_ERROR,
     Status.ENGINE_TIMEOUT: FaultCause.ENGINE_TIMEOUT,
@@ -75,8 +83,15 @@ class CompletionMonitor:
         sequence, epoch = queue.sequence(queue.completed), queue.epoch.table.epoch
         echoed = (done.correlation_id, done.opcode)
         own = echoed if execution.is_loose else (descriptor.correlation_id, descriptor.command[0])
-        expected = (sequence, epoch, queue.generation, queue.index, *own)
-        observed = (done.sequence, done.epoch, done.queue_generation, done.queue, *echoed)
+        expected = (sequence, epoch, queue.generation, queue.index, *own, 0)
+        observed = (
+            done.sequence,
+            done.epoch,
+            done.queue_generation,
+            done.queue,
+            *echoed,
+            done.reserved0,
+        )
         if observed != expected:
             raise differences("RING-004", str(queue), _IDENTITY, expected, observed)
 
@@ -123,11 +138,12 @@ class CompletionMonitor:
             cause, action = FaultCause.COMMAND_REFUSED, RecoveryAction.FAIL_COMMAND
         elif status in _QUARANTINING:
             cause, action = _QUARANTINING[status], RecoveryAction.QUARANTINE_QUEUE
-        elif fault is None or status != Status.OK or execution.is_loose:
+        elif fault is None or status == Status.CANCELLED or execution.is_loose:
             return
         else:
             observed = f"a record with the cause {named(FaultCause, fault.cause)}"
-            raise Breach("FAULT-001", f"{queue}: no fault, since it succeeded", observed)
+            expected = f"{queue}: no fault, since its status is {named(Status, status)}"
+            raise Breach("FAULT-001", expected, observed)
         if execution.is_loose:
             return
         if fault is None:
@@ -139,7 +155,7 @@ class CompletionMonitor:
             if execution.had_engine_reset or (may_have_reset and is_claimed):
                 action = RecoveryAction.RESET_ENGINE
         guilty = (execution.context.share.context_id, queue.index, done.epoch, done.sequence)
-        record = (cause, action, *guilty, status, execution.data)
+        record = (cause, action, *guilty, status, execution.fetch.data)
         if fault != record:
             raise differences("FAULT-001", f"the fault of {queue}", Fault._fields, record, fault)
 
@@ -239,4 +255,4 @@ def abandon(execution: Execution) -> None:
             if count < target.submitted_at_most:
                 target.cancelled.setdefault(count, False)
     if execution.bodies and not isinstance(execution.walk.step, Refusal):
-        execution.queue.epoch.record_reads.is_exact = False
+        execution.queue.epoch.record_reads.excuse()  # The device may have read ahead.

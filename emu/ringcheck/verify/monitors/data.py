@@ -9,11 +9,10 @@ from ringcheck.verify.monitors.device import Device, Job, meets
 from ringcheck.verify.monitors.reporter import Breach, BrokenDuty
 from ringcheck.verify.reference.arithmetic import result_of
 from ringcheck.verify.reference.rows import Rows, dense
-from ringcheck.verify.reference.work import Operand, Work
+from ringcheck.verify.reference.work import BUS, IOMMU, Operand, Work
 from ringcheck_models.block import Memory
 from ringcheck_models.events import IommuUpdated
 from ringcheck_protocol.commands import Opcode
-from ringcheck_protocol.jobs import AddressSpace
 
 _CHUNK_BYTES = 1 << 14
 _ZEROS = bytes(_CHUNK_BYTES)
@@ -87,6 +86,7 @@ class DataMonitor:
         self._check_results = check_results
         self._shadows: dict[int, Shadow] = {}  # By handle.
         self._mappings: dict[int, dict[int, IommuUpdated]] = {}  # By context, then address.
+        self._latest_holder = range(0)
         device.reporter.listen(IommuUpdated, self._on_iommu)
 
     def track(self, handle: int, addresses: range) -> None:
@@ -95,6 +95,7 @@ class DataMonitor:
 
     def release(self, handle: int) -> None:
         if handle in self._shadows:
+            self._latest_holder = range(0)
             self._shadows.pop(handle).compare(self._in_flux())
 
     def check(self) -> None:
@@ -104,11 +105,19 @@ class DataMonitor:
 
     def reset(self, is_cold: bool) -> None:
         self._shadows.clear()
+        self._latest_holder = range(0)
         if is_cold:
             self._mappings.clear()
 
-    def holds(self, address: int) -> bool:
-        return any(shadow.low <= address < shadow.high for shadow in self._shadows.values())
+    def holder_of(self, address: int) -> range:
+        """The addresses of a buffer or share that holds this one; empty if none does."""
+        if address in self._latest_holder:
+            return self._latest_holder
+        for shadow in self._shadows.values():
+            if shadow.low <= address < shadow.high:
+                self._latest_holder = range(shadow.low, shadow.high)
+                return self._latest_holder
+        return range(0)
 
     def host_wrote(self, low: int, high: int) -> None:
         rows = dense(low, high - low)
@@ -125,11 +134,13 @@ class DataMonitor:
         job.writes = self._locate(job, destination, is_write=True)
         for source in sources:
             job.reads += self._locate(job, source, is_write=False)
-        if destination.space == AddressSpace.IOMMU:
+        if destination.space == IOMMU:
             reserved = self._device.reserved_ranges()
             for rows in job.writes:
-                if any(meets(addresses, rows.low, rows.high) for addresses in reserved):
-                    raise BrokenDuty("HOST-002")
+                low, high = rows.low, rows.high
+                for addresses in reserved:
+                    if addresses.start < high and low < addresses.stop:
+                        raise BrokenDuty("HOST-002")
                 job.is_raced |= any(map(rows.shares_bytes, job.reads))  # Through an alias.
         for other in self._device.jobs.values():
             for first, second in ((job, other), (other, job)):
@@ -173,17 +184,17 @@ class DataMonitor:
     def _locate(self, job: Job, operand: Operand, is_write: bool) -> list[Rows]:
         """Where the operand is in memory: nowhere if unmapped, or in each mapping that holds it."""
         rows = operand.rows
-        if operand.space == AddressSpace.BUS:
+        if operand.space == BUS:
             return [rows]
         places = set()
         is_clear = True
+        low, high = rows.low, rows.high
         for start, mapping in self._mappings.get(job.context_id, {}).items():
-            end = start + mapping.length_bytes
-            if start < rows.high and rows.low < end:
+            if start < high and low < (end := start + mapping.length_bytes):
                 moved = rows.moved(mapping.physical_address - start)
                 if (
-                    start <= rows.low
-                    and rows.high <= end
+                    start <= low
+                    and high <= end
                     and (mapping.writable if is_write else mapping.readable)
                     and self._device.ddr.holds(moved.low, moved.span_bytes)
                 ):

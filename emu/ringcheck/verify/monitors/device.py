@@ -65,6 +65,8 @@ class Fetch:
     data: bytes
     read_mask: int = 0
     is_torn: bool = False
+    deadline_bits: int = 0
+    """Every bit that `deadline_cycles` has had in a rewritten form of it."""
 
 
 @dataclass(eq=False)
@@ -96,6 +98,7 @@ class QueueModel:
         self.generation = generation
         self.context = context
         self.epoch = epoch
+        self._first_sequence = layout.first_sequence
         start = layout.descriptor_address
         self.descriptors = range(start, start + layout.descriptor_entries * Descriptor.size_bytes)
         start = layout.completion_address
@@ -112,6 +115,8 @@ class QueueModel:
         self.consumed_early: set[int] = set()
         """CONSUMED values that were once past the latest completion."""
         self.judged_doorbell = epoch.table.epoch << 16 | layout.first_sequence
+        self.refused_doorbells: tuple[int, ...] = ()
+        """The latest few. The device may ignore one that comes again."""
         self.doorbell_cycle = 0
         """The first write that the device has not read, or else the last that it has."""
         self.is_doorbell_read = True
@@ -140,7 +145,7 @@ class QueueModel:
         self.turn_cycle = 0
 
     def sequence(self, count: int) -> int:
-        return (self.layout.first_sequence + count) & 0xFFFF
+        return (self._first_sequence + count) & 0xFFFF
 
     def count_of(self, sequence: int) -> int:
         """The first command, from the oldest unfinished one on, to have this sequence number."""
@@ -235,6 +240,8 @@ class Device:
         """Recorded since the latest announcement."""
         self.has_recorded_watchdog = False
         """Since then too. A fault in the boot may have overwritten the record."""
+        self.was_cpu_stuck = False
+        """At any time since then."""
         self._watches: dict[object, tuple[range, bool]] = {}
 
     def make_epoch(self, number: int, capabilities: Capabilities) -> Epoch:
@@ -242,8 +249,9 @@ class Device:
         return Epoch(ObjectTable(number, capabilities, ddr, self.tensor.base))
 
     def control_field(self, name: str) -> range:
-        start = self.control.start + ControlBlock.offset_of(name)
-        return range(start, start + _CONTROL_FIELD_BYTES[name])
+        part = ControlBlock.fields[name]
+        start = self.control.start + part.offset
+        return range(start, start + part.size_bytes)
 
     def reserved_ranges(self) -> list[range]:
         """The DDR that no buffer may overlap."""
@@ -281,6 +289,3 @@ class Device:
     def unwatch_all(self) -> None:
         for key in tuple(self._watches):
             self.unwatch(key)
-
-
-_CONTROL_FIELD_BYTES = {name: field.size_bytes for name, field in ControlBlock.fields.items()}

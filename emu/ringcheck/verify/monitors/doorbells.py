@@ -10,6 +10,8 @@ from ringcheck_models.events import DoorbellRead, DoorbellWritten
 from ringcheck_protocol.constants import RESPONSE_CYCLES
 from ringcheck_protocol.rings import Descriptor
 
+_REMEMBERED_REFUSALS = 16
+
 
 class DoorbellMonitor:
     def __init__(self, device: Device) -> None:
@@ -41,8 +43,7 @@ class DoorbellMonitor:
         if queue.rung == queue.completed:
             queue.begin_turn(event.cycle)
         count = _submitted_count(queue, event.value)
-        is_repeat = event.value == queue.judged_doorbell
-        queue.rung = queue.submitted if count is None or is_repeat else count
+        queue.rung = queue.submitted if count is None or _is_repeat(queue, event.value) else count
 
     def _on_consumed(self, queue: QueueModel, event: DoorbellWritten) -> None:
         had_slot = queue.has_slot()
@@ -65,14 +66,18 @@ class DoorbellMonitor:
         queue = device.epoch.queues.get(event.queue)
         if queue is None or queue.is_rewound or queue.context.is_void:
             return
-        is_repeat, queue.judged_doorbell = event.value == queue.judged_doorbell, event.value
+        is_repeat, queue.judged_doorbell = _is_repeat(queue, event.value), event.value
         queue.is_doorbell_read = True
         count = _submitted_count(queue, event.value)
         if count is not None:
             self._submit(queue, count, is_repeat)
-        elif is_repeat:
-            return
-        elif event.value >> 16 != device.epoch.table.epoch:
+        elif not is_repeat:
+            self._refuse(queue, event.value)
+
+    def _refuse(self, queue: QueueModel, value: int) -> None:
+        device = self._device
+        queue.refused_doorbells = (*queue.refused_doorbells, value)[-_REMEMBERED_REFUSALS:]
+        if value >> 16 != device.epoch.table.epoch:
             device.states.add((State.DOORBELL, 0))
             if not device.progress.is_expecting("stale"):
                 device.progress.expect(
@@ -80,7 +85,7 @@ class DoorbellMonitor:
                 )
         else:
             device.states.add((State.DOORBELL, 1, queue.execution is None))
-            if not queue.is_quarantined and not queue.is_dropping:
+            if not queue.is_dropping and not device.progress.is_expecting(queue):
                 expected = f"a BAD_DOORBELL record for queue {queue.index}"
                 device.progress.expect(queue, RESPONSE_CYCLES, "RING-010", expected)
             queue.is_quarantined = queue.has_bad_doorbell = True
@@ -100,6 +105,10 @@ class DoorbellMonitor:
             queue.submitted = queue.rung = count
             if count - queue.completed == queue.layout.descriptor_entries:
                 device.states.add((State.DOORBELL, 2))
+
+
+def _is_repeat(queue: QueueModel, value: int) -> bool:
+    return value == queue.judged_doorbell or value in queue.refused_doorbells
 
 
 def _submitted_count(queue: QueueModel, value: int) -> int | None:

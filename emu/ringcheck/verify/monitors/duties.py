@@ -12,6 +12,7 @@ from ringcheck.verify.monitors.mailbox import MailboxMonitor
 from ringcheck.verify.monitors.objects import ObjectMonitor
 from ringcheck.verify.monitors.reporter import BrokenDuty
 from ringcheck_protocol.constants import MAX_QUEUES
+from ringcheck_protocol.control import ControlBlock
 from ringcheck_protocol.registers import (
     IOMMU_BASE,
     MAILBOX_BASE,
@@ -31,6 +32,12 @@ _DOORBELLS = frozenset(
 )
 _IOMMU = range(IOMMU_BASE, IOMMU_BASE + IommuRegisters.FAULTS + 4)
 _RESET_BITS = ResetControllerRegisters.REQUEST_WARM | ResetControllerRegisters.REQUEST_COLD
+_DEVICE_FIELDS = tuple(
+    range(part.offset, part.offset + part.size_bytes)
+    for part in map(ControlBlock.fields.__getitem__, ("status", "reply", "log"))
+)
+_HOST_INTERRUPT = MAILBOX_BASE + MailboxRegisters.HOST_INTERRUPT
+_REQUEST = MAILBOX_BASE + MailboxRegisters.REQUEST
 _FULLY_READ = (1 << Descriptor.size_bytes) - 1
 
 
@@ -58,9 +65,9 @@ class HostMonitor:
         device.host_register = None
         if address in _DOORBELLS:
             device.host_register = address
-        elif address == MAILBOX_BASE + MailboxRegisters.HOST_INTERRUPT:
+        elif address == _HOST_INTERRUPT:
             device.host_register = address if value & 1 else None
-        elif address == MAILBOX_BASE + MailboxRegisters.REQUEST:
+        elif address == _REQUEST:
             self._mailbox.on_ring()
         elif address in _IOMMU or device.phase is Phase.HELD:
             return
@@ -90,9 +97,13 @@ class HostMonitor:
                 raise BrokenDuty("HOST-002")
             self._objects.is_tensor_written = True
         if meets(device.control, low, high):
-            if any(meets(device.control_field(n), low, high) for n in ("status", "reply", "log")):
-                raise BrokenDuty("HOST-002")
+            start = device.control.start
+            for offsets in _DEVICE_FIELDS:
+                if meets(offsets, low - start, high - start):
+                    raise BrokenDuty("HOST-002")
             self._mailbox.on_host_write()
+            if start <= low and high <= device.control.stop:
+                return
         if meets(device.image, low, high) and not self._code.is_intact_but_for_pages():
             raise BrokenDuty("HOST-002")
         for queue in device.epoch.queues.values():
@@ -115,6 +126,7 @@ class HostMonitor:
             data = self._device.ddr.read(queue.descriptor_of(count), Descriptor.size_bytes)
             if fetch.read_mask != _FULLY_READ and data != fetch.data:
                 fetch.is_torn = True
+                fetch.deadline_bits |= Descriptor.unpack(data).deadline_cycles
                 if count == queue.completed and queue.execution is not None:
                     _loosen(queue.execution)
 

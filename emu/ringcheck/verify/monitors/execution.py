@@ -15,8 +15,10 @@ from ringcheck.verify.reference.commands import ASYNC, HEADER_BYTES, Accepted
 from ringcheck.verify.reference.objects import Refusal
 from ringcheck.verify.reference.walk import Walk
 from ringcheck_protocol.commands import Call, Cancel, Loop, Nop, TokenSignal, TokenWait
-from ringcheck_protocol.constants import STALL_CYCLES
+from ringcheck_protocol.constants import MAX_DEADLINE_CYCLES, STALL_CYCLES
 from ringcheck_protocol.rings import COMMAND_BYTES, Descriptor
+
+_UNORDERED = (Nop, Loop)
 
 
 class Passed(NamedTuple):
@@ -30,7 +32,7 @@ class Execution:
         self._device = device
         self.queue = queue
         self.context = context = queue.context
-        self.data = fetch.data
+        self.fetch = fetch
         self.descriptor = Descriptor.unpack(fetch.data)
         table = queue.epoch.table
         self.walk = Walk(table, context.share, queue.generation, self.descriptor, device.ddr)
@@ -87,7 +89,7 @@ class Execution:
             if isinstance(command, Call):
                 if not self._enter(walk.body_of(step)):
                     return True
-            elif not isinstance(command, Nop | Loop):
+            elif not isinstance(command, _UNORDERED):
                 if self.jobs or self.has_failed:
                     break
                 if isinstance(command, TokenWait):
@@ -157,7 +159,7 @@ class Execution:
 
     def loosen(self) -> None:
         self.is_loose = self.context.is_unspecified = True
-        self.queue.epoch.record_reads.is_exact = False
+        self.queue.epoch.record_reads.excuse()
         self._device.reporter.broken_duties.add("HOST-006")
 
     def pins(self, handle: int) -> bool:
@@ -232,6 +234,10 @@ class Execution:
         """Whether the device may rightly be waiting at a step that the walk has passed."""
         return any(self._may_block(step) for _, step in self.trail)
 
+    def longest_deadline_cycles(self) -> int:
+        """Whichever mix of old and new bytes the device has read."""
+        return min(self.descriptor.deadline_cycles | self.fetch.deadline_bits, MAX_DEADLINE_CYCLES)
+
     def is_timed(self) -> bool:
         return self.queue.completed >= self.queue.timed_from
 
@@ -262,7 +268,7 @@ class Execution:
 
 def run_ahead(executions: Iterable[Execution], context: ContextState) -> None:
     """Run these ahead, and then every command of the context that their signals release."""
-    while sum(execution.run_ahead() for execution in executions):
+    while sum(map(Execution.run_ahead, executions)):
         executions = context.executions()
 
 

@@ -11,6 +11,7 @@ from ringcheck.verify.monitors.progress import Bound
 from ringcheck.verify.monitors.reporter import Breach, BrokenDuty
 from ringcheck.verify.monitors.reset_writes import ResetWrites
 from ringcheck.verify.monitors.states import State
+from ringcheck.verify.monitors.status_page import Fault
 from ringcheck.verify.monitors.wording import differences, named
 from ringcheck_models.block import ResetKind
 from ringcheck_models.events import ChipReset, ControllerReleased, WatchdogBarked
@@ -36,6 +37,7 @@ from ringcheck_protocol.control import (
 )
 from ringcheck_protocol.registers import MAILBOX_BASE, MailboxRegisters
 
+_EPOCHS = 0xFFFF
 _CAPABILITIES_OFFSET = StatusPage.offset_of("capabilities")
 
 
@@ -53,7 +55,8 @@ class LifecycleMonitor:
         self._code = code
         self._mailbox = mailbox
         self._reset_writes = reset_writes
-        self._next_epochs: tuple[int, ...] = ()
+        self._next_epoch = 0
+        self._skippable_epochs = 0  # One for each reset that has interrupted this boot.
         self._cause = ResetCause.COLD
         self._owes_watchdog_record = False
         self._injected_cycle: int | None = None
@@ -86,8 +89,9 @@ class LifecycleMonitor:
             raise BrokenDuty("HOST-002")
         if not 0 < boot_epoch <= 0xFFFF:
             raise BrokenDuty("HOST-011")
+        self._code.released()
         device.status.data[:] = device.ddr.read(control, StatusPage.size_bytes)
-        self._next_epochs = (boot_epoch,)
+        self._next_epoch, self._skippable_epochs = boot_epoch, 0
         self._begin_boot()
 
     def _begin_boot(self) -> None:
@@ -108,11 +112,13 @@ class LifecycleMonitor:
         if device.phase is not Phase.BOOTING:
             if new != old:
                 raise Breach("EPOCH-001", f"epoch {old} until a reset", f"epoch {new}")
-        elif new in self._next_epochs:
+        elif new and (new - self._next_epoch) % _EPOCHS <= self._skippable_epochs:
             self._announce(new, data_fence, fence)
         elif new not in (0, old):
             requirement = "EPOCH-008" if old == 0xFFFF else "EPOCH-001"
-            expected = "epoch " + " or ".join(map(str, self._next_epochs))
+            expected = f"epoch {self._next_epoch}"
+            if self._skippable_epochs:
+                expected += f", or up to {self._skippable_epochs:,} later"
             raise Breach(requirement, expected, f"epoch {new}")
 
     def _announce(self, number: int, data_fence: int, fence: int) -> None:
@@ -132,7 +138,8 @@ class LifecycleMonitor:
         device.latest_fault = None
         device.fetch_has_failed = device.has_recorded_watchdog = False
         self._owes_watchdog_record = False
-        self._next_epochs = (next_nonzero(number),)
+        self._next_epoch, self._skippable_epochs = next_nonzero(number), 0
+        device.was_cpu_stuck = device.cpu_fault is not None
         self.has_announced = True
         self._code.announced()
         device.progress.met("boot")
@@ -182,7 +189,7 @@ class LifecycleMonitor:
         device = self._device
         if event.source == "cpu":
             if device.phase is not Phase.HELD and device.cpu_fault is None:
-                device.cpu_fault = event.fault
+                device.cpu_fault, device.was_cpu_stuck = event.fault, True
                 self._await_watchdog()
         elif event.fault in ("warm_reset", "cold_reset"):
             self._injected_cycle = event.cycle
@@ -243,7 +250,7 @@ class LifecycleMonitor:
             self._hold()
         elif phase is not Phase.HELD:
             if phase is Phase.BOOTING:
-                self._next_epochs += (next_nonzero(self._next_epochs[-1]),)
+                self._skippable_epochs += 1
             self._begin_boot()
 
     def _hold(self) -> None:
@@ -284,6 +291,21 @@ class LifecycleMonitor:
         action = RecoveryAction.COLD_RESET if is_cold else RecoveryAction.WARM_RESET
         self._require_record(causes, action, "FAULT-001")
 
+    def _check_stuck_command(self, fault: Fault) -> None:
+        """The record names the guilty context, and must also name its queue and descriptor."""
+        observed = (fault.queue, fault.sequence, fault.descriptor)
+        candidates = []
+        for job in self._device.jobs.values():
+            if job.is_stuck and job.context_id == fault.context_id:
+                if job.execution is None or job.execution.is_loose:
+                    return
+                queue = job.execution.queue
+                sequence = queue.sequence(queue.completed)
+                candidates.append((queue.index, sequence, job.execution.fetch.data))
+        if candidates and observed not in candidates:
+            names = ("queue", "sequence", "descriptor")
+            raise differences("FAULT-001", "the stuck command", names, candidates[0], observed)
+
     def _require_record(
         self, causes: set[FaultCause], action: RecoveryAction, requirement: str
     ) -> None:
@@ -300,6 +322,8 @@ class LifecycleMonitor:
             and fault.action == action
             and fault.context_id in guilty
         ):
+            if fault.cause == FaultCause.ENGINE_STUCK:
+                self._check_stuck_command(fault)
             return
         names = " or ".join(sorted(cause.name for cause in causes))
         contexts = " or ".join(map(str, sorted(guilty)))

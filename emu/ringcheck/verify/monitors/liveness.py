@@ -15,7 +15,7 @@ from ringcheck.verify.monitors.progress import Bound
 from ringcheck.verify.monitors.wording import named
 from ringcheck.verify.reference.commands import Accepted
 from ringcheck_protocol.commands import Opcode
-from ringcheck_protocol.constants import RESPONSE_CYCLES, STALL_CYCLES
+from ringcheck_protocol.constants import MAX_RECORDS, RESPONSE_CYCLES, STALL_CYCLES
 from ringcheck_protocol.control import QueueState, SchedulerState, WaitReason
 
 CACHED_RECORD_CYCLES = 200
@@ -54,6 +54,8 @@ class LivenessMonitor:
             elif not execution.is_loose:
                 yield from self._for_jobs(execution)
                 yield from self._for_step(execution)
+            elif execution.is_timed() and queue.has_slot():
+                yield from self._for_rewritten(execution)
         if not any(context.is_void for context in epoch.contexts.values()):
             yield from self._for_status_page()
 
@@ -92,6 +94,24 @@ class LivenessMonitor:
                 yield Bound(
                     job.hung_cycle, 2 * STALL_CYCLES + RESPONSE_CYCLES, "WDOG-002", expected
                 )
+
+    def _for_rewritten(self, execution: Execution) -> Iterator[Bound]:
+        """Whatever the device made of the command, it still owes one completion."""
+        queue, epoch = execution.queue, execution.queue.epoch
+        cycles = max(execution.longest_deadline_cycles(), 2 * STALL_CYCLES) + RESPONSE_CYCLES
+        for job in execution.jobs:
+            if job.hung_cycle is not None:
+                expected = f"{queue}: a stop of its job on {job.engine}"
+                yield Bound(job.hung_cycle, cycles, "WDOG-002", expected)
+        others = [other for other in epoch.executions() if other is not execution]
+        is_void = any(context.is_void for context in epoch.contexts.values())
+        if self._device.jobs or is_void or any(other.silent for other in others):
+            return  # It may be waiting for an engine.
+        # It may run cached records before and after a wait, and so may those that it waits for.
+        cycles += (1 + len(others)) * MAX_RECORDS * CACHED_RECORD_CYCLES
+        start = max(epoch.step_cycle, epoch.engine_cycle, epoch.object_cycle)
+        start = max(start, *(member.turn_cycle for member in execution.context.queues))
+        yield Bound(start, cycles, "RING-002", f"{queue}: a completion, though it was rewritten,")
 
     def _for_step(self, execution: Execution) -> Iterator[Bound]:
         queue, step = execution.queue, execution.walk.step

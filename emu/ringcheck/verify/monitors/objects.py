@@ -10,6 +10,7 @@ from ringcheck.verify.monitors.device import ContextState, Device, QueueModel, m
 from ringcheck.verify.monitors.doorbells import DoorbellMonitor, void_context
 from ringcheck.verify.monitors.execution import run_ahead
 from ringcheck.verify.monitors.reporter import Breach, BrokenDuty
+from ringcheck.verify.monitors.status_page import ACTIVE, QUARANTINED, Entry
 from ringcheck.verify.monitors.wording import differences, named
 from ringcheck.verify.reference.objects import Buffer, Context, Owned, Queue, Token
 from ringcheck.verify.reference.tokens import Timeline
@@ -22,7 +23,6 @@ from ringcheck_protocol.constants import (
     handle_epoch,
     next_nonzero,
 )
-from ringcheck_protocol.control import QueueState
 from ringcheck_protocol.mailbox import MailboxReply, Request
 from ringcheck_protocol.rings import doorbell_value
 
@@ -82,8 +82,9 @@ class ObjectMonitor:
             return
         match request:
             case mailbox.Hello():
-                epoch.table.granted = request.features & epoch.table.capabilities.features
-                _require(reply, "BOOT-005", name, 0, epoch.table.granted)
+                granted = request.features & epoch.table.capabilities.features
+                epoch.table.grant(granted)
+                _require(reply, "BOOT-005", name, 0, granted)
             case mailbox.CreateContext():
                 self._create_context(request, reply)
             case mailbox.MapBuffer():
@@ -130,7 +131,7 @@ class ObjectMonitor:
         if any(handle == old for _, old in self._destroyed):
             expected = f"{name}: a handle not destroyed in the last {_REUSE_DISTANCE} creations"
             raise Breach("OBJ-003", expected, f"{handle:#x} again")
-        table.objects[handle] = created
+        table.put(handle, created)
 
     def _create_context(self, request: mailbox.CreateContext, reply: MailboxReply) -> None:
         device, epoch = self._device, self._device.epoch
@@ -204,7 +205,7 @@ class ObjectMonitor:
         old = self._drop_queue(handle)
         generation = next_nonzero(old.generation)
         _require(reply, "OBJ-011", "RESET_QUEUE", 0, generation)
-        epoch.table.objects[handle] = Queue(old.context.share.context_id, old.index, generation)
+        epoch.table.put(handle, Queue(old.context.share.context_id, old.index, generation))
         self._open_queue(handle, old.layout, generation, old.context)
 
     def _drop_queue(self, handle: int) -> QueueModel:
@@ -260,7 +261,7 @@ class ObjectMonitor:
             epoch.tokens.pop(handle, None)
             self._data.release(handle)
             device.unwatch(handle)
-        del epoch.table.objects[handle]
+        epoch.table.remove(handle)
         self._destroyed.append((self._creations, handle))
 
     def _revalidate(self) -> None:
@@ -279,21 +280,22 @@ class ObjectMonitor:
         free_bytes = epoch.table.capabilities.tensor_bytes - shared_bytes
         if (shown := status.field("free_tensor_bytes")) != free_bytes:
             raise Breach("STAT-005", f"free_tensor_bytes {free_bytes:,}", f"{shown:,}")
+        heads = status.heads()
         for index in range(MAX_QUEUES):
             queue = epoch.queues.get(index)
             if queue is None:
                 if not status.is_blank(index):
                     raise Breach(requirement, f"queue {index} all zero", str(status.entry(index)))
             elif not queue.context.is_void:
-                entry = status.entry(index)
+                head = heads[3 * index : 3 * index + 3]
                 # A fault in hand may quarantine the queue ahead of its completion.
                 may_be_quarantined = queue.is_quarantined or queue.execution is not None
-                is_quarantined = may_be_quarantined and entry.state == QueueState.QUARANTINED
-                state = QueueState.QUARANTINED if is_quarantined else QueueState.ACTIVE
+                is_quarantined = may_be_quarantined and head[0] == QUARANTINED
+                state = QUARANTINED if is_quarantined else ACTIVE
                 expected = (state, queue.context.share.context_id, queue.generation)
-                if entry[:3] != expected:
+                if head != expected:
                     subject = f"the status of queue {index}"
-                    raise differences(requirement, subject, entry._fields[:3], expected, entry[:3])
+                    raise differences(requirement, subject, Entry._fields[:3], expected, head)
 
 
 def _require(reply: MailboxReply, requirement: str, name: str, handle: int, value: int) -> None:

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections import Counter
-
 from ringcheck.verify.monitors.reporter import Breach
+from ringcheck_protocol.constants import MAX_RECORDS
+from ringcheck_protocol.rings import COMMAND_BYTES
 
 
 class RecordReads:
@@ -14,8 +14,12 @@ class RecordReads:
         self._executions: dict[tuple[int, int], int] = {}  # By address and length.
         self._read: dict[int, int] = {}  # Bytes, by word address.
         self._spare_bytes = 0
-        self.is_exact = True
-        """False once a call has been cut short, since the device may have read ahead."""
+        self._is_exact = True
+
+    def excuse(self) -> None:
+        """It is not known which records a call reads, only that there is a limit to them."""
+        self._is_exact = False
+        self._spare_bytes = max(self._spare_bytes, 0) + MAX_RECORDS * COMMAND_BYTES
 
     def allow(self, address: int, length_bytes: int) -> None:
         key = (address, length_bytes)
@@ -29,13 +33,13 @@ class RecordReads:
         self._read[word] = before + size_bytes
         if before >= 4:
             self._spare_bytes -= size_bytes
-        return self._spare_bytes >= 0 or not self.is_exact
+        return self._spare_bytes >= 0
 
     def settle(self) -> None:
-        allowed: Counter[int] = Counter()
-        for (address, length_bytes), count in self._executions.items() if self.is_exact else ():
+        allowed: dict[int, int] = {}
+        for (address, length_bytes), count in self._executions.items() if self._is_exact else ():
             for word in range(address, address + length_bytes, 4):
-                allowed[word] += 4 * count
+                allowed[word] = allowed.get(word, 0) + 4 * count
         for word, most_bytes in allowed.items():
             if self._read.get(word, 0) > most_bytes:
                 raise Breach(
@@ -46,4 +50,4 @@ class RecordReads:
         self._executions.clear()
         self._read.clear()
         self._spare_bytes = 0
-        self.is_exact = True
+        self._is_exact = True

@@ -40,13 +40,16 @@ class Reporter:
         self.is_checking = True
 
     def listen(self, event_type: type[_E], check: Callable[[_E], object]) -> None:
-        self.machine.subscribe(event_type, partial(self.run, check))
+        self.machine.subscribe(event_type, partial(self._run_on, check))
 
     def run(self, check: Callable[..., object], *arguments: Any) -> None:
+        self._run_on(lambda given: check(*given), arguments)
+
+    def _run_on(self, check: Callable[[Any], object], event: object) -> None:
         if not self.is_checking:
             return
         try:
-            check(*arguments)
+            check(event)
         except BrokenDuty as broken:
             self.is_checking = False
             self.broken_duties.add(broken.duty)

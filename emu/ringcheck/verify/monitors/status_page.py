@@ -6,9 +6,11 @@ import itertools
 from struct import Struct
 from typing import NamedTuple
 
-from ringcheck_protocol.control import FaultRecord, QueueStatus, StatusPage
+from ringcheck_protocol.constants import MAX_QUEUES
+from ringcheck_protocol.control import FaultRecord, QueueState, QueueStatus, StatusPage
 from ringcheck_protocol.record import Record
 
+ACTIVE, QUARANTINED = QueueState.ACTIVE, QueueState.QUARANTINED
 EPOCH_OFFSET = StatusPage.offset_of("epoch")
 HEARTBEAT_OFFSET = StatusPage.offset_of("heartbeat")
 STALE_DOORBELLS_OFFSET = StatusPage.offset_of("stale_doorbells")
@@ -48,6 +50,8 @@ class Fault(NamedTuple):
 
 
 _ENTRY = _leading_fields(QueueStatus, len(Entry._fields))
+_HEAD = _leading_fields(QueueStatus, 3)
+_HEADS = Struct("<" + f"{_HEAD.format[1:]}{QueueStatus.size_bytes - _HEAD.size}x" * MAX_QUEUES)
 _FAULT = _leading_fields(FaultRecord, len(Fault._fields))
 
 
@@ -59,14 +63,18 @@ class StatusCopy:
 
     def field(self, name: str) -> int:
         field = StatusPage.fields[name]
-        return self.number(field.offset, _FIELD_BYTES[name])
+        return self.number(field.offset, field.size_bytes)
 
     def number(self, offset: int, size_bytes: int = 4) -> int:
         return int.from_bytes(self.data[offset : offset + size_bytes], "little")
 
     def entry(self, index: int) -> Entry:
         offset = _QUEUES_OFFSET + index * QueueStatus.size_bytes
-        return Entry._make(_ENTRY.unpack_from(self.data, offset))
+        return tuple.__new__(Entry, _ENTRY.unpack_from(self.data, offset))
+
+    def heads(self) -> tuple[int, ...]:
+        """The state, context ID and generation of each queue in turn."""
+        return _HEADS.unpack_from(self.data, _QUEUES_OFFSET)
 
     def is_blank(self, index: int) -> bool:
         offset = _QUEUES_OFFSET + index * QueueStatus.size_bytes
@@ -75,6 +83,3 @@ class StatusCopy:
     def fault(self) -> Fault:
         descriptor = bytes(self.data[_DESCRIPTOR_OFFSET : FAULT_OFFSET + FaultRecord.size_bytes])
         return Fault._make((*_FAULT.unpack_from(self.data, FAULT_OFFSET)[1:], descriptor))
-
-
-_FIELD_BYTES = {name: field.size_bytes for name, field in StatusPage.fields.items()}

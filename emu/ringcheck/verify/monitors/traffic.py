@@ -20,6 +20,7 @@ from ringcheck.verify.monitors.status_page import (
     STALE_DOORBELLS_OFFSET,
     Fault,
 )
+from ringcheck.verify.monitors.wording import named
 from ringcheck_protocol.constants import RESPONSE_CYCLES
 from ringcheck_protocol.control import (
     ControlBlock,
@@ -31,6 +32,9 @@ from ringcheck_protocol.control import (
 from ringcheck_protocol.mailbox import MailboxReply, MailboxRequest
 from ringcheck_protocol.rings import Completion, Descriptor
 
+_NOWHERE = range(0)
+_REQUEST_BYTES = MailboxRequest.size_bytes
+_REPLY_BYTES = MailboxReply.size_bytes
 _STATUS_BYTES = StatusPage.size_bytes
 _DESCRIPTOR_BYTES = Descriptor.size_bytes
 _REQUEST_OFFSET = ControlBlock.offset_of("request")
@@ -40,6 +44,7 @@ _VALUE_MASKS = {size: (1 << 8 * size) - 1 for size in _STORE}
 _COUNTERS = (HEARTBEAT_OFFSET, STALE_DOORBELLS_OFFSET, FAULT_OFFSET)
 _SIGNIFICANT = frozenset((EPOCH_OFFSET, EPOCH_OFFSET + 1, *_COUNTERS))
 _WATCHDOG_RECORD = (FaultCause.WATCHDOG, RecoveryAction.WARM_RESET, 0)
+_RESET_CAUSES = (FaultCause.ENGINE_STUCK, FaultCause.PAGE_CORRUPT, FaultCause.PAGE_FETCH_FAILED)
 _COMMAND_CAUSES = (
     FaultCause.COMMAND_REFUSED,
     FaultCause.ENGINE_ERROR,
@@ -65,9 +70,11 @@ class TrafficMonitor:
         device.reporter.listen(WatchedAccesses, self._on_accesses)
 
     def _on_accesses(self, event: WatchedAccesses) -> None:
-        """The hot loop. It remembers the descriptor and the completion that it last touched."""
-        status, control = self._device.status, self._device.control.start
-        page = status.data
+        """The hot loop. It remembers the descriptor, buffer and completion last touched."""
+        device = self._device
+        status, control = device.status, device.control.start
+        page, request = status.data, control + _REQUEST_OFFSET
+        buffer = _NOWHERE
         fetch: Fetch | None = None
         queue: QueueModel | None = None
         fetch_address = pc = 0
@@ -77,7 +84,16 @@ class TrafficMonitor:
                 if not is_write:
                     offset = address - fetch_address
                     if fetch is None or not 0 <= offset < _DESCRIPTOR_BYTES:
-                        fetch = self._on_load(address, size)
+                        if 0 <= address - request < _REQUEST_BYTES:
+                            self._mailbox.on_read(address - request, size)
+                            continue
+                        if address not in buffer:
+                            fetch, buffer = self._find_read(address)
+                        if buffer:
+                            epoch = device.epoch
+                            if epoch.record_reads.note(address, size):
+                                epoch.step_cycle = epoch.record_cycle = event.cycle
+                            continue
                         if fetch is None:
                             continue
                         offset = address % _DESCRIPTOR_BYTES
@@ -95,24 +111,23 @@ class TrafficMonitor:
                     status.store_fence = fence
                 elif queue is not None and 0 <= address - queue.slot_address <= PHASE_OFFSET - size:
                     queue.slot_fence = fence
+                elif 0 <= offset - _REPLY_OFFSET <= _REPLY_BYTES - size:
+                    value &= _VALUE_MASKS[size]
+                    self._mailbox.on_reply_store(offset - _REPLY_OFFSET, size, value, fence)
+                    queue, fetch, buffer = None, None, _NOWHERE
                 else:
-                    queue, fetch = self._on_other_store(access), None
+                    queue, fetch, buffer = self._on_other_store(access), None, _NOWHERE
         except Breach as breach:
             breach.pc = pc
             raise
 
-    def _on_load(self, address: int, size: int) -> Fetch | None:
-        device, epoch = self._device, self._device.epoch
-        offset = address - device.control.start - _REQUEST_OFFSET
-        if 0 <= offset < MailboxRequest.size_bytes:
-            self._mailbox.on_read(offset, size)
-            return None
-        for queue in epoch.queues.values():
+    def _find_read(self, address: int) -> tuple[Fetch | None, range]:
+        """The submitted descriptor that a load is in, or else the buffer."""
+        device = self._device
+        for queue in device.epoch.queues.values():
             if address in queue.descriptors:
-                return fetch_at(device, queue, address)
-        if self._data.holds(address) and epoch.record_reads.note(address, size):
-            epoch.step_cycle = epoch.record_cycle = device.machine.now
-        return None
+                return fetch_at(device, queue, address), _NOWHERE
+        return None, self._data.holder_of(address)
 
     def _on_other_store(self, access: Access) -> QueueModel | None:
         """Returns the queue, if the store was to a completion."""
@@ -131,12 +146,8 @@ class TrafficMonitor:
             else:
                 raise _misplaced_completion(queue, address)
             return queue
-        offset = address - device.control.start - _REPLY_OFFSET
-        if 0 <= offset <= MailboxReply.size_bytes - size:
-            self._mailbox.on_reply_store(offset, size, value & _VALUE_MASKS[size], fence)
-            return None
         observed = f"a store of {size} bytes at {address:#010x}"
-        if self._data.holds(address):
+        if self._data.holder_of(address):
             raise Breach("ENG-003", "buffers and shares change only by jobs", observed)
         if not device.ddr.holds(address, 1) or address in device.control_field("log"):
             return None  # Someone else's watch.
@@ -175,7 +186,12 @@ class TrafficMonitor:
         device.has_recorded_watchdog |= fault[:3] == _WATCHDOG_RECORD
         device.states.add((State.FAULT, fault.cause, fault.action))
         queue = device.epoch.queues.get(fault.queue)
-        if queue is None or queue.context.is_void:
+        if queue is not None and queue.context.is_void:
+            return
+        if reason := self._why_impossible(fault, queue):
+            observed = f"one of {named(FaultCause, fault.cause)}, though {reason}"
+            raise Breach("FAULT-001", "a record only for a fault", observed)
+        if queue is None:
             return
         if fault.cause in _COMMAND_CAUSES:
             queue.fault = fault
@@ -189,6 +205,21 @@ class TrafficMonitor:
             owner = queue.context.share.context_id
             if (fault.action, fault.context_id) == (RecoveryAction.QUARANTINE_QUEUE, owner):
                 device.progress.met(queue)
+
+    def _why_impossible(self, fault: Fault, queue: QueueModel | None) -> str | None:
+        """The causes of a reset are judged when the device asks for it."""
+        if fault.cause in _COMMAND_CAUSES:
+            if queue is None or queue.completed >= queue.submitted_at_most:
+                return f"queue {fault.queue} has no unfinished command"
+        elif fault.cause == FaultCause.BAD_DOORBELL:
+            if queue is None:
+                return f"queue {fault.queue} is not in use"
+        elif fault.cause == FaultCause.WATCHDOG:
+            if not self._device.was_cpu_stuck:
+                return "nothing has stopped the firmware"
+        elif fault.cause not in _RESET_CAUSES:
+            return "nothing of the kind has happened"
+        return None
 
 
 def _misplaced_completion(queue: QueueModel, address: int) -> Breach:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from ringcheck.verify.reference.compute_rules import validate_compute
 from ringcheck.verify.reference.objects import Buffer, Context, ObjectTable, Queue, Refusal, Token
 from ringcheck.verify.reference.rows import Rows, strided
-from ringcheck.verify.reference.work import Operand, Work
+from ringcheck.verify.reference.work import BUS, IOMMU, Operand, Work
 from ringcheck_protocol.commands import (
     COMMANDS,
     Call,
@@ -38,11 +38,10 @@ from ringcheck_protocol.constants import (
     Permission,
     Status,
 )
-from ringcheck_protocol.jobs import AddressSpace
 from ringcheck_protocol.rings import Descriptor
 
 HEADER_BYTES = CommandHeader.size_bytes
-ASYNC, _STEPPED = int(CommandFlag.ASYNC), int(CommandFlag.STEPPED)
+ASYNC, STEPPED = int(CommandFlag.ASYNC), int(CommandFlag.STEPPED)
 _READ, _WRITE, _EXECUTE = int(Permission.READ), int(Permission.WRITE), int(Permission.EXECUTE)
 _COUNTERS = frozenset(Counter)
 
@@ -75,7 +74,7 @@ class _Form(NamedTuple):
 
 
 def _form(kind: type[Command]) -> _Form:
-    flags = ASYNC | _STEPPED if kind in (Copy, Fill) else ASYNC * (kind.feature == Feature.COMPUTE)
+    flags = ASYNC | STEPPED if kind in (Copy, Fill) else ASYNC * (kind.feature == Feature.COMPUTE)
     reserved = tuple(name for name, field in kind.fields.items() if field.is_reserved)
     return _Form(kind, int(kind.feature), HEADER_BYTES + kind.size_bytes, flags, reserved)
 
@@ -195,7 +194,7 @@ def _validate_transfer(
         planes > 1 and abs(strides[1]) < (rows - 1) * abs(strides[0]) + row_bytes
     ):
         return Refusal(Status.BAD_ARGUMENT, "DMA-003", "the destination's rows could meet")
-    steps = scope.steps if flags & _STEPPED else (0, 0)
+    steps = scope.steps if flags & STEPPED else (0, 0)
     if steps is None:
         return Refusal(Status.BAD_ARGUMENT, "CALL-005", "STEPPED is outside any loop")
 
@@ -209,14 +208,14 @@ def _validate_transfer(
     outside: Rows | None = None
     for handle, offset, strides, permission in sides:
         if handle == TENSOR_HANDLE:
-            space, base, size_bytes = AddressSpace.BUS, context.share_address, context.share_bytes
+            space, base, size_bytes = BUS, context.share_address, context.share_bytes
         else:
             found = _find_buffer(table, context, handle, scope)
             if isinstance(found, Refusal):
                 return found
             handles.append(found[0])
             buffer = found[1]
-            space, base, size_bytes = AddressSpace.IOMMU, buffer.device_address, buffer.length_bytes
+            space, base, size_bytes = IOMMU, buffer.device_address, buffer.length_bytes
             forbidden |= not buffer.permissions & permission
         side = strided(base + (offset & 0xFFFF_FFFF), *strides, *shape)
         if side.low < base or side.high > base + size_bytes:

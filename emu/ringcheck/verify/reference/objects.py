@@ -2,11 +2,15 @@
 
 from __future__ import annotations
 
+from collections.abc import Hashable
 from dataclasses import dataclass, field
-from typing import TypeVar
+from typing import Any, TypeVar
 
+from ringcheck.machine.state import Shared
 from ringcheck_protocol.constants import Status, handle_epoch
 from ringcheck_protocol.control import Capabilities
+
+REMEMBERED_VERDICTS = 512
 
 
 @dataclass(frozen=True)
@@ -55,6 +59,18 @@ class Token(Owned):
     pass
 
 
+class Verdicts(Shared):
+    """Remembers judgements. They hold while the table is unchanged, so snapshots share them."""
+
+    def __init__(self) -> None:
+        self.by_key: dict[Hashable, Any] = {}
+
+    def remember(self, key: Hashable, verdict: object) -> None:
+        if len(self.by_key) == REMEMBERED_VERDICTS:
+            self.by_key.clear()
+        self.by_key[key] = verdict
+
+
 _O = TypeVar("_O", bound=Owned)
 
 
@@ -68,6 +84,17 @@ class ObjectTable:
     """The features that HELLO granted; None before it succeeds."""
     objects: dict[int, Owned] = field(default_factory=dict)
     """By handle."""
+    verdicts: Verdicts = field(default_factory=Verdicts)
+
+    def grant(self, features: int) -> None:
+        self.granted, self.verdicts = features, Verdicts()
+
+    def put(self, handle: int, created: Owned) -> None:
+        self.objects[handle], self.verdicts = created, Verdicts()
+
+    def remove(self, handle: int) -> None:
+        del self.objects[handle]
+        self.verdicts = Verdicts()
 
     def of_kind(self, kind: type[_O]) -> list[_O]:
         return [found for found in self.objects.values() if isinstance(found, kind)]

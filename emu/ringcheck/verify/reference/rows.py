@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -26,10 +28,10 @@ class Rows(NamedTuple):
         return self.high - self.low
 
     def moved(self, distance_bytes: int) -> Rows:
-        address, low, high = self.address, self.low, self.high
-        return Rows(
-            address + distance_bytes, *self[1:6], low + distance_bytes, high + distance_bytes
-        )
+        if not distance_bytes:
+            return self
+        span = (self.low + distance_bytes, self.high + distance_bytes)
+        return _make_rows((self.address + distance_bytes, *self[1:6], *span))
 
     def select(self, span: NDArray[Any]) -> NDArray[Any]:
         """A view, by plane, row and byte, of an array that holds the span."""
@@ -46,6 +48,8 @@ class Rows(NamedTuple):
     def shares_bytes(self, other: Rows) -> bool:
         if other.high <= self.low or self.high <= other.low:
             return False
+        if self.rows == self.planes == other.rows == other.planes == 1:
+            return self.row_bytes > 0 and other.row_bytes > 0
         low, high = max(self.low, other.low), min(self.high, other.high)
         return bool((self.mask(low, high) & other.mask(low, high)).any())
 
@@ -58,13 +62,18 @@ class Rows(NamedTuple):
         return text
 
 
+_make_rows: Callable[[tuple[int, ...]], Rows] = partial(tuple.__new__, Rows)  # Runs no Python.
+
+
 def dense(address: int, length_bytes: int) -> Rows:
-    return Rows(address, length_bytes, 1, 1, 0, 0, address, address + length_bytes)
+    return _make_rows((address, length_bytes, 1, 1, 0, 0, address, address + length_bytes))
 
 
 def strided(
     address: int, row_stride: int, plane_stride: int, row_bytes: int, rows: int, planes: int
 ) -> Rows:
+    if rows == planes == 1:
+        return dense(address, row_bytes)
     if rows <= 1:
         row_stride = 0
     if planes <= 1:
@@ -75,4 +84,4 @@ def strided(
             low += reach
         else:
             high += reach
-    return Rows(address, row_bytes, rows, planes, row_stride, plane_stride, low, high)
+    return _make_rows((address, row_bytes, rows, planes, row_stride, plane_stride, low, high))

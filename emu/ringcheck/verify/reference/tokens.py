@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Hashable, Sequence
 
 _HALF = 1 << 31
+MAX_CANDIDATES = 256
+"""A token that may hold more values than this is taken to hold any, until the host reads it."""
 
 
 def has_reached(value: int, point: int) -> bool:
@@ -21,26 +23,35 @@ class Timeline:
     def __init__(self, value: int) -> None:
         self._settled = {value}
         self._offered: dict[Hashable, set[int]] = {}
-        self._raced: set[int] = set()  # Values in play while two signallers overlapped.
+        # The extremes of the values in play while each signaller overlapped with another. None
+        # once they are more than half a lap apart.
+        self._raced: dict[Hashable, set[int] | None] = {}
+        self._is_unknown = False
         self._readable: set[int] | None = None
+        self._has_settled_since_reading = False
         self.settled_cycle = 0
 
     def possible(self) -> set[int]:
         return self._settled.union(*self._offered.values())
 
     def may_have_reached(self, point: int) -> bool:
-        return any(has_reached(value, point) for value in self.possible())
+        return self._is_unknown or any(has_reached(value, point) for value in self.possible())
 
     def has_reached(self, point: int) -> bool:
         """Whatever becomes of the offered signals."""
-        if not _are_ordered({point, *self.possible()}):
+        if self._is_unknown:
+            return False
+        if self._offered and _extremes({point, *self.possible()}) is None:
             return all(has_reached(value, point) for value in self.possible())
         return all(has_reached(value, point) for value in self._settled)
 
     def offer(self, signaller: Hashable, value: int) -> None:
         self._offered.setdefault(signaller, set()).add(value)
         if len(self._offered) > 1 or self._raced:
-            self._raced |= self.possible()
+            values = self.possible()
+            for racer in self._offered:
+                if (seen := self._raced.get(racer, values)) is not None:
+                    self._raced[racer] = _extremes(seen | values)
 
     def settle(
         self, signaller: Hashable, done: Sequence[int], doubtful: Sequence[int], cycle: int
@@ -48,7 +59,7 @@ class Timeline:
         """The first values were signalled, in order, and then perhaps some of the others."""
         self._offered.pop(signaller, None)
         before = self._settled
-        if self._raced and not _are_ordered(self._raced):
+        if self._raced.pop(signaller, before) is None:
             # Signals more than half a lap apart do not commute, and their order was not seen.
             self._settled = before.union(done, doubtful)
         else:
@@ -59,27 +70,33 @@ class Timeline:
             for signalled in doubtful:
                 values = {after_signal(value, signalled) for value in values}
                 self._settled |= values
-        if not self._offered:
-            self._raced.clear()
+        if self._is_unknown or len(self._settled) > MAX_CANDIDATES:
+            self._is_unknown, self._settled = True, before
         if self._readable is not None:
+            self._has_settled_since_reading = True
             self._readable.update(done, doubtful)
         if self._settled != before:
             self.settled_cycle = cycle
 
     def begin_reading(self) -> None:
-        self._readable = set(self._settled)
+        self._readable, self._has_settled_since_reading = set(self._settled), False
 
     def end_reading(self, value: int) -> set[int]:
         """Returns what the token may have held since `begin_reading`, and learns from `value`."""
         readable, self._readable = self._readable or set(), None
         values = readable | self.possible()
+        if self._is_unknown:
+            if not self._offered and not self._has_settled_since_reading:
+                self._is_unknown, self._settled = False, {value}
+            return {value}
         if not self._offered and value in readable and readable == self._settled:
             self._settled = {value}
         return values
 
 
-def _are_ordered(values: set[int]) -> bool:
-    """Whether they lie within half a lap, where signals act as a plain maximum."""
+def _extremes(values: set[int]) -> set[int] | None:
+    """The earliest and latest, if all lie within half a lap, where signals act as a maximum."""
     origin = next(iter(values))
-    distances = [(value - origin + _HALF) % (2 * _HALF) for value in values]
-    return max(distances) - min(distances) < _HALF
+    by_distance = {(value - origin + _HALF) % (2 * _HALF): value for value in values}
+    least, most = min(by_distance), max(by_distance)
+    return {by_distance[least], by_distance[most]} if most - least < _HALF else None

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Hashable
 from dataclasses import dataclass
 from typing import Protocol
 
 from ringcheck.verify.reference.commands import (
     HEADER_BYTES,
+    STEPPED,
     Accepted,
     Scope,
     validate_descriptor,
@@ -58,9 +60,7 @@ class Walk:
         self.frames: list[Frame] = []
         self.records = 0
         """How many records have been read, the one in hand included."""
-        self.step: Accepted | Refusal | None = validate_descriptor(
-            table, context, generation, descriptor
-        )
+        self.step: Accepted | Refusal | None = self._judge()
 
     def revalidate(self) -> None:
         """Judge the step in hand again, after the table has changed."""
@@ -107,8 +107,16 @@ class Walk:
 
     def _judge(self) -> Accepted | Refusal:
         table, context = self._table, self._context
+        key: Hashable
+        verdict: Accepted | Refusal | None
         if not self.frames:
-            return validate_descriptor(table, context, self._generation, self._descriptor)
+            descriptor, generation = self._descriptor, self._generation
+            stamps = (descriptor.epoch, descriptor.queue_generation, descriptor.deadline_cycles)
+            key = (context.context_id, descriptor.command, generation, stamps)
+            if (verdict := table.verdicts.by_key.get(key)) is None:
+                verdict = validate_descriptor(table, context, generation, descriptor)
+                table.verdicts.remember(key, verdict)
+            return verdict
         frame = self.frames[-1]
         room_bytes = frame.end - frame.position
         steps = None
@@ -116,5 +124,11 @@ class Walk:
             count = frame.iteration
             steps = (count * frame.loop.source_step, count * frame.loop.destination_step)
         data = self._ddr.read(frame.position, min(room_bytes, COMMAND_BYTES))
-        scope = Scope(room_bytes, len(self.frames), frame.handles[1:], steps)
-        return validate_record(table, context, data, scope)
+        if not data[1] & STEPPED:
+            steps = None  # So that every iteration shares one verdict.
+        place = (room_bytes, len(self.frames), frame.handles[1:], steps)
+        key = (context.context_id, data, place)
+        if (verdict := table.verdicts.by_key.get(key)) is None:
+            verdict = validate_record(table, context, data, Scope(*place))
+            table.verdicts.remember(key, verdict)
+        return verdict

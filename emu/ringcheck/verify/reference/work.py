@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from operator import itemgetter
 from typing import NamedTuple
 
 from ringcheck.verify.reference.rows import Rows, dense, strided
@@ -15,6 +16,8 @@ from ringcheck_protocol.jobs import (
     DmaJob,
     DmaOperation,
 )
+
+BUS, IOMMU = AddressSpace.BUS, AddressSpace.IOMMU
 
 
 class Layer(NamedTuple):
@@ -64,6 +67,7 @@ class Work(NamedTuple):
         return f"{self.opcode.name}{sources} to {self.destination}{pattern}"
 
 
+_layer_fields = itemgetter(*Layer._fields)
 _OPCODES: dict[int, Opcode] = {
     ComputeOperation.CONVOLVE: Opcode.CONV_2D,
     ComputeOperation.DEPTHWISE: Opcode.DEPTHWISE_CONV_2D,
@@ -80,7 +84,7 @@ def matrix_layer(rows: int, input_channels: int, output_channels: int, **more: i
 
 def layer_from(fields: dict[str, int]) -> Layer:
     """Window commands and job records give these fields the same names."""
-    return Layer._make(map(fields.__getitem__, Layer._fields))
+    return Layer._make(_layer_fields(fields))
 
 
 def weights_per_channel(opcode: Opcode, layer: Layer) -> int:
@@ -102,8 +106,8 @@ def compute_work(
         sources.append(dense(weights, channels * weights_per_channel(opcode, layer)))
         sources.append(dense(scales, channels * ChannelScale.size_bytes))
     output = dense(destination, layer.output_height * layer.output_width * channels)
-    operands = tuple(Operand(AddressSpace.BUS, rows) for rows in sources)
-    return Work(opcode, Operand(AddressSpace.BUS, output), operands, 0, layer)
+    operands = tuple([Operand(BUS, rows) for rows in sources])
+    return Work(opcode, Operand(BUS, output), operands, 0, layer)
 
 
 def work_of_job(job: DmaJob | ComputeJob) -> Work | None:
