@@ -5,6 +5,7 @@ import pytest
 from ringcheck.machine.events import WatchedAccesses
 from ringcheck_models.events import JobHung, JobStarted
 from ringcheck_protocol.commands import Call, Cancel, Nop, TokenSignal, TokenWait
+from ringcheck_protocol.constants import Status
 from ringcheck_protocol.rings import Descriptor
 
 
@@ -102,6 +103,31 @@ def test_its_hung_job_must_still_be_stopped(rig):
     rig.inject("dma0", "late", 5_000_000)
     rig.on(JobStarted, hang)
     assert verdict(rig, lambda: rig.queue.submit(rig.copy).wait()) == "WDOG-002"
+
+
+def test_it_cannot_have_cancelled_a_later_command(rig):
+    rewrite_after(rig, 1, rig.fill)
+    rig.queue.submit(rig.copy).wait()
+    rig.alter_completion(rig.other, status=Status.CANCELLED)
+    assert verdict(rig, lambda: rig.other.submit(Nop())) == "CANCEL-003"
+
+
+def test_it_may_have_become_a_cancel_of_a_command_that_has_not_started(rig):
+    rig.other.wait_for(rig.token, 1, deadline_cycles=5_000_000)
+    victim = rig.other.submit(rig.fill)
+    rig.device.run(100_000)
+    rewrite_after(rig, 1, Cancel(queue=rig.other.handle, queue_generation=1, sequence=1))
+    rig.queue.submit(Nop()).check()
+    assert verdict(rig, lambda: rig.queue.signal(rig.token, 1)) is None
+    assert victim.wait().status == Status.CANCELLED
+
+
+def test_a_later_wait_of_its_context_is_owed_a_completion(rig):
+    rewrite_after(rig, 1, rig.fill)
+    rig.queue.submit(rig.copy).wait()
+    rig.alter_descriptor(deadline_cycles=1000)
+    rig.queue.wait_for(rig.token, 1, deadline_cycles=100_000_000)
+    assert verdict(rig, lambda: rig.device.run(20_000_000)) == "RING-002"
 
 
 def test_another_context_is_checked_in_full(rig):

@@ -199,7 +199,7 @@ class CompletionMonitor:
     def _retire(self, execution: Execution, done: Completion, now: int) -> None:
         device, queue = self._device, execution.queue
         epoch = queue.epoch
-        if done.status != Status.OK:
+        if done.status != Status.OK or execution.is_loose:
             abandon(execution)
         del queue.fetches[queue.completed]
         queue.cancelled.pop(queue.completed, None)
@@ -247,10 +247,13 @@ def gone(is_queue: bool) -> Refusal:
 
 
 def abandon(execution: Execution) -> None:
-    """The command has ended early, and may have had some of its effects."""
+    """The command has ended early or was rewritten, and may have had some of its effects."""
     cancel = execution.cancel
     for target in execution.context.queues:
-        if cancel is not None and target.handle == cancel.queue:
+        if execution.is_loose:  # It may have been a CANCEL of any command.
+            for count in range(target.completed, target.submitted_at_most):
+                target.cancelled.setdefault(count, False)
+        elif cancel is not None and target.handle == cancel.queue:
             count = target.count_of(cancel.sequence)
             if count < target.submitted_at_most:
                 target.cancelled.setdefault(count, False)

@@ -78,7 +78,7 @@ class ContextState:
     is_void: bool = False
     """HOST-007 was broken: only its jobs' confinement is checked."""
     is_unspecified: bool = False
-    """HOST-006 was broken: it may have signalled or cancelled anything."""
+    """HOST-006 was broken: its tokens may hold anything."""
     active_cycle: int = 0
     """It was not quiet at this cycle."""
 

@@ -205,8 +205,9 @@ class Execution:
 
     def may_be_cancelled(self) -> bool:
         queue = self.queue
-        is_named = queue.completed in queue.cancelled or bool(self.cancels())
-        return is_named or self.context.is_unspecified
+        if queue.completed in queue.cancelled or self.cancels():
+            return True
+        return self.context.is_unspecified and any(e.is_loose for e in self.context.executions())
 
     def may_be_quarantined(self) -> bool:
         return self.queue.is_quarantined and self.job_record is None

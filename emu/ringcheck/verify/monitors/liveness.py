@@ -54,8 +54,8 @@ class LivenessMonitor:
             elif not execution.is_loose:
                 yield from self._for_jobs(execution)
                 yield from self._for_step(execution)
-            elif execution.is_timed() and queue.has_slot():
-                yield from self._for_rewritten(execution)
+            if execution is not None and (execution.is_loose or execution.may_lag()):
+                yield from self._for_unknown_step(execution)
         if not any(context.is_void for context in epoch.contexts.values()):
             yield from self._for_status_page()
 
@@ -95,9 +95,11 @@ class LivenessMonitor:
                     job.hung_cycle, 2 * STALL_CYCLES + RESPONSE_CYCLES, "WDOG-002", expected
                 )
 
-    def _for_rewritten(self, execution: Execution) -> Iterator[Bound]:
-        """Whatever the device made of the command, it still owes one completion."""
+    def _for_unknown_step(self, execution: Execution) -> Iterator[Bound]:
+        """It was rewritten, or may be at a wait. Wherever it is, it is owed one completion."""
         queue, epoch = execution.queue, execution.queue.epoch
+        if not (execution.is_timed() and queue.has_slot()):
+            return
         cycles = max(execution.longest_deadline_cycles(), 2 * STALL_CYCLES) + RESPONSE_CYCLES
         for job in execution.jobs:
             if job.hung_cycle is not None:
@@ -107,11 +109,13 @@ class LivenessMonitor:
         is_void = any(context.is_void for context in epoch.contexts.values())
         if self._device.jobs or is_void or any(other.silent for other in others):
             return  # It may be waiting for an engine.
+        if execution.silent:
+            cycles *= 2  # To notice that its job has ended, and then for a wait.
         # It may run cached records before and after a wait, and so may those that it waits for.
         cycles += (1 + len(others)) * MAX_RECORDS * CACHED_RECORD_CYCLES
         start = max(epoch.step_cycle, epoch.engine_cycle, epoch.object_cycle)
         start = max(start, *(member.turn_cycle for member in execution.context.queues))
-        yield Bound(start, cycles, "RING-002", f"{queue}: a completion, though it was rewritten,")
+        yield Bound(start, cycles, "RING-002", f"{queue}: a completion")
 
     def _for_step(self, execution: Execution) -> Iterator[Bound]:
         queue, step = execution.queue, execution.walk.step
