@@ -4,6 +4,7 @@ import os
 import secrets
 import stat
 import tempfile
+from collections.abc import Iterable
 from pathlib import Path
 
 from ringcheck_protocol.errors import InputError
@@ -47,6 +48,16 @@ def write_file(path: StrPath, data: bytes) -> None:
             scratch.unlink(missing_ok=True)
     except OSError as error:
         raise InputError(f"{path}: cannot write: {error.strerror}") from None
+
+
+def require_distinct(outputs: Iterable[StrPath | None], inputs: Iterable[StrPath | None]) -> None:
+    """Refuse an output that would replace an input or another output. None stands for no file."""
+    taken = {os.path.realpath(path): "an input" for path in inputs if path is not None}
+    for path in outputs:
+        if path is not None:
+            if role := taken.get(os.path.realpath(path)):
+                raise InputError(f"{path}: is also {role}, which writing it would destroy")
+            taken[os.path.realpath(path)] = "another output"
 
 
 def make_folder(path: StrPath) -> Path:

@@ -30,6 +30,7 @@ COMMON_FLAGS = (
     "-fno-sanitize=undefined",
     "-Iinclude",
 )
+ZIG_REQUIREMENT = "ziglang==0.17.1"
 ZIG_FLAGS = ("-target", "riscv32-freestanding-none", "-mcpu=generic_rv32+m+c+zicsr+zifencei")
 TARGET_FLAGS = ("-march=rv32imc_zicsr_zifencei", "-mabi=ilp32")
 
@@ -59,9 +60,13 @@ class Compiler:
             raise InputError(f"{subject}: does not build", *result.stderr.splitlines())
 
 
+def is_firmware_folder(folder: Path) -> bool:
+    return (folder / "link.ld").is_file() and (folder / "resident").is_dir()
+
+
 def build(folder: Path, cc: str | None = None, cflags: str = "") -> bytes:
     """The packed ELF of a folder laid out as the reference firmware is."""
-    if not (folder / "link.ld").is_file() or not (folder / "resident").is_dir():
+    if not is_firmware_folder(folder):
         raise InputError(
             f"{folder}: is not a firmware folder: it needs link.ld and resident/",
             "hint: `ringcheck init DIR` makes one",
@@ -91,6 +96,8 @@ def build(folder: Path, cc: str | None = None, cflags: str = "") -> bytes:
         (scratch / "link.ld").write_bytes(script.removeprefix(b"\xef\xbb\xbf"))
         link = [*flags, *compiler.link_flags, "-nostdlib", "-Wl,-T,link.ld", *objects]
         compiler.run([*link, "-o", "image.elf"], scratch, folder / "link.ld")
+        if not (scratch / "image.elf").is_file():
+            raise InputError(f"{compiler.command[0]}: succeeded, but wrote no image")
         return pack((scratch / "image.elf").read_bytes(), str(folder))
 
 
@@ -106,7 +113,7 @@ def _find_compiler(cc: str | None) -> Compiler:
         if importlib.util.find_spec("ziglang") is None:
             raise InputError(
                 "building firmware needs a compiler",
-                'hint: install the build extra, with `pip install ".[build]"` in a checkout',
+                f"hint: run `{shlex.quote(sys.executable)} -m pip install {ZIG_REQUIREMENT}`",
                 "hint: or name your own, as in --cc riscv64-unknown-elf-gcc",
             )
         return Compiler((sys.executable, "-m", "ziglang", "cc", *ZIG_FLAGS))

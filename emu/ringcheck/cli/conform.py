@@ -19,7 +19,7 @@ from ringcheck.cli.options import (
 from ringcheck.cli.outcome import failure_lines
 from ringcheck.cli.output import ExitStatus, command_line, print_json, print_lines
 from ringcheck.debug.coverage import lcov, line_hits
-from ringcheck.files import make_folder, write_file
+from ringcheck.files import make_folder, require_distinct, write_file
 from ringcheck.host.user_transport import UserTransport
 from ringcheck.machine.platform import load_platform
 from ringcheck.scenario import save_scenario
@@ -62,6 +62,7 @@ def conform(
     if listing:
         _show_cases(chosen, as_json)
         return ExitStatus.PASSED
+    require_distinct((junit, coverage), (image, platform))
     firmware = image_or_reference(image)
     more: dict[str, object] = {}
     if transport is not None:

@@ -6,9 +6,10 @@ import click
 
 from ringcheck.cli.options import json_option
 from ringcheck.cli.output import command_line, print_json, print_lines
-from ringcheck.files import copy_folder, write_file
-from ringcheck.machine.image import load_image, parse_image
+from ringcheck.files import copy_folder, read_file, write_file
+from ringcheck.machine.image import MAX_IMAGE_BYTES, load_image, parse_image
 from ringcheck_firmware.build import build as build_folder
+from ringcheck_firmware.build import is_firmware_folder
 from ringcheck_firmware.pack import pack as pack_elf
 from ringcheck_firmware.reference import SOURCE_FOLDER
 from ringcheck_protocol.errors import InputError
@@ -44,10 +45,11 @@ def build(
 ) -> None:
     """Compile and pack a firmware folder.
 
-    Without DIR, builds the current folder if it has a link.ld, and else the reference firmware.
+    Without DIR, builds the firmware folder that you are in, or else the reference firmware.
     """
     if folder is None:
-        source = Path() if Path("link.ld").exists() else SOURCE_FOLDER
+        around = (Path(), *Path.cwd().parents)
+        source = next((each for each in around if is_firmware_folder(each)), SOURCE_FOLDER)
     else:
         source = Path(folder)
     subject = "the reference firmware" if source == SOURCE_FOLDER else str(source)
@@ -68,6 +70,8 @@ def pack(path: str, output: str | None, as_json: bool) -> None:
 
 def _save(elf: bytes, output: str, verb: str, as_json: bool) -> None:
     header = read_header(parse_image(elf, output).flatten(0), output)
+    if Path(output).is_file() and read_file(output, MAX_IMAGE_BYTES)[:4] not in (b"", elf[:4]):
+        raise InputError(f"{output}: exists and is not an ELF file, so it is left as it is")
     write_file(output, elf)
     if as_json:
         print_json(

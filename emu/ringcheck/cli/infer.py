@@ -9,6 +9,7 @@ from ringcheck.cli.options import DEFAULT_PLATFORM, image_or_reference, json_opt
 from ringcheck.cli.outcome import show_outcome
 from ringcheck.cli.output import ExitStatus, command_line, print_lines, print_table
 from ringcheck.convert import lower, read_model
+from ringcheck.files import require_distinct
 from ringcheck.host.program import Program
 from ringcheck.host.runtime import Inference
 from ringcheck.host.tensor_files import read_tensor, write_tensor, write_tensors
@@ -42,6 +43,10 @@ def infer(
     as_json: bool,
 ) -> ExitStatus:
     """Run an int8 TFLite model on the emulated NPU."""
+    require_distinct((output, layers), (model, image, platform, *inputs))
+    for path, suffixes in ((output, (".npy", ".npz")), (layers, (".npz",))):
+        if path is not None and not path.lower().endswith(suffixes):
+            raise InputError(f"{path}: must end in {' or '.join(suffixes)}")
     chip = load_platform(DEFAULT_PLATFORM if platform is None else platform)
     bench = Bench(image_or_reference(image), chip, check_results=check)
     program = lower(read_model(model), chip.memories["tensor"].size_bytes, layers is not None)

@@ -1,0 +1,62 @@
+"""Outputs never destroy inputs, and a terminal that fails is not the firmware's failure."""
+
+import shlex
+import subprocess
+import sys
+
+import pytest
+
+from ringcheck.machine.image import load_image
+from ringcheck_firmware.reference import IMAGE_PATH
+from support.command_line import assert_refused, ringcheck
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        ("infer m.tflite --input in.npy --output ./in.npy", "is also an input"),
+        ("infer m.tflite --input in.npy --output m.tflite", "is also an input"),
+        ("infer m.tflite --input in.npy --output o.npz --layers o.npz", "another output"),
+        ("infer m.tflite --input in.npy --output notes.txt", "must end in .npy or .npz"),
+        ("conform fw.elf --junit fw.elf", "is also an input"),
+        (f"pack {shlex.quote(str(IMAGE_PATH))} -o notes.txt", "is not an ELF file"),
+    ],
+)
+def test_an_output_does_not_replace_another_file(tmp_path, monkeypatch, arguments, cause):
+    monkeypatch.chdir(tmp_path)
+    for name in ("m.tflite", "in.npy", "fw.elf", "notes.txt"):
+        (tmp_path / name).write_text("precious")
+    assert_refused(ringcheck(*shlex.split(arguments)), cause)
+    assert {path.read_text() for path in tmp_path.iterdir()} == {"precious"}
+
+
+@pytest.mark.parametrize(
+    ("ending", "status"),
+    [(">/dev/full", 2), ("--json >/dev/full", 2), (">&-", 0), ("| true", 0)],
+)
+def test_standard_output_that_fails(ending, status):
+    script = f'set -o pipefail; "$0" -m ringcheck inspect "$1" {ending}'
+    ran = subprocess.run(
+        ["bash", "-c", script, sys.executable, IMAGE_PATH], capture_output=True, timeout=60
+    )
+    assert (ran.returncode, b"Traceback" in ran.stderr) == (status, False)
+
+
+def test_inspect_fails_on_a_damaged_page(tmp_path):
+    image = bytearray(load_image(IMAGE_PATH).flatten(0))
+    page = ringcheck("inspect", IMAGE_PATH, "--json").json["pages"][0]
+    image[page["image_offset"]] ^= 1
+    (tmp_path / "fw.bin").write_bytes(image)
+    ran = ringcheck("inspect", tmp_path / "fw.bin", "--json")
+    assert (ran.status, ran.json["status"]) == (1, "failed")
+
+
+def test_a_compiler_that_writes_nothing_is_refused(tmp_path):
+    assert_refused(ringcheck("build", "-o", tmp_path / "fw.elf", "--cc", "true"), "wrote no image")
+
+
+def test_build_finds_the_firmware_folder_from_inside_it(tmp_path, monkeypatch):
+    ringcheck("init", tmp_path / "mine")
+    (tmp_path / "mine" / "resident" / "added.c").write_text("#error mine\n")
+    monkeypatch.chdir(tmp_path / "mine" / "paged")
+    assert_refused(ringcheck("build", "-o", tmp_path / "fw.elf"), "added.c")
