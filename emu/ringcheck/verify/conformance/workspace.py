@@ -54,12 +54,22 @@ def slow_fill(destination: str, length_bytes: int) -> CommandSpec:
     return fill(destination, 1, rows=4096, planes=length_bytes // 4096, **strides)
 
 
+def loop(iterations: int, *body: CommandSpec, **fields: Value) -> tuple[CommandSpec, ...]:
+    """The LOOP record, then its body."""
+    head = CommandSpec(Opcode.LOOP, {"iterations": iterations, **fields}, body_records=len(body))
+    return (head, *body)
+
+
 def changed(spec: CommandSpec, **fields: Value) -> CommandSpec:
     return replace(spec, fields={**spec.fields, **fields})
 
 
 def with_header(spec: CommandSpec, **header: Value) -> CommandSpec:
     return replace(spec, header={**spec.header, **header})
+
+
+def flagged(flags: int, spec: CommandSpec) -> CommandSpec:
+    return with_header(spec, flags=int(flags))
 
 
 def compute_work(spec: CommandSpec) -> Work:
@@ -78,9 +88,10 @@ class Workspace:
         self.random = random.Random(0)
         self._models: dict[str, Bytes] = {}
         self._code: str | None = None
+        self._other_context: str | None = None
         if share_bytes and probe.capabilities.tensor_bytes > 2 * share_bytes:
             # A share at the very start of tensor TCM would hide a forgotten base address.
-            probe.context(TENSOR_SHARE_ALIGNMENT)
+            self._other_context = probe.context(TENSOR_SHARE_ALIGNMENT)
         self.context = probe.context(share_bytes)
         self.share_address = probe.raw.reply().value
         self.queue = probe.queue(self.context)
@@ -88,8 +99,9 @@ class Workspace:
             self._staging = probe.buffer(self.context, share_bytes)
             self.load_share(self.random.randbytes(share_bytes))
 
-    def has(self, feature: Feature) -> bool:
-        return feature in self.probe.session.device.features
+    def other_context(self) -> str:
+        self._other_context = self._other_context or self.probe.context()
+        return self._other_context
 
     # Memory
 
@@ -227,6 +239,10 @@ class Workspace:
         self.model(*effects)
         self.check_memory(what)
         return completion
+
+    def check_records(self, what: str, completion: Completion, expected: int) -> None:
+        place = f"queue {completion.queue}, command {completion.sequence}"
+        self.probe.equal(f"{place} ({what}), records", completion.records, expected)
 
     def _all_get(self, status: Status, commands: Commands) -> None:
         for what, spec in commands.items():
