@@ -68,7 +68,7 @@ def test_the_sample_passes_repeats_exactly_and_tells_what_happened():
 
 def test_the_fixture_passes():
     outcome = run_scenario(new_bench(), load_ring_scenario(ROOT / "fixtures" / "scenario-v1.toml"))
-    assert (outcome.failure, outcome.doubts, outcome.epoch) == (None, (), 1)
+    assert (outcome.failure, outcome.doubts, outcome.epoch) == (None, (), 4)
 
 
 def test_the_example_in_the_manual_passes(tmp_path):
@@ -145,13 +145,19 @@ def test_a_missing_feature_is_inconclusive():
     assert "needs TOKENS" in run_scenario(new_bench(), scenario).doubts[0]
 
 
-def test_only_a_fault_needs_the_machine():
+def test_only_a_timed_fault_needs_the_machine():
     bench = new_bench(monitors=False)
-    steps = (*OBJECTS, Submit("work", FILL, expect=Status.OK), Fault("hang", "dma0"))
+    timed = Fault("hang", after=Trigger("job_started"))
+    steps = (
+        *OBJECTS,
+        Fault("error", "dma0"),
+        Submit("work", FILL, expect=Status.ENGINE_ERROR),
+        timed,
+    )
     outcome = play_scenario(RingSession(bench, bench.image_bytes, "fw"), Scenario("ring", steps))
     assert outcome.completions == 1
     assert outcome.doubts == (
-        "step 5 could not be played: the transport cannot time a fault from an event",
+        "step 6 could not be played: the transport cannot time a fault from an event",
     )
 
 

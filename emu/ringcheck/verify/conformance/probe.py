@@ -25,12 +25,12 @@ from ringcheck.verify.ring_target.object_steps import (
     MakeToken,
     WriteCommands,
 )
-from ringcheck.verify.ring_target.queue_steps import Submit, Wait
+from ringcheck.verify.ring_target.queue_steps import Doorbell, Submit, Wait
 from ringcheck_protocol.commands import COMMANDS
-from ringcheck_protocol.constants import RESPONSE_CYCLES, Feature, Permission, Status
-from ringcheck_protocol.control import Capabilities, QueueStatus, StatusPage
+from ringcheck_protocol.constants import BOOT_CYCLES, RESPONSE_CYCLES, Feature, Permission, Status
+from ringcheck_protocol.control import Capabilities, FaultCause, QueueStatus, StatusPage
 from ringcheck_protocol.jobs import EngineState
-from ringcheck_protocol.mailbox import MailboxReply
+from ringcheck_protocol.mailbox import MailboxReply, RequestCode
 from ringcheck_protocol.registers import (
     CORE_BASE,
     CORE_STRIDE,
@@ -42,6 +42,10 @@ from ringcheck_protocol.registers import (
 from ringcheck_protocol.rings import Completion
 
 _SET_UP_STEPS = (Boot, MakeContext, MakeBuffer, MakeQueue, MakeToken)
+START_CYCLES = 3 * RESPONSE_CYCLES
+"""From a doorbell to a job, at one step each for the descriptor, a record and the start."""
+SILENT_JOB_CYCLES = 40_000
+"""How much longer `submit_faulty` makes a job that drops its interrupt."""
 _PATIENCE_CYCLES = 20_000_000
 _FIRST_PAUSE_CYCLES = 1000
 _ENGINES = {
@@ -152,12 +156,20 @@ class Probe:
         **fields: Value,
     ) -> MailboxReply:
         """Send a request behind the driver's back. It must be answered with this status."""
-        step = Request(code, fields, header or {}, trailing)
-        self.play(step)
-        reply = self.session.last_reply
+        reply = self.send(Request(code, fields, header or {}, trailing))
         if reply.status != status:
-            self.fail(f"{what or step.label}: {status.name}", name_of(Status, reply.status))
+            what = what or name_of(RequestCode, code)
+            self.fail(f"{what}: {status.name}", name_of(Status, reply.status))
         return reply
+
+    def send(self, request: Request) -> MailboxReply:
+        """As `request`, with any status."""
+        self.play(request)
+        return self.session.last_reply
+
+    def doorbell(self, queue: str, register: str = "submitted", **keys: Any) -> None:
+        """`keys` are those of the doorbell step. With none, it ends a hold."""
+        self.play(Doorbell(queue, register, **keys))
 
     # Time, faults and resets
 
@@ -209,22 +221,41 @@ class Probe:
         It returns once the job has started. No other job of its kind may start meanwhile.
         """
         kind = "core" if COMMANDS[spec.opcode].feature == Feature.COMPUTE else "dma"
+        return self.strike(kind, fault, cycles, lambda: self.submit(queue, spec, **descriptor))
+
+    def strike(self, kind: str, fault: str, cycles: int, submit: Callable[[], str]) -> str:
+        """As `submit_faulty`, for the first job of the command whose name `submit` returns."""
         busy = self.busy_engines(kind)
         idle = [name for name in self.engines(kind) if name not in busy]
         for engine in idle:
             self.fault(engine, fault, cycles)
-        name = self.submit(queue, spec, **descriptor)
+            if fault == "drop_interrupt":
+                # A silent job could otherwise come and go between two looks.
+                self.fault(engine, "late", SILENT_JOB_CYCLES)
+        name = submit()
         submission = self.session.commands[name].submission
         has_started = self.run_until(
-            lambda: submission.result or self.busy_engines(kind) - busy, RESPONSE_CYCLES
+            lambda: submission.result or self.busy_engines(kind) - busy,
+            START_CYCLES,
+            polls=2 * START_CYCLES // SILENT_JOB_CYCLES,
         )
-        self.check(has_started, f"a job within {RESPONSE_CYCLES:,} cycles", "none")
+        self.check(has_started, f"a job within {START_CYCLES:,} cycles", "none")
         for engine in idle:
             self.fault(engine, "disarm")
         return name
 
-    def reset(self, kind: str = "warm") -> None:
-        self.play(Reset(kind))
+    def reset(self, kind: str = "warm", recover: bool = True) -> None:
+        self.play(Reset(kind, recover))
+
+    def announcement(self) -> StatusPage:
+        """Wait for it, after a reset without recovery."""
+        raw = self.raw
+        self.run_until(raw.has_epoch_ended, BOOT_CYCLES)
+        expected = f"an announcement within {BOOT_CYCLES:,} cycles"
+        if raw.is_held():
+            self.fail(expected, f"a cold reset, for {name_of(FaultCause, raw.fault().cause)}")
+        self.check(raw.has_epoch_ended(), expected, f"the status page still has epoch {raw.epoch}")
+        return raw.status()
 
     # Observing
 
@@ -236,6 +267,14 @@ class Probe:
         if not self.steps:
             self.play(Boot())
         return self.raw.status()
+
+    @property
+    def interrupts(self) -> int:
+        """How many host interrupts have been taken."""
+        return self.session.transport.interrupts
+
+    def offers(self, features: Feature) -> bool:
+        return self.capabilities.features & features == features
 
     def queue_status(self, queue: str) -> QueueStatus:
         return self.status().queues[self.session.queues[queue].index]

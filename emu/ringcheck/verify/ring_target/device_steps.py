@@ -12,6 +12,7 @@ from ringcheck.host.device import ALL_FEATURES
 from ringcheck.host.runtime import Session as NetworkSession
 from ringcheck.scenario import Inconclusive, Scope, Step, StepError, StepFailed
 from ringcheck.scenario.keys import Boolean, Choice, Data, Flags, Integer, Member, Name, key
+from ringcheck.verify.ring_target.bare_epochs import BareEpochs
 from ringcheck.verify.ring_target.fields import (
     Code,
     Fields,
@@ -25,9 +26,17 @@ from ringcheck.verify.ring_target.object_steps import needing_room
 from ringcheck.verify.ring_target.queue_steps import expect_result
 from ringcheck.verify.ring_target.session import RingSession
 from ringcheck_protocol import mailbox
-from ringcheck_protocol.constants import Feature, Status
-from ringcheck_protocol.control import FaultCause, RecoveryAction
+from ringcheck_protocol.constants import PAGE_BYTES, Feature, Status
+from ringcheck_protocol.control import (
+    ControlBlock,
+    FaultCause,
+    FaultRecord,
+    Log,
+    RecoveryAction,
+    StatusPage,
+)
 from ringcheck_protocol.errors import InputError
+from ringcheck_protocol.image import page_table
 from ringcheck_protocol.mailbox import (
     REQUEST_PAYLOAD_BYTES,
     REQUESTS,
@@ -35,6 +44,7 @@ from ringcheck_protocol.mailbox import (
     MailboxRequest,
     RequestCode,
 )
+from ringcheck_protocol.registers import TIMER_BASE, TimerRegisters
 
 _DESTROYERS: dict[int, type[mailbox.ObjectRequest]] = {
     RequestCode.CREATE_CONTEXT: mailbox.DestroyContext,
@@ -49,13 +59,25 @@ class Boot(Step):
     action = "boot"
     features: Feature = key(Flags(Feature), ALL_FEATURES)
     epoch: int = key(Integer(1, 0xFFFF), 1)
+    now: int | None = key(Integer(), None)
+    """For the timer's NOW."""
+    heartbeat: int = key(Integer(), 0)
+    fault_count: int = key(Integer(), 0)
+    log_position: int = key(Integer(), 0)
 
     def check(self, scope: Scope) -> None:
         if scope.step_count:
             raise StepError("action", "boot can only be the first step", "hint: use reset")
 
     def play(self, session: RingSession) -> None:
-        start_cycle = session.transport.now
+        transport = session.transport
+        if self.now is not None:
+            transport.write_register(TIMER_BASE + TimerRegisters.NOW, self.now)
+        if self.heartbeat or self.fault_count or self.log_position:
+            status = StatusPage(heartbeat=self.heartbeat, fault=FaultRecord(count=self.fault_count))
+            control = ControlBlock(status=status, log=Log(written_bytes=self.log_position))
+            transport.write(session.raw.control_address, control.pack())
+        start_cycle = transport.now
         session.boot(self.features, self.epoch)
         cycles = session.transport.now - start_cycle
         session.tell(
@@ -67,10 +89,20 @@ class Boot(Step):
 class Reset(Step):
     action = "reset"
     kind: str = key(Choice(("warm", "cold")), "warm")
+    recover: bool = key(Boolean(), True)
+    """If not, the step ends as the boot begins, and the driver waits for a step that needs it."""
 
     def play(self, session: RingSession) -> None:
-        start_cycle = session.transport.now
-        session.device.reset(cold=self.kind == "cold")
+        start_cycle, cold = session.transport.now, self.kind == "cold"
+        if self.recover and session.bare is None:
+            session.device.reset(cold=cold)
+        else:
+            session.bare = session.bare or BareEpochs(session.raw)
+            session.bare.reset(cold)
+            if not self.recover:
+                session.tell(f"{self.kind.capitalize()} reset, with no recovery by the driver.")
+                return
+            session.recover()
         session.tell(
             f"{self.kind.capitalize()} reset: the device was working again "
             f"after {session.transport.now - start_cycle:,} cycles, in epoch {session.raw.epoch}."
@@ -110,7 +142,7 @@ class Request(HandleMaker):
 
     def play(self, session: RingSession) -> None:
         raw, label = session.raw, self.label
-        session.device.poll()
+        session.poll()
         shape = REQUESTS.get(self.code)
         payload = build(shape, self.fields, session).pack() if shape else b""
         message = build(
@@ -136,7 +168,27 @@ class Request(HandleMaker):
         is_made = reply.status == Status.OK and message.code in _DESTROYERS
         if self.undo and is_made and not raw.has_epoch_ended():
             raw.request(_DESTROYERS[message.code](handle=reply.handle))
-        session.device.poll()
+        session.poll()
+
+
+@dataclass(frozen=True)
+class CorruptPage(Step):
+    """Inverts a byte of the image in DDR. The driver loads the image again at a cold reset."""
+
+    action = "corrupt_page"
+    page: int = key(Integer(0, 0xFFFF))
+    offset: int = key(Integer(0, PAGE_BYTES - 1), 0)
+    """Past the end of a short page, it means the last byte."""
+
+    def play(self, session: RingSession) -> None:
+        raw = session.raw
+        pages = page_table(raw.header, raw.image)
+        if self.page >= len(pages):
+            raise Inconclusive(f"the image has {len(pages)} pages")
+        page = pages[self.page]
+        position = page.image_offset + min(self.offset, page.length_bytes - 1)
+        session.transport.write(raw.image_address + position, bytes([raw.image[position] ^ 0xFF]))
+        session.tell(f"Corrupted page {self.page} of the image.")
 
 
 @dataclass(frozen=True)
@@ -186,4 +238,4 @@ class RunSampleNetwork(Step):
             raise StepFailed("the sample network gave the wrong answer", self.stripes, answer)
 
 
-STEPS = (Boot, Reset, Request, ExpectFault, RunSampleNetwork)
+STEPS = (Boot, Reset, Request, CorruptPage, ExpectFault, RunSampleNetwork)

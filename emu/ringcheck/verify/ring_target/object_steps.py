@@ -177,6 +177,22 @@ class Free(Step):
 
 
 @dataclass(frozen=True)
+class IommuUnmap(Step):
+    """Behind the driver's back, so that the buffer's jobs end in ERROR until the next reset."""
+
+    action = "iommu_unmap"
+    buffer: str = key(Name())
+
+    def check(self, scope: Scope) -> None:
+        scope.find("buffer", self.buffer, MakeBuffer)
+
+    def play(self, session: RingSession) -> None:
+        buffer = session.buffers[self.buffer]
+        session.raw.iommu_unmap(buffer.context.id, buffer.device_address)
+        session.tell(f"Removed the IOMMU's mapping of buffer {self.buffer}.")
+
+
+@dataclass(frozen=True)
 class _BufferBytes(Step):
     buffer: str = key(Name())
     data: bytes = key(Data())
@@ -249,4 +265,14 @@ def renew_command_buffers(session: RingSession) -> None:
                 session.buffers[name].write(encode_records(records, session), offset)
 
 
-STEPS = (MakeContext, MakeBuffer, MakeQueue, MakeToken, Free, Write, ExpectData, WriteCommands)
+STEPS = (
+    MakeContext,
+    MakeBuffer,
+    MakeQueue,
+    MakeToken,
+    Free,
+    IommuUnmap,
+    Write,
+    ExpectData,
+    WriteCommands,
+)

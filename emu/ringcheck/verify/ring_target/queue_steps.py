@@ -27,6 +27,7 @@ from ringcheck.verify.ring_target.object_steps import (
 from ringcheck.verify.ring_target.session import RingSession, Sent
 from ringcheck_protocol.commands import Fill, Opcode
 from ringcheck_protocol.constants import Permission, Status
+from ringcheck_protocol.registers import MAILBOX_BASE, MailboxRegisters
 from ringcheck_protocol.rings import COMMAND_BYTES, Descriptor, doorbell_value
 
 DEFAULT_WAIT_CYCLES = 50_000_000
@@ -167,6 +168,11 @@ class ResetQueue(Step):
         )
 
 
+def doorbell_address(register: str, queue_index: int) -> int:
+    first = MailboxRegisters.SUBMITTED if register == "submitted" else MailboxRegisters.CONSUMED
+    return MAILBOX_BASE + first + 4 * queue_index
+
+
 @dataclass(frozen=True)
 class Doorbell(Step):
     """Writes a doorbell behind the driver's back: `value`, or its right value plus offsets."""
@@ -179,6 +185,8 @@ class Doorbell(Step):
     epoch_offset: int = key(_SIGNED_16, 0)
     restore_after_cycles: int | None = key(_CYCLES, None)
     """If given, the step lets this time pass and then writes the right value."""
+    hold: bool = key(Boolean(), False)
+    """Whether the driver's writes to this register are dropped, until its next doorbell step."""
 
     @property
     def own_cycles(self) -> int:
@@ -190,16 +198,17 @@ class Doorbell(Step):
             raise StepError("value", "cannot stand beside an offset")
 
     def play(self, session: RingSession) -> None:
-        queue, raw = session.queues[self.queue], session.raw
-        write = raw.write_submitted if self.register == "submitted" else raw.write_consumed
+        queue, write = session.queues[self.queue], session.transport.write_doorbell
+        address = doorbell_address(self.register, queue.index)
+        holder = queue if self.hold else None
         value = self.value
         if value is None:
             value = self._shifted(queue, self.epoch_offset, self.sequence_offset)
-        write(queue.index, value)
+        write(address, value, holder)
         session.tell(f"Wrote {value:#010x} to {self.register.upper()} of queue {self.queue}.")
         if self.restore_after_cycles is not None:
             session.run(self.restore_after_cycles)
-            write(queue.index, self._shifted(queue, 0, 0))
+            write(address, self._shifted(queue, 0, 0), holder)
 
     def _shifted(self, queue: Queue, epoch_offset: int, sequence_offset: int) -> int:
         ring = queue.raw
@@ -225,6 +234,10 @@ class CheckProgress(Step):
     def play(self, session: RingSession) -> None:
         if session.faults is not None:
             session.faults.stop()
+        held, session.transport.held_doorbells = session.transport.held_doorbells.values(), {}
+        for holder in dict.fromkeys(held):
+            if holder.handle:
+                holder.reset()
         queue, buffer = session.queues[self.queue], session.buffers[self.buffer]
         session.device.poll()
         for other in session.queues.values():

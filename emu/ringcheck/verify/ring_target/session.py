@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import hashlib
-from collections.abc import Set
+from collections.abc import Mapping, Set
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
@@ -17,9 +17,10 @@ from ringcheck.host.submission import Submission
 from ringcheck.host.token import Token
 from ringcheck.host.transport import Transport
 from ringcheck.machine.machine import Machine
-from ringcheck.scenario import Failure, Inconclusive, Session, Step
+from ringcheck.scenario import GENERIC_STEPS, Failure, Inconclusive, Session, Step
 from ringcheck.scenario.session import LineListener
 from ringcheck.verify.bench import ViolationError
+from ringcheck.verify.ring_target.bare_epochs import BareEpochs
 from ringcheck_protocol.constants import Feature, Status
 from ringcheck_protocol.mailbox import MailboxReply
 from ringcheck_protocol.requirements import requirements
@@ -30,6 +31,8 @@ if TYPE_CHECKING:
 
 STEP_CYCLES = 200_000_000
 """What any step may take beyond its own time: enough for many resets and recoveries."""
+
+_BARE_ACTIONS = ("reset", "request", "expect_fault", "corrupt_page")
 
 DriverObject = Context | Buffer | Queue | Token
 
@@ -45,19 +48,34 @@ class Sent:
 
 
 class _BoundedTransport:
-    """Puts one limit on all the waits of a step, those inside the driver included."""
+    """Puts one limit on all the waits of a step, those inside the driver included.
+
+    It also counts host interrupts, and keeps the driver from the doorbells that a step holds.
+    """
 
     def __init__(self, transport: Transport) -> None:
         self.read, self.write = transport.read, transport.write
         self.read_register = transport.read_register
-        self.write_register = transport.write_register
         self.close = transport.close
+        self.interrupts = 0
+        self.held_doorbells: Mapping[int, Queue] = {}
+        """By address. A hold ends with its queue."""
         self._transport = transport
         self._allowed_cycles = self._end_cycle = 0
 
     @property
     def now(self) -> int:
         return self._transport.now
+
+    def write_register(self, address: int, value: int) -> None:
+        holder = self.held_doorbells.get(address)
+        if holder is None or not holder.handle:
+            self._transport.write_register(address, value)
+
+    def write_doorbell(self, address: int, value: int, holder: Queue | None) -> None:
+        self._transport.write_register(address, value)
+        others = {held: queue for held, queue in self.held_doorbells.items() if held != address}
+        self.held_doorbells = others if holder is None else {**others, address: holder}
 
     def allow(self, cycles: int) -> None:
         self._allowed_cycles, self._end_cycle = cycles, self.now + cycles
@@ -66,7 +84,9 @@ class _BoundedTransport:
         left_cycles = self._end_cycle - self._transport.now
         if left_cycles <= 0:
             raise DeviceError(f"the step did not end within {self._allowed_cycles:,} cycles")
-        return self._transport.wait_for_interrupt(min(max_cycles, left_cycles))
+        is_raised = self._transport.wait_for_interrupt(min(max_cycles, left_cycles))
+        self.interrupts += is_raised
+        return is_raised
 
 
 class RingSession(Session):
@@ -105,6 +125,8 @@ class RingSession(Session):
         self.broken_duties: Set[str] = frozenset()
         """The monitors' live set, if there are monitors."""
         self.network: NetworkSession | None = None
+        self.bare: BareEpochs | None = None
+        """Set while the driver is kept from recovering."""
         self._objects: dict[str, DriverObject] = {}
         self._last_handles: dict[str, int] = {}
         self._has_booted = False
@@ -149,9 +171,27 @@ class RingSession(Session):
 
     def begin(self, step: Step) -> None:
         self.transport.allow(STEP_CYCLES + step.own_cycles)
+        if self.bare and not isinstance(step, GENERIC_STEPS) and step.action not in _BARE_ACTIONS:
+            self.recover()
+
+    def recover(self) -> None:
+        """Let the driver learn of the resets that were kept from it."""
+        bare, self.bare = self.bare, None
+        if bare is not None:
+            bare.hand_back()
+        self.device.poll()
+
+    def poll(self) -> None:
+        if self.bare is None:
+            self.device.poll()
+        else:
+            self.bare.await_announcement()
 
     def run(self, cycles: int) -> None:
-        self.device.run(cycles)
+        if self.bare is None:
+            self.device.run(cycles)
+        else:
+            self.raw.wait_until(lambda: False, cycles)
 
     def inject(self, block: str, fault: str, cycles: int) -> None:
         if self.machine is not None or self._inject is None:
@@ -160,7 +200,7 @@ class RingSession(Session):
         try:
             self._inject(block, fault, cycles)
         except NotImplementedError:
-            raise Inconclusive(f"the transport cannot inject {fault}") from None
+            raise Inconclusive("the transport cannot inject faults of this kind") from None
         self.tell(f"Injected the fault {fault} into {block}.")
 
     def finish(self) -> None:
