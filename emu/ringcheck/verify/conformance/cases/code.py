@@ -1,0 +1,211 @@
+"""CODE: the controller's own memory, and paging."""
+
+import hashlib
+import zlib
+
+from ringcheck.verify.conformance.case import case
+from ringcheck.verify.conformance.probe import Probe, command
+from ringcheck.verify.conformance.workloads import (
+    NOP,
+    SHARE_BYTES,
+    SOFTMAX,
+    App,
+    expect_working,
+    fill,
+    make_app,
+    mapped_slots,
+    tour,
+)
+from ringcheck.verify.ring_target.device_steps import CorruptPage, Request
+from ringcheck.verify.ring_target.fields import name_of
+from ringcheck.verify.ring_target.object_steps import IommuUnmap
+from ringcheck_protocol.commands import COMMANDS, Opcode
+from ringcheck_protocol.constants import (
+    BOOT_CYCLES,
+    MAX_DEPTH,
+    PAGE_BYTES,
+    RETENTION_BASE,
+    Feature,
+)
+from ringcheck_protocol.control import FaultCause, RecoveryAction, ResetCause
+from ringcheck_protocol.image import PageEntry, page_table
+from ringcheck_protocol.mailbox import REQUESTS, RequestCode
+from ringcheck_protocol.rings import COMMAND_BYTES
+
+
+def _noise(label: str, length_bytes: int) -> bytes:
+    return hashlib.shake_128(label.encode()).digest(length_bytes)
+
+
+def _send_noise(probe: Probe, app: App) -> None:
+    """Every opcode and request code, with a valid frame and random fields."""
+    for opcode in Opcode:
+        length_bytes = command(opcode).size_bytes
+        payload = _noise(opcode.name, length_bytes - 4)
+        header = {"opcode": int(opcode), "length_bytes": length_bytes}
+        probe.wait(probe.submit(app.queue, command(0, header=header, trailing=payload)))
+    probe.wait(probe.submit(app.queue, command(0xFF, trailing=b"\xff" * (COMMAND_BYTES - 4))))
+    for code, shape in REQUESTS.items():
+        payload = _noise(RequestCode(code).name, shape.size_bytes)
+        probe.send(Request(0, header={"code": int(code)}, trailing=payload))
+
+
+@case("CODE-001")
+def no_exception(probe: Probe) -> None:
+    """Use every request and command, with good fields and with random ones."""
+    app = make_app(probe, SHARE_BYTES)
+    epoch = probe.status().epoch
+    for stimulus in (tour, _send_noise):
+        stimulus(probe, app)
+        page = probe.status()
+        observed = f"a reset, and the fault {name_of(FaultCause, page.fault.cause)}"
+        probe.check(page.epoch == epoch, "no trap, and so no reset", observed)
+
+
+@case("CODE-002", needs_monitors=True)
+def deepest_stack(probe: Probe) -> None:
+    """Use every request and command, then fail a job in the deepest call as requests arrive."""
+    app = make_app(probe, SHARE_BYTES)
+    tour(probe, app)
+    spec = fill(app.buffer, 0)
+    for _ in range(MAX_DEPTH if probe.offers(Feature.COMMAND_BUFFERS) else 0):
+        spec = command(Opcode.CALL, buffer=probe.command_buffer(app.context, spec))
+    probe.play(IommuUnmap(app.buffer))
+    name = probe.submit(app.queue, spec)
+    for _ in range(4):
+        probe.send(Request(RequestCode.DESTROY_CONTEXT))
+    probe.wait(name)
+
+
+@case("CODE-003")
+def constants_stay(probe: Probe) -> None:
+    """Read the resident bytes and read-only data before and after every request and command."""
+    app = make_app(probe, SHARE_BYTES)
+    header, read = probe.raw.header, probe.raw.transport.read
+    # What lies in the code window is in a page, and CODE-005 covers that.
+    size_bytes = header.read_only_bytes if header.read_only_address < RETENTION_BASE else 0
+    constants = read(header.read_only_address, size_bytes)
+    tour(probe, app)
+    _send_noise(probe, app)
+    _expect_unchanged(probe, "read-only data", header.read_only_address, constants)
+    probe.reset()
+    _expect_unchanged(probe, "resident bytes", 0, probe.raw.image[: header.resident_bytes])
+
+
+def _expect_unchanged(probe: Probe, what: str, address: int, expected: bytes) -> None:
+    found = probe.raw.transport.read(address, len(expected))
+    if found != expected:
+        at = next(offset for offset, byte in enumerate(found) if byte != expected[offset])
+        probe.equal(f"{what} at {address + at:#x}", found[at : at + 8], expected[at : at + 8])
+
+
+@case("CODE-004", needs_monitors=True)
+def slots_are_reused(probe: Probe) -> None:
+    """Use every request and command twice, so that pages come and go, and again after a reset."""
+    app = make_app(probe, SHARE_BYTES)
+    tour(probe, app)
+    tour(probe, app)
+    probe.reset()
+    expect_working(probe, app)
+
+
+def _pages(probe: Probe) -> tuple[PageEntry, ...]:
+    pages = page_table(probe.raw.header, probe.raw.image)
+    if not pages:
+        probe.skip("the image has no pages")
+    return pages
+
+
+def _expect_true_slots(probe: Probe) -> None:
+    pages = {page.window_address: page for page in _pages(probe)}
+    for slot, address in mapped_slots(probe).items():
+        page = pages.get(address)
+        data = probe.raw.transport.read(slot * PAGE_BYTES, page.length_bytes if page else 0)
+        # On a board, the slot may have been given to another page meanwhile.
+        if mapped_slots(probe).get(slot) == address:
+            is_true = page is not None and zlib.crc32(data) == page.crc
+            probe.check(is_true, f"slot {slot} to hold the page at {address:#x}", "other bytes")
+
+
+@case("CODE-005")
+def corrupt_pages(probe: Probe) -> None:
+    """Corrupt the first or last byte of each page that a fill needs, reset warm, and fill."""
+    pages, app = _pages(probe), make_app(probe)
+    probe.reset()
+    used = set(mapped_slots(probe).values())
+    expect_working(probe, app)
+    used |= set(mapped_slots(probe).values())
+    _expect_true_slots(probe)
+    numbers = [number for number, page in enumerate(pages) if page.window_address in used]
+    if not numbers:
+        probe.skip("the firmware pages in no code for a fill")
+    for turn, number in enumerate(numbers):
+        faults = probe.raw.fault().count
+        probe.reset(recover=False)
+        probe.play(CorruptPage(number, 0 if turn % 2 else PAGE_BYTES - 1))
+        probe.wait(probe.submit(app.queue, fill(app.buffer, 0)))
+        page, what = probe.status(), f"after page {number} was corrupted"
+        probe.equal(f"new faults {what}", page.fault.count != faults, True)
+        probe.equal(f"the fault's cause {what}", page.fault.cause, FaultCause.PAGE_CORRUPT)
+        probe.equal(f"the fault's action {what}", page.fault.action, RecoveryAction.COLD_RESET)
+        probe.equal(f"reset_cause {what}", page.reset_cause, ResetCause.COLD)
+        expect_working(probe, app)
+        _expect_true_slots(probe)
+
+
+def _fetch_despite(probe: Probe, fault: str, cycles: int, *causes: FaultCause) -> None:
+    _pages(probe)
+    app = make_app(probe, SHARE_BYTES)
+    probe.reset(recover=False)
+    probe.fault("code_dma", fault, cycles)
+    epoch = probe.raw.epoch
+    probe.wait(probe.submit(app.queue, NOP))
+    _expect_true_slots(probe)
+    # Once more, now for a page that is needed while commands run.
+    for is_last in (False, True):
+        page = probe.status()
+        if page.epoch - epoch > (0 if is_last else 1) or page.fault.cause != FaultCause.NONE:
+            probe.check(
+                page.fault.cause in (FaultCause.PAGE_FETCH_FAILED, *causes),
+                "the page fetched again, or PAGE_FETCH_FAILED and a reset",
+                f"epoch {page.epoch}, and the fault {name_of(FaultCause, page.fault.cause)}",
+            )
+        if not is_last:
+            epoch = page.epoch
+            probe.fault("code_dma", fault, cycles)
+            for spec in (fill(app.buffer, 0), SOFTMAX, command(Opcode.READ_COUNTER)):
+                if probe.offers(COMMANDS[spec.opcode].feature):
+                    probe.wait(probe.submit(app.queue, spec))
+    probe.fault("code_dma", "disarm")
+    expect_working(probe, app)
+    _expect_true_slots(probe)
+
+
+@case("CODE-006")
+def failed_fetch(probe: Probe) -> None:
+    """Make the code channel fail, in a boot and later."""
+    _fetch_despite(probe, "error", 0)
+
+
+@case("CODE-006")
+def hung_fetch(probe: Probe) -> None:
+    """Make the code channel hang, in a boot and later."""
+    _fetch_despite(probe, "hang", 0)
+
+
+@case("CODE-006")
+def slow_fetch(probe: Probe) -> None:
+    """Make a fetch take longer than a boot may, in a boot and later."""
+    _fetch_despite(probe, "late", 2 * BOOT_CYCLES)
+
+
+@case("CODE-006")
+def stuck_fetch(probe: Probe) -> None:
+    """Make the code channel stick until a warm reset, in a boot and later."""
+    _fetch_despite(probe, "stuck", 0)
+
+
+@case("CODE-006")
+def fetch_stuck_until_cold(probe: Probe) -> None:
+    """Make the code channel stick until a cold reset, in a boot and later."""
+    _fetch_despite(probe, "stuck_until_cold", 0, FaultCause.ENGINE_STUCK)
