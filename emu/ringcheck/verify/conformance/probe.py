@@ -6,7 +6,8 @@ commands go by name, and a name stands for a handle or a sequence number in any 
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from enum import IntEnum
 from typing import Any, NoReturn
 
@@ -73,6 +74,7 @@ class Probe:
         self.steps: list[Step] = []
         self.is_setting_up = False
         """Whether the latest step only prepares, so that its failure says nothing of the case."""
+        self._is_preparing = False
         self._scope = Scope(session.machine.platform if session.machine else None)
 
     def play(self, step: Step) -> None:
@@ -80,10 +82,17 @@ class Probe:
             self.play(Boot())
         self._scope.admit(step)
         self.steps.append(step)
-        self.is_setting_up = isinstance(step, _SET_UP_STEPS)
+        self.is_setting_up = self._is_preparing or isinstance(step, _SET_UP_STEPS)
         self.session.begin(step)
         step.play(self.session)
-        self.is_setting_up = False
+        self.is_setting_up = self._is_preparing
+
+    @contextmanager
+    def preparing(self) -> Iterator[None]:
+        """A failure in here leaves the requirement untested, since the fault lies elsewhere."""
+        was_preparing, self._is_preparing, self.is_setting_up = self._is_preparing, True, True
+        yield
+        self._is_preparing = self.is_setting_up = was_preparing
 
     # Objects
 
@@ -233,13 +242,13 @@ class Probe:
                 # A silent job could otherwise come and go between two looks.
                 self.fault(engine, "late", SILENT_JOB_CYCLES)
         name = submit()
-        submission = self.session.commands[name].submission
+        sent = self.session.commands[name]
         has_started = self.run_until(
-            lambda: submission.result or self.busy_engines(kind) - busy,
+            lambda: sent.submission.result or self.busy_engines(kind) - busy,
             START_CYCLES,
             polls=2 * START_CYCLES // SILENT_JOB_CYCLES,
         )
-        self.check(has_started, f"a job within {START_CYCLES:,} cycles", "none")
+        self.check(has_started, f"a job for {sent.label} within {START_CYCLES:,} cycles", "none")
         for engine in idle:
             self.fault(engine, "disarm")
         return name
@@ -291,8 +300,13 @@ class Probe:
         self.play(ExpectData(buffer, data, offset))
 
     def equal(self, what: str, observed: object, expected: object) -> None:
-        if observed != expected:
-            self.fail(f"{what}: {_shown(expected, expected)}", _shown(observed, expected))
+        if observed == expected:
+            return
+        if isinstance(observed, bytes) and isinstance(expected, bytes):
+            pairs = enumerate(zip(observed, expected, strict=False))
+            if at := next((at for at, (left, right) in pairs if left != right), 0):
+                what, observed, expected = f"{what}, from byte {at:,}", observed[at:], expected[at:]
+        self.fail(f"{what}: {_shown(expected, expected)}", _shown(observed, expected))
 
     def check(self, condition: object, expected: str, observed: str) -> None:
         if not condition:
@@ -315,5 +329,5 @@ def _shown(value: object, like: object) -> str:
     if isinstance(like, IntEnum) and isinstance(value, int):
         return name_of(type(like), value)
     if isinstance(value, bytes):
-        return value[:32].hex(" ") + " ..." * (len(value) > 32)
+        return value[:16].hex(" ") + " ..." * (len(value) > 16)
     return f"{value:,}" if type(value) is int else str(value)

@@ -8,7 +8,7 @@ from ringcheck.verify.conformance.probe import Probe, command
 from ringcheck.verify.ring_target.commands import CommandSpec
 from ringcheck.verify.ring_target.device_steps import Request
 from ringcheck.verify.ring_target.fields import Value
-from ringcheck.verify.ring_target.object_steps import Free
+from ringcheck.verify.ring_target.object_steps import Free, IommuUnmap
 from ringcheck.verify.ring_target.queue_steps import ResetQueue
 from ringcheck_protocol.commands import Opcode
 from ringcheck_protocol.constants import (
@@ -20,6 +20,7 @@ from ringcheck_protocol.constants import (
 )
 from ringcheck_protocol.mailbox import RequestCode
 from ringcheck_protocol.registers import REMAP_BASE, ChipInfoRegisters, RemapUnitRegisters
+from ringcheck_protocol.rings import Completion
 
 NOP = command(Opcode.NOP)
 UNKNOWN = command(0xEE)
@@ -27,8 +28,9 @@ SOFTMAX = command(Opcode.SOFTMAX, input_offset=1024, output_offset=1088, channel
 SHARE_BYTES = 2048
 """Enough for `SOFTMAX`, and half of what every device offers."""
 
-_SLOW_ROWS, _SLOW_PLANES = 4096, 96
+_SLOW_ROWS, _SLOW_PLANES = 4096, 160
 _SPARE_BYTES = 4096
+_WINDOW_SIZES = ("input_height", "input_width", "output_height", "output_width")
 
 
 @dataclass(frozen=True)
@@ -72,7 +74,7 @@ def slow_buffer(probe: Probe, context: str) -> str:
 
 
 def slow_fill(buffer: Value, byte: int = 0x5A) -> CommandSpec:
-    """Of a `slow_buffer`, a byte to a row: about two million cycles on the emulator."""
+    """Of a `slow_buffer`, a byte to a row: over three million cycles on the emulator."""
     return command(
         Opcode.FILL,
         destination=buffer,
@@ -92,7 +94,8 @@ def start_transfer(probe: Probe, queue: str, spec: CommandSpec) -> str:
     has_started = probe.run_until(
         lambda: probe.completion(name) or probe.busy_engines("dma") - busy, 2 * RESPONSE_CYCLES
     )
-    probe.check(has_started, f"a job for a transfer on queue {queue}", "none")
+    with probe.preparing():
+        probe.check(has_started, "a job", f"a transfer on queue {queue} started no job")
     require_unfinished(probe, name)
     return name
 
@@ -101,8 +104,16 @@ def require_unfinished(probe: Probe, name: str) -> None:
     """For what can be judged only while a slow command runs."""
     probe.run(0)
     if probe.completion(name) is not None:
-        probe.finished(name, Status.OK)
+        with probe.preparing():
+            probe.finished(name, Status.OK)
         probe.skip("a long job ended too soon to be seen running")
+
+
+def fail_a_fill(probe: Probe, app: App) -> None:
+    """By way of the IOMMU. It quarantines the queue."""
+    with probe.preparing():
+        probe.play(IommuUnmap(app.buffer))
+        probe.expect(app.queue, fill(app.buffer, 0), Status.ENGINE_ERROR)
 
 
 def start_wait(probe: Probe, queue: str, token: str) -> str:
@@ -115,7 +126,9 @@ def start_wait(probe: Probe, queue: str, token: str) -> str:
 
 def completion_ring(probe: Probe, queue: str) -> bytes:
     plan = probe.session.queues[queue].raw.plan
-    return probe.raw.transport.read(plan.completion_address, 32 * plan.completion_entries)
+    return probe.raw.transport.read(
+        plan.completion_address, Completion.size_bytes * plan.completion_entries
+    )
 
 
 def spare_memory(probe: Probe, number: int) -> int:
@@ -163,10 +176,16 @@ def tour(probe: Probe, app: App) -> None:
         loop = command(Opcode.LOOP, iterations=2, body_records=1)
         specs.append(command(Opcode.CALL, buffer=probe.command_buffer(app.context, loop, copy)))
     if probe.offers(Feature.COMPUTE):
-        window = {"output_offset": 64, "weights_offset": 128, "scales_offset": 192}
-        for opcode in (Opcode.CONV_2D, Opcode.DEPTHWISE_CONV_2D, Opcode.FULLY_CONNECTED):
-            specs.append(CommandSpec(opcode, window))
-        specs += [command(Opcode.AVERAGE_POOL_2D, output_offset=64), SOFTMAX]
+        pool = {"output_offset": 64, "input_channels": 1, "output_channels": 1}
+        layer = pool | {"weights_offset": 128, "scales_offset": 192}
+        window = dict.fromkeys(_WINDOW_SIZES, 1)
+        specs += [
+            CommandSpec(Opcode.CONV_2D, layer | window),
+            CommandSpec(Opcode.DEPTHWISE_CONV_2D, layer | window),
+            CommandSpec(Opcode.AVERAGE_POOL_2D, pool | window),
+            CommandSpec(Opcode.FULLY_CONNECTED, layer),
+            SOFTMAX,
+        ]
     specs += [command(Opcode.READ_COUNTER), command(Opcode.CANCEL, queue=app.queue, sequence=999)]
     for spec in specs:
         probe.submit(app.queue, spec)

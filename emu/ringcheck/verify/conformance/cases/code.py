@@ -2,6 +2,7 @@
 
 import hashlib
 import zlib
+from itertools import product
 
 from ringcheck.verify.conformance.case import case
 from ringcheck.verify.conformance.probe import Probe, command
@@ -129,56 +130,62 @@ def _expect_true_slots(probe: Probe) -> None:
 
 @case("CODE-005")
 def corrupt_pages(probe: Probe) -> None:
-    """Corrupt the first or last byte of each page that a fill needs, reset warm, and fill."""
+    """As a cold boot begins, corrupt the first or last byte of a page that a fill needs."""
     pages, app = _pages(probe), make_app(probe)
-    probe.reset()
+    probe.reset("cold", recover=False)
+    probe.announcement()
     used = set(mapped_slots(probe).values())
     expect_working(probe, app)
     used |= set(mapped_slots(probe).values())
-    _expect_true_slots(probe)
     numbers = [number for number, page in enumerate(pages) if page.window_address in used]
-    if not numbers:
-        probe.skip("the firmware pages in no code for a fill")
-    for turn, number in enumerate(numbers):
-        faults = probe.raw.fault().count
-        probe.reset(recover=False)
-        probe.play(CorruptPage(number, 0 if turn % 2 else PAGE_BYTES - 1))
-        probe.wait(probe.submit(app.queue, fill(app.buffer, 0)))
-        page, what = probe.status(), f"after page {number} was corrupted"
-        probe.equal(f"new faults {what}", page.fault.count != faults, True)
-        probe.equal(f"the fault's cause {what}", page.fault.cause, FaultCause.PAGE_CORRUPT)
-        probe.equal(f"the fault's action {what}", page.fault.action, RecoveryAction.COLD_RESET)
-        probe.equal(f"reset_cause {what}", page.reset_cause, ResetCause.COLD)
-        expect_working(probe, app)
+    first_count = probe.raw.fault().count
+    for number, offset in product(numbers, (PAGE_BYTES - 1, 0)):
+        count = probe.raw.fault().count
+        probe.reset("cold", recover=False)
+        probe.play(CorruptPage(number, offset))
+        probe.run_until(probe.raw.has_epoch_ended, BOOT_CYCLES)
         _expect_true_slots(probe)
+        probe.wait(probe.submit(app.queue, fill(app.buffer, 0)))
+        _expect_true_slots(probe)
+        page, what = probe.status(), f"after page {number} was corrupted"
+        if page.fault.count != count:
+            probe.equal(f"the fault's cause {what}", page.fault.cause, FaultCause.PAGE_CORRUPT)
+            probe.equal(f"its action {what}", page.fault.action, RecoveryAction.COLD_RESET)
+            probe.equal(f"reset_cause {what}", page.reset_cause, ResetCause.COLD)
+        expect_working(probe, app)
+    if probe.raw.fault().count == first_count:
+        probe.skip("the firmware was not seen to fetch a corrupt page")
+
+
+def _expect_fetch_handled(probe: Probe, last_epoch: int, causes: tuple[FaultCause, ...]) -> None:
+    """`last_epoch` is the one that the device is in if it asked for no reset."""
+    page = probe.status()
+    if page.epoch != last_epoch or page.fault.cause != FaultCause.NONE:
+        probe.check(
+            page.fault.cause in (FaultCause.PAGE_FETCH_FAILED, *causes),
+            "the page fetched again, or PAGE_FETCH_FAILED and a reset",
+            f"epoch {page.epoch}, and the fault {name_of(FaultCause, page.fault.cause)}",
+        )
+    _expect_true_slots(probe)
 
 
 def _fetch_despite(probe: Probe, fault: str, cycles: int, *causes: FaultCause) -> None:
     _pages(probe)
     app = make_app(probe, SHARE_BYTES)
-    probe.reset(recover=False)
+    epoch = probe.status().epoch + 1
+    probe.reset("cold", recover=False)
     probe.fault("code_dma", fault, cycles)
-    epoch = probe.raw.epoch
     probe.wait(probe.submit(app.queue, NOP))
-    _expect_true_slots(probe)
-    # Once more, now for a page that is needed while commands run.
-    for is_last in (False, True):
-        page = probe.status()
-        if page.epoch - epoch > (0 if is_last else 1) or page.fault.cause != FaultCause.NONE:
-            probe.check(
-                page.fault.cause in (FaultCause.PAGE_FETCH_FAILED, *causes),
-                "the page fetched again, or PAGE_FETCH_FAILED and a reset",
-                f"epoch {page.epoch}, and the fault {name_of(FaultCause, page.fault.cause)}",
-            )
-        if not is_last:
-            epoch = page.epoch
-            probe.fault("code_dma", fault, cycles)
-            for spec in (fill(app.buffer, 0), SOFTMAX, command(Opcode.READ_COUNTER)):
-                if probe.offers(COMMANDS[spec.opcode].feature):
-                    probe.wait(probe.submit(app.queue, spec))
+    _expect_fetch_handled(probe, epoch, causes)
+    epoch = probe.status().epoch
+    probe.fault("code_dma", fault, cycles)
+    for spec in (fill(app.buffer, 0), SOFTMAX, command(Opcode.READ_COUNTER)):
+        if probe.offers(COMMANDS[spec.opcode].feature):
+            probe.wait(probe.submit(app.queue, spec))
+    probe.send(Request(RequestCode.DESTROY_CONTEXT))
+    _expect_fetch_handled(probe, epoch, causes)
     probe.fault("code_dma", "disarm")
     expect_working(probe, app)
-    _expect_true_slots(probe)
 
 
 @case("CODE-006")

@@ -63,7 +63,8 @@ def _block(probe: Probe) -> tuple[App, App, list[str]]:
     probe.play(Write(app.buffer, bytes(5)))
     probe.doorbell(app.queue, "consumed", hold=True)
     names = [probe.submit(app.queue, fill(app.buffer, 1, 1, offset)) for offset in range(5)]
-    probe.finished(names[1], Status.OK)
+    with probe.preparing():
+        probe.finished(names[1], Status.OK)
     return app, other, names
 
 

@@ -7,6 +7,7 @@ from ringcheck.verify.conformance.workloads import (
     App,
     completion_ring,
     expect_working,
+    fail_a_fill,
     fill,
     let_settle,
     make_app,
@@ -18,7 +19,6 @@ from ringcheck.verify.conformance.workloads import (
 )
 from ringcheck.verify.ring_target.commands import CommandSpec
 from ringcheck.verify.ring_target.device_steps import Request
-from ringcheck.verify.ring_target.object_steps import IommuUnmap
 from ringcheck.verify.ring_target.queue_steps import ResetQueue
 from ringcheck_protocol.commands import Opcode
 from ringcheck_protocol.constants import RESPONSE_CYCLES, Feature, Status
@@ -111,8 +111,7 @@ def unpinned_after_failure(probe: Probe) -> None:
     copy = command(Opcode.COPY, source=source, destination=app.buffer, row_bytes=9)
     probe.expect(app.queue, copy, Status.OUT_OF_RANGE)
     _expect_unpinned(probe, {"a refused copy's source": source})
-    probe.play(IommuUnmap(app.buffer))
-    probe.expect(app.queue, fill(app.buffer, 0), Status.ENGINE_ERROR)
+    fail_a_fill(probe, app)
     _expect_unpinned(probe, {"a failed fill's destination": app.buffer})
 
 

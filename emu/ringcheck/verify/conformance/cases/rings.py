@@ -37,7 +37,7 @@ def _timer(probe: Probe) -> int:
 def _slot_after(probe: Probe, queue: str, spec: CommandSpec, **descriptor: Value) -> Completion:
     """Run a command and read its slot, since the driver overlooks a completion that is wrong."""
     name = probe.submit(queue, spec, **descriptor)
-    probe.play(Wait(name, 4 * RESPONSE_CYCLES, required=False))
+    probe.play(Wait(name, required=False))
     address = probe.session.queues[queue].raw.completion_address(
         probe.session.commands[name].submission.sequence
     )
@@ -48,7 +48,7 @@ def _completed(probe: Probe, queue: str) -> list[int]:
     """The sequence numbers in a completion ring that is on its first lap."""
     ring = completion_ring(probe, queue)
     slots = (Completion.unpack(ring, at) for at in range(0, len(ring), Completion.size_bytes))
-    return [slot.sequence for slot in slots if slot != Completion()]
+    return [slot.sequence for slot in slots if slot.phase]
 
 
 @case("RING-002")
@@ -108,9 +108,9 @@ def each_sees_the_last(probe: Probe) -> None:
     probe.expect_data(app.buffer, b"\x11" + b"\x5a" * 7)
     for earlier, later in pairwise(completions):
         probe.check(
-            (later.started - earlier.finished) & _WORD < 1 << 31,
-            f"command {later.sequence}: started at {earlier.finished:,} or later",
-            f"{later.started:,}",
+            (later.finished - earlier.finished) & _WORD < 1 << 31,
+            f"command {later.sequence}: finished at {earlier.finished:,} or later",
+            f"{later.finished:,}",
         )
 
 

@@ -10,6 +10,7 @@ from ringcheck.verify.conformance.workloads import (
     SHARE_BYTES,
     SOFTMAX,
     UNKNOWN,
+    fail_a_fill,
     fill,
     make_app,
     require_unfinished,
@@ -20,7 +21,7 @@ from ringcheck.verify.conformance.workloads import (
 )
 from ringcheck.verify.ring_target.device_steps import Boot
 from ringcheck.verify.ring_target.fields import name_of
-from ringcheck.verify.ring_target.object_steps import Free, IommuUnmap
+from ringcheck.verify.ring_target.object_steps import Free
 from ringcheck.verify.ring_target.queue_steps import ResetQueue
 from ringcheck_protocol.commands import Opcode
 from ringcheck_protocol.constants import RESPONSE_CYCLES, Feature, Status
@@ -89,8 +90,7 @@ def entries_follow_their_queues(probe: Probe) -> None:
     """Create, quarantine, reset and destroy a queue, and destroy the context of another."""
     first, app = make_app(probe, generation=0x1234), make_app(probe, generation=0xFFFF)
     _expect_entry(probe, app.queue, QueueState.ACTIVE, 0xFFFF, "CREATE_QUEUE")
-    probe.play(IommuUnmap(app.buffer))
-    probe.expect(app.queue, fill(app.buffer, 0), Status.ENGINE_ERROR)
+    fail_a_fill(probe, app)
     _expect_entry(probe, app.queue, QueueState.QUARANTINED, 0xFFFF, "ENGINE_ERROR")
     probe.play(ResetQueue(app.queue))
     _expect_entry(probe, app.queue, QueueState.ACTIVE, 1, "RESET_QUEUE")
@@ -140,6 +140,26 @@ def _expect_wait(probe: Probe, queue: str, shown: str, *running: str) -> None:
     _expect_promptly(probe, what, lambda: _waiting(probe, queue), shown, *running)
 
 
+def _expect_crowd(
+    probe: Probe, queues: list[str], kind: str, opcode: Opcode, *running: str
+) -> None:
+    """Which of the queues get the engines is the device's choice."""
+    reason = WaitReason.DMA_CHANNEL if kind == "dma" else WaitReason.COMPUTE_CORE
+
+    def shown() -> str:
+        return ", ".join(sorted(_waiting(probe, queue) for queue in queues))
+
+    def expected() -> str:
+        jobs = len(probe.busy_engines(kind))
+        reasons = [reason] * (len(queues) - jobs) + [WaitReason.ENGINE_JOB] * jobs
+        return ", ".join(f"{each.name} and {opcode.name}" for each in reasons)
+
+    if not probe.run_until(lambda: shown() == expected(), 2 * RESPONSE_CYCLES, polls=8):
+        for name in running:
+            require_unfinished(probe, name)
+        probe.equal(f"wait_reason and opcode of {len(queues)} queues", shown(), expected())
+
+
 @case("STAT-004")
 def waiting_for_channels(probe: Probe) -> None:
     """Start long fills on one queue more than there are channels, then drop them."""
@@ -149,12 +169,7 @@ def waiting_for_channels(probe: Probe) -> None:
     ]
     fills = [slow_fill(slow_buffer(probe, context)) for _ in queues]
     names = [probe.submit(queue, spec) for queue, spec in zip(queues, fills, strict=True)]
-    probe.run(RESPONSE_CYCLES + 20_000)
-    shown, jobs = sorted(_waiting(probe, queue) for queue in queues), len(probe.busy_engines("dma"))
-    for name in names:
-        require_unfinished(probe, name)
-    expected = ["DMA_CHANNEL and FILL"] * (len(queues) - jobs) + ["ENGINE_JOB and FILL"] * jobs
-    probe.equal(f"{len(queues)} queues with {jobs} jobs", ", ".join(shown), ", ".join(expected))
+    _expect_crowd(probe, queues, "dma", Opcode.FILL, *names)
     for queue in queues:
         probe.play(ResetQueue(queue))
         _expect_wait(probe, queue, "NOTHING and zero")
@@ -210,14 +225,7 @@ def waiting_for_cores(probe: Probe) -> None:
             Opcode.SOFTMAX, input_offset=1024, output_offset=1088 + 64 * number, channels=8
         )
         probe.submit(queue, spec, deadline_cycles=4 * _LATE_CYCLES)
-    probe.run(2 * RESPONSE_CYCLES)
-    shown, jobs = (
-        sorted(_waiting(probe, queue) for queue in queues),
-        len(probe.busy_engines("core")),
-    )
-    expected = ["COMPUTE_CORE and SOFTMAX"] * (len(queues) - jobs)
-    expected += ["ENGINE_JOB and SOFTMAX"] * jobs
-    probe.equal(f"{len(queues)} queues with {jobs} jobs", ", ".join(shown), ", ".join(expected))
+    _expect_crowd(probe, queues, "core", Opcode.SOFTMAX)
 
 
 def _expect_engines(probe: Probe, *running: str) -> None:
@@ -289,6 +297,5 @@ def idle_and_busy(probe: Probe) -> None:
     _expect_state(probe, SchedulerState.BUSY, "while a command waits for its slot")
     probe.play(ResetQueue(app.queue))
     _expect_state(probe, SchedulerState.IDLE, "after RESET_QUEUE")
-    probe.play(IommuUnmap(app.buffer))
-    probe.expect(app.queue, fill(app.buffer, 0), Status.ENGINE_ERROR)
+    fail_a_fill(probe, app)
     _expect_state(probe, SchedulerState.IDLE, "after a recovery")
