@@ -3,6 +3,7 @@ import subprocess
 import sys
 import textwrap
 import zipfile
+from importlib.metadata import version
 from pathlib import Path
 
 import pytest
@@ -40,7 +41,7 @@ def test_a_wheel_built_from_the_source_archive_runs_with_no_extras(tmp_path):
     )
     assert ran.returncode == 0, ran.stderr
     assert ran.stdout.startswith(ringcheck("run").out)
-    assert 'pip install ".[build]"' in ran.stderr
+    assert f"pip install ziglang=={version('ziglang')}" in ran.stderr
 
 
 def test_the_readme_shows_what_the_sample_really_prints():

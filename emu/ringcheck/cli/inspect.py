@@ -8,7 +8,7 @@ from typing import Any
 import click
 
 from ringcheck.cli.options import json_option
-from ringcheck.cli.output import print_json, print_lines, print_table
+from ringcheck.cli.output import ExitStatus, print_json, print_lines, print_table
 from ringcheck.convert.reader import is_model, parse_model
 from ringcheck.files import read_file
 from ringcheck.machine.image import MAX_IMAGE_BYTES, Image, parse_image
@@ -28,7 +28,7 @@ Report = dict[str, Any]
 @click.command()
 @click.argument("path", metavar="FILE")
 @json_option
-def inspect(path: str, as_json: bool) -> None:
+def inspect(path: str, as_json: bool) -> ExitStatus:
     """Explain an image, a model, a scenario or a platform file."""
     data = read_file(path, MAX_IMAGE_BYTES)
     suffix = path.lower().rpartition(".")[2]
@@ -44,10 +44,12 @@ def inspect(path: str, as_json: bool) -> None:
         report, show = _describe_scenario(path), _show_scenario
     else:
         raise InputError(f"{path}: is not an image, a TFLite model, a scenario or a platform file")
+    is_sound = all(page["intact"] for page in report.get("pages", ()))
     if as_json:
-        print_json({"status": "passed", **report})
+        print_json({"status": "passed" if is_sound else "failed", **report})
     else:
         show(path, report)
+    return ExitStatus.PASSED if is_sound else ExitStatus.FAILED
 
 
 def _describe_image(image: Image) -> Report:

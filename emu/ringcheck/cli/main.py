@@ -1,5 +1,6 @@
 """The `ringcheck` command: finds the subcommand, and turns every outcome into an exit status."""
 
+import contextlib
 import os
 import sys
 import traceback
@@ -63,7 +64,8 @@ def execute(arguments: list[str]) -> int:
 
 def _refuse(arguments: list[str], message: str, status: ExitStatus) -> ExitStatus:
     if "--json" in arguments:
-        print_json({"status": "error", "error": message})
+        with contextlib.suppress(InputError):
+            print_json({"status": "error", "error": message})
     return status
 
 

@@ -1,11 +1,14 @@
 """Printing. Whatever came from a user's file or from firmware reaches the terminal as text."""
 
 import json
+import os
 import shlex
 import sys
 from collections.abc import Iterable, Mapping, Sequence
 from enum import IntEnum
 from typing import TextIO
+
+from ringcheck_protocol.errors import InputError
 
 
 class ExitStatus(IntEnum):
@@ -33,7 +36,7 @@ def print_error(*lines: str) -> None:
 
 
 def print_json(report: Mapping[str, object]) -> None:
-    print(json.dumps(report, indent=2, allow_nan=False))
+    _write(sys.stdout, json.dumps(report, indent=2, allow_nan=False) + "\n")
 
 
 def print_table(heading: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
@@ -62,8 +65,20 @@ def command_line(*words: object, **options: object) -> str:
     return shlex.join(parts)
 
 
-def _print(stream: TextIO, lines: Iterable[str]) -> None:
+def _print(stream: TextIO | None, lines: Iterable[str]) -> None:
+    _write(stream, "".join(printable(line) + "\n" for line in lines))
+
+
+def _write(stream: TextIO | None, text: str) -> None:
+    """A reader that has gone is no error: the command goes on, and its status is its verdict."""
+    if stream is None:
+        return
     encoding = stream.encoding or "utf-8"
-    for line in lines:
-        stream.write(printable(line).encode(encoding, "backslashreplace").decode(encoding) + "\n")
-    stream.flush()
+    try:
+        stream.write(text.encode(encoding, "backslashreplace").decode(encoding))
+        stream.flush()
+    except OSError as error:
+        with open(os.devnull, "wb") as nowhere:  # Or Python would try again as it exits.
+            os.dup2(nowhere.fileno(), stream.fileno())
+        if stream is sys.stdout and not isinstance(error, BrokenPipeError):
+            raise InputError(f"standard output: cannot write: {error.strerror}") from None

@@ -5,7 +5,9 @@ This checks the file's structure and nothing of its meaning, so that any model c
 
 import dataclasses
 import functools
+import shlex
 import struct
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -53,7 +55,7 @@ def parse_model(data: bytes, source: str = "model") -> Model:
     except ImportError as error:
         raise InputError(
             f"{source}: reading a TFLite model needs ai-edge-litert ({error})",
-            'hint: in a checkout of Ringcheck, run: pip install ".[models]"',
+            f"hint: run `{shlex.quote(sys.executable)} -m pip install ai-edge-litert`",
         ) from None
     with _reading(source):
         return _Reader(schema, data, source).model()

@@ -153,5 +153,5 @@ def _require_ring_chip(platform: Platform) -> None:
         raise InputError(
             f"{platform.source}: the ring protocol needs the reference chip, "
             f"and this platform has no {missing[0]}",
-            'hint: start the file with extends = "npu"',
+            'hint: extend "npu", and move none of its memories or blocks',
         )
