@@ -95,6 +95,9 @@ class Soc(Protocol):
     def map_window_page(self, window_address: int, target_address: int | None) -> None:
         """Point a 4 KiB page of a code window at a page of RAM, or at nothing."""
 
+    def serve_semihosting(self, handler: Callable[[int, int], int]) -> None:
+        """Answer semihosting calls: the handler gets a0 and a1, and returns the new a0."""
+
     def hold_cpu(self) -> None:
         """Stop the controller after its current instruction, until `restart_cpu`."""
 
@@ -147,6 +150,13 @@ class Block:
         raise BusError
 
     def write(self, offset: int, value: int) -> None:
+        raise BusError
+
+    def read_narrow(self, offset: int, size_bytes: int) -> int:
+        """An aligned access of 1 or 2 bytes. Most blocks take only 4."""
+        raise BusError
+
+    def write_narrow(self, offset: int, size_bytes: int, value: int) -> None:
         raise BusError
 
     def reset(self, kind: ResetKind) -> None:

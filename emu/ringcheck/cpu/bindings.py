@@ -3,15 +3,30 @@
 import ctypes
 import functools
 import struct
-from ctypes import Structure, c_bool, c_int, c_size_t, c_uint32, c_uint64, c_void_p
+from ctypes import (
+    Structure,
+    c_bool,
+    c_int,
+    c_int64,
+    c_size_t,
+    c_uint8,
+    c_uint32,
+    c_uint64,
+    c_void_p,
+)
 from pathlib import Path
 from typing import Any
+
+import numpy as np
 
 from ringcheck_protocol.errors import RingcheckError
 
 PAGE_BYTES = 4096
 EDGE_COUNT = 1 << 16
 LOG_CAPACITY = 1024
+TRACE_CAPACITY = 8192
+RECENT_BRANCHES = 32
+RECENT_ACCESSES = 16
 NO_PAGE = 0xFFFF_FFFF
 NEVER = (1 << 64) - 1
 
@@ -26,16 +41,42 @@ REPLY_DONE, REPLY_REFUSED = 1, 2
     EXIT_TRAP,
     EXIT_STALE_FETCH,
     EXIT_STACK_OVERFLOW,
-) = range(1, 8)
+    EXIT_NARROW_READ,
+    EXIT_NARROW_WRITE,
+    EXIT_SEMIHOSTING,
+    EXIT_BREAKPOINT,
+) = range(1, 12)
 
 LOGGED_ACCESS = struct.Struct("=III?3xQI4x")
 """Address, size, value, is_write, fence count, pc."""
+
+TRACE_ENTRY = np.dtype(
+    [("cycle", np.uint64)]
+    + [
+        (name, np.uint32)
+        for name in ("pc", "next_pc", "bits", "encoding", "length", "result", "sp")
+    ],
+    align=True,
+)
 
 _LIBRARY_PATH = Path(__file__).with_name("libringcheck_core.so")
 
 
 def _fields(kind: Any, names: str) -> tuple[tuple[str, Any], ...]:
     return tuple((name, kind) for name in names.split())
+
+
+class Branch(Structure):
+    _fields_ = _fields(c_uint32, "source target")
+
+
+class RegisterAccess(Structure):
+    _fields_ = (
+        ("cycle", c_uint64),
+        *_fields(c_uint32, "pc address value"),
+        ("size", c_uint8),
+        *_fields(c_bool, "is_write was_refused"),
+    )
 
 
 class Hart(Structure):
@@ -47,13 +88,17 @@ class Hart(Structure):
         *_fields(c_uint32, "trap_depth trap_origin fetch_epoch stack_low stack_high"),
         *_fields(c_bool, "stack_limited stack_entered"),
         *_fields(c_bool, "held asleep stalled trap_loop livelock_armed livelocked"),
+        *_fields(c_uint64, "branch_count access_count"),
+        ("branches", Branch * RECENT_BRANCHES),
+        ("accesses", RegisterAccess * RECENT_ACCESSES),
     )
 
 
 class Port(Structure):
     _fields_ = (
-        *_fields(c_uint64, "deadline_cycle retired_limit"),
-        *_fields(c_uint32, "address value reply log_count dirty_count"),
+        *_fields(c_uint64, "deadline_cycle retired_limit passed_retired"),
+        *_fields(c_uint32, "passed_pc address size value reply log_count dirty_count trace_count"),
+        *_fields(c_bool, "is_tracing serves_semihosting"),
     )
 
 
@@ -81,7 +126,7 @@ class Layout(Structure):
         ("unicorn", Unicorn),
         ("arena", c_void_p),
         *_fields(c_uint32, "ram_pages code_pages region_count boot_address"),
-        *_fields(c_void_p, "regions dirty_pages write_epochs edges log"),
+        *_fields(c_void_p, "regions dirty_pages write_epochs edges log trace"),
     )
 
 
@@ -97,8 +142,10 @@ def load_library() -> ctypes.CDLL:
     except OSError as error:
         raise RingcheckError(f"cannot load the native library ({error}); {advice}") from None
     library.core_create.restype = c_void_p
+    library.core_read_csr.restype = c_int64
+    library.core_page_behind.restype = c_uint32
     library.core_shared_bytes.restype = c_size_t
     mirrored_bytes = sum(map(ctypes.sizeof, (Hart, Port, Layout, Region, Watch)))
-    if library.core_shared_bytes() != mirrored_bytes + LOGGED_ACCESS.size:
+    if library.core_shared_bytes() != mirrored_bytes + LOGGED_ACCESS.size + TRACE_ENTRY.itemsize:
         raise RingcheckError(f"{_LIBRARY_PATH} is from another version; {advice}")
     return library

@@ -74,6 +74,7 @@ class Core:
         self.edges = edges[: bindings.EDGE_COUNT]
         log = np.zeros(bindings.LOG_CAPACITY * bindings.LOGGED_ACCESS.size, np.uint8)
         self._log = log.data
+        self._trace = np.zeros(bindings.TRACE_CAPACITY, bindings.TRACE_ENTRY)
         self._engine = Engine(arena_address, ram_pages * PAGE_BYTES, CODE_PAGES * PAGE_BYTES)
         layout = bindings.Layout(
             unicorn=self._engine.describe(),
@@ -87,6 +88,7 @@ class Core:
             write_epochs=write_epochs.ctypes.data,
             edges=edges.ctypes.data,
             log=log.ctypes.data,
+            trace=self._trace.ctypes.data,
         )
         address = library.core_create(ctypes.byref(layout))
         if address is None:
@@ -97,6 +99,7 @@ class Core:
 
         self.hart = bindings.Hart.from_address(address)
         self.port = bindings.Port.from_address(address + ctypes.sizeof(bindings.Hart))
+        self.port.passed_retired = bindings.NEVER
         self.run: Callable[[], int] = functools.partial(library.core_run, self._handle)
         self.announce_write: Callable[[int, int], object] = functools.partial(
             library.core_foreign_write, self._handle
@@ -137,6 +140,27 @@ class Core:
         end = self.port.log_count * bindings.LOGGED_ACCESS.size
         self.port.log_count = 0
         return bindings.LOGGED_ACCESS.iter_unpack(self._log[:end])
+
+    def take_trace(self) -> NDArray[Any]:
+        entries = self._trace[: self.port.trace_count].copy()
+        self.port.trace_count = 0
+        return entries
+
+    def set_breakpoints(self, addresses: Sequence[int]) -> None:
+        self._breakpoints = (ctypes.c_uint32 * len(addresses))(*addresses)
+        self._library.core_set_breakpoints(self._handle, self._breakpoints, len(addresses))
+
+    def read_csr(self, number: int) -> int | None:
+        value: int = self._library.core_read_csr(self._handle, number)
+        return None if value < 0 else value
+
+    def write_csr(self, number: int, value: int) -> None:
+        self._library.core_write_csr(self._handle, number, ctypes.c_uint32(value))
+
+    def offset_behind(self, address: int) -> int | None:
+        """Where any address that the controller can reach lies in `arena`."""
+        page: int = self._library.core_page_behind(self._handle, ctypes.c_uint32(address))
+        return None if page == NO_PAGE else page * PAGE_BYTES + address % PAGE_BYTES
 
     def start_shadow(self, address: int) -> None:
         """Copy the RAM at this address at each fence from now on."""
@@ -196,7 +220,7 @@ class Core:
         if state.watches is not self.watches:
             self.set_watches(state.watches)
         ctypes.memmove(handle, state.hart, len(state.hart))
-        self.port.reply = self.port.log_count = 0
+        self.port.reply = self.port.log_count = self.port.trace_count = 0
 
     def _dirty(self) -> list[int]:
         pages: list[int] = self._dirty_pages[: self.port.dirty_count].tolist()

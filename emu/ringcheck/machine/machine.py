@@ -18,6 +18,7 @@ from ringcheck.cpu.core import Core, CoreState, Span, WatchedRange
 from ringcheck.machine import events
 from ringcheck.machine.bus import Registers, find_ram
 from ringcheck.machine.clock import Clock
+from ringcheck.machine.debug_port import DebugPort
 from ringcheck.machine.image import Image
 from ringcheck.machine.loader import load_into
 from ringcheck.machine.platform import PAGE_BYTES, Platform
@@ -34,6 +35,11 @@ EVENT_LOG_LENGTH = 1024
 CPU_FAULTS = ("stall", "livelock")
 LIVELOCK_ONSET_CYCLES = 500_000
 
+_UNUSUAL_REQUESTS = (
+    bindings.EXIT_NARROW_READ,
+    bindings.EXIT_NARROW_WRITE,
+    bindings.EXIT_SEMIHOSTING,
+)
 _E = TypeVar("_E", bound=Event)
 _Listener = Callable[[Any], object]
 _make_access = partial(tuple.__new__, events.Access)  # Runs no Python for each access.
@@ -66,6 +72,8 @@ class Machine:
         self._hart.held = platform.start_held
         self._rams = tuple(Ram(core, spec) for spec in platform.memories.values())
         self.memories: Mapping[str, Ram] = {ram.name: ram for ram in self._rams}
+        self.debug = DebugPort(core, self._rams)
+        self._semihosting: Callable[[int, int], int] | None = None
         self._window_pages = frozenset(
             page for w in platform.windows.values() for page in range(w.base, w.end, PAGE_BYTES)
         )
@@ -302,6 +310,10 @@ class Machine:
             offset = ram.arena_offset + target_address - ram.base
         self._core.map_window_page(window_address, offset)
 
+    def serve_semihosting(self, handler: Callable[[int, int], int]) -> None:
+        self._semihosting = handler
+        self._port.serves_semihosting = True
+
     def hold_cpu(self) -> None:
         self._hart.held = True
 
@@ -371,6 +383,8 @@ class Machine:
             code = self._execute()
             if code == bindings.EXIT_IDLE:
                 return StopReason.ASLEEP
+            if code == bindings.EXIT_BREAKPOINT:
+                return StopReason.BREAKPOINT
             if code != EXIT_PAUSED:
                 self._report(code)
 
@@ -379,20 +393,38 @@ class Machine:
         run_core, port, registers = self._core.run, self._port, self._registers
         while True:
             code = run_core()
+            if port.trace_count:
+                self.debug.deliver_trace()
             if port.log_count:
                 accesses = tuple(map(_make_access, self._core.take_log()))
                 self._notify(events.WatchedAccesses(self._hart.cycle, "cpu", accesses))
-            if code > EXIT_WRITE:
-                return code
             try:
-                block, offset = registers[port.address]
                 if code == EXIT_READ:
+                    block, offset = registers[port.address]
                     port.value = block.read(offset)
-                else:
+                elif code == EXIT_WRITE:
+                    block, offset = registers[port.address]
                     block.write(offset, port.value)
+                elif code in _UNUSUAL_REQUESTS:
+                    self._serve_unusual(code)
+                else:
+                    return code
                 port.reply = REPLY_DONE
             except BusError:
                 port.reply = bindings.REPLY_REFUSED
+
+    def _serve_unusual(self, code: int) -> None:
+        port = self._port
+        if code == bindings.EXIT_SEMIHOSTING:
+            assert self._semihosting is not None
+            port.value = self._semihosting(*self._hart.x[10:12])
+            return
+        block, offset = self._registers[port.address & ~3]
+        offset += port.address & 3
+        if code == bindings.EXIT_NARROW_READ:
+            port.value = block.read_narrow(offset, port.size) & (1 << 8 * port.size) - 1
+        else:
+            block.write_narrow(offset, port.size, port.value)
 
     def _report(self, code: int) -> None:
         hart = self._hart

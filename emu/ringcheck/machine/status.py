@@ -9,6 +9,7 @@ class StopReason(Enum):
     INSTRUCTION_LIMIT = "instruction_limit"
     HOST_INTERRUPT = "host_interrupt"
     REQUESTED = "requested"
+    BREAKPOINT = "breakpoint"
     ASLEEP = "asleep"
     """There is no cycle limit, nothing to execute, and no action pending."""
     TRAP_LOOP = "trap_loop"

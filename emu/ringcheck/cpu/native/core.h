@@ -18,6 +18,9 @@ enum {
     ADDRESS_PAGES = 1 << (32 - PAGE_SHIFT),
     EDGE_COUNT = 1 << 16,
     LOG_CAPACITY = 1024,
+    TRACE_CAPACITY = 8192,
+    RECENT_BRANCHES = 32,
+    RECENT_ACCESSES = 16,
     /* Going into Unicorn and back costs about as much as stepping this many instructions. */
     ROUND_TRIP_STEPS = 24,
 };
@@ -46,11 +49,34 @@ typedef enum {
     EXIT_TRAP,           /* an exception has been entered */
     EXIT_STALE_FETCH,    /* the instruction at hart.pc is about to run */
     EXIT_STACK_OVERFLOW, /* by the instruction at port.address */
+    EXIT_NARROW_READ,    /* as EXIT_READ, of port.size bytes */
+    EXIT_NARROW_WRITE,   /* as EXIT_WRITE, of port.size bytes */
+    EXIT_SEMIHOSTING,    /* set port.value, which goes to a0, and port.reply */
+    EXIT_BREAKPOINT,     /* the instruction at hart.pc is about to run */
     EXIT_UNICORN_ERROR,  /* with its code in port.value */
 } Exit;
 
 /* Shared. */
 typedef enum { REPLY_NONE, REPLY_DONE, REPLY_REFUSED } Reply;
+
+/* Shared. A branch, taken or not, a jump, a trap or a return from one. */
+typedef struct {
+    uint32_t source, target;
+} Branch;
+
+/* Shared. */
+typedef struct {
+    uint64_t cycle;
+    uint32_t pc, address, value;
+    uint8_t size;
+    bool is_write, was_refused;
+} RegisterAccess;
+
+/* Shared. A retired instruction, or with a length of 0, a trap whose cause is in `bits`. */
+typedef struct {
+    uint64_t cycle;
+    uint32_t pc, next_pc, bits, encoding, length, result, sp;
+} TraceEntry;
 
 /* Shared. With the memories, this is all that a snapshot needs. */
 typedef struct {
@@ -64,12 +90,18 @@ typedef struct {
     uint32_t stack_low, stack_high;
     bool stack_limited, stack_entered;
     bool held, asleep, stalled, trap_loop, livelock_armed, livelocked;
+    uint64_t branch_count, access_count; /* each is the next index of its ring */
+    Branch branches[RECENT_BRANCHES];
+    RegisterAccess accesses[RECENT_ACCESSES];
 } Hart;
 
 /* Shared. The arguments and results of `core_run`. */
 typedef struct {
     uint64_t deadline_cycle, retired_limit;
-    uint32_t address, value, reply, log_count, dirty_count;
+    uint64_t passed_retired; /* with passed_pc, the moment at which no breakpoint stops the core */
+    uint32_t passed_pc;
+    uint32_t address, size, value, reply, log_count, dirty_count, trace_count;
+    bool is_tracing, serves_semihosting;
 } Port;
 
 /* Shared. A RAM, or a window onto pages of RAM. All RAM lies in one arena. */
@@ -118,6 +150,7 @@ typedef struct {
     uint32_t *write_epochs; /* for each page, hart.fetch_epoch when another master wrote it */
     uint8_t *edges;         /* EDGE_COUNT counters, then as many that nobody reads */
     LoggedAccess *log;
+    TraceEntry *trace;
 } Layout;
 
 /* What is known of one of Unicorn's blocks. */
@@ -125,7 +158,8 @@ typedef struct {
     uint16_t key; /* its size in bytes plus one, and BLOCK_* flags; zero if unknown */
     uint16_t instruction_count;
     uint32_t edge_source;
-    int32_t sp_lowest, sp_highest; /* relative to sp on entry */
+    uint32_t last_pc;
+    int16_t sp_lowest, sp_highest; /* relative to sp on entry */
 } Block;
 
 /* The translations of one content of one page of addresses. */
@@ -146,7 +180,8 @@ typedef struct {
 
 typedef struct {
     uint32_t bits; /* in the 32-bit encoding */
-    uint32_t length;
+    uint16_t length;
+    uint16_t first_half; /* as it was fetched */
 } Instruction;
 
 typedef enum { STOP_UNEXPECTED, STOP_BEFORE_BLOCK, STOP_AT_FETCH, STOP_AT_DATA } UnicornStop;
@@ -177,6 +212,8 @@ typedef struct {
 
     const Watch *watches;
     uint32_t watch_count;
+    const uint32_t *breakpoints;
+    uint32_t breakpoint_count;
     uint32_t unshadowed_address, unshadowed_bytes; /* another master's last write */
     RamPage *ram_pages;
     uint32_t code_pages_used;
@@ -199,6 +236,11 @@ EXPORT void core_settle_shadows(Core *core);
 void mark_executed(Core *core, uint32_t address, uint32_t length);
 bool was_executed(const Core *core, uint32_t address, uint32_t length);
 
+/* observing.c */
+bool has_breakpoint(const Core *core, uint32_t address);
+void trace(Core *core, uint32_t pc, Instruction instruction);
+void note_register_access(Core *core, bool is_write, bool was_refused);
+
 /* code_cache.c */
 /* Make the page ready for Unicorn to run. NULL if it must be stepped. */
 CodePage *bind_code(Core *core, uint32_t address);
@@ -210,6 +252,8 @@ void free_code(Core *core);
 
 /* translated.c */
 void prepare_unicorn(Core *core);
+/* Have every block analysed again. Its translation stays. */
+void forget_blocks(Core *core);
 bool can_run_translated(Core *core);
 Exit run_translated(Core *core, uint64_t budget);
 
@@ -244,6 +288,17 @@ static inline CodePage *bound_code(const Core *core, uint32_t address) {
 /* An edge runs from a branch, a jump or a trap's cause, so it does not depend on blocks. */
 static inline uint32_t edge_source(uint32_t origin) {
     return origin * 0x9e3779b1u >> 16;
+}
+
+/* Only an entry that counts moves the ring on, which saves the block hook a branch. */
+static inline void note_branch(Hart *hart, uint32_t source, uint32_t target, bool counts) {
+    hart->branches[hart->branch_count % RECENT_BRANCHES] = (Branch){source, target};
+    hart->branch_count += counts;
+}
+
+/* An instruction and a trap may still follow before the core returns. */
+static inline bool is_trace_full(const Core *core) {
+    return core->port.trace_count >= TRACE_CAPACITY - 2;
 }
 
 static inline void count_edge(Core *core, uint32_t source, uint32_t target) {

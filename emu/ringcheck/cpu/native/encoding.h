@@ -16,7 +16,7 @@ enum {
     OP_JAL = 0x6f,
     OP_SYSTEM = 0x73,
 };
-enum { REGISTER_RA = 1, REGISTER_SP = 2, EBREAK = 0x00100073 };
+enum { REGISTER_RA = 1, REGISTER_SP = 2, REGISTER_A0 = 10, EBREAK = 0x00100073 };
 
 /* The 32-bit equivalent of a 16-bit instruction. An illegal one comes back unchanged. */
 uint32_t expand_compressed(uint32_t half);

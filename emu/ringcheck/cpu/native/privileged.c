@@ -59,6 +59,10 @@ static void enter_trap(Core *core, uint32_t cause, uint32_t value) {
     core->at_entry_point = true;
     /* Where an interrupt lands is not new coverage. No instruction has an odd address. */
     count_edge(core, edge_source((cause << 2 | cause >> 30) | 1), hart->pc);
+    note_branch(hart, hart->mepc, hart->pc, true);
+    if (core->port.is_tracing) {
+        trace(core, hart->mepc, (Instruction){.bits = cause});
+    }
 }
 
 Exit take_exception(Core *core, Cause cause, uint32_t value) {
@@ -176,6 +180,25 @@ static void write_csr(Hart *hart, uint32_t number, uint32_t value) {
     }
 }
 
+/* For a debugger. -1 if there is no such register. */
+EXPORT int64_t core_read_csr(const Core *core, uint32_t number) {
+    uint32_t value;
+    return read_csr(&core->hart, number, &value) ? (int64_t)value : -1;
+}
+
+EXPORT void core_write_csr(Core *core, uint32_t number, uint32_t value) {
+    write_csr(&core->hart, number, value);
+}
+
+/* An `ebreak` between two marker instructions, all uncompressed and in one page. */
+static bool is_semihosting_call(const Core *core, Instruction instruction) {
+    static const uint32_t call[] = {0x01f01013, EBREAK, 0x40705013};
+    uint32_t start = (core->hart.pc & OFFSET_MASK) - 4;
+    return core->port.serves_semihosting && instruction.length == 4 &&
+           start <= PAGE_BYTES - sizeof call &&
+           !memcmp(core->fetch_bytes + start, call, sizeof call);
+}
+
 static bool access_csr(Hart *hart, uint32_t bits) {
     enum { SWAP = 1, SET = 2 };
     uint32_t number = bits >> 20, kind = funct3(bits) & 3, old;
@@ -202,11 +225,16 @@ Exit step_system(Core *core, Instruction instruction) {
         mark_executed(core, hart->pc, instruction.length);
         return take_exception(core, CAUSE_ECALL, 0);
     case EBREAK:
+        if (is_semihosting_call(core, instruction)) {
+            core->waiting = instruction;
+            return EXIT_SEMIHOSTING;
+        }
         mark_executed(core, hart->pc, instruction.length);
         return take_exception(core, CAUSE_BREAKPOINT, hart->pc);
     case MRET:
         hart->mstatus = STATUS_MPIE | (hart->mstatus & STATUS_MPIE ? STATUS_MIE : 0);
         hart->trap_depth -= hart->trap_depth > 0;
+        note_branch(hart, hart->pc, hart->mepc, true);
         return retire(core, instruction, hart->mepc);
     case WFI:
         hart->asleep = true;

@@ -9,7 +9,7 @@ enum { SLICE_INSTRUCTIONS = 1 << 23 };
 /* Lets the bindings check that they were written for this build. */
 EXPORT size_t core_shared_bytes(void) {
     return sizeof(Hart) + sizeof(Port) + sizeof(Layout) + sizeof(Region) + sizeof(Watch) +
-           sizeof(LoggedAccess);
+           sizeof(LoggedAccess) + sizeof(TraceEntry);
 }
 
 EXPORT void core_destroy(Core *core) {
@@ -62,7 +62,8 @@ EXPORT Exit core_run(Core *core) {
     Exit exit = port->reply == REPLY_NONE ? EXIT_NONE : finish_register_access(core);
     uint64_t retired_limit = least(port->retired_limit, hart->retired + SLICE_INSTRUCTIONS);
     while (exit == EXIT_NONE) {
-        if (hart->cycle >= port->deadline_cycle || hart->retired >= retired_limit) {
+        if (hart->cycle >= port->deadline_cycle || hart->retired >= retired_limit ||
+            is_trace_full(core)) {
             return EXIT_PAUSED;
         }
         if (!poll_interrupts(core)) {

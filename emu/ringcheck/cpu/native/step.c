@@ -67,6 +67,10 @@ Exit retire(Core *core, Instruction instruction, uint32_t next_pc) {
     core->at_entry_point = is_jump(instruction.bits);
     if (core->at_entry_point) {
         count_edge(core, edge_source(pc), next_pc);
+        note_branch(hart, pc, next_pc, true);
+    }
+    if (core->port.is_tracing) {
+        trace(core, pc, instruction);
     }
     if (hart->stack_limited && writes_sp(instruction.bits) &&
         overflows_stack(core, instruction.bits)) {
@@ -94,8 +98,14 @@ static Exit finish_access(Core *core, Instruction instruction, uint32_t address,
 Exit finish_register_access(Core *core) {
     Port *port = &core->port;
     bool refused = port->reply == REPLY_REFUSED;
+    bool is_write = opcode(core->waiting.bits) == OP_STORE;
     port->reply = REPLY_NONE;
-    return refused ? refuse_access(core, opcode(core->waiting.bits) == OP_STORE, port->address)
+    if (core->waiting.bits == EBREAK) {
+        core->hart.x[REGISTER_A0] = port->value;
+        return retire(core, core->waiting, core->hart.pc + core->waiting.length);
+    }
+    note_register_access(core, is_write, refused);
+    return refused ? refuse_access(core, is_write, port->address)
                    : finish_access(core, core->waiting, port->address, port->value);
 }
 
@@ -107,13 +117,17 @@ static Exit access(Core *core, Instruction instruction, uint32_t address, bool i
     Permission permission = is_write ? MAY_WRITE : MAY_READ;
     uint32_t first_page = resolve_page(core, address, permission);
     if (first_page == NO_PAGE) {
-        if (size != 4 || address % 4 || find_region(core, address)) {
+        if (address % size || find_region(core, address)) {
             return refuse_access(core, is_write, address);
         }
         core->steps_owed = ROUND_TRIP_STEPS;
         core->waiting = instruction;
         core->port.address = address;
+        core->port.size = size;
         core->port.value = value;
+        if (size < 4) {
+            return is_write ? EXIT_NARROW_WRITE : EXIT_NARROW_READ;
+        }
         return is_write ? EXIT_WRITE : EXIT_READ;
     }
     uint32_t last_page =
@@ -269,11 +283,18 @@ static Exit execute(Core *core, Instruction instruction) {
     return retire(core, instruction, next_pc);
 }
 
+/* Asked after the fetch, so that a breakpoint in a page is met once, when the page is in. */
+static inline bool is_at_breakpoint(const Core *core) {
+    const Hart *hart = &core->hart;
+    return core->breakpoint_count && has_breakpoint(core, hart->pc) &&
+           (hart->pc != core->port.passed_pc || hart->retired != core->port.passed_retired);
+}
+
 static Exit fetch(Core *core, Instruction *instruction) {
     uint32_t low = 0, high = 0;
     Exit exit = fetch_half(core, core->hart.pc, &low);
     if (exit == EXIT_NONE && core->expansions[low]) {
-        *instruction = (Instruction){core->expansions[low], 2};
+        *instruction = (Instruction){core->expansions[low], 2, (uint16_t)low};
         return EXIT_NONE;
     }
     if (exit == EXIT_NONE && length_of(low) == 4) {
@@ -284,10 +305,10 @@ static Exit fetch(Core *core, Instruction *instruction) {
     }
     uint32_t bits = length_of(low) == 2 ? expand_compressed(low) : high << 16 | low;
     if (!is_legal(bits)) {
-        return take_exception(core, CAUSE_ILLEGAL, bits);
+        return is_at_breakpoint(core) ? EXIT_BREAKPOINT : take_exception(core, CAUSE_ILLEGAL, bits);
     }
     core->expansions[low] = length_of(low) == 2 ? bits : 0;
-    *instruction = (Instruction){bits, length_of(low)};
+    *instruction = (Instruction){bits, (uint16_t)length_of(low), (uint16_t)low};
     return EXIT_NONE;
 }
 
@@ -296,14 +317,14 @@ Exit step(Core *core, uint64_t budget) {
         Instruction instruction = {0};
         Exit exit = fetch(core, &instruction);
         if (exit == EXIT_NONE) {
-            exit = execute(core, instruction);
+            exit = is_at_breakpoint(core) ? EXIT_BREAKPOINT : execute(core, instruction);
         }
         if (core->steps_owed && !--core->steps_owed) {
             core->at_entry_point = true;
         }
         /* Only a SYSTEM instruction can unmask an interrupt or go to sleep. */
         if (exit != EXIT_NONE || !--budget || opcode(instruction.bits) == OP_SYSTEM ||
-            (core->at_entry_point && !core->steps_owed)) {
+            (core->at_entry_point && !core->steps_owed) || is_trace_full(core)) {
             return exit;
         }
     }

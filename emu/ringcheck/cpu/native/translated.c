@@ -29,13 +29,16 @@ static Block analyse(const Core *core, const uint8_t *bytes, uint32_t address, u
         bits = length_of(bits) == 2 ? expand_compressed(bits) : bits;
         block.instruction_count++;
         block.edge_source = is_jump(bits) ? edge_source(address + at) : NO_EDGE;
-        if (!is_legal(bits) || opcode(bits) == OP_SYSTEM || opcode(bits) == OP_FENCE) {
+        block.last_pc = address + at;
+        if (!is_legal(bits) || opcode(bits) == OP_SYSTEM || opcode(bits) == OP_FENCE ||
+            has_breakpoint(core, address + at)) {
             block.key |= BLOCK_STEPPED;
         } else if (core->guards_stack && writes_sp(bits)) {
             block.key |= adjusts_sp(bits) ? BLOCK_MOVES_SP : BLOCK_STEPPED;
             sp += (int32_t)i_immediate(bits);
-            block.sp_lowest = sp < block.sp_lowest ? sp : block.sp_lowest;
-            block.sp_highest = sp > block.sp_highest ? sp : block.sp_highest;
+            block.key |= sp == (int16_t)sp ? 0 : BLOCK_STEPPED;
+            block.sp_lowest = sp < block.sp_lowest ? (int16_t)sp : block.sp_lowest;
+            block.sp_highest = sp > block.sp_highest ? (int16_t)sp : block.sp_highest;
         }
     }
     return block;
@@ -67,11 +70,17 @@ static bool keeps_stack_in_bounds(const Core *core, const Block *block) {
             (int64_t)sp + block->sp_highest <= hart->stack_high);
 }
 
+static inline void leave(Core *core, const Block *block, uint32_t target) {
+    uint32_t source = block->edge_source;
+    note_branch(&core->hart, block->last_pc, target, source != NO_EDGE);
+    count_edge(core, source, target);
+}
+
 static inline void admit(Core *core, const Block *block, uint32_t address) {
-    uint32_t source = core->last_block->edge_source;
+    const Block *previous = core->last_block;
     core->budget -= block->instruction_count;
     core->last_block = block;
-    count_edge(core, source, address);
+    leave(core, previous, address);
 }
 
 __attribute__((noinline)) static void on_unusual_block(void *engine, uint32_t address,
@@ -149,15 +158,19 @@ void prepare_unicorn(Core *core) {
     core->register_values[31] = &core->hart.pc;
 }
 
+void forget_blocks(Core *core) {
+    for (uint32_t i = 0; i < core->code_pages_used; i++) {
+        memset(core->code_pool[i]->blocks, 0, sizeof core->code_pool[i]->blocks);
+    }
+}
+
 bool can_run_translated(Core *core) {
     if (core->hart.stack_limited && !core->guards_stack) {
         core->guards_stack = true;
-        for (uint32_t i = 0; i < core->code_pages_used; i++) {
-            memset(core->code_pool[i]->blocks, 0, sizeof core->code_pool[i]->blocks);
-        }
+        forget_blocks(core);
     }
     uint32_t pc = core->hart.pc;
-    return was_executed(core, pc, 2) && bind_code(core, pc) &&
+    return !core->port.is_tracing && was_executed(core, pc, 2) && bind_code(core, pc) &&
            !(block_at(core, pc)->key & BLOCK_STEPPED);
 }
 
@@ -201,11 +214,11 @@ Exit run_translated(Core *core, uint64_t budget) {
         refund(core);
         break;
     case STOP_AT_FETCH:
-        count_edge(core, core->last_block->edge_source, hart->pc);
+        leave(core, core->last_block, hart->pc);
         core->at_entry_point = bind_code(core, core->refused_address);
         break;
     case STOP_BEFORE_BLOCK:
-        count_edge(core, core->last_block->edge_source, hart->pc);
+        leave(core, core->last_block, hart->pc);
         break;
     }
     hart->cycle += budget - (uint64_t)core->budget;

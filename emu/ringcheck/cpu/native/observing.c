@@ -1,0 +1,51 @@
+/* What a debugger or a report asks of the core. None of it changes how a run goes. */
+#include "core.h"
+#include "encoding.h"
+
+EXPORT void core_set_breakpoints(Core *core, const uint32_t *addresses, uint32_t count) {
+    core->breakpoints = addresses;
+    core->breakpoint_count = count;
+    forget_blocks(core);
+}
+
+bool has_breakpoint(const Core *core, uint32_t address) {
+    for (uint32_t i = 0; i < core->breakpoint_count; i++) {
+        if (core->breakpoints[i] == address) {
+            return true;
+        }
+    }
+    return false;
+}
+
+/* Where an address lies in the arena, whatever the controller may do there, or NO_PAGE. */
+EXPORT uint32_t core_page_behind(const Core *core, uint32_t address) {
+    return resolve_page(core, address, MAY_READ | MAY_WRITE | MAY_EXECUTE);
+}
+
+void trace(Core *core, uint32_t pc, Instruction instruction) {
+    const Hart *hart = &core->hart;
+    core->layout.trace[core->port.trace_count++] = (TraceEntry){
+        .cycle = hart->cycle - (instruction.length != 0),
+        .pc = pc,
+        .next_pc = hart->pc,
+        .bits = instruction.bits,
+        .encoding = instruction.length == 2 ? instruction.first_half : instruction.bits,
+        .length = instruction.length,
+        .result = instruction.length ? hart->x[rd(instruction.bits)] : hart->mtval,
+        .sp = hart->x[REGISTER_SP],
+    };
+}
+
+void note_register_access(Core *core, bool is_write, bool was_refused) {
+    Hart *hart = &core->hart;
+    const Port *port = &core->port;
+    hart->accesses[hart->access_count++ % RECENT_ACCESSES] = (RegisterAccess){
+        .cycle = hart->cycle,
+        .pc = hart->pc,
+        .address = port->address,
+        .value = was_refused && !is_write ? 0 : port->value,
+        .size = (uint8_t)port->size,
+        .is_write = is_write,
+        .was_refused = was_refused,
+    };
+}

@@ -1,0 +1,123 @@
+"""The machine as a debugger or a report sees it. No snapshot holds or undoes what is set here."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from numpy.typing import NDArray
+
+from ringcheck.cpu.bindings import NEVER, PAGE_BYTES, RECENT_ACCESSES, RECENT_BRANCHES
+from ringcheck.cpu.core import Core
+from ringcheck.machine.ram import Ram
+from ringcheck.machine.state import Shared
+
+TraceListener = Callable[[NDArray[Any]], object]
+
+
+@dataclass(frozen=True)
+class Branch:
+    """A conditional branch, taken or not, a jump, a trap or a return from one."""
+
+    source: int
+    target: int
+
+
+@dataclass(frozen=True)
+class RegisterAccess:
+    cycle: int
+    pc: int
+    address: int
+    value: int
+    size: int
+    """In bytes."""
+    is_write: bool
+    was_refused: bool
+
+
+class DebugPort(Shared):
+    def __init__(self, core: Core, rams: Sequence[Ram]) -> None:
+        self._core = core
+        self._rams = rams
+        self._trace_listeners: list[TraceListener] = []
+
+    def set_breakpoints(self, addresses: Collection[int]) -> None:
+        """A run stops with BREAKPOINT once one of these is fetched, and before it executes."""
+        self._core.set_breakpoints(sorted(addresses))
+
+    def pass_breakpoint(self, passes: bool = True) -> None:
+        """Let the instruction that is next now run, even if it has a breakpoint. Or undo that."""
+        hart, port = self._core.hart, self._core.port
+        port.passed_pc, port.passed_retired = hart.pc, hart.retired if passes else NEVER
+
+    def trace(self, listener: TraceListener) -> None:
+        """Step every instruction, and give the listener batches of `bindings.TRACE_ENTRY`.
+
+        A batch comes before any event that follows its instructions. `bits` is the 32-bit form of
+        `encoding`, and `result` the register in its rd field afterwards. A trap has a `length` of
+        0, its cause in `bits` and `mtval` in `result`.
+        """
+        self._trace_listeners.append(listener)
+        self._core.port.is_tracing = True
+
+    def end_trace(self, listener: TraceListener) -> None:
+        self._trace_listeners.remove(listener)
+        self._core.port.is_tracing = bool(self._trace_listeners)
+
+    def deliver_trace(self) -> None:
+        entries = self._core.take_trace()
+        for listener in self._trace_listeners:
+            listener(entries)
+
+    def recent_branches(self) -> list[Branch]:
+        """Oldest first. The ring's next entry is scratch, so it is left out."""
+        hart = self._core.hart
+        numbers = range(max(hart.branch_count - RECENT_BRANCHES + 1, 0), hart.branch_count)
+        entries = (hart.branches[number % RECENT_BRANCHES] for number in numbers)
+        return [Branch(entry.source, entry.target) for entry in entries]
+
+    def recent_accesses(self) -> list[RegisterAccess]:
+        """The controller's latest accesses to registers, oldest first."""
+        hart = self._core.hart
+        numbers = range(max(hart.access_count - RECENT_ACCESSES, 0), hart.access_count)
+        entries = (hart.accesses[number % RECENT_ACCESSES] for number in numbers)
+        return [RegisterAccess(*(getattr(e, name) for name, _ in e._fields_)) for e in entries]
+
+    def set_register(self, number: int, value: int) -> None:
+        if number:
+            self._core.hart.x[number] = value
+
+    def set_pc(self, address: int) -> None:
+        self._core.hart.pc = address & ~1
+        self._core.hart.asleep = self._core.hart.trap_loop = False
+
+    def read_csr(self, number: int) -> int | None:
+        return self._core.read_csr(number)
+
+    def write_csr(self, number: int, value: int) -> None:
+        self._core.write_csr(number, value)
+
+    def peek(self, address: int, length_bytes: int) -> bytes:
+        """Memory as the controller sees it, up to the first byte with no RAM behind it."""
+        pieces = self._pieces(address, length_bytes)
+        return b"".join(ram.read(start, length) for ram, start, length in pieces)
+
+    def poke(self, address: int, data: bytes) -> bool:
+        """Write all of it as another master would, or nothing."""
+        pieces = self._pieces(address, len(data))
+        if sum(length for _, _, length in pieces) < len(data):
+            return False
+        for ram, start, length in pieces:
+            ram.write(start, data[:length])
+            data = data[length:]
+        return True
+
+    def _pieces(self, address: int, length_bytes: int) -> list[tuple[Ram, int, int]]:
+        pieces, end = [], min(address + length_bytes, 1 << 32)
+        while address < end and (offset := self._core.offset_behind(address)) is not None:
+            ram = next(ram for ram in self._rams if 0 <= offset - ram.arena_offset < ram.size_bytes)
+            length = min(end - address, PAGE_BYTES - address % PAGE_BYTES)
+            pieces.append((ram, ram.base + offset - ram.arena_offset, length))
+            address += length
+        return pieces
