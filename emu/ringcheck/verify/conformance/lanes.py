@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from ringcheck.verify.conformance.probe import Probe, command
 from ringcheck.verify.ring_target.commands import CommandSpec
@@ -51,14 +52,13 @@ class Lane:
         return _POOL_INPUT_BYTES + self.position * RESULT_BYTES
 
     def fill(self, byte: int, at: int = 0, flags: int = 0, **shape: Value) -> CommandSpec:
-        return command(
-            Opcode.FILL,
-            header={"flags": flags},
-            destination=self.buffer,
-            destination_offset=self.offset + at,
-            pattern=byte * 0x01010101,
-            **{"row_bytes": RESULT_BYTES, **shape},
-        )
+        fields: dict[str, Value] = {
+            "destination": self.buffer,
+            "destination_offset": self.offset + at,
+            "pattern": byte * 0x01010101,
+            "row_bytes": RESULT_BYTES,
+        }
+        return CommandSpec(Opcode.FILL, fields | shape, {"flags": flags})
 
     def work(self, kind: str, byte: int, *, slow: bool = False, flags: int = 0) -> CommandSpec:
         """One "dma" or "core" job, which sets the lane's result of that kind to a byte below 128.
@@ -66,21 +66,21 @@ class Lane:
         A slow one takes the reference chip some thousands of cycles.
         """
         if kind == "dma" and slow:
-            return self.fill(byte, 0, flags, row_bytes=1, rows=REGION_BYTES, **_BYTE_ROWS)
+            return self.fill(
+                byte, 0, flags, row_bytes=1, rows=REGION_BYTES, destination_row_stride=1
+            )
         if kind == "dma":
             return self.fill(byte, 0, flags)
         kernel = _SLOW_KERNEL if slow else 1
-        return command(
-            Opcode.AVERAGE_POOL_2D,
-            header={"flags": flags},
-            output_offset=self.share_offset,
-            output_min=byte,
-            output_max=byte,
+        fields = {
+            "output_offset": self.share_offset,
+            **dict.fromkeys(("output_min", "output_max"), byte),
             **dict.fromkeys(("input_height", "input_width", "output_height", "output_width"), 4),
             **dict.fromkeys(("input_channels", "output_channels"), 1),
             **dict.fromkeys(("kernel_height", "kernel_width"), kernel),
             **dict.fromkeys(("pad_top", "pad_left"), kernel - 1),
-        )
+        }
+        return CommandSpec(Opcode.AVERAGE_POOL_2D, fields, {"flags": flags})
 
     def background_fill(self, byte: int, at: int = 0) -> CommandSpec:
         return self.fill(byte, at, CommandFlag.ASYNC)
@@ -129,9 +129,6 @@ class Lane:
         self.probe.equal(f"the state of queue {self.index}", observed, state)
 
 
-_BYTE_ROWS = {"destination_row_stride": 1}
-
-
 def make_lanes(
     probe: Probe,
     count: int = MAX_QUEUES,
@@ -159,7 +156,7 @@ def make_lanes(
     return lanes
 
 
-def make_lane(probe: Probe, **queue_keys: int) -> Lane:
+def make_lane(probe: Probe, **queue_keys: Any) -> Lane:
     return make_lanes(probe, 1, **queue_keys)[0]
 
 

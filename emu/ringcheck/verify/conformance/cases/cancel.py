@@ -122,6 +122,17 @@ def command_with_no_completion_slot(probe: Probe) -> None:
     lane.expect_result("dma", 0)
 
 
+@case("CANCEL-001")
+def race_with_the_end_of_a_job(probe: Probe) -> None:
+    """Cancel a job at sixteen moments around its end; the two completions must agree."""
+    lane, other = make_lanes(probe, 2)
+    for lead_cycles in range(3000, -1000, -250):
+        job = start(lane, "dma", "late", 30_000)
+        probe.run(max(job.earliest + 30_000 - lead_cycles - probe.now, 0))
+        answer = other.expect(cancel(probe, job.name), Status.OK).value
+        ends_with(probe, job.name, Status.CANCELLED if answer else Status.OK)
+
+
 def _expect_stopped(target: Pending, via: Lane) -> None:
     probe = via.probe
     with preparing(probe):

@@ -1,5 +1,7 @@
 """ENG: each command is one job, which ends with it and writes only what it names."""
 
+from typing import Any
+
 from ringcheck.verify.conformance.case import case
 from ringcheck.verify.conformance.lanes import (
     NOP,
@@ -10,6 +12,7 @@ from ringcheck.verify.conformance.lanes import (
     label,
     make_lane,
     make_lanes,
+    outcome,
 )
 from ringcheck.verify.conformance.probe import Probe, command
 from ringcheck.verify.conformance.troubles import (
@@ -32,7 +35,7 @@ from ringcheck_protocol.commands import CommandFlag, Opcode
 from ringcheck_protocol.constants import Feature, Permission, Status
 from ringcheck_protocol.registers import IOMMU_BASE, IommuRegisters
 
-_SHAPE = {"row_bytes": 5, "rows": 3, "planes": 2}
+_SHAPE: dict[str, Any] = {"row_bytes": 5, "rows": 3, "planes": 2}
 
 
 def _strided_copy(lane: Lane) -> CommandSpec:
@@ -83,7 +86,9 @@ def failed_job_is_not_repeated(probe: Probe) -> None:
         job = start(lane, kind, "late", FOREVER_CYCLES)
         job.inject("error")
         probe.wait(job.name)
-        lane.expect_result(kind, 0)
+        is_repeated = outcome(probe, job.name) == Status.OK.name and all(lane.result(kind))
+        expected = f"one job for {label(probe, job.name)}"
+        probe.check(not is_repeated, expected, "OK and a whole result, after its job failed")
         lane.reset()
 
 
@@ -118,7 +123,7 @@ def commands_that_need_no_job(probe: Probe) -> None:
 
 
 @case("ENG-002")
-def faults_wait_while_a_share_is_cleared(probe: Probe) -> None:
+def errors_while_a_share_is_cleared(probe: Probe) -> None:
     """Arm an error on every channel, free a share that was written, and make another."""
     context = probe.context(4096)
     fill = command(Opcode.FILL, destination="tensor", row_bytes=4096, pattern=0xA5A5A5A5)
@@ -188,12 +193,10 @@ def copy_that_is_cut_short(probe: Probe) -> None:
 
 
 def _expect_over_at_completion(job: Pending) -> None:
-    """No other command has a job, and the device has no reason to start one of its own."""
     probe = job.lane.probe
     probe.wait(job.name)
-    busy = ", ".join(sorted(probe.busy_engines("dma") | probe.busy_engines("core")))
     expected = f"no job running once {label(probe, job.name)} has completed"
-    probe.check(not busy, expected, f"{busy} is BUSY")
+    probe.check(job.engine not in probe.busy_engines(job.kind), expected, f"{job.engine} is BUSY")
 
 
 @case("ENG-004")

@@ -61,6 +61,9 @@ class _Record:
         record = probe.raw.fault()
         probe.equal("the fault's cause", record.cause, cause)
         self._count = (self._count + 1) & 0xFFFF_FFFF
+        if cause is FaultCause.BAD_DOORBELL:
+            # RING-012 lets the device judge the same value afresh.
+            self._count = max(self._count, record.count)
         context_id = probe.session.contexts[lane.context].id if lane else 0
         for field, observed, expected in (
             ("count", record.count, self._count),

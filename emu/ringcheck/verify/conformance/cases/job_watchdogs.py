@@ -1,5 +1,6 @@
 """WDOG-001 to WDOG-004: a job is timed out when it is due, and no sooner."""
 
+from ringcheck.scenario import Trigger
 from ringcheck.verify.conformance.case import case
 from ringcheck.verify.conformance.lanes import (
     NOP,
@@ -11,7 +12,7 @@ from ringcheck.verify.conformance.lanes import (
     make_lanes,
     outcome,
 )
-from ringcheck.verify.conformance.probe import SILENT_JOB_CYCLES, Probe, command
+from ringcheck.verify.conformance.probe import SILENT_JOB_CYCLES, START_CYCLES, Probe, command
 from ringcheck.verify.conformance.troubles import (
     FOREVER_CYCLES,
     SHORT_DEADLINE_CYCLES,
@@ -104,6 +105,17 @@ def hang_after_progress(probe: Probe) -> None:
     probe.run(STALL_CYCLES + 50_000)
     job.inject("hang")
     expect_end(job, Status.ENGINE_TIMEOUT, probe.now - job.latest + 2 * STALL_CYCLES)
+
+
+@case("WDOG-002", features=Feature.COMMAND_BUFFERS)
+def hang_in_a_later_record(probe: Probe) -> None:
+    """Call a loop of fills with no deadline, and hang the fifth job soon after it starts."""
+    lane = make_lane(probe)
+    loop = command(Opcode.LOOP, iterations=8, body_records=1)
+    call = lane.call(loop, lane.work("dma", 1, slow=True))
+    probe.fault(None, "hang", after=Trigger("job_started", "dma*", count=5, delay_cycles=100))
+    limit_cycles = 5 * START_CYCLES + 2 * STALL_CYCLES + 2 * RESPONSE_CYCLES
+    ends_with(probe, lane.submit(call), Status.ENGINE_TIMEOUT, limit_cycles)
 
 
 @case("WDOG-003")

@@ -1,5 +1,6 @@
 """FAULT-002 to FAULT-008: the recovery ladder, from a failed command to a cold reset."""
 
+from ringcheck.scenario import Trigger
 from ringcheck.verify.conformance.case import case
 from ringcheck.verify.conformance.lanes import (
     NOP,
@@ -97,6 +98,15 @@ def error_after_a_refused_record(probe: Probe) -> None:
     probe.run_until(lambda: probe.queue_status(lane.queue).opcode == 0xEE, 2 * RESPONSE_CYCLES)
     job.inject("error")
     ends_with(probe, job.name, Status.ENGINE_ERROR)
+
+
+@case("FAULT-002", features=Feature.COMMAND_BUFFERS)
+def error_as_a_later_job_starts(probe: Probe) -> None:
+    """Call eight ASYNC fills, and fail the fifth job in the cycle after it starts."""
+    lane = make_lane(probe)
+    call = lane.call(*(lane.background_fill(1, at=RESULT_BYTES * n) for n in range(8)))
+    probe.fault(None, "error", after=Trigger("job_started", "dma*", count=5, delay_cycles=1))
+    lane.expect(call, Status.ENGINE_ERROR)
 
 
 def _expect_only_quarantined(lane: Lane, sibling: Lane) -> None:
