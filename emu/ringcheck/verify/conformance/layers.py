@@ -97,7 +97,7 @@ _CONSTANTS: dict[str, Callable[[Work, random.Random], bytes]] = {
 
 def _axes(**pairs: tuple[int, int]) -> dict[str, int]:
     """`kernel=(3, 2)` stands for `kernel_height=3, kernel_width=2`."""
-    fields = {}
+    fields: dict[str, int] = {}
     for name, pair in pairs.items():
         suffixes = ("top", "left") if name == "pad" else ("height", "width")
         fields |= {f"{name}_{suffix}": value for suffix, value in zip(suffixes, pair, strict=True)}

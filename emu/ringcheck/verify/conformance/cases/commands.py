@@ -246,12 +246,12 @@ def reserved_and_trailing_bytes(probe: Probe) -> None:
             for value in (1, field.values.stop // 2) if field.is_reserved else ():
                 wrong[f"{name} with {field.name} {value:#x}"] = changed(spec, **{field.name: value})
         for used in range(MAX_BINDINGS) if spec.opcode == Opcode.CALL else ():
-            for what, bindings in (
-                (used, (space.code,) * (used + 1)),
-                (MAX_BINDINGS - 1, (*(space.code,) * used, *(0,) * (MAX_BINDINGS - 1 - used), 1)),
-            ):
+            for place in {used, MAX_BINDINGS - 1}:
+                bindings = tuple(
+                    space.code if n < used or n == place else 0 for n in range(place + 1)
+                )
                 unused = changed(spec, binding_count=used, bindings=bindings)
-                wrong[f"CALL of {used} bindings, with binding {what} set"] = unused
+                wrong[f"CALL of {used} bindings, with binding {place} set"] = unused
     space.refuses(Status.RESERVED_BITS, wrong)
 
 

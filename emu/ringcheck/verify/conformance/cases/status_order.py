@@ -182,7 +182,7 @@ def two_faults_in_a_call(probe: Probe) -> None:
     ):
         what = f"a {Opcode(records[0].opcode).name} record, both {first.name} and {second.name}"
         for _ in range(MAX_DEPTH - 1):
-            records = loop(1, *records)  # noqa: PLW2901 (each turn wraps the last)
+            records = loop(1, *records)
         space.gets(what, space.call(*records), first)
 
 

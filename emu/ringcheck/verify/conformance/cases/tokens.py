@@ -178,23 +178,28 @@ def destroying_an_awaited_token(probe: Probe) -> None:
     probe.request(destroy, Status.OK, "DESTROY_TOKEN after the wait", handle=token)
 
 
+def _destroy_under_record(space: Workspace, slow: CommandSpec, opcode: Opcode) -> None:
+    probe = space.probe
+    token = probe.token(space.context)
+    name = space.submit(space.call(slow, command(opcode, token=token)))
+    probe.run_until(
+        lambda: probe.completion(name) or probe.queue_status(space.queue).opcode == opcode,
+        RESPONSE_CYCLES,
+    )
+    reply = probe.send(Request(RequestCode.DESTROY_TOKEN, {"handle": token}))
+    # A device may not have accepted the record yet, or may have ended it already.
+    if reply.status == Status.BUSY:
+        space.finished(f"a {opcode.name} record, for which DESTROY_TOKEN got BUSY", name)
+    elif probe.busy_engines("dma"):
+        what = f"a {opcode.name} record, whose token was destroyed before it could end"
+        space.finished(what, name, Status.BAD_HANDLE)
+    probe.wait(name)
+
+
 @case("TOKEN-006", features=Feature.COMMAND_BUFFERS)
 def destroying_under_a_pending_record(probe: Probe) -> None:
     """Destroy a token while a signal record, then a wait record, stands behind a slow job."""
     space = Workspace(probe)
     slow = flagged(CommandFlag.ASYNC, slow_fill(space.buffer(_SLOW_BYTES), _SLOW_BYTES))
     for opcode in (Opcode.TOKEN_SIGNAL, Opcode.TOKEN_WAIT):
-        token = probe.token(space.context)
-        name = space.submit(space.call(slow, command(opcode, token=token)))
-        probe.run_until(
-            lambda: probe.completion(name) or probe.queue_status(space.queue).opcode == opcode,  # noqa: B023 (called at once)
-            RESPONSE_CYCLES,
-        )
-        reply = probe.send(Request(RequestCode.DESTROY_TOKEN, {"handle": token}))
-        # A device may not have accepted the record yet, or may have ended it already.
-        if reply.status == Status.BUSY or probe.completion(name):
-            space.finished(f"a {opcode.name} record whose token outlived it", name)
-        elif probe.busy_engines("dma"):
-            what = f"a {opcode.name} record whose token was destroyed before it could end"
-            space.finished(what, name, Status.BAD_HANDLE)
-        probe.wait(name)
+        _destroy_under_record(space, slow, opcode)

@@ -1,0 +1,127 @@
+"""The cases for commands find broken rules with no monitors, and suit the smallest device."""
+
+import functools
+
+import pytest
+
+from ringcheck.machine.platform import load_platform
+from ringcheck.verify.conformance.layers import ACTIVATIONS, OPERATIONS
+from ringcheck.verify.conformance.rigs import EmulatorRig
+from ringcheck.verify.conformance.runner import Grade, Run, select
+from ringcheck_protocol.commands import COMMANDS, Precision
+from ringcheck_protocol.constants import Feature
+from support.firmware import built_image, platform_file
+
+AREAS = "CMD,DMA,COMP,TOKEN,COUNT,CALL"
+DISPATCH = "paged/command/dispatch.c"
+COMPUTE = "paged/command/compute.c"
+
+# One firmware has all these bugs, since a build costs more than the cases do. Each row holds an
+# edit, and the words by which the failure must name the boundary.
+BUGS = {
+    "CMD-001": (
+        (DISPATCH, "if (bit_is_set(", "if (queue->state == RC_QUEUE_STATE_ACTIVE && bit_is_set("),
+        "both CANCELLED and QUARANTINED",
+    ),
+    "CMD-007": (
+        (DISPATCH, "queue_generation != queue", "queue_generation < queue"),
+        "generation 65,535 in a queue of 1",
+    ),
+    "DMA-005": (
+        (
+            "paged/command/transfer.c",
+            "(int64_t)side->plane_stride * (shape->planes - 1)",
+            "(int32_t)((uint32_t)side->plane_stride * (shape->planes - 1))",
+        ),
+        "planes that reach 2^32 on",
+    ),
+    "DMA-006": (
+        (
+            "paged/copy.c",
+            "source.space == destination.space",
+            "source.handle == destination.handle",
+        ),
+        "between buffers that meet",
+    ),
+    "COMP-003": (
+        ("paged/fully_connected.c", "min = layer->output_min", "min = layer->output_min & ~1"),
+        "narrow limits",
+    ),
+    "COMP-009": (
+        (COMPUTE, "b->offset < a->offset +", "b->offset + 1 < a->offset +"),
+        "ending on the first byte of the input",
+    ),
+    "TOKEN-004": (
+        ("include/cpu.h", "< 0x80000000u", "<= 0x80000000u"),
+        "a signal of 0x80000001 to a token at 0x1",
+    ),
+    "COUNT-002": (
+        ("paged/read_counter.c", "= queue->retired", "= queue->sequence"),
+        "QUEUE_COMMANDS of a new queue",
+    ),
+    "CALL-005": (
+        ("paged/call.c", "= loop->iterations;", "= (uint16_t)loop->iterations;"),
+        "65,537 turns",
+    ),
+    "CALL-007": (
+        (
+            "include/operations.h",
+            "barrier, 0, NO_PAYLOAD, 0",
+            "barrier, 0, NO_PAYLOAD, IS_UNORDERED",
+        ),
+        "ASYNC FILL, BARRIER, ASYNC COPY",
+    ),
+}
+
+SMALLEST_OFFER = (
+    ("paged/boot.c", ".max_queues = RC_MAX_QUEUES", ".max_queues = 2"),
+    ("include/object.h", "CONTEXT_LIMIT 8", "CONTEXT_LIMIT 2"),
+    ("include/object.h", "BUFFER_LIMIT 64", "BUFFER_LIMIT 8"),
+    ("include/object.h", "TOKEN_LIMIT 32", "TOKEN_LIMIT 4"),
+)
+SMALLEST_CHIP = """
+[memories.tensor]
+size = "4K"
+[blocks.dma]
+count = 1
+[blocks.core]
+count = 1
+"""
+
+
+def findings_without_monitors(image, platform):
+    rig = EmulatorRig(image, load_platform(platform))
+    rig.has_monitors = False
+    return {finding.requirement.id: finding for finding in Run(rig).findings(select([AREAS]))}
+
+
+@functools.cache
+def findings_with_bugs():
+    return findings_without_monitors(built_image(*(edit for edit, _ in BUGS.values())), "npu")
+
+
+@pytest.mark.parametrize("requirement", BUGS)
+def test_a_broken_rule_fails_its_own_case_and_names_the_boundary(requirement):
+    finding = findings_with_bugs()[requirement]
+    assert finding.grade is Grade.FAILED
+    assert finding.breach.case.requirement.id == requirement
+    assert BUGS[requirement][1] in finding.breach.failure.expected
+
+
+def test_no_other_requirement_is_blamed():
+    blamed = {id_ for id_, found in findings_with_bugs().items() if found.grade is not Grade.PASSED}
+    assert blamed == set(BUGS)
+
+
+def test_the_smallest_device_passes(tmp_path):
+    platform = str(platform_file(tmp_path, SMALLEST_CHIP))
+    findings = findings_without_monitors(built_image(*SMALLEST_OFFER), platform).values()
+    assert {finding.grade for finding in findings} == {Grade.PASSED}
+    assert {finding.reason for finding in findings} == {"", "the device offers one channel"}
+
+
+def test_every_compute_operation_and_precision_has_its_row():
+    assert set(OPERATIONS) == {
+        op for op, kind in COMMANDS.items() if kind.feature == Feature.COMPUTE
+    }
+    assert set(ACTIVATIONS) == set(Precision)
