@@ -99,6 +99,13 @@ def test_a_wait_ends_wrongly(rig, requirement, real, seen):
     )
 
 
+def test_a_signal_across_the_wrap_is_lost(rig):
+    token = rig.context.token(2**32 - 1)
+    rig.queue.signal(token, 1).check()
+    rig.alter_reply(value=2**32 - 1)
+    assert rig.verdict(token.read) == "TOKEN-004"
+
+
 def test_a_signal_inside_a_call_does_not_release_a_waiter(rig):
     gate = rig.context.token()
     records = (TokenSignal(token=rig.token.handle, value=1), TokenWait(token=gate.handle, value=1))

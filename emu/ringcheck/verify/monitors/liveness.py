@@ -144,14 +144,16 @@ class LivenessMonitor:
             return
 
         requirement, expected = execution.lost_under or "SCHED-001", "a completion"
-        tokens = (epoch.tokens.get(wait.token) for wait in execution.passed_waits())
-        released = [timeline.settled_cycle for timeline in tokens if timeline is not None]
+        waits = execution.passed_waits()
+        timelines = [epoch.tokens[wait.token] for wait in waits if wait.token in epoch.tokens]
+        released = [timeline.settled_cycle for timeline in timelines]
         start = max(queue.turn_cycle, epoch.step_cycle, *released)
         if execution.exits:
             start = max(start, epoch.object_cycle)
         is_shown_waiting = self._device.status.entry(queue.index).wait_reason == WaitReason.TOKEN
         if is_shown_waiting and not execution.lost_under:
-            requirement = "TOKEN-003"
+            wraps = any(timeline.has_just_wrapped for timeline in timelines)
+            requirement = "TOKEN-004" if wraps else "TOKEN-003"
         if work is not None:
             free_cycle = self._free_engine_cycle(kind)
             if free_cycle is None:

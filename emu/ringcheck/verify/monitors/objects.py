@@ -234,7 +234,8 @@ class ObjectMonitor:
         is_known = not (epoch.contexts[context].is_unspecified or epoch.contexts[context].is_void)
         if is_known and reply.value not in values:
             expected = " or ".join(map(str, sorted(values)[:8]))
-            raise Breach("TOKEN-005", f"token {handle:#x} at {expected}", str(reply.value))
+            requirement = "TOKEN-004" if timeline.has_just_wrapped else "TOKEN-005"
+            raise Breach(requirement, f"token {handle:#x} at {expected}", str(reply.value))
 
     def _destroy(self, handle: int, requirement: str) -> None:
         device, epoch = self._device, self._device.epoch

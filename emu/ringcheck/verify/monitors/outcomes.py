@@ -8,7 +8,7 @@ from ringcheck.verify.monitors.reporter import Breach
 from ringcheck.verify.monitors.wording import named
 from ringcheck.verify.reference.commands import ASYNC, HEADER_BYTES, Accepted
 from ringcheck.verify.reference.objects import Refusal
-from ringcheck.verify.reference.tokens import has_reached
+from ringcheck.verify.reference.tokens import crosses_wrap
 from ringcheck.verify.reference.work import Work
 from ringcheck_protocol.commands import Counter, Opcode, ReadCounter, TokenWait
 from ringcheck_protocol.constants import RESPONSE_CYCLES, STALL_CYCLES, Status
@@ -108,9 +108,9 @@ def _expected(execution: Execution) -> tuple[str, str]:
 
 
 def _token_requirement(execution: Execution, wait: TokenWait, otherwise: str) -> str:
-    values = execution.queue.epoch.tokens[wait.token].possible()
-    wraps = any(has_reached(value, wait.value) != (value >= wait.value) for value in values)
-    return "TOKEN-004" if wraps else otherwise
+    timeline = execution.queue.epoch.tokens[wait.token]
+    wraps = any(crosses_wrap(value, wait.value) for value in timeline.possible())
+    return "TOKEN-004" if wraps or timeline.has_just_wrapped else otherwise
 
 
 def _wrong_status(execution: Execution, done: Completion) -> Breach:

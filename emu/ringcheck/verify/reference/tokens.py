@@ -13,6 +13,10 @@ def has_reached(value: int, point: int) -> bool:
     return (value - point) & 0xFFFF_FFFF < _HALF
 
 
+def crosses_wrap(value: int, point: int) -> bool:
+    return has_reached(value, point) != (value >= point)
+
+
 def after_signal(value: int, signalled: int) -> int:
     return signalled if has_reached(signalled, value) else value
 
@@ -30,6 +34,8 @@ class Timeline:
         self._readable: set[int] | None = None
         self._has_settled_since_reading = False
         self.settled_cycle = 0
+        self.has_just_wrapped = False
+        """The latest signal was on the other side of the wrap from the value that it met."""
 
     def possible(self) -> set[int]:
         return self._settled.union(*self._offered.values())
@@ -59,6 +65,8 @@ class Timeline:
         """The first values were signalled, in order, and then perhaps some of the others."""
         self._offered.pop(signaller, None)
         before = self._settled
+        if done:
+            self.has_just_wrapped = any(crosses_wrap(done[-1], v) for v in done[-2:-1] or before)
         if self._raced.pop(signaller, before) is None:
             # Signals more than half a lap apart do not commute, and their order was not seen.
             self._settled = before.union(done, doubtful)
