@@ -166,8 +166,10 @@ class Workspace:
         except StepFailed as error:
             self.probe.is_setting_up = True
             failure = error.failure
+            if failure.what:
+                raise
             raise StepFailed(
-                failure.what or f"expected {failure.expected}", failure.expected, failure.observed
+                f"expected {failure.expected}, not {failure.observed}", "", ""
             ) from None
 
     # Commands
