@@ -50,8 +50,9 @@ def test_the_minimal_firmware_passes_the_core_profile(tmp_path):
     report = conform(tmp_path, minimal_elf())
     assert (report["failed"], report["untested"]) == (0, 0), not_passed(report)
     skipped = {entry["id"] for entry in report["results"] if entry["result"] == "skipped"}
-    about_pages = {"CODE-005", "CODE-006"}
-    assert {id_ for id_ in skipped if not requirements()[id_].feature} <= about_pages
+    # These are about pages and about offered features, and it has neither.
+    unreachable = {"CODE-005", "CODE-006", "CMD-004"}
+    assert {id_ for id_ in skipped if not requirements()[id_].feature} == unreachable
 
 
 @pytest.mark.campaign
