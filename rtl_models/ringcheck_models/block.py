@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from enum import Enum, IntEnum
+from types import MappingProxyType
 from typing import ClassVar, Protocol
 
 import numpy as np
@@ -21,6 +22,23 @@ class Event:
     cycle: int
     source: str
     """The name of the block, or "cpu", or "host"."""
+
+
+@dataclass(frozen=True, slots=True)
+class ConsoleOutput(Event):
+    """Bytes that the firmware printed."""
+
+    kind: ClassVar[str] = "console_output"
+    data: bytes
+
+
+@dataclass(frozen=True, slots=True)
+class GuestExit(Event):
+    """The firmware ended the run."""
+
+    kind: ClassVar[str] = "guest_exit"
+    passed: bool
+    code: int
 
 
 class ResetKind(Enum):
@@ -88,7 +106,11 @@ class Soc(Protocol):
     def pulse(self, line: int) -> None:
         """Signal one input of the platform's interrupt controller."""
 
-    def set_cpu_interrupt(self, interrupt: CpuInterrupt, level: bool) -> None: ...
+    def set_line(self, line: int, level: bool, source: str) -> None:
+        """Drive one input of the interrupt controller. It is high while any source holds it so."""
+
+    def set_cpu_interrupt(self, interrupt: CpuInterrupt, level: bool, source: str = "") -> None:
+        """Drive one input of the controller, likewise."""
 
     def set_host_interrupt(self, level: bool) -> None: ...
 
@@ -104,6 +126,9 @@ class Soc(Protocol):
     def restart_cpu(self) -> None:
         """Reset the controller after its current instruction, and run from the boot address."""
 
+    def reboot(self) -> None:
+        """After the current instruction, reset every block, load the image again and restart."""
+
 
 @dataclass(frozen=True)
 class Placement:
@@ -115,6 +140,8 @@ class Placement:
     interrupt: int | None = None
     """The block's first line at the interrupt controller."""
     index: int = 0
+    cpu_interrupt: CpuInterrupt | None = None
+    """The controller's input, for a block that is wired straight to it."""
 
 
 @dataclass(frozen=True)
@@ -129,7 +156,10 @@ class Block:
     block keeps its state there, never in a closure or a generator.
     """
 
-    size_bytes: ClassVar[int] = 0x100
+    size_bytes: int = 0x100
+    """How much of the address space it takes, unless the platform file gives a `size`."""
+    register_names: Mapping[int, str] = MappingProxyType({})
+    """By offset."""
     settings_type: ClassVar[type] = NoSettings
     """A frozen dataclass. Its fields (int, bool, str, tuple[str, ...]) are platform file keys.
 
@@ -159,6 +189,17 @@ class Block:
     def write_narrow(self, offset: int, size_bytes: int, value: int) -> None:
         raise BusError
 
+    def register_name(self, offset: int) -> str | None:
+        """What reports call the register that holds this byte."""
+        return self.register_names.get(offset) or self.register_names.get(offset & ~3)
+
+    def is_steady(self, offset: int) -> bool:
+        """Whether neither time nor more of the same accesses will change what this one reads.
+
+        Firmware that only polls steady registers, with no action pending, is stuck.
+        """
+        return False
+
     def reset(self, kind: ResetKind) -> None:
         """Take part in a reset of the chip."""
 
@@ -166,14 +207,38 @@ class Block:
         """Misbehave in one of the ways in `faults`. Only some of them use `cycles`."""
 
     def raise_interrupt(self, line_offset: int = 0) -> None:
+        """An edge. Wired straight to the controller, it lasts until the block is next accessed."""
         if self.placement.interrupt is not None:
             self.soc.pulse(self.placement.interrupt + line_offset)
+        elif self.placement.cpu_interrupt is not None:
+            self.soc.set_cpu_interrupt(self.placement.cpu_interrupt, True, self.name)
+
+    def set_interrupt(self, level: bool, line_offset: int = 0) -> None:
+        """A level, which lasts until the block changes it."""
+        if self.placement.interrupt is not None:
+            self.soc.set_line(self.placement.interrupt + line_offset, bool(level), self.name)
+        elif self.placement.cpu_interrupt is not None:
+            source = f"{self.name} level {line_offset}"
+            self.soc.set_cpu_interrupt(self.placement.cpu_interrupt, bool(level), source)
+
+    def print(self, data: bytes) -> None:
+        """Send bytes to the console."""
+        self.soc.emit(ConsoleOutput(self.soc.now, self.name, bytes(memoryview(data))))
+
+    def finish(self, passed: bool, code: int = 0) -> None:
+        """End the run on the firmware's behalf."""
+        self.soc.hold_cpu()
+        self.soc.emit(GuestExit(self.soc.now, self.name, bool(passed), int(code)))
 
 
 class InterruptSink(Block):
-    """A block that receives `Soc.pulse`. A platform has at most one."""
+    """A block that receives `Soc.pulse` and `Soc.set_line`. A platform has at most one."""
 
+    first_line: ClassVar[int] = 0
     line_count: ClassVar[int] = 32
 
     def latch(self, line: int) -> None:
         """Note a pulse on one input."""
+
+    def set_level(self, line: int, level: bool) -> None:
+        """Note the level of one input."""

@@ -2,23 +2,31 @@
 
 from ringcheck_models.block import Block
 from ringcheck_models.chip_info.model import ChipInfo
+from ringcheck_models.clint.model import Clint
 from ringcheck_models.compute_core.model import ComputeCore
 from ringcheck_models.data_mover.model import DataMover
+from ringcheck_models.finisher.model import Finisher
 from ringcheck_models.interrupt_controller.model import InterruptController
 from ringcheck_models.iommu.model import Iommu
 from ringcheck_models.mailbox.model import Mailbox
+from ringcheck_models.plic.model import Plic
 from ringcheck_models.remap_unit.model import RemapUnit
 from ringcheck_models.reset_controller.model import ResetController
 from ringcheck_models.timer.model import Timer
+from ringcheck_models.uart16550.model import Uart16550
 
 BLOCK_TYPES: dict[str, type[Block]] = {
     "chip_info": ChipInfo,
+    "clint": Clint,
     "compute_core": ComputeCore,
     "data_mover": DataMover,
+    "finisher": Finisher,
     "interrupt_controller": InterruptController,
     "iommu": Iommu,
     "mailbox": Mailbox,
+    "plic": Plic,
     "remap_unit": RemapUnit,
     "reset_controller": ResetController,
     "timer": Timer,
+    "uart16550": Uart16550,
 }

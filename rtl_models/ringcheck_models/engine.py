@@ -14,6 +14,7 @@ from ringcheck_models.events import (
     JobStarted,
     StartIgnored,
 )
+from ringcheck_models.register_names import names_by_offset
 from ringcheck_models.settings import check_range, find_instances, find_memory, unknown_name
 from ringcheck_protocol.jobs import ComputeJob, DmaJob, EngineState
 from ringcheck_protocol.registers import EngineRegisters as Registers
@@ -125,6 +126,7 @@ class _Run:
 class Engine(Block, ABC, Generic[JobType]):
     """A subclass names its job record, and turns one into `Work`."""
 
+    register_names = names_by_offset(Registers)
     faults = (*_HANGS, "error", "late", "drop_interrupt", "disarm")
     job_type: type[JobType]
 

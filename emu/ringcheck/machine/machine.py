@@ -20,13 +20,14 @@ from ringcheck.machine.bus import Registers, find_ram
 from ringcheck.machine.clock import Clock
 from ringcheck.machine.debug_port import DebugPort
 from ringcheck.machine.image import Image
+from ringcheck.machine.interrupts import Wiring
 from ringcheck.machine.loader import load_into
 from ringcheck.machine.platform import PAGE_BYTES, Platform
 from ringcheck.machine.ram import Ram
 from ringcheck.machine.state import SavedState, capture
 from ringcheck.machine.status import Activity, Stop, StopReason
 from ringcheck.tomlfile import quote, suggestion
-from ringcheck_models.block import Block, BusError, CpuInterrupt, Event, InterruptSink
+from ringcheck_models.block import Block, BusError, CpuInterrupt, Event, InterruptSink, ResetKind
 from ringcheck_protocol.errors import InputError
 
 __all__ = ["CPU_FAULTS", "Activity", "Machine", "Snapshot", "Stop", "StopReason"]
@@ -78,8 +79,7 @@ class Machine:
             page for w in platform.windows.values() for page in range(w.base, w.end, PAGE_BYTES)
         )
         self._clock = Clock(core.hart, core.port)
-        self.after = self._clock.after
-        self.cancel = self._clock.cancel
+        self.after, self.cancel = self._clock.after, self._clock.cancel
 
         self._subscriptions: tuple[tuple[type[Event], _Listener], ...] = ()
         self._listeners: dict[type[Event], tuple[_Listener, ...]] = {}  # Caches the above.
@@ -87,7 +87,7 @@ class Machine:
         self._stop_requested = False
         self._event_pc: int | None = None
         self._livelock_onset: int | None = None
-        self._sink: InterruptSink | None = None
+        self._wiring = Wiring(core.hart)
         self.blocks: dict[str, Block] = {}
         self._registers = Registers(self.blocks.values())
         self._build_blocks()
@@ -285,14 +285,13 @@ class Machine:
         self._notify(event)
 
     def pulse(self, line: int) -> None:
-        if self._sink is not None:
-            self._sink.latch(line)
+        self._wiring.pulse(line)
 
-    def set_cpu_interrupt(self, interrupt: CpuInterrupt, level: bool) -> None:
-        if level:
-            self._hart.mip |= 1 << interrupt
-        else:
-            self._hart.mip &= ~(1 << interrupt)
+    def set_line(self, line: int, level: bool, source: str) -> None:
+        self._wiring.set_line(line, level, source)
+
+    def set_cpu_interrupt(self, interrupt: CpuInterrupt, level: bool, source: str = "") -> None:
+        self._wiring.set_cpu_interrupt(interrupt, level, source)
 
     def set_host_interrupt(self, level: bool) -> None:
         if level and not self.host_interrupt:
@@ -323,7 +322,17 @@ class Machine:
         self.cancel(self._livelock_onset)
         self.after(0, self._reset_cpu)
 
+    def reboot(self) -> None:
+        self.after(0, self._reset_blocks_and_reload)
+        self.restart_cpu()
+
     # Inside
+
+    def _reset_blocks_and_reload(self) -> None:
+        for block in self.blocks.values():
+            block.reset(ResetKind.COLD)
+        if self.image is not None:
+            load_into(self._rams, self.platform, self.image)
 
     def _stall_unless_livelocked(self) -> None:
         """A livelock sets in when interrupts are next enabled, which some firmware never does."""
@@ -334,7 +343,7 @@ class Machine:
             with self._blaming(name):
                 block = self.blocks[name] = spec.block_type(self, spec.placement, spec.settings)
             if isinstance(block, InterruptSink):
-                self._sink = block
+                self._wiring.sink = block
         for name, block in self.blocks.items():
             with self._blaming(name):
                 block.connect()

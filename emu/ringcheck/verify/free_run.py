@@ -3,6 +3,7 @@
 from ringcheck.machine.events import Trap
 from ringcheck.machine.machine import Machine, StopReason
 from ringcheck.scenario import Failure, Outcome, Verdict
+from ringcheck_models.block import GuestExit
 
 DEFAULT_INSTRUCTIONS = 1_000_000_000
 # Bounds a controller that is held or asleep while some block keeps the clock busy.
@@ -10,11 +11,17 @@ MAX_IDLE_CYCLES = 1 << 32
 
 
 def run_freely(machine: Machine, max_instructions: int | None) -> Outcome:
-    """No block lets such firmware report success, so the outcome is how it stopped."""
+    """The outcome is what the firmware reported, or else how it stopped."""
     limit = DEFAULT_INSTRUCTIONS if max_instructions is None else max_instructions
+    machine.subscribe(GuestExit, lambda _: machine.request_stop())
     reason = machine.run(limit + MAX_IDLE_CYCLES, limit).reason
     observed = ""
-    if reason is StopReason.INSTRUCTION_LIMIT:
+    exits = [event for event in machine.event_log if isinstance(event, GuestExit)]
+    if exits and exits[0].passed:
+        return Outcome(Verdict.PASSED, None, (), ())
+    if exits:
+        what = f"the firmware exited with failure code {exits[0].code}"
+    elif reason is StopReason.INSTRUCTION_LIMIT:
         what = f"the firmware was still running at the limit of {limit:,} instructions"
     elif reason is StopReason.TRAP_LOOP:
         what = "the firmware trapped, and its trap handler cannot run"

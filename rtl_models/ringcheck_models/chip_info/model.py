@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from ringcheck_models.block import Block, BusError, Placement, Soc
 from ringcheck_models.engine import find_engines
+from ringcheck_models.register_names import names_by_offset
 from ringcheck_models.settings import find_memory
 from ringcheck_protocol.registers import ChipInfoRegisters as Registers
 
@@ -19,6 +20,7 @@ class ChipInfoSettings:
 
 
 class ChipInfo(Block):
+    register_names = names_by_offset(Registers)
     settings_type = ChipInfoSettings
 
     def __init__(self, soc: Soc, placement: Placement, settings: ChipInfoSettings) -> None:

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from ringcheck_models.block import Block, BusError, Placement, ResetKind, Soc
 from ringcheck_models.events import IommuUpdated
+from ringcheck_models.register_names import names_by_offset
 from ringcheck_models.settings import find_memory
 from ringcheck_protocol.registers import IommuRegisters as Registers
 
@@ -17,6 +18,7 @@ class IommuSettings:
 
 
 class Iommu(Block):
+    register_names = names_by_offset(Registers)
     settings_type = IommuSettings
 
     def __init__(self, soc: Soc, placement: Placement, settings: IommuSettings) -> None:

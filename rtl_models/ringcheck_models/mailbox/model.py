@@ -2,6 +2,7 @@
 
 from ringcheck_models.block import Block, BusError, Placement, ResetKind, Soc
 from ringcheck_models.events import DoorbellRead, DoorbellWritten, HostInterrupted
+from ringcheck_models.register_names import names_by_offset
 from ringcheck_protocol.constants import REQUEST_LINE
 from ringcheck_protocol.registers import MailboxRegisters as Registers
 
@@ -19,6 +20,7 @@ _OFFSETS = (
 
 
 class Mailbox(Block):
+    register_names = names_by_offset(Registers)
     faults = ("spurious_doorbell",)
 
     def __init__(self, soc: Soc, placement: Placement, settings: object) -> None:

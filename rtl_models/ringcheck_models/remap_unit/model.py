@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from ringcheck_models.block import Block, BusError, Placement, ResetKind, Soc
 from ringcheck_models.events import SlotMapped, SlotUnmapped
+from ringcheck_models.register_names import names_by_offset
 from ringcheck_models.settings import find_memory
 from ringcheck_protocol.constants import PAGE_BYTES
 from ringcheck_protocol.registers import RemapUnitRegisters as Registers
@@ -23,6 +24,7 @@ class RemapUnitSettings:
 
 
 class RemapUnit(Block):
+    register_names = names_by_offset(Registers)
     settings_type = RemapUnitSettings
 
     def __init__(self, soc: Soc, placement: Placement, settings: RemapUnitSettings) -> None:

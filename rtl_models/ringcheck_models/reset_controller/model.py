@@ -6,6 +6,7 @@ from typing import Any
 from ringcheck_models.block import Block, BusError, Placement, ResetKind, Soc
 from ringcheck_models.engine import Engine, find_engines
 from ringcheck_models.events import ChipReset, ControllerReleased, WatchdogBarked
+from ringcheck_models.register_names import names_by_offset
 from ringcheck_models.settings import find_memory
 from ringcheck_protocol.control import ResetCause
 from ringcheck_protocol.registers import ResetControllerRegisters as Registers
@@ -22,6 +23,7 @@ class ResetControllerSettings:
 
 
 class ResetController(Block):
+    register_names = names_by_offset(Registers)
     settings_type = ResetControllerSettings
     faults = ("warm_reset", "cold_reset")
 

@@ -1,10 +1,13 @@
 """A settable view of the chip's clock, and a one-shot alarm."""
 
 from ringcheck_models.block import Block, BusError, CpuInterrupt, Placement, ResetKind, Soc
+from ringcheck_models.register_names import names_by_offset
 from ringcheck_protocol.registers import TimerRegisters as Registers
 
 
 class Timer(Block):
+    register_names = names_by_offset(Registers)
+
     def __init__(self, soc: Soc, placement: Placement, settings: object) -> None:
         super().__init__(soc, placement, settings)
         self._offset_cycles = 0

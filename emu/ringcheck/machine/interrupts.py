@@ -1,0 +1,38 @@
+"""The wires from blocks to the interrupt controller and to the core."""
+
+from __future__ import annotations
+
+from ringcheck.cpu.bindings import Hart
+from ringcheck_models.block import CpuInterrupt, InterruptSink
+
+
+class Wiring:
+    """An input that several sources drive is high while any of them is."""
+
+    shared_attributes = ("_hart",)
+
+    def __init__(self, hart: Hart) -> None:
+        self._hart = hart
+        self.sink: InterruptSink | None = None
+        self._line_sources: dict[int, frozenset[str]] = {}
+        self._cpu_sources: dict[int, frozenset[str]] = {}
+
+    def pulse(self, line: int) -> None:
+        if self.sink is not None:
+            self.sink.latch(line)
+
+    def set_line(self, line: int, level: bool, source: str) -> None:
+        if self.sink is not None:
+            self.sink.set_level(line, _drive(self._line_sources, line, level, source))
+
+    def set_cpu_interrupt(self, interrupt: CpuInterrupt, level: bool, source: str = "") -> None:
+        if _drive(self._cpu_sources, interrupt, level, source):
+            self._hart.mip |= 1 << interrupt
+        else:
+            self._hart.mip &= ~(1 << interrupt)
+
+
+def _drive(inputs: dict[int, frozenset[str]], number: int, level: bool, source: str) -> bool:
+    high = inputs.get(number, frozenset())
+    high = inputs[number] = high | {source} if level else high - {source}
+    return bool(high)

@@ -1,0 +1,1 @@
+"""SiFive's test finisher."""

@@ -1,0 +1,1 @@
+"""The RISC-V platform-level interrupt controller."""
