@@ -112,6 +112,9 @@ class Soc(Protocol):
     def set_cpu_interrupt(self, interrupt: CpuInterrupt, level: bool, source: str = "") -> None:
         """Drive one input of the controller, likewise."""
 
+    def set_timebase(self, offset_ticks: int, cycles_per_tick: int) -> None:
+        """Make the `time` CSR read `now // cycles_per_tick + offset_ticks`, modulo 2**64."""
+
     def set_host_interrupt(self, level: bool) -> None: ...
 
     def map_window_page(self, window_address: int, target_address: int | None) -> None:

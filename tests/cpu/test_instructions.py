@@ -9,6 +9,7 @@ from unicorn import riscv_const
 
 from ringcheck.cpu import bindings
 from ringcheck.cpu.core import Core, Span
+from ringcheck.cpu.features import CpuFeatures
 from support.programs import MIXED, RAM, boot
 
 CODE, DATA, HANDLER, MEMORY_BYTES = 0x1000, 0x3000, 0x10, 0x5000
@@ -21,7 +22,7 @@ class Pair:
     """One instruction at a time, on our core (a single step is never translated) and on Unicorn."""
 
     def __init__(self):
-        self.core = Core([Span(0, MEMORY_BYTES, "rwx")], CODE)
+        self.core = Core([Span(0, MEMORY_BYTES, "rwx")], CODE, CpuFeatures())
         self.core.port.deadline_cycle = bindings.NEVER
         self.unicorn = unicorn.Uc(unicorn.UC_ARCH_RISCV, unicorn.UC_MODE_RISCV32)
         self.unicorn.ctl_set_cpu_model(riscv_const.UC_CPU_RISCV32_SIFIVE_E31)

@@ -83,8 +83,9 @@ class Hart(Structure):
     _fields_ = (
         *_fields(c_uint64, "cycle retired retired_at_reset fence_count"),
         *_fields(c_uint64, "mcycle_offset minstret_offset shadowed_regions"),
+        *_fields(c_uint64, "time_offset cycles_per_tick"),
         ("x", c_uint32 * 32),
-        *_fields(c_uint32, "pc mstatus mie mip mtvec mscratch mepc mcause mtval"),
+        *_fields(c_uint32, "pc mstatus mie mip mtvec mscratch mepc mcause mtval privilege"),
         *_fields(c_uint32, "trap_depth trap_origin fetch_epoch stack_low stack_high"),
         *_fields(c_bool, "stack_limited stack_entered"),
         *_fields(c_bool, "held asleep stalled trap_loop livelock_armed livelocked"),

@@ -16,6 +16,7 @@ from numpy.typing import NDArray
 from ringcheck.cpu import bindings
 from ringcheck.cpu.bindings import NO_PAGE, PAGE_BYTES
 from ringcheck.cpu.engine import Engine
+from ringcheck.cpu.features import CpuFeatures
 
 MAX_SHADOWED_BYTES = 256 << 10
 CODE_PAGES = 2048
@@ -55,7 +56,7 @@ class CoreState:
 class Core:
     """Set the limits in `port`, call `run`, and act on the `EXIT_*` code that it returns."""
 
-    def __init__(self, spans: Sequence[Span], boot_address: int) -> None:
+    def __init__(self, spans: Sequence[Span], boot_address: int, features: CpuFeatures) -> None:
         library = self._library = bindings.load_library()
         self._executed: dict[int, NDArray[np.uint8]] = {}
         self._window_targets: list[NDArray[np.uint32]] = []
@@ -112,6 +113,11 @@ class Core:
 
     def reset(self) -> None:
         self._library.core_reset(self._handle)
+
+    def set_timebase(self, offset_ticks: int, cycles_per_tick: int) -> None:
+        if not 0 < cycles_per_tick < 1 << 64:
+            raise ValueError(f"a tick cannot last {cycles_per_tick:,} cycles")
+        self.hart.time_offset, self.hart.cycles_per_tick = offset_ticks, cycles_per_tick
 
     def arena_offset(self, address: int) -> int:
         """Where an address of RAM lies in `arena`."""

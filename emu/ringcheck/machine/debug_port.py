@@ -92,6 +92,11 @@ class DebugPort(Shared):
         self._core.hart.pc = address & ~1
         self._core.hart.asleep = self._core.hart.trap_loop = False
 
+    @property
+    def privilege(self) -> int:
+        """3 in machine mode, 0 in user mode."""
+        return int(self._core.hart.privilege)
+
     def read_csr(self, number: int) -> int | None:
         return self._core.read_csr(number)
 

@@ -68,7 +68,7 @@ class Machine:
 
         spans = [Span(m.base, m.size_bytes, m.access) for m in platform.memories.values()]
         spans += [Span(w.base, w.size_bytes, "rx", True) for w in platform.windows.values()]
-        core = self._core = Core(spans, platform.boot_address)
+        core = self._core = Core(spans, platform.boot_address, platform.cpu)
         self._hart, self._port = core.hart, core.port
         self._hart.held = platform.start_held
         self._rams = tuple(Ram(core, spec) for spec in platform.memories.values())
@@ -292,6 +292,9 @@ class Machine:
 
     def set_cpu_interrupt(self, interrupt: CpuInterrupt, level: bool, source: str = "") -> None:
         self._wiring.set_cpu_interrupt(interrupt, level, source)
+
+    def set_timebase(self, offset_ticks: int, cycles_per_tick: int) -> None:
+        self._core.set_timebase(offset_ticks, cycles_per_tick)
 
     def set_host_interrupt(self, level: bool) -> None:
         if level and not self.host_interrupt:

@@ -11,7 +11,9 @@ from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
+from ringcheck.cpu.features import CpuFeatures
 from ringcheck.files import StrPath
+from ringcheck.machine.cpu_settings import read_cpu_features
 from ringcheck.tomlfile import Table, format_size, load_toml, quote, suggestion
 from ringcheck_models.block import Block, InterruptSink, Placement
 from ringcheck_models.catalog import BLOCK_TYPES
@@ -71,6 +73,7 @@ class Platform:
     target: str | None
     boot_address: int
     start_held: bool
+    cpu: CpuFeatures
     memories: Mapping[str, MemorySpec]
     windows: Mapping[str, Region]
     blocks: Mapping[str, BlockSpec]
@@ -104,6 +107,7 @@ def load_platform(
         target=root.string("target", "").strip() or None,
         boot_address=cpu.integer("boot_address"),
         start_held=cpu.boolean("start_held", False),
+        cpu=read_cpu_features(cpu),
         memories={memory.name: memory for memory in memories},
         windows={window.name: window for window in windows},
         blocks={block.name: block for block in blocks},

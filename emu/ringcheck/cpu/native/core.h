@@ -82,8 +82,9 @@ typedef struct {
 typedef struct {
     uint64_t cycle, retired, retired_at_reset, fence_count, mcycle_offset, minstret_offset;
     uint64_t shadowed_regions; /* one bit for each region */
+    uint64_t time_offset, cycles_per_tick;
     uint32_t x[32];
-    uint32_t pc, mstatus, mie, mip, mtvec, mscratch, mepc, mcause, mtval;
+    uint32_t pc, mstatus, mie, mip, mtvec, mscratch, mepc, mcause, mtval, privilege;
     uint32_t trap_depth;
     uint32_t trap_origin; /* where the trap that led to a trap loop was taken */
     uint32_t fetch_epoch; /* counts fence.i and resets */

@@ -37,6 +37,7 @@ EXPORT void core_reset(Core *core) {
     hart->mcycle_offset = hart->minstret_offset = 0;
     hart->asleep = hart->trap_loop = hart->stack_entered = false;
     hart->retired_at_reset = hart->retired;
+    hart->privilege = 3;
     hart->fetch_epoch++;
     shadow_memories(core);
 }
@@ -110,6 +111,9 @@ static bool read_csr(const Hart *hart, uint32_t number, uint32_t *value) {
     case CSR_MCYCLE:
     case CSR_CYCLE:
         *value = (uint32_t)((hart->cycle + hart->mcycle_offset) >> shift);
+        return true;
+    case CSR_CYCLE + 1:
+        *value = (uint32_t)((hart->cycle / hart->cycles_per_tick + hart->time_offset) >> shift);
         return true;
     case CSR_MINSTRET:
     case CSR_INSTRET:

@@ -33,6 +33,7 @@ EXPORT Core *core_create(const Layout *layout) {
         core_destroy(core);
         return NULL;
     }
+    core->hart.cycles_per_tick = 1;
     prepare_unicorn(core);
     core_reset(core);
     return core;
