@@ -112,6 +112,9 @@ class SavedState:
             return []
         attributes = dict(getattr(item, "__dict__", ()))
         if hasattr(item, "__dict__"):
+            # CPython reads attributes slowly from the key-sharing table that `__dict__` starts as.
+            item.__dict__.clear()
+            item.__dict__.update(attributes)
             self._attributes.append((item.__dict__, dict(attributes)))
         kind: type = type(item)
         for slot in _slots(kind):
