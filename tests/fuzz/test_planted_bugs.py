@@ -1,0 +1,131 @@
+"""The planted bugs are fair ground truth: the sample misses each, and a monitor can see each."""
+
+import pytest
+
+from ringcheck.machine.image import load_image, parse_image
+from ringcheck.machine.platform import load_platform
+from ringcheck.scenario import Verdict
+from ringcheck.verify.bench import Bench
+from ringcheck.verify.conformance.rigs import EmulatorRig
+from ringcheck.verify.conformance.runner import Grade, Run, select
+from ringcheck.verify.ring_target import load_ring_scenario, run_scenario, sample_scenario
+from ringcheck_firmware import build
+from ringcheck_firmware.reference import IMAGE_PATH
+from support import planted_bugs
+from support.firmware import built_image
+from support.planted_bugs import FOLDER, PLANTED, PlantedBug, planted_elf
+
+LEVELS = ("", "-O2")
+QUICK = ("last_channel_group", "lost_interrupt", "page_without_fence_i")
+BROKEN_REQUIREMENTS = {
+    "doorbell_past_ring": "RING-010",
+    "failed_job_keeps_engine": "FAULT-001",
+    "full_ring_looks_empty": "RING-007",
+    "generation_survives_reset": "STAT-002",
+    "job_outlives_queue_reset": "OBJ-010",
+    "last_channel_group": "ENG-001",
+    "loop_count_read_again": "RING-013",
+    "lost_interrupt": "SCHED-001",
+    "mapping_outlives_context": "OBJ-002",
+    "no_free_completion_slot": "RING-009",
+    "offset_plus_size_wraps": "COMP-008",
+    "page_without_fence_i": "CODE-004",
+    "phase_before_body": "RING-015",
+    "read_only_destination": "DMA-004",
+    "sequence_wrap": "RING-008",
+    "share_not_cleared": "OBJ-006",
+    "signed_size_clamp": "CODE-001",
+    "slot_reused_while_mapped": "CODE-004",
+    "start_without_fence": "RING-015",
+    "starved_job_times_out": "WDOG-003",
+    "stride_times_rows_wraps": "DMA-005",
+    "timer_feeds_watchdog": "WDOG-007",
+    "unchecked_binding_count": "CALL-009",
+    "unknown_opcode_skips_twice": "SCHED-001",
+    "waiter_survives_reset": "FAULT-001",
+    "wide_index_mask": "CANCEL-001",
+    "zero_length_record": "SCHED-001",
+}
+"""What a monitor reports in each witness."""
+
+
+def play(image, scenario):
+    return run_scenario(Bench(image, load_platform("npu")), scenario)
+
+
+def witness(name):
+    return load_ring_scenario(PLANTED[name].witness_path)
+
+
+def test_each_bug_has_a_kind_of_its_own_and_a_witness():
+    witnesses = {path.stem for path in (FOLDER / "witnesses").iterdir()}
+    assert set(PLANTED) == witnesses == set(BROKEN_REQUIREMENTS)
+    assert len({bug.kind for bug in PLANTED.values()}) == 27
+    assert len({bug.area for bug in PLANTED.values()}) == 10
+
+
+@pytest.mark.parametrize("name", PLANTED)
+def test_every_edit_applies(name, tmp_path):
+    folder = PLANTED[name].plant(tmp_path)
+    assert PLANTED[name].edits
+    for file, old, new in PLANTED[name].edits:
+        assert old != new
+        assert new in (folder / file).read_text()
+
+
+@pytest.mark.parametrize("name", PLANTED)
+def test_the_reference_passes_the_witness(name):
+    outcome = play(load_image(IMAGE_PATH), witness(name))
+    assert outcome.verdict is Verdict.PASSED, outcome.failure or outcome.doubts
+
+
+@pytest.mark.campaign
+def test_the_reference_passes_every_witness_at_o2():
+    image = built_image(cflags="-O2")
+    verdicts = {name: play(image, witness(name)).verdict for name in PLANTED}
+    assert verdicts == dict.fromkeys(PLANTED, Verdict.PASSED)
+
+
+@pytest.mark.parametrize(
+    ("name", "cflags"),
+    [
+        pytest.param(name, cflags, marks=[pytest.mark.campaign] * bool(cflags or name not in QUICK))
+        for name in PLANTED
+        for cflags in LEVELS
+    ],
+)
+def test_the_image_passes_the_sample_and_fails_its_witness(name, cflags):
+    image = parse_image(planted_elf(name, cflags), f"{name}.elf")
+    sample = play(image, sample_scenario())
+    assert sample.verdict is Verdict.PASSED, sample.failure
+    failure = play(image, witness(name)).failure
+    assert failure is not None
+    assert failure.requirement == BROKEN_REQUIREMENTS[name], failure
+
+
+@pytest.mark.campaign
+@pytest.mark.parametrize("name", PLANTED)
+def test_the_conformance_suite_catches_it(name):
+    rig = EmulatorRig(parse_image(planted_elf(name), f"{name}.elf"), load_platform("npu"))
+    findings = (finding for id_ in select([]) for finding in Run(rig).findings([id_]))
+    assert any(finding.grade is Grade.FAILED for finding in findings)
+
+
+@pytest.mark.campaign
+def test_a_build_compiles_only_what_changed(tmp_path, monkeypatch):
+    monkeypatch.setattr(planted_bugs, "CACHE_FOLDER", tmp_path)
+    first = planted_elf("lost_interrupt")
+    subjects, run = [], build.Compiler.run
+
+    def note(compiler, arguments, folder, subject):
+        subjects.append(subject.name)
+        run(compiler, arguments, folder, subject)
+
+    monkeypatch.setattr(build.Compiler, "run", note)
+    assert planted_elf("lost_interrupt") == first
+    assert subjects == []
+
+    header_edit = ("include/pager.h", "void pager_init(void);", "void pager_init(void);\n")
+    monkeypatch.setitem(PLANTED, "header", PlantedBug("header", "", "", (header_edit,)))
+    planted_elf("header")
+    assert sorted(subjects) == ["link.ld", "main.c", "pager.c", "trap.c"]
