@@ -1,11 +1,13 @@
 """Bounded reads and atomic writes of users' files."""
 
+import contextlib
 import os
 import secrets
 import stat
 import tempfile
 from collections.abc import Iterable
 from pathlib import Path
+from typing import Self
 
 from ringcheck_protocol.errors import InputError
 
@@ -33,21 +35,51 @@ def read_file(path: StrPath, limit_bytes: int) -> bytes:
 
 def write_file(path: StrPath, data: bytes) -> None:
     """Replace the file in one step, so that a reader or a crash sees all of it or none."""
-    target = Path(os.path.realpath(path))
-    if target.exists() and not target.is_file():
-        raise InputError(f"{path}: cannot write: it is not a regular file")
-    scratch = target.with_name(f".{secrets.token_hex(8)}.tmp")
-    try:
+    with Replacement(path) as file:
+        file.write(data)
+        file.commit()
+
+
+class Replacement:
+    """A file's next content, written bit by bit. Leaving the block without `commit` drops it."""
+
+    def __init__(self, path: StrPath) -> None:
+        self._path = path
+        self._error: OSError | None = None
         try:
-            with open(scratch, "xb") as file:
-                file.write(data)
-                file.flush()
-                os.fsync(file.fileno())
-            os.replace(scratch, target)
-        finally:
-            scratch.unlink(missing_ok=True)
-    except OSError as error:
-        raise InputError(f"{path}: cannot write: {error.strerror}") from None
+            self._target = Path(os.path.realpath(path))
+            if self._target.exists() and not self._target.is_file():
+                raise InputError(f"{path}: cannot write: it is not a regular file")
+            self._scratch = self._target.with_name(f".{secrets.token_hex(8)}.tmp")
+            self._file = open(self._scratch, "xb")  # noqa: SIM115 (closed by __exit__)
+        except OSError as error:
+            raise InputError(f"{path}: cannot write: {error.strerror}") from None
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        with contextlib.suppress(OSError):
+            self._file.close()
+        self._scratch.unlink(missing_ok=True)
+
+    def write(self, data: bytes) -> None:
+        """An error waits for `commit`, so that a full disk does not break off a run."""
+        try:
+            if self._error is None:
+                self._file.write(data)
+        except OSError as error:
+            self._error = error
+
+    def commit(self) -> None:
+        try:
+            if self._error is not None:
+                raise self._error
+            self._file.flush()
+            os.fsync(self._file.fileno())
+            os.replace(self._scratch, self._target)
+        except OSError as error:
+            raise InputError(f"{self._path}: cannot write: {error.strerror}") from None
 
 
 def require_distinct(outputs: Iterable[StrPath | None], inputs: Iterable[StrPath | None]) -> None:

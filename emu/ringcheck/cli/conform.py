@@ -1,14 +1,13 @@
 """`conform`: which requirements of the specification a firmware meets."""
 
 import contextlib
-import dataclasses
 import sys
 from collections import Counter
 from collections.abc import Callable, Sequence
-from pathlib import Path
 
 import click
 
+from ringcheck.cli.observing import Observing, observing_options
 from ringcheck.cli.options import (
     DEFAULT_PLATFORM,
     image_argument,
@@ -16,9 +15,8 @@ from ringcheck.cli.options import (
     json_option,
     platform_option,
 )
-from ringcheck.cli.outcome import failure_lines
+from ringcheck.cli.outcome import detail_lines, examine, failure_json, labelled, short_form
 from ringcheck.cli.output import ExitStatus, command_line, print_json, print_lines
-from ringcheck.debug.coverage import lcov, line_hits
 from ringcheck.files import make_folder, require_distinct, write_file
 from ringcheck.host.user_transport import UserTransport
 from ringcheck.machine.platform import load_platform
@@ -27,10 +25,9 @@ from ringcheck.verify.conformance.case import cases_by_requirement
 from ringcheck.verify.conformance.junit import junit_xml
 from ringcheck.verify.conformance.rigs import EmulatorRig, TransportRig
 from ringcheck.verify.conformance.runner import BRING_UP, Finding, Grade, Run, select
-from ringcheck_firmware.reference import SOURCE_FOLDER
-from ringcheck_protocol.errors import InputError
 from ringcheck_protocol.requirements import requirements
 
+SHOWN_CALLERS = 3
 _COUNTED_AS = {Grade.WARNING: "warnings"}
 
 
@@ -43,8 +40,8 @@ _COUNTED_AS = {Grade.WARNING: "warnings"}
 @click.option("--list", "listing", is_flag=True, help="List requirements and cases; run nothing.")
 @click.option("--transport", metavar="MODULE:NAME", help="Reach a board or simulator through this.")
 @click.option("--junit", metavar="F", help="Write the results as JUnit XML.")
-@click.option("--coverage", metavar="F", help="Write the firmware's line coverage as LCOV.")
 @click.option("--out", metavar="DIR", help="Save the stimulus of each failure as a scenario.")
+@observing_options()
 @json_option
 def conform(
     image: str | None,
@@ -53,8 +50,8 @@ def conform(
     listing: bool,
     transport: str | None,
     junit: str | None,
-    coverage: str | None,
     out: str | None,
+    observing: Observing,
     as_json: bool,
 ) -> ExitStatus:
     """Test a firmware against every device requirement of the specification."""
@@ -62,12 +59,12 @@ def conform(
     if listing:
         _show_cases(chosen, as_json)
         return ExitStatus.PASSED
-    require_distinct((junit, coverage), (image, platform))
+    require_distinct((junit,), (image, platform))
     firmware = image_or_reference(image)
-    more: dict[str, object] = {}
     if transport is not None:
-        if platform is not None or coverage is not None:
-            raise click.UsageError("--platform and --coverage need the emulator, not --transport")
+        if platform is not None or observing.paths:
+            flag = next(iter(observing.paths), "platform").replace("_", "-")
+            raise click.UsageError(f"--{flag} needs the emulator, not --transport")
         # What a user's transport prints must not mix with the JSON.
         with (
             contextlib.redirect_stdout(sys.stderr),
@@ -75,15 +72,9 @@ def conform(
         ):
             findings = Run(TransportRig(firmware, link)).findings(chosen)
     else:
-        if coverage is not None and not firmware.line_ranges():
-            raise InputError(f"{firmware.name}: has no line information, which --coverage needs")
-        rig = EmulatorRig(firmware, load_platform(platform or DEFAULT_PLATFORM))
-        findings = Run(rig).findings(chosen)
-        if coverage is not None:
-            hits = line_hits(firmware, rig.executed_ranges(), Path() if image else SOURCE_FOLDER)
-            write_file(coverage, lcov(hits))
-            lines = [has_run for file in hits.values() for has_run in file.values()]
-            more = {"lines": len(lines), "lines_run": sum(lines)}
+        chip = load_platform(platform or DEFAULT_PLATFORM)
+        with observing.record(firmware, other_files=[platform, junit]) as observe:
+            findings = Run(EmulatorRig(firmware, chip, observe)).findings(chosen)
 
     def repeat(finding: Finding) -> str:
         case = finding.breach and finding.breach.case
@@ -97,13 +88,14 @@ def conform(
         if out is not None and finding.breach is not None:
             path = make_folder(out) / f"{finding.requirement.id}.toml"
             save_scenario(finding.breach.stimulus, path)
-    return _show_findings(findings, repeat, more, as_json)
+    return _show_findings(findings, repeat, chosen, observing.figures, as_json)
 
 
 def _show_findings(
     findings: Sequence[Finding],
     repeat: Callable[[Finding], str],
-    more: dict[str, object],
+    chosen: list[str],
+    more: dict[str, int],
     as_json: bool,
 ) -> ExitStatus:
     grades = Counter(finding.grade for finding in findings)
@@ -117,9 +109,12 @@ def _show_findings(
         )
     else:
         gaps: dict[tuple[Grade, str], list[str]] = {}
+        # Each `repeat` command shows its failure in full.
+        is_brief = sum(finding.breach is not None for finding in findings) > 1
         for finding in findings:
             if finding.breach is not None:
-                print_lines(*_explain(finding, repeat(finding)), "")
+                is_asked_for = [finding.requirement.id] == chosen
+                print_lines(*_explain(finding, repeat(finding), is_brief and not is_asked_for), "")
             elif finding.grade is not Grade.PASSED:
                 gaps.setdefault((finding.grade, finding.reason), []).append(finding.requirement.id)
         for (grade, reason), ids in gaps.items():
@@ -132,10 +127,15 @@ def _show_findings(
     return ExitStatus.PASSED if status == "passed" else ExitStatus.FAILED
 
 
-def _explain(finding: Finding, repeat: str) -> list[str]:
+def _explain(finding: Finding, repeat: str, is_brief: bool = False) -> list[str]:
     assert finding.breach is not None
     breach = finding.breach
-    heading, *rows = failure_lines(breach.failure, breach.log, repeat)
+    heading, *rows = short_form(breach.failure, repeat)
+    details = examine(breach.scene)
+    if not is_brief:
+        rows += detail_lines(details, breach.log)
+    elif details and (callers := details.callers(SHOWN_CALLERS)):
+        rows[-1:-1] = labelled("callers", [callers])
     stimulus = breach.case.stimulus if breach.case else "Boot, and send HELLO."
     rows = [row for row in rows if not row.startswith("  step ")]
     return [heading.replace("FAILED", finding.grade.name, 1), f"  stimulus  {stimulus}", *rows]
@@ -149,7 +149,12 @@ def _describe(finding: Finding, repeat: str) -> dict[str, object]:
         "result": finding.grade.value,
         "cases_passed": finding.cases_passed,
         "reason": finding.reason or None,
-        "failure": breach and {**dataclasses.asdict(breach.failure), "repeat": repeat},
+        "failure": breach
+        and {
+            **failure_json(breach.failure, examine(breach.scene)),
+            "log": breach.log,
+            "repeat": repeat,
+        },
     }
 
 

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 
 import click
 
+from ringcheck.cli.observing import Observing, observing_options
 from ringcheck.cli.options import (
     DEFAULT_PLATFORM,
     Number,
@@ -44,6 +45,7 @@ _LARGEST = (1 << 63) - 1
 @click.option(
     "--out", metavar="DIR", default="fuzz-out", show_default=True, help="Where findings go."
 )
+@observing_options("coverage")
 @json_option
 def fuzz(
     image: str | None,
@@ -52,6 +54,7 @@ def fuzz(
     cases: int | None,
     seed: int | None,
     out: str,
+    observing: Observing,
     as_json: bool,
 ) -> ExitStatus:
     """Search for commands and faults that break the firmware."""
@@ -68,15 +71,17 @@ def fuzz(
     def show(finding: Finding) -> None:
         print_lines(*str(finding.failure).splitlines(), f"  repeat    {repeat(finding)}", "")
 
-    campaign = Campaign(
-        RingFuzzTarget(image_or_reference(image), load_platform(platform or DEFAULT_PLATFORM)),
-        Path(out),
-        seed=secrets.randbits(32) if seed is None else seed,
-        max_seconds=DEFAULT_SECONDS if seconds is None and cases is None else seconds,
-        max_cases=cases,
-        on_finding=None if as_json else show,
-    )
-    summary = _run_until_interrupted(campaign)
+    firmware = image_or_reference(image)
+    with observing.record(firmware, other_files=[platform]) as observe:
+        campaign = Campaign(
+            RingFuzzTarget(firmware, load_platform(platform or DEFAULT_PLATFORM), observe),
+            Path(out),
+            seed=secrets.randbits(32) if seed is None else seed,
+            max_seconds=DEFAULT_SECONDS if seconds is None and cases is None else seconds,
+            max_cases=cases,
+            on_finding=None if as_json else show,
+        )
+        summary = _run_until_interrupted(campaign)
     status = ExitStatus.INTERRUPTED if summary.was_stopped else ExitStatus.PASSED
     status = ExitStatus.FAILED if summary.findings else status
     if as_json:
@@ -87,6 +92,7 @@ def fuzz(
                 "status": status.name.lower(),
                 **{name: getattr(summary, name) for name in counts},
                 "seconds": round(summary.seconds, 3),
+                **observing.figures,
                 "findings": findings,
             }
         )

@@ -5,6 +5,7 @@ from typing import Any
 import click
 from numpy.typing import NDArray
 
+from ringcheck.cli.observing import Observing, observing_options
 from ringcheck.cli.options import DEFAULT_PLATFORM, image_or_reference, json_option, platform_option
 from ringcheck.cli.outcome import show_outcome
 from ringcheck.cli.output import ExitStatus, command_line, print_lines, print_table
@@ -15,6 +16,7 @@ from ringcheck.host.runtime import Inference
 from ringcheck.host.tensor_files import read_tensor, write_tensor, write_tensors
 from ringcheck.machine.platform import load_platform
 from ringcheck.verify.bench import Bench
+from ringcheck.verify.exact_stop import stopping_exactly
 from ringcheck.verify.inference import run_inference
 from ringcheck_protocol.errors import InputError
 
@@ -31,6 +33,7 @@ SHOWN_VALUES = 16
 @click.option("--layers", metavar="F.npz", help="Save every operator's output, by tensor index.")
 @click.option("--check", is_flag=True, help="Recompute the results with the reference model.")
 @platform_option
+@observing_options()
 @json_option
 def infer(
     model: str,
@@ -40,6 +43,7 @@ def infer(
     layers: str | None,
     check: bool,
     platform: str | None,
+    observing: Observing,
     as_json: bool,
 ) -> ExitStatus:
     """Run an int8 TFLite model on the emulated NPU."""
@@ -56,7 +60,11 @@ def infer(
     if output is not None and not is_archive and len(program.outputs) != 1:
         raise InputError(f"{output}: the model has {len(program.outputs)} outputs: use a .npz file")
 
-    outcome, inference = run_inference(bench, program, arrays, model)
+    other_files = (model, platform, output, layers, *inputs)
+    with observing.record(bench.image, bench.machine, other_files=other_files):
+        outcome, inference = stopping_exactly(
+            bench, lambda: run_inference(bench, program, arrays, model)
+        )
     if inference is not None:
         if output is not None and is_archive:
             write_tensors(output, {f"output{n}": each for n, each in enumerate(inference.outputs)})
@@ -84,6 +92,7 @@ def infer(
         cpu_operators=0,  # The converter refuses what the NPU cannot run.
         records=inference and inference.records,
         inference_cycles=inference and inference.cycles,
+        **observing.figures,
     )
 
 

@@ -1,12 +1,20 @@
 """Showing how a run ended, as text or as JSON."""
 
+from __future__ import annotations
+
 import dataclasses
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 from ringcheck.cli.output import ExitStatus, print_json, print_lines
 from ringcheck.machine.machine import Machine
+from ringcheck.machine.scene import Scene, keep_scene
 from ringcheck.scenario import Failure, Outcome, Verdict
 from ringcheck.verify.bench import PagingCounts
 from ringcheck.verify.ring_target import RingOutcome
+
+if TYPE_CHECKING:
+    from ringcheck.debug.post_mortem import PostMortem
 
 LOG_TAIL_LINES = 5
 
@@ -27,13 +35,14 @@ def show_outcome(
         counts |= {**vars(paging), "completions": outcome.completions}
         log = outcome.log
         more |= {"epoch": outcome.epoch, "log": log}
+    details = examine(keep_scene(machine)) if outcome.failure else None
     if as_json:
         print_json(
             {
                 "status": outcome.verdict.value,
                 **counts,
                 **more,
-                "failure": outcome.failure and dataclasses.asdict(outcome.failure),
+                "failure": outcome.failure and failure_json(outcome.failure, details),
                 "doubts": outcome.doubts,
                 "repeat": repeat,
             }
@@ -41,7 +50,7 @@ def show_outcome(
     else:
         print_lines("")
         if outcome.failure is not None:
-            print_lines(*failure_lines(outcome.failure, log, repeat))
+            print_lines(*short_form(outcome.failure, repeat), *detail_lines(details, log))
         else:
             print_lines(*(f"In doubt: {doubt}" for doubt in outcome.doubts))
             figures = (_counted(count, name) for name, count in counts.items())
@@ -53,8 +62,26 @@ def _counted(count: int, plural: str) -> str:
     return f"{count:,} {plural.replace('_', '-').removesuffix('s' * (count == 1))}"
 
 
-def failure_lines(failure: Failure, log: tuple[str, ...], repeat: str) -> list[str]:
-    lines = str(failure).split("\n")
-    for number, line in enumerate(log[-LOG_TAIL_LINES:]):
-        lines.append(f"  {'' if number else 'log':8}  {line}")
-    return [*lines, f"  repeat    {repeat}"]
+def examine(scene: Scene | None) -> PostMortem | None:
+    from ringcheck.debug.post_mortem import PostMortem  # Slow to load, and no pass needs it.
+
+    return PostMortem(scene) if scene else None
+
+
+def failure_json(failure: Failure, details: PostMortem | None) -> dict[str, object]:
+    """There are no details of a board."""
+    return {**dataclasses.asdict(failure), **(details.as_json() if details else {})}
+
+
+def short_form(failure: Failure, repeat: str) -> list[str]:
+    return [*str(failure).split("\n"), *labelled("repeat", [repeat])]
+
+
+def detail_lines(details: PostMortem | None, log: Sequence[str]) -> list[str]:
+    sections = {**(details.sections() if details else {}), "log": log[-LOG_TAIL_LINES:]}
+    lines = [line for label, rows in sections.items() for line in labelled(label, rows)]
+    return ["", *lines] if lines else []
+
+
+def labelled(label: str, rows: Sequence[str]) -> list[str]:
+    return [f"  {'' if number else label:8}  {row}" for number, row in enumerate(rows)]

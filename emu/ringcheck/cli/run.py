@@ -2,6 +2,7 @@
 
 import click
 
+from ringcheck.cli.observing import Observing, observing_options
 from ringcheck.cli.options import (
     DEFAULT_PLATFORM,
     Number,
@@ -15,6 +16,7 @@ from ringcheck.cli.output import ExitStatus, command_line, print_lines
 from ringcheck.machine.machine import Machine
 from ringcheck.machine.platform import load_platform
 from ringcheck.verify.bench import Bench
+from ringcheck.verify.exact_stop import stopping_exactly
 from ringcheck.verify.free_run import run_freely
 from ringcheck.verify.ring_target import load_ring_scenario, run_scenario, sample_scenario
 from ringcheck_protocol.errors import InputError
@@ -33,6 +35,7 @@ from ringcheck_protocol.errors import InputError
     type=Number(0, 0xFFFF_FFFF),
     help="Of a raw image. [default: the platform's boot address]",
 )
+@observing_options()
 @json_option
 def run(
     image: str | None,
@@ -40,6 +43,7 @@ def run(
     platform: str | None,
     max_instructions: int | None,
     load_address: int | None,
+    observing: Observing,
     as_json: bool,
 ) -> ExitStatus:
     """Run a firmware image, by default the reference one, under the monitors."""
@@ -58,11 +62,19 @@ def run(
             raise InputError(f"{chip.source}: names no target, so it cannot play {scenario}")
         machine = Machine(chip)
         machine.load(firmware)
-        ending = run_freely(machine, max_instructions)
-        return show_outcome(ending, machine, None, repeat=repeat, as_json=as_json)
+        with observing.record(firmware, machine, other_files=[platform]):
+            ending = run_freely(machine, max_instructions)
+        return show_outcome(
+            ending, machine, None, repeat=repeat, as_json=as_json, **observing.figures
+        )
     steps = sample_scenario() if scenario is None else load_ring_scenario(scenario)
     bench = Bench(firmware, chip, max_instructions=max_instructions)
-    outcome = run_scenario(bench, steps, None if as_json else print_lines)
+    with observing.record(firmware, bench.machine, other_files=[platform, steps.source]):
+        outcome = stopping_exactly(
+            bench,
+            lambda: run_scenario(bench, steps, None if as_json else print_lines),
+            lambda: run_scenario(bench, steps),
+        )
     return show_outcome(
         outcome,
         bench.machine,
@@ -71,4 +83,5 @@ def run(
         as_json=as_json,
         account=outcome.account,
         data_sha256=outcome.data_sha256,
+        **observing.figures,
     )

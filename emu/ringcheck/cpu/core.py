@@ -109,6 +109,7 @@ class Core:
         self._clean_pages: dict[int, tuple[bytes, int]] = {}  # What every page not dirty holds.
         self._window_pages: dict[int, int] = {}
         self.watches: tuple[WatchedRange, ...] = ()
+        self.reports_at_once = False
         self._native_watches = (bindings.Watch * 0)()
 
     def reset(self) -> None:
@@ -138,7 +139,7 @@ class Core:
         self._native_watches = (bindings.Watch * len(watches))()
         for native, watch in zip(self._native_watches, watches, strict=True):
             native.first, native.last = watch.address, watch.address + watch.length_bytes - 1
-            native.reads, native.at_once = watch.reads, watch.at_once
+            native.reads, native.at_once = watch.reads, watch.at_once or self.reports_at_once
         self._library.core_set_watches(self._handle, self._native_watches, len(watches))
 
     def take_log(self) -> Iterator[tuple[Any, ...]]:

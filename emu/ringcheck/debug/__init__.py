@@ -1,1 +1,1 @@
-"""Looking into a run: coverage."""
+"""Looking into a run: failure reports, coverage, traces, profiles and the debugger."""

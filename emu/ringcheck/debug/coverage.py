@@ -1,39 +1,76 @@
-"""Which source lines ran, as LCOV."""
+"""Which source lines and functions ran, as LCOV."""
 
+import functools
+import os
 from bisect import bisect_right
-from collections.abc import Iterable
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
 from itertools import accumulate
 from pathlib import Path
 
+from ringcheck.machine.debug_records import printable
 from ringcheck.machine.image import Image
+from ringcheck_firmware.reference import IMAGE_PATH, SOURCE_FOLDER
 
-LineHits = dict[str, dict[int, bool]]
+
+@dataclass(frozen=True)
+class FileCoverage:
+    lines: dict[int, bool] = field(default_factory=dict)
+    """Whether any of a line's instructions ran."""
+    functions: dict[str, tuple[int, bool]] = field(default_factory=dict)
+    """By name: the first line, and whether any copy ran, inlined ones included."""
 
 
-def line_hits(image: Image, executed: Iterable[tuple[int, int]], source_root: Path) -> LineHits:
-    """By file and line: whether any of the line's instructions ran.
-
-    A path that the image gives as relative is taken from `source_root`.
-    """
+def measure(image: Image, executed: Iterable[tuple[int, int]]) -> dict[str, FileCoverage]:
+    """By absolute path. Sources that are not on this machine are left out, unless all are."""
     runs = sorted(executed)
     starts = [start for start, _ in runs]
     reaches = list(accumulate((end for _, end in runs), max))
-    hits: LineHits = {}
-    for lines in image.line_ranges():
-        if lines.line == 0:  # Code that the compiler gives to no line.
-            continue
-        runs_before = bisect_right(starts, lines.end - 1)
-        has_run = runs_before > 0 and reaches[runs_before - 1] > lines.start
-        file = hits.setdefault(str(source_root / lines.file), {})
-        file[lines.line] = has_run or file.get(lines.line, False)
-    return hits
+
+    def has_run(start: int, end: int) -> bool:
+        runs_before = bisect_right(starts, end - 1)
+        return runs_before > 0 and reaches[runs_before - 1] > start
+
+    resolve = functools.cache(functools.partial(_source_path, _source_roots(image)))
+    files: dict[str, FileCoverage] = defaultdict(FileCoverage)
+    for span in image.line_ranges():
+        lines = files[resolve(span.file)].lines
+        lines[span.line] = lines.get(span.line, False) or has_run(span.start, span.end)
+    for function in image.debug_info.functions:
+        if function.file and function.line > 0 and resolve(function.file) in files:
+            functions = files[resolve(function.file)].functions
+            line, ran = functions.get(function.name, (function.line, False))
+            functions[function.name] = line, ran or any(has_run(*each) for each in function.ranges)
+    # genhtml stops at a missing file, such as one of the compiler's own library.
+    return {path: file for path, file in files.items() if os.path.isfile(path)} or dict(files)
 
 
-def lcov(hits: LineHits) -> bytes:
-    """A line's count is 1 or 0: the emulator notes that code ran, not how often."""
+def lcov(files: Mapping[str, FileCoverage]) -> bytes:
+    """Each count is 1 or 0: the emulator notes that code ran, not how often."""
     rows = ["TN:"]
-    for file, lines in sorted(hits.items()):
-        rows.append("SF:" + "".join(each if each.isprintable() else "?" for each in file))
-        rows += [f"DA:{line},{int(has_run)}" for line, has_run in sorted(lines.items())]
-        rows += [f"LF:{len(lines)}", f"LH:{sum(lines.values())}", "end_of_record"]
+    for path, file in sorted(files.items()):
+        functions = [
+            (line, name.replace(",", ";"), has_run)  # A comma would end the field.
+            for name, (line, has_run) in sorted(file.functions.items(), key=lambda item: item[::-1])
+        ]
+        rows.append(f"SF:{printable(path)}")
+        rows += [f"FN:{line},{name}" for line, name, _ in functions]
+        rows += [f"FNDA:{int(has_run)},{name}" for _, name, has_run in functions]
+        rows += [f"FNF:{len(functions)}", f"FNH:{sum(has_run for _, _, has_run in functions)}"]
+        rows += [f"DA:{line},{int(has_run)}" for line, has_run in sorted(file.lines.items())]
+        rows += [f"LF:{len(file.lines)}", f"LH:{sum(file.lines.values())}", "end_of_record"]
     return "\n".join([*rows, ""]).encode()
+
+
+def _source_roots(image: Image) -> list[Path]:
+    """Where to look for a source that the image gives no absolute path for."""
+    if image.data == IMAGE_PATH.read_bytes():
+        return [SOURCE_FOLDER]
+    folder = Path(os.path.abspath(image.name)).parent
+    return [folder, *folder.parents, Path()]
+
+
+def _source_path(roots: list[Path], recorded: str) -> str:
+    candidates = [os.path.abspath(root / recorded) for root in roots]
+    return next(filter(os.path.isfile, candidates), candidates[0])

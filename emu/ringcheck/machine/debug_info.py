@@ -1,4 +1,4 @@
-"""Functions and source lines from an ELF file's symbols and DWARF, read on demand.
+"""Functions, source lines and stack frames from an ELF file's symbols and DWARF, read on demand.
 
 Debug data only ever improves a message, so whatever is damaged in it reads as absent.
 """
@@ -6,76 +6,153 @@ Debug data only ever improves a message, so whatever is damaged in it reads as a
 from __future__ import annotations
 
 import bisect
+import heapq
 import io
-import posixpath
-from collections.abc import Iterator
+import signal
+import threading
+from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
-_MAX_ORIGIN_HOPS = 8
+from ringcheck.machine.debug_records import (
+    FrameRule,
+    LineRange,
+    SourceFunction,
+    SourceLocation,
+    Symbol,
+    printable,
+)
 
+if TYPE_CHECKING:
+    from ringcheck.machine.dwarf import Unit
 
-@dataclass(frozen=True)
-class SourceLocation:
-    function: str | None
-    file: str | None
-    """The path as the compiler recorded it."""
-    line: int | None
+__all__ = ["DebugInfo", "LineRange", "SourceLocation"]
 
-    def __str__(self) -> str:
-        if self.file is None:
-            return self.function or "?"
-        place = f"{posixpath.basename(self.file)}:{self.line}"
-        return f"{self.function} ({place})" if self.function else place
+# Sound data takes a fraction of this. A damaged count can make the parser loop for hours.
+PARSE_CPU_SECONDS = 2.0
+PARSE_CPU_SECONDS_PER_MIB = 30.0
 
-
-@dataclass(frozen=True)
-class LineRange:
-    start: int
-    end: int
-    """Exclusive."""
-    file: str
-    line: int
+_T = TypeVar("_T")
 
 
-@dataclass(frozen=True)
-class _Symbol:
-    start: int
-    end: int
-    name: str
-    is_sized: bool
+class _OutOfTime(BaseException):
+    """Not an Exception, so that nothing on the way out takes it for damage and carries on."""
 
 
 class DebugInfo:
+    """Of any image: one that is not an ELF file has none."""
+
     def __init__(self, data: bytes) -> None:
         self._data = data
-        self._locations: dict[int, SourceLocation | None] = {}
+        self._chains: dict[int, tuple[SourceLocation, ...]] = {}
+        self._has_run_out_of_time = False
 
     def locate(self, pc: int) -> SourceLocation | None:
-        if pc not in self._locations:
-            self._locations[pc] = self._look_up(pc)
-        return self._locations[pc]
+        return next(iter(self.inline_chain(pc)), None)
+
+    def inline_chain(self, pc: int) -> tuple[SourceLocation, ...]:
+        """The line of an address, then the line of each call that was inlined to put it there."""
+        if pc not in self._chains:
+            self._chains[pc] = self._look_up(pc)
+        return self._chains[pc]
 
     @cached_property
     def line_ranges(self) -> tuple[LineRange, ...]:
         return tuple(lines for lines, _ in self._lines if lines.line)
 
-    def _look_up(self, pc: int) -> SourceLocation | None:
-        holders = [symbol for symbol in self._symbols if symbol.start <= pc < symbol.end]
-        symbol = max(holders, key=lambda held: (held.is_sized, held.start), default=None)
-        function = symbol.name if symbol else None
+    @cached_property
+    def functions(self) -> list[SourceFunction]:
+        units = dict.fromkeys(unit for _, unit in self._lines)
+        return [function for unit in units for function in self._functions_of(unit)]
+
+    def symbol_at(self, pc: int) -> Symbol | None:
+        starts, owners = self.symbol_map
+        return owners[bisect.bisect_right(starts, pc) - 1]
+
+    @cached_property
+    def symbol_map(self) -> tuple[list[int], list[Symbol | None]]:
+        """Addresses from 0 upwards, and the symbol that holds the code from each to the next."""
+        waiting = sorted(self._symbols, key=lambda symbol: -symbol.start)
+        starts = sorted({0, *(edge for each in waiting for edge in (each.start, each.end))})
+        begun: list[tuple[bool, int, int, Symbol]] = []
+        owners = []
+        for address in starts:
+            while waiting and waiting[-1].start <= address:
+                symbol = waiting.pop()
+                heapq.heappush(begun, (not symbol.is_sized, -symbol.start, len(waiting), symbol))
+            while begun and begun[0][-1].end <= address:
+                heapq.heappop(begun)
+            owners.append(begun[0][-1] if begun else None)
+        return starts, owners
+
+    def code_at(self, address: int, length_bytes: int) -> bytes:
+        """By the address at which it runs, whether or not it is in memory now."""
+        for start, code in self._code:
+            if 0 <= address - start < len(code):
+                return code[address - start : address - start + length_bytes]
+        return b""
+
+    def frame_rule(self, pc: int) -> FrameRule | None:
+        from ringcheck.machine.dwarf import frame_rule
+
+        symbol = self.symbol_at(pc)
+        for start, end, entry in self._frame_descriptions:
+            # The entries of discarded functions start at 0 too.
+            is_linked = start or (symbol and (symbol.start, symbol.end) == (start, end))
+            if start <= pc < end and is_linked:
+                return self._parse(lambda: frame_rule(entry, pc), None)  # noqa: B023 (called now)
+        return None
+
+    def _look_up(self, pc: int) -> tuple[SourceLocation, ...]:
+        symbol = self.symbol_at(pc)
+        name = symbol.name if symbol else None
         index = bisect.bisect_right(self._lines, pc, key=lambda entry: entry[0].start) - 1
         if index < 0 or pc >= self._lines[index][0].end:
-            return SourceLocation(function, None, None) if function else None
+            return (SourceLocation(name, None, None),) if name else ()
         # Line 0 marks code that the compiler gave no line: the one before it is the best guess.
         while index and not self._lines[index][0].line:
             index -= 1
         lines, unit = self._lines[index]
-        with suppress(Exception):
-            function = _inlined_function(unit, lines.start, symbol) or function
-        return SourceLocation(function, lines.file, lines.line)
+        address = min(pc, lines.end - 1)
+        chain = []
+        file: str | None = lines.file
+        line = lines.line
+        for function in reversed(self._functions_of(unit)):
+            if not function.covers(address):
+                continue
+            if not function.is_inlined:
+                name = function.name  # A symbol may carry a suffix such as .constprop.0.
+                break
+            chain.append(SourceLocation(function.name, file, line))
+            file, line = function.call_file, function.call_line
+        return (*chain, SourceLocation(name, file, line))
+
+    def _functions_of(self, unit: Unit) -> list[SourceFunction]:
+        return self._parse(lambda: unit.functions, [])
+
+    def _parse(self, read: Callable[[], _T], absent: _T) -> _T:
+        """Only the main thread can be given a time limit."""
+
+        def give_up(*_: object) -> None:
+            raise _OutOfTime
+
+        if self._has_run_out_of_time:
+            return absent
+        is_timed = threading.current_thread() is threading.main_thread()
+        previous = signal.signal(signal.SIGVTALRM, give_up) if is_timed else None
+        seconds = PARSE_CPU_SECONDS + PARSE_CPU_SECONDS_PER_MIB * len(self._data) / 2**20
+        try:
+            if is_timed:
+                signal.setitimer(signal.ITIMER_VIRTUAL, seconds)
+            return read()
+        except (Exception, _OutOfTime) as error:
+            self._has_run_out_of_time = isinstance(error, _OutOfTime)
+            return absent
+        finally:
+            if is_timed:
+                signal.setitimer(signal.ITIMER_VIRTUAL, 0)
+                signal.signal(signal.SIGVTALRM, previous)
 
     @cached_property
     def _elf(self) -> Any:
@@ -84,101 +161,46 @@ class DebugInfo:
         return ELFFile(io.BytesIO(self._data))
 
     @cached_property
-    def _symbols(self) -> list[_Symbol]:
+    def _code_sections(self) -> dict[int, Any]:
         from elftools.elf.constants import SH_FLAGS
 
-        symbols = []
         with suppress(Exception):
-            code_ends = {
-                index: section["sh_addr"] + section["sh_size"]
-                for index, section in enumerate(self._elf.iter_sections())
-                if section["sh_flags"] & SH_FLAGS.SHF_EXECINSTR
-            }
-            for symbol in self._elf.get_section_by_name(".symtab").iter_symbols():
-                start, size = symbol["st_value"], symbol["st_size"]
-                if symbol["st_shndx"] in code_ends and symbol.name[:1] not in ("", "$", "."):
-                    end = start + size if size else code_ends[symbol["st_shndx"]]
-                    symbols.append(_Symbol(start, end, _printable(symbol.name), size > 0))
-        return symbols
+            sections = enumerate(self._elf.iter_sections())
+            return {n: each for n, each in sections if each["sh_flags"] & SH_FLAGS.SHF_EXECINSTR}
+        return {}
 
     @cached_property
-    def _lines(self) -> list[tuple[LineRange, Any]]:
-        """Every range with its compilation unit, in order of address."""
-        sequences: list[list[tuple[LineRange, Any]]] = []
-        with suppress(Exception):
-            dwarf = self._elf.get_dwarf_info(relocate_dwarf_sections=False, follow_links=False)
-            for unit in dwarf.iter_CUs():
-                with suppress(Exception):
-                    for sequence in _line_sequences(unit):
-                        sequences.append([(lines, unit) for lines in sequence])
-        # The linker leaves discarded functions at address 0, where real code may be as well.
-        kept = [sequence for sequence in sequences if sequence[0][0].start]
-        next_start = min((sequence[0][0].start for sequence in kept), default=1 << 32)
-        true_ends = {symbol.end for symbol in self._symbols if symbol.start == 0}
-        at_zero = [sequence for sequence in sequences if sequence[-1][0].end <= next_start]
-        if true_ends and at_zero:
-            kept.append(max(at_zero, key=lambda s: (s[-1][0].end in true_ends, s[-1][0].end)))
-        return sorted((entry for s in kept for entry in s), key=lambda entry: entry[0].start)
+    def _code(self) -> list[tuple[int, bytes]]:
+        return [
+            (each["sh_addr"], self._data[each["sh_offset"] : each["sh_offset"] + each["sh_size"]])
+            for each in self._code_sections.values()
+            if each["sh_type"] != "SHT_NOBITS"
+        ]
 
+    @cached_property
+    def _symbols(self) -> list[Symbol]:
+        def read() -> list[Symbol]:
+            symbols = []
+            for symbol in self._elf.get_section_by_name(".symtab").iter_symbols():
+                section = sections.get(symbol["st_shndx"])
+                if section is not None and symbol.name[:1] not in ("", "$", "."):
+                    start, size = symbol["st_value"], symbol["st_size"]
+                    end = start + size if size else section["sh_addr"] + section["sh_size"]
+                    symbols.append(Symbol(start, end, printable(symbol.name), size > 0))
+            return symbols
 
-def _printable(text: str | bytes) -> str:
-    text = text.decode(errors="replace") if isinstance(text, bytes) else text
-    return "".join(character if character.isprintable() else "?" for character in text)
+        sections = self._code_sections
+        return self._parse(read, [])
 
+    @cached_property
+    def _lines(self) -> list[tuple[LineRange, Unit]]:
+        from ringcheck.machine.dwarf import read_lines
 
-def _line_sequences(unit: Any) -> Iterator[list[LineRange]]:
-    program = unit.dwarfinfo.line_program_for_CU(unit)
-    build_folder = unit.get_top_DIE().attributes.get("DW_AT_comp_dir")
-    root = _printable(build_folder.value) if build_folder else ""
-    # Before DWARF 5, folders and files count from 1.
-    unnumbered = [""] if program["version"] < 5 else []
-    folders = unnumbered + [_printable(folder) for folder in program["include_directory"]]
-    files = unnumbered + [
-        posixpath.normpath(posixpath.join(root, folders[file.dir_index], _printable(file.name)))
-        for file in program["file_entry"]
-    ]
-    sequence: list[LineRange] = []
-    previous = None
-    for row in (entry.state for entry in program.get_entries() if entry.state):
-        if previous and row.address > previous.address:
-            file = files[previous.file]
-            sequence.append(LineRange(previous.address, row.address, file, previous.line))
-        previous = None if row.end_sequence else row
-        if row.end_sequence and sequence:
-            yield sequence
-            sequence = []
+        symbols = self._symbols
+        return self._parse(lambda: read_lines(self._elf, symbols), [])
 
+    @cached_property
+    def _frame_descriptions(self) -> list[tuple[int, int, Any]]:
+        from ringcheck.machine.dwarf import read_frame_descriptions
 
-def _inlined_function(unit: Any, pc: int, symbol: _Symbol | None) -> str | None:
-    """The innermost inlined function at this address: the one that the line belongs to."""
-    innermost = None
-    in_function = False
-    for entry in unit.iter_DIEs():
-        if entry.tag == "DW_TAG_subprogram":
-            low_pc = entry.attributes.get("DW_AT_low_pc")
-            in_function = bool(low_pc and symbol and low_pc.value == symbol.start)
-        elif in_function and entry.tag == "DW_TAG_inlined_subroutine" and _covers(entry, pc):
-            innermost = entry
-    if innermost is None:
-        return None
-    for _ in range(_MAX_ORIGIN_HOPS):
-        if "DW_AT_name" in innermost.attributes:
-            return _printable(innermost.attributes["DW_AT_name"].value)
-        innermost = innermost.get_DIE_from_attribute("DW_AT_abstract_origin")
-    return None
-
-
-def _covers(entry: Any, pc: int) -> bool:
-    attributes = entry.attributes
-    if "DW_AT_ranges" not in attributes:
-        low, high = attributes["DW_AT_low_pc"].value, attributes["DW_AT_high_pc"]
-        return bool(low <= pc < high.value + (0 if "addr" in high.form else low))
-    unit_base = entry.cu.get_top_DIE().attributes.get("DW_AT_low_pc")
-    base = unit_base.value if unit_base else 0
-    range_lists = entry.dwarfinfo.range_lists()
-    for item in range_lists.get_range_list_at_offset(attributes["DW_AT_ranges"].value, entry.cu):
-        if hasattr(item, "base_address"):
-            base = item.base_address
-        elif item.begin_offset <= pc - (0 if item.is_absolute else base) < item.end_offset:
-            return True
-    return False
+        return self._parse(lambda: read_frame_descriptions(self._elf), [])

@@ -70,6 +70,15 @@ class DebugPort(Shared):
         for listener in self._trace_listeners:
             listener(entries)
 
+    @property
+    def reports_at_once(self) -> bool:
+        return self._core.reports_at_once
+
+    def report_at_once(self, at_once: bool = True) -> None:
+        """Treat every watch as `at_once`: slower, but a monitor stops at the access at fault."""
+        self._core.reports_at_once = at_once
+        self._core.set_watches(self._core.watches)
+
     def recent_branches(self) -> list[Branch]:
         """Oldest first. The ring's next entry is scratch, so it is left out."""
         hart = self._core.hart

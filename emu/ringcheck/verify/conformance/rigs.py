@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Protocol
 
 from ringcheck.host.raw import request_cold_reset
 from ringcheck.host.transport import Transport
 from ringcheck.machine.image import Image
-from ringcheck.machine.machine import Snapshot
+from ringcheck.machine.machine import Machine, Snapshot
 from ringcheck.machine.platform import Platform
 from ringcheck.verify.bench import Bench
 from ringcheck.verify.ring_target import RingSession, bench_session
@@ -27,13 +28,18 @@ class Rig(Protocol):
 class EmulatorRig:
     has_monitors = True
 
-    def __init__(self, image: Image, platform: Platform) -> None:
+    def __init__(
+        self, image: Image, platform: Platform, observe: Callable[[Machine], None] | None = None
+    ) -> None:
+        self._observe = observe
         self._image, self._platform = image, platform
         self._benches: dict[bool, tuple[Bench, Snapshot]] = {}
 
     def session(self, monitors: bool) -> RingSession:
         if monitors not in self._benches:
             bench = Bench(self._image, self._platform, monitors=monitors)
+            if self._observe is not None:
+                self._observe(bench.machine)
             self._benches[monitors] = bench, bench.machine.snapshot(bench)
         bench, powered_up = self._benches[monitors]
         bench.machine.restore(powered_up)
@@ -42,10 +48,6 @@ class EmulatorRig:
 
     def check(self) -> None:
         self._latest.close()
-
-    def executed_ranges(self) -> list[tuple[int, int]]:
-        benches = self._benches.values()
-        return [run for bench, _ in benches for run in bench.machine.executed_ranges()]
 
 
 class TransportRig:

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from enum import Enum
 from fnmatch import fnmatchcase
 
+from ringcheck.machine.scene import Scene, keep_scene
 from ringcheck.scenario import Failure, Inconclusive, Scenario
 from ringcheck.scenario.player import explained
 from ringcheck.tomlfile import quote, suggestion
@@ -43,6 +44,8 @@ class Breach:
     """None if it came in the bring-up. A monitor can object in another requirement's case."""
     stimulus: Scenario
     log: tuple[str, ...]
+    scene: Scene | None
+    """None on a board."""
 
 
 @dataclass(frozen=True)
@@ -165,7 +168,15 @@ class Run:
             raise _SetUpFailed(f"{failure.what}: {failure.observed}".removesuffix(": "))
         stimulus = Scenario(RING_TARGET.name, tuple(probe.steps), case.stimulus if case else "")
         failure = dataclasses.replace(failure, step=len(probe.steps))
-        return Breach(failure, case, stimulus, tuple(session.raw.log()))
+        scene = keep_scene(session.machine) if session.machine else None
+        if session.machine and scene and scene.is_late:
+            # As in `stopping_exactly`: once more, so as to stop at the access at fault.
+            session.machine.debug.report_at_once()
+            try:
+                return self._attempt(play, case, monitors)
+            finally:
+                session.machine.debug.report_at_once(False)
+        return Breach(failure, case, stimulus, tuple(session.raw.log()), scene)
 
     def _record(self, id_: str, breach: Breach) -> None:
         failure = breach.failure
