@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 from collections.abc import Callable, Iterable
+from contextvars import ContextVar
 from functools import partial
 
 from ringcheck.machine.platform import Platform
@@ -31,6 +32,14 @@ def check_scenario(scenario: Scenario, target: Target, platform: Platform | None
             raise InputError(f"{place}: {error.cause}", *error.notes) from None
 
 
+def _play_in_order(player: Player, steps: Iterable[Step], play: Callable[[Step], bool]) -> None:
+    all(map(play, steps))
+
+
+step_loop = ContextVar("step_loop", default=_play_in_order)
+"""Plays steps until `play` says to stop. A debugger sets one that can go back to earlier steps."""
+
+
 class Player:
     """Plays checked steps until one fails. A snapshot can hold it between any two."""
 
@@ -53,14 +62,7 @@ class Player:
             self._attempt(partial(self._play, opening), 0)
 
     def play(self, steps: Iterable[Step]) -> None:
-        for step in steps:
-            if type(step) is type(self._opening):
-                self._opening = None
-            self.open()
-            if self.has_stopped:
-                return
-            self.step_count += 1
-            self._attempt(partial(self._play, step), self.step_count)
+        step_loop.get()(self, steps, self._play_next)
 
     def finish(self) -> Outcome:
         self.open()
@@ -72,6 +74,16 @@ class Player:
         if self._failure is not None:
             verdict = Verdict.FAILED
         return Outcome(verdict, self._failure, doubts, tuple(self.session.account))
+
+    def _play_next(self, step: Step) -> bool:
+        if type(step) is type(self._opening):
+            self._opening = None
+        self.open()
+        if self.has_stopped:
+            return False
+        self.step_count += 1
+        self._attempt(partial(self._play, step), self.step_count)
+        return True
 
     def _play(self, step: Step) -> None:
         self.session.begin(step)
