@@ -5,6 +5,7 @@ from typing import Any
 import click
 from numpy.typing import NDArray
 
+from ringcheck.cli.debugger import debuggable, gdb_option
 from ringcheck.cli.observing import Observing, observing_options
 from ringcheck.cli.options import DEFAULT_PLATFORM, image_or_reference, json_option, platform_option
 from ringcheck.cli.outcome import show_outcome
@@ -33,6 +34,7 @@ SHOWN_VALUES = 16
 @click.option("--layers", metavar="F.npz", help="Save every operator's output, by tensor index.")
 @click.option("--check", is_flag=True, help="Recompute the results with the reference model.")
 @platform_option
+@gdb_option
 @observing_options()
 @json_option
 def infer(
@@ -43,6 +45,7 @@ def infer(
     layers: str | None,
     check: bool,
     platform: str | None,
+    gdb_port: int | None,
     observing: Observing,
     as_json: bool,
 ) -> ExitStatus:
@@ -62,8 +65,11 @@ def infer(
 
     other_files = (model, platform, output, layers, *inputs)
     with observing.record(bench.image, bench.machine, other_files=other_files):
-        outcome, inference = stopping_exactly(
-            bench, lambda: run_inference(bench, program, arrays, model)
+        outcome, inference = debuggable(
+            gdb_port,
+            bench.machine,
+            lambda: stopping_exactly(bench, lambda: run_inference(bench, program, arrays, model)),
+            lambda result: result[0],
         )
     if inference is not None:
         if output is not None and is_archive:

@@ -1,7 +1,10 @@
 """`run`: one image, one scenario."""
 
+from functools import partial
+
 import click
 
+from ringcheck.cli.debugger import debuggable, gdb_option
 from ringcheck.cli.observing import Observing, observing_options
 from ringcheck.cli.options import (
     DEFAULT_PLATFORM,
@@ -35,6 +38,7 @@ from ringcheck_protocol.errors import InputError
     type=Number(0, 0xFFFF_FFFF),
     help="Of a raw image. [default: the platform's boot address]",
 )
+@gdb_option
 @observing_options()
 @json_option
 def run(
@@ -43,6 +47,7 @@ def run(
     platform: str | None,
     max_instructions: int | None,
     load_address: int | None,
+    gdb_port: int | None,
     observing: Observing,
     as_json: bool,
 ) -> ExitStatus:
@@ -63,18 +68,18 @@ def run(
         machine = Machine(chip)
         machine.load(firmware)
         with observing.record(firmware, machine, other_files=[platform]):
-            ending = run_freely(machine, max_instructions)
+            ending = debuggable(gdb_port, machine, lambda: run_freely(machine, max_instructions))
         return show_outcome(
             ending, machine, None, repeat=repeat, as_json=as_json, **observing.figures
         )
     steps = sample_scenario() if scenario is None else load_ring_scenario(scenario)
     bench = Bench(firmware, chip, max_instructions=max_instructions)
+    quietly = partial(run_scenario, bench, steps)
+    play = partial(
+        stopping_exactly, bench, partial(quietly, None if as_json else print_lines), quietly
+    )
     with observing.record(firmware, bench.machine, other_files=[platform, steps.source]):
-        outcome = stopping_exactly(
-            bench,
-            lambda: run_scenario(bench, steps, None if as_json else print_lines),
-            lambda: run_scenario(bench, steps),
-        )
+        outcome = debuggable(gdb_port, bench.machine, play)
     return show_outcome(
         outcome,
         bench.machine,

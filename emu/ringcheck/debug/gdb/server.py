@@ -1,0 +1,72 @@
+"""Waits for a debugger on loopback, and lets it drive one run."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import socket
+import sys
+from collections.abc import Callable
+from typing import IO, TypeVar, cast
+
+from ringcheck.debug.gdb.connection import Connection, Disconnected
+from ringcheck.debug.gdb.motion import Motion
+from ringcheck.debug.gdb.output import OnceOnly, OutputPosition
+from ringcheck.debug.gdb.stub import Farewell, Stub
+from ringcheck.debug.gdb.timeline import Timeline
+from ringcheck.machine.machine import Machine
+from ringcheck.scenario import Outcome
+from ringcheck_protocol.errors import InputError
+
+LOOPBACK = "127.0.0.1"
+
+_T = TypeVar("_T")
+
+
+def debug_run(
+    port: int,
+    machine: Machine,
+    work: Callable[[], _T],
+    outcome_of: Callable[[_T], Outcome],
+    on_waiting: Callable[[int], object],
+) -> _T:
+    """Return what `work` does, with a debugger in charge of the time between.
+
+    To go back, the machine and its listeners are restored and `work` is called again. So it must
+    make its own host, and its only other effect must be on standard output, where nothing is
+    repeated. `on_waiting` gets the port whenever the server waits for a debugger.
+    """
+    position = OutputPosition()
+    once_only = sys.stdout and cast(IO[str], OnceOnly(sys.stdout, position))
+    with _listen(port) as listener, contextlib.redirect_stdout(once_only):
+        with contextlib.closing(Timeline(machine, work, position)) as timeline:
+            timeline.begin()
+            if _serve(listener, Motion(timeline, outcome_of), on_waiting) is Farewell.KILL:
+                raise KeyboardInterrupt
+            listener.close()
+            if machine.platform.target is None or timeline.is_edited:
+                return cast(_T, timeline.finish())
+            timeline.return_to_start()
+        # The monitors have heard of each access at once, and otherwise do so in batches. The
+        # result must be that of an ordinary run.
+        return work()
+
+
+def _listen(port: int) -> socket.socket:
+    try:
+        return socket.create_server((LOOPBACK, port))
+    except OSError as error:
+        raise InputError(
+            f"--gdb: cannot listen on port {port}: {os.strerror(error.errno or 0)}",
+            "hint: --gdb 0 picks a free port",
+        ) from None
+
+
+def _serve(
+    listener: socket.socket, motion: Motion, on_waiting: Callable[[int], object]
+) -> Farewell:
+    while True:
+        on_waiting(listener.getsockname()[1])
+        with contextlib.suppress(Disconnected, ConnectionError), listener.accept()[0] as peer:
+            peer.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+            return Stub(motion, Connection(peer)).serve()
