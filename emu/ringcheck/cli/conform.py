@@ -109,12 +109,11 @@ def _show_findings(
         )
     else:
         gaps: dict[tuple[Grade, str], list[str]] = {}
-        # Each `repeat` command shows its failure in full.
-        is_brief = sum(finding.breach is not None for finding in findings) > 1
+        is_brief = False
         for finding in findings:
             if finding.breach is not None:
-                is_asked_for = [finding.requirement.id] == chosen
-                print_lines(*_explain(finding, repeat(finding), is_brief and not is_asked_for), "")
+                print_lines(*_explain(finding, repeat(finding), is_brief), "")
+                is_brief = len(chosen) > 1  # So each `repeat` command shows its failure in full.
             elif finding.grade is not Grade.PASSED:
                 gaps.setdefault((finding.grade, finding.reason), []).append(finding.requirement.id)
         for (grade, reason), ids in gaps.items():
