@@ -16,6 +16,7 @@ from ringcheck.verify.conformance.workloads import (
     make_app,
     mapped_slots,
     queue_fields,
+    require_unfinished,
     slow_buffer,
     slow_fill,
     start_transfer,
@@ -23,7 +24,7 @@ from ringcheck.verify.conformance.workloads import (
 )
 from ringcheck.verify.ring_target.device_steps import Boot, Request
 from ringcheck_protocol.commands import Opcode
-from ringcheck_protocol.constants import BOOT_CYCLES, RESPONSE_CYCLES, Feature, Status
+from ringcheck_protocol.constants import BOOT_CYCLES, RESPONSE_CYCLES, STALL_CYCLES, Feature, Status
 from ringcheck_protocol.control import QueueState
 from ringcheck_protocol.mailbox import RequestCode as Code
 
@@ -230,6 +231,25 @@ def old_waits_stay_dead(probe: Probe) -> None:
     let_settle(probe, signaller)
     probe.equal("completions in the new ring", any(completion_ring(probe, app.queue)), False)
     probe.expect_data(app.buffer, data)
+    expect_working(probe, app)
+
+
+@case("EPOCH-007", features=Feature.TOKENS)
+def old_waits_never_time_out(probe: Probe) -> None:
+    """Reset during a wait, and leave the new queue idle for longer than a wait may last."""
+    app = make_app(probe)
+    marker = probe.queue(app.context)
+    for deadline_cycles in (0, RESPONSE_CYCLES):
+        wait = command(Opcode.TOKEN_WAIT, token=probe.token(app.context), value=1)
+        name = probe.submit(app.queue, wait, deadline_cycles=deadline_cycles)
+        probe.run_until(lambda: probe.queue_status(app.queue).wait_reason, RESPONSE_CYCLES)
+        require_unfinished(probe, name)
+        faults = probe.raw.fault().count
+        probe.reset()
+        probe.run(max(STALL_CYCLES, deadline_cycles))
+        let_settle(probe, marker)
+        probe.equal("completions in the new ring", any(completion_ring(probe, app.queue)), False)
+        probe.equal("the fault count", probe.raw.fault().count, faults)
     expect_working(probe, app)
 
 

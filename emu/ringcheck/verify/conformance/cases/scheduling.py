@@ -74,6 +74,17 @@ def doorbell_as_the_device_falls_idle(probe: Probe) -> None:
 
 
 @case("SCHED-001")
+def doorbell_during_an_interrupt(probe: Probe) -> None:
+    """Ring a second queue's doorbell at each of the first hundred cycles after a first's."""
+    first, second = make_lanes(probe, 2, contexts=2)
+    for pause_cycles in range(1, 101):
+        probe.run(5000)
+        probe.doorbell(first.queue)
+        probe.run(pause_cycles)
+        ends_with(probe, second.submit(NOP), Status.OK, _NOP_CYCLES)
+
+
+@case("SCHED-001")
 def while_every_engine_hangs(probe: Probe) -> None:
     """Hang a job with the longest deadline on every engine, and run a NOP on another queue."""
     lane, *holders = make_lanes(probe, contexts=2, priorities=(0, 3, 3, 3))
