@@ -129,3 +129,22 @@ def test_a_build_compiles_only_what_changed(tmp_path, monkeypatch):
     monkeypatch.setitem(PLANTED, "header", PlantedBug("header", "", "", (header_edit,)))
     planted_elf("header")
     assert sorted(subjects) == ["link.ld", "main.c", "pager.c", "trap.c"]
+
+
+@pytest.mark.parametrize(
+    ("name", "requirement", "case"),
+    [
+        ("lost_interrupt", "SCHED-001", "doorbell_during_an_interrupt"),
+        pytest.param(
+            "waiter_survives_reset",
+            "EPOCH-007",
+            "old_waits_never_time_out",
+            marks=pytest.mark.campaign,
+        ),
+    ],
+)
+def test_a_conformance_case_catches_it_without_monitors(name, requirement, case):
+    rig = EmulatorRig(parse_image(planted_elf(name), f"{name}.elf"), load_platform("npu"))
+    rig.has_monitors = False
+    (finding,) = Run(rig).findings([requirement])
+    assert (finding.grade, finding.breach.case.name) == (Grade.FAILED, case)
