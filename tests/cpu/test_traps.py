@@ -73,7 +73,7 @@ def test_an_access_fault_is_exact(instruction, address, cause, value):
         (".half 0x9002", TrapCause.BREAKPOINT, SITE),
         (".half 0", TrapCause.ILLEGAL_INSTRUCTION, 0),
         (".half 0x6000", TrapCause.ILLEGAL_INSTRUCTION, 0x6000),
-        (".word 0x00b5202f", TrapCause.ILLEGAL_INSTRUCTION, 0x00B5202F),
+        (".word 0x00b5302f", TrapCause.ILLEGAL_INSTRUCTION, 0x00B5302F),
         ("csrr t0, 0x7c0", TrapCause.ILLEGAL_INSTRUCTION, 0x7C0022F3),
         ("csrw mhartid, t0", TrapCause.ILLEGAL_INSTRUCTION, 0xF1429073),
     ],

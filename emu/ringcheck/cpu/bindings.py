@@ -1,4 +1,4 @@
-"""The native library's structures and functions. native/core.h explains each of them."""
+"""The native library's structures and functions. native/shared.h explains each of them."""
 
 import ctypes
 import functools
@@ -19,6 +19,7 @@ from typing import Any
 
 import numpy as np
 
+from ringcheck.cpu.features import MAX_PMP_ENTRIES, MAX_VENDOR_CSRS
 from ringcheck_protocol.errors import RingcheckError
 
 PAGE_BYTES = 4096
@@ -27,6 +28,8 @@ LOG_CAPACITY = 1024
 TRACE_CAPACITY = 8192
 RECENT_BRANCHES = 32
 RECENT_ACCESSES = 16
+CSR_NUMBERS = 1 << 12
+STANDARD_SLOT, FIRST_VENDOR_SLOT = 1, 2
 NO_PAGE = 0xFFFF_FFFF
 NEVER = (1 << 64) - 1
 
@@ -86,6 +89,11 @@ class Hart(Structure):
         *_fields(c_uint64, "time_offset cycles_per_tick"),
         ("x", c_uint32 * 32),
         *_fields(c_uint32, "pc mstatus mie mip mtvec mscratch mepc mcause mtval privilege"),
+        *_fields(c_uint32, "mcounteren mcountinhibit reserved_word"),
+        ("pmp_addresses", c_uint32 * MAX_PMP_ENTRIES),
+        ("vendor_csrs", c_uint32 * MAX_VENDOR_CSRS),
+        ("pmp_configs", c_uint8 * MAX_PMP_ENTRIES),
+        *_fields(c_uint32, "fault_digest repeated_faults"),
         *_fields(c_uint32, "trap_depth trap_origin fetch_epoch stack_low stack_high"),
         *_fields(c_bool, "stack_limited stack_entered"),
         *_fields(c_bool, "held asleep stalled trap_loop livelock_armed livelocked"),
@@ -122,12 +130,22 @@ class Unicorn(Structure):
     )
 
 
+class Features(Structure):
+    _fields_ = (
+        *_fields(c_uint32, "misa pmp_entries"),
+        *_fields(c_uint32 * MAX_VENDOR_CSRS, "vendor_resets vendor_masks"),
+        ("csr_slots", c_uint8 * CSR_NUMBERS),
+        ("traps_misaligned", c_bool),
+    )
+
+
 class Layout(Structure):
     _fields_ = (
         ("unicorn", Unicorn),
         ("arena", c_void_p),
         *_fields(c_uint32, "ram_pages code_pages region_count boot_address"),
         *_fields(c_void_p, "regions dirty_pages write_epochs edges log trace"),
+        ("features", Features),
     )
 
 
@@ -145,6 +163,7 @@ def load_library() -> ctypes.CDLL:
     library.core_create.restype = c_void_p
     library.core_read_csr.restype = c_int64
     library.core_page_behind.restype = c_uint32
+    library.core_spins_in_place.restype = c_bool
     library.core_shared_bytes.restype = c_size_t
     mirrored_bytes = sum(map(ctypes.sizeof, (Hart, Port, Layout, Region, Watch)))
     if library.core_shared_bytes() != mirrored_bytes + LOGGED_ACCESS.size + TRACE_ENTRY.itemsize:

@@ -90,7 +90,9 @@ class Core:
             edges=edges.ctypes.data,
             log=log.ctypes.data,
             trace=self._trace.ctypes.data,
+            features=_describe(features),
         )
+        self._has_pmp = features.pmp_entries > 0
         address = library.core_create(ctypes.byref(layout))
         if address is None:
             raise MemoryError
@@ -164,6 +166,9 @@ class Core:
     def write_csr(self, number: int, value: int) -> None:
         self._library.core_write_csr(self._handle, number, ctypes.c_uint32(value))
 
+    def spins_in_place(self) -> bool:
+        return bool(self._library.core_spins_in_place(self._handle))
+
     def offset_behind(self, address: int) -> int | None:
         """Where any address that the controller can reach lies in `arena`."""
         page: int = self._library.core_page_behind(self._handle, ctypes.c_uint32(address))
@@ -227,6 +232,8 @@ class Core:
         if state.watches is not self.watches:
             self.set_watches(state.watches)
         ctypes.memmove(handle, state.hart, len(state.hart))
+        if self._has_pmp:
+            library.core_decode_pmp(handle)
         self.port.reply = self.port.log_count = self.port.trace_count = 0
 
     def _dirty(self) -> list[int]:
@@ -261,3 +268,15 @@ class Core:
             return free_page + page_count
         region.shadow_page = free_page + page_count
         return free_page + 2 * page_count
+
+
+def _describe(features: CpuFeatures) -> bindings.Features:
+    native = bindings.Features(
+        features.misa, features.pmp_entries, traps_misaligned=features.traps_misaligned
+    )
+    for number in features.csr_names:
+        native.csr_slots[number] = bindings.STANDARD_SLOT
+    for index, csr in enumerate(features.vendor_csrs):
+        native.csr_slots[csr.number] = bindings.FIRST_VENDOR_SLOT + index
+        native.vendor_resets[index], native.vendor_masks[index] = csr.reset_value, csr.writable_mask
+    return native

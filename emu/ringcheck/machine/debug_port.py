@@ -106,6 +106,21 @@ class DebugPort(Shared):
         """3 in machine mode, 0 in user mode."""
         return int(self._core.hart.privilege)
 
+    @property
+    def spins_in_place(self) -> bool:
+        """The controller is in a jump to itself, such as `j .`, which only an interrupt can end."""
+        return self._core.spins_in_place()
+
+    @property
+    def repeated_faults(self) -> int:
+        """How many exceptions in a row had one cause, pc and registers. An `ecall` clears it."""
+        return int(self._core.hart.repeated_faults)
+
+    @property
+    def trap_depth(self) -> int:
+        """How many traps have been entered and not left by `mret`."""
+        return int(self._core.hart.trap_depth)
+
     def read_csr(self, number: int) -> int | None:
         return self._core.read_csr(number)
 

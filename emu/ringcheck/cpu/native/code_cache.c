@@ -28,14 +28,17 @@ void unbind_ram_page(Core *core, uint32_t page) {
 
 void store_in_code(Core *core, uint32_t page, uint32_t offset) {
     uint8_t byte = page_bytes(core, page)[offset];
+    bool hit_code = false;
     for (CodePage *code = core->ram_pages[page].bound_code; code; code = code->next_bound) {
         uint8_t *copy = page_bytes(core, code->copy_page) + offset;
+        hit_code |= code->translated[offset];
         if (code->translated[offset] && *copy != byte) {
             unbind_code(core, code);
         } else {
             *copy = byte;
         }
     }
+    note_store_beside_code(core, page, hit_code);
 }
 
 void free_code(Core *core) {
@@ -61,6 +64,14 @@ static bool matches(const Core *core, const CodePage *code, const uint8_t *bytes
         }
     }
     return true;
+}
+
+bool is_code_intact(const Core *core, uint32_t page) {
+    const CodePage *code = core->ram_pages[page].bound_code;
+    while (code && matches(core, code, page_bytes(core, page))) {
+        code = code->next_bound;
+    }
+    return !code;
 }
 
 /* Unlink the version that fits these bytes, or make one. NULL if memory has run out. */

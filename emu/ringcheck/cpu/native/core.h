@@ -2,157 +2,10 @@
  *
  * Unicorn runs whole blocks of plain instructions on plain RAM (translated.c). Everything else is
  * stepped one instruction at a time (step.c), so `Hart` is exact whenever `core_run` returns.
- * Nothing here calls Python. bindings.py mirrors the structures that are marked as shared. */
+ * Nothing here calls Python. */
 #pragma once
 
-#include <stdbool.h>
-#include <stddef.h>
-#include <stdint.h>
-
-#define EXPORT __attribute__((visibility("default")))
-
-enum {
-    PAGE_SHIFT = 12,
-    PAGE_BYTES = 1 << PAGE_SHIFT,
-    OFFSET_MASK = PAGE_BYTES - 1,
-    ADDRESS_PAGES = 1 << (32 - PAGE_SHIFT),
-    EDGE_COUNT = 1 << 16,
-    LOG_CAPACITY = 1024,
-    TRACE_CAPACITY = 8192,
-    RECENT_BRANCHES = 32,
-    RECENT_ACCESSES = 16,
-    /* Going into Unicorn and back costs about as much as stepping this many instructions. */
-    ROUND_TRIP_STEPS = 24,
-};
-#define NO_PAGE UINT32_MAX
-#define NEVER UINT64_MAX
-
-/* The same numbers as Unicorn's UC_PROT_*. */
-typedef enum { MAY_READ = 1, MAY_WRITE = 2, MAY_EXECUTE = 4 } Permission;
-
-typedef enum {
-    CAUSE_FETCH_FAULT = 1,
-    CAUSE_ILLEGAL = 2,
-    CAUSE_BREAKPOINT = 3,
-    CAUSE_LOAD_FAULT = 5,
-    CAUSE_STORE_FAULT = 7,
-    CAUSE_ECALL = 11,
-} Cause;
-
-/* Shared. Why `core_run` returned. */
-typedef enum {
-    EXIT_NONE,
-    EXIT_READ,           /* of the register at port.address; set port.value and port.reply */
-    EXIT_WRITE,          /* of port.value to the register at port.address; set port.reply */
-    EXIT_PAUSED,         /* at a limit, or to have the access log emptied */
-    EXIT_IDLE,           /* nothing to execute, and no deadline to skip to */
-    EXIT_TRAP,           /* an exception has been entered */
-    EXIT_STALE_FETCH,    /* the instruction at hart.pc is about to run */
-    EXIT_STACK_OVERFLOW, /* by the instruction at port.address */
-    EXIT_NARROW_READ,    /* as EXIT_READ, of port.size bytes */
-    EXIT_NARROW_WRITE,   /* as EXIT_WRITE, of port.size bytes */
-    EXIT_SEMIHOSTING,    /* set port.value, which goes to a0, and port.reply */
-    EXIT_BREAKPOINT,     /* the instruction at hart.pc is about to run */
-    EXIT_UNICORN_ERROR,  /* with its code in port.value */
-} Exit;
-
-/* Shared. */
-typedef enum { REPLY_NONE, REPLY_DONE, REPLY_REFUSED } Reply;
-
-/* Shared. A branch, taken or not, a jump, a trap or a return from one. */
-typedef struct {
-    uint32_t source, target;
-} Branch;
-
-/* Shared. */
-typedef struct {
-    uint64_t cycle;
-    uint32_t pc, address, value;
-    uint8_t size;
-    bool is_write, was_refused;
-} RegisterAccess;
-
-/* Shared. A retired instruction, or with a length of 0, a trap whose cause is in `bits`. */
-typedef struct {
-    uint64_t cycle;
-    uint32_t pc, next_pc, bits, encoding, length, result, sp;
-} TraceEntry;
-
-/* Shared. With the memories, this is all that a snapshot needs. */
-typedef struct {
-    uint64_t cycle, retired, retired_at_reset, fence_count, mcycle_offset, minstret_offset;
-    uint64_t shadowed_regions; /* one bit for each region */
-    uint64_t time_offset, cycles_per_tick;
-    uint32_t x[32];
-    uint32_t pc, mstatus, mie, mip, mtvec, mscratch, mepc, mcause, mtval, privilege;
-    uint32_t trap_depth;
-    uint32_t trap_origin; /* where the trap that led to a trap loop was taken */
-    uint32_t fetch_epoch; /* counts fence.i and resets */
-    uint32_t stack_low, stack_high;
-    bool stack_limited, stack_entered;
-    bool held, asleep, stalled, trap_loop, livelock_armed, livelocked;
-    uint64_t branch_count, access_count; /* each is the next index of its ring */
-    Branch branches[RECENT_BRANCHES];
-    RegisterAccess accesses[RECENT_ACCESSES];
-} Hart;
-
-/* Shared. The arguments and results of `core_run`. */
-typedef struct {
-    uint64_t deadline_cycle, retired_limit;
-    uint64_t passed_retired; /* with passed_pc, the moment at which no breakpoint stops the core */
-    uint32_t passed_pc;
-    uint32_t address, size, value, reply, log_count, dirty_count, trace_count;
-    bool is_tracing, serves_semihosting;
-} Port;
-
-/* Shared. A RAM, or a window onto pages of RAM. All RAM lies in one arena. */
-typedef struct {
-    uint32_t base, size_bytes, permissions;
-    uint32_t first_page;      /* in the arena */
-    uint32_t shadow_page;     /* where the copy made at each fence lies in the arena */
-    uint32_t *window_targets; /* an arena page, or NO_PAGE, for each page; NULL for a RAM */
-    uint8_t *executed;        /* one bit for each halfword; NULL where no code can run */
-} Region;
-
-/* Shared. */
-typedef struct {
-    uint32_t first, last;
-    bool reads, at_once;
-} Watch;
-
-/* Shared. */
-typedef struct {
-    uint32_t address, size, value;
-    bool is_write;
-    uint64_t fence_count;
-    uint32_t pc;
-} LoggedAccess;
-
-/* Shared. Unicorn is reached through pointers, so that this library links to nothing. */
-typedef struct {
-    void *engine;
-    int (*emu_start)(void *, uint64_t, uint64_t, uint64_t, size_t);
-    int (*emu_stop)(void *);
-    int (*reg_read)(void *, int, void *);
-    int (*reg_read_batch)(void *, const int *, void *const *, int);
-    int (*reg_write_batch)(void *, const int *, void *const *, int);
-    int (*ctl)(void *, int, ...);
-    int register_x0, register_pc, flush_tlb, flush_translations;
-    int access_write, access_fetch, error_exception;
-} Unicorn;
-
-/* Shared. Python owns all the memory that this points to. */
-typedef struct {
-    Unicorn unicorn;
-    uint8_t *arena; /* `ram_pages` pages, then `code_pages` pages for copies of code */
-    uint32_t ram_pages, code_pages, region_count, boot_address;
-    const Region *regions;
-    uint32_t *dirty_pages;  /* the first port.dirty_count entries */
-    uint32_t *write_epochs; /* for each page, hart.fetch_epoch when another master wrote it */
-    uint8_t *edges;         /* EDGE_COUNT counters, then as many that nobody reads */
-    LoggedAccess *log;
-    TraceEntry *trace;
-} Layout;
+#include "shared.h"
 
 /* What is known of one of Unicorn's blocks. */
 typedef struct {
@@ -177,7 +30,24 @@ typedef struct {
     CodePage *bound_code;
     bool dirty;
     bool writable_in_tlb; /* may stay set after a flush */
+    bool is_open, is_saved;
+    int32_t data_bytes_stored; /* beside its code */
 } RamPage;
+
+/* Enough to undo one run on Unicorn, with `counted_edges`. It has each page that the TLB lets
+ * Unicorn write. */
+typedef struct {
+    uint32_t page_count, pages[CHECKPOINT_CAPACITY];
+    uint8_t *bytes;
+    uint64_t branch_count;
+    Branch branches[RECENT_BRANCHES];
+} Checkpoint;
+
+/* A PMP entry that matches something, with the permissions of each mode. */
+typedef struct {
+    uint64_t first, end;
+    uint8_t user, machine;
+} PmpRule;
 
 typedef struct {
     uint32_t bits; /* in the 32-bit encoding */
@@ -194,6 +64,8 @@ typedef struct {
     /* The block hook's working set. */
     int64_t budget;
     const Block *last_block;
+    uint32_t counted_edge_count;
+    int64_t withheld_budget; /* to end a run whose `counted_edges` are full */
     Layout layout;
 
     UnicornStop stop;
@@ -201,15 +73,27 @@ typedef struct {
     int register_ids[32];
     void *register_values[32];
     bool tlb_is_stale, guards_stack;
+    uint32_t machine_only_grants; /* permissions in the TLB that user mode lacks */
+
+    bool pmp_binds_machine;
+    uint32_t pmp_rule_count;
+    PmpRule pmp_rules[PMP_CAPACITY];
+
+    uint32_t open_count, open_pages[OPEN_CAPACITY];
+    int64_t open_credit;
+    Checkpoint checkpoint;
+    uint32_t counted_edges[COUNTED_EDGE_CAPACITY]; /* by this run on Unicorn */
 
     /* Unicorn is tried when no steps are owed, but only at a point that is likely to come again,
      * since each new one costs a translation. */
     uint32_t steps_owed;
     bool at_entry_point;
-    uint32_t fetch_page; /* the page that `fetch_bytes` holds */
+    uint32_t fetch_page; /* the page that `fetch_bytes` holds, if all of it may be run */
     const uint8_t *fetch_bytes;
     const Region *code_region;
     Instruction waiting; /* for port.reply */
+    bool waits_for_write;
+    uint32_t atomic_result;
 
     const Watch *watches;
     uint32_t watch_count;
@@ -249,7 +133,35 @@ void unbind_code(Core *core, CodePage *code);
 void unbind_ram_page(Core *core, uint32_t page);
 /* Bring the copies of a RAM page up to date with one byte that the controller has stored. */
 void store_in_code(Core *core, uint32_t page, uint32_t offset);
+/* Whether a RAM page still has the bytes that its bound copies were translated from. */
+bool is_code_intact(const Core *core, uint32_t page);
 void free_code(Core *core);
+
+/* open_pages.c */
+void note_store_beside_code(Core *core, uint32_t page, bool hit_code);
+void close_pages(Core *core);
+/* Call before the TLB lets Unicorn write a page. False if it must not. */
+bool save_page(Core *core, uint32_t page);
+/* May leave the TLB stale. */
+void take_checkpoint(Core *core);
+bool undo_if_code_changed(Core *core);
+void pay_for_checkpoint(Core *core, uint64_t instruction_count);
+
+/* pmp.c */
+EXPORT void core_decode_pmp(Core *core);
+uint32_t search_pmp(const Core *core, uint32_t address, uint32_t length, Privilege privilege);
+void write_pmp_configs(Core *core, uint32_t first_index, uint32_t value);
+void write_pmp_address(Core *core, uint32_t index, uint32_t value);
+
+/* csr.c */
+/* False if the instruction is illegal. */
+bool access_csr(Core *core, uint32_t bits);
+
+/* access.c */
+bool is_legal_atomic(uint32_t bits);
+Exit step_access(Core *core, Instruction instruction, uint32_t address, bool is_write);
+Exit step_atomic(Core *core, Instruction instruction);
+Exit finish_register_access(Core *core);
 
 /* translated.c */
 void prepare_unicorn(Core *core);
@@ -260,10 +172,9 @@ Exit run_translated(Core *core, uint64_t budget);
 
 /* step.c */
 /* A SYSTEM instruction counts as legal until `step_system` has looked at it. */
-bool is_legal(uint32_t bits);
+bool is_legal(const Core *core, uint32_t bits, uint32_t length);
 /* Step at least once, and up to `budget` times while nothing calls for a change of plan. */
 Exit step(Core *core, uint64_t budget);
-Exit finish_register_access(Core *core);
 Exit retire(Core *core, Instruction instruction, uint32_t next_pc);
 
 /* privileged.c */
@@ -272,6 +183,36 @@ Exit take_exception(Core *core, Cause cause, uint32_t value);
 /* Wake, and enter an interrupt if one is due. False if there is nothing to execute. */
 bool poll_interrupts(Core *core);
 Exit step_system(Core *core, Instruction instruction);
+
+static inline uint64_t least(uint64_t left, uint64_t right) {
+    return left < right ? left : right;
+}
+
+/* An extension's letter, or 'U'. */
+static inline bool has_letter(const Core *core, char letter) {
+    return core->layout.features.misa >> (letter - 'A') & 1;
+}
+
+static inline Privilege data_privilege(const Hart *hart) {
+    return hart->mstatus & STATUS_MPRV ? (hart->mstatus & STATUS_MPP) >> STATUS_MPP_SHIFT
+                                       : hart->privilege;
+}
+
+/* What PMP allows on every one of these bytes. */
+static inline uint32_t pmp_permissions(const Core *core, uint32_t address, uint32_t length,
+                                       Privilege privilege) {
+    bool applies =
+        privilege == MACHINE_MODE ? core->pmp_binds_machine : core->layout.features.pmp_entries;
+    return applies ? search_pmp(core, address, length, privilege) : MAY_ALL;
+}
+
+static inline uint32_t page_permissions(const Core *core, uint32_t address, Privilege privilege) {
+    return pmp_permissions(core, address & ~(uint32_t)OFFSET_MASK, PAGE_BYTES, privilege);
+}
+
+static inline uint32_t arena_word(uint32_t page, uint32_t offset) {
+    return page * (PAGE_BYTES / 4) + offset / 4;
+}
 
 static inline uint8_t *page_bytes(const Core *core, uint32_t page) {
     return core->layout.arena + ((size_t)page << PAGE_SHIFT);
@@ -302,8 +243,12 @@ static inline bool is_trace_full(const Core *core) {
     return core->port.trace_count >= TRACE_CAPACITY - 2;
 }
 
+static inline uint32_t edge_index(uint32_t source, uint32_t target) {
+    return source ^ (uint16_t)(target >> 1);
+}
+
 static inline void count_edge(Core *core, uint32_t source, uint32_t target) {
-    uint8_t *counter = &core->layout.edges[source ^ (uint16_t)(target >> 1)];
+    uint8_t *counter = &core->layout.edges[edge_index(source, target)];
     if (*counter != UINT8_MAX) {
         ++*counter;
     }

@@ -9,6 +9,7 @@ enum {
     OP_IMMEDIATE = 0x13,
     OP_AUIPC = 0x17,
     OP_STORE = 0x23,
+    OP_ATOMIC = 0x2f,
     OP_REGISTER = 0x33,
     OP_LUI = 0x37,
     OP_BRANCH = 0x63,
@@ -75,6 +76,17 @@ static inline uint32_t j_immediate(uint32_t bits) {
 
 static inline int is_jump(uint32_t bits) {
     return opcode(bits) == OP_BRANCH || opcode(bits) == OP_JAL || opcode(bits) == OP_JALR;
+}
+
+/* A branch or `jal` to itself, which changes nothing by running again. */
+static inline int targets_itself(uint32_t bits) {
+    return (opcode(bits) == OP_BRANCH && !b_immediate(bits)) ||
+           (opcode(bits) == OP_JAL && !j_immediate(bits));
+}
+
+/* Of a load, a store or an atomic. */
+static inline uint32_t access_bytes(uint32_t bits) {
+    return 1u << (funct3(bits) & 3);
 }
 
 static inline int writes_sp(uint32_t bits) {

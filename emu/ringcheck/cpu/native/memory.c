@@ -104,6 +104,11 @@ EXPORT void core_foreign_write(Core *core, uint32_t address, uint32_t length) {
         unbind_ram_page(core, page);
         core->layout.write_epochs[page] = has_run ? core->hart.fetch_epoch : 0;
     }
+    uint32_t reserved = core->hart.reserved_word;
+    if (arena_word(region->first_page, offset) <= reserved &&
+        reserved <= arena_word(region->first_page, offset + length - 1)) {
+        core->hart.reserved_word = NO_RESERVATION;
+    }
     if (is_shadowed(core, region)) {
         core_settle_shadows(core);
         core->unshadowed_address = address;
@@ -148,7 +153,7 @@ bool log_access(Core *core, uint32_t address, uint32_t size, uint32_t value, boo
         core->layout.log[core->port.log_count++] =
             (LoggedAccess){address, size, value, is_write, core->hart.fence_count, core->hart.pc};
     }
-    return at_once || core->port.log_count == LOG_CAPACITY;
+    return at_once || core->port.log_count >= LOG_CAPACITY - 1; /* An AMO logs two. */
 }
 
 static inline void mark_half_executed(Core *core, uint32_t address) {

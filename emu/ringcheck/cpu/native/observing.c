@@ -19,7 +19,15 @@ bool has_breakpoint(const Core *core, uint32_t address) {
 
 /* Where an address lies in the arena, whatever the controller may do there, or NO_PAGE. */
 EXPORT uint32_t core_page_behind(const Core *core, uint32_t address) {
-    return resolve_page(core, address, MAY_READ | MAY_WRITE | MAY_EXECUTE);
+    return resolve_page(core, address, MAY_ALL);
+}
+
+/* Whether the last branch went to itself, and is the next instruction too. */
+EXPORT bool core_spins_in_place(const Core *core) {
+    const Hart *hart = &core->hart;
+    Branch last = hart->branches[(hart->branch_count - 1) % RECENT_BRANCHES];
+    return hart->retired != hart->retired_at_reset && hart->branch_count && !hart->trap_loop &&
+           last.source == hart->pc && last.target == hart->pc;
 }
 
 void trace(Core *core, uint32_t pc, Instruction instruction) {

@@ -16,6 +16,7 @@ EXPORT void core_destroy(Core *core) {
     free_code(core);
     free(core->code_pool);
     free(core->ram_pages);
+    free(core->checkpoint.bytes);
     free(core);
 }
 
@@ -29,7 +30,8 @@ EXPORT Core *core_create(const Layout *layout) {
     core->code_region = layout->regions;
     core->ram_pages = calloc(layout->ram_pages, sizeof *core->ram_pages);
     core->code_pool = calloc(layout->code_pages, sizeof *core->code_pool);
-    if (!core->ram_pages || !core->code_pool) {
+    core->checkpoint.bytes = malloc((size_t)CHECKPOINT_CAPACITY * PAGE_BYTES);
+    if (!core->ram_pages || !core->code_pool || !core->checkpoint.bytes) {
         core_destroy(core);
         return NULL;
     }
@@ -37,10 +39,6 @@ EXPORT Core *core_create(const Layout *layout) {
     prepare_unicorn(core);
     core_reset(core);
     return core;
-}
-
-static uint64_t least(uint64_t left, uint64_t right) {
-    return left < right ? left : right;
 }
 
 static Exit skip_idle_time(Core *core) {

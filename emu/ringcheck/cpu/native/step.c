@@ -6,7 +6,8 @@ enum { FENCE_WRITES = 1, FENCE_OUTPUTS = 4, VARIANT_MULTIPLY = 1, VARIANT_ALTERN
 
 __attribute__((noinline)) static Exit open_fetch_page(Core *core, uint32_t address) {
     uint32_t page = resolve_page(core, address, MAY_EXECUTE);
-    if (page == NO_PAGE) {
+    Privilege privilege = core->hart.privilege;
+    if (page == NO_PAGE || !(pmp_permissions(core, address, 2, privilege) & MAY_EXECUTE)) {
         return take_exception(core, CAUSE_FETCH_FAULT, address);
     }
     if (is_stale(core, page)) {
@@ -14,7 +15,8 @@ __attribute__((noinline)) static Exit open_fetch_page(Core *core, uint32_t addre
         core->layout.write_epochs[page] = 0; /* One report for each write. */
         return EXIT_STALE_FETCH;
     }
-    core->fetch_page = address >> PAGE_SHIFT;
+    bool is_uniform = page_permissions(core, address, privilege) & MAY_EXECUTE;
+    core->fetch_page = is_uniform ? address >> PAGE_SHIFT : NO_PAGE;
     core->fetch_bytes = page_bytes(core, page);
     return EXIT_NONE;
 }
@@ -80,81 +82,6 @@ Exit retire(Core *core, Instruction instruction, uint32_t next_pc) {
     return EXIT_NONE;
 }
 
-static Exit refuse_access(Core *core, bool is_write, uint32_t address) {
-    return take_exception(core, is_write ? CAUSE_STORE_FAULT : CAUSE_LOAD_FAULT, address);
-}
-
-static Exit finish_access(Core *core, Instruction instruction, uint32_t address, uint32_t value) {
-    uint32_t bits = instruction.bits, size = 1u << (funct3(bits) & 3);
-    bool is_write = opcode(bits) == OP_STORE;
-    if (!is_write) {
-        core->hart.x[rd(bits)] = funct3(bits) & 4 ? value : sign_extend(value, 8 * (int)size);
-    }
-    bool must_pause = log_access(core, address, size, value, is_write);
-    Exit exit = retire(core, instruction, core->hart.pc + instruction.length);
-    return exit == EXIT_NONE && must_pause ? EXIT_PAUSED : exit;
-}
-
-Exit finish_register_access(Core *core) {
-    Port *port = &core->port;
-    bool refused = port->reply == REPLY_REFUSED;
-    bool is_write = opcode(core->waiting.bits) == OP_STORE;
-    port->reply = REPLY_NONE;
-    if (core->waiting.bits == EBREAK) {
-        core->hart.x[REGISTER_A0] = port->value;
-        return retire(core, core->waiting, core->hart.pc + core->waiting.length);
-    }
-    note_register_access(core, is_write, refused);
-    return refused ? refuse_access(core, is_write, port->address)
-                   : finish_access(core, core->waiting, port->address, port->value);
-}
-
-static Exit access(Core *core, Instruction instruction, uint32_t address, bool is_write) {
-    uint32_t size = 1u << (funct3(instruction.bits) & 3), last = address + size - 1;
-    uint32_t value = is_write ? core->hart.x[rs2(instruction.bits)] << (32 - 8 * size) : 0;
-    value >>= 32 - 8 * size;
-
-    Permission permission = is_write ? MAY_WRITE : MAY_READ;
-    uint32_t first_page = resolve_page(core, address, permission);
-    if (first_page == NO_PAGE) {
-        if (address % size || find_region(core, address)) {
-            return refuse_access(core, is_write, address);
-        }
-        core->steps_owed = ROUND_TRIP_STEPS;
-        core->waiting = instruction;
-        core->port.address = address;
-        core->port.size = size;
-        core->port.value = value;
-        if (size < 4) {
-            return is_write ? EXIT_NARROW_WRITE : EXIT_NARROW_READ;
-        }
-        return is_write ? EXIT_WRITE : EXIT_READ;
-    }
-    uint32_t last_page =
-        (address ^ last) >> PAGE_SHIFT ? resolve_page(core, last, permission) : first_page;
-    if (last_page == NO_PAGE) {
-        return refuse_access(core, is_write, last & ~(uint32_t)OFFSET_MASK);
-    }
-
-    for (uint32_t i = 0; i < size; i++) {
-        uint32_t offset = (address + i) & OFFSET_MASK, page = offset < i ? last_page : first_page;
-        uint8_t *byte = page_bytes(core, page) + offset;
-        if (!is_write) {
-            value |= (uint32_t)*byte << 8 * i;
-            continue;
-        }
-        *byte = (uint8_t)(value >> 8 * i);
-        if (!core->ram_pages[page].dirty) {
-            core_mark_dirty(core, page);
-        }
-        if (core->ram_pages[page].bound_code) {
-            store_in_code(core, page, offset);
-            core->steps_owed = ROUND_TRIP_STEPS;
-        }
-    }
-    return finish_access(core, instruction, address, value);
-}
-
 static uint32_t calculate(uint32_t function, bool alternate, uint32_t left, uint32_t right) {
     switch (function) {
     case 0:
@@ -217,8 +144,11 @@ static void fence(Core *core, uint32_t bits) {
     }
 }
 
-bool is_legal(uint32_t bits) {
+bool is_legal(const Core *core, uint32_t bits, uint32_t length) {
     uint32_t function = funct3(bits), variant = bits >> 25;
+    if (length == 2 && !has_letter(core, 'C')) {
+        return false;
+    }
     switch (opcode(bits)) {
     case OP_LUI:
     case OP_AUIPC:
@@ -233,16 +163,26 @@ bool is_legal(uint32_t bits) {
         return function != 3 && function < 6;
     case OP_STORE:
         return function < 3;
+    case OP_ATOMIC:
+        return has_letter(core, 'A') && is_legal_atomic(bits);
     case OP_FENCE:
         return function < 2;
     case OP_IMMEDIATE:
         return (function & 3) != 1 || !variant || (function == 5 && variant == VARIANT_ALTERNATE);
     case OP_REGISTER:
-        return variant <= VARIANT_MULTIPLY ||
+        return !variant || (variant == VARIANT_MULTIPLY && has_letter(core, 'M')) ||
                (variant == VARIANT_ALTERNATE && (function == 0 || function == 5));
     default:
         return false;
     }
+}
+
+static Exit take_jump(Core *core, Instruction instruction, uint32_t link, uint32_t target) {
+    if (target % 4 && !has_letter(core, 'C')) {
+        return take_exception(core, CAUSE_FETCH_MISALIGNED, target);
+    }
+    core->hart.x[link] = core->hart.pc + instruction.length;
+    return retire(core, instruction, target);
 }
 
 static Exit execute(Core *core, Instruction instruction) {
@@ -252,9 +192,11 @@ static Exit execute(Core *core, Instruction instruction) {
     bool alternate = bits >> 25 == VARIANT_ALTERNATE;
     switch (opcode(bits)) {
     case OP_LOAD:
-        return access(core, instruction, left + i_immediate(bits), false);
+        return step_access(core, instruction, left + i_immediate(bits), false);
     case OP_STORE:
-        return access(core, instruction, left + s_immediate(bits), true);
+        return step_access(core, instruction, left + s_immediate(bits), true);
+    case OP_ATOMIC:
+        return step_atomic(core, instruction);
     case OP_SYSTEM:
         return step_system(core, instruction);
     case OP_FENCE:
@@ -265,13 +207,13 @@ static Exit execute(Core *core, Instruction instruction) {
         x[rd(bits)] = (bits & ~0xfffu) + (opcode(bits) == OP_AUIPC ? pc : 0);
         break;
     case OP_JAL:
+        return take_jump(core, instruction, rd(bits), pc + j_immediate(bits));
     case OP_JALR:
-        x[rd(bits)] = next_pc;
-        next_pc =
-            opcode(bits) == OP_JAL ? pc + j_immediate(bits) : (left + i_immediate(bits)) & ~1u;
-        break;
+        return take_jump(core, instruction, rd(bits), (left + i_immediate(bits)) & ~1u);
     case OP_BRANCH:
-        next_pc = is_taken(function, left, right) ? pc + b_immediate(bits) : next_pc;
+        if (is_taken(function, left, right)) {
+            return take_jump(core, instruction, 0, pc + b_immediate(bits));
+        }
         break;
     case OP_IMMEDIATE:
         x[rd(bits)] = calculate(function, function == 5 && alternate, left, i_immediate(bits));
@@ -304,20 +246,41 @@ static Exit fetch(Core *core, Instruction *instruction) {
         return exit;
     }
     uint32_t bits = length_of(low) == 2 ? expand_compressed(low) : high << 16 | low;
-    if (!is_legal(bits)) {
-        return is_at_breakpoint(core) ? EXIT_BREAKPOINT : take_exception(core, CAUSE_ILLEGAL, bits);
+    if (!is_legal(core, bits, length_of(low))) {
+        return is_at_breakpoint(core) ? EXIT_BREAKPOINT
+                                      : take_exception(core, CAUSE_ILLEGAL, high << 16 | low);
     }
     core->expansions[low] = length_of(low) == 2 ? bits : 0;
     *instruction = (Instruction){bits, (uint16_t)length_of(low), (uint16_t)low};
     return EXIT_NONE;
 }
 
+/* Retire the jump to itself that has just run, this many times more. */
+__attribute__((noinline)) static void spin(Core *core, uint64_t count) {
+    Hart *hart = &core->hart;
+    uint8_t *edge = &core->layout.edges[edge_index(edge_source(hart->pc), hart->pc)];
+    *edge = (uint8_t)least(*edge + count, UINT8_MAX);
+    uint64_t noted = least(count, RECENT_BRANCHES);
+    hart->branch_count += count - noted;
+    while (noted--) {
+        note_branch(hart, hart->pc, hart->pc, true);
+    }
+    hart->cycle += count;
+    hart->retired += count;
+}
+
 Exit step(Core *core, uint64_t budget) {
     for (;;) {
+        uint32_t pc = core->hart.pc;
         Instruction instruction = {0};
         Exit exit = fetch(core, &instruction);
         if (exit == EXIT_NONE) {
             exit = is_at_breakpoint(core) ? EXIT_BREAKPOINT : execute(core, instruction);
+        }
+        if (core->hart.pc == pc && exit == EXIT_NONE && targets_itself(instruction.bits) &&
+            !core->port.is_tracing && !has_breakpoint(core, pc)) {
+            spin(core, budget - 1);
+            return EXIT_NONE;
         }
         if (core->steps_owed && !--core->steps_owed) {
             core->at_entry_point = true;

@@ -20,6 +20,28 @@ static inline Block *block_at(const Core *core, uint32_t address) {
     return &core->code_by_page[address >> PAGE_SHIFT]->blocks[(address & OFFSET_MASK) / 2];
 }
 
+/* Unicorn takes any alignment, of data and of code. */
+static bool may_trap_misaligned(const Core *core, uint32_t bits) {
+    switch (opcode(bits)) {
+    case OP_LOAD:
+    case OP_STORE:
+        return core->layout.features.traps_misaligned && access_bytes(bits) > 1;
+    case OP_JAL:
+    case OP_JALR:
+        /* A jump that links nothing is undone by `undo_misaligned_jump`. */
+        return !has_letter(core, 'C') && rd(bits) &&
+               (opcode(bits) == OP_JALR || j_immediate(bits) % 4);
+    default:
+        return false;
+    }
+}
+
+static bool must_be_stepped(const Core *core, uint32_t address, uint32_t bits, uint32_t length) {
+    return !is_legal(core, bits, length) || opcode(bits) == OP_SYSTEM || opcode(bits) == OP_FENCE ||
+           opcode(bits) == OP_ATOMIC || may_trap_misaligned(core, bits) ||
+           (address % 4 && !has_letter(core, 'C')) || has_breakpoint(core, address);
+}
+
 static Block analyse(const Core *core, const uint8_t *bytes, uint32_t address, uint32_t size) {
     Block block = {.key = (uint16_t)(size + 1), .edge_source = NO_EDGE};
     int32_t sp = 0;
@@ -30,8 +52,8 @@ static Block analyse(const Core *core, const uint8_t *bytes, uint32_t address, u
         block.instruction_count++;
         block.edge_source = is_jump(bits) ? edge_source(address + at) : NO_EDGE;
         block.last_pc = address + at;
-        if (!is_legal(bits) || opcode(bits) == OP_SYSTEM || opcode(bits) == OP_FENCE ||
-            has_breakpoint(core, address + at)) {
+        if (must_be_stepped(core, address + at, bits, length_of(bytes[at])) ||
+            (!at && targets_itself(bits))) {
             block.key |= BLOCK_STEPPED;
         } else if (core->guards_stack && writes_sp(bits)) {
             block.key |= adjusts_sp(bits) ? BLOCK_MOVES_SP : BLOCK_STEPPED;
@@ -52,7 +74,8 @@ static void learn(Core *core, uint32_t address, uint32_t size) {
         block = analyse(core, page_bytes(core, code->copy_page) + offset, address, size);
     }
     /* Unicorn leaves some illegal instructions out of the size of the block that they end. */
-    uint32_t read_bytes = block.edge_source == NO_EDGE || !size ? size + 2 : size;
+    bool may_hide_one = block.edge_source == NO_EDGE && !(block.key & BLOCK_STEPPED);
+    uint32_t read_bytes = may_hide_one || !size ? size + 2 : size;
     memset(code->translated + offset, 0xff, read_bytes < room ? read_bytes : room);
     /* Code is stepped until all of it has run once, so that line coverage costs the hook nothing.
      */
@@ -73,7 +96,16 @@ static bool keeps_stack_in_bounds(const Core *core, const Block *block) {
 static inline void leave(Core *core, const Block *block, uint32_t target) {
     uint32_t source = block->edge_source;
     note_branch(&core->hart, block->last_pc, target, source != NO_EDGE);
-    count_edge(core, source, target);
+    uint32_t edge = edge_index(source, target);
+    if (core->layout.edges[edge] != UINT8_MAX) {
+        core->layout.edges[edge]++;
+        core->counted_edges[core->counted_edge_count++] = edge;
+        /* The last entry is for the edge on which the run stops. */
+        if (core->counted_edge_count == COUNTED_EDGE_CAPACITY - 1) {
+            core->withheld_budget = core->budget;
+            core->budget = 0;
+        }
+    }
 }
 
 static inline void admit(Core *core, const Block *block, uint32_t address) {
@@ -107,27 +139,40 @@ EXPORT void core_on_block(void *engine, uint64_t address, uint32_t size, Core *c
     }
 }
 
-/* What Unicorn may do with a page unobserved. No page is both writable and executable, because
- * Unicorn's stores to an executable page are slow. */
-static uint32_t grant(Core *core, uint32_t address, bool is_write, uint32_t *page) {
+/* What Unicorn may do with a page unobserved. No entry is both writable and executable, because
+ * Unicorn's stores to an executable page are slow: those of an open page displace each other. */
+static uint32_t grant(Core *core, uint32_t address, Permission wanted, uint32_t *page) {
     uint32_t may_read = is_page_watched(core, address, false) ? 0 : MAY_READ;
     const CodePage *code = bound_code(core, address);
-    if (code) {
+    bool is_open = code && core->ram_pages[code->ram_page].is_open;
+    if (code && (!is_open || wanted == MAY_EXECUTE)) {
         *page = code->copy_page;
-        return may_read | MAY_EXECUTE;
+        return is_open ? MAY_EXECUTE : may_read | MAY_EXECUTE;
     }
     *page = resolve_page(core, address, MAY_READ);
     if (*page == NO_PAGE) {
         return 0;
     }
     RamPage *ram = &core->ram_pages[*page];
-    if (!is_write || ram->bound_code || is_page_watched(core, address, true) ||
-        resolve_page(core, address, MAY_WRITE) == NO_PAGE) {
+    if (wanted != MAY_WRITE || (ram->bound_code && !ram->is_open) ||
+        is_page_watched(core, address, true) || resolve_page(core, address, MAY_WRITE) == NO_PAGE ||
+        !save_page(core, *page)) {
         return may_read;
     }
     core_mark_dirty(core, *page);
     ram->writable_in_tlb = true;
     return may_read | MAY_WRITE;
+}
+
+/* What PMP allows on the whole of a page, in the present mode. */
+static uint32_t protection(const Core *core, uint32_t address) {
+    return (page_permissions(core, address, core->hart.privilege) & MAY_EXECUTE) |
+           (page_permissions(core, address, data_privilege(&core->hart)) & ~(uint32_t)MAY_EXECUTE);
+}
+
+static bool prepare_code(Core *core, uint32_t address) {
+    return page_permissions(core, address, core->hart.privilege) & MAY_EXECUTE &&
+           bind_code(core, address);
 }
 
 EXPORT bool core_on_tlb_fill(void *engine, uint64_t address, int kind, TlbEntry *entry,
@@ -138,9 +183,12 @@ EXPORT bool core_on_tlb_fill(void *engine, uint64_t address, int kind, TlbEntry 
                         : kind == unicorn->access_write ? MAY_WRITE
                                                         : MAY_READ;
     uint32_t page;
-    entry->permissions = grant(core, (uint32_t)address, wanted == MAY_WRITE, &page);
+    entry->permissions = grant(core, (uint32_t)address, wanted, &page);
+    entry->permissions &= protection(core, (uint32_t)address);
     entry->physical_address = (uint64_t)page << PAGE_SHIFT;
     if (entry->permissions & wanted) {
+        core->machine_only_grants |=
+            entry->permissions & ~page_permissions(core, (uint32_t)address, USER_MODE);
         return true;
     }
     core->stop = wanted == MAY_EXECUTE ? STOP_AT_FETCH : STOP_AT_DATA;
@@ -170,7 +218,7 @@ bool can_run_translated(Core *core) {
         forget_blocks(core);
     }
     uint32_t pc = core->hart.pc;
-    return !core->port.is_tracing && was_executed(core, pc, 2) && bind_code(core, pc) &&
+    return !core->port.is_tracing && was_executed(core, pc, 2) && prepare_code(core, pc) &&
            !(block_at(core, pc)->key & BLOCK_STEPPED);
 }
 
@@ -185,18 +233,45 @@ static void refund(Core *core) {
     }
 }
 
+/* Without compressed instructions, the jump that led here should have trapped. */
+static bool undo_misaligned_jump(Core *core) {
+    if (core->hart.pc % 4 == 0 || has_letter(core, 'C') || core->last_block == &no_block) {
+        return false;
+    }
+    core->hart.pc = core->last_block->last_pc;
+    core->budget++;
+    return true;
+}
+
+static void refresh_tlb(Core *core) {
+    /* User mode may do nothing that machine mode may not, so going up needs no flush. */
+    uint32_t as_user = core->hart.privilege == USER_MODE          ? MAY_ALL
+                       : data_privilege(&core->hart) == USER_MODE ? MAY_READ | MAY_WRITE
+                                                                  : 0;
+    core->tlb_is_stale |= (core->machine_only_grants & as_user) != 0;
+    if (core->open_count) {
+        take_checkpoint(core);
+    }
+    if (core->tlb_is_stale) {
+        core->tlb_is_stale = false;
+        core->machine_only_grants = 0;
+        core->layout.unicorn.ctl(core->layout.unicorn.engine, core->layout.unicorn.flush_tlb);
+    }
+}
+
 Exit run_translated(Core *core, uint64_t budget) {
     const Unicorn *unicorn = &core->layout.unicorn;
     Hart *hart = &core->hart;
-    if (core->tlb_is_stale) {
-        core->tlb_is_stale = false;
-        unicorn->ctl(unicorn->engine, unicorn->flush_tlb);
-    }
+    refresh_tlb(core);
     core->budget = (int64_t)budget;
+    core->withheld_budget = core->counted_edge_count = 0;
     core->last_block = &no_block;
     core->stop = STOP_UNEXPECTED;
     unicorn->reg_write_batch(unicorn->engine, core->register_ids, core->register_values, 31);
     int error = unicorn->emu_start(unicorn->engine, hart->pc, 0, 0, 0);
+    if (undo_if_code_changed(core)) {
+        return EXIT_NONE;
+    }
     unicorn->reg_read_batch(unicorn->engine, core->register_ids, core->register_values, 32);
 
     core->at_entry_point = false;
@@ -212,16 +287,22 @@ Exit run_translated(Core *core, uint64_t budget) {
         break;
     case STOP_AT_DATA:
         refund(core);
+        core->steps_owed = ROUND_TRIP_STEPS; /* Such accesses tend to come together. */
         break;
     case STOP_AT_FETCH:
-        leave(core, core->last_block, hart->pc);
-        core->at_entry_point = bind_code(core, core->refused_address);
-        break;
     case STOP_BEFORE_BLOCK:
-        leave(core, core->last_block, hart->pc);
+        if (!undo_misaligned_jump(core)) {
+            leave(core, core->last_block, hart->pc);
+            core->at_entry_point =
+                core->stop == STOP_AT_FETCH && prepare_code(core, core->refused_address);
+        }
         break;
     }
-    hart->cycle += budget - (uint64_t)core->budget;
-    hart->retired += budget - (uint64_t)core->budget;
+    uint64_t executed = budget - (uint64_t)(core->budget + core->withheld_budget);
+    hart->cycle += executed;
+    hart->retired += executed;
+    if (core->open_count) {
+        pay_for_checkpoint(core, executed);
+    }
     return EXIT_NONE;
 }

@@ -1,0 +1,187 @@
+/* The core's constants, and the structures that bindings.py mirrors. */
+#pragma once
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#define EXPORT __attribute__((visibility("default")))
+
+enum {
+    PAGE_SHIFT = 12,
+    PAGE_BYTES = 1 << PAGE_SHIFT,
+    OFFSET_MASK = PAGE_BYTES - 1,
+    ADDRESS_PAGES = 1 << (32 - PAGE_SHIFT),
+    EDGE_COUNT = 1 << 16,
+    LOG_CAPACITY = 1024,
+    TRACE_CAPACITY = 8192,
+    RECENT_BRANCHES = 32,
+    RECENT_ACCESSES = 16,
+    PMP_CAPACITY = 64,
+    VENDOR_CSR_CAPACITY = 64,
+    CSR_NUMBERS = 1 << 12,
+    FIRST_VENDOR_SLOT = 2,
+    OPEN_CAPACITY = 8,
+    CHECKPOINT_CAPACITY = 2048,
+    COUNTED_EDGE_CAPACITY = 8192,
+    /* Going into Unicorn and back costs about as much as stepping this many instructions. */
+    ROUND_TRIP_STEPS = 24,
+};
+#define NO_PAGE UINT32_MAX
+#define NO_RESERVATION UINT32_MAX
+#define NEVER UINT64_MAX
+
+/* The same numbers as Unicorn's UC_PROT_*, and as in a PMP entry. */
+typedef enum { MAY_READ = 1, MAY_WRITE = 2, MAY_EXECUTE = 4, MAY_ALL = 7 } Permission;
+
+typedef enum { USER_MODE = 0, MACHINE_MODE = 3 } Privilege;
+
+enum {
+    STATUS_MIE = 1 << 3,
+    STATUS_MPIE = 1 << 7,
+    STATUS_MPP_SHIFT = 11,
+    STATUS_MPP = 3 << STATUS_MPP_SHIFT,
+    STATUS_MPRV = 1 << 17,
+    STATUS_TW = 1 << 21,
+};
+enum { LINE_SOFTWARE = 3, LINE_TIMER = 7, LINE_EXTERNAL = 11 };
+enum { MTVEC_VECTORED = 1 };
+
+typedef enum {
+    CAUSE_FETCH_MISALIGNED = 0,
+    CAUSE_FETCH_FAULT = 1,
+    CAUSE_ILLEGAL = 2,
+    CAUSE_BREAKPOINT = 3,
+    CAUSE_LOAD_MISALIGNED = 4,
+    CAUSE_LOAD_FAULT = 5,
+    CAUSE_STORE_MISALIGNED = 6,
+    CAUSE_STORE_FAULT = 7,
+    CAUSE_USER_ECALL = 8,
+    CAUSE_MACHINE_ECALL = 11,
+} Cause;
+
+/* Why `core_run` returned. */
+typedef enum {
+    EXIT_NONE,
+    EXIT_READ,           /* of the register at port.address; set port.value and port.reply */
+    EXIT_WRITE,          /* of port.value to the register at port.address; set port.reply */
+    EXIT_PAUSED,         /* at a limit, or to have the access log emptied */
+    EXIT_IDLE,           /* nothing to execute, and no deadline to skip to */
+    EXIT_TRAP,           /* an exception has been entered */
+    EXIT_STALE_FETCH,    /* the instruction at hart.pc is about to run */
+    EXIT_STACK_OVERFLOW, /* by the instruction at port.address */
+    EXIT_NARROW_READ,    /* as EXIT_READ, of port.size bytes */
+    EXIT_NARROW_WRITE,   /* as EXIT_WRITE, of port.size bytes */
+    EXIT_SEMIHOSTING,    /* set port.value, which goes to a0, and port.reply */
+    EXIT_BREAKPOINT,     /* the instruction at hart.pc is about to run */
+    EXIT_UNICORN_ERROR,  /* with its code in port.value */
+} Exit;
+
+typedef enum { REPLY_NONE, REPLY_DONE, REPLY_REFUSED } Reply;
+
+/* A branch, taken or not, a jump, a trap or a return from one. */
+typedef struct {
+    uint32_t source, target;
+} Branch;
+
+typedef struct {
+    uint64_t cycle;
+    uint32_t pc, address, value;
+    uint8_t size;
+    bool is_write, was_refused;
+} RegisterAccess;
+
+/* A retired instruction, or with a length of 0, a trap whose cause is in `bits`. */
+typedef struct {
+    uint64_t cycle;
+    uint32_t pc, next_pc, bits, encoding, length, result, sp;
+} TraceEntry;
+
+/* With the memories, this is all that a snapshot needs. */
+typedef struct {
+    uint64_t cycle, retired, retired_at_reset, fence_count, mcycle_offset, minstret_offset;
+    uint64_t shadowed_regions; /* one bit for each region */
+    uint64_t time_offset, cycles_per_tick;
+    uint32_t x[32];
+    uint32_t pc, mstatus, mie, mip, mtvec, mscratch, mepc, mcause, mtval, privilege;
+    uint32_t mcounteren, mcountinhibit;
+    uint32_t reserved_word; /* of the arena, or NO_RESERVATION */
+    uint32_t pmp_addresses[PMP_CAPACITY], vendor_csrs[VENDOR_CSR_CAPACITY];
+    uint8_t pmp_configs[PMP_CAPACITY];
+    uint32_t fault_digest;    /* of the last exception, and the registers at the time */
+    uint32_t repeated_faults; /* how many exceptions in a row have had that digest */
+    uint32_t trap_depth;
+    uint32_t trap_origin; /* where the trap that led to a trap loop was taken */
+    uint32_t fetch_epoch; /* counts fence.i and resets */
+    uint32_t stack_low, stack_high;
+    bool stack_limited, stack_entered;
+    bool held, asleep, stalled, trap_loop, livelock_armed, livelocked;
+    uint64_t branch_count, access_count; /* each is the next index of its ring */
+    Branch branches[RECENT_BRANCHES];
+    RegisterAccess accesses[RECENT_ACCESSES];
+} Hart;
+
+/* The arguments and results of `core_run`. */
+typedef struct {
+    uint64_t deadline_cycle, retired_limit;
+    uint64_t passed_retired; /* with passed_pc, the moment at which no breakpoint stops the core */
+    uint32_t passed_pc;
+    uint32_t address, size, value, reply, log_count, dirty_count, trace_count;
+    bool is_tracing, serves_semihosting;
+} Port;
+
+/* A RAM, or a window onto pages of RAM. All RAM lies in one arena. */
+typedef struct {
+    uint32_t base, size_bytes, permissions;
+    uint32_t first_page;      /* in the arena */
+    uint32_t shadow_page;     /* where the copy made at each fence lies in the arena */
+    uint32_t *window_targets; /* an arena page, or NO_PAGE, for each page; NULL for a RAM */
+    uint8_t *executed;        /* one bit for each halfword; NULL where no code can run */
+} Region;
+
+typedef struct {
+    uint32_t first, last;
+    bool reads, at_once;
+} Watch;
+
+typedef struct {
+    uint32_t address, size, value;
+    bool is_write;
+    uint64_t fence_count;
+    uint32_t pc;
+} LoggedAccess;
+
+/* Unicorn is reached through pointers, so that this library links to nothing. */
+typedef struct {
+    void *engine;
+    int (*emu_start)(void *, uint64_t, uint64_t, uint64_t, size_t);
+    int (*emu_stop)(void *);
+    int (*reg_read)(void *, int, void *);
+    int (*reg_read_batch)(void *, const int *, void *const *, int);
+    int (*reg_write_batch)(void *, const int *, void *const *, int);
+    int (*ctl)(void *, int, ...);
+    int register_x0, register_pc, flush_tlb, flush_translations;
+    int access_write, access_fetch, error_exception;
+} Unicorn;
+
+typedef struct {
+    uint32_t misa, pmp_entries;
+    uint32_t vendor_resets[VENDOR_CSR_CAPACITY], vendor_masks[VENDOR_CSR_CAPACITY];
+    /* By number: 0 if absent, 1 if standard, or FIRST_VENDOR_SLOT plus an index. */
+    uint8_t csr_slots[CSR_NUMBERS];
+    bool traps_misaligned;
+} Features;
+
+/* Python owns all the memory that this points to. */
+typedef struct {
+    Unicorn unicorn;
+    uint8_t *arena; /* `ram_pages` pages, then `code_pages` pages for copies of code */
+    uint32_t ram_pages, code_pages, region_count, boot_address;
+    const Region *regions;
+    uint32_t *dirty_pages;  /* the first port.dirty_count entries */
+    uint32_t *write_epochs; /* for each page, hart.fetch_epoch when another master wrote it */
+    uint8_t *edges;         /* EDGE_COUNT counters, then as many that nobody reads */
+    LoggedAccess *log;
+    TraceEntry *trace;
+    Features features;
+} Layout;
