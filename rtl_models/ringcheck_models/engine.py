@@ -1,8 +1,10 @@
 """What every engine shares: its registers, the life of a job, and its faults."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from dataclasses import dataclass
 from enum import IntEnum
+from functools import lru_cache
 from typing import Any, Generic, Protocol, TypeVar
 
 from ringcheck_models.block import Block, BusError, Placement, ResetKind, Soc
@@ -129,10 +131,13 @@ class Engine(Block, ABC, Generic[JobType]):
     register_names = names_by_offset(Registers)
     faults = (*_HANGS, "error", "late", "drop_interrupt", "disarm")
     job_type: type[JobType]
+    shared_attributes = ("_decode",)
 
     def __init__(self, soc: Soc, placement: Placement, settings: EngineSettings) -> None:
         super().__init__(soc, placement, settings)
         self._engine_settings = settings
+        # Most jobs are page-ins, whose few records come again and again.
+        self._decode: Callable[[bytes], JobType] = lru_cache(maxsize=128)(self.job_type.unpack)
         self._state = _IDLE
         self._run: _Run | None = None
         self._final_progress = 0
@@ -206,7 +211,7 @@ class Engine(Block, ABC, Generic[JobType]):
         now, memory, size_bytes = self.soc.now, self._job_memory, self.job_type.size_bytes
         job = None
         if address % 4 == 0 and memory.holds(address, size_bytes):
-            job = self.job_type.unpack(memory.read(address, size_bytes))
+            job = self._decode(memory.read(address, size_bytes))
         self.soc.emit(JobStarted(now, self.name, address, job))
         armed, self._armed = self._armed, ()
         setup_cycles = self._engine_settings.setup_cycles

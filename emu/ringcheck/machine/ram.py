@@ -20,6 +20,7 @@ class Ram(Shared):
         self.end = spec.end
         self.arena_offset = core.arena_offset(spec.base)
         self._core = core
+        self._arena = core.arena
         self._bytes = memoryview(core.arena)[self.arena_offset :][: spec.size_bytes]
         self._writable = np.frombuffer(self._bytes, np.uint8)
         self._read_only = np.frombuffer(self._bytes.toreadonly(), np.uint8)
@@ -28,7 +29,10 @@ class Ram(Shared):
         return self.base <= address <= address + length_bytes <= self.end
 
     def read(self, address: int, length_bytes: int) -> bytes:
-        return self._bytes[self._span(address, length_bytes)].tobytes()
+        if not self.base <= address <= address + length_bytes <= self.end:
+            raise self._outside(address, length_bytes)
+        start = address - self.base + self.arena_offset
+        return self._arena[start : start + length_bytes]
 
     def write(self, address: int, data: bytes) -> None:
         span = self._span(address, len(data))
@@ -55,5 +59,8 @@ class Ram(Shared):
     def _span(self, address: int, length_bytes: int) -> slice:
         start = address - self.base
         if not 0 <= start <= start + length_bytes <= self.size_bytes:
-            raise IndexError(f"{length_bytes:,} bytes at {address:#010x} are outside {self.name}")
+            raise self._outside(address, length_bytes)
         return slice(start, start + length_bytes)
+
+    def _outside(self, address: int, length_bytes: int) -> IndexError:
+        return IndexError(f"{length_bytes:,} bytes at {address:#010x} are outside {self.name}")

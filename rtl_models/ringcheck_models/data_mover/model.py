@@ -91,12 +91,11 @@ class DataMover(Engine[DmaJob]):
 
 
 class _Transfer:
-    __slots__ = ("_channel", "_cycles_per_row", "_job", "cycles")
+    __slots__ = ("_channel", "_cycles_per_row", "_destination", "_job", "_source", "cycles")
 
     def __init__(self, channel: DataMover, job: DmaJob) -> None:
-        if job.operation == _COPY:
-            channel.locate(job, False)
-        channel.locate(job, True)
+        self._source = channel.locate(job, False) if job.operation == _COPY else None
+        self._destination = channel.locate(job, True)
         settings = channel.settings
         self._channel = channel
         self._job = job
@@ -113,7 +112,13 @@ class _Transfer:
     def land(self, start: int, end: int) -> None:
         channel, job = self._channel, self._job
         shape: Shape = (job.planes, job.rows, job.row_bytes)
-        if job.operation == _COPY:
-            copy_rows(channel.locate(job, False), channel.locate(job, True), shape, start, end)
+        source, destination = self._source, self._destination
+        # The IOMMU's mappings may have changed since the start.
+        if source is not None and job.source_space == _IOMMU:
+            source = channel.locate(job, False)
+        if job.destination_space == _IOMMU:
+            destination = channel.locate(job, True)
+        if source is None:
+            fill_rows(job.pattern, destination, shape, start, end)
         else:
-            fill_rows(job.pattern, channel.locate(job, True), shape, start, end)
+            copy_rows(source, destination, shape, start, end)

@@ -31,6 +31,7 @@ class RemapUnit(Block):
         super().__init__(soc, placement, settings)
         self._settings = settings
         self._values = [0] * Registers.SLOT_COUNT
+        self._pages: list[int | None] = [None] * Registers.SLOT_COUNT  # What each slot shows.
 
     def connect(self) -> None:
         self._memory = find_memory(self.soc, "memory", self._settings.memory)
@@ -50,9 +51,9 @@ class RemapUnit(Block):
         if offset not in _SLOTS:
             raise BusError
         slot = _SLOTS[offset]
-        old_page = self._shown_page(slot)
+        old_page = self._pages[slot]
         self._values[slot] = value & (Registers.SLOT_PAGE | Registers.SLOT_VALID)
-        new_page = self._shown_page(slot)
+        new_page = self._pages[slot] = self._shown_page(slot)
         if old_page == new_page:
             return
         if old_page is not None:
@@ -63,7 +64,7 @@ class RemapUnit(Block):
             self.soc.emit(SlotMapped(self.soc.now, self.name, slot, new_page))
 
     def reset(self, kind: ResetKind) -> None:
-        pages = [self._shown_page(slot) for slot, value in enumerate(self._values) if value]
+        pages, self._pages = self._pages, [None] * Registers.SLOT_COUNT
         self._values = [0] * Registers.SLOT_COUNT
         for page in pages:
             if page is not None:
@@ -83,10 +84,7 @@ class RemapUnit(Block):
 
     def _route(self, page: int) -> None:
         """Point the page at the lowest slot that shows it."""
-        value = page | Registers.SLOT_VALID
         target = None
-        if value in self._values:
-            slot = self._values.index(value)
-            if self._shown_page(slot) is not None:
-                target = self._memory.base + slot * PAGE_BYTES
+        if page in self._pages:
+            target = self._memory.base + self._pages.index(page) * PAGE_BYTES
         self.soc.map_window_page(page, target)

@@ -8,12 +8,14 @@ from ringcheck.machine.events import StaleFetch
 from ringcheck.verify.monitors.device import CODE_CHANNEL, Device, Job, Phase
 from ringcheck.verify.monitors.dma_ranges import DmaRanges, Window
 from ringcheck.verify.monitors.reporter import Breach
-from ringcheck.verify.reference.work import Work
+from ringcheck.verify.reference.objects import Verdicts
+from ringcheck.verify.reference.work import work_of_job
 from ringcheck_models.block import Memory
 from ringcheck_models.events import JobEnded, JobOutcome, SlotMapped, SlotUnmapped
 from ringcheck_protocol.commands import Opcode
 from ringcheck_protocol.constants import PAGE_BYTES, PAGE_FETCH_CYCLES
 from ringcheck_protocol.image import PageEntry, page_table
+from ringcheck_protocol.jobs import ComputeJob, DmaJob
 
 _FETCHES = "from the image to a slot past the resident bytes"
 
@@ -28,6 +30,7 @@ class CodeMonitor:
         self._pages = {page.window_address: page for page in page_table(device.header, image_bytes)}
         self._stored_pages = {page.image_offset: page for page in self._pages.values()}
         self._allowed = DmaRanges("ENG-002", _FETCHES, ())
+        self._judged = Verdicts()  # Of job records, for as long as `_allowed` holds.
         self._mapped: dict[int, int] = {}  # Window addresses, by slot.
         self._filling = range(0)
         self._read_only: tuple[Memory, bytes] | None = None
@@ -65,6 +68,7 @@ class CodeMonitor:
         self._allowed = DmaRanges(
             "ENG-002", _FETCHES, (Window(device.image, writable=False), slots)
         )
+        self._judged = Verdicts()
 
     def announced(self) -> None:
         header = self._device.header
@@ -86,24 +90,27 @@ class CodeMonitor:
             memory, data = self._read_only
             _require_unchanged("read-only data", memory, device.header.read_only_address, data)
 
-    def fetch_started(self, job: Job, work: Work | None) -> None:
-        device, itcm = self._device, self._itcm
-        if work is None or work.opcode != Opcode.COPY or job.context_id:
-            observed = f"context {job.context_id}: {work or 'no operation'}"
-            raise Breach("ENG-002", "only the firmware's own copies on the code channel", observed)
-        self._allowed.check_work(work)
-        rows = work.destination.rows
-        self._filling = range(
-            (rows.low - itcm.base) // PAGE_BYTES, (rows.high - 1 - itcm.base) // PAGE_BYTES + 1
-        )
+    def fetch_started(self, record: DmaJob | ComputeJob) -> None:
+        if (fetch := self._judged.by_key.get(record)) is None:
+            self._judged.remember(record, fetch := self._judge_fetch(record))
+        self._filling, address, page = fetch
         for slot in self._filling:
             if slot in self._mapped:
                 observed = f"it still shows the page at {self._mapped[slot]:#010x}"
                 raise Breach("CODE-004", f"slot {slot} unmapped before it is filled", observed)
-        address = work.sources[0].rows.low
-        page = self._stored_pages.get(address - device.image.start)
-        if page is not None and not _holds_page(device.ddr, address, page):
-            device.page_is_corrupt = True
+        if page is not None and not _holds_page(self._device.ddr, address, page):
+            self._device.page_is_corrupt = True
+
+    def _judge_fetch(self, record: DmaJob | ComputeJob) -> tuple[range, int, PageEntry | None]:
+        """The slots that it fills, the address that it reads, and the page that is stored there."""
+        work, base = work_of_job(record), self._itcm.base
+        if work is None or work.opcode != Opcode.COPY or record.context_id:
+            observed = f"context {record.context_id}: {work or 'no operation'}"
+            raise Breach("ENG-002", "only the firmware's own copies on the code channel", observed)
+        self._allowed.check_work(work)
+        rows, address = work.destination.rows, work.sources[0].rows.low
+        slots = range((rows.low - base) // PAGE_BYTES, (rows.high - 1 - base) // PAGE_BYTES + 1)
+        return slots, address, self._stored_pages.get(address - self._device.image.start)
 
     def fetch_ended(self, job: Job, event: JobEnded) -> None:
         is_late = event.cycle - job.start_cycle >= PAGE_FETCH_CYCLES

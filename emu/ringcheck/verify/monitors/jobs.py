@@ -70,13 +70,12 @@ class JobMonitor:
                 "RING-015", f"a fence between a job record and {event.source}'s START", "none"
             )
         job = Job(event.source, event.cycle, record.context_id)
-        work = work_of_job(record)
         if event.source == CODE_CHANNEL:
-            self._code.fetch_started(job, work)
+            self._code.fetch_started(record)
         elif record.context_id == 0:
-            self._check_own_fill(job, work)
+            self._check_own_fill(job, work_of_job(record))
         else:
-            self._start_for_context(job, record, work)
+            self._start_for_context(job, record, work_of_job(record))
         device.jobs[job.engine] = job
         self._reset_writes.job_started(job.engine, event.cycle)
 

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from functools import partial
 from typing import Any, TypeVar
 
 from ringcheck.machine.machine import Machine
+from ringcheck.machine.scene import keep_scene
 from ringcheck.verify.violation import Violation
 from ringcheck_models.block import Event
 
@@ -40,32 +40,47 @@ class Reporter:
         self.is_checking = True
 
     def listen(self, event_type: type[_E], check: Callable[[_E], object]) -> None:
-        self.machine.subscribe(event_type, partial(self._run_on, check))
+        self.machine.subscribe(event_type, _Listener(self, check).hear)
 
     def run(self, check: Callable[..., object], *arguments: Any) -> None:
-        self._run_on(lambda given: check(*given), arguments)
-
-    def _run_on(self, check: Callable[[Any], object], event: object) -> None:
-        if not self.is_checking:
-            return
-        try:
-            check(event)
-        except BrokenDuty as broken:
-            self.is_checking = False
-            self.broken_duties.add(broken.duty)
-        except Breach as breach:
-            self.is_checking = False
-            machine = self.machine
-            self.violation = Violation(
-                breach.requirement,
-                breach.expected,
-                breach.observed,
-                machine.now,
-                machine.instructions,
-                machine.location(breach.pc),
-            )
-            machine.request_stop()
+        if self.is_checking:
+            try:
+                check(*arguments)
+            except (Breach, BrokenDuty) as ending:
+                self.stop_checking(ending)
 
     def resume(self) -> None:
         """Check again after a broken duty, once the device has started afresh."""
         self.is_checking = self.violation is None
+
+    def stop_checking(self, ending: Breach | BrokenDuty) -> None:
+        self.is_checking = False
+        if isinstance(ending, BrokenDuty):
+            self.broken_duties.add(ending.duty)
+            return
+        machine = self.machine
+        self.violation = Violation(
+            ending.requirement,
+            ending.expected,
+            ending.observed,
+            machine.now,
+            machine.instructions,
+            machine.location(ending.pc),
+        )
+        keep_scene(machine, ending.pc)
+        machine.request_stop()
+
+
+class _Listener:
+    """A bound method is much quicker to call than a `partial`, and snapshots see through it."""
+
+    def __init__(self, reporter: Reporter, check: Callable[[Any], object]) -> None:
+        self._reporter = reporter
+        self._check = check
+
+    def hear(self, event: Event) -> None:
+        if self._reporter.is_checking:
+            try:
+                self._check(event)
+            except (Breach, BrokenDuty) as ending:
+                self._reporter.stop_checking(ending)

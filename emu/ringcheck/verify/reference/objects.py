@@ -60,7 +60,7 @@ class Token(Owned):
 
 
 class Verdicts(Shared):
-    """Remembers judgements. They hold while the table is unchanged, so snapshots share them."""
+    """Remembers judgements. It is replaced when they may change, so snapshots share it."""
 
     def __init__(self) -> None:
         self.by_key: dict[Hashable, Any] = {}
