@@ -103,12 +103,13 @@ class Context:
 
     def _collect(self) -> None:
         for queue in self.queues:
-            queue._collect()
-            queue._acknowledge()
+            if queue._unfinished:
+                queue._collect()
+                queue._acknowledge()
 
     def _free_idle_buffer(self) -> bool:
         """Make at most one request, and say whether one was made."""
-        return any(buffer._try_unmap() for buffer in self._buffers_to_free)
+        return any(map(Buffer._try_unmap, self._buffers_to_free))
 
     def _settle_lost_work(self, is_guilty: bool) -> None:
         for queue in self.queues:

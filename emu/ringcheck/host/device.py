@@ -103,9 +103,10 @@ class Device:
             self.poll()
             if condition():
                 return True
-            if transport.now >= end:
+            left_cycles = end - transport.now
+            if left_cycles <= 0:
                 return False
-            self.raw.wait(min(end - transport.now, _HEARTBEAT_POLL_CYCLES))
+            self.raw.wait(min(left_cycles, _HEARTBEAT_POLL_CYCLES))
 
     def poll(self) -> None:
         """Collect results, recover from a reset, and free the buffers that waited for either."""
@@ -116,7 +117,7 @@ class Device:
                 self._recover()
             for context in self.contexts.values():
                 context._collect()
-            has_requested = any(context._free_idle_buffer() for context in self.contexts.values())
+            has_requested = any(map(Context._free_idle_buffer, self.contexts.values()))
 
     def close(self) -> None:
         """Let go of the transport. The emulator's monitors make their last checks here."""

@@ -37,6 +37,8 @@ _HEARTBEAT = _STATUS + StatusPage.offset_of("heartbeat")
 _FAULT = _STATUS + StatusPage.offset_of("fault")
 _REQUEST = ControlBlock.offset_of("request")
 _REPLY = ControlBlock.offset_of("reply")
+_PAYLOAD = MailboxRequest.offset_of("payload")
+_RESET_STATUS = RESET_BASE + ResetControllerRegisters.STATUS
 
 
 def request_cold_reset(transport: Transport) -> None:
@@ -66,6 +68,7 @@ class RawDevice:
             )
         self.ddr_base = self.chip_info(ChipInfoRegisters.DDR_BASE)
         self.ddr_bytes = self.chip_info(ChipInfoRegisters.DDR_BYTES)
+        self._tensor_bytes = self.chip_info(ChipInfoRegisters.TENSOR_BYTES)
         self.memory = Allocator(self.ddr_base, self.ddr_bytes)
         self.control_address = self.memory.allocate(ControlBlock.size_bytes, PAGE_BYTES)
         self.image_address = self.memory.allocate(len(self.image), PAGE_BYTES)
@@ -97,7 +100,7 @@ class RawDevice:
         request_cold_reset(self.transport)
 
     def is_held(self) -> bool:
-        status = self.transport.read_register(RESET_BASE + ResetControllerRegisters.STATUS)
+        status = self.transport.read_register(_RESET_STATUS)
         return bool(status & ResetControllerRegisters.STATUS_HELD)
 
     def has_epoch_ended(self) -> bool:
@@ -156,10 +159,13 @@ class RawDevice:
 
     # The mailbox
 
+    def next_sequence(self) -> int:
+        return (int.from_bytes(self._read_control(_REPLY, 4), "little") + 1) & 0xFFFF_FFFF
+
     def message(self, request: Request) -> MailboxRequest:
         """The next message, to send as it is or with changes."""
         return MailboxRequest(
-            sequence=(self.reply().sequence + 1) & 0xFFFF_FFFF,
+            sequence=self.next_sequence(),
             epoch=self.epoch,
             code=request.code,
             payload=request.pack(),
@@ -168,9 +174,8 @@ class RawDevice:
     def post(self, message: MailboxRequest) -> None:
         # The epoch goes last: a new epoch's firmware may be reading what was sent to the old one.
         data, address = message.pack(), self.control_address + _REQUEST
-        split = MailboxRequest.offset_of("payload")
-        self.transport.write(address + split, data[split:])
-        self.transport.write(address, data[:split])
+        self.transport.write(address + _PAYLOAD, data[_PAYLOAD:])
+        self.transport.write(address, data[:_PAYLOAD])
         self._write_mailbox(MailboxRegisters.REQUEST, 1)
 
     def reply(self) -> MailboxReply:
@@ -186,7 +191,7 @@ class RawDevice:
 
         self.post(message)
         # Clearing a share may take a cycle for each byte.
-        allowed_cycles = SILENCE_CYCLES + self.chip_info(ChipInfoRegisters.TENSOR_BYTES)
+        allowed_cycles = SILENCE_CYCLES + self._tensor_bytes
         self.wait_until(lambda: is_answered() or self.has_epoch_ended(), allowed_cycles)
         return self.reply() if is_answered() else None
 

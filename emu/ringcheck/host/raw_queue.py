@@ -5,6 +5,8 @@ from ringcheck_protocol.commands import Command
 from ringcheck_protocol.mailbox import CreateQueue
 from ringcheck_protocol.rings import Completion, Descriptor, completion_phase, doorbell_value
 
+_PHASE = Completion.offset_of("phase")
+
 
 class RawQueue:
     """`written`, `taken` and `acknowledged` count from the start of a generation and never wrap."""
@@ -73,13 +75,12 @@ class RawQueue:
     def take(self) -> Completion | None:
         """The next completion, if it is there and is of this epoch and generation."""
         sequence = self.sequence(self.taken)
-        data = self.raw.transport.read(self.completion_address(sequence), Completion.size_bytes)
+        read, address = self.raw.transport.read, self.completion_address(sequence)
         phase = completion_phase(self.taken, self.plan.completion_entries)
-        if data[Completion.offset_of("phase")] != phase:
+        if read(address, Completion.size_bytes)[_PHASE] != phase:
             return None
         # On real hardware the first read may have seen the body before the phase was written.
-        data = self.raw.transport.read(self.completion_address(sequence), Completion.size_bytes)
-        completion = Completion.unpack(data)
+        completion = Completion.unpack(read(address, Completion.size_bytes))
         identity = (completion.sequence, completion.epoch, completion.queue_generation)
         if identity != (sequence, self.epoch, self.generation):
             return None

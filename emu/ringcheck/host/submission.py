@@ -55,7 +55,11 @@ class Submission:
         self._deadline_cycles = deadline_cycles
         self._buffers: dict[int, Buffer] = {}
         """By the handle that the command uses, which a reset makes stale."""
-        handles = _handles(command) if isinstance(command, Command) else set()
+        self._replays_left = 0
+        if isinstance(command, Descriptor):
+            command.pack()  # Refuses a field that does not fit, before anything changes.
+            return
+        handles = _handles(command)
         for buffer in queue.context.buffers if handles else ():
             if buffer.handle in handles:
                 buffer._require_live()
@@ -65,8 +69,8 @@ class Submission:
             replay = isinstance(command, Nop | Barrier | Copy | Fill) and not (
                 handles - self._buffers.keys()
             )
-        self._replays_left = MAX_REPLAYS if replay and isinstance(command, Command) else 0
-        self._descriptor().pack()  # Refuses a field that does not fit, before anything changes.
+        self._replays_left = MAX_REPLAYS if replay else 0
+        self._descriptor().pack()  # As above.
         for buffer in self._buffers.values():
             buffer._users += 1
 

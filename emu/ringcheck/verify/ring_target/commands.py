@@ -6,6 +6,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cache
 
 from ringcheck.scenario import Scope, StepError
 from ringcheck.scenario.keys import Data, Integer, key
@@ -44,6 +45,8 @@ class CommandSpec:
         if shape := COMMANDS.get(self.opcode):
             payload = build(shape, self.fields, session, **self._implied(session, body)).pack()
         length_bytes = CommandHeader.size_bytes + len(payload)
+        if not self.header:
+            return _plain_header(self.opcode, length_bytes) + payload + self.trailing
         header = build(
             CommandHeader, self.header, session, opcode=self.opcode, length_bytes=length_bytes
         )
@@ -63,6 +66,11 @@ class CommandSpec:
         if body:
             implied["body_bytes"] = records_bytes(body)
         return implied
+
+
+@cache
+def _plain_header(opcode: int, length_bytes: int) -> bytes:
+    return CommandHeader(opcode=opcode, length_bytes=length_bytes).pack()
 
 
 def records_bytes(records: Sequence[CommandSpec]) -> int:

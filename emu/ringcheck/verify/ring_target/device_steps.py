@@ -149,7 +149,7 @@ class Request(HandleMaker):
             MailboxRequest,
             self.header,
             session,
-            sequence=(raw.reply().sequence + 1) & 0xFFFF_FFFF,
+            sequence=raw.next_sequence(),
             epoch=raw.epoch,
             code=self.code,
             payload=payload + self.trailing,

@@ -81,11 +81,11 @@ class Code:
         return table.integer(name, maximum=self.maximum)
 
     def write(self, value: int, folder: DataFolder) -> int | str:
-        return self.names(value).name if value in _values_of(self.names) else value
+        return _labels_of(self.names).get(value, value)
 
 
 def name_of(names: type[IntEnum], value: int) -> str:
-    return names(value).name if value in _values_of(names) else f"{names.__name__} {value:#04x}"
+    return _labels_of(names).get(value) or f"{names.__name__} {value:#04x}"
 
 
 def integer_ranges(shape: type[Record]) -> dict[str, range]:
@@ -98,16 +98,19 @@ def integer_ranges(shape: type[Record]) -> dict[str, range]:
 
 def check_fields(shape: type[Record] | None, fields: Fields, scope: Scope, key: str) -> None:
     """`shape` is None for an unknown opcode or request code."""
-    if shape is None:
-        if fields:
-            raise StepError(key, "an unknown code has no fields", "hint: give bytes in `trailing`")
+    if not fields:
         return
+    if shape is None:
+        raise StepError(key, "an unknown code has no fields", "hint: give bytes in `trailing`")
     ranges = integer_ranges(shape)
     for name, value in fields.items():
         if name not in ranges:
             cause = f"{shape.__name__} has no field {quote(name)}"
             raise StepError(key, cause, suggestion(name, ranges))
-        field, place = shape.fields[name], f"{key}.{name}"
+        field = shape.fields[name]
+        if type(value) is int and field.count is None and value in ranges[name]:
+            continue
+        place = f"{key}.{name}"
         if field.count is None and isinstance(value, tuple):
             raise StepError(place, "takes one value, not an array")
         if field.count is not None and not (isinstance(value, tuple) and len(value) <= field.count):
@@ -124,12 +127,14 @@ def check_fields(shape: type[Record] | None, fields: Fields, scope: Scope, key: 
 def build(shape: type[_R], fields: Fields, session: RingSession, **defaults: Any) -> _R:
     """The record that checked fields stand for now."""
     for name, value in fields.items():
-        field = shape.fields[name]
-        if isinstance(value, tuple):
+        if isinstance(value, int):
+            defaults[name] = value
+        elif isinstance(value, str):
+            defaults[name] = _number(shape.fields[name], value, session)
+        else:
+            field = shape.fields[name]
             numbers = tuple(_number(field, element, session) for element in value)
             defaults[name] = numbers + (0,) * ((field.count or 0) - len(numbers))
-        else:
-            defaults[name] = value if isinstance(value, int) else _number(field, value, session)
     return shape(**defaults)
 
 
@@ -169,5 +174,5 @@ def _members_of(names: type[Enum]) -> dict[str, int]:
 
 
 @cache
-def _values_of(names: type[IntEnum]) -> frozenset[int]:
-    return frozenset(names)
+def _labels_of(names: type[IntEnum]) -> dict[int, str]:
+    return {member.value: member.name for member in names}

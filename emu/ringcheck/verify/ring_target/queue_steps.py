@@ -119,7 +119,10 @@ def _await_results(
     session: RingSession, awaited: list[Sent], timeout_cycles: int, required: bool = True
 ) -> None:
     def first_unfinished() -> Sent | None:
-        return next((sent for sent in awaited if sent.submission.result is None), None)
+        for sent in awaited:
+            if sent.submission.result is None:
+                return sent
+        return None
 
     session.device.wait_until(lambda: first_unfinished() is None, timeout_cycles)
     _report_results(session)

@@ -53,7 +53,7 @@ class _BoundedTransport:
     It also counts host interrupts, and keeps the driver from the doorbells that a step holds.
     """
 
-    def __init__(self, transport: Transport) -> None:
+    def __init__(self, transport: Transport, machine: Machine | None) -> None:
         self.read, self.write = transport.read, transport.write
         self.read_register = transport.read_register
         self.close = transport.close
@@ -61,11 +61,12 @@ class _BoundedTransport:
         self.held_doorbells: Mapping[int, Queue] = {}
         """By address. A hold ends with its queue."""
         self._transport = transport
+        self._clock = machine or transport  # The same time, by a shorter way.
         self._allowed_cycles = self._end_cycle = 0
 
     @property
     def now(self) -> int:
-        return self._transport.now
+        return self._clock.now
 
     def write_register(self, address: int, value: int) -> None:
         holder = self.held_doorbells.get(address)
@@ -78,10 +79,10 @@ class _BoundedTransport:
         self.held_doorbells = others if holder is None else {**others, address: holder}
 
     def allow(self, cycles: int) -> None:
-        self._allowed_cycles, self._end_cycle = cycles, self.now + cycles
+        self._allowed_cycles, self._end_cycle = cycles, self._clock.now + cycles
 
     def wait_for_interrupt(self, max_cycles: int) -> bool:
-        left_cycles = self._end_cycle - self._transport.now
+        left_cycles = self._end_cycle - self._clock.now
         if left_cycles <= 0:
             raise DeviceError(f"the step did not end within {self._allowed_cycles:,} cycles")
         is_raised = self._transport.wait_for_interrupt(min(max_cycles, left_cycles))
@@ -105,7 +106,7 @@ class RingSession(Session):
         on_line: LineListener | None = None,
     ) -> None:
         super().__init__(machine, seed, on_line)
-        self.transport = _BoundedTransport(transport)
+        self.transport = _BoundedTransport(transport, machine)
         self._inject = getattr(transport, "inject", None)
         self.raw = RawDevice(self.transport, image, image_name)
         self.contexts: dict[str, Context] = {}
