@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import gc
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from random import Random
 
 from ringcheck.fuzz.corpus import Corpus
+from ringcheck.fuzz.dice import Dice
 from ringcheck.fuzz.runner import Runner
 from ringcheck.fuzz.target import FuzzTarget
 from ringcheck.fuzz.triage import Finding, Triage
@@ -17,6 +19,8 @@ from ringcheck_protocol.errors import InputError
 
 GRACE_SECONDS = 2.0
 """How long past the time limit a finding may still be minimised."""
+
+_YOUNG_OBJECTS = 20_000
 
 
 @dataclass(frozen=True)
@@ -67,8 +71,9 @@ class Campaign:
             generator = self._target.generator(runner.rig)
             setup = list(generator.setup)
             if self._prepare(runner, setup):
-                corpus = self._corpus = Corpus(generator, runner.rig, Random(self._seed))
-                self._fuzz(runner, corpus, setup, list(generator.ending))
+                corpus = self._corpus = Corpus(generator, runner.rig, Dice(self._seed))
+                with _seldom_collecting():
+                    self._fuzz(runner, corpus, setup, list(generator.ending))
         return self.summary()
 
     def summary(self) -> Summary:
@@ -117,3 +122,14 @@ class Campaign:
     def _is_over(self, grace_seconds: float = 0.0) -> bool:
         limit = self._max_seconds
         return self._is_stopped or (limit is not None and self._seconds() >= limit + grace_seconds)
+
+
+@contextmanager
+def _seldom_collecting() -> Iterator[None]:
+    """Nearly all that a case makes is freed without the garbage collector, if that waits."""
+    thresholds = gc.get_threshold()
+    gc.set_threshold(_YOUNG_OBJECTS)
+    try:
+        yield
+    finally:
+        gc.set_threshold(*thresholds)

@@ -51,11 +51,14 @@ class Corpus:
             steps += self._pick()
             for _ in range(random.randint(2, 8)):
                 self._change(steps)
+        commands = self._count_commands(steps)
         while True:
-            while self._count_commands(steps) < MIN_COMMANDS:
-                steps += generator.generate(random)
+            while commands < MIN_COMMANDS:
+                added = generator.generate(random)
+                steps += added
+                commands += self._count_commands(added)
             steps = playable(steps)
-            if self._count_commands(steps) >= MIN_COMMANDS:
+            if (commands := self._count_commands(steps)) >= MIN_COMMANDS:
                 return steps
 
     def consider(self, steps: list[Step]) -> None:

@@ -86,7 +86,7 @@ class RingGenerator:
         self._cumulative_weights = list(accumulate(move[1] for move in moves))
 
     def is_command(self, step: Step) -> bool:
-        return isinstance(step, Submit)
+        return type(step) is Submit
 
     def generate(self, random: Random) -> list[Step]:
         (move,) = random.choices(self._moves, cum_weights=self._cumulative_weights)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import replace
+from functools import cached_property
 from random import Random
 
 from ringcheck.fuzz.ring.near_misses import near_misses
@@ -57,7 +58,10 @@ class Mutation:
         self._random = random
         self._shape = COMMANDS.get(command.opcode)
         self._ranges = integer_ranges(self._shape) if self._shape else {}
-        self._operands = operands_of(command.opcode, command.fields)
+
+    @cached_property
+    def _operands(self) -> list[Operand]:
+        return operands_of(self._command.opcode, self._command.fields)
 
     def apply(self) -> CommandSpec:
         choices: list[Callable[[], CommandSpec]] = [self._change_header, self._add_raw_bytes]

@@ -18,7 +18,6 @@ from ringcheck_protocol.constants import (
     MAX_SOFTMAX_DEPTH,
     MAX_TRANSFER_BYTES,
     Feature,
-    Permission,
 )
 
 Changes = dict[str, Value]
@@ -62,8 +61,7 @@ def _transfer(command: commands.Copy | commands.Fill, owner: Owner) -> list[Chan
             {"planes": max(planes, 2), "destination_plane_stride": sign * (plane_bytes - 1)},
         ]
     for side in command.handle_fields:
-        needed = Permission.READ if side == "source" else Permission.WRITE
-        misses += [{side: each.name} for each in owner.memories if needed not in each.permissions]
+        misses += [{side: name} for name in owner.by_name if name not in owner.names_by_side[side]]
     return misses
 
 

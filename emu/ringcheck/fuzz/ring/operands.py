@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from ringcheck.verify.ring_target.fields import Fields
 from ringcheck_protocol import commands
@@ -11,8 +10,7 @@ from ringcheck_protocol.constants import SOFTMAX_TABLE_BYTES
 from ringcheck_protocol.jobs import ChannelScale
 
 
-@dataclass(frozen=True)
-class Operand:
+class Operand(NamedTuple):
     offset_field: str
     handle_field: str | None
     """None for an operand that is always in the share."""
@@ -57,12 +55,10 @@ def operands_of(opcode: int, fields: Fields) -> list[Operand]:
 
 
 def _side(command: Any, name: str) -> Operand:
-    reaches = (
-        getattr(command, f"{name}_row_stride") * (command.rows - 1),
-        getattr(command, f"{name}_plane_stride") * (command.planes - 1),
-    )
-    below = -sum(reach for reach in reaches if reach < 0)
-    above = sum(reach for reach in reaches if reach > 0) + command.row_bytes
+    row_reach = getattr(command, f"{name}_row_stride") * (command.rows - 1)
+    plane_reach = getattr(command, f"{name}_plane_stride") * (command.planes - 1)
+    below = -min(row_reach, 0) - min(plane_reach, 0)
+    above = below + row_reach + plane_reach + command.row_bytes
     return Operand(f"{name}_offset", name, below, above)
 
 

@@ -5,12 +5,12 @@ from __future__ import annotations
 from random import Random
 
 from ringcheck.fuzz.ring.operands import operands_of
-from ringcheck.fuzz.ring.world import Memory, Owner
+from ringcheck.fuzz.ring.world import Owner
 from ringcheck.verify.ring_target.commands import CommandSpec
 from ringcheck.verify.ring_target.fields import Value
 from ringcheck_protocol import commands
 from ringcheck_protocol.commands import Command
-from ringcheck_protocol.constants import CORE_LANES, Permission
+from ringcheck_protocol.constants import CORE_LANES
 
 _Fields = dict[str, Value]
 
@@ -70,9 +70,7 @@ def _transfer(shape: type[Command], owner: Owner, random: Random) -> _Fields:
     row_bytes = random.randint(1, 400 if rows * planes == 1 else 24)
     fields: _Fields = {}
     for side in shape.handle_fields:
-        permission = Permission.READ if side == "source" else Permission.WRITE
-        allowed = [each for each in owner.memories if permission in each.permissions]
-        fields[side] = random.choice(allowed).name
+        fields[side] = random.choice(owner.names_by_side[side])
         row_stride = row_bytes + random.choice((0, 0, 1, 7))
         plane_stride = (rows - 1) * row_stride + row_bytes + random.choice((0, 0, 5))
         signs = (1, 1, -1, 0) if side == "source" else (1, 1, -1)
@@ -127,11 +125,10 @@ def _place_operands(shape: type[Command], fields: _Fields, owner: Owner, random:
     """Give each operand an offset, clear of the others. False if they do not fit."""
     operands = operands_of(shape.opcode, fields)
     random.shuffle(operands)
-    memories = {memory.name: memory for memory in owner.memories}
-    used_bytes: dict[Memory, int] = {}
+    used_bytes: dict[str, int] = {}
     for operand in operands:
-        memory = memories[str(fields.get(operand.handle_field or "", "tensor"))]
-        lowest = used_bytes.get(memory, 0) + operand.bytes_below
+        memory = owner.by_name[str(fields.get(operand.handle_field or "", "tensor"))]
+        lowest = used_bytes.get(memory.name, 0) + operand.bytes_below
         highest = memory.size_bytes - operand.bytes_above
         if lowest > highest:
             return False
@@ -141,5 +138,5 @@ def _place_operands(shape: type[Command], fields: _Fields, owner: Owner, random:
         if offset > highest:
             return False
         fields[operand.offset_field] = offset
-        used_bytes[memory] = offset + operand.bytes_above
+        used_bytes[memory.name] = offset + operand.bytes_above
     return True

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import cached_property
 
 from ringcheck.scenario import Step
 from ringcheck.verify.ring_target import RingSession
@@ -39,9 +40,21 @@ class Owner:
     queues: tuple[MakeQueue, ...]
     tokens: tuple[MakeToken, ...]
 
-    @property
+    @cached_property
     def memories(self) -> tuple[Memory, ...]:
         return (self.share, *self.data, self.code)
+
+    @cached_property
+    def by_name(self) -> dict[str, Memory]:
+        return {memory.name: memory for memory in self.memories}
+
+    @cached_property
+    def names_by_side(self) -> dict[str, list[str]]:
+        """Of the memories that may be a transfer's source, and its destination."""
+        return {
+            side: [memory.name for memory in self.memories if needed in memory.permissions]
+            for side, needed in (("source", _READ), ("destination", _WRITE))
+        }
 
     def size_of(self, name: object) -> int:
         """Of a memory or a binding; any plausible size for another name."""
