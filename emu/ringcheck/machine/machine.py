@@ -21,11 +21,14 @@ from ringcheck.machine.clock import Clock
 from ringcheck.machine.debug_port import DebugPort
 from ringcheck.machine.image import Image
 from ringcheck.machine.interrupts import Wiring
-from ringcheck.machine.loader import load_into
+from ringcheck.machine.loader import device_tree_address, load_into, start_address
 from ringcheck.machine.platform import PAGE_BYTES, Platform
 from ringcheck.machine.ram import Ram
+from ringcheck.machine.regions import whole_pages
+from ringcheck.machine.scene import Scene
 from ringcheck.machine.state import SavedState, capture
 from ringcheck.machine.status import Activity, Stop, StopReason
+from ringcheck.machine.user_devices import blame_device
 from ringcheck.tomlfile import quote, suggestion
 from ringcheck_models.block import Block, BusError, CpuInterrupt, Event, InterruptSink, ResetKind
 from ringcheck_protocol.errors import InputError
@@ -62,18 +65,22 @@ class Machine:
         self.platform = platform
         self.image: Image | None = None
         """Where `location` finds source lines."""
+        self.scene: Scene | None = None
+        """The state at the first failure, if `keep_scene` was called then."""
         self.host_interrupt = False
         self.event_log: deque[Event] = deque(maxlen=EVENT_LOG_LENGTH)
         """The latest events, except `WatchedAccesses`."""
 
-        spans = [Span(m.base, m.size_bytes, m.access) for m in platform.memories.values()]
+        pages = whole_pages(platform.storage)
+        spans = [Span(m.base, m.size_bytes, m.access, alias_of=m.alias_of) for m in pages]
         spans += [Span(w.base, w.size_bytes, "rx", True) for w in platform.windows.values()]
         core = self._core = Core(spans, platform.boot_address, platform.cpu)
         self._hart, self._port = core.hart, core.port
         self._hart.held = platform.start_held
-        self._rams = tuple(Ram(core, spec) for spec in platform.memories.values())
-        self.memories: Mapping[str, Ram] = {ram.name: ram for ram in self._rams}
-        self.debug = DebugPort(core, self._rams)
+        self._rams = tuple(Ram(core, spec) for spec in platform.storage)
+        self.memories: Mapping[str, Ram] = dict(zip(platform.memories, self._rams, strict=False))
+        self._largest_first = sorted(self._rams, key=lambda ram: -ram.size_bytes)
+        self.debug = DebugPort(core, [Ram(core, spec) for spec in pages])
         self._semihosting: Callable[[int, int], int] | None = None
         self._window_pages = frozenset(
             page for w in platform.windows.values() for page in range(w.base, w.end, PAGE_BYTES)
@@ -121,6 +128,19 @@ class Machine:
             return Activity.STALLED
         return Activity.ASLEEP if hart.asleep else Activity.RUNNING
 
+    @property
+    def is_waking(self) -> bool:
+        """Whether the controller is asleep with an interrupt pending that will wake it."""
+        return self.activity is Activity.ASLEEP and bool(self._hart.mie & self._hart.mip)
+
+    @property
+    def is_in_trap(self) -> bool:
+        return bool(self._hart.trap_depth)
+
+    @property
+    def next_action_cycle(self) -> int | None:
+        return self._clock.next_cycle()
+
     def location(self, pc: int | None = None) -> str:
         """The function and source line of an address, by default the current instruction's.
 
@@ -141,12 +161,13 @@ class Machine:
     def load(self, image: Image) -> None:
         load_into(self._rams, self.platform, image)
         self.image = image
+        self._enter_image()
 
     def read(self, address: int, length_bytes: int) -> bytes:
-        return find_ram(self._rams, address, length_bytes).read(address, length_bytes)
+        return find_ram(self._largest_first, address, length_bytes).read(address, length_bytes)
 
     def write(self, address: int, data: bytes) -> None:
-        find_ram(self._rams, address, len(data)).write(address, data)
+        find_ram(self._largest_first, address, len(data)).write(address, data)
         self.emit(events.HostWrite(self._hart.cycle, "host", address, len(data)))
 
     def read_register(self, address: int) -> int:
@@ -194,6 +215,10 @@ class Machine:
         self._is_running = True
         try:
             reason = self._run(_limit(hart.cycle, max_cycles), until_host_interrupt)
+        except Exception as error:
+            if blamed := blame_device(error, map(type, self.blocks.values())):
+                raise blamed from None
+            raise
         finally:
             self._is_running = False
         return Stop(reason, hart.cycle, hart.retired)
@@ -212,18 +237,18 @@ class Machine:
         self._require_stopped("restore")
         if snapshot.owner is not self._core:
             raise ValueError("the snapshot is of another machine")
-        subscriptions = self._subscriptions
         self._core.restore(snapshot.core)
         snapshot.objects.restore()
-        if self._subscriptions is not subscriptions:
-            self._listeners.clear()
 
     # Observing
 
     def subscribe(self, event_type: type[_E], listener: Callable[[_E], object]) -> None:
         """Call the listener with each event of this class or a subclass, as it happens."""
         self._subscriptions += ((event_type, listener),)
-        self._listeners.clear()
+        self._listeners = {  # A new cache, so that a snapshot keeps the one that suits it.
+            kind: (*listeners, listener) if issubclass(kind, event_type) else listeners
+            for kind, listeners in self._listeners.items()
+        }
 
     @property
     def edges(self) -> NDArray[np.uint8]:
@@ -332,10 +357,18 @@ class Machine:
     # Inside
 
     def _reset_blocks_and_reload(self) -> None:
+        self._clock.cancel_those_of(self.blocks.values())
+        self._wiring.clear()
         for block in self.blocks.values():
             block.reset(ResetKind.COLD)
         if self.image is not None:
-            load_into(self._rams, self.platform, self.image)
+            load_into(self._rams, self.platform, self.image, again=True)
+
+    def _enter_image(self) -> None:
+        if self.image is not None and self.platform.start_at_entry:
+            self._hart.pc = start_address(self.platform, self.image)
+        if self.platform.device_tree:
+            self._hart.x[11] = device_tree_address(self.platform)
 
     def _stall_unless_livelocked(self) -> None:
         """A livelock sets in when interrupts are next enabled, which some firmware never does."""
@@ -345,6 +378,7 @@ class Machine:
         for name, spec in self.platform.blocks.items():
             with self._blaming(name):
                 block = self.blocks[name] = spec.block_type(self, spec.placement, spec.settings)
+            block.size_bytes = spec.size_bytes
             if isinstance(block, InterruptSink):
                 self._wiring.sink = block
         for name, block in self.blocks.items():
@@ -364,6 +398,7 @@ class Machine:
 
     def _reset_cpu(self) -> None:
         self._core.reset()
+        self._enter_image()
         self.emit(events.CpuRestart(self.now, "cpu"))
 
     def _notify(self, event: Event) -> None:
