@@ -89,3 +89,21 @@ def test_a_rewritten_call_may_do_anything_inside_its_context(rig, requirement, c
     rig.alter_job(**changes)
     rig.monitors.broken_duties.remove("HOST-006")
     assert rig.verdict(lambda: (rig.other.signal(rig.token, 1), call.check())) == requirement
+
+
+@pytest.mark.parametrize(("extra_reads", "requirement"), [(0, None), (1, "RING-013")])
+def test_a_loop_of_one_nop_allows_one_read_for_each_turn(rig, extra_reads, requirement):
+    inner = Loop(iterations=5, body_bytes=4).encode() + Nop().encode()
+    commands = rig.commands(Loop(iterations=3, body_bytes=len(inner)), inner)
+    nop_address = commands.physical_address + commands.size_bytes - 4
+    turns = []
+
+    def rule(access):
+        if access.address != nop_address:
+            return None
+        turns.append(access)
+        return [access] * (1 + extra_reads * (len(turns) == 1))
+
+    rig.on_access(rule)
+    assert rig.verdict(lambda: rig.queue.call(commands)) == requirement
+    assert len(turns) == 15

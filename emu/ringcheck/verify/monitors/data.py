@@ -86,7 +86,7 @@ class DataMonitor:
         self._check_results = check_results
         self._shadows: dict[int, Shadow] = {}  # By handle.
         self._mappings: dict[int, dict[int, IommuUpdated]] = {}  # By context, then address.
-        self._latest_holder = range(0)
+        self.latest_holder = range(0)
         device.reporter.listen(IommuUpdated, self._on_iommu)
 
     def track(self, handle: int, addresses: range) -> None:
@@ -95,7 +95,7 @@ class DataMonitor:
 
     def release(self, handle: int) -> None:
         if handle in self._shadows:
-            self._latest_holder = range(0)
+            self.latest_holder = range(0)
             self._shadows.pop(handle).compare(self._in_flux())
 
     def check(self) -> None:
@@ -105,18 +105,18 @@ class DataMonitor:
 
     def reset(self, is_cold: bool) -> None:
         self._shadows.clear()
-        self._latest_holder = range(0)
+        self.latest_holder = range(0)
         if is_cold:
             self._mappings.clear()
 
     def holder_of(self, address: int) -> range:
         """The addresses of a buffer or share that holds this one; empty if none does."""
-        if address in self._latest_holder:
-            return self._latest_holder
+        if address in self.latest_holder:
+            return self.latest_holder
         for shadow in self._shadows.values():
             if shadow.low <= address < shadow.high:
-                self._latest_holder = range(shadow.low, shadow.high)
-                return self._latest_holder
+                self.latest_holder = range(shadow.low, shadow.high)
+                return self.latest_holder
         return range(0)
 
     def host_wrote(self, low: int, high: int) -> None:

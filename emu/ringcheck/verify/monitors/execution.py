@@ -18,8 +18,6 @@ from ringcheck_protocol.commands import Call, Cancel, Loop, Nop, TokenSignal, To
 from ringcheck_protocol.constants import MAX_DEADLINE_CYCLES, STALL_CYCLES
 from ringcheck_protocol.rings import COMMAND_BYTES, Descriptor
 
-_UNORDERED = (Nop, Loop)
-
 
 class Passed(NamedTuple):
     record: int
@@ -89,7 +87,11 @@ class Execution:
             if isinstance(command, Call):
                 if not self._enter(walk.body_of(step)):
                     return True
-            elif not isinstance(command, _UNORDERED):
+            elif isinstance(command, Nop):
+                if repeats := walk.skip_repeats():
+                    reads = self.queue.epoch.record_reads
+                    reads.allow(walk.frames[-1].position, HEADER_BYTES, repeats)
+            elif not isinstance(command, Loop):
                 if self.jobs or self.has_failed:
                     break
                 if isinstance(command, TokenWait):

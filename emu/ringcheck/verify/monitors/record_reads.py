@@ -21,10 +21,10 @@ class RecordReads:
         self._is_exact = False
         self._spare_bytes = max(self._spare_bytes, 0) + MAX_RECORDS * COMMAND_BYTES
 
-    def allow(self, address: int, length_bytes: int) -> None:
+    def allow(self, address: int, length_bytes: int, times: int = 1) -> None:
         key = (address, length_bytes)
-        self._executions[key] = self._executions.get(key, 0) + 1
-        self._spare_bytes += 2 * length_bytes
+        self._executions[key] = self._executions.get(key, 0) + times
+        self._spare_bytes += 2 * length_bytes * times
 
     def note(self, address: int, size_bytes: int) -> bool:
         """Whether this read can be progress, rather than going round in circles."""

@@ -74,7 +74,7 @@ class TrafficMonitor:
         device = self._device
         status, control = device.status, device.control.start
         page, request = status.data, control + _REQUEST_OFFSET
-        buffer = _NOWHERE
+        buffer = self._data.latest_holder
         fetch: Fetch | None = None
         queue: QueueModel | None = None
         fetch_address = pc = 0

@@ -97,6 +97,16 @@ class Walk:
             self.records += 1
             self.step = self._judge()
 
+    def skip_repeats(self) -> int:
+        """If the NOP in hand is a loop's whole body, go to its last turn. Returns how far."""
+        frame = self.frames[-1] if self.frames else None
+        if frame is None or frame.loop is None or frame.end - frame.start != HEADER_BYTES:
+            return 0
+        count = min(frame.loop.iterations - 1 - frame.iteration, MAX_RECORDS - self.records)
+        frame.iteration += count
+        self.records += count
+        return count
+
     def body_of(self, step: Accepted) -> range:
         """The physical addresses of a call's records."""
         call, buffer = step.command, self._table.objects[step.handles[0]]
