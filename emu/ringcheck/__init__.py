@@ -18,6 +18,8 @@ if TYPE_CHECKING:
     from ringcheck.verify.bench import EmulatedDevice as EmulatedDevice
     from ringcheck.verify.bench import ViolationError as ViolationError
     from ringcheck.verify.bench import open_device as open_device
+    from ringcheck_models.block import Block as Block
+    from ringcheck_models.block import BusError as BusError
     from ringcheck_protocol.constants import Feature as Feature
     from ringcheck_protocol.constants import Permission as Permission
     from ringcheck_protocol.constants import Status as Status
@@ -26,7 +28,9 @@ if TYPE_CHECKING:
 
 # Loaded on first use, so that a command starts without the parts that it does not need.
 _HOMES = {
+    "Block": "ringcheck_models.block",
     "Buffer": "ringcheck.host.buffer",
+    "BusError": "ringcheck_models.block",
     "Context": "ringcheck.host.context",
     "DeviceError": "ringcheck.host.errors",
     "EmulatedDevice": "ringcheck.verify.bench",

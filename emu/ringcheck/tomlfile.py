@@ -7,6 +7,7 @@ import difflib
 import re
 import tomllib
 from collections.abc import Iterable, Iterator
+from pathlib import Path
 from typing import Any, TypeVar
 
 from ringcheck.files import StrPath, read_file
@@ -44,7 +45,7 @@ def parse_toml(data: bytes, name: str, format_name: str, version: int) -> Table:
     """As `load_toml`, for bytes in hand. Messages call them `name`."""
     if len(data) > MAX_FILE_BYTES:
         raise InputError(f"{name}: is {len(data):,} bytes; the limit is {MAX_FILE_BYTES:,}")
-    text = _decode(data, name)
+    text = decode_text(data, name)
     if _LONG_DOTTED_KEY.search(text):
         raise _too_deep(name)
     try:
@@ -121,9 +122,13 @@ class Table:
         merged._known = self._known | base._known
         return merged
 
+    def file(self, key: str | None) -> Path:
+        """The file that sets this key."""
+        return Path(self._file_name(key))
+
     def place(self, key: str | None = None) -> str:
         """`FILE: PATH.KEY`, or the place of the table itself."""
-        file = next((name for name, keys in self._layers if key in keys), self._layers[0][0])
+        file = self._file_name(key)
         path = self._path if key is None else self._path_of(key)
         return f"{file}: {path}" if path else file
 
@@ -204,6 +209,9 @@ class Table:
             if key not in self._known:
                 raise self.error(key, "unknown key", suggestion(key, self._known))
 
+    def _file_name(self, key: str | None) -> str:
+        return next((name for name, keys in self._layers if key in keys), self._layers[0][0])
+
     def _path_of(self, key: str) -> str:
         shown = key if re.fullmatch(r"[\w-]{1,60}", key) else quote(key)
         return f"{self._path}.{shown}" if self._path else shown
@@ -252,7 +260,8 @@ def _too_deep(name: str) -> InputError:
     return InputError(f"{name}: is nested too deeply; the limit is {MAX_DEPTH} levels")
 
 
-def _decode(data: bytes, name: str) -> str:
+def decode_text(data: bytes, name: str) -> str:
+    """UTF-8, or UTF-16 with a byte-order mark, with every line ending as a line feed."""
     wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
     try:
         text = data.decode("utf-16" if wide else "utf-8-sig")

@@ -12,6 +12,7 @@ from ringcheck_models.mailbox.model import Mailbox
 from ringcheck_models.plic.model import Plic
 from ringcheck_models.remap_unit.model import RemapUnit
 from ringcheck_models.reset_controller.model import ResetController
+from ringcheck_models.stub.model import Stub
 from ringcheck_models.timer.model import Timer
 from ringcheck_models.uart16550.model import Uart16550
 
@@ -27,6 +28,7 @@ BLOCK_TYPES: dict[str, type[Block]] = {
     "plic": Plic,
     "remap_unit": RemapUnit,
     "reset_controller": ResetController,
+    "stub": Stub,
     "timer": Timer,
     "uart16550": Uart16550,
 }

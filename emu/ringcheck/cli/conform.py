@@ -9,7 +9,7 @@ import click
 
 from ringcheck.cli.observing import Observing, observing_options
 from ringcheck.cli.options import (
-    DEFAULT_PLATFORM,
+    chosen_platform,
     image_argument,
     image_or_reference,
     json_option,
@@ -19,7 +19,6 @@ from ringcheck.cli.outcome import detail_lines, examine, failure_json, labelled,
 from ringcheck.cli.output import ExitStatus, command_line, print_json, print_lines
 from ringcheck.files import make_folder, require_distinct, write_file
 from ringcheck.host.user_transport import UserTransport
-from ringcheck.machine.platform import load_platform
 from ringcheck.scenario import save_scenario
 from ringcheck.verify.conformance.case import cases_by_requirement
 from ringcheck.verify.conformance.junit import junit_xml
@@ -72,7 +71,7 @@ def conform(
         ):
             findings = Run(TransportRig(firmware, link)).findings(chosen)
     else:
-        chip = load_platform(platform or DEFAULT_PLATFORM)
+        chip = chosen_platform(platform)
         with observing.record(firmware, other_files=[platform, junit]) as observe:
             findings = Run(EmulatorRig(firmware, chip, observe)).findings(chosen)
 

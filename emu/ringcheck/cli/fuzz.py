@@ -13,8 +13,8 @@ import click
 
 from ringcheck.cli.observing import Observing, observing_options
 from ringcheck.cli.options import (
-    DEFAULT_PLATFORM,
     Number,
+    chosen_platform,
     image_argument,
     image_or_reference,
     json_option,
@@ -60,7 +60,6 @@ def fuzz(
     """Search for commands and faults that break the firmware."""
     from ringcheck.fuzz.campaign import Campaign
     from ringcheck.fuzz.ring import RingFuzzTarget
-    from ringcheck.machine.platform import load_platform
 
     if seconds is not None and not 0 < seconds < math.inf:
         raise click.BadParameter(f"{seconds:g} is not a time above zero", param_hint="--time")
@@ -74,7 +73,7 @@ def fuzz(
     firmware = image_or_reference(image)
     with observing.record(firmware, other_files=[platform]) as observe:
         campaign = Campaign(
-            RingFuzzTarget(firmware, load_platform(platform or DEFAULT_PLATFORM), observe),
+            RingFuzzTarget(firmware, chosen_platform(platform), observe),
             Path(out),
             seed=secrets.randbits(32) if seed is None else seed,
             max_seconds=DEFAULT_SECONDS if seconds is None and cases is None else seconds,

@@ -7,7 +7,12 @@ from numpy.typing import NDArray
 
 from ringcheck.cli.debugger import debuggable, gdb_option
 from ringcheck.cli.observing import Observing, observing_options
-from ringcheck.cli.options import DEFAULT_PLATFORM, image_or_reference, json_option, platform_option
+from ringcheck.cli.options import (
+    chosen_platform,
+    image_or_reference,
+    json_option,
+    platform_option,
+)
 from ringcheck.cli.outcome import show_outcome
 from ringcheck.cli.output import ExitStatus, command_line, print_lines, print_table
 from ringcheck.convert import lower, read_model
@@ -15,7 +20,6 @@ from ringcheck.files import require_distinct
 from ringcheck.host.program import Program
 from ringcheck.host.runtime import Inference
 from ringcheck.host.tensor_files import read_tensor, write_tensor, write_tensors
-from ringcheck.machine.platform import load_platform
 from ringcheck.verify.bench import Bench
 from ringcheck.verify.exact_stop import stopping_exactly
 from ringcheck.verify.inference import run_inference
@@ -54,7 +58,7 @@ def infer(
     for path, suffixes in ((output, (".npy", ".npz")), (layers, (".npz",))):
         if path is not None and not path.lower().endswith(suffixes):
             raise InputError(f"{path}: must end in {' or '.join(suffixes)}")
-    chip = load_platform(DEFAULT_PLATFORM if platform is None else platform)
+    chip = chosen_platform(platform)
     bench = Bench(image_or_reference(image), chip, check_results=check)
     program = lower(read_model(model), chip.memories["tensor"].size_bytes, layers is not None)
     arrays = [read_tensor(path) for path in inputs]

@@ -1,44 +1,57 @@
 """`inspect`: what a file is, and what is in it."""
 
 import json
-import re
+from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import click
 
-from ringcheck.cli.options import json_option
+from ringcheck.cli.options import (
+    chosen_platform,
+    declared_format,
+    device_module_option,
+    json_option,
+)
 from ringcheck.cli.output import ExitStatus, print_json, print_lines, print_table
 from ringcheck.convert.reader import is_model, parse_model
 from ringcheck.files import read_file
 from ringcheck.machine.image import MAX_IMAGE_BYTES, Image, parse_image
 from ringcheck.machine.platform import FORMAT_NAME as PLATFORM_FORMAT
-from ringcheck.machine.platform import load_platform
+from ringcheck.machine.platform import built_in_platforms
+from ringcheck.machine.records import record_format
+from ringcheck.machine.regions import BlockSpec, Region
 from ringcheck.scenario.data import DataFolder
 from ringcheck.scenario.keys import write_keys
 from ringcheck.tomlfile import format_size
 from ringcheck.verify.ring_target import load_ring_scenario
 from ringcheck_firmware.pack import PAGED_PREFIX
+from ringcheck_models.catalog import BLOCK_TYPES
 from ringcheck_protocol.errors import InputError
 from ringcheck_protocol.image import has_header, is_intact, page_table, read_header
 
 Report = dict[str, Any]
 
+_Region = TypeVar("_Region", bound=Region)
+_CONTAINERS = {"elf": "an ELF", "hex": "an Intel HEX", "srec": "an S-record", "raw": "a raw"}
+
 
 @click.command()
 @click.argument("path", metavar="FILE")
+@device_module_option
 @json_option
 def inspect(path: str, as_json: bool) -> ExitStatus:
-    """Explain an image, a model, a scenario or a platform file."""
-    data = read_file(path, MAX_IMAGE_BYTES)
+    """Explain an image, a model, a scenario, a platform file or a built-in platform."""
+    is_built_in = path.lower() in built_in_platforms()
+    data = b"" if is_built_in else read_file(path, MAX_IMAGE_BYTES)
     suffix = path.lower().rpartition(".")[2]
-    # Without the zero bytes, text in UTF-16 reads as it does in UTF-8.
-    declared = re.search(rb"(?i)format\W+(ringcheck-\w+)", data[: 1 << 16].replace(b"\0", b""))
+    declared = declared_format(data)
+    is_image = data.startswith(b"\x7fELF") or has_header(data) or record_format(data)
     if is_model(data) or suffix == "tflite":
         report, show = {"kind": "model", **parse_model(data, path).describe()}, _show_model
-    elif data.startswith(b"\x7fELF") or has_header(data) or suffix in ("elf", "bin"):
+    elif is_image or suffix in ("elf", "bin", "hex", "srec"):
         report, show = _describe_image(parse_image(data, path)), _show_image
-    elif declared and declared[1].lower().decode() == PLATFORM_FORMAT:
+    elif is_built_in or declared == PLATFORM_FORMAT:
         report, show = _describe_platform(path), _show_platform
     elif declared or suffix == "toml":
         report, show = _describe_scenario(path), _show_scenario
@@ -55,7 +68,9 @@ def inspect(path: str, as_json: bool) -> ExitStatus:
 def _describe_image(image: Image) -> Report:
     report: Report = {
         "kind": "image",
-        "container": "elf" if image.is_elf else "raw",
+        "container": image.container,
+        "entry": image.entry,
+        "extensions": sorted(image.extensions),
         "sha256": image.sha256,
         "segments": [
             {"name": segment.name, "address": segment.address, "bytes": len(segment.data)}
@@ -87,9 +102,13 @@ def _describe_image(image: Image) -> Report:
 
 
 def _show_image(path: str, report: Report) -> None:
-    container = "an ELF" if report["container"] == "elf" else "a raw"
+    container = _CONTAINERS[report["container"]]
     print_lines(f"{path}: {container} image", f"  sha256     {report['sha256']}")
     if (header := report["header"]) is None:
+        if report["entry"] is not None:
+            print_lines(f"  entry      {report['entry']:#010x}")
+        if report["extensions"]:
+            print_lines(f"  built for  {' '.join(report['extensions'])}")
         print_lines("  It has no header of the ring protocol.", "")
         rows = ((s["name"], f"{s['address']:#010x}", s["bytes"]) for s in report["segments"])
         print_table(("segment", "address", "bytes"), rows)
@@ -138,22 +157,58 @@ def _show_model(path: str, report: Report) -> None:
 
 
 def _describe_platform(path: str) -> Report:
-    platform = load_platform(path)
-    groups = {"memories": platform.memories, "windows": platform.windows, "blocks": platform.blocks}
-    return {"kind": "platform", "name": platform.name, "target": platform.target} | {
-        group: [{"name": r.name, "base": r.base, "bytes": r.size_bytes} for r in regions.values()]
-        for group, regions in groups.items()
+    platform = chosen_platform(path)
+    type_names = {model: name for name, model in BLOCK_TYPES.items()}
+
+    def rows(regions: Mapping[str, _Region], more: Callable[[_Region], Report]) -> list[Report]:
+        return [
+            {"name": region.name, "base": region.base, "bytes": region.size_bytes, **more(region)}
+            for region in regions.values()
+        ]
+
+    def wiring(block: BlockSpec) -> Report:
+        line, direct = block.placement.interrupt, block.placement.cpu_interrupt
+        return {
+            "type": type_names.get(block.block_type, block.block_type.__name__),
+            "interrupt": line if direct is None else direct.name.lower(),
+        }
+
+    return {
+        "kind": "platform",
+        "name": platform.name,
+        "target": platform.target,
+        "isa": platform.cpu.isa,
+        "boot_address": platform.boot_address,
+        "start_at_entry": platform.start_at_entry,
+        "memories": rows(platform.memories, lambda memory: {"access": memory.access}),
+        "aliases": rows(platform.aliases, lambda a: {"access": a.access, "of": a.alias_of}),
+        "windows": rows(platform.windows, lambda _: {}),
+        "blocks": rows(platform.blocks, wiring),
     }
 
 
 def _show_platform(path: str, report: Report) -> None:
-    print_lines(f"{path}: platform {report['name']}, with target {report['target'] or 'none'}", "")
+    def details(region: Report) -> str:
+        words = [region.get("access") or region.get("type") or ""]
+        if "of" in region:
+            words.append(f"shows {region['of']:#010x}")
+        if region.get("interrupt") is not None:
+            words.append(f"interrupt {region['interrupt']}")
+        return ", ".join(words)
+
+    start = "the image's entry, or else " * report["start_at_entry"]
+    print_lines(
+        f"{path}: platform {report['name']}, with target {report['target'] or 'none'}",
+        f"  An {report['isa']} core starts at {start}{report['boot_address']:#010x}.",
+        "",
+    )
+    kinds = {"memories": "memory", "aliases": "alias", "windows": "window", "blocks": "block"}
     print_table(
-        ("name", "kind", "base", "size"),
+        ("name", "kind", "base", "size", ""),
         (
-            (region["name"], kind, f"{region['base']:#010x}", format_size(region["bytes"]))
-            for group, kind in (("memories", "memory"), ("windows", "window"), ("blocks", "block"))
-            for region in report[group]
+            (row["name"], kind, f"{row['base']:#010x}", format_size(row["bytes"]), details(row))
+            for group, kind in kinds.items()
+            for row in report[group]
         ),
     )
 

@@ -2,14 +2,22 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+import re
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
 
+from ringcheck.cli.output import DEVICE_MODULES, command_line, device_modules
+from ringcheck_protocol.errors import InputError
+
 if TYPE_CHECKING:
     from ringcheck.machine.image import Image
+    from ringcheck.machine.platform import Platform
 
 DEFAULT_PLATFORM = "npu"
+
+_Command = TypeVar("_Command", bound=Callable[..., Any])
 
 
 class Number(click.ParamType[int]):
@@ -34,16 +42,62 @@ class Number(click.ParamType[int]):
 
 
 image_argument = click.argument("image", required=False)
-platform_option = click.option(
-    "--platform", metavar="NAME|FILE", help=f"The chip. [default: {DEFAULT_PLATFORM}]"
-)
 json_option = click.option(
     "--json", "as_json", is_flag=True, help="Print one JSON object, and nothing else."
 )
+
+
+def device_module_option(command: _Command) -> _Command:
+    """The command gets no argument: `chosen_platform` and `command_line` find the value."""
+    return click.option(
+        "--device-module",
+        metavar="MODULE|FILE.py",
+        multiple=True,
+        expose_value=False,
+        callback=lambda context, _, names: context.meta.update({DEVICE_MODULES: names}),
+        help="Python with DEVICES for the platform file to use. May be repeated.",
+    )(command)
+
+
+def platform_option(command: _Command) -> _Command:
+    return click.option(
+        "--platform", metavar="NAME|FILE", help=f"The chip. [default: {DEFAULT_PLATFORM}]"
+    )(device_module_option(command))
+
+
+def chosen_platform(name_or_path: str | None) -> Platform:
+    from ringcheck.machine.platform import load_platform
+    from ringcheck.machine.user_devices import BlockTypes
+
+    name_or_path = DEFAULT_PLATFORM if name_or_path is None else name_or_path
+    return load_platform(name_or_path, BlockTypes(device_modules()))
 
 
 def image_or_reference(path: str | None, load_address: int | None = None) -> Image:
     from ringcheck.machine.image import load_image
     from ringcheck_firmware.reference import IMAGE_PATH
 
-    return load_image(IMAGE_PATH if path is None else path, load_address)
+    image = load_image(IMAGE_PATH if path is None else path, load_address)
+    if image.container == "raw":
+        _refuse_other_kinds(image.name, image.data)
+    return image
+
+
+def declared_format(data: bytes) -> str | None:
+    """The `format` key of one of our TOML files."""
+    # Without the zero bytes, text in UTF-16 reads as it does in UTF-8.
+    declared = re.search(rb"(?i)format\W+(ringcheck-\w+)", data[: 1 << 16].replace(b"\0", b""))
+    return declared and declared[1].lower().decode()
+
+
+def _refuse_other_kinds(path: str, data: bytes) -> None:
+    declared = declared_format(data)
+    if data[4:8] == b"TFL3" or path.lower().endswith(".tflite"):
+        what, command = "a TFLite model", command_line("infer", path, input="INPUT.npy")
+    elif declared == "ringcheck-platform":
+        what, command = "a platform file", command_line("run", "IMAGE", platform=path)
+    elif declared or path.lower().endswith(".toml"):
+        what, command = "a scenario", command_line("run", scenario=path)
+    else:
+        return
+    raise InputError(f"{path}: is {what}, not a firmware image", f"hint: {command}")

@@ -8,7 +8,11 @@ from collections.abc import Iterable, Mapping, Sequence
 from enum import IntEnum
 from typing import TextIO
 
+import click
+
 from ringcheck_protocol.errors import InputError
+
+DEVICE_MODULES = "ringcheck.device_modules"
 
 
 class ExitStatus(IntEnum):
@@ -52,9 +56,17 @@ def print_table(heading: Sequence[str], rows: Iterable[Sequence[object]]) -> Non
     print_lines(*("  " + "  ".join(row).rstrip() for row in cells))
 
 
+def device_modules() -> tuple[str, ...]:
+    """Those that this command was given."""
+    context = click.get_current_context(silent=True)
+    return tuple(context.meta.get(DEVICE_MODULES, ())) if context else ()
+
+
 def command_line(*words: object, **options: object) -> str:
     """A command to paste into a shell. Words and options that are None are left out."""
     parts = ["ringcheck", *(str(word) for word in words if word is not None)]
+    if "platform" in options:
+        options["device_module"] = device_modules()
     for name, given in options.items():
         for value in given if isinstance(given, tuple) else (given,):
             flag = "--" + name.replace("_", "-")

@@ -7,8 +7,8 @@ import click
 from ringcheck.cli.debugger import debuggable, gdb_option
 from ringcheck.cli.observing import Observing, observing_options
 from ringcheck.cli.options import (
-    DEFAULT_PLATFORM,
     Number,
+    chosen_platform,
     image_argument,
     image_or_reference,
     json_option,
@@ -16,8 +16,8 @@ from ringcheck.cli.options import (
 )
 from ringcheck.cli.outcome import show_outcome
 from ringcheck.cli.output import ExitStatus, command_line, print_lines
+from ringcheck.machine.host_folder import HostFolder
 from ringcheck.machine.machine import Machine
-from ringcheck.machine.platform import load_platform
 from ringcheck.verify.bench import Bench
 from ringcheck.verify.exact_stop import stopping_exactly
 from ringcheck.verify.free_run import run_freely
@@ -38,6 +38,9 @@ from ringcheck_protocol.errors import InputError
     type=Number(0, 0xFFFF_FFFF),
     help="Of a raw image. [default: the platform's boot address]",
 )
+@click.option(
+    "--host-folder", metavar="DIR", help="Let semihosting read and write the files in it."
+)
 @gdb_option
 @observing_options()
 @json_option
@@ -47,12 +50,13 @@ def run(
     platform: str | None,
     max_instructions: int | None,
     load_address: int | None,
+    host_folder: str | None,
     gdb_port: int | None,
     observing: Observing,
     as_json: bool,
 ) -> ExitStatus:
     """Run a firmware image, by default the reference one, under the monitors."""
-    chip = load_platform(DEFAULT_PLATFORM if platform is None else platform)
+    chip = chosen_platform(platform)
     firmware = image_or_reference(image, load_address)
     repeat = command_line(
         "run",
@@ -61,17 +65,31 @@ def run(
         platform=platform,
         max_instructions=max_instructions,
         load_address=None if load_address is None else hex(load_address),
+        host_folder=host_folder,
     )
     if chip.target is None:
         if scenario is not None:
             raise InputError(f"{chip.source}: names no target, so it cannot play {scenario}")
         machine = Machine(chip)
         machine.load(firmware)
+        folder = None if host_folder is None else HostFolder(host_folder)
+        show = None if as_json else print_lines
+        work = partial(run_freely, machine, max_instructions, show, folder)
         with observing.record(firmware, machine, other_files=[platform]):
-            ending = debuggable(gdb_port, machine, lambda: run_freely(machine, max_instructions))
+            ending = debuggable(gdb_port, machine, work)
         return show_outcome(
-            ending, machine, None, repeat=repeat, as_json=as_json, **observing.figures
+            ending,
+            machine,
+            None,
+            repeat=repeat,
+            as_json=as_json,
+            exit_code=ending.exit_code,
+            console=ending.console,
+            console_dropped_bytes=ending.console_dropped_bytes,
+            **observing.figures,
         )
+    if host_folder is not None:
+        raise InputError(f"{chip.source}: has a target, and so no semihosting for --host-folder")
     steps = sample_scenario() if scenario is None else load_ring_scenario(scenario)
     bench = Bench(firmware, chip, max_instructions=max_instructions)
     quietly = partial(run_scenario, bench, steps)

@@ -34,6 +34,8 @@ class Span:
     size_bytes: int
     access: str
     is_window: bool = False
+    alias_of: int | None = None
+    """The address of the same pages in a RAM that comes earlier."""
 
 
 @dataclass(frozen=True)
@@ -262,6 +264,10 @@ class Core:
         if span.is_window:
             self._window_targets.append(np.full(page_count, NO_PAGE, np.uint32))
             region.window_targets = self._window_targets[-1].ctypes.data
+            return free_page
+        if span.alias_of is not None:
+            ram = next(r for r in self._regions if 0 <= span.alias_of - r.base < r.size_bytes)
+            region.first_page = ram.first_page + (span.alias_of - ram.base) // PAGE_BYTES
             return free_page
         region.first_page = free_page
         if span.size_bytes > MAX_SHADOWED_BYTES:

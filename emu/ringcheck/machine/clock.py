@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from heapq import heapify, heappop, heappush
 
 from ringcheck.cpu.bindings import NEVER, Hart, Port
@@ -40,6 +40,19 @@ class Clock:
         if len(queue) > 2 * len(actions) + _SPARE_ENTRIES:
             queue[:] = [entry for entry in queue if entry[1] in actions]
             heapify(queue)
+
+    def cancel_those_of(self, owners: Iterable[object]) -> None:
+        """Withdraw the actions that are methods of these objects."""
+        identities = set(map(id, owners))
+        for ticket, action in list(self._actions.items()):
+            if id(getattr(getattr(action, "func", action), "__self__", None)) in identities:
+                self.cancel(ticket)
+
+    def next_cycle(self) -> int | None:
+        queue = self._queue
+        while queue and queue[0][1] not in self._actions:
+            heappop(queue)
+        return queue[0][0] if queue else None
 
     def run_due_actions(self) -> int:
         """Returns the cycle of the next action, or NEVER."""

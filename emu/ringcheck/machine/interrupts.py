@@ -17,6 +17,14 @@ class Wiring:
         self._line_sources: dict[int, frozenset[str]] = {}
         self._cpu_sources: dict[int, frozenset[str]] = {}
 
+    def clear(self) -> None:
+        """Lower every wire, as a reset of the whole chip does."""
+        for line in self._line_sources:
+            if self.sink is not None:
+                self.sink.set_level(line, False)
+        self._line_sources, self._cpu_sources = {}, {}
+        self._hart.mip = 0
+
     def pulse(self, line: int) -> None:
         if self.sink is not None:
             self.sink.latch(line)

@@ -1,31 +1,96 @@
-"""Puts an image in a platform's memories."""
+"""Puts an image in a platform's memories, and says where it starts."""
 
 from __future__ import annotations
 
 from collections.abc import Collection, Iterator
 
+from ringcheck.machine.device_tree import device_tree
 from ringcheck.machine.image import Image, Segment
 from ringcheck.machine.platform import Platform, built_in_platforms, load_platform
 from ringcheck.machine.ram import Ram
 from ringcheck_protocol.errors import InputError
 
+# QEMU puts the tree at the last such boundary below both the end of RAM and 3G.
+_TREE_ALIGNMENT, _TREE_CEILING = 2 << 20, 3 << 30
+# Code for 16 registers runs on 32, and hints are ordinary instructions.
+_ALWAYS_THERE = frozenset({"e", "zihintntl", "zihintpause"})
 
-def load_into(memories: Collection[Ram], platform: Platform, image: Image) -> None:
-    """Write every segment at its physical address, or refuse and write none."""
+
+def load_into(
+    memories: Collection[Ram], platform: Platform, image: Image, *, again: bool = False
+) -> None:
+    """Write every segment at its physical address, or refuse and write none.
+
+    RAM starts as zeros, so `.bss` needs clearing only when the image is loaded `again`.
+    """
     misfit = next(_misfits(platform, image), None)
     if misfit is not None:
         raise _refusal(platform, image, misfit)
-    for segment in image.segments_at(platform.boot_address):
-        for ram in memories:
-            start, end = max(segment.address, ram.base), min(segment.end, ram.end)
-            if start < end:
-                ram.write(start, segment.data[start - segment.address : end - segment.address])
+    require_extensions(platform, image)
+    for zeroed in image.zeroed if again else ():
+        for ram, start, end in _pieces(memories, zeroed.start, zeroed.stop):
+            ram.edit(start, end - start).fill(0)
+    tree = _tree_segment(platform)
+    for segment in (*filter(None, [tree]), *image.segments_at(platform.boot_address)):
+        for ram, start, end in _pieces(memories, segment.address, segment.end):
+            ram.write(start, segment.data[start - segment.address : end - segment.address])
+
+
+def start_address(platform: Platform, image: Image) -> int:
+    """Tools write an entry of 0 when they know none, so one outside the image is passed over."""
+    entry = image.entry
+    if not platform.start_at_entry or entry is None or entry % 2:
+        return platform.boot_address
+    is_loaded = any(segment.address <= entry < segment.end for segment in image.segments)
+    return entry if is_loaded else platform.boot_address
+
+
+def device_tree_address(platform: Platform) -> int:
+    """Zero if there is none."""
+    tree = _tree_segment(platform)
+    return tree.address if tree else 0
+
+
+def require_extensions(platform: Platform, image: Image) -> None:
+    missing = image.extensions - platform.cpu.extensions - _ALWAYS_THERE
+    if missing:
+        names = ", ".join(sorted(name.capitalize() for name in missing))
+        raise InputError(
+            f"{image.name}: is built for the {names} extension{'s' * (len(missing) > 1)}, which"
+            f' the {platform.cpu.isa} core of platform "{platform.name}" lacks',
+            f"hint: build with -march={platform.cpu.isa}_zicsr_zifencei -mabi=ilp32",
+            "hint: if it uses none of those instructions, run it as a HEX file or a raw binary",
+        )
+
+
+def platform_hints(image: Image, besides: str) -> list[str]:
+    return [
+        f"hint: it fits --platform {name}"
+        for name in built_in_platforms()
+        if name != besides and not any(_misfits(load_platform(name), image))
+    ]
+
+
+def _pieces(memories: Collection[Ram], start: int, end: int) -> Iterator[tuple[Ram, int, int]]:
+    for ram in memories:
+        if max(start, ram.base) < min(end, ram.end):
+            yield ram, max(start, ram.base), min(end, ram.end)
+
+
+def _tree_segment(platform: Platform) -> Segment | None:
+    if not platform.device_tree:
+        return None
+    memory = next(m for m in platform.storage if m.holds(platform.boot_address, 2))
+    tree = device_tree(platform, memory)
+    highest = min(memory.end, _TREE_CEILING if memory.base < _TREE_CEILING else 1 << 32) - len(tree)
+    address = highest & -_TREE_ALIGNMENT
+    return Segment(address if address > memory.base else highest & -8, tree, "device tree")
 
 
 def _bytes_in_memory(platform: Platform, segment: Segment) -> int:
     return sum(
         max(0, min(segment.end, memory.end) - max(segment.address, memory.base))
-        for memory in platform.memories.values()
+        for memory in platform.storage
     )
 
 
@@ -37,13 +102,8 @@ def _misfits(platform: Platform, image: Image) -> Iterator[Segment]:
 
 def _refusal(platform: Platform, image: Image, segment: Segment) -> InputError:
     how = "is partly outside" if _bytes_in_memory(platform, segment) else "is outside"
-    hints = [
-        f"hint: it fits --platform {name}"
-        for name in built_in_platforms()
-        if not any(_misfits(load_platform(name), image))
-    ]
     return InputError(
         f'{image.name}: {segment} {how} every memory of platform "{platform.name}"',
-        f"memories: {', '.join(map(str, platform.memories.values()))}",
-        *hints,
+        f"memories: {', '.join(map(str, platform.storage))}",
+        *platform_hints(image, besides=platform.name),
     )

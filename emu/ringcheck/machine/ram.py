@@ -50,11 +50,11 @@ class Ram(Shared):
         return self._writable[span]
 
     def clear(self) -> None:
-        zeros = bytes(PAGE_BYTES)
         for page in self._core.written_pages():
-            offset = page * PAGE_BYTES - self.arena_offset
-            if 0 <= offset < self.size_bytes:
-                self.write(self.base + offset, zeros)
+            first = self.base + page * PAGE_BYTES - self.arena_offset
+            start, end = max(first, self.base), min(first + PAGE_BYTES, self.end)
+            if start < end:
+                self.write(start, bytes(end - start))
 
     def _span(self, address: int, length_bytes: int) -> slice:
         start = address - self.base

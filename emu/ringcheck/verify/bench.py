@@ -9,8 +9,9 @@ from ringcheck.host.device import ALL_FEATURES, Device
 from ringcheck.host.errors import DeviceError
 from ringcheck.host.raw import RawDevice
 from ringcheck.machine.image import Image, load_image
+from ringcheck.machine.loader import platform_hints, require_extensions
 from ringcheck.machine.machine import Machine, StopReason
-from ringcheck.machine.platform import Platform, load_platform
+from ringcheck.machine.platform import PAGE_BYTES, Platform, load_platform
 from ringcheck.tomlfile import quote
 from ringcheck.verify.monitors import attach_monitors
 from ringcheck.verify.violation import Violation
@@ -19,6 +20,7 @@ from ringcheck_models.catalog import BLOCK_TYPES
 from ringcheck_models.events import SlotMapped, SlotUnmapped
 from ringcheck_protocol import registers
 from ringcheck_protocol.constants import Feature
+from ringcheck_protocol.control import ControlBlock
 from ringcheck_protocol.errors import InputError, RingcheckError
 from ringcheck_protocol.image import MAX_IMAGE_BYTES, read_header
 
@@ -69,8 +71,7 @@ class Bench:
     ) -> None:
         _require_ring_chip(platform)
         self.image = image
-        self.image_bytes = image.flatten(0, MAX_IMAGE_BYTES)
-        read_header(self.image_bytes, image.name)
+        self.image_bytes = _flatten(image, platform)
         self.machine = machine = Machine(platform)
         machine.image = image
         self.max_instructions = max_instructions
@@ -134,6 +135,24 @@ def open_device(
     """Boot an image, by default the reference firmware, on the emulator."""
     bench = Bench(load_image(image or IMAGE_PATH), load_platform(platform), monitors=monitors)
     return EmulatedDevice(bench, features)
+
+
+def _flatten(image: Image, platform: Platform) -> bytes:
+    try:
+        flat = image.flatten(0, MAX_IMAGE_BYTES)
+        read_header(flat, image.name)
+    except InputError as error:
+        hints = [] if image.container == "raw" else platform_hints(image, besides="npu")
+        raise InputError(error.message, *error.notes, *hints) from None
+    require_extensions(platform, image)
+    ddr_bytes = platform.memories["ddr"].size_bytes
+    needed_bytes = ControlBlock.size_bytes + -ControlBlock.size_bytes % PAGE_BYTES + len(flat)
+    if ddr_bytes < needed_bytes:
+        raise InputError(
+            f"{platform.source}: memories.ddr.size: is {ddr_bytes:,} bytes, and {image.name}"
+            f" and its control block need {needed_bytes:,}"
+        )
+    return flat
 
 
 def _require_ring_chip(platform: Platform) -> None:

@@ -1,36 +1,199 @@
 """Running an image on a platform that has no target, and so no host to talk to."""
 
-from ringcheck.machine.events import Trap
-from ringcheck.machine.machine import Machine, StopReason
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from ringcheck.machine.events import CpuRestart, Trap, TrapCause, WatchedAccesses
+from ringcheck.machine.host_folder import HostFolder
+from ringcheck.machine.machine import Activity, Machine
+from ringcheck.machine.regions import slack
+from ringcheck.machine.scene import keep_scene
+from ringcheck.machine.semihosting import Semihosting
+from ringcheck.machine.tohost import Tohost
 from ringcheck.scenario import Failure, Outcome, Verdict
-from ringcheck_models.block import GuestExit
+from ringcheck.verify.console import Console
+from ringcheck.verify.endless import SAMPLE_INSTRUCTIONS, LoopSample, RetryCounter
+from ringcheck_models.block import ConsoleOutput, GuestExit
 
 DEFAULT_INSTRUCTIONS = 1_000_000_000
-# Bounds a controller that is held or asleep while some block keeps the clock busy.
-MAX_IDLE_CYCLES = 1 << 32
+MAX_RESTARTS = 1_000
+MAX_IDLE_ACTIONS = 250_000
+"""Bounds a controller that is held or asleep while some block keeps the clock busy."""
+
+_FIRST_SAMPLE_INSTRUCTIONS = 1 << 14
+_SAMPLE_INTERVAL_INSTRUCTIONS = 1 << 25
+_SLICE_CYCLES = 1 << 22
+_MEPC, _MCAUSE, _MTVAL = 0x341, 0x342, 0x343
 
 
-def run_freely(machine: Machine, max_instructions: int | None) -> Outcome:
-    """The outcome is what the firmware reported, or else how it stopped."""
+@dataclass(frozen=True)
+class FreeOutcome(Outcome):
+    exit_code: int | None
+    """None unless the firmware ended the run itself."""
+    console: str
+    console_dropped_bytes: int
+
+
+def run_freely(
+    machine: Machine,
+    max_instructions: int | None,
+    show: Callable[[str], object] | None = None,
+    folder: HostFolder | None = None,
+) -> FreeOutcome:
+    """The outcome is what the firmware reported, or else how it stopped.
+
+    `show` gets each line of the console as it comes. Semihosting may use the files in `folder`.
+    """
     limit = DEFAULT_INSTRUCTIONS if max_instructions is None else max_instructions
-    machine.subscribe(GuestExit, lambda _: machine.request_stop())
-    reason = machine.run(limit + MAX_IDLE_CYCLES, limit).reason
-    observed = ""
-    exits = [event for event in machine.event_log if isinstance(event, GuestExit)]
-    if exits and exits[0].passed:
-        return Outcome(Verdict.PASSED, None, (), ())
-    if exits:
-        what = f"the firmware exited with failure code {exits[0].code}"
-    elif reason is StopReason.INSTRUCTION_LIMIT:
-        what = f"the firmware was still running at the limit of {limit:,} instructions"
-    elif reason is StopReason.TRAP_LOOP:
-        what = "the firmware trapped, and its trap handler cannot run"
-        traps = [event for event in machine.event_log if isinstance(event, Trap)]
-        first = next((trap for trap in reversed(traps) if trap.pc != trap.handler), traps[-1])
-        observed = str(first)
-    else:
-        what = f"the controller is {machine.activity.value}, and nothing has woken it"
-    failure = Failure(
-        what, observed=observed, instructions=machine.instructions, location=machine.location()
-    )
-    return Outcome(Verdict.FAILED, failure, (), ())
+    return _FreeRun(machine, limit, show, folder).play()
+
+
+class _FreeRun:
+    """It listens to the machine, so the machine's snapshots hold its state."""
+
+    def __init__(
+        self,
+        machine: Machine,
+        limit: int,
+        show: Callable[[str], object] | None,
+        folder: HostFolder | None,
+    ) -> None:
+        self._machine = machine
+        self._limit = limit
+        self._console = Console(show)
+        self._retries = RetryCounter()
+        self._exit: GuestExit | None = None
+        self._failure: Failure | None = None
+        self._first_of_loop: Trap | None = None
+        self._restarts = self._idle_actions = 0
+        self._next_sample = _FIRST_SAMPLE_INSTRUCTIONS
+        self._slack = slack(machine.platform.storage)
+        for gap in self._slack:
+            machine.watch(gap.start, len(gap), reads=True, at_once=True)
+        machine.subscribe(ConsoleOutput, self._console.add)
+        machine.subscribe(GuestExit, self._note_exit)
+        machine.subscribe(Trap, self._note_trap)
+        machine.subscribe(CpuRestart, self._note_restart)
+        machine.subscribe(WatchedAccesses, self._note_accesses)
+        Semihosting(machine, folder)
+        symbols = machine.image.host_symbols if machine.image else {}
+        tohost = symbols.get("tohost", machine.platform.tohost)
+        if tohost is not None and any(m.holds(tohost, 4) for m in machine.platform.storage):
+            Tohost(machine, tohost, symbols.get("fromhost"))
+
+    def play(self) -> FreeOutcome:
+        try:
+            while self._exit is None and self._failure is None:
+                self._advance()
+        except Exception:
+            self._console.flush()
+            raise
+        self._console.flush()
+        verdict = Verdict.PASSED if self._failure is None else Verdict.FAILED
+        code, console = self._exit and self._exit.code, self._console
+        return FreeOutcome(
+            verdict, self._failure, (), (), code, console.text, console.dropped_bytes
+        )
+
+    def _advance(self) -> None:
+        machine = self._machine
+        allowance = self._limit - machine.instructions
+        if allowance <= 0:
+            what = f"the firmware was still running at the limit of {self._limit:,} instructions"
+            self._fail(what, self._open_trap())
+        elif machine.activity is not Activity.RUNNING and not machine.is_waking:
+            self._wait()
+        elif machine.instructions < self._next_sample:
+            self._idle_actions = 0
+            machine.run(_SLICE_CYCLES, min(allowance, self._next_sample - machine.instructions))
+        else:
+            self._next_sample += min(self._next_sample, _SAMPLE_INTERVAL_INSTRUCTIONS)
+            if machine.next_action_cycle is None and allowance > SAMPLE_INSTRUCTIONS:
+                self._sample()
+
+    def _wait(self) -> None:
+        machine = self._machine
+        due_cycle = machine.next_action_cycle
+        if due_cycle is None or self._idle_actions == MAX_IDLE_ACTIONS:
+            self._fail_idle()
+        else:
+            self._idle_actions += 1
+            machine.run(due_cycle - machine.now, self._limit - machine.instructions)
+
+    def _sample(self) -> None:
+        machine, sample = self._machine, LoopSample()
+        machine.debug.trace(sample.add)
+        try:
+            machine.run(SAMPLE_INSTRUCTIONS, SAMPLE_INSTRUCTIONS)
+        finally:
+            machine.debug.end_trace(sample.add)
+        if machine.next_action_cycle is not None or machine.activity is not Activity.RUNNING:
+            return
+        polled = sample.endless_loop(machine)
+        if polled is not None:
+            doing = f"polls {', '.join(polled)}" if polled else "spins"
+            trap = self._open_trap()
+            where = " in its trap handler" if trap else ""
+            self._fail(f"the firmware {doing}{where} for ever, at pc {machine.pc:#010x}", trap)
+
+    def _fail_idle(self) -> None:
+        activity = self._machine.activity
+        if activity is Activity.STALLED and self._first_of_loop is not None:
+            what = "the firmware trapped, and its trap handler cannot run"
+            self._fail(what, str(self._first_of_loop))
+        else:
+            what = f"the controller is {activity.value}, and nothing has woken it"
+            self._fail(what, self._open_trap())
+
+    def _open_trap(self) -> str:
+        """The trap that the controller has entered and not returned from."""
+        machine = self._machine
+        if not machine.is_in_trap:
+            return ""
+        pc, cause, value = (machine.debug.read_csr(n) or 0 for n in (_MEPC, _MCAUSE, _MTVAL))
+        if cause in tuple(TrapCause):
+            return str(Trap(machine.now, "cpu", cause, pc, value, machine.pc))
+        kind = f"interrupt {cause & 0x7FFF_FFFF}" if cause >> 31 else f"cause {cause}"
+        return f"{kind} at pc {pc:#010x}"
+
+    def _fail(self, what: str, observed: str = "", pc: int | None = None) -> None:
+        machine = self._machine
+        if self._exit is None and self._failure is None:
+            keep_scene(machine, pc)
+            self._failure = Failure(
+                what,
+                observed=observed,
+                instructions=machine.instructions,
+                location=machine.location(pc),
+            )
+
+    def _note_exit(self, event: GuestExit) -> None:
+        if not event.passed:
+            self._fail(f"the firmware exited with failure code {event.code}", self._open_trap())
+        self._exit = self._exit or event
+        self._machine.request_stop()
+
+    def _note_trap(self, trap: Trap) -> None:
+        if trap.pc != trap.handler or self._first_of_loop is None:
+            self._first_of_loop = trap
+        if self._retries.is_endless(self._machine, trap):
+            self._fail("the firmware takes the same trap for ever", str(trap))
+            self._machine.request_stop()
+
+    def _note_restart(self, _: CpuRestart) -> None:
+        self._restarts += 1
+        self._first_of_loop = None
+        if self._restarts == MAX_RESTARTS:
+            self._fail(f"the chip was reset {MAX_RESTARTS:,} times")
+            self._machine.request_stop()
+
+    def _note_accesses(self, event: WatchedAccesses) -> None:
+        for access in event.accesses if self._slack else ():
+            last = access.address + access.size - 1
+            if any(access.address < gap.stop and last >= gap.start for gap in self._slack):
+                verb = "stored to" if access.is_write else "loaded from"
+                what = f"the firmware {verb} {access.address:#010x}, outside every memory"
+                self._fail(what, pc=access.pc)
+                self._machine.request_stop()

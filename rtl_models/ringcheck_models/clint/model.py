@@ -74,6 +74,7 @@ class Clint(Block):
 
     def _arm(self) -> None:
         soc, ticks_left = self.soc, self._compare - self.time()
+        soc.set_timebase(self._offset_ticks % _TICKS, self.cycles_per_tick)
         soc.cancel(self._alarm)
         soc.set_cpu_interrupt(CpuInterrupt.TIMER, ticks_left <= 0)
         delay_cycles = ticks_left * self.cycles_per_tick - soc.now % self.cycles_per_tick

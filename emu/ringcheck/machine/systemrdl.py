@@ -1,0 +1,124 @@
+"""Stub registers from a SystemRDL file.
+
+The compiler runs any Perl that it finds, in included files too. So includes are expanded here,
+and it is given one file that holds no Perl and no include.
+"""
+
+from __future__ import annotations
+
+import re
+import tempfile
+from pathlib import Path
+from typing import Any
+
+from ringcheck.files import read_file
+from ringcheck.tomlfile import decode_text
+from ringcheck_models.stub.model import MASKS, StubRegister
+from ringcheck_protocol.errors import InputError
+
+MAX_SOURCE_BYTES = 1 << 20
+MAX_FILES = 64
+MAX_REGISTERS = 16_384
+
+_STRING_OR_COMMENT = re.compile(r'"(?:\\.|[^"\\])*+"|//[^\n]*+|/\*.*?(?:\*/|\Z)', re.DOTALL)
+_INCLUDE = re.compile(r'\s*`include\s+(?:"([^"]+)"|<([^>]+)>)\s*')
+
+
+def read_systemrdl(path: Path, addrmap: str | None) -> list[StubRegister]:
+    """Offsets count from the start of the named `addrmap`, by default the file's last."""
+    try:
+        from systemrdl.compiler import RDLCompiler
+        from systemrdl.messages import MessagePrinter, RDLCompileError, Severity
+    except ImportError:
+        raise InputError(
+            f"{path}: reading SystemRDL needs systemrdl-compiler",
+            "hint: pip install 'ringcheck[registers]'",
+        ) from None
+    lines = _expand(path, [])
+    errors: list[str] = []
+
+    class Collector(MessagePrinter):
+        def print_message(self, severity: Any, text: str, src_ref: Any) -> None:
+            if severity >= Severity.ERROR:
+                number = getattr(src_ref, "line", None)
+                place = lines[min(number, len(lines)) - 1][0] if number else path
+                errors.append(f"{place}: {text[:300]}")
+
+    with tempfile.TemporaryDirectory() as folder:
+        whole = Path(folder, "whole.rdl")
+        whole.write_text("\n".join(text for _, text in lines), "utf-8")
+        try:
+            compiler = RDLCompiler(message_printer=Collector())
+            compiler.compile_file(str(whole))
+            return _registers(compiler.elaborate(addrmap).top, path)
+        except RDLCompileError as error:
+            raise InputError(errors[0] if errors else f"{path}: {error}") from None
+        except InputError:
+            raise
+        except Exception as error:  # Such as the RecursionError of deep nesting.
+            raise InputError(f"{path}: cannot be compiled: {error!r}") from None
+
+
+def _expand(path: Path, sizes: list[int]) -> list[tuple[str, str]]:
+    """Each line, after its place. `sizes` collects those of the files that have been read."""
+    data = read_file(path, MAX_SOURCE_BYTES)
+    sizes.append(len(data))
+    if len(sizes) > MAX_FILES or sum(sizes) > MAX_SOURCE_BYTES:
+        raise InputError(
+            f"{path}: the includes form a loop, or pass the limit of"
+            f" {MAX_FILES} files and {MAX_SOURCE_BYTES:,} bytes"
+        )
+    text = _STRING_OR_COMMENT.sub(
+        lambda found: found[0] if found[0][0] == '"' else " " + "\n" * found[0].count("\n"),
+        decode_text(data, str(path)),
+    )
+    lines = []
+    for number, line in enumerate(text.split("\n"), 1):
+        place = f"{path}: line {number}"
+        if "<%" in line:
+            raise InputError(f"{place}: has embedded Perl, which is never run; expand it first")
+        if include := _INCLUDE.fullmatch(line):
+            lines += _expand(path.parent / (include[1] or include[2]), sizes)
+        elif "`include" in line:
+            raise InputError(f'{place}: an include must stand alone, as `include "FILE"')
+        else:
+            lines.append((place, line))
+    return lines
+
+
+def _registers(top: Any, path: Path) -> list[StubRegister]:
+    from systemrdl.node import RegNode
+
+    by_offset: dict[int, StubRegister] = {}
+    for number, node in enumerate(top.descendants(unroll=True)):
+        if len(by_offset) > MAX_REGISTERS or number > 33 * MAX_REGISTERS:
+            raise InputError(f"{path}: has more than the limit of {MAX_REGISTERS:,} registers")
+        if isinstance(node, RegNode):
+            register = _register(node, node.get_rel_path(top))
+            if register.size_bytes > 256:
+                raise InputError(f"{path}: {register.name} is wider than the limit of 2,048 bits")
+            # A read-only and a write-only register may share an address.
+            if node.has_sw_readable or register.offset not in by_offset:
+                by_offset[register.offset] = register
+    return list(by_offset.values())
+
+
+def _register(node: Any, name: str) -> StubRegister:
+    masks = dict.fromkeys(MASKS, 0)
+    value = writable = 0
+    for field in node.fields():
+        bits = (1 << min(field.width, 2048)) - 1 << min(field.low, 2048)
+        reset = field.get_property("reset")
+        value |= reset << min(field.low, 2048) if isinstance(reset, int) else 0
+        writable |= bits * field.is_sw_writable
+        on_write, on_read = (
+            getattr(field.get_property(key), "name", "") for key in ("onwrite", "onread")
+        )
+        masks["write_only"] |= bits * (
+            not field.is_sw_readable or field.get_property("singlepulse")
+        )
+        masks["write_one_to_clear"] |= bits * (on_write == "woclr")
+        masks["write_one_to_set"] |= bits * (on_write == "woset")
+        masks["read_to_clear"] |= bits * (on_read == "rclr")
+    masks["read_only"] = (1 << 8 * min(node.size, 256)) - 1 & ~writable
+    return StubRegister(name, node.absolute_address, node.size, value, **masks)

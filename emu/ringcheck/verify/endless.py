@@ -1,0 +1,96 @@
+"""Tells firmware that is stuck from firmware that is waiting."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ringcheck.cpu.bindings import RECENT_ACCESSES
+from ringcheck.machine.events import Trap
+from ringcheck.machine.machine import Machine
+
+LONGEST_LOOP = 512
+SAMPLE_INSTRUCTIONS = 3 * LONGEST_LOOP
+MAX_RETRIES = 1_000
+MAX_RETRIES_WHILE_BUSY = 50_000
+"""While some block has an action pending, which might end the fault."""
+
+_OP_ATOMIC, _OP_SYSTEM, _EBREAK = 0x2F, 0x73, 0x0010_0073
+_SWAP, _STORE_CONDITIONAL = 1, 3
+_COUNTER_CSR_PAGES = (0xB, 0xC)
+
+
+class LoopSample:
+    """A stretch of trace. Three equal rounds of a loop leave all state as two did."""
+
+    def __init__(self) -> None:
+        self._entries: NDArray[Any] | None = None
+
+    def add(self, entries: NDArray[Any]) -> None:
+        if self._entries is not None:  # A debugger may have gone back over some of them.
+            earlier = self._entries[self._entries["cycle"] < entries["cycle"][0]]
+            entries = np.concatenate((earlier, entries))
+        self._entries = entries
+
+    def endless_loop(self, machine: Machine) -> tuple[str, ...] | None:
+        """The registers that the loop polls, if it can never end. No action may be pending."""
+        entries = self._entries
+        if entries is None or len(entries) < SAMPLE_INSTRUCTIONS:
+            return None
+        bits, opcodes = entries["bits"], entries["bits"] & 0x7F
+        reads_counter = (opcodes == _OP_SYSTEM) & np.isin(bits >> 28, _COUNTER_CSR_PAGES)
+        # These can change memory, or the host, and show nothing of it in a register.
+        adds = (opcodes == _OP_ATOMIC) & ((bits >> 27 < _SWAP) | (bits >> 27 > _STORE_CONDITIONAL))
+        hidden = (adds & (bits >> 7 & 31 == 0)) | (bits == _EBREAK)
+        if ((reads_counter | hidden) & (entries["length"] > 0)).any():
+            return None
+        steps = entries["pc"].astype(np.uint64) << np.uint64(32) | entries["result"]
+        for period in (np.flatnonzero(steps[1 : LONGEST_LOOP + 1] == steps[0]) + 1).tolist():
+            if np.array_equal(steps[period:], steps[:-period]):
+                return _steady_registers(machine, int(entries["cycle"][-period]))
+        return None
+
+
+def _steady_registers(machine: Machine, first_cycle: int) -> tuple[str, ...] | None:
+    accesses = [each for each in machine.debug.recent_accesses() if each.cycle >= first_cycle]
+    if len(accesses) == RECENT_ACCESSES:
+        return None
+    names = []
+    for access in accesses:
+        for block in machine.blocks.values():
+            offset = access.address - block.placement.base
+            if 0 <= offset < block.size_bytes:
+                if not block.is_steady(offset):
+                    return None
+                name = block.register_name(offset)
+                if not access.is_write:
+                    names.append(f"{block.name}.{name}" if name else f"{block.name}+{offset:#x}")
+    return tuple(dict.fromkeys(names))
+
+
+class RetryCounter:
+    """Counts the times running that a handler returns to an instruction, and it traps again."""
+
+    def __init__(self) -> None:
+        self._count = 0
+        self._state: tuple[object, ...] = ()
+
+    def is_endless(self, machine: Machine, trap: Trap) -> bool:
+        previous, self._state = self._state, (trap.cause, trap.pc, trap.value, machine.registers)
+        # The branch before this trap must be the handler's return, not a loop's way round.
+        if self._state != previous or not _has_just_returned(machine, trap):
+            self._count = 0
+            return False
+        self._count += 1
+        is_busy = machine.next_action_cycle is not None
+        return self._count >= (MAX_RETRIES_WHILE_BUSY if is_busy else MAX_RETRIES)
+
+
+def _has_just_returned(machine: Machine, trap: Trap) -> bool:
+    mret = (0x3020_0073).to_bytes(4, "little")
+    return any(
+        branch.target == trap.pc and machine.debug.peek(branch.source, 4) == mret
+        for branch in machine.debug.recent_branches()[-2:-1]
+    )
