@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import dataclasses
 from collections.abc import Callable, Iterable
-from contextvars import ContextVar
 from functools import partial
 
 from ringcheck.machine.platform import Platform
 from ringcheck.scenario.model import Scenario, Scope, Step, StepError, Target
 from ringcheck.scenario.outcome import Failure, Outcome, Verdict
+from ringcheck.scenario.rounds import play_rounds
 from ringcheck.scenario.session import Inconclusive, Session
 from ringcheck.tomlfile import quote
 from ringcheck_protocol.errors import InputError
@@ -30,14 +30,6 @@ def check_scenario(scenario: Scenario, target: Target, platform: Platform | None
         except StepError as error:
             place = f"{scenario.source}: steps[{number}].{error.key}"
             raise InputError(f"{place}: {error.cause}", *error.notes) from None
-
-
-def _play_in_order(player: Player, steps: Iterable[Step], play: Callable[[Step], bool]) -> None:
-    all(map(play, steps))
-
-
-step_loop = ContextVar("step_loop", default=_play_in_order)
-"""Plays steps until `play` says to stop. A debugger sets one that can go back to earlier steps."""
 
 
 class Player:
@@ -62,7 +54,8 @@ class Player:
             self._attempt(partial(self._play, opening), 0)
 
     def play(self, steps: Iterable[Step]) -> None:
-        step_loop.get()(self, steps, self._play_next)
+        listed = tuple(steps)
+        play_rounds(self, lambda index: index < len(listed) and self._play_next(listed[index]))
 
     def finish(self) -> Outcome:
         self.open()

@@ -6,7 +6,7 @@ from bisect import insort
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from ringcheck.debug.gdb.host_thread import BetweenSteps, RunCall
+from ringcheck.debug.gdb.host_thread import BetweenRounds, RunCall
 from ringcheck.machine.machine import Snapshot, Stop
 
 MAX_CHECKPOINTS = 32
@@ -16,7 +16,7 @@ MAX_CHECKPOINTS = 32
 class Checkpoint:
     snapshot: Snapshot
     instructions: int
-    place: RunCall | BetweenSteps | None
+    place: RunCall | BetweenRounds | None
     """Where the host must be. None is before it starts."""
     call_count: int
     call_result: Stop | Exception | None
@@ -40,7 +40,7 @@ class Checkpoints:
             gap = counts[index + 2] - counts[index]
             return gap / (abs(added.instructions - counts[index + 1]) + 1)
 
-        # Those between steps go last, since they outlast a call.
+        # Those between rounds go last, since they outlast a call.
         in_call = [i for i, each in enumerate(later[:-1]) if isinstance(each.place, RunCall)]
         is_crowded = len(in_call) > MAX_CHECKPOINTS // 2
         others = [i for i in range(len(later) - 1) if i not in in_call]

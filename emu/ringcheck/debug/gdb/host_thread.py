@@ -6,14 +6,13 @@ Only one of the two threads ever runs, so nothing here needs a lock.
 from __future__ import annotations
 
 import threading
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from dataclasses import dataclass
 from queue import SimpleQueue
 
 from ringcheck.machine.machine import Machine, Stop
 from ringcheck.machine.state import Shared
-from ringcheck.scenario import Player, Step
-from ringcheck.scenario.player import step_loop
+from ringcheck.scenario.rounds import Round, round_loop
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,10 +25,10 @@ class RunCall:
 
 
 @dataclass(frozen=True, eq=False)
-class BetweenSteps:
-    """A player holds all of the host's state here, so the host can be sent back to this place."""
+class BetweenRounds:
+    """The host's stack holds no state here, so the host can be sent back to this place."""
 
-    player: Player
+    state: object
     loop: object
     index: int
 
@@ -39,11 +38,11 @@ class Finished:
     result: object
 
 
-Pause = RunCall | BetweenSteps | Finished
+Pause = RunCall | BetweenRounds | Finished
 
 
 class _Unwind(BaseException):
-    def __init__(self, place: BetweenSteps | None) -> None:
+    def __init__(self, place: BetweenRounds | None) -> None:
         self.place = place
 
 
@@ -70,10 +69,10 @@ class HostThread(Shared):
         self._answers.put(answer)
         return self._next_pause()
 
-    def can_return_to(self, place: BetweenSteps) -> bool:
+    def can_return_to(self, place: BetweenRounds) -> bool:
         return place.loop in self._loops
 
-    def return_to(self, place: BetweenSteps) -> None:
+    def return_to(self, place: BetweenRounds) -> None:
         """Unwind the stack only: the caller restores the objects."""
         self.resume(_Unwind(place))
 
@@ -104,7 +103,7 @@ class HostThread(Shared):
         return pause
 
     def _main(self) -> None:
-        step_loop.set(self._play_steps)
+        round_loop.set(self._play_rounds)
         try:
             self._pauses.put(Finished(self._work()))
         except _Unwind:
@@ -123,16 +122,16 @@ class HostThread(Shared):
             raise answer
         return answer
 
-    def _play_steps(
-        self, player: Player, steps: Iterable[Step], play: Callable[[Step], bool]
-    ) -> None:
-        listed, loop, index = tuple(steps), object(), 0
+    def _play_rounds(self, state: object, play: Round) -> None:
+        loop, index = object(), 0
         self._loops.append(loop)
         try:
-            while index < len(listed):
+            while True:
                 try:
-                    self._pause(BetweenSteps(player, loop, index))
-                    index = index + 1 if play(listed[index]) else len(listed)
+                    self._pause(BetweenRounds(state, loop, index))
+                    if not play(index):
+                        return
+                    index += 1
                 except _Unwind as unwind:
                     if unwind.place is None or unwind.place.loop is not loop:
                         raise

@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
-from typing import IO, Any
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager, redirect_stderr, redirect_stdout
+from typing import IO, Any, cast
 
 
 class OutputPosition:
@@ -35,3 +38,12 @@ class OnceOnly:
 
     def __getattr__(self, name: str) -> object:
         return getattr(self._stream, name)
+
+
+@contextmanager
+def printing_once(position: OutputPosition) -> Iterator[None]:
+    out, err = (
+        each and cast(IO[str], OnceOnly(each, position)) for each in (sys.stdout, sys.stderr)
+    )
+    with redirect_stdout(out), redirect_stderr(err):
+        yield

@@ -7,11 +7,11 @@ import os
 import socket
 import sys
 from collections.abc import Callable
-from typing import IO, TypeVar, cast
+from typing import TypeVar, cast
 
 from ringcheck.debug.gdb.connection import Connection, Disconnected
 from ringcheck.debug.gdb.motion import Motion
-from ringcheck.debug.gdb.output import OnceOnly, OutputPosition
+from ringcheck.debug.gdb.output import OutputPosition, printing_once
 from ringcheck.debug.gdb.stub import Farewell, Stub
 from ringcheck.debug.gdb.timeline import Timeline
 from ringcheck.machine.machine import Machine
@@ -33,22 +33,28 @@ def debug_run(
     """Return what `work` does, with a debugger in charge of the time between.
 
     To go back, the machine and its listeners are restored and `work` is called again. So it must
-    make its own host, and its only other effect must be on standard output, where nothing is
+    make its own host, and have no other effect than printing, of which nothing is
     repeated. `on_waiting` gets the port whenever the server waits for a debugger.
     """
     position = OutputPosition()
-    once_only = sys.stdout and cast(IO[str], OnceOnly(sys.stdout, position))
-    with _listen(port) as listener, contextlib.redirect_stdout(once_only):
+    real_stderr = sys.stderr
+
+    def announce(port: int) -> None:
+        with contextlib.redirect_stderr(real_stderr):
+            on_waiting(port)
+
+    with _listen(port) as listener, printing_once(position):
         with contextlib.closing(Timeline(machine, work, position)) as timeline:
             timeline.begin()
-            if _serve(listener, Motion(timeline, outcome_of), on_waiting) is Farewell.KILL:
+            if _serve(listener, Motion(timeline, outcome_of), announce) is Farewell.KILL:
                 raise KeyboardInterrupt
             listener.close()
-            if machine.platform.target is None or timeline.is_edited:
+            is_ordinary = machine.platform.target is None and not timeline.has_gone_back
+            if is_ordinary or timeline.is_edited:
                 return cast(_T, timeline.finish())
             timeline.return_to_start()
-        # The monitors have heard of each access at once, and otherwise do so in batches. The
-        # result must be that of an ordinary run.
+        # Monitors have heard of each access at once and not in batches, and whoever traces has
+        # heard some instructions twice. The result must be that of an ordinary run.
         return work()
 
 

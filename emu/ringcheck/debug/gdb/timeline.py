@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from enum import Enum, auto
 
 from ringcheck.debug.gdb.checkpoints import Checkpoint, Checkpoints
-from ringcheck.debug.gdb.host_thread import BetweenSteps, Finished, HostThread, Pause, RunCall
+from ringcheck.debug.gdb.host_thread import BetweenRounds, Finished, HostThread, Pause, RunCall
 from ringcheck.debug.gdb.output import OutputPosition
 from ringcheck.debug.gdb.probes import NO_PROBES, ProbeFitter, Probes, Watched, WatchHit
 from ringcheck.machine.machine import Machine, Stop, StopReason
@@ -66,6 +66,7 @@ class Timeline:
         self.machine = machine
         self.ending: Ending | None = None
         """Known once the run has been to its end."""
+        self.has_gone_back = False
         self._output = output
         self._host = HostThread(machine, work)
         self._fitter = ProbeFitter(machine)
@@ -82,7 +83,7 @@ class Timeline:
         self._edit_count = 0
         self._instruction_pace, self._cycle_pace = _Pace(1 << 24), _Pace(1 << 40)
         self._snapshot_seconds = 0.0
-        self._unsaved_seconds = {RunCall: 0.0, BetweenSteps: 0.0}
+        self._unsaved_seconds = {RunCall: 0.0, BetweenRounds: 0.0}
         self._checkpoints = Checkpoints(self._checkpoint(None))
 
     def begin(self) -> None:
@@ -186,8 +187,8 @@ class Timeline:
 
     def _follow(self, pause: Pause) -> Pause:
         """Let the host go on to its next call."""
-        while isinstance(pause, BetweenSteps):
-            if self._is_snapshot_due(BetweenSteps):
+        while isinstance(pause, BetweenRounds):
+            if self._is_snapshot_due(BetweenRounds):
                 self._save(pause)
             pause = self._host.resume()
         self._call = pause if isinstance(pause, RunCall) else None
@@ -195,7 +196,7 @@ class Timeline:
         self._call_result = None
         self._checkpoints.keep(
             lambda each: (
-                isinstance(each.place, BetweenSteps) and self._host.can_return_to(each.place)
+                isinstance(each.place, BetweenRounds) and self._host.can_return_to(each.place)
             )
         )
         if self._call is not None:
@@ -285,19 +286,19 @@ class Timeline:
                 return
         self._call_result = result
 
-    def _is_snapshot_due(self, kind: type[RunCall | BetweenSteps]) -> bool:
+    def _is_snapshot_due(self, kind: type[RunCall | BetweenRounds]) -> bool:
         interval = max(CHUNK_SECONDS, WORK_PER_SNAPSHOT * self._snapshot_seconds)
         return self._unsaved_seconds[kind] >= interval
 
-    def _save(self, place: RunCall | BetweenSteps) -> None:
+    def _save(self, place: RunCall | BetweenRounds) -> None:
         started = time.perf_counter()
         self._checkpoints.add(self._checkpoint(place))
         self._snapshot_seconds = time.perf_counter() - started
         self._unsaved_seconds[type(place)] = self._unsaved_seconds[RunCall] = 0
 
-    def _checkpoint(self, place: RunCall | BetweenSteps | None) -> Checkpoint:
+    def _checkpoint(self, place: RunCall | BetweenRounds | None) -> Checkpoint:
         self._fitter.remove_watchpoints()
-        roots = [place.player] if isinstance(place, BetweenSteps) else []
+        roots = [place.state] if isinstance(place, BetweenRounds) else []
         return Checkpoint(
             self.machine.snapshot(*roots),
             self.machine.instructions,
@@ -309,10 +310,11 @@ class Timeline:
         )
 
     def _restore(self, checkpoint: Checkpoint) -> None:
+        self.has_gone_back = True
         if checkpoint.place is None:
             self.return_to_start()
             self.begin()
-        elif isinstance(checkpoint.place, BetweenSteps):
+        elif isinstance(checkpoint.place, BetweenRounds):
             self._host.return_to(checkpoint.place)
             self._load(checkpoint)
             self._follow(self._host.resume())

@@ -1,0 +1,119 @@
+"""Real gdb, connected by the command that the server suggests."""
+
+import re
+
+from support.command_line import ringcheck
+from support.debugger import needs_gdb, serving, virt_elf
+from support.firmware import built_elf
+
+pytestmark = needs_gdb
+
+STRAY_STORE = "if (queue->sequence == 1) queue->generation += 4;"
+BROKEN = (
+    "resident/ring.c",
+    "    queue->work.is_started = true;\n",
+    f"    queue->work.is_started = true;\n    {STRAY_STORE}\n",
+)
+
+
+def instruction(counts):
+    return int(re.match(r"instruction ([\d,]+),", counts)[1].replace(",", ""))
+
+
+def test_gdb_runs_back_from_a_failed_invariant_to_the_store_that_caused_it(tmp_path):
+    image = tmp_path / "broken fw.elf"
+    image.write_bytes(built_elf(BROKEN))
+    plain = ringcheck("run", image, "--json")
+    failure = plain.json["failure"]
+    with serving("run", image, "--json") as server:
+        stop, at, failed, stack, _, found, store, stored, again, _, end = server.gdb(
+            "continue",
+            "x/i $pc",
+            "monitor counts",
+            "backtrace",
+            "watch -l queues[1].generation",
+            "reverse-continue",
+            "x/i $pc",
+            "monitor counts",
+            "continue",
+            "delete",
+            "continue",
+        )
+        ran = server.finish()
+    assert f"FAILED {failure['requirement']}" in stop
+    assert failure["observed"] in stop
+    assert "SIGABRT" in stop
+    assert failure["location"] in failed
+    assert re.search(r"\bs[bhw]\b", at)
+    assert re.search(r"#0 .*ring_complete.*firmware_main", stack, re.DOTALL)
+    assert re.search(r"Old value = 5\nNew value = 1\n.*ring_take_descriptor.*ring.c:51", found)
+    assert re.search(r"\bsh\b", store)
+    assert instruction(stored) < instruction(failed) - 100
+    assert "Old value = 1\nNew value = 5" in again
+    assert "SIGABRT" in end
+    assert (ran.status, ran.json) == (1, plain.json)
+
+
+def test_paged_code_is_debugged_like_any_other():
+    commands = {
+        "x/2i kernel_copy": r"<kernel_copy>:\s+add",
+        "monitor pages": r"0x00106000  - +kernel_copy",
+        "tbreak kernel_copy": "paged/copy.c",
+        "continue": r"kernel_copy \(.*\n5\s+const struct shape shape",
+        "monitor  pages": r"0x00106000  resident +kernel_copy",
+        "monitor queues": r"\n0 +ACTIVE +1 +1 +0 ",
+        "monitor log": "epoch 1, after a cold reset",
+        "monitor devices remap": r"SLOT\S* +0x00106001",
+        "info registers mcause priv": r"mcause +0x1\s.*\n.*Machine",
+        "print/x *(unsigned *)0x10003000 == $mcycle": "= 0x1",
+        "reverse-finish": r" in run .* at paged/command/dispatch.c",
+        "monitor   pages": r"0x00106000  - +kernel_copy",
+        "step": r"kernel_copy \(",
+        "backtrace": r"#1 .* run_record.*\n#2 .*command_take_record",
+        "finish": "Value returned is .* RC_STATUS_OK",
+        "reverse-step": r"kernel_copy \(",
+        "fin": "command_take_record",
+        "next": r"^(?!.*trap)",
+        "rwatch -l retention.epoch": "read watchpoint",
+        "cont": "Value = 1",
+        "delete": "",
+        "break reset_entry": "",
+        "c": "Breakpoint 3, reset_entry",
+        "reverse-stepi": "image_header",
+        "rsi": r"^(?!.*image_header)",
+        "reverse-continue": "Breakpoint 3, reset_entry",
+        "monitor counts": "instruction 1,",
+        "rc": "No more reverse-execution history",
+    }
+    with serving("run") as server:
+        answers = server.gdb(*commands)
+        ran = server.finish()
+    for (command, expected), answer in zip(commands.items(), answers, strict=True):
+        assert re.search(expected, answer), (command, answer)
+    assert (ran.status, ran.out) == (0, ringcheck("run").out)
+
+
+def test_a_guest_s_failure_stops_at_its_store_and_a_write_makes_a_new_future(tmp_path):
+    image = tmp_path / "guest.elf"
+    image.write_bytes(virt_elf(code=7))
+    with serving("run", image, "--platform", "virt") as server:
+        stop, at, _, _, _, _, undone, _, redone, _, end = server.gdb(
+            "continue",
+            "x/i $pc",
+            "break call_out",
+            "reverse-continue",
+            "set var code = 0",
+            "reverse-stepi",
+            "print code",
+            "stepi",
+            "print code",
+            "delete",
+            "continue",
+        )
+        ran = server.finish()
+    assert "failure code 7" in stop
+    assert re.search(r"\bsw\b", at)
+    assert (undone, redone) == ("$1 = 7", "$2 = 0")
+    assert "exited normally" in end
+    assert ran.status == 0
+    assert ran.out.startswith("begin\nend\nend\n")
