@@ -1,0 +1,130 @@
+"""The emulator's speed on the virt platform against QEMU with `-icount shift=0`.
+
+Times are processor time. QEMU's start-up, measured with no rounds of work, is taken off its time.
+Exits with status 1 if Ringcheck is the slower on a workload that has no timer.
+"""
+
+import itertools
+import resource
+import shutil
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from dataclasses import dataclass
+from pathlib import Path
+
+from ringcheck.machine.image import load_image
+from ringcheck.machine.machine import Machine
+from ringcheck.machine.platform import load_platform
+from ringcheck_models.block import ConsoleOutput
+
+QEMU = "qemu-system-riscv32"
+REPEATS = 9
+TICKS_IN_10_000_INSTRUCTIONS = 100
+LINKER_SCRIPT = """SECTIONS {{
+  . = 0x80000000;
+  .text : {{ *(.text.reset) *(.text*) *(.rodata*) }}
+  .data : ALIGN({data_alignment}) {{ *(.data* .sdata*) }}
+  .bss : {{ *(.bss* .sbss*) }}
+  stack_top = ALIGN(. + 1K, 16);
+  /DISCARD/ : {{ *(.eh_frame*) }}
+}}"""
+
+
+@dataclass(frozen=True)
+class Case:
+    workload: str
+    rounds: int
+    shares_page: bool
+    has_timer: bool
+
+    def __str__(self) -> str:
+        place = "the code's page" if self.shares_page else "the next page"
+        return f"{self.workload}, data in {place}" + ", timer" * self.has_timer
+
+
+# Stores beside code are so slow on QEMU that fewer rounds must do.
+CASES = [
+    Case(workload, rounds, shares_page, has_timer)
+    for has_timer, (workload, rounds, shares_page) in itertools.product(
+        (False, True),
+        (("crc", 600, False), ("crc", 600, True), ("sort", 200, False), ("sort", 20, True)),
+    )
+]
+
+
+def build(folder: Path, case: Case, rounds: int) -> Path:
+    script = LINKER_SCRIPT.format(data_alignment=4 if case.shares_page else 4096)
+    (folder / "link.ld").write_text(script)
+    elf = folder / f"{rounds}.elf"
+    command = [
+        *(sys.executable, "-m", "ziglang", "cc", "-target", "riscv32-freestanding-none"),
+        *("-mcpu=generic_rv32+m+a+c+zicsr", "-nostdlib", "-Os", "-Wl,-T,link.ld", "-o", str(elf)),
+        *("-Wall", "-Wextra", "-Werror", f"-DWORKLOAD={case.workload}", f"-DROUNDS={rounds}"),
+        f"-DTIMER_TICKS={TICKS_IN_10_000_INSTRUCTIONS * case.has_timer}",
+        str(Path(__file__).resolve().with_suffix(".c")),
+    ]
+    subprocess.run(command, cwd=folder, check=True)
+    return elf
+
+
+def children_seconds() -> float:
+    usage = resource.getrusage(resource.RUSAGE_CHILDREN)
+    return usage.ru_utime + usage.ru_stime
+
+
+def time_qemu(elf: Path) -> tuple[float, bytes]:
+    command = [
+        *(QEMU, "-M", "virt", "-bios", "none", "-kernel", str(elf), "-icount", "shift=0"),
+        *("-nodefaults", "-display", "none", "-serial", "stdio"),
+    ]
+    start = children_seconds()
+    printed = subprocess.check_output(command, stdin=subprocess.DEVNULL, timeout=300)
+    return children_seconds() - start, printed
+
+
+def time_ringcheck(elf: Path) -> tuple[float, bytes, int]:
+    machine = Machine(load_platform("virt"))
+    machine.load(load_image(elf))
+    printed = bytearray()
+    machine.subscribe(ConsoleOutput, lambda event: printed.extend(event.data))
+    start = time.thread_time()
+    machine.run(max_instructions=10**10)
+    return time.thread_time() - start, bytes(printed), machine.instructions
+
+
+def compare(folder: Path, case: Case) -> float:
+    """The median ratio of the speeds in neighbouring runs."""
+    idle, busy = build(folder, case, 0), build(folder, case, case.rounds)
+    ours, theirs = [], []
+    for _ in range(REPEATS):
+        start_up, _ = time_qemu(idle)
+        whole, expected = time_qemu(busy)
+        elapsed, printed, instructions = time_ringcheck(busy)
+        if printed != expected:
+            raise SystemExit(f"{case}: the two emulators disagree")
+        ours.append(instructions / 1e6 / elapsed)
+        theirs.append(instructions / 1e6 / (whole - start_up))
+    ratios = [our / their for our, their in zip(ours, theirs, strict=True)]
+    ratio = statistics.median(ratios)
+    print(
+        f"{case!s:38}{statistics.median(ours):10.0f}{statistics.median(theirs):6.0f}"
+        f"{ratio:8.2f}x ({min(ratios):.2f} to {max(ratios):.2f})",
+        flush=True,
+    )
+    return ratio
+
+
+def main() -> int:
+    if not shutil.which(QEMU):
+        raise SystemExit(f"{QEMU} is not installed; Debian has it in qemu-system-misc")
+    print(f"{'Million instructions a second':38}{'Ringcheck':>10}{'QEMU':>6}{'Ratio':>9}")
+    with tempfile.TemporaryDirectory() as name:
+        ratios = {case: compare(Path(name), case) for case in CASES}
+    return 0 if all(ratio >= 1 or case.has_timer for case, ratio in ratios.items()) else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())
