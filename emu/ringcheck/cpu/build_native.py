@@ -15,6 +15,7 @@ _PACKAGE_FOLDER = Path(__file__).resolve().parent
 _SOURCE_FOLDER = _PACKAGE_FOLDER / "native"
 _FLAGS = (
     *("-std=c11", "-O2", "-mcpu=baseline", "-shared", "-fPIC", "-fvisibility=hidden", "-s"),
+    "-fomit-frame-pointer",
     *("-Wall", "-Wextra", "-Werror"),
 )
 

@@ -74,7 +74,9 @@ class Core:
         write_epochs = np.zeros(ram_pages, np.uint32)
         self._write_epochs = write_epochs.data
         edges = np.zeros(2 * bindings.EDGE_COUNT, np.uint8)
-        self.edges = edges[: bindings.EDGE_COUNT]
+        self._edges = edges[: bindings.EDGE_COUNT]
+        self.edges = self._edges.view()
+        self.edges.flags.writeable = False  # The block hook remembers which counts are full.
         log = np.zeros(bindings.LOG_CAPACITY * bindings.LOGGED_ACCESS.size, np.uint8)
         self._log = log.data
         self._trace = np.zeros(bindings.TRACE_CAPACITY, bindings.TRACE_ENTRY)
@@ -123,6 +125,10 @@ class Core:
         if not 0 < cycles_per_tick < 1 << 64:
             raise ValueError(f"a tick cannot last {cycles_per_tick:,} cycles")
         self.hart.time_offset, self.hart.cycles_per_tick = offset_ticks, cycles_per_tick
+
+    def clear_edges(self) -> None:
+        self._edges.fill(0)
+        self._library.core_forget_links(self._handle)
 
     def arena_offset(self, address: int) -> int:
         """Where an address of RAM lies in `arena`."""

@@ -16,6 +16,16 @@ typedef struct {
     int16_t sp_lowest, sp_highest; /* relative to sp on entry */
 } Block;
 
+/* One plain block after another, on an edge whose count has reached its limit. Most of a long run
+ * is these, so this holds the little that the block hook has left to do. */
+typedef struct {
+    uint64_t addresses; /* the first block's above the second's */
+    Branch branch;
+    int64_t instruction_count; /* of the second, like the size */
+    uint32_t size;
+    uint32_t branch_count; /* 0 or 1 */
+} Link;
+
 /* The translations of one content of one page of addresses. */
 typedef struct CodePage {
     Block blocks[PAGE_BYTES / 2];
@@ -63,9 +73,11 @@ typedef struct {
 
     /* The block hook's working set. */
     int64_t budget;
-    const Block *last_block;
+    uint32_t last_address; /* of the last block admitted */
     uint32_t counted_edge_count;
     int64_t withheld_budget; /* to end a run whose `counted_edges` are full */
+    bool has_links;
+    Link links[LINK_CAPACITY];
     Layout layout;
 
     UnicornStop stop;

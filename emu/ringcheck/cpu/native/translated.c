@@ -14,10 +14,27 @@ typedef struct {
     uint32_t permissions;
 } TlbEntry;
 
-static const Block no_block = {.edge_source = NO_EDGE};
+enum { NO_ADDRESS = 1 };
 
 static inline Block *block_at(const Core *core, uint32_t address) {
     return &core->code_by_page[address >> PAGE_SHIFT]->blocks[(address & OFFSET_MASK) / 2];
+}
+
+static inline const Block *last_block(const Core *core) {
+    static const Block no_block = {.edge_source = NO_EDGE};
+    return core->last_address == NO_ADDRESS ? &no_block : block_at(core, core->last_address);
+}
+
+static inline Link *link_to(Core *core, uint32_t address) {
+    return &core->links[(address + 8 * core->last_address) / 2 % LINK_CAPACITY];
+}
+
+/* Call when a block changes, or an edge's count falls. */
+EXPORT void core_forget_links(Core *core) {
+    if (core->has_links) {
+        core->has_links = false;
+        memset(core->links, 0, sizeof core->links);
+    }
 }
 
 /* Unicorn takes any alignment, of data and of code. */
@@ -80,6 +97,9 @@ static void learn(Core *core, uint32_t address, uint32_t size) {
     /* Code is stepped until all of it has run once, so that line coverage costs the hook nothing.
      */
     bool settled = block.key & BLOCK_STEPPED || was_executed(core, address, size);
+    if (block_at(core, address)->key) {
+        core_forget_links(core);
+    }
     *block_at(core, address) = settled ? block : (Block){0};
 }
 
@@ -93,26 +113,38 @@ static bool keeps_stack_in_bounds(const Core *core, const Block *block) {
             (int64_t)sp + block->sp_highest <= hart->stack_high);
 }
 
-static inline void leave(Core *core, const Block *block, uint32_t target) {
+/* False if the edge's count has reached its limit. */
+static inline bool leave(Core *core, const Block *block, uint32_t target) {
     uint32_t source = block->edge_source;
     note_branch(&core->hart, block->last_pc, target, source != NO_EDGE);
     uint32_t edge = edge_index(source, target);
-    if (core->layout.edges[edge] != UINT8_MAX) {
-        core->layout.edges[edge]++;
-        core->counted_edges[core->counted_edge_count++] = edge;
-        /* The last entry is for the edge on which the run stops. */
-        if (core->counted_edge_count == COUNTED_EDGE_CAPACITY - 1) {
-            core->withheld_budget = core->budget;
-            core->budget = 0;
-        }
+    if (core->layout.edges[edge] == UINT8_MAX) {
+        return false;
     }
+    core->layout.edges[edge]++;
+    core->counted_edges[core->counted_edge_count++] = edge;
+    /* The last entry is for the edge on which the run stops. */
+    if (core->counted_edge_count == COUNTED_EDGE_CAPACITY - 1) {
+        core->withheld_budget = core->budget;
+        core->budget = 0;
+    }
+    return true;
 }
 
-static inline void admit(Core *core, const Block *block, uint32_t address) {
-    const Block *previous = core->last_block;
+static inline void admit(Core *core, const Block *block, uint32_t address, uint32_t size) {
+    const Block *previous = last_block(core);
     core->budget -= block->instruction_count;
-    core->last_block = block;
-    leave(core, previous, address);
+    if (!leave(core, previous, address) && !(block->key & BLOCK_MOVES_SP)) {
+        core->has_links = true;
+        *link_to(core, address) = (Link){
+            .addresses = (uint64_t)core->last_address << 32 | address,
+            .branch = {previous->last_pc, address},
+            .size = size,
+            .instruction_count = block->instruction_count,
+            .branch_count = previous->edge_source != NO_EDGE,
+        };
+    }
+    core->last_address = address;
 }
 
 __attribute__((noinline)) static void on_unusual_block(void *engine, uint32_t address,
@@ -123,19 +155,45 @@ __attribute__((noinline)) static void on_unusual_block(void *engine, uint32_t ad
     }
     if (block->key && !(block->key & BLOCK_STEPPED) && block->instruction_count <= core->budget &&
         (!(block->key & BLOCK_MOVES_SP) || keeps_stack_in_bounds(core, block))) {
-        admit(core, block, address);
+        admit(core, block, address, size);
     } else {
         core->stop = STOP_BEFORE_BLOCK;
         core->layout.unicorn.emu_stop(engine);
     }
 }
 
-EXPORT void core_on_block(void *engine, uint64_t address, uint32_t size, Core *core) {
-    const Block *block = block_at(core, (uint32_t)address);
+__attribute__((noinline)) static void on_unlinked_block(void *engine, uint32_t address,
+                                                        uint32_t size, Core *core) {
+    const Block *block = block_at(core, address);
+    if (core->budget < 0) {
+        core->budget += block->instruction_count; /* `follow_link` overdrew it. */
+    }
     if (__builtin_expect(block->key == size + 1 && block->instruction_count <= core->budget, 1)) {
-        admit(core, block, (uint32_t)address);
+        admit(core, block, address, size);
     } else {
-        on_unusual_block(engine, (uint32_t)address, size, core);
+        on_unusual_block(engine, address, size, core);
+    }
+}
+
+static inline bool follow_link(Core *core, uint64_t address, uint32_t size) {
+    const Link *link = link_to(core, (uint32_t)address);
+    if (link->addresses != ((uint64_t)core->last_address << 32 | address) || link->size != size) {
+        return false;
+    }
+    if ((core->budget -= link->instruction_count) < 0) {
+        return false;
+    }
+    Hart *hart = &core->hart;
+    uint64_t branch_count = hart->branch_count;
+    hart->branches[branch_count % RECENT_BRANCHES] = link->branch;
+    hart->branch_count = branch_count + link->branch_count;
+    core->last_address = (uint32_t)address;
+    return true;
+}
+
+EXPORT void core_on_block(void *engine, uint64_t address, uint32_t size, Core *core) {
+    if (__builtin_expect(!follow_link(core, address, size), 0)) {
+        on_unlinked_block(engine, (uint32_t)address, size, core);
     }
 }
 
@@ -207,6 +265,7 @@ void prepare_unicorn(Core *core) {
 }
 
 void forget_blocks(Core *core) {
+    core_forget_links(core);
     for (uint32_t i = 0; i < core->code_pages_used; i++) {
         memset(core->code_pool[i]->blocks, 0, sizeof core->code_pool[i]->blocks);
     }
@@ -226,8 +285,8 @@ bool can_run_translated(Core *core) {
 static void refund(Core *core) {
     const CodePage *code = core->code_by_page[core->hart.pc >> PAGE_SHIFT];
     const uint8_t *bytes = page_bytes(core, code->copy_page);
-    uint32_t start = 2 * (uint32_t)(core->last_block - code->blocks);
-    uint32_t end = start + (core->last_block->key & BLOCK_SIZE_MASK) - 1;
+    uint32_t start = core->last_address & OFFSET_MASK;
+    uint32_t end = start + (last_block(core)->key & BLOCK_SIZE_MASK) - 1;
     for (uint32_t at = core->hart.pc & OFFSET_MASK; at < end; at += length_of(bytes[at])) {
         core->budget++;
     }
@@ -235,10 +294,10 @@ static void refund(Core *core) {
 
 /* Without compressed instructions, the jump that led here should have trapped. */
 static bool undo_misaligned_jump(Core *core) {
-    if (core->hart.pc % 4 == 0 || has_letter(core, 'C') || core->last_block == &no_block) {
+    if (core->hart.pc % 4 == 0 || has_letter(core, 'C') || core->last_address == NO_ADDRESS) {
         return false;
     }
-    core->hart.pc = core->last_block->last_pc;
+    core->hart.pc = last_block(core)->last_pc;
     core->budget++;
     return true;
 }
@@ -255,6 +314,7 @@ static void refresh_tlb(Core *core) {
     if (core->tlb_is_stale) {
         core->tlb_is_stale = false;
         core->machine_only_grants = 0;
+        core_forget_links(core); /* An address may have other code now. */
         core->layout.unicorn.ctl(core->layout.unicorn.engine, core->layout.unicorn.flush_tlb);
     }
 }
@@ -265,7 +325,7 @@ Exit run_translated(Core *core, uint64_t budget) {
     refresh_tlb(core);
     core->budget = (int64_t)budget;
     core->withheld_budget = core->counted_edge_count = 0;
-    core->last_block = &no_block;
+    core->last_address = NO_ADDRESS;
     core->stop = STOP_UNEXPECTED;
     unicorn->reg_write_batch(unicorn->engine, core->register_ids, core->register_values, 31);
     int error = unicorn->emu_start(unicorn->engine, hart->pc, 0, 0, 0);
@@ -292,7 +352,7 @@ Exit run_translated(Core *core, uint64_t budget) {
     case STOP_AT_FETCH:
     case STOP_BEFORE_BLOCK:
         if (!undo_misaligned_jump(core)) {
-            leave(core, core->last_block, hart->pc);
+            leave(core, last_block(core), hart->pc);
             core->at_entry_point =
                 core->stop == STOP_AT_FETCH && prepare_code(core, core->refused_address);
         }
