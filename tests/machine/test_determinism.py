@@ -178,6 +178,6 @@ def test_any_snapshot_restores_any_number_of_times(expected):
         machine.run(max_instructions=chooser.randrange(15_000))
     for snapshot, edges in chooser.choices(saved, k=30):
         machine.restore(snapshot)
-        machine.edges[:] = edges
+        machine._core.set_edges(edges)
         finish(machine)
         assert outcome(machine, events) == expected

@@ -126,8 +126,8 @@ class Core:
             raise ValueError(f"a tick cannot last {cycles_per_tick:,} cycles")
         self.hart.time_offset, self.hart.cycles_per_tick = offset_ticks, cycles_per_tick
 
-    def clear_edges(self) -> None:
-        self._edges.fill(0)
+    def set_edges(self, counts: NDArray[np.uint8] | int) -> None:
+        self._edges[:] = counts
         self._library.core_forget_links(self._handle)
 
     def arena_offset(self, address: int) -> int:

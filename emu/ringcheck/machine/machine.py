@@ -256,7 +256,7 @@ class Machine:
         return self._core.edges
 
     def clear_edges(self) -> None:
-        self._core.clear_edges()
+        self._core.set_edges(0)
 
     def executed_ranges(self) -> list[tuple[int, int]]:
         """Each (start, end) of addresses that this machine ever executed. `end` is exclusive."""
