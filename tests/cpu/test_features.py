@@ -32,7 +32,8 @@ OPEN_ALL_MEMORY = "li t0, -1; csrw pmpaddr7, t0; li t0, 0x1f000000; csrw pmpcfg1
 def boot(assembly, keys=""):
     machine = Machine(small_platform(PLATFORM + keys))
     prelude = ".option norvc" if "isa" in keys else ""
-    machine.load(compile_program(prelude + STOP_AT_TRAPS + assembly))
+    # Only its bytes, since the ELF file's attributes name extensions that the core may lack.
+    machine.write(0, compile_program(prelude + STOP_AT_TRAPS + assembly).flatten(0))
     return machine
 
 

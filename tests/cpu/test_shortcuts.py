@@ -78,7 +78,7 @@ def test_code_that_was_written_as_data_beside_a_hot_loop_runs():
         sw t0, 0(s1)
         addi s0, s0, -1
         bnez s0, 1b
-        call 3f
+        jal 3f
         j 4b
     3:  addi a0, a0, 0
         ret
