@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from ringcheck.cli.output import print_error
+from ringcheck.cli.output import device_modules, print_error
 from ringcheck.files import Replacement, StrPath, require_distinct
 from ringcheck_protocol.errors import InputError
 
@@ -46,7 +46,7 @@ class Observing:
         if not self.paths:
             yield lambda _: None
             return
-        require_distinct(self.paths.values(), (image.name, *other_files))
+        require_distinct(self.paths.values(), (image.name, *device_modules(), *other_files))
         if "coverage" in self.paths and not image.line_ranges():
             raise InputError(
                 f"{image.name}: has no line information, which --coverage needs",

@@ -6,6 +6,7 @@ stack slots still hold a value that some register had at the entry.
 
 from __future__ import annotations
 
+import heapq
 import re
 from collections import deque
 from collections.abc import Callable
@@ -39,8 +40,8 @@ class Paths:
     """All that can be reached from one entry without entering a call."""
 
     before: dict[int, Holdings] = field(default_factory=dict)
-    at_indirect_jump: Holdings | None = None
-    """Stands for the cases of a jump table, which are not followed."""
+    guessed: set[int] = field(default_factory=set)
+    """Those reached only by taking the code after an indirect jump for the cases of a table."""
     returns_from_trap: bool = False
 
 
@@ -52,9 +53,19 @@ def is_call(instruction: Instruction) -> bool:
     return instruction.mnemonic.removeprefix("c.") in ("jal", "jalr") and _link(instruction) == RA
 
 
+def call_target(pc: int, fetch: Callable[[int], Instruction | None]) -> int | None:
+    """Of a `jal`, or of a `jalr` that follows its `auipc`."""
+    call, upper = fetch(pc), fetch(pc - 4)
+    holdings = at_entry()
+    if upper is not None and upper.mnemonic == "auipc":
+        holdings = _after(upper, pc - 4, holdings)
+    return _jump_target(call, holdings.registers) if call else None
+
+
 def opens_frame(instruction: Instruction) -> bool:
     is_addition = instruction.mnemonic in ("addi", "c.addi", "c.addi16sp")
-    return is_addition and instruction.operands[0] == "sp" and instruction.operands[-1][0] == "-"
+    operands = instruction.operands
+    return is_addition and set(operands[:-1]) == {"sp"} and operands[-1].startswith("-")
 
 
 def explore(
@@ -62,18 +73,28 @@ def explore(
 ) -> Paths:
     paths = Paths()
     pending = deque([(entry, at_entry())])
-    while pending and len(paths.before) < MAX_INSTRUCTIONS:
+    at_table: Holdings | None = None
+    gaps: list[int] = []
+    is_guessing = False
+    while (pending or (at_table and gaps)) and len(paths.before) < MAX_INSTRUCTIONS:
+        if at_table and not pending:
+            pending.append((heapq.heappop(gaps), at_table))
+            is_guessing = True
         pc, holdings = pending.popleft()
         if pc in paths.before:
             continue
+        if is_guessing:
+            paths.guessed.add(pc)
         paths.before[pc] = holdings
         instruction = fetch(pc)
         if instruction is None or instruction.mnemonic.endswith("unimp"):
             continue
         following = pc + instruction.length_bytes
         name, held = instruction.mnemonic.removeprefix("c."), holdings.registers
+        if name in ("j", "jr", "ret") and not starts_function(following):
+            heapq.heappush(gaps, following)
         if name == "mret":
-            paths.returns_from_trap |= held.get(MEPC, (0, 0))[0] == MEPC
+            paths.returns_from_trap |= not is_guessing and held.get(MEPC, (0, 0))[0] == MEPC
         elif is_call(instruction):
             # A call that never returns can be a function's last instruction.
             if not starts_function(following):
@@ -82,7 +103,7 @@ def explore(
         elif name in ("j", "jal", "jr", "jalr"):
             target = _jump_target(instruction, held)
             if target is None:
-                paths.at_indirect_jump = paths.at_indirect_jump or holdings
+                at_table = at_table if _is_return(instruction) else at_table or holdings
                 continue
             if _link(instruction) == T0:  # Into the routines of -msave-restore, which all share.
                 holdings, target = _through_routine(target, following, holdings, fetch), following
@@ -111,6 +132,10 @@ def _through_routine(
     return holdings
 
 
+def _is_return(instruction: Instruction) -> bool:
+    return instruction.operands == ("ra",)
+
+
 def _link(instruction: Instruction) -> int:
     if instruction.mnemonic.removeprefix("c.") in ("j", "jr"):
         return 0
@@ -120,9 +145,8 @@ def _link(instruction: Instruction) -> int:
 def _jump_target(instruction: Instruction, held: dict[int, Value]) -> int | None:
     if instruction.target is not None:
         return instruction.target
-    _, base, offset = ("", *instruction.operands, "0")[-3:]
-    if len(instruction.operands) == 3:
-        _, base, offset = instruction.operands
+    operands = instruction.operands
+    base, offset = operands[1:] if len(operands) == 3 else (operands[0], "0")
     value = _plus(held.get(_NUMBERS.get(base, -1)), (0, int(offset, 0)))
     return value[1] if value and not value[0] else None
 

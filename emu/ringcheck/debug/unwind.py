@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import itertools
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -14,6 +15,7 @@ from ringcheck.debug.prologue import (
     Holdings,
     Paths,
     at_entry,
+    call_target,
     explore,
     is_call,
     opens_frame,
@@ -26,7 +28,7 @@ MAX_FRAMES = 256
 PROLOGUE_SEARCH_BYTES = 8192
 """How far back a function's start is looked for, without symbols."""
 
-_MAX_GUESSED_STARTS = 4
+_MAX_GUESSED_STARTS = 6
 _VECTORS = 16
 _MASK = 0xFFFF_FFFF
 
@@ -89,15 +91,16 @@ class Unwinder:
         mtvec = self._scene.csrs["mtvec"]
         base = mtvec & ~3
         # At the boot address, it is far more likely never to have been set.
-        count = 0 if base in (0, self._scene.boot_address) else _VECTORS if mtvec & 1 else 1
+        count = 0 if base == self._scene.boot_address else _VECTORS if mtvec & 1 else 1
         return range(base, base + 4 * count, 4)
 
     def _trap_handler_holdings(self, pc: int) -> Holdings | None:
-        if not self._scene.csrs["mepc"]:
+        if not self._scene.is_in_trap:
             return None
         for entry in self._trap_entries:
-            if pc in self._paths(entry).before:
-                return self._paths(entry).before[pc]
+            paths = self._paths(entry)
+            if pc in paths.before and pc not in paths.guessed:
+                return paths.before[pc]
         symbol = self.info.symbol_at(pc)
         if symbol is not None and self._paths(symbol.start).returns_from_trap:
             return self._paths(symbol.start).before.get(pc)
@@ -110,38 +113,35 @@ class Unwinder:
             yield self._apply(rule, known)
             if RA in rule.lost:
                 return
-        for start in self._possible_starts(pc):
-            paths = self._paths(start)
-            if holdings := paths.before.get(pc, paths.at_indirect_jump):
+        for start in self._possible_starts(pc, known.get(RA)):
+            if holdings := self._paths(start).before.get(pc):
                 yield self._undo(holdings, known)
                 return
         yield self._undo(at_entry(), known)  # A leaf, or a call to where there is no code.
 
-    def _possible_starts(self, pc: int) -> Iterator[int]:
+    def _possible_starts(self, pc: int, return_address: int | None) -> Iterator[int]:
         symbol = self.info.symbol_at(pc)
         if symbol is not None:
             yield symbol.start
             if symbol.is_sized:
                 return
-        if self.fetch(pc) is None and self.fetch(pc - 2) is None and self.fetch(pc - 4) is None:
-            return
-        guesses = 0
-        for address in range(pc, max(pc - PROLOGUE_SEARCH_BYTES, -1), -2):
-            instruction = self.fetch(address)
-            if instruction is not None and opens_frame(instruction):
-                yield self._first_of_two_steps(address)
-                if (guesses := guesses + 1) == _MAX_GUESSED_STARTS:
-                    return
+        callee = self._callee(return_address)
+        if callee is not None and pc not in self._paths(callee).guessed:
+            yield callee
+        addresses = range(pc, max(pc - PROLOGUE_SEARCH_BYTES, -1), -2)
+        openings = (at for at in addresses if (each := self.fetch(at)) and opens_frame(each))
+        starts = list(itertools.islice(openings, _MAX_GUESSED_STARTS))
+        for start, earlier in itertools.zip_longest(starts, starts[1:]):
+            # A large frame is opened in several steps, with no call between them.
+            paths = Paths() if earlier is None else self._paths(earlier)
+            held = paths.before.get(start, at_entry()).registers
+            if held.get(SP) == (SP, 0) or held.get(RA) != (RA, 0) or start in paths.guessed:
+                yield start
 
-    def _first_of_two_steps(self, opening: int) -> int:
-        """A large frame is opened in two steps, and the registers are saved between them."""
-        for address in range(opening - 2, opening - 64, -2):
-            instruction = self.fetch(address)
-            if instruction is not None and opens_frame(instruction):
-                holdings = self._paths(address).before.get(opening)
-                if holdings and holdings.registers.get(SP) != (SP, 0):
-                    return address
-        return opening
+    def _callee(self, return_address: int | None) -> int | None:
+        """Where the call before this address went, unless it was through a pointer."""
+        call = self._call_before(return_address)
+        return None if call is None else call_target(call, self.fetch)
 
     def _apply(self, rule: FrameRule, known: Known) -> Known:
         frame_address = (known[rule.base_register] + rule.base_offset) & _MASK
@@ -182,7 +182,8 @@ class Unwinder:
 
     def _starts_function(self, address: int) -> bool:
         symbol = self.info.symbol_at(address)
-        return symbol is not None and symbol.is_sized and symbol.start == address
+        is_named = symbol is not None and symbol.is_sized and symbol.start == address
+        return is_named or address in self._trap_entries[:1]
 
     def _fetch(self, address: int) -> Instruction | None:
         scene = self._scene

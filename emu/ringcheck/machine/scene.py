@@ -36,8 +36,9 @@ class Scene:
     """Where the registers belong: `pc`, or the next instruction if that one has taken effect."""
     has_trapped: bool
     """Whether the instruction trapped, so that `mepc` is about it and no longer a handler's."""
+    is_in_trap: bool
     is_late: bool
-    """Whether the controller had run on by the time that the access at fault was reported."""
+    """Whether the controller may have run on by the time that the access at fault was reported."""
     registers: tuple[int, ...]
     csrs: Mapping[str, int]
     branches: tuple[Branch, ...]
@@ -70,7 +71,7 @@ def _capture(machine: Machine, access_pc: int | None = None) -> Scene:
     trapped_pc = _trapped_pc(machine, branches)
     pc = next_pc = machine.pc if trapped_pc is None else trapped_pc
     latest = machine.event_log[-1] if machine.event_log else None
-    if access_pc is not None and debug.reports_at_once:
+    if access_pc is not None and next_pc - access_pc in (2, 4):
         pc = access_pc
     elif isinstance(latest, StackOverflow) and latest.cycle == machine.now:
         pc = latest.pc
@@ -84,6 +85,7 @@ def _capture(machine: Machine, access_pc: int | None = None) -> Scene:
         pc,
         next_pc,
         trapped_pc is not None,
+        machine.is_in_trap,
         access_pc is not None and not debug.reports_at_once,
         registers,
         csrs,
