@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from ringcheck.verify.bench import open_device as open_device
     from ringcheck_models.block import Block as Block
     from ringcheck_models.block import BusError as BusError
+    from ringcheck_models.block import InterruptSink as InterruptSink
     from ringcheck_protocol.constants import Feature as Feature
     from ringcheck_protocol.constants import Permission as Permission
     from ringcheck_protocol.constants import Status as Status
@@ -36,6 +37,7 @@ _HOMES = {
     "EmulatedDevice": "ringcheck.verify.bench",
     "Feature": "ringcheck_protocol.constants",
     "InputError": "ringcheck_protocol.errors",
+    "InterruptSink": "ringcheck_models.block",
     "Permission": "ringcheck_protocol.constants",
     "Queue": "ringcheck.host.queue",
     "Result": "ringcheck.host.submission",

@@ -4,6 +4,7 @@ import importlib
 import importlib.util
 import os
 import sys
+import traceback
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -31,7 +32,15 @@ def load_module(option: str, module_name: str) -> ModuleType:
         return importlib.import_module(module_name)
     except Exception as error:
         cause = f"{type(error).__name__}: {error}"
+        cause = _last_place(error) + cause
         raise InputError(f"{option} {module_name}: could not be imported: {cause}") from None
+
+
+def _last_place(error: Exception) -> str:
+    """The innermost line of a module's body that was running."""
+    frames = traceback.extract_tb(error.__traceback__)
+    bodies = [frame for frame in frames if frame.name == "<module>"]
+    return f"{bodies[-1].filename}: line {bodies[-1].lineno}: " if bodies else ""
 
 
 def _run_file(path: Path) -> ModuleType:

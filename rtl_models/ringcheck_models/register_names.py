@@ -3,7 +3,7 @@
 
 def names_by_offset(generated: type) -> dict[int, str]:
     constants = {name: value for name, value in vars(generated).items() if name.isupper()}
-    names = {}
+    names: dict[int, str] = {}
     for name, offset in constants.items():
         is_field = name.endswith("_SHIFT") or f"{name}_SHIFT" in constants
         if is_field or (name.endswith("_COUNT") and name.removesuffix("_COUNT") in constants):

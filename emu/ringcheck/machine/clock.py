@@ -63,7 +63,8 @@ class Clock:
                 heappop(queue)
             elif due_cycle <= now:
                 heappop(queue)
-                actions.pop(ticket)()
+                action = actions.pop(ticket)  # `blame_device` looks for it by this name.
+                action()
             else:
                 return due_cycle
         return NEVER

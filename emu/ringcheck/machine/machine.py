@@ -28,7 +28,7 @@ from ringcheck.machine.regions import whole_pages
 from ringcheck.machine.scene import Scene
 from ringcheck.machine.state import SavedState, capture
 from ringcheck.machine.status import Activity, Stop, StopReason
-from ringcheck.machine.user_devices import blame_device
+from ringcheck.machine.user_devices import blame_device, blame_snapshot
 from ringcheck.tomlfile import quote, suggestion
 from ringcheck_models.block import Block, BusError, CpuInterrupt, Event, InterruptSink, ResetKind
 from ringcheck_protocol.errors import InputError
@@ -231,7 +231,10 @@ class Machine:
     def snapshot(self, *extra_roots: object) -> Snapshot:
         """Save the chip, its listeners and whatever else is given. Coverage is not saved."""
         self._require_stopped("snapshot")
-        return Snapshot(self._core, self._core.save(), capture(self, *extra_roots))
+        try:
+            return Snapshot(self._core, self._core.save(), capture(self, *extra_roots))
+        except TypeError as error:
+            raise blame_snapshot(error, self.blocks.values()) or error from None
 
     def restore(self, snapshot: Snapshot) -> None:
         self._require_stopped("restore")

@@ -151,7 +151,7 @@ class Semihosting:
         return self._granted
 
     def _open(self, name: bytes, mode: int) -> int:
-        handle = min({*range(1, MAX_OPEN_FILES + 1)} - self._files.keys(), default=None)
+        handle = next((n for n in range(1, MAX_OPEN_FILES + 1) if n not in self._files), None)
         if handle is None:
             raise _failure(errno.EMFILE)
         if mode // 4 > _APPEND or (name == _FEATURES and mode >= _UPDATE):

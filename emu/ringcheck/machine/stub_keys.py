@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import itertools
+from typing import Any
 
 from ringcheck.machine.systemrdl import MAX_REGISTERS, read_systemrdl
 from ringcheck.tomlfile import Table, quote
@@ -39,13 +40,13 @@ def extent_bytes(settings: StubSettings) -> int:
 
 
 def _read_register(name: str, table: Table, base: StubRegister | None) -> StubRegister:
-    offset = table.integer("offset", base and base.offset)
+    offset = table.integer("offset", base.offset if base else None)
     base = base or StubRegister(name.upper(), offset)
     size_bytes = table.size("size", base.size_bytes, minimum=1, maximum=8)
     if size_bytes not in (1, 2, 4, 8):
         raise table.error("size", f"must be 1, 2, 4 or 8 bytes, not {size_bytes}")
     all_bits = (1 << 8 * size_bytes) - 1
-    bits = {"value": table.integer("value", base.value, maximum=all_bits)}
+    bits: dict[str, Any] = {"value": table.integer("value", base.value, maximum=all_bits)}
     for key in MASKS:
         if key in table and isinstance(table.value(key), bool):
             bits[key] = all_bits * table.boolean(key)

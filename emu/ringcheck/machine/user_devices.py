@@ -7,8 +7,10 @@ import operator
 import traceback
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from importlib import metadata
+from types import CodeType
 from typing import Any
 
+from ringcheck.machine.state import capture
 from ringcheck.user_modules import load_module
 from ringcheck_models.block import Block, BusError
 from ringcheck_models.catalog import BLOCK_TYPES
@@ -69,11 +71,32 @@ def blame_device(error: BaseException, models: Iterable[type[Block]]) -> InputEr
     if isinstance(error, RingcheckError):
         return None
     modules = {name for model in models for name in getattr(model, "_user_modules", ())}
-    for frame, line in reversed(list(traceback.walk_tb(error.__traceback__))):
+    frames = list(traceback.walk_tb(error.__traceback__))
+    for frame, line in reversed(frames):
         if frame.f_globals.get("__name__") in modules:
             place = f"{frame.f_code.co_filename}: line {line}: {frame.f_code.co_qualname}"
             return InputError(f"{place}: {type(error).__name__}: {error}".removesuffix(": "))
+    # An action that takes other arguments fails in the clock, before it has a frame of its own.
+    action: Any = frames[-1][0].f_locals.get("action") if frames else None
+    action = getattr(action, "func", action)
+    if getattr(action, "__module__", None) in modules and hasattr(action, "__code__"):
+        return InputError(f"{_place(action.__code__)}: {type(error).__name__}: {error}")
     return None
+
+
+def blame_snapshot(error: TypeError, blocks: Iterable[Block]) -> InputError | None:
+    """The error in the user's terms, if one of their devices holds what cannot be saved."""
+    for block in blocks:
+        if hasattr(block, "_user_modules"):
+            try:
+                capture([value for value in vars(block).values() if value is not block.soc])
+            except TypeError:
+                return InputError(f"{type(block).__name__} {block.name}: {error}")
+    return None
+
+
+def _place(code: CodeType) -> str:
+    return f"{code.co_filename}: line {code.co_firstlineno}: {code.co_qualname}"
 
 
 def _guarded(model: object, origin: str) -> type[Block]:
@@ -95,9 +118,7 @@ def _guarded(model: object, origin: str) -> type[Block]:
 def _guard(model: type[Block], name: str, origin: str) -> Callable[..., Any]:
     method = getattr(model, name)
     code = getattr(method, "__code__", None)
-    place = (
-        f"{code.co_filename}: line {code.co_firstlineno}: {code.co_qualname}" if code else origin
-    )
+    place = _place(code) if code else origin
 
     def guarded(block: Block, *arguments: object) -> Any:
         try:

@@ -27,11 +27,15 @@ class Failure:
     def heading(self) -> str:
         return f"{self.requirement}  {self.what}" if self.requirement else self.what
 
+    @property
+    def step_text(self) -> str:
+        return {0: "the boot", None: "after the last"}.get(self.step, str(self.step))
+
     def __str__(self) -> str:
         rows = {
             "expected": self.expected,
             "observed": self.observed,
-            "step": {0: "the boot", None: "after the last"}.get(self.step, str(self.step)),
+            "step": self.step_text,
             "firmware": self.location and f"{self.location}, instruction {self.instructions:,}",
         }
         lines = (f"  {label:8}  {text}" for label, text in rows.items() if text)

@@ -25,7 +25,14 @@ MAX_IDLE_ACTIONS = 250_000
 _FIRST_SAMPLE_INSTRUCTIONS = 1 << 14
 _SAMPLE_INTERVAL_INSTRUCTIONS = 1 << 25
 _SLICE_CYCLES = 1 << 22
-_MEPC, _MCAUSE, _MTVAL = 0x341, 0x342, 0x343
+_MIE, _MEPC, _MCAUSE, _MTVAL, _MIP = 0x304, 0x341, 0x342, 0x343, 0x344
+
+
+@dataclass(frozen=True)
+class _FreeFailure(Failure):
+    @property
+    def step_text(self) -> str:
+        return ""  # There is no scenario.
 
 
 @dataclass(frozen=True)
@@ -66,7 +73,8 @@ class _FreeRun:
         self._retries = RetryCounter()
         self._exit: GuestExit | None = None
         self._failure: Failure | None = None
-        self._first_of_loop: Trap | None = None
+        self._last_trap: Trap | None = None
+        self._loop_start = ""
         self._restarts = self._idle_actions = 0
         self._next_sample = _FIRST_SAMPLE_INSTRUCTIONS
         self._slack = slack(machine.platform.storage)
@@ -92,7 +100,7 @@ class _FreeRun:
             raise
         self._console.flush()
         verdict = Verdict.PASSED if self._failure is None else Verdict.FAILED
-        code, console = self._exit and self._exit.code, self._console
+        code, console = self._exit.code if self._exit else None, self._console
         return FreeOutcome(
             verdict, self._failure, (), (), code, console.text, console.dropped_bytes
         )
@@ -140,9 +148,9 @@ class _FreeRun:
 
     def _fail_idle(self) -> None:
         activity = self._machine.activity
-        if activity is Activity.STALLED and self._first_of_loop is not None:
+        if activity is Activity.STALLED:
             what = "the firmware trapped, and its trap handler cannot run"
-            self._fail(what, str(self._first_of_loop))
+            self._fail(what, self._loop_start or self._open_trap())
         else:
             what = f"the controller is {activity.value}, and nothing has woken it"
             self._fail(what, self._open_trap())
@@ -162,7 +170,7 @@ class _FreeRun:
         machine = self._machine
         if self._exit is None and self._failure is None:
             keep_scene(machine, pc)
-            self._failure = Failure(
+            self._failure = _FreeFailure(
                 what,
                 observed=observed,
                 instructions=machine.instructions,
@@ -176,15 +184,24 @@ class _FreeRun:
         self._machine.request_stop()
 
     def _note_trap(self, trap: Trap) -> None:
-        if trap.pc != trap.handler or self._first_of_loop is None:
-            self._first_of_loop = trap
+        previous, self._last_trap = self._last_trap, trap
+        if trap.pc == trap.handler:  # A loop, which may have been entered by another trap.
+            is_chained = previous and (previous.cycle, previous.handler) == (trap.cycle, trap.pc)
+            self._loop_start = str(previous) if is_chained else self._interrupt_before(trap)
         if self._retries.is_endless(self._machine, trap):
             self._fail("the firmware takes the same trap for ever", str(trap))
             self._machine.request_stop()
 
+    def _interrupt_before(self, trap: Trap) -> str:
+        """An interrupt is no event, and the trap has overwritten its cause."""
+        read_csr = self._machine.debug.read_csr
+        pending = (read_csr(_MIE) or 0) & (read_csr(_MIP) or 0)
+        numbers = [f"interrupt {bit}" for bit in range(32) if pending >> bit & 1]
+        return f"{trap}, with {' and '.join(numbers)} pending" if numbers else str(trap)
+
     def _note_restart(self, _: CpuRestart) -> None:
         self._restarts += 1
-        self._first_of_loop = None
+        self._loop_start = ""
         if self._restarts == MAX_RESTARTS:
             self._fail(f"the chip was reset {MAX_RESTARTS:,} times")
             self._machine.request_stop()

@@ -67,8 +67,8 @@ class Clint(Block):
         return offset < MTIMECMP
 
     def reset(self, kind: ResetKind) -> None:
+        """MTIMECMP is not reset."""
         self._offset_ticks -= self.time()
-        self._compare = 0
         self.write(MSIP, 0)
         self._arm()
 

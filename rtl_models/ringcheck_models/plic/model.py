@@ -39,7 +39,7 @@ class Plic(InterruptSink):
     def __init__(self, soc: Soc, placement: Placement, settings: PlicSettings) -> None:
         super().__init__(soc, placement, settings)
         self._retriggers = settings.retrigger
-        self._levels = 0
+        self._levels = self._pending = 0
         self._clear()
 
     def register_name(self, offset: int) -> str | None:

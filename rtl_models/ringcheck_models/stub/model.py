@@ -44,7 +44,7 @@ class Stub(Block):
 
     def register_name(self, offset: int) -> str | None:
         register = self._settings.by_byte.get(offset)
-        return register and register.name
+        return register.name if register else None
 
     def is_steady(self, offset: int) -> bool:
         return True
