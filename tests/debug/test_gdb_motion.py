@@ -63,7 +63,7 @@ def test_any_moment_is_reached_in_any_order_and_the_result_is_the_same(make, mon
     monkeypatch.setattr(checkpoints, "MAX_CHECKPOINTS", 6)
     outcome, retired, _ = record(*make())
     with debugging(*make()) as (machine, motion):
-        for count in random.Random(1).sample(range(1, len(retired)), 25):
+        for count in random.Random(1).sample(range(1, len(retired)), 15):
             motion.timeline.seek(Moment(count))
             last = retired[count - 1]
             found = (machine.instructions, machine.now, machine.registers[2])

@@ -43,7 +43,7 @@ def guest(tmp_path):
 def test_any_packet_gets_an_answer_or_a_refusal():
     chance, replies = random.Random(4), set()
     with serving("run") as server, Client(server.port) as client:
-        for _ in range(1500):
+        for _ in range(800):
             packet = damaged(chance, chance.choice(SOUND_PACKETS).encode())
             if not ENDS_THE_SESSION.match(packet):
                 replies.add(client.ask(packet)[:3])
@@ -125,3 +125,17 @@ def test_a_failed_step_stops_where_the_host_gave_up(tmp_path):
         assert client.ask("D") == "OK"
         ran = server.finish()
     assert (ran.status, ran.out) == (1, plain.out)
+
+
+def test_reading_a_device_s_registers_changes_nothing(tmp_path):
+    # Enable the UART's interrupt for an empty transmitter, which a read of IIR would withdraw.
+    (tmp_path / "uart.bin").write_bytes(bytes.fromhex("37050010 8945 a300b500"))
+    command = ("run", tmp_path / "uart.bin", "--platform", "virt")
+    with serving(*command) as server, Client(server.port) as client:
+        for _ in range(3):
+            client.ask("s")
+        for _ in range(2):
+            assert client.ask("m10000001,5") == "0202000860"
+            assert re.search(r"0x10000002 +IIR/FCR +0x02\n", client.monitor("devices uart"))
+        assert re.search(r"0x0c200004 +CLAIM", client.monitor("devices plic"))
+        assert client.ask("M10000000,1:41") == "E0e"

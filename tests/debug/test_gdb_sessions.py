@@ -1,6 +1,10 @@
 """Real gdb, connected by the command that the server suggests."""
 
 import re
+from pathlib import Path
+
+import numpy as np
+import pytest
 
 from support.command_line import ringcheck
 from support.debugger import needs_gdb, serving, virt_elf
@@ -8,6 +12,7 @@ from support.firmware import built_elf
 
 pytestmark = needs_gdb
 
+KWS = Path(__file__).parents[3] / "shared/models/kws_ref_model.tflite"
 STRAY_STORE = "if (queue->sequence == 1) queue->generation += 4;"
 BROKEN = (
     "resident/ring.c",
@@ -117,3 +122,19 @@ def test_a_guest_s_failure_stops_at_its_store_and_a_write_makes_a_new_future(tmp
     assert "exited normally" in end
     assert ran.status == 0
     assert ran.out.startswith("begin\nend\nend\n")
+
+
+@pytest.mark.skipif(not KWS.exists(), reason="../shared/models is absent")
+def test_an_inference_is_the_same_after_going_back(tmp_path):
+    np.save(tmp_path / "in.npy", np.load(KWS.with_suffix(".golden.npz"))["input0"][0])
+    command = ("infer", KWS, "--input", tmp_path / "in.npy")
+    with serving(*command) as server:
+        _, last, _, earlier, _, end = server.gdb(
+            *("break kernel_softmax", "continue", "break kernel_conv_2d", "reverse-continue"),
+            *("delete", "continue"),
+        )
+        ran = server.finish()
+    assert "Breakpoint 1, kernel_softmax" in last
+    assert "Breakpoint 2, kernel_conv_2d" in earlier
+    assert "exited normally" in end
+    assert (ran.status, ran.out) == (0, ringcheck(*command).out)

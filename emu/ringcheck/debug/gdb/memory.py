@@ -10,7 +10,7 @@ from functools import cached_property
 from ringcheck.machine.image import Image, Segment
 from ringcheck.machine.machine import Machine
 from ringcheck.machine.platform import PAGE_BYTES
-from ringcheck_models.block import BusError
+from ringcheck_models.block import Block, BusError
 from ringcheck_protocol.image import page_table, read_header
 
 
@@ -41,15 +41,15 @@ class MemoryView:
             address += len(piece)
         return data
 
-    def read_registers(self, addresses: Iterable[int]) -> list[int | None]:
+    def read_registers(self, block: Block, offsets: Iterable[int]) -> list[int | None]:
         """Each is read in a copy of the chip, since a read may pop a queue or claim a line."""
-        machine, values = self._machine, []
-        snapshot = machine.snapshot()
-        for address in addresses:
-            value = None
+        values, snapshot = [], self._machine.snapshot()
+        for offset in offsets:
+            value, size = None, register_bytes(block, offset)
             with contextlib.suppress(BusError):
-                value = machine.read_register(address)
-            machine.restore(snapshot)
+                value = block.read(offset) if size == 4 else block.read_narrow(offset, size)
+                value &= (1 << 8 * size) - 1
+            self._machine.restore(snapshot)
             values.append(value)
         return values
 
@@ -60,14 +60,25 @@ class MemoryView:
         return b""
 
     def _from_block(self, address: int, length_bytes: int) -> bytes:
-        for block in self._machine.platform.blocks.values():
-            if block.holds(address, 1):
-                words = range(address & ~3, min(address + min(length_bytes, 256), block.end), 4)
-                values = self.read_registers(words)
+        for block in self._machine.blocks.values():
+            start = address - block.placement.base
+            if 0 <= start < block.size_bytes:
+                span = range(start & ~3, min(start + min(length_bytes, 256), block.size_bytes))
+                offsets = [each for each in span if each % register_bytes(block, each) == 0]
+                values = self.read_registers(block, offsets)
                 if values[0] is not None:  # The gaps in a structure of registers read as zero.
-                    data = b"".join((value or 0).to_bytes(4, "little") for value in values)
-                    return data[address % 4 :][:length_bytes]
+                    data = b"".join(
+                        (value or 0).to_bytes(register_bytes(block, offset), "little")
+                        for offset, value in zip(offsets, values, strict=True)
+                    )
+                    return data[start % 4 :][:length_bytes]
         return b""
+
+
+def register_bytes(block: Block, offset: int) -> int:
+    """A word holds narrower registers if its bytes have different names."""
+    first, second, third = (block.register_name((offset & ~3) + byte) for byte in range(3))
+    return 1 if second not in (first, None) else 2 if third not in (first, None) else 4
 
 
 def _ring_pages(image: Image) -> Iterator[Segment]:

@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from enum import IntEnum
 
-from ringcheck.debug.gdb.memory import MemoryView
+from ringcheck.debug.gdb.memory import MemoryView, register_bytes
 from ringcheck.debug.gdb.motion import Motion
 from ringcheck.machine.platform import PAGE_BYTES
 from ringcheck.tomlfile import quote, suggestion
-from ringcheck_models.block import BusError
+from ringcheck_models.block import Block, BusError
 from ringcheck_protocol.commands import Opcode
 from ringcheck_protocol.constants import MAX_QUEUES
 from ringcheck_protocol.control import (
@@ -24,6 +24,8 @@ from ringcheck_protocol.registers import MAILBOX_BASE, MailboxRegisters
 
 SHOWN_EVENTS = 20
 MAX_SHOWN_REGISTERS = 256
+
+_COMMON_FIELDS = ("cycle", "source")
 
 
 class _Unavailable(Exception):
@@ -105,24 +107,27 @@ class MonitorCommands:
             regions = [(each, "memory") for each in platform.memories.values()]
             rows = [(each.base, each.end, each.name, kind) for each, kind in regions]
             rows += [(w.base, w.end, w.name, "window") for w in platform.windows.values()]
-            for block in platform.blocks.values():
-                line = block.placement.interrupt
-                kind = block.block_type.__name__ + ("" if line is None else f", interrupt {line}")
-                rows.append((block.base, block.end, block.name, kind))
+            for spec in platform.blocks.values():
+                line = spec.placement.interrupt
+                kind = spec.block_type.__name__ + ("" if line is None else f", interrupt {line}")
+                rows.append((spec.base, spec.end, spec.name, kind))
             return _table([(f"{a:#010x}-{b - 1:#010x}", *rest) for a, b, *rest in sorted(rows)])
         if name not in platform.blocks:
             return [f"There is no block {quote(name)}.", suggestion(name, platform.blocks)]
-        spec, names = platform.blocks[name], self._machine.blocks[name].register_names
-        offsets = sorted({offset & ~3 for offset in names}) or range(0, spec.size_bytes, 4)
-        offsets = offsets[:MAX_SHOWN_REGISTERS]
-        values = self._memory.read_registers(spec.base + offset for offset in offsets)
-        return _table(
-            [
-                (f"{spec.base + offset:#010x}", names.get(offset, ""), f"{value:#010x}")
-                for offset, value in zip(offsets, values, strict=True)
-                if value is not None
-            ]
-        ) or [f"No register of {name} can be read as a word."]
+        block = self._machine.blocks[name]
+        offsets = _register_offsets(block)[:MAX_SHOWN_REGISTERS]
+        rows_shown = [
+            (
+                f"{block.placement.base + offset:#010x}",
+                block.register_name(offset) or "",
+                f"0x{value:0{2 * register_bytes(block, offset)}x}",
+            )
+            for offset, value in zip(
+                offsets, self._memory.read_registers(block, offsets), strict=True
+            )
+            if value is not None
+        ]
+        return _table(rows_shown) or [f"No register of {name} can be read."]
 
     def _queues(self, _: str) -> list[str]:
         status = self._control_block().status
@@ -132,8 +137,8 @@ class MonitorCommands:
             cause, action = _named(FaultCause, fault.cause), _named(RecoveryAction, fault.action)
             lines.append(f"fault {fault.count}: {cause}, then {action}")
         first_doorbells = (MailboxRegisters.SUBMITTED, MailboxRegisters.CONSUMED)
-        doorbells = self._memory.read_registers(
-            MAILBOX_BASE + first + 4 * n for n in range(MAX_QUEUES) for first in first_doorbells
+        doorbells = self._read_mailbox(
+            *(first + 4 * index for index in range(MAX_QUEUES) for first in first_doorbells)
         )
         rows = [
             (
@@ -146,7 +151,16 @@ class MonitorCommands:
             for index, queue in enumerate(status.queues)
             if queue.state != QueueState.UNUSED
         ]
-        heading = "queue state context submitted consumed retired command waits_for".split()  # noqa: SIM905
+        heading = (
+            "queue",
+            "state",
+            "context",
+            "submitted",
+            "consumed",
+            "retired",
+            "command",
+            "wait",
+        )
         return [*lines, *(_table([heading, *rows]) if rows else ["No queue is in use."])]
 
     def _log(self, _: str) -> list[str]:
@@ -160,13 +174,30 @@ class MonitorCommands:
         machine = self._machine
         if machine.platform.target != "ring":
             raise _Unavailable(f"Platform {quote(machine.platform.name)} has no ring protocol.")
-        (address,) = self._memory.read_registers([MAILBOX_BASE + MailboxRegisters.CONTROL_ADDRESS])
+        (address,) = self._read_mailbox(MailboxRegisters.CONTROL_ADDRESS)
         try:
             if address:
                 return ControlBlock.unpack(machine.read(address, ControlBlock.size_bytes))
         except BusError:
             pass
         raise _Unavailable("The host has not set up the control block.")
+
+    def _read_mailbox(self, *offsets: int) -> list[int | None]:
+        blocks = self._machine.blocks.values()
+        mailbox = next(each for each in blocks if each.placement.base == MAILBOX_BASE)
+        return self._memory.read_registers(mailbox, offsets)
+
+
+def _register_offsets(block: Block) -> list[int]:
+    """Where each name first appears. A large block is searched only at the start of each page."""
+    pages = range(0, block.size_bytes, PAGE_BYTES)
+    searched = {*range(256), *(page + offset for page in pages for offset in range(16))}
+    first_offsets: dict[str | None, int] = {}
+    for offset in sorted(searched | set(block.register_names)):
+        if offset < block.size_bytes and offset % register_bytes(block, offset) == 0:
+            first_offsets.setdefault(block.register_name(offset), offset)
+    first_offsets.pop(None, None)
+    return list(first_offsets.values()) or list(range(0, min(block.size_bytes, 256), 4))
 
 
 def _named(names: type[IntEnum], value: int) -> str:
@@ -180,9 +211,6 @@ def _fields(event: object) -> str:
         f"{name}={value:#x}" if type(value) is int and value > 255 else f"{name}={value!s:.40}"
         for name, value in values.items()
     )
-
-
-_COMMON_FIELDS = ("cycle", "source")
 
 
 def _table(rows: Sequence[Sequence[str]]) -> list[str]:
