@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
 
-from ringcheck.cli.output import DEVICE_MODULES, command_line, device_modules
+from ringcheck.cli.output import DEVICE_MODULES, TARGET, command_line, device_modules
 from ringcheck_protocol.errors import InputError
 
 if TYPE_CHECKING:
@@ -56,6 +56,17 @@ def device_module_option(command: _Command) -> _Command:
         expose_value=False,
         callback=lambda context, _, names: context.meta.update({DEVICE_MODULES: names}),
         help="Python with DEVICES for the platform file to use. May be repeated.",
+    )(command)
+
+
+def target_option(command: _Command) -> _Command:
+    """The command gets no argument: `target_reference` and `command_line` find the value."""
+    return click.option(
+        "--target",
+        metavar="MODULE:NAME",
+        expose_value=False,
+        callback=lambda context, _, reference: context.meta.update({TARGET: reference}),
+        help="A protocol of your own, in place of the rings. MODULE may be FILE.py.",
     )(command)
 
 

@@ -13,6 +13,7 @@ import click
 from ringcheck_protocol.errors import InputError
 
 DEVICE_MODULES = "ringcheck.device_modules"
+TARGET = "ringcheck.target"
 
 
 class ExitStatus(IntEnum):
@@ -62,11 +63,18 @@ def device_modules() -> tuple[str, ...]:
     return tuple(context.meta.get(DEVICE_MODULES, ())) if context else ()
 
 
+def target_reference() -> str | None:
+    """The `--target` that this command was given."""
+    context = click.get_current_context(silent=True)
+    return context.meta.get(TARGET) if context else None
+
+
 def command_line(*words: object, **options: object) -> str:
     """A command to paste into a shell. Words and options that are None are left out."""
     parts = ["ringcheck", *(str(word) for word in words if word is not None)]
     if "platform" in options:
         options["device_module"] = device_modules()
+        options["target"] = target_reference()
     for name, given in options.items():
         for value in given if isinstance(given, tuple) else (given,):
             flag = "--" + name.replace("_", "-")
