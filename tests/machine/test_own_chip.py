@@ -190,7 +190,7 @@ def test_a_stub_follows_its_masks_at_every_width():
     machine = chip(
         changed(
             "blocks.clocks.registers.flags = { offset = 9, size = 1, value = 0x81,"
-            " read_to_clear = 0x80, write_one_to_set = 0x3, write_only = 0x4 }"
+            " read_only = 0x80, read_to_clear = 0x80, write_one_to_set = 0x3, write_only = 0x4 }"
         )
     )
     clocks = machine.blocks["clocks"]

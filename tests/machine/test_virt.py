@@ -193,6 +193,7 @@ def test_each_way_of_ending_gives_its_code(tmp_path, text, code, printed):
         ("nop; j .", "spins for ever, at pc 0x80000002", ""),
         ("li a0, 0x10000005; 1: lb a1, 0(a0); andi a1, a1, 1; beqz a1, 1b", "polls uart.LSR", ""),
         ("put 0x2004000, 5000; j .", "spins for ever", ""),
+        ("put 0x2004000, -1; j .", "spins for ever", ""),
         ("wfi", "asleep", ""),
         ("nop; lw a0, 0(zero)", "handler cannot run", "on address 0x00000000 at pc 0x80000002"),
         ("handle_traps_at 1f; unimp; .balign 4; 1: j .", "in its trap handler", "pc 0x8000000c"),
@@ -200,7 +201,7 @@ def test_each_way_of_ending_gives_its_code(tmp_path, text, code, printed):
         ("li a0, 128; csrw mie, a0; csrsi mstatus, 8; nop", "handler cannot run", "interrupt 7"),
         ("put 0x100000, 0x7777", "was reset 1,000 times", ""),
     ],
-    ids=range(9),
+    ids=range(10),
 )
 def test_stuck_firmware_ends_at_once_with_the_reason(tmp_path, text, what, observed):
     ran = on_virt(assemble(tmp_path, text), "--json")

@@ -35,7 +35,7 @@ class LoopSample:
         self._entries = entries
 
     def endless_loop(self, machine: Machine) -> tuple[str, ...] | None:
-        """The registers that the loop polls, if it can never end. No action may be pending."""
+        """The registers that the loop polls, if only a block's action could end it."""
         entries = self._entries
         if entries is None or len(entries) < SAMPLE_INSTRUCTIONS:
             return None

@@ -13,6 +13,7 @@ from ringcheck.machine.scene import keep_scene
 from ringcheck.machine.semihosting import Semihosting
 from ringcheck.machine.tohost import Tohost
 from ringcheck.scenario import Failure, Outcome, Verdict
+from ringcheck.scenario.rounds import play_rounds
 from ringcheck.verify.console import Console
 from ringcheck.verify.endless import SAMPLE_INSTRUCTIONS, LoopSample, RetryCounter
 from ringcheck_models.block import ConsoleOutput, GuestExit
@@ -25,6 +26,7 @@ MAX_IDLE_ACTIONS = 250_000
 _FIRST_SAMPLE_INSTRUCTIONS = 1 << 14
 _SAMPLE_INTERVAL_INSTRUCTIONS = 1 << 25
 _SLICE_CYCLES = 1 << 22
+_MSTATUS, _STATUS_MIE = 0x300, 1 << 3
 _MIE, _MEPC, _MCAUSE, _MTVAL, _MIP = 0x304, 0x341, 0x342, 0x343, 0x344
 
 
@@ -93,8 +95,7 @@ class _FreeRun:
 
     def play(self) -> FreeOutcome:
         try:
-            while self._exit is None and self._failure is None:
-                self._advance()
+            play_rounds(self, self._play_round)
         except Exception:
             self._console.flush()
             raise
@@ -104,6 +105,10 @@ class _FreeRun:
         return FreeOutcome(
             verdict, self._failure, (), (), code, console.text, console.dropped_bytes
         )
+
+    def _play_round(self, _: int) -> bool:
+        self._advance()
+        return self._exit is None and self._failure is None
 
     def _advance(self) -> None:
         machine = self._machine
@@ -118,7 +123,7 @@ class _FreeRun:
             machine.run(_SLICE_CYCLES, min(allowance, self._next_sample - machine.instructions))
         else:
             self._next_sample += min(self._next_sample, _SAMPLE_INTERVAL_INSTRUCTIONS)
-            if machine.next_action_cycle is None and allowance > SAMPLE_INSTRUCTIONS:
+            if self._is_undisturbed() and allowance > SAMPLE_INSTRUCTIONS:
                 self._sample()
 
     def _wait(self) -> None:
@@ -130,6 +135,14 @@ class _FreeRun:
             self._idle_actions += 1
             machine.run(due_cycle - machine.now, self._limit - machine.instructions)
 
+    def _is_undisturbed(self) -> bool:
+        """No action is pending, or none within the run's reach while interrupts are masked."""
+        machine, due_cycle = self._machine, self._machine.next_action_cycle
+        if due_cycle is None:
+            return True
+        is_masked = not (machine.debug.read_csr(_MSTATUS) or 0) & _STATUS_MIE
+        return is_masked and due_cycle - machine.now > max(self._limit, DEFAULT_INSTRUCTIONS)
+
     def _sample(self) -> None:
         machine, sample = self._machine, LoopSample()
         machine.debug.trace(sample.add)
@@ -137,7 +150,7 @@ class _FreeRun:
             machine.run(SAMPLE_INSTRUCTIONS, SAMPLE_INSTRUCTIONS)
         finally:
             machine.debug.end_trace(sample.add)
-        if machine.next_action_cycle is not None or machine.activity is not Activity.RUNNING:
+        if not self._is_undisturbed() or machine.activity is not Activity.RUNNING:
             return
         polled = sample.endless_loop(machine)
         if polled is not None:
