@@ -155,6 +155,7 @@ def test_a_scene_outlasts_the_reset_that_its_instruction_asks_for():
     assert machine.registers[10] == 0
     report = PostMortem(keep_scene(machine)).as_json()
     assert (report["instruction"], report["registers"]["a0"]) == ("sw a0, 0(tp)", 77)
+    assert [(each["register"], each["value"]) for each in report["accesses"]] == [("probe+0x0", 77)]
 
 
 def test_an_overflow_shows_the_instruction_that_moved_the_stack_pointer():

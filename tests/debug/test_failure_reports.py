@@ -69,7 +69,7 @@ def test_conform_shows_the_offending_store(stray):
 
 def test_conform_shows_only_the_first_of_several_failures_in_full(stray):
     out = ringcheck("conform", stray, "--only", "COMP-002,COMP-005").out
-    assert (out.count("  repeat  "), out.count("  regs  "), out.count("  callers  ")) == (2, 1, 1)
+    assert (out.count("  repeat  "), out.count("  regs  "), out.count("  callers  ")) == (2, 1, 2)
 
 
 @pytest.mark.skipif(not KWS.exists(), reason="../shared/models is absent")

@@ -130,10 +130,10 @@ def _explain(finding: Finding, repeat: str, is_brief: bool = False) -> list[str]
     breach = finding.breach
     heading, *rows = short_form(breach.failure, repeat)
     details = examine(breach.scene)
+    if details and (callers := details.callers(SHOWN_CALLERS)):
+        rows[-1:-1] = labelled("callers", [callers])
     if not is_brief:
         rows += detail_lines(details, breach.log)
-    elif details and (callers := details.callers(SHOWN_CALLERS)):
-        rows[-1:-1] = labelled("callers", [callers])
     stimulus = breach.case.stimulus if breach.case else "Boot, and send HELLO."
     rows = [row for row in rows if not row.startswith("  step ")]
     return [heading.replace("FAILED", finding.grade.name, 1), f"  stimulus  {stimulus}", *rows]

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING
 
+from ringcheck.cpu.bindings import RECENT_ACCESSES
 from ringcheck.machine.debug_port import Branch, RegisterAccess
 from ringcheck.machine.events import StackOverflow, Trap
 from ringcheck.machine.image import Image
@@ -30,6 +31,7 @@ CSRS = {
 
 @dataclass(frozen=True, eq=False)
 class Scene:
+    cycle: int
     pc: int
     """The offending instruction."""
     next_pc: int
@@ -60,8 +62,14 @@ class Scene:
 
 def keep_scene(machine: Machine, access_pc: int | None = None) -> Scene:
     """The machine's first failure, which is now if it has had none."""
-    machine.scene = machine.scene or _capture(machine, access_pc)
-    return machine.scene
+    scene = machine.scene or _capture(machine, access_pc)
+    # The core records a register access only as it ends, which is after a failure within it.
+    for access in machine.debug.recent_accesses()[-1:]:
+        entry = (access, _register_name(machine, access.address))
+        if (access.cycle, access.pc) == (scene.cycle, scene.pc) and entry not in scene.accesses:
+            scene = replace(scene, accesses=(*scene.accesses, entry)[-RECENT_ACCESSES:])
+    machine.scene = scene
+    return scene
 
 
 def _capture(machine: Machine, access_pc: int | None = None) -> Scene:
@@ -82,6 +90,7 @@ def _capture(machine: Machine, access_pc: int | None = None) -> Scene:
     # A trap handler may have left the interrupted code's stack pointer in mscratch.
     spans = [(sp, STACK_BYTES), (csrs["mscratch"], STACK_BYTES), (pc, 4), (ra, 4)]
     return Scene(
+        machine.now,
         pc,
         next_pc,
         trapped_pc is not None,
