@@ -1,4 +1,4 @@
-/* A program for the virt board. against_qemu.py sets WORKLOAD, ROUNDS and TIMER_TICKS. */
+/* A program for the virt board. against_qemu.py defines its other macros. */
 #include "workloads.h"
 
 #define FINISHER (*(volatile uint32_t *)0x00100000)
@@ -17,11 +17,14 @@ __attribute__((interrupt("machine"), aligned(4))) static void on_timer(void) {
 __attribute__((used)) static void start(void) {
     __asm__ volatile("csrw mtvec, %0; csrw mie, %1; csrsi mstatus, 8" ::"r"(on_timer),
                      "r"(TIMER_TICKS ? 0x80 : 0));
+    if (IN_USER_MODE) {
+        __asm__ volatile("csrw pmpaddr0, %0; csrwi pmpcfg0, 0x1f" ::"r"(-1));
+        __asm__ volatile("la t0, 1f; csrw mepc, t0; mret; 1:" ::: "t0");
+    }
     uint32_t result = WORKLOAD(rounds);
     for (int shift = 0; shift < 32; shift += 8) {
         UART = (uint8_t)(result >> shift);
     }
-    __asm__ volatile("csrw mie, zero");
     FINISHER = 0x5555;
 }
 

@@ -4,7 +4,6 @@ Times are processor time. QEMU's start-up, measured with no rounds of work, is t
 Exits with status 1 if Ringcheck is the slower on a workload that has no timer.
 """
 
-import itertools
 import resource
 import shutil
 import statistics
@@ -36,23 +35,30 @@ LINKER_SCRIPT = """SECTIONS {{
 @dataclass(frozen=True)
 class Case:
     workload: str
+    optimisation: str
     rounds: int
-    shares_page: bool
-    has_timer: bool
+    shares_page: bool = False
+    has_timer: bool = False
+    in_user_mode: bool = False
 
     def __str__(self) -> str:
-        place = "the code's page" if self.shares_page else "the next page"
-        return f"{self.workload}, data in {place}" + ", timer" * self.has_timer
+        place = ", data in the code's page" * self.shares_page
+        conditions = ", timer" * self.has_timer + ", user mode under PMP" * self.in_user_mode
+        return f"{self.workload} {self.optimisation}{place}{conditions}"
 
 
 # Stores beside code are so slow on QEMU that fewer rounds must do.
-CASES = [
-    Case(workload, rounds, shares_page, has_timer)
-    for has_timer, (workload, rounds, shares_page) in itertools.product(
-        (False, True),
-        (("crc", 600, False), ("crc", 600, True), ("sort", 200, False), ("sort", 20, True)),
-    )
-]
+CASES = (
+    Case("crc", "-Os", 600),
+    Case("crc", "-O2", 6000),
+    Case("sort", "-Os", 200),
+    Case("sort", "-O2", 200),
+    Case("sort", "-O2", 200, in_user_mode=True),
+    Case("sort", "-O2", 20, shares_page=True),
+    Case("crc", "-Os", 600, has_timer=True),
+    Case("sort", "-O2", 200, has_timer=True),
+    Case("sort", "-O2", 20, shares_page=True, has_timer=True),
+)
 
 
 def build(folder: Path, case: Case, rounds: int) -> Path:
@@ -61,8 +67,10 @@ def build(folder: Path, case: Case, rounds: int) -> Path:
     elf = folder / f"{rounds}.elf"
     command = [
         *(sys.executable, "-m", "ziglang", "cc", "-target", "riscv32-freestanding-none"),
-        *("-mcpu=generic_rv32+m+a+c+zicsr", "-nostdlib", "-Os", "-Wl,-T,link.ld", "-o", str(elf)),
+        *("-mcpu=generic_rv32+m+a+c+zicsr", "-nostdlib", "-Wl,-T,link.ld", "-o", str(elf)),
         *("-Wall", "-Wextra", "-Werror", f"-DWORKLOAD={case.workload}", f"-DROUNDS={rounds}"),
+        case.optimisation,
+        f"-DIN_USER_MODE={case.in_user_mode:d}",
         f"-DTIMER_TICKS={TICKS_IN_10_000_INSTRUCTIONS * case.has_timer}",
         str(Path(__file__).resolve().with_suffix(".c")),
     ]
@@ -110,7 +118,7 @@ def compare(folder: Path, case: Case) -> float:
     ratios = [our / their for our, their in zip(ours, theirs, strict=True)]
     ratio = statistics.median(ratios)
     print(
-        f"{case!s:38}{statistics.median(ours):10.0f}{statistics.median(theirs):6.0f}"
+        f"{case!s:42}{statistics.median(ours):10.0f}{statistics.median(theirs):6.0f}"
         f"{ratio:8.2f}x ({min(ratios):.2f} to {max(ratios):.2f})",
         flush=True,
     )
@@ -120,7 +128,7 @@ def compare(folder: Path, case: Case) -> float:
 def main() -> int:
     if not shutil.which(QEMU):
         raise SystemExit(f"{QEMU} is not installed; Debian has it in qemu-system-misc")
-    print(f"{'Million instructions a second':38}{'Ringcheck':>10}{'QEMU':>6}{'Ratio':>9}")
+    print(f"{'Million instructions a second':42}{'Ringcheck':>10}{'QEMU':>6}{'Ratio':>9}")
     with tempfile.TemporaryDirectory() as name:
         ratios = {case: compare(Path(name), case) for case in CASES}
     return 0 if all(ratio >= 1 or case.has_timer for case, ratio in ratios.items()) else 1
