@@ -47,7 +47,10 @@ def _fragment(chooser, is_protected):
     weighted = (
         (200, f"{pick(_ARITHMETIC)} {target}, {left}, {right}"),
         (100, f"{pick(_MULTIPLY)} {target}, {left}, {right}"),
-        (100, f"{pick(('addi', 'slti', 'sltiu', 'xori', 'ori', 'andi'))} {target}, {left}, {small}"),
+        (
+            100,
+            f"{pick(('addi', 'slti', 'sltiu', 'xori', 'ori', 'andi'))} {target}, {left}, {small}",
+        ),
         (50, f"{pick(('slli', 'srli', 'srai'))} {target}, {left}, {small % 32}"),
         (30, f"{pick(('lui', 'auipc'))} {target}, {chooser.getrandbits(20)}"),
         (30, f"li {target}, {pick(_AWKWARD)}"),
