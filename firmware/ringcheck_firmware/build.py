@@ -25,6 +25,8 @@ COMMON_FLAGS = (
     "-Werror",
     "-ffreestanding",
     "-fno-common",
+    "-fno-unwind-tables",  # So that call frames go to .debug_frame, where debuggers find them.
+    "-fno-asynchronous-unwind-tables",
     "-fno-pic",
     "-fno-stack-protector",
     "-fno-sanitize=undefined",

@@ -40,11 +40,22 @@ reset_entry:
     .balign 4
     .type trap_entry, @function
 trap_entry:
+    // Lets a debugger unwind into the interrupted code. Column 64 is spare, and 4929 is mepc.
+    .cfi_sections .debug_frame
+    .cfi_startproc
+    .cfi_signal_frame
+    .cfi_return_column 64
+    .cfi_register 64, 4929
     addi sp, sp, -64
+    .cfi_def_cfa_offset 64
     caller_saved sw
+    .cfi_offset ra, -64
     mv a0, ra
     call trap_handle
     caller_saved lw
+    .cfi_restore ra
     addi sp, sp, 64
+    .cfi_def_cfa_offset 0
     mret
+    .cfi_endproc
     .size trap_entry, . - trap_entry
