@@ -217,8 +217,8 @@ COUNTER = "; .data; .balign 4; counter: .word 0"
 @pytest.mark.parametrize(
     "text",
     [
-        "1: rdcycle a0; srli a0, a0, 20; beqz a0, 1b; pass",
-        "li a0, 0x200bff8; 1: lw a1, 0(a0); srli a1, a1, 10; beqz a1, 1b; pass",
+        "li a0, -100000; csrw mcycle, a0; 1: rdcycleh a0; beqz a0, 1b; pass",
+        "put 0x200bff8, -1000; 1: lw a1, 4(t5); beqz a1, 1b; pass",
         "la a0, counter; 1: lw a1, (a0); addi a1, a1, 1; sw a1, (a0); srli a1, a1, 16;"
         "beqz a1, 1b; pass" + COUNTER,
         "la a0, counter; li a2, 1; 1: amoadd.w zero, a2, (a0); lh a1, 2(a0); beqz a1, 1b; pass"
