@@ -129,7 +129,7 @@ class Engine(Block, ABC, Generic[JobType]):
     """A subclass names its job record, and turns one into `Work`."""
 
     register_names = names_by_offset(Registers)
-    faults = (*_HANGS, "error", "late", "drop_interrupt", "disarm")
+    faults = (*_HANGS, "error", "late", "drop_interrupt", "spurious_interrupt", "disarm")
     job_type: type[JobType]
     shared_attributes = ("_decode",)
 
@@ -192,6 +192,8 @@ class Engine(Block, ABC, Generic[JobType]):
         run = self._run
         if fault == "disarm":
             self._armed = ()
+        elif fault == "spurious_interrupt":
+            self.raise_interrupt()
         elif run is None:
             self._armed += ((fault, cycles),)
         elif fault in _HANGS:

@@ -7,6 +7,7 @@ from ringcheck_protocol.registers import TimerRegisters as Registers
 
 class Timer(Block):
     register_names = names_by_offset(Registers)
+    faults = ("spurious_alarm",)
 
     def __init__(self, soc: Soc, placement: Placement, settings: object) -> None:
         super().__init__(soc, placement, settings)
@@ -30,6 +31,9 @@ class Timer(Block):
 
     def reset(self, kind: ResetKind) -> None:
         self._set_alarm(0)
+
+    def inject(self, fault: str, cycles: int) -> None:
+        self._ring()
 
     def _set_alarm(self, delay_cycles: int) -> None:
         self.soc.cancel(self._alarm)
