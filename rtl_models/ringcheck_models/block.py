@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from enum import Enum, IntEnum
 from types import MappingProxyType
@@ -46,6 +46,20 @@ class GuestExit(Event):
     kind: ClassVar[str] = "guest_exit"
     passed: bool
     code: int
+
+
+@dataclass(frozen=True, slots=True)
+class DmaStarted(Event):
+    """A user's block began a transfer, with these bus addresses."""
+
+    kind: ClassVar[str] = "dma_started"
+    reads: tuple[range, ...]
+    writes: tuple[range, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class DmaEnded(Event):
+    kind: ClassVar[str] = "dma_ended"
 
 
 class ResetKind(Enum):
@@ -230,6 +244,15 @@ class Block:
         elif self.placement.cpu_interrupt is not None:
             source = f"{self.name} level {line_offset}"
             self.soc.set_cpu_interrupt(self.placement.cpu_interrupt, bool(level), source)
+
+    def begin_dma(self, reads: Iterable[range] = (), writes: Iterable[range] = ()) -> None:
+        """Show the monitors a transfer, before the hardware checks or makes it."""
+        spans = [tuple(range(each.start, each.stop) for each in side) for side in (reads, writes)]
+        self.soc.emit(DmaStarted(self.soc.now, self.name, *spans))
+
+    def end_dma(self) -> None:
+        """The transfer will touch nothing more."""
+        self.soc.emit(DmaEnded(self.soc.now, self.name))
 
     def print(self, data: bytes) -> None:
         """Send bytes to the console."""
