@@ -5,7 +5,7 @@ BIN := .venv/bin
 NATIVE_LIBRARY := emu/ringcheck/cpu/libringcheck_core.so
 REFERENCE_IMAGE := firmware/ringcheck_firmware/reference.elf
 FIRMWARE_SOURCES := $(shell find firmware/ringcheck_firmware/source)
-HANDWRITTEN_C := $(shell find firmware emu benchmarks fixtures -name '*.[ch]' ! -name 'ringcheck_*')
+HANDWRITTEN_C := $(shell find firmware emu benchmarks fixtures examples -name '*.[ch]' ! -name 'ringcheck_*')
 
 .PHONY: run test campaigns soak lint format generate bench setup clean
 
@@ -50,7 +50,7 @@ clean:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Ringcheck needs Python 3.11 or later: try make PYTHON=python3.11")'
 	@echo "Installing Ringcheck and its extras in .venv"
 	@$(PYTHON) -m venv .venv
-	@$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable '.[build,models,dev]'
+	@$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable '.[build,distributed,models,dev]'
 	@touch $@
 
 $(NATIVE_LIBRARY): $(wildcard emu/ringcheck/cpu/native/*) emu/ringcheck/cpu/build_native.py | .venv/installed

@@ -5,13 +5,16 @@ import os
 import secrets
 import stat
 import tempfile
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextvars import ContextVar
 from pathlib import Path
 from typing import Self
 
 from ringcheck_protocol.errors import InputError
 
 StrPath = str | os.PathLike[str]
+
+_reads: ContextVar[dict[Path, bytes] | None] = ContextVar("reads", default=None)
 
 
 def read_file(path: StrPath, limit_bytes: int) -> bytes:
@@ -26,11 +29,25 @@ def read_file(path: StrPath, limit_bytes: int) -> bytes:
         if details.st_size > limit_bytes:
             raise InputError(f"{path}: is {details.st_size:,} bytes; the limit is {limit_bytes:,}")
         with open(path, "rb") as file:
-            return file.read(limit_bytes)
+            data = file.read(limit_bytes)
     except OSError as error:
         raise InputError(f"{path}: cannot read: {error.strerror}") from None
     except ValueError:
         raise InputError(f"{os.fspath(path)!r}: is not a possible file name") from None
+    if (reads := _reads.get()) is not None:
+        reads[Path(os.path.abspath(path))] = data
+    return data
+
+
+@contextlib.contextmanager
+def noting_reads() -> Iterator[dict[Path, bytes]]:
+    """Collects what `read_file` returns, by absolute path, in the order of reading."""
+    reads: dict[Path, bytes] = {}
+    token = _reads.set(reads)
+    try:
+        yield reads
+    finally:
+        _reads.reset(token)
 
 
 def write_file(path: StrPath, data: bytes) -> None:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import dataclasses
+import contextlib
 import math
 import secrets
 import signal
@@ -13,26 +13,41 @@ import click
 
 from ringcheck.cli.observing import Observing, observing_options
 from ringcheck.cli.options import (
+    DEFAULT_PLATFORM,
     Number,
-    chosen_platform,
     image_argument,
     image_or_reference,
     json_option,
     platform_option,
+    target_option,
 )
-from ringcheck.cli.output import ExitStatus, command_line, print_json, print_lines
+from ringcheck.cli.output import (
+    ExitStatus,
+    command_line,
+    device_modules,
+    print_error,
+    print_json,
+    print_lines,
+    target_reference,
+)
+from ringcheck.cli.progress import ProgressLine
+from ringcheck.files import Replacement, make_folder, require_distinct
 
 if TYPE_CHECKING:
     from ringcheck.fuzz.campaign import Campaign, Summary
+    from ringcheck.fuzz.crew import Crew
+    from ringcheck.fuzz.inputs import Inputs
     from ringcheck.fuzz.triage import Finding
 
 DEFAULT_SECONDS = 60.0
+MAX_JOBS = 1024
 _LARGEST = (1 << 63) - 1
 
 
 @click.command()
 @image_argument
 @platform_option
+@target_option
 @click.option(
     "--time",
     "seconds",
@@ -43,8 +58,26 @@ _LARGEST = (1 << 63) - 1
 @click.option("--cases", type=Number(1, _LARGEST), help="Stop after this many cases.")
 @click.option("--seed", type=Number(0, _LARGEST), help="[default: a random one]")
 @click.option(
-    "--out", metavar="DIR", default="fuzz-out", show_default=True, help="Where findings go."
+    "--jobs",
+    type=Number(1, MAX_JOBS),
+    help="How many processes. [default: 1, or every worker of the scheduler]",
 )
+@click.option("--scheduler", metavar="ADDRESS", help="Run on this dask.distributed cluster.")
+@click.option(
+    "--out",
+    metavar="DIR",
+    default="fuzz-out",
+    show_default=True,
+    help="For findings and the corpus. A campaign that is there is resumed.",
+)
+@click.option(
+    "--baseline",
+    metavar="FILE|DIR",
+    multiple=True,
+    help="Known findings, which do not fail the run. May be repeated.",
+)
+@click.option("--junit", metavar="F", help="Write the findings as JUnit XML.")
+@click.option("--sarif", metavar="F", help="Write the findings as SARIF.")
 @observing_options("coverage")
 @json_option
 def fuzz(
@@ -53,87 +86,116 @@ def fuzz(
     seconds: float | None,
     cases: int | None,
     seed: int | None,
+    jobs: int | None,
+    scheduler: str | None,
     out: str,
+    baseline: tuple[str, ...],
+    junit: str | None,
+    sarif: str | None,
     observing: Observing,
     as_json: bool,
 ) -> ExitStatus:
     """Search for commands and faults that break the firmware."""
+    from ringcheck.cli import fuzz_reports as reports
+    from ringcheck.cli.outcome import short_form
     from ringcheck.fuzz.campaign import Campaign
-    from ringcheck.fuzz.ring import RingFuzzTarget
+    from ringcheck.fuzz.choice import load_target_scenario, make_target
+    from ringcheck.fuzz.folder import FINDINGS, scenario_files
+    from ringcheck.fuzz.inputs import Inputs, is_self_contained, load_and_copy
 
     if seconds is not None and not 0 < seconds < math.inf:
         raise click.BadParameter(f"{seconds:g} is not a time above zero", param_hint="--time")
+    seed = secrets.randbits(32) if seed is None else seed
+    firmware = image_or_reference(image)
+    platform = DEFAULT_PLATFORM if platform is None else platform
+    chip, platform_copy = load_and_copy(platform, device_modules())
+    inputs = Inputs(firmware, platform_copy)
+    target = make_target(target_reference(), firmware, chip)
+    known_files = scenario_files(baseline, FINDINGS)
+    known = [load_target_scenario(path, target_reference()) for path in known_files]
+    given_files = [firmware.name, platform, *device_modules(), *map(str, known_files)]
+    require_distinct((junit, sarif), given_files)
+    progress = ProgressLine()
 
     def repeat(finding: Finding) -> str:
-        return command_line("run", image, platform=platform, scenario=finding.path)
+        path = "./" * str(finding.path).startswith("-") + str(finding.path)
+        if is_self_contained(finding.scenario, inputs):
+            return command_line("replay", path, platform=None)
+        return command_line("replay", path, image=firmware.name, platform=platform)
 
     def show(finding: Finding) -> None:
-        print_lines(*str(finding.failure).splitlines(), f"  repeat    {repeat(finding)}", "")
+        progress.clear()
+        print_lines(*short_form(finding.failure, repeat(finding)), "")
 
-    firmware = image_or_reference(image)
-    with observing.record(firmware, other_files=[platform]) as observe:
+    def warn(text: str) -> None:
+        progress.clear()
+        print_error(f"warning: {text}")
+
+    with contextlib.ExitStack() as stack:
+        stack.callback(progress.clear)
+        crew = None if scheduler is None else _cluster(scheduler, inputs, seed, jobs)
+        if crew is not None:
+            stack.callback(crew.close)
+        make_folder(out)  # The reports may be meant to go in it.
+        junit_file, sarif_file = (
+            None if path is None else stack.enter_context(Replacement(path))
+            for path in (junit, sarif)
+        )
+        stack.enter_context(observing.record(firmware, other_files=[*given_files, junit, sarif]))
         campaign = Campaign(
-            RingFuzzTarget(firmware, chosen_platform(platform), observe),
+            target,
             Path(out),
-            seed=secrets.randbits(32) if seed is None else seed,
+            seed=seed,
             max_seconds=DEFAULT_SECONDS if seconds is None and cases is None else seconds,
             max_cases=cases,
             on_finding=None if as_json else show,
+            on_progress=lambda so_far: progress.show(reports.progress_text(so_far)),
+            warn=warn,
+            jobs=jobs or 1,
+            crew=crew,
+            inputs=inputs,
+            baseline=known,
+            wants_executed="coverage" in observing.paths,
         )
         summary = _run_until_interrupted(campaign)
+        observing.executed.extend(summary.executed)
+        if junit_file is not None:
+            junit_file.write(reports.summary_junit(summary, firmware, out, repeat))
+            junit_file.commit()
+        if sarif_file is not None:
+            sarif_file.write(reports.summary_sarif(summary, firmware, target, repeat))
+            sarif_file.commit()
     status = ExitStatus.INTERRUPTED if summary.was_stopped else ExitStatus.PASSED
     status = ExitStatus.FAILED if summary.findings else status
     if as_json:
-        findings = [{**_describe(each), "repeat": repeat(each)} for each in summary.findings]
-        counts = ("seed", "cases", "commands", "edges", "states", "corpus")
-        print_json(
-            {
-                "status": status.name.lower(),
-                **{name: getattr(summary, name) for name in counts},
-                "seconds": round(summary.seconds, 3),
-                **observing.figures,
-                "findings": findings,
-            }
-        )
+        keys = reports.summary_json(summary, repeat)
+        print_json({"status": status.name.lower(), **keys, **observing.figures})
     else:
-        _print_summary(summary, out)
+        print_lines(*reports.summary_lines(summary, out))
     return status
 
 
+def _cluster(address: str, inputs: Inputs, seed: int, jobs: int | None) -> Crew:
+    from ringcheck.fuzz.cluster import Cluster
+    from ringcheck.fuzz.recipe import Recipe
+
+    return Cluster(address, Recipe.of(inputs, device_modules(), target_reference()), seed, jobs)
+
+
 def _run_until_interrupted(campaign: Campaign) -> Summary:
-    """The first Ctrl-C lets the current case end, and the second does not wait for it."""
+    """The first Ctrl-C or SIGTERM lets the current cases end, and the second does not wait."""
+    numbers = (signal.SIGINT, signal.SIGTERM)
 
     def stop(*_: object) -> None:
         campaign.stop()
-        signal.signal(signal.SIGINT, signal.default_int_handler)
+        for number in numbers:
+            signal.signal(number, signal.default_int_handler)
 
-    previous = signal.signal(signal.SIGINT, stop)
+    previous = {number: signal.signal(number, stop) for number in numbers}
     try:
         return campaign.run()
     except KeyboardInterrupt:
         return campaign.summary()
     finally:
-        signal.signal(signal.SIGINT, previous)
-
-
-def _describe(finding: Finding) -> dict[str, object]:
-    return {
-        **dataclasses.asdict(finding.failure),
-        "scenario": str(finding.path),
-        "steps": len(finding.scenario.steps),
-        "case": finding.case,
-        "seconds": round(finding.seconds, 3),
-        "hits": finding.hits,
-    }
-
-
-def _print_summary(summary: Summary, out: str) -> None:
-    count = len(summary.findings)
-    found = f"{count} finding{'s' * (count > 1)}, saved in {out}" if count else "No findings"
-    print_lines(
-        f"{found}{' (interrupted)' if summary.was_stopped else ''}.",
-        f"  cases     {summary.cases:,} in {summary.seconds:.1f} seconds, "
-        f"with {summary.commands:,} commands",
-        f"  reached   {summary.edges:,} edges and {summary.states:,} protocol states",
-        f"  seed      {summary.seed}",
-    )
+        for number, handler in previous.items():
+            signal.signal(number, handler)

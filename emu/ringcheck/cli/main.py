@@ -18,6 +18,8 @@ COMMANDS = {
     "infer": "ringcheck.cli.infer",
     "conform": "ringcheck.cli.conform",
     "fuzz": "ringcheck.cli.fuzz",
+    "replay": "ringcheck.cli.replay",
+    "corpus": "ringcheck.cli.corpus",
     "init": "ringcheck.cli.firmware",
     "build": "ringcheck.cli.firmware",
     "pack": "ringcheck.cli.firmware",

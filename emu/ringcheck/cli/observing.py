@@ -33,6 +33,8 @@ class Observing:
     """By option, for those that were given."""
     figures: dict[str, int] = field(default_factory=dict)
     """Keys for the command's JSON, once the files are written."""
+    executed: list[tuple[int, int]] = field(default_factory=list)
+    """Ranges of addresses that count as covered, from machines that were not observed."""
 
     @contextlib.contextmanager
     def record(
@@ -69,7 +71,7 @@ class Observing:
 
         recorder.flush()
         if "coverage" in files:
-            sources = measure(image, recorder.executed_ranges())
+            sources = measure(image, recorder.executed_ranges() + self.executed)
             files["coverage"].write(lcov(sources))
             lines = [has_run for source in sources.values() for has_run in source.lines.values()]
             self.figures.update(lines=len(lines), lines_run=sum(lines))

@@ -40,6 +40,11 @@ def print_error(*lines: str) -> None:
     _print(sys.stderr, lines)
 
 
+def write_error(text: str) -> None:
+    """Text of our own, with its control characters."""
+    _write(sys.stderr, text)
+
+
 def print_json(report: Mapping[str, object]) -> None:
     _write(sys.stdout, json.dumps(report, indent=2, allow_nan=False) + "\n")
 

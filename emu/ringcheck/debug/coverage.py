@@ -63,6 +63,11 @@ def lcov(files: Mapping[str, FileCoverage]) -> bytes:
     return "\n".join([*rows, ""]).encode()
 
 
+def source_path(image: Image, recorded: str) -> str:
+    """The absolute path of a source that the image names."""
+    return _source_path(_source_roots(image), recorded)
+
+
 def _source_roots(image: Image) -> list[Path]:
     """Where to look for a source that the image gives no absolute path for."""
     if image.data == IMAGE_PATH.read_bytes():

@@ -1,30 +1,45 @@
-"""The fuzzing loop."""
+"""A campaign: its limits, its folder, and what becomes of its workers' reports."""
 
 from __future__ import annotations
 
-import gc
+import contextlib
+import math
 import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any, NoReturn, cast
 
-from ringcheck.fuzz.corpus import Corpus
-from ringcheck.fuzz.dice import Dice
-from ringcheck.fuzz.runner import Runner
-from ringcheck.fuzz.target import FuzzTarget
-from ringcheck.fuzz.triage import Finding, Triage
-from ringcheck.scenario import Outcome, Step
+from ringcheck.fuzz.crew import Crew, LocalProcesses, Solo
+from ringcheck.fuzz.dispatch import Dispatcher
+from ringcheck.fuzz.folder import (
+    CORPUS,
+    ERRORS,
+    FINDINGS,
+    CampaignFolder,
+    Warn,
+    readable_scenarios,
+)
+from ringcheck.fuzz.history import HistoryWriter, Sample
+from ringcheck.fuzz.inputs import Inputs
+from ringcheck.fuzz.target import FuzzTarget, Rig
+from ringcheck.fuzz.triage import Finding, Triage, cause_of
+from ringcheck.fuzz.worker import Breakdown, FailedCase, KeptCase, Report, Worker
+from ringcheck.scenario import Origin, Outcome, Player, Scenario, Verdict, check_scenario
 from ringcheck_protocol.errors import InputError
 
 GRACE_SECONDS = 2.0
 """How long past the time limit a finding may still be minimised."""
 
-_YOUNG_OBJECTS = 20_000
+
+class OwnFailure(Exception):
+    """Ringcheck failed while it ran a case."""
 
 
 @dataclass(frozen=True)
 class Summary:
+    """The counts are of this run, except `corpus`, which counts the folder's files."""
+
     seed: int
     cases: int
     commands: int
@@ -34,10 +49,21 @@ class Summary:
     seconds: float
     findings: tuple[Finding, ...]
     was_stopped: bool
+    resumed: int = 0
+    """How many stored cases were played first."""
+    known: tuple[Finding, ...] = ()
+    """Those of the baseline that still fail."""
+    fixed: tuple[Path, ...] = ()
+    """The findings of the baseline and of earlier runs that now pass."""
+    executed: tuple[tuple[int, int], ...] = ()
+    """Ranges of addresses, if they were asked for."""
 
 
 class Campaign:
-    """It ends at whichever limit comes first. Without `max_seconds` it repeats exactly."""
+    """It ends at whichever limit comes first.
+
+    With one job and no `max_seconds`, it repeats exactly from a folder with the same contents.
+    """
 
     def __init__(
         self,
@@ -48,16 +74,38 @@ class Campaign:
         max_seconds: float | None = None,
         max_cases: int | None = None,
         on_finding: Callable[[Finding], object] | None = None,
+        on_progress: Callable[[Summary], object] | None = None,
+        warn: Warn = lambda _: None,
+        jobs: int = 1,
+        crew: Crew | None = None,
+        inputs: Inputs | None = None,
+        baseline: Sequence[Scenario] = (),
+        wants_executed: bool = False,
     ) -> None:
+        """`crew` takes the place of local `jobs`. `inputs` are copied beside the findings."""
+        if inputs is not None:
+            target = cast(FuzzTarget, _WithOrigin(target, inputs.origin))
         self._target = target
+        self._folder = CampaignFolder(folder)
         self._seed = seed
-        self._max_seconds = max_seconds
+        self._max_seconds = math.inf if max_seconds is None else max_seconds
         self._max_cases = max_cases
         self._on_finding = on_finding
-        self._triage = Triage(target, seed, folder, lambda: self._is_over(GRACE_SECONDS))
-        self._corpus: Corpus | None = None
-        self._cases = self._commands = 0
-        self._is_stopped = False
+        self._on_progress = on_progress
+        self._warn = warn
+        self._jobs = jobs
+        self._crew = crew
+        self._inputs = inputs
+        self._baseline = baseline
+        self._wants_executed = wants_executed
+        self._triage = Triage(target, seed, folder / FINDINGS, lambda: self._is_over(GRACE_SECONDS))
+        self._known: set[Path] = set()
+        self._fixed: list[Path] = []
+        self._corpus: set[Path] = set()
+        self._executed: dict[int, list[tuple[int, int]]] = {}
+        self._warnings: set[str] = set()
+        self._cases = self._commands = self._edges = self._states = self._resumed = 0
+        self._is_stopped = self._has_stored_inputs = False
         self._start_time = time.monotonic()
 
     def stop(self) -> None:
@@ -66,70 +114,177 @@ class Campaign:
 
     def run(self) -> Summary:
         self._start_time = time.monotonic()
-        runner = Runner(self._target, self._seed)
-        if self._prepare(runner, []):
-            generator = self._target.generator(runner.rig)
-            setup = list(generator.setup)
-            if self._prepare(runner, setup):
-                corpus = self._corpus = Corpus(generator, runner.rig, Dice(self._seed))
-                with _seldom_collecting():
-                    self._fuzz(runner, corpus, setup, list(generator.ending))
-        return self.summary()
+        with self._folder:
+            worker = Worker(self._target, self._seed)
+            history = HistoryWriter(self._folder, self._target.origin.image_sha256, self._seed)
+            self._corpus.update(self._folder.files(CORPUS))
+            self._replay_findings()
+            if worker.start_failure is not None:
+                self._note(worker.start_failure, 0)
+            else:
+                with contextlib.closing(self._crew or self._local_crew(worker)) as crew:
+                    self._fuzz(worker, crew, history)
+            summary = self.summary()
+            history.add(_sample(summary), is_last=True)
+        return summary
 
     def summary(self) -> Summary:
-        corpus = self._corpus
+        findings = self._triage.findings.values()
         return Summary(
             seed=self._seed,
             cases=self._cases,
             commands=self._commands,
-            edges=0 if corpus is None else corpus.edge_count,
-            states=0 if corpus is None else corpus.state_count,
-            corpus=0 if corpus is None else len(corpus),
+            edges=self._edges,
+            states=self._states,
+            corpus=len(self._corpus),
             seconds=self._seconds(),
-            findings=tuple(self._triage.findings.values()),
+            findings=tuple(each for each in findings if each.path not in self._known),
             was_stopped=self._is_stopped,
+            resumed=self._resumed,
+            known=tuple(each for each in findings if each.path in self._known),
+            fixed=tuple(self._fixed),
+            executed=tuple(run for runs in self._executed.values() for run in runs),
         )
 
-    def _prepare(self, runner: Runner, steps: list[Step]) -> bool:
-        outcome = runner.advance(steps)
-        if outcome is not None and outcome.failure is None:
-            raise InputError(f"the fuzzer cannot set up this device: {outcome.doubts[0]}")
-        if outcome is not None:
-            self._note(outcome, steps)
-        return outcome is None
+    def _local_crew(self, worker: Worker) -> Crew:
+        if self._jobs == 1:
+            return Solo(worker, self._is_over)
+        return LocalProcesses(self._target, self._seed, self._jobs, worker, self._folder.lock)
 
-    def _fuzz(self, runner: Runner, corpus: Corpus, setup: list[Step], ending: list[Step]) -> None:
-        setup_commands = runner.rig.command_count()
-        while self._cases != self._max_cases and not self._is_over():
-            steps = corpus.next_case(runner.playable)
-            outcome = runner.run(steps + ending)
-            self._cases += 1
-            self._commands += runner.rig.command_count() - setup_commands
-            if outcome.failure is None:
-                corpus.consider(steps)
+    def _fuzz(self, worker: Worker, crew: Crew, history: HistoryWriter) -> None:
+        dispatcher = Dispatcher(
+            crew,
+            self._stored_cases(worker),
+            seed=self._seed,
+            run_number=history.run_number,
+            max_cases=self._max_cases,
+            wants_executed=self._wants_executed,
+            warn=self._warn,
+        )
+        reports: list[tuple[int, Report]] = []
+        while True:
+            # The next orders go out first, so that the workers run while the files are written.
+            if self._is_over() or any(report.breakdown for _, report in reports):
+                dispatcher.wind_down()
             else:
-                self._note(outcome, setup + steps + ending)
+                dispatcher.give_orders(self._max_seconds - self._seconds())
+            for member, report in reports:
+                self._take(worker, member, report)
+            for _, report in reports:
+                if report.breakdown is not None:
+                    self._break_off(report.breakdown)
+            if not dispatcher.is_busy and (self._is_over() or not dispatcher.has_cases_left):
+                return
+            summary = self.summary()
+            history.add(_sample(summary))
+            if self._on_progress is not None:
+                self._on_progress(summary)
+            reports = dispatcher.collect()
 
-    def _note(self, outcome: Outcome, steps: list[Step]) -> None:
-        assert outcome.failure is not None
-        finding = self._triage.add(outcome.failure, steps, self._cases, self._seconds())
+    def _take(self, worker: Worker, member: int, report: Report) -> None:
+        cases_before = self._cases
+        self._cases += report.cases
+        self._commands += report.commands
+        # Each worker plays the cases that the others keep, so the largest count is near the union.
+        self._edges, self._states = max(self._edges, report.edges), max(self._states, report.states)
+        if report.executed:
+            self._executed[member] = report.executed
+        for warning in report.warnings:
+            if warning not in self._warnings:
+                self._warnings.add(warning)
+                self._warn(warning)
+        for failed in report.failed:
+            self._note(failed, cases_before + failed.number)
+        name = self._target.scenario_target.name
+        for steps in report.kept:
+            scenario = Scenario(name, worker.whole(steps), "Kept by the fuzzer", self._seed)
+            self._corpus.add(self._folder.save(CORPUS, scenario))
+
+    def _note(self, failed: FailedCase, case: int) -> None:
+        if self._inputs and not self._has_stored_inputs:
+            self._inputs.store(self._folder.path / FINDINGS)
+            self._has_stored_inputs = True
+        try:
+            finding = self._triage.add(failed.failure, failed.steps, case, self._seconds())
+        except InputError:
+            raise
+        except Exception as error:
+            self._break_off(Breakdown.of(error, failed.steps))
         if finding is not None and self._on_finding is not None:
             self._on_finding(finding)
+
+    def _stored_cases(self, worker: Worker) -> Iterator[KeptCase]:
+        files, target = sorted(self._corpus), self._target.scenario_target
+        for scenario in readable_scenarios(files, target, self._warn):
+            if steps := worker.middle(scenario.steps):
+                self._resumed += 1
+                yield KeptCase(scenario.source, steps)
+
+    def _replay_findings(self) -> None:
+        """What an old finding means is decided on today's firmware, so no record can be stale."""
+        target = self._target.scenario_target
+        self._known = {Path(scenario.source) for scenario in self._baseline}
+        earlier = readable_scenarios(self._folder.files(FINDINGS), target, self._warn)
+        for scenario in {each.source: each for each in (*self._baseline, *earlier)}.values():
+            path = Path(scenario.source)
+            try:
+                outcome = play_afresh(self._target, scenario)
+            except InputError as error:
+                self._warn(f"skipped {error.message}")
+                continue
+            if outcome.verdict is Verdict.PASSED:
+                self._fixed.append(path)
+            elif outcome.failure is None:
+                self._warn(f"{path}: is inconclusive on this image: {outcome.doubts[0]}")
+            elif (cause := cause_of(outcome.failure)) not in self._triage.findings:
+                finding = Finding(outcome.failure, scenario, path, 0, 0.0)
+                self._triage.findings[cause] = finding
+                if path not in self._known and self._on_finding is not None:
+                    self._on_finding(finding)
+
+    def _break_off(self, breakdown: Breakdown) -> NoReturn:
+        notes = []
+        if breakdown.steps:
+            name, origin = self._target.scenario_target.name, self._target.origin
+            scenario = Scenario(name, breakdown.steps, "Broke off a campaign", self._seed, origin)
+            try:
+                path = self._folder.save(ERRORS, scenario)
+                if self._inputs is not None:
+                    self._inputs.store(path.parent)
+                notes.append(f"the case is saved as {path}")
+            except InputError as error:
+                notes.append(f"the case could not be saved: {error.message}")
+        if isinstance(breakdown.cause, InputError):
+            raise InputError(breakdown.cause.message, *breakdown.cause.notes, *notes) from None
+        raise OwnFailure("\n".join((breakdown.cause.rstrip(), *notes))) from None
 
     def _seconds(self) -> float:
         return time.monotonic() - self._start_time
 
     def _is_over(self, grace_seconds: float = 0.0) -> bool:
-        limit = self._max_seconds
-        return self._is_stopped or (limit is not None and self._seconds() >= limit + grace_seconds)
+        return self._is_stopped or self._seconds() >= self._max_seconds + grace_seconds
 
 
-@contextmanager
-def _seldom_collecting() -> Iterator[None]:
-    """Nearly all that a case makes is freed without the garbage collector, if that waits."""
-    thresholds = gc.get_threshold()
-    gc.set_threshold(_YOUNG_OBJECTS)
-    try:
-        yield
-    finally:
-        gc.set_threshold(*thresholds)
+def play_afresh(target: FuzzTarget, scenario: Scenario, rig: Rig | None = None) -> Outcome:
+    """On a new rig: this one, if it is given."""
+    rig = rig or target.new_rig(scenario.seed)
+    check_scenario(scenario, target.scenario_target, rig.machine.platform)
+    player = Player(target.scenario_target, rig.session, scenario.source)
+    player.play(scenario.steps)
+    return player.finish()
+
+
+class _WithOrigin:
+    """A target whose findings name the copy of its platform file."""
+
+    def __init__(self, target: FuzzTarget, origin: Origin) -> None:
+        self._target = target
+        self.origin = origin
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._target, name)
+
+
+def _sample(summary: Summary) -> Sample:
+    counts = (summary.cases, summary.edges, summary.states, summary.corpus, len(summary.findings))
+    return Sample(round(summary.seconds * 1000), *counts)

@@ -9,7 +9,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 from ringcheck.files import StrPath
-from ringcheck.scenario import Scenario, load_scenario
+from ringcheck.scenario import Scenario, Target, load_scenario
 from ringcheck.scenario.storage import FORMAT_NAME, FORMAT_VERSION
 from ringcheck.tomlfile import load_toml, quote
 from ringcheck.verify.ring_target import RING_TARGET
@@ -30,13 +30,23 @@ def make_target(
 ) -> FuzzTarget:
     """`observe` is called with each new machine."""
     if reference is not None:
-        from ringcheck.fuzz.own import OwnFuzzTarget, load_protocol
+        from ringcheck.fuzz.own.fuzz_target import OwnFuzzTarget
+        from ringcheck.fuzz.own.protocol import load_protocol
 
         return OwnFuzzTarget(load_protocol(reference), image, platform, observe)
     from ringcheck.fuzz.ring import RingFuzzTarget
 
     require_rings(platform)
     return RingFuzzTarget(image, platform, observe)
+
+
+def scenario_target(reference: str | None) -> Target:
+    """The protocol's steps, for work that needs no image."""
+    if reference is None:
+        return RING_TARGET
+    from ringcheck.fuzz.own.protocol import load_protocol
+
+    return load_protocol(reference).scenario_target
 
 
 def require_rings(platform: Platform) -> None:
@@ -50,7 +60,7 @@ def load_target_scenario(path: StrPath, reference: str | None) -> Scenario:
     try:
         if reference is None:
             return load_scenario(path, RING_TARGET)
-        from ringcheck.fuzz.own import load_protocol
+        from ringcheck.fuzz.own.protocol import load_protocol
 
         return load_scenario(path, load_protocol(reference).scenario_target)
     except InputError:

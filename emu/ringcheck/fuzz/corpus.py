@@ -61,11 +61,11 @@ class Corpus:
             if (commands := self._count_commands(steps)) >= MIN_COMMANDS:
                 return steps
 
-    def consider(self, steps: list[Step]) -> None:
-        """Keep the case that has just run, if it reached a new edge or state."""
+    def consider(self, steps: list[Step]) -> bool:
+        """Keep the case that has just run, if it reached a new edge or state, and say if so."""
         edges, states = self._rig.machine.edges, self._rig.states()
         if states <= self._seen_states and not (edges > self._seen_edges).any():
-            return
+            return False
         self._seen_edges[edges > 0] = 0xFF
         self._seen_states |= states
         instructions = self._rig.machine.instructions - self._start_instructions
@@ -74,6 +74,7 @@ class Corpus:
             self._entries.append(entry)
         else:
             self._entries[self._random.randrange(MAX_CASES)] = entry
+        return True
 
     def _count_commands(self, steps: list[Step]) -> int:
         return sum(map(self._generator.is_command, steps))

@@ -1,0 +1,98 @@
+"""Failures as SARIF 2.1.0, which code-scanning services show at their source lines."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass
+from importlib import metadata
+from pathlib import Path
+from urllib.parse import quote
+
+from ringcheck.debug.coverage import source_path
+from ringcheck.debug.post_mortem import SourceFrame
+from ringcheck.machine.image import Image
+from ringcheck.scenario import Failure
+
+SCHEMA = (
+    "https://docs.oasis-open.org/sarif/sarif/v2.1.0/errata01/os/schemas/sarif-schema-2.1.0.json"
+)
+MAX_FRAMES = 32
+
+_Object = dict[str, object]
+
+
+@dataclass(frozen=True)
+class SarifResult:
+    failure: Failure
+    cause: str
+    """What stays the same from one build to the next."""
+    backtrace: Sequence[SourceFrame]
+    scenario_path: Path
+    repeat: str
+    is_known: bool
+
+
+def sarif_document(image: Image, results: Sequence[SarifResult]) -> bytes:
+    """Paths under the current folder are relative, as a service needs them to be."""
+    rules = {_rule_id(result.failure): _rule(result.failure) for result in results}
+    driver = {
+        "name": "Ringcheck",
+        "version": metadata.version("ringcheck"),
+        "rules": list(rules.values()),
+    }
+    run = {"tool": {"driver": driver}, "results": [_result(image, each) for each in results]}
+    log = {"$schema": SCHEMA, "version": "2.1.0", "runs": [run]}
+    return json.dumps(log, indent=2).encode() + b"\n"
+
+
+def _rule_id(failure: Failure) -> str:
+    return failure.requirement or "failure"
+
+
+def _rule(failure: Failure) -> _Object:
+    text = failure.what if failure.requirement else "The firmware failed a scenario."
+    return {"id": _rule_id(failure), "shortDescription": {"text": text}}
+
+
+def _result(image: Image, result: SarifResult) -> _Object:
+    failure = result.failure
+    frames = [frame for frame in result.backtrace if frame.file and frame.line][:MAX_FRAMES]
+    places = [_source_location(image, frame) for frame in frames]
+    rows = {"Expected": failure.expected, "Observed": failure.observed, "Repeat": result.repeat}
+    lines = [failure.what, *(f"{label}: {text}" for label, text in rows.items() if text)]
+    fingerprint = hashlib.sha256(result.cause.encode(errors="replace")).hexdigest()
+    keys: _Object = {
+        "ruleId": _rule_id(failure),
+        "level": "note" if result.is_known else "error",
+        "baselineState": "unchanged" if result.is_known else "new",
+        "message": {"text": _plain_text("\n".join(lines))},
+        "locations": places[:1] or [{"physicalLocation": _artifact(image.name)}],
+        "partialFingerprints": {"ringcheckCause/v1": fingerprint},
+        "attachments": [_artifact(result.scenario_path)],
+    }
+    if places:
+        keys["stacks"] = [{"frames": [{"location": place} for place in places]}]
+    return keys
+
+
+def _source_location(image: Image, frame: SourceFrame) -> _Object:
+    artifact = _artifact(source_path(image, str(frame.file)))
+    location: _Object = {"physicalLocation": {**artifact, "region": {"startLine": frame.line}}}
+    if frame.function:
+        location["logicalLocations"] = [{"name": frame.function, "kind": "function"}]
+    return location
+
+
+def _artifact(name: str | Path) -> _Object:
+    path = Path(os.path.realpath(name))
+    if not path.is_relative_to(Path.cwd()):
+        return {"artifactLocation": {"uri": path.as_uri()}}
+    return {"artifactLocation": {"uri": quote(os.fsencode(path.relative_to(Path.cwd())))}}
+
+
+def _plain_text(text: str) -> str:
+    """In a message, braces would be a placeholder and `](` would end a link's text."""
+    return text.replace("{", "{{").replace("}", "}}").replace("](", "] (")

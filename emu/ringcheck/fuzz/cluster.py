@@ -1,0 +1,177 @@
+"""A campaign's workers on dask.distributed: one in each of the cluster's worker processes."""
+
+from __future__ import annotations
+
+import contextlib
+import itertools
+import logging
+import pickle
+import queue
+import shutil
+import tempfile
+import time
+import weakref
+from collections.abc import Iterator
+from concurrent import futures
+from dataclasses import dataclass
+from importlib import metadata
+from pathlib import Path
+from typing import Any
+
+from ringcheck.fuzz.crew import Loss
+from ringcheck.fuzz.recipe import FOLDER_PREFIX, Recipe
+from ringcheck.fuzz.worker import Breakdown, Order, Report, Worker
+from ringcheck_protocol.errors import InputError
+
+CONNECT_SECONDS = 3.0
+NO_WORKER_SECONDS = 30.0
+
+_ROLL_CALL_SECONDS = 1.0
+
+
+@dataclass
+class _Remote:
+    address: str
+    station: Any
+    """A future. Dask keeps its result on the worker, until the client goes, however it goes."""
+    answer: Any = None
+
+
+class Cluster:
+    """Workers may join and leave while it runs. `max_jobs` of None uses them all."""
+
+    order_seconds = 1.0
+
+    def __init__(self, address: str, recipe: Recipe, seed: int, max_jobs: int | None) -> None:
+        self._place = f"--scheduler {address}"
+        try:
+            from distributed import Client
+        except ImportError:
+            raise InputError(
+                f"{self._place}: needs dask.distributed",
+                "hint: pip install 'ringcheck[distributed]'",
+            ) from None
+        if not address.strip():  # Dask would take that as a wish for a cluster of its own.
+            raise InputError("--scheduler: is empty", "hint: it looks like tcp://HOST:8786")
+        for name in ("distributed.client", "distributed.batched"):
+            logging.getLogger(name).setLevel(logging.CRITICAL)
+        self._brief = (metadata.version("ringcheck"), pickle.dumps(recipe), seed)
+        self._max_jobs = max_jobs
+        self._remotes: dict[int, _Remote] = {}
+        self._numbers = itertools.count()
+        self._wake_ups: queue.SimpleQueue[object] = queue.SimpleQueue()
+        self._addresses: list[str] = []
+        self._roll_call_time = -_ROLL_CALL_SECONDS
+        self._manned_time = time.monotonic()
+        with self._talking("cannot be reached"):
+            self._client: Any = Client(address, timeout=CONNECT_SECONDS, set_as_default=False)
+
+    def members(self) -> list[int]:
+        self._call_roll()
+        taken = {remote.address for remote in self._remotes.values()}
+        for address in self._addresses:
+            if address not in taken and len(self._remotes) != self._max_jobs:
+                station = self._submit(address, _Station, *self._brief)
+                self._remotes[next(self._numbers)] = _Remote(address, station)
+        if self._remotes:
+            self._manned_time = time.monotonic()
+        elif time.monotonic() - self._manned_time > NO_WORKER_SECONDS:
+            raise InputError(
+                f"{self._place}: has had no worker for {NO_WORKER_SECONDS:g} seconds",
+                "hint: start some with dask worker ADDRESS --nthreads 1 --nworkers auto",
+            )
+        return list(self._remotes)
+
+    def send(self, member: int, order: Order) -> None:
+        # As bytes, since the steps' classes may be in a module that only the station has.
+        remote = self._remotes[member]
+        remote.answer = self._submit(remote.address, _work, remote.station, pickle.dumps(order))
+        remote.answer.add_done_callback(self._wake_ups.put)
+
+    def collect(self) -> list[tuple[int, Report | Loss]]:
+        with contextlib.suppress(queue.Empty):
+            self._wake_ups.get(timeout=_ROLL_CALL_SECONDS / 4)
+        self._call_roll()
+        answers = []
+        for member, remote in list(self._remotes.items()):
+            if (answer := self._answer_of(remote)) is not None:
+                answers.append((member, answer))
+                remote.answer = None
+            if isinstance(answer, Loss):
+                del self._remotes[member]
+                self._roll_call_time = -_ROLL_CALL_SECONDS
+        return answers
+
+    def close(self) -> None:
+        self._remotes.clear()
+        with contextlib.suppress(Exception):
+            self._client.close(timeout=CONNECT_SECONDS)
+
+    def _answer_of(self, remote: _Remote) -> Report | Loss | None:
+        from distributed import KilledWorker
+
+        loss = Loss(f"worker {remote.address} has gone")
+        if remote.address not in self._addresses:
+            return loss
+        if remote.answer is None or not remote.answer.done():
+            return None
+        try:
+            data = remote.answer.result(timeout=CONNECT_SECONDS)
+        except ImportError as error:
+            raise InputError(
+                f"{self._place}: worker {remote.address} cannot run Ringcheck: {error}",
+                "hint: pip install 'ringcheck[distributed]' on every machine",
+            ) from None
+        except (KilledWorker, OSError, futures.CancelledError):
+            return loss
+        return loss if data is None else pickle.loads(data)
+
+    def _call_roll(self) -> None:
+        if time.monotonic() - self._roll_call_time >= _ROLL_CALL_SECONDS:
+            with self._talking("was lost"):
+                client = self._client
+                threads = client.sync(client.scheduler.ncores, callback_timeout=CONNECT_SECONDS * 3)
+            self._addresses, self._roll_call_time = sorted(threads), time.monotonic()
+
+    def _submit(self, address: str, *call: object) -> Any:
+        with self._talking("was lost"):
+            return self._client.submit(*call, workers=[address], pure=False)
+
+    @contextlib.contextmanager
+    def _talking(self, what: str) -> Iterator[None]:
+        """Dask has no one type of error for a bad address or a connection that has closed."""
+        try:
+            yield
+        except Exception as error:
+            cause = str(error).partition("\n")[0] or type(error).__name__
+            raise InputError(f"{self._place}: {what}: {cause}") from None
+
+
+class _Station:
+    """What one worker process keeps between orders."""
+
+    def __init__(self, version: str, recipe: bytes, seed: int) -> None:
+        self.worker: Worker | None = None
+        self.breakdown: Breakdown | None = None
+        try:
+            if version != (own := metadata.version("ringcheck")):
+                raise InputError(f"a worker has Ringcheck {own}, and this is {version}")
+            folder = tempfile.mkdtemp(prefix=FOLDER_PREFIX)
+            weakref.finalize(self, shutil.rmtree, folder, ignore_errors=True)
+            self.worker = Worker(pickle.loads(recipe).make(Path(folder)), seed)
+        except InputError as error:
+            self.breakdown = Breakdown.of(InputError(f"on a worker: {error.message}", *error.notes))
+        except Exception as error:
+            self.breakdown = Breakdown.of(error)
+
+    def __getstate__(self) -> dict[str, None]:
+        """A machine cannot be moved. If Dask spills a station, the campaign makes another."""
+        return {"worker": None, "breakdown": None}
+
+
+def _work(station: _Station, order: bytes) -> bytes | None:
+    if station.breakdown is not None:
+        return pickle.dumps(Report(breakdown=station.breakdown))
+    if station.worker is None:
+        return None
+    return pickle.dumps(station.worker.work(pickle.loads(order)))

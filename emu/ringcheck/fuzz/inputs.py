@@ -1,0 +1,129 @@
+"""The image and the platform of a campaign, copied beside its findings and found there again."""
+
+from __future__ import annotations
+
+import hashlib
+import os
+import re
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from ringcheck.files import StrPath, make_folder, noting_reads, write_file
+from ringcheck.machine.image import Image, load_image
+from ringcheck.machine.platform import Platform, built_in_platforms, load_platform
+from ringcheck.machine.user_devices import BlockTypes
+from ringcheck.scenario import Origin, Scenario
+from ringcheck.tomlfile import quote
+from ringcheck_firmware.reference import IMAGE_PATH
+from ringcheck_protocol.errors import InputError
+
+IMAGES = "images"
+PLATFORMS = "platforms"
+
+_SUFFIXES = {"elf": ".elf", "hex": ".hex", "srec": ".srec", "raw": ".bin"}
+_PLATFORM_COPY = re.compile(rf"{PLATFORMS}/([0-9a-f]{{16}})/.+")
+
+
+@dataclass(frozen=True)
+class PlatformCopy:
+    name: str
+    """A built-in name, or else a key of `files`."""
+    files: Mapping[str, bytes]
+    """The platform file and all that it reads, by paths that keep their relation."""
+
+
+@dataclass(frozen=True)
+class Inputs:
+    image: Image
+    platform: PlatformCopy
+
+    @property
+    def origin(self) -> Origin:
+        return Origin(self.image.sha256, self.platform.name)
+
+    @property
+    def files(self) -> dict[str, bytes]:
+        image_name = f"{IMAGES}/{self.image.sha256}{_SUFFIXES[self.image.container]}"
+        return {image_name: self.image.data, **self.platform.files}
+
+    def store(self, folder: Path) -> None:
+        write_files(folder, self.files)
+
+
+def write_files(folder: Path, files: Mapping[str, bytes]) -> None:
+    for name, data in files.items():
+        make_folder((folder / name).parent)
+        write_file(folder / name, data)
+
+
+def load_and_copy(
+    name_or_path: StrPath, device_modules: Iterable[str] = ()
+) -> tuple[Platform, PlatformCopy]:
+    block_types = BlockTypes(device_modules)
+    with noting_reads() as read:
+        platform = load_platform(name_or_path, block_types)
+    if platform.source.lower() in built_in_platforms():
+        return platform, PlatformCopy(platform.source.lower(), {})
+    package = Path(__file__).parents[1]
+    main, *others = read
+    paths = [main, *(path for path in others if not path.is_relative_to(package))]
+    digest = hashlib.sha256(b"".join(hashlib.sha256(read[path]).digest() for path in paths))
+    root = os.path.commonpath([path.parent for path in paths])
+    files = {
+        f"{PLATFORMS}/{digest.hexdigest()[:16]}/{path.relative_to(root).as_posix()}": read[path]
+        for path in paths
+    }
+    return platform, PlatformCopy(next(iter(files)), files)
+
+
+def is_same_platform(recorded: str, copy: PlatformCopy) -> bool:
+    """Two files are the same platform if they and all that they read hold the same bytes."""
+    first, second = (_PLATFORM_COPY.fullmatch(name) for name in (recorded, copy.name))
+    return first[1] == second[1] if first and second else recorded.lower() == copy.name
+
+
+def is_self_contained(scenario: Scenario, inputs: Inputs) -> bool:
+    """Whether the scenario alone leads to these inputs."""
+    folder = _folder_of(scenario)
+    is_whole = all(os.path.isfile(folder / name) for name in inputs.files)
+    return is_whole and scenario.origin == inputs.origin
+
+
+def recorded_image(scenario: Scenario) -> Image:
+    """The copy beside the scenario, or the reference image, whichever has the recorded hash."""
+    assert scenario.origin is not None
+    sha256, folder = scenario.origin.image_sha256, _folder_of(scenario) / IMAGES
+    is_hash = re.fullmatch("[0-9a-f]{64}", sha256)
+    copies = [folder / f"{sha256}{suffix}" for suffix in _SUFFIXES.values() if is_hash]
+    for path in filter(os.path.isfile, (IMAGE_PATH, *copies)):
+        if (image := load_image(path)).sha256 == sha256:
+            return image
+    raise InputError(
+        f"{scenario.source}: was recorded on image {quote(sha256[:12])}, which is not in {folder}",
+        "hint: name the firmware to play it on, with --image IMAGE",
+    )
+
+
+def recorded_platform(
+    scenario: Scenario, device_modules: Iterable[str] = ()
+) -> tuple[Platform, PlatformCopy]:
+    assert scenario.origin is not None
+    name = scenario.origin.platform
+    if name.lower() in built_in_platforms():
+        return load_and_copy(name, device_modules)
+    path, cause = _folder_of(scenario) / name, "is neither built in nor beside it"
+    if _PLATFORM_COPY.fullmatch(name) and ".." not in name.split("/") and os.path.isfile(path):
+        platform, copy = load_and_copy(path, device_modules)
+        if is_same_platform(name, copy):
+            return platform, copy
+        cause = "has changed since"
+    raise InputError(
+        f"{scenario.source}: was recorded on platform {quote(name)}, which {cause}",
+        "hint: name the chip to play it on, with --platform NAME|FILE",
+    )
+
+
+def _folder_of(scenario: Scenario) -> Path:
+    path = Path(scenario.source)
+    return (path.resolve() if path.is_symlink() else path).parent

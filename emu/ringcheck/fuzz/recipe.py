@@ -1,0 +1,95 @@
+"""All that another machine needs to make a campaign's target, with no file in common."""
+
+from __future__ import annotations
+
+import os
+import sys
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from ringcheck.files import read_file
+from ringcheck.fuzz.choice import make_target
+from ringcheck.fuzz.inputs import Inputs, PlatformCopy, load_and_copy, write_files
+from ringcheck.fuzz.target import FuzzTarget
+from ringcheck.machine.image import parse_image
+
+MAX_MODULE_BYTES = 4 << 20
+FOLDER_PREFIX = "ringcheck-recipe-"
+
+
+@dataclass(frozen=True)
+class Recipe:
+    image_name: str
+    image_data: bytes
+    platform: PlatformCopy
+    device_modules: tuple[str, ...]
+    target_reference: str | None
+    python_files: Mapping[str, bytes]
+    """A module that is named by one of these keys is sent. Any other must be installed."""
+
+    @classmethod
+    def of(cls, inputs: Inputs, device_modules: Sequence[str], reference: str | None) -> Recipe:
+        """The modules must have been imported."""
+        files: dict[str, bytes] = {}
+        folders: dict[Path, str] = {}
+
+        def packed(module_name: str) -> str:
+            path = _own_file(module_name)
+            if path is None:
+                return module_name
+            folder = folders.setdefault(path.parent, f"python/{len(folders)}")
+            for each in (path, *_imported_from(path.parent)):
+                files[f"{folder}/{each.name}"] = read_file(each, MAX_MODULE_BYTES)
+            return f"{folder}/{path.name}"
+
+        if reference is not None:
+            module_name, _, name = reference.rpartition(":")
+            reference = f"{packed(module_name)}:{name}"
+        devices = tuple(map(packed, device_modules))
+        return cls(inputs.image.name, inputs.image.data, inputs.platform, devices, reference, files)
+
+    def make(self, folder: Path) -> FuzzTarget:
+        """The folder is empty, has a name with `FOLDER_PREFIX`, and lasts as long as the target."""
+
+        def unpacked(name: str) -> str:
+            is_sent = name in self.python_files or name in self.platform.files
+            return str(folder / name) if is_sent else name
+
+        write_files(folder, {**self.platform.files, **self.python_files})
+        _forget_earlier_recipes()
+        reference = self.target_reference
+        if reference is not None:
+            module_name, _, name = reference.rpartition(":")
+            reference = f"{unpacked(module_name)}:{name}"
+        devices = map(unpacked, self.device_modules)
+        platform, _ = load_and_copy(unpacked(self.platform.name), devices)
+        return make_target(reference, parse_image(self.image_data, self.image_name), platform)
+
+
+def _own_file(module_name: str) -> Path | None:
+    """The module's file, if it was named by its path or found in the current folder."""
+    if module_name.endswith(".py"):
+        return Path(module_name).resolve()
+    path = Path(f"{module_name}.py").resolve()
+    return path if path in _imported_from(path.parent) else None
+
+
+def _imported_from(folder: Path) -> list[Path]:
+    files = map(Path, _module_files().values())
+    return [file for file in files if file.suffix == ".py" and file.parent == folder]
+
+
+def _module_files() -> dict[str, str]:
+    # Through `vars`, since a lazy module would load itself to give an attribute.
+    modules = {name: getattr(module, "__dict__", {}) for name, module in sys.modules.copy().items()}
+    return {name: keys["__file__"] for name, keys in modules.items() if keys.get("__file__")}
+
+
+def _forget_earlier_recipes() -> None:
+    """A worker outlives a campaign, and the next may bring new code under the same names."""
+    marker = os.sep + FOLDER_PREFIX
+    sys.path[:] = [entry for entry in sys.path if marker not in entry]
+    for name, file in _module_files().items():
+        if marker in file:
+            del sys.modules[name]

@@ -1,0 +1,192 @@
+"""The fuzzing loop of one process. It touches no file, so it can run on any machine."""
+
+from __future__ import annotations
+
+import gc
+import time
+import traceback
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+
+from ringcheck.fuzz.corpus import Corpus
+from ringcheck.fuzz.dice import Dice
+from ringcheck.fuzz.runner import Runner
+from ringcheck.fuzz.target import FuzzTarget
+from ringcheck.scenario import Failure, Outcome, Step
+from ringcheck_protocol.errors import InputError
+
+_YOUNG_OBJECTS = 20_000
+
+Steps = tuple[Step, ...]
+
+
+@dataclass(frozen=True)
+class KeptCase:
+    """From the corpus on disk, or from another worker."""
+
+    source: str
+    steps: Steps
+    """Without the set-up and the ending."""
+
+
+@dataclass(frozen=True)
+class Order:
+    """Try the kept cases, then make new ones until either limit."""
+
+    dice_seed: int | str
+    """Only a worker's first order sets it."""
+    kept: tuple[KeptCase, ...]
+    max_cases: int
+    max_seconds: float
+    wants_executed: bool = False
+
+
+@dataclass(frozen=True)
+class FailedCase:
+    failure: Failure
+    steps: Steps
+    """All those since the boot."""
+    number: int
+    """How many new cases of the order had run, this one included."""
+
+
+@dataclass(frozen=True)
+class Breakdown:
+    """An error that is not the firmware's."""
+
+    cause: str | InputError
+    """A traceback of Ringcheck's, or an error in code that the user supplied."""
+    steps: Steps
+    """All those since the boot, or none if no case was running."""
+
+    @classmethod
+    def of(cls, error: Exception, steps: Sequence[Step] = ()) -> Breakdown:
+        text = "".join(traceback.format_exception(error))
+        return cls(error if isinstance(error, InputError) else text, tuple(steps))
+
+
+@dataclass
+class Report:
+    cases: int = 0
+    commands: int = 0
+    edges: int = 0
+    """Like `states` and `executed`, over the worker's whole life."""
+    states: int = 0
+    executed: list[tuple[int, int]] = field(default_factory=list)
+    kept: list[Steps] = field(default_factory=list)
+    failed: list[FailedCase] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+    breakdown: Breakdown | None = None
+
+
+class Worker:
+    """Boots a device and plays the set-up. If that fails, it has only a `start_failure`."""
+
+    def __init__(self, target: FuzzTarget, seed: int) -> None:
+        self.runner = Runner(target, seed)
+        self.setup: Steps = ()
+        self.ending: Steps = ()
+        self.start_failure: FailedCase | None = None
+        self._opening_type = type(target.scenario_target.opening)
+        self._corpus: Corpus | None = None
+        self._running: Steps = ()
+        self._commands = 0
+        if self._advance(()):
+            self._generator = target.generator(self.runner.rig)
+            self.setup, self.ending = tuple(self._generator.setup), tuple(self._generator.ending)
+            self._advance(self.setup)
+        self._setup_commands = self.runner.rig.command_count()
+
+    def new_corpus(self, dice_seed: int | str) -> Corpus:
+        return Corpus(self._generator, self.runner.rig, Dice(dice_seed))
+
+    def whole(self, steps: Sequence[Step]) -> Steps:
+        return (*self.setup, *steps, *self.ending)
+
+    def middle(self, steps: Sequence[Step]) -> Steps:
+        """What can still be played of a stored case, whose set-up may be another build's."""
+        rest = [step for step in steps if type(step) is not self._opening_type]
+        for step in self.setup:
+            if rest[:1] == [step]:
+                del rest[0]
+        if self.ending and tuple(rest[-len(self.ending) :]) == self.ending:
+            del rest[-len(self.ending) :]
+        return tuple(self.runner.playable(rest))
+
+    def work(
+        self,
+        order: Order,
+        *,
+        is_enough: Callable[[Report], bool] = lambda _: False,
+        before_case: Callable[[Steps], object] = lambda _: None,
+    ) -> Report:
+        """How the cases are split among orders has no effect on them."""
+        report, deadline = Report(), time.monotonic() + order.max_seconds
+        try:
+            if self._corpus is None:
+                self._corpus = self.new_corpus(order.dice_seed)
+            corpus = self._corpus
+            with _seldom_collecting():
+                for case in order.kept:
+                    try:
+                        self._try(corpus, list(case.steps), report, before_case)
+                    except InputError as error:
+                        report.warnings.append(f"{case.source}: skipped: {error.message}")
+                while report.cases < order.max_cases and not is_enough(report):
+                    self._try_new(corpus, report, before_case)
+                    if time.monotonic() >= deadline:
+                        break
+            report.edges, report.states = corpus.edge_count, corpus.state_count
+            if order.wants_executed:
+                report.executed = self.runner.rig.machine.executed_ranges()
+        except Exception as error:
+            report.breakdown = Breakdown.of(error, self._running and self.whole(self._running))
+        return report
+
+    def _try_new(
+        self, corpus: Corpus, report: Report, before_case: Callable[[Steps], object]
+    ) -> None:
+        self._running = ()
+        steps = corpus.next_case(self.runner.playable)
+        report.cases += 1
+        if self._try(corpus, steps, report, before_case):
+            report.kept.append(tuple(steps))
+        report.commands += self._commands
+
+    def _try(
+        self,
+        corpus: Corpus,
+        steps: list[Step],
+        report: Report,
+        before_case: Callable[[Steps], object],
+    ) -> bool:
+        """Returns whether the corpus kept the case."""
+        self._running = tuple(steps)
+        before_case(self._running)
+        outcome = self.runner.run([*steps, *self.ending])
+        self._commands = self.runner.rig.command_count() - self._setup_commands
+        if outcome.failure is None:
+            return corpus.consider(steps)
+        report.failed.append(FailedCase(outcome.failure, self.whole(steps), report.cases))
+        return False
+
+    def _advance(self, steps: Steps) -> bool:
+        outcome: Outcome | None = self.runner.advance(steps)
+        if outcome is None:
+            return True
+        if outcome.failure is None:
+            raise InputError(f"the fuzzer cannot set up this device: {outcome.doubts[0]}")
+        self.start_failure = FailedCase(outcome.failure, steps, 0)
+        return False
+
+
+@contextmanager
+def _seldom_collecting() -> Iterator[None]:
+    """Nearly all that a case makes is freed without the garbage collector, if that waits."""
+    thresholds = gc.get_threshold()
+    gc.set_threshold(_YOUNG_OBJECTS)
+    try:
+        yield
+    finally:
+        gc.set_threshold(*thresholds)
