@@ -7,6 +7,8 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from ringcheck.fuzz.own.target import CheckFailed as CheckFailed
+    from ringcheck.fuzz.own.target import Target as Target
     from ringcheck.host.buffer import Buffer as Buffer
     from ringcheck.host.context import Context as Context
     from ringcheck.host.errors import DeviceError as DeviceError
@@ -32,6 +34,7 @@ _HOMES = {
     "Block": "ringcheck_models.block",
     "Buffer": "ringcheck.host.buffer",
     "BusError": "ringcheck_models.block",
+    "CheckFailed": "ringcheck.fuzz.own.target",
     "Context": "ringcheck.host.context",
     "DeviceError": "ringcheck.host.errors",
     "EmulatedDevice": "ringcheck.verify.bench",
@@ -45,6 +48,7 @@ _HOMES = {
     "Status": "ringcheck_protocol.constants",
     "StatusError": "ringcheck.host.errors",
     "Submission": "ringcheck.host.submission",
+    "Target": "ringcheck.fuzz.own.target",
     "Token": "ringcheck.host.token",
     "ViolationError": "ringcheck.verify.bench",
     "open_device": "ringcheck.verify.bench",

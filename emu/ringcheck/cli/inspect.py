@@ -12,10 +12,12 @@ from ringcheck.cli.options import (
     declared_format,
     device_module_option,
     json_option,
+    target_option,
 )
-from ringcheck.cli.output import ExitStatus, print_json, print_lines, print_table
+from ringcheck.cli.output import ExitStatus, print_json, print_lines, print_table, target_reference
 from ringcheck.convert.reader import is_model, parse_model
 from ringcheck.files import read_file
+from ringcheck.fuzz.choice import load_target_scenario
 from ringcheck.machine.image import MAX_IMAGE_BYTES, Image, parse_image
 from ringcheck.machine.platform import FORMAT_NAME as PLATFORM_FORMAT
 from ringcheck.machine.platform import built_in_platforms
@@ -24,7 +26,6 @@ from ringcheck.machine.regions import BlockSpec, Region
 from ringcheck.scenario.data import DataFolder
 from ringcheck.scenario.keys import write_keys
 from ringcheck.tomlfile import format_size
-from ringcheck.verify.ring_target import load_ring_scenario
 from ringcheck_firmware.pack import PAGED_PREFIX
 from ringcheck_models.catalog import BLOCK_TYPES
 from ringcheck_protocol.errors import InputError
@@ -39,6 +40,7 @@ _CONTAINERS = {"elf": "an ELF", "hex": "an Intel HEX", "srec": "an S-record", "r
 @click.command()
 @click.argument("path", metavar="FILE")
 @device_module_option
+@target_option
 @json_option
 def inspect(path: str, as_json: bool) -> ExitStatus:
     """Explain an image, a model, a scenario, a platform file or a built-in platform."""
@@ -214,7 +216,7 @@ def _show_platform(path: str, report: Report) -> None:
 
 
 def _describe_scenario(path: str) -> Report:
-    scenario, folder = load_ring_scenario(path), DataFolder(Path(path))
+    scenario, folder = load_target_scenario(path, target_reference()), DataFolder(Path(path))
     return {
         "kind": "scenario",
         "target": scenario.target,

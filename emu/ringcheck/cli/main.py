@@ -20,6 +20,7 @@ COMMANDS = {
     "fuzz": "ringcheck.cli.fuzz",
     "replay": "ringcheck.cli.replay",
     "corpus": "ringcheck.cli.corpus",
+    "sweep": "ringcheck.cli.sweep",
     "init": "ringcheck.cli.firmware",
     "build": "ringcheck.cli.firmware",
     "pack": "ringcheck.cli.firmware",

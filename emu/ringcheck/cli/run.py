@@ -13,15 +13,17 @@ from ringcheck.cli.options import (
     image_or_reference,
     json_option,
     platform_option,
+    target_option,
 )
 from ringcheck.cli.outcome import show_outcome
-from ringcheck.cli.output import ExitStatus, command_line, print_lines
+from ringcheck.cli.output import ExitStatus, command_line, print_lines, target_reference
+from ringcheck.fuzz.choice import load_target_scenario, require_rings
 from ringcheck.machine.host_folder import HostFolder
 from ringcheck.machine.machine import Machine
 from ringcheck.verify.bench import Bench
 from ringcheck.verify.exact_stop import stopping_exactly
 from ringcheck.verify.free_run import run_freely
-from ringcheck.verify.ring_target import load_ring_scenario, run_scenario, sample_scenario
+from ringcheck.verify.ring_target import run_scenario, sample_scenario
 from ringcheck_protocol.errors import InputError
 
 
@@ -29,6 +31,7 @@ from ringcheck_protocol.errors import InputError
 @image_argument
 @click.option("--scenario", metavar="F", help="What the host does. [default: the built-in sample]")
 @platform_option
+@target_option
 @click.option(
     "--max-instructions", metavar="N", type=Number(1, 1 << 62), help="Fail if it takes more."
 )
@@ -67,9 +70,29 @@ def run(
         load_address=None if load_address is None else hex(load_address),
         host_folder=host_folder,
     )
+    if (reference := target_reference()) is not None:
+        from ringcheck.cli.own_run import run_own
+
+        if scenario is None or host_folder is not None:
+            raise InputError("--target: needs --scenario, and cannot be used with --host-folder")
+        return run_own(
+            reference,
+            firmware,
+            chip,
+            load_target_scenario(scenario, reference),
+            max_instructions=max_instructions,
+            gdb_port=gdb_port,
+            observing=observing,
+            repeat=repeat,
+            as_json=as_json,
+        )
+    require_rings(chip)
     if chip.target is None:
         if scenario is not None:
-            raise InputError(f"{chip.source}: names no target, so it cannot play {scenario}")
+            raise InputError(
+                f"{chip.source}: names no target, so it cannot play {scenario}",
+                "hint: --target MODULE:NAME gives it a protocol of your own",
+            )
         machine = Machine(chip)
         machine.load(firmware)
         folder = None if host_folder is None else HostFolder(host_folder)
@@ -90,7 +113,7 @@ def run(
         )
     if host_folder is not None:
         raise InputError(f"{chip.source}: has a target, and so no semihosting for --host-folder")
-    steps = sample_scenario() if scenario is None else load_ring_scenario(scenario)
+    steps = sample_scenario() if scenario is None else load_target_scenario(scenario, None)
     bench = Bench(firmware, chip, max_instructions=max_instructions)
     quietly = partial(run_scenario, bench, steps)
     play = partial(

@@ -1,0 +1,226 @@
+"""`ringcheck sweep`."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+import click
+
+from ringcheck.cli.options import (
+    Number,
+    chosen_platform,
+    image_or_reference,
+    json_option,
+    platform_option,
+    target_option,
+)
+from ringcheck.cli.outcome import short_form
+from ringcheck.cli.output import (
+    ExitStatus,
+    command_line,
+    print_json,
+    print_lines,
+    print_table,
+    target_reference,
+)
+from ringcheck.cli.progress import ProgressLine
+from ringcheck.fuzz.choice import load_target_scenario, make_target
+from ringcheck.fuzz.sweep.batches import Points, chosen, estimate_seconds, sweep_batches
+from ringcheck.fuzz.sweep.sweeper import KINDS, Sweeper, faults_by_kind
+from ringcheck.fuzz.sweep.tally import SweepFinding, Tally
+from ringcheck.scenario import Outcome, Verdict, check_scenario
+from ringcheck_protocol.errors import InputError
+
+_LARGEST = 1 << 62
+
+
+def _read_range(context: click.Context, option: click.Parameter, text: str | None) -> range:
+    first, colon, last = (":" if text is None else text).partition(":")
+    if not colon:
+        raise click.BadParameter(f"{text!r} is not FIRST:LAST")
+    number = Number(0, _LARGEST)
+    start = number.convert(first.replace(",", "") or 0, option, context)
+    return range(start, number.convert(last.replace(",", "") or _LARGEST, option, context) + 1)
+
+
+@click.command()
+@click.argument("path", metavar="SCENARIO")
+@click.option("--image", metavar="IMAGE", help="[default: the reference firmware]")
+@platform_option
+@target_option
+@click.option(
+    "--kind",
+    "kinds",
+    type=click.Choice(list(KINDS), case_sensitive=False),
+    multiple=True,
+    help="What to inject. May be repeated. [default: all that the chip has]",
+)
+@click.option(
+    "--from-step", metavar="N", type=Number(1, _LARGEST), help="[default: the first after set-up]"
+)
+@click.option(
+    "--range", "within", metavar="FIRST:LAST", callback=_read_range, help="Only these instructions."
+)
+@click.option("--stride", metavar="N", type=Number(1, _LARGEST), default=1, help="Try one in N.")
+@click.option("--jobs", metavar="N", type=Number(1, 1024), default=1, help="Processes to use.")
+@click.option(
+    "--out", metavar="DIR", default="sweep-out", show_default=True, help="Where failures go."
+)
+@json_option
+def sweep(
+    path: str,
+    image: str | None,
+    platform: str | None,
+    kinds: tuple[str, ...],
+    from_step: int | None,
+    within: range,
+    stride: int,
+    jobs: int,
+    out: str,
+    as_json: bool,
+) -> ExitStatus:
+    """Inject a reset or an interrupt at every instruction of a scenario in turn."""
+
+    def repeat(scenario: object) -> str:
+        return command_line("run", image, platform=platform, scenario=scenario)
+
+    def show(finding: SweepFinding) -> None:
+        heading, *rest = short_form(finding.failure, repeat(finding.path))
+        injected = f"  injected  {KINDS[finding.kind]}, at instruction {finding.instruction:,}"
+        print_lines(heading, injected, *rest, "")
+
+    start_time = time.monotonic()
+    scenario, chip = load_target_scenario(path, target_reference()), chosen_platform(platform)
+    target = make_target(target_reference(), image_or_reference(image), chip)
+    check_scenario(scenario, target.scenario_target, chip)
+    _require_usable(Path(out))
+    sweeper = Sweeper(target, scenario, faults_by_kind(chip, kinds))
+    if sweeper.undisturbed.verdict is not Verdict.PASSED:
+        return _show_undisturbed(sweeper.undisturbed, repeat(path), as_json)
+    points = {
+        kind: chosen(sweeper.spans(kind, from_step), within, stride) for kind in sweeper.faults
+    }
+    if not all(points.values()):
+        spans = list(filter(None, sweeper.spans(next(iter(points)), from_step)))
+        notes = [f"note: they are {spans[0][0]} to {spans[-1][-1]}"] if spans else []
+        hint = "hint: --from-step 1 sweeps the set-up too"
+        raise InputError(f"{path}: none of its instructions is left to sweep", *(notes or [hint]))
+    if not as_json:
+        _print_plan(points, estimate_seconds(sweeper, points))
+    tally = Tally(sweeper, Path(out))
+    is_whole = _run(sweeper, points, jobs, tally, None if as_json else show)
+    status = "inconclusive" if tally.doubts else "passed"
+    status = "failed" if tally.findings else status if is_whole else "interrupted"
+    seconds = time.monotonic() - start_time
+    if as_json:
+        print_json(_report(status, points, tally, seconds, repeat))
+    else:
+        _print_summary(status, points, tally, seconds)
+    statuses = {"passed": ExitStatus.PASSED, "interrupted": ExitStatus.INTERRUPTED}
+    return statuses.get(status, ExitStatus.FAILED)
+
+
+def _require_usable(folder: Path) -> None:
+    nearest = next(each for each in (folder, *folder.absolute().parents) if each.exists())
+    if not nearest.is_dir():
+        raise InputError(f"{nearest}: is not a folder, so failures cannot be saved in it")
+
+
+def _run(
+    sweeper: Sweeper,
+    points: Points,
+    jobs: int,
+    tally: Tally,
+    show: Callable[[SweepFinding], None] | None,
+) -> bool:
+    """Returns False after Ctrl-C."""
+    line, total = ProgressLine(), _count(points)
+    try:
+        with contextlib.closing(sweep_batches(sweeper, points, jobs)) as batches:
+            for batch, mishaps in batches:
+                for finding in tally.add(batch, mishaps):
+                    if show is not None:
+                        line.clear()
+                        show(finding)
+                line.show(
+                    f"{tally.tried.total():,} of {total:,} points, {tally.failed.total():,} failed;"
+                    f" {batch[0]} at instruction {batch[1][-1]:,}"
+                )
+    except KeyboardInterrupt:
+        return False
+    finally:
+        line.clear()
+    return True
+
+
+def _count(points: Points) -> int:
+    return sum(len(span) for spans in points.values() for span in spans)
+
+
+def _show_undisturbed(outcome: Outcome, repeat: str, as_json: bool) -> ExitStatus:
+    if as_json:
+        failure = outcome.failure and dataclasses.asdict(outcome.failure)
+        report = {"points": 0, "kinds": {}, "findings": [], "doubts": outcome.doubts}
+        print_json({"status": outcome.verdict.value, **report, "failure": failure})
+    else:
+        print_lines("The scenario and its progress check do not pass with nothing injected.")
+        doubts = [f"In doubt: {doubt}" for doubt in outcome.doubts]
+        print_lines(*(short_form(outcome.failure, repeat) if outcome.failure else doubts))
+    return ExitStatus.FAILED
+
+
+def _print_plan(points: Points, seconds: float) -> None:
+    spans = next(iter(points.values()))
+    duration = f"{seconds / 60:,.0f} minutes" if seconds > 120 else f"{max(seconds, 2):.0f} seconds"
+    print_lines(
+        f"Sweeping {_count(points):,} points, from instruction {spans[0][0]:,} to"
+        f" {spans[-1][-1]:,}: about {duration} of processor time.",
+        "",
+    )
+
+
+def _print_summary(status: str, points: Points, tally: Tally, seconds: float) -> None:
+    rows = ((k, tally.tried[k], tally.failed[k], tally.untested[k]) for k in points)
+    print_table(("kind", "points", "failed", "untested"), rows)
+    print_lines("", *(f"In doubt: {doubt}" for doubt in tally.doubts.values()))
+    tried = tally.tried.total()
+    print_lines(
+        f"{status.upper()}  {tried:,} of {_count(points):,} points in {seconds:.1f} seconds"
+    )
+
+
+def _report(
+    status: str, points: Points, tally: Tally, seconds: float, repeat: Callable[[object], str]
+) -> dict[str, object]:
+    return {
+        "status": status,
+        "points": tally.tried.total(),
+        "seconds": round(seconds, 3),
+        "kinds": {
+            kind: {
+                "first": spans[0][0],
+                "last": spans[-1][-1],
+                "points": tally.tried[kind],
+                "failed": tally.failed[kind],
+                "untested": tally.untested[kind],
+            }
+            for kind, spans in points.items()
+        },
+        "findings": [
+            {
+                **dataclasses.asdict(finding.failure),
+                "kind": finding.kind,
+                "injected_at": finding.instruction,
+                "hits": finding.hits,
+                "scenario": str(finding.path),
+                "repeat": repeat(finding.path),
+            }
+            for finding in tally.findings.values()
+        ],
+        "doubts": list(tally.doubts.values()),
+        "failure": None,
+    }

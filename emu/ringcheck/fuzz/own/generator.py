@@ -1,0 +1,96 @@
+"""Messages and faults for a user's target."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Collection
+from random import Random
+
+from ringcheck.fuzz.own.protocol import OwnProtocol
+from ringcheck.fuzz.own.shapes import MAX_MESSAGE_BYTES
+from ringcheck.fuzz.own.steps import CheckProgress, Send, send_type
+from ringcheck.machine.platform import Platform
+from ringcheck.scenario import Fault, Run, Step, Trigger
+from ringcheck.scenario.triggers import faults_by_block
+from ringcheck.tomlfile import quote, suggestion
+from ringcheck_protocol.errors import InputError
+
+_EVENTS = ("message_sent", "message_sent", "dma_started", "dma_ended", "job_started", "cpu_restart")
+
+
+class OwnGenerator:
+    setup: tuple[Step, ...] = ()
+    ending: tuple[Step, ...] = (CheckProgress(),)
+
+    def __init__(
+        self, protocol: OwnProtocol, platform: Platform, allowed: Collection[str] | None
+    ) -> None:
+        self._messages = protocol.messages
+        self._send = send_type(protocol.scenario_target)
+        known = [
+            (block, fault)
+            for block, faults in faults_by_block(platform).items()
+            for fault in faults
+            if fault != "disarm"
+        ]
+        names = {fault for _, fault in known}
+        for fault in sorted(set(allowed or ()) - names):
+            cause = f'no block of platform "{platform.name}" has {quote(fault)}'
+            raise InputError(f"{protocol.place}: faults: {cause}", suggestion(fault, names))
+        # Only firmware with a watchdog survives a fault of the controller, so those are asked for.
+        self._faults = [
+            (block, fault)
+            for block, fault in known
+            if (block != "cpu" if allowed is None else fault in allowed)
+        ]
+
+    def generate(self, random: Random) -> list[Step]:
+        label = random.choice(list(self._messages))
+        send: Step = self._send(label, self._messages[label].draw(random))
+        if random.random() < 0.45:
+            send = self.mutate(send, random)
+        roll = random.random()
+        if roll < 0.15 and self._faults:
+            return [self._fault(random), send]
+        return [send, Run(_cycles(random))] if roll > 0.95 else [send]
+
+    def mutate(self, step: Step, random: Random) -> Step:
+        if isinstance(step, Fault) and step.after is not None:
+            delay_cycles = max(step.after.delay_cycles + random.randint(-16, 16), 0)
+            after = dataclasses.replace(step.after, delay_cycles=delay_cycles)
+            return dataclasses.replace(step, after=after)
+        if not isinstance(step, Send):
+            return Run(_cycles(random))
+        if step.message is None or random.random() < 0.25:
+            return self._send(data=_changed_bytes(step.encode(), random))
+        return self._send(step.message, self._messages[step.message].spoil(step.fields, random))
+
+    def is_command(self, step: Step) -> bool:
+        return isinstance(step, Send)
+
+    def _fault(self, random: Random) -> Fault:
+        block, fault = random.choice(self._faults)
+        trigger = Trigger(random.choice(_EVENTS), delay_cycles=_cycles(random))
+        cycles = _cycles(random) if fault == "late" else 0
+        return Fault(fault, block, cycles, trigger if random.random() < 0.8 else None)
+
+
+def _cycles(random: Random) -> int:
+    return random.randrange(1 << random.randint(0, 13))
+
+
+def _changed_bytes(original: bytes, random: Random) -> bytes:
+    data, roll = bytearray(original), random.random()
+    if roll < 0.1 or not data:
+        return random.randbytes(random.randint(0, len(data) + 8))
+    index = random.randrange(len(data))
+    if roll < 0.2:
+        del data[index:]
+    elif roll < 0.3:
+        data += random.randbytes(random.randint(1, 8))
+    elif roll < 0.65:
+        data[index] ^= 1 << random.randrange(8)
+    else:
+        width = len(data[index : index + random.choice((1, 2, 4))])
+        data[index : index + width] = bytes([random.choice((0, 0x7F, 0x80, 0xFF))]) * width
+    return bytes(data[:MAX_MESSAGE_BYTES])

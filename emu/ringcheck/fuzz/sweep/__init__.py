@@ -1,0 +1,1 @@
+"""Injecting a fault at each instruction of a scenario in turn."""

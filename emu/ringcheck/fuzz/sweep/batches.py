@@ -1,0 +1,104 @@
+"""Splitting a sweep into batches, and running them here or in other processes."""
+
+from __future__ import annotations
+
+import multiprocessing
+import os
+import signal
+import threading
+import time
+from collections import deque
+from collections.abc import Generator, Iterator, Mapping, Sequence
+from concurrent.futures import Future, ProcessPoolExecutor
+from multiprocessing.connection import wait
+
+from ringcheck.fuzz.sweep.sweeper import Mishap, Sweeper
+
+BATCH_POINTS = 32
+
+Points = Mapping[str, Sequence[range]]
+"""The instructions to try, by kind."""
+Batch = tuple[str, range]
+
+_SAMPLES = 5
+_sweeper: Sweeper | None = None  # That of a worker process.
+
+
+def chosen(spans: Sequence[range], within: range, stride: int) -> list[range]:
+    """Every `stride`th of the instructions that are in a span and within the range."""
+    points, skipped = [], 0
+    for span in spans:
+        part = range(max(span.start, within.start), min(span.stop, within.stop))
+        points.append(part[-skipped % stride :: stride])
+        skipped += len(part)
+    return list(filter(None, points))
+
+
+def estimate_seconds(sweeper: Sweeper, points: Points) -> float:
+    """Of processor time, from a few points of each kind."""
+    seconds = 0.0
+    for kind, spans in points.items():
+        count = sum(map(len, spans))
+        samples = [_nth(spans, (2 * n + 1) * count // (2 * _SAMPLES)) for n in range(_SAMPLES)]
+        for instruction in samples:
+            sweeper.try_points(kind, [instruction])  # The first at a step also takes its snapshot.
+            start = time.process_time()
+            sweeper.try_points(kind, [instruction])
+            seconds += (time.process_time() - start) * count / _SAMPLES
+    return seconds
+
+
+def sweep_batches(
+    sweeper: Sweeper, points: Points, jobs: int
+) -> Generator[tuple[Batch, list[Mishap]], None, None]:
+    """In the same order, however many jobs there are."""
+    if jobs == 1:
+        yield from ((batch, sweeper.try_points(*batch)) for batch in _batches(points))
+        return
+    context = multiprocessing.get_context("fork")
+    pool = ProcessPoolExecutor(jobs, context, _start_worker, (sweeper,))
+    running: deque[tuple[Batch, Future[list[Mishap]]]] = deque()
+    try:
+        for batch in _batches(points):
+            running.append((batch, pool.submit(_try_batch, batch)))
+            if len(running) > 4 * jobs:
+                batch, future = running.popleft()
+                yield batch, future.result()
+        yield from ((batch, future.result()) for batch, future in running)
+    finally:
+        pool.shutdown(cancel_futures=True)
+
+
+def _batches(points: Points) -> Iterator[Batch]:
+    for kind, spans in points.items():
+        for span in spans:
+            for start in range(0, len(span), BATCH_POINTS):
+                yield kind, span[start : start + BATCH_POINTS]
+
+
+def _nth(spans: Sequence[range], position: int) -> int:
+    for span in spans:
+        if position < len(span):
+            return span[position]
+        position -= len(span)
+    raise IndexError(position)
+
+
+def _start_worker(parents: Sweeper) -> None:
+    """A machine's memory may be shared across a fork, so a worker makes its own."""
+    global _sweeper
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    threading.Thread(target=_end_with_parent, daemon=True).start()
+    _sweeper = Sweeper(parents.target, parents.scenario, parents.faults)
+
+
+def _end_with_parent() -> None:
+    parent = multiprocessing.parent_process()
+    assert parent is not None
+    wait([parent.sentinel])
+    os._exit(1)
+
+
+def _try_batch(batch: Batch) -> list[Mishap]:
+    assert _sweeper is not None
+    return _sweeper.try_points(*batch)

@@ -1,0 +1,120 @@
+"""The points of a sweep, trying them, and turning a failure into a scenario."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+from ringcheck.fuzz.sweep.course import Course, Faults
+from ringcheck.fuzz.sweep.dialects import dialect_of
+from ringcheck.fuzz.target import FuzzTarget
+from ringcheck.machine.platform import Platform
+from ringcheck.scenario import Failure, Outcome, Player, Scenario, Verdict, check_scenario
+from ringcheck_protocol.errors import InputError
+
+KINDS = {
+    "reset": "warm_reset",
+    "doorbell": "spurious_doorbell",
+    "engine": "spurious_interrupt",
+    "timer": "spurious_alarm",
+}
+"""The fault that a block must have, for each kind of injection."""
+
+
+@dataclass(frozen=True)
+class Mishap:
+    """A point that did not pass. It has a failure or a doubt."""
+
+    kind: str
+    instruction: int
+    failure: Failure | None
+    doubt: str | None
+
+
+def faults_by_kind(platform: Platform, kinds: Sequence[str]) -> dict[str, Faults]:
+    """With no kinds, all that the platform has. Every engine with a line pulses it at once."""
+    found: dict[str, Faults] = {}
+    for kind in kinds or KINDS:
+        fault = KINDS[kind]
+        specs = platform.blocks
+        blocks = [name for name, spec in specs.items() if fault in spec.block_type.faults]
+        if kind == "engine":
+            places = {name: specs[name].placement for name in blocks}
+            blocks = [
+                n for n, p in places.items() if (p.interrupt, p.cpu_interrupt) != (None, None)
+            ]
+        if blocks:
+            found[kind] = [(block, fault) for block in blocks]
+        elif kinds:
+            raise InputError(f"--kind {kind}: no block of {platform.source} has the fault {fault}")
+    if not found:
+        faults = ", ".join(KINDS.values())
+        raise InputError(f"{platform.source}: no block has any of the faults {faults}")
+    return found
+
+
+class Sweeper:
+    def __init__(self, target: FuzzTarget, scenario: Scenario, faults: dict[str, Faults]) -> None:
+        self.target, self.scenario, self.faults = target, scenario, faults
+        dialect = self._dialect = dialect_of(target.scenario_target)
+        steps = (*scenario.steps, *dialect.ending(scenario.steps))
+        relaxed = tuple(map(dialect.without_expectations, steps))
+        self._plain = self._after_reset = Course(
+            target, dataclasses.replace(scenario, steps=steps), dialect.progress_type
+        )
+        if "reset" in faults and relaxed != steps:
+            self._after_reset = Course(
+                target, dataclasses.replace(scenario, steps=relaxed), dialect.progress_type
+            )
+
+    @property
+    def undisturbed(self) -> Outcome:
+        """Unless this is a pass, there is nothing to sweep."""
+        plain = self._plain.outcome
+        return self._after_reset.outcome if plain.verdict is Verdict.PASSED else plain
+
+    def spans(self, kind: str, from_step: int | None) -> list[range]:
+        """The instructions of each step that is swept. Steps count from 1."""
+        steps, dialect = self.scenario.steps, self._dialect
+        if from_step is None:
+            is_setup = [isinstance(step, dialect.setup_types) for step in steps]
+            from_step = (*is_setup, False).index(False) + 1
+        left_out = (dialect.progress_type, type(self.target.scenario_target.opening))
+        firsts = self._course(kind).first_instructions
+        return [
+            range(firsts[index], firsts[index + 1])
+            for index in range(from_step - 1, len(steps))
+            if not isinstance(steps[index], left_out)
+        ]
+
+    def try_points(self, kind: str, instructions: Iterable[int]) -> list[Mishap]:
+        course, mishaps = self._course(kind), []
+        for instruction in instructions:
+            trial = course.try_at(instruction, self.faults[kind])
+            if trial.outcome.failure or trial.doubt:
+                mishaps.append(Mishap(kind, instruction, trial.outcome.failure, trial.doubt))
+        return mishaps
+
+    def reproducer(self, mishap: Mishap) -> tuple[Scenario, Failure]:
+        """The scenario with the injection in it, and how that fails on a new machine."""
+        course, target = self._course(mishap.kind), self.target
+        index, inserted = course.disturbed(mishap.instruction, self.faults[mishap.kind])
+        scenario = dataclasses.replace(
+            self.scenario,
+            steps=(*course.steps[:index], *inserted, *course.steps[index:]),
+            description=f"Found by a sweep: {KINDS[mishap.kind]} at instruction"
+            f" {mishap.instruction:,}.",
+            origin=target.origin,
+        )
+        rig = target.new_rig(scenario.seed)
+        check_scenario(scenario, target.scenario_target, rig.machine.platform)
+        player = Player(target.scenario_target, rig.session, scenario.source)
+        player.play(scenario.steps)
+        failure = player.finish().failure
+        if failure is None or failure != mishap.failure:
+            raise RuntimeError(f"a failure did not repeat on a new machine:\n{mishap.failure}")
+        return scenario, failure
+
+    def _course(self, kind: str) -> Course:
+        return self._after_reset if kind == "reset" else self._plain

@@ -1,0 +1,61 @@
+"""What a sweep has found so far. Each new failure is saved at once."""
+
+from __future__ import annotations
+
+import re
+from collections import Counter
+from dataclasses import dataclass
+from pathlib import Path
+
+from ringcheck.files import make_folder
+from ringcheck.fuzz.sweep.batches import Batch
+from ringcheck.fuzz.sweep.sweeper import Mishap, Sweeper
+from ringcheck.scenario import Failure, save_scenario
+
+_NUMBER = re.compile(r"\b(?:0x[0-9a-f]+|\d[\d,]*)\b")
+
+
+@dataclass
+class SweepFinding:
+    kind: str
+    instruction: int
+    """Where the first injection that failed this way came."""
+    failure: Failure
+    path: Path
+    hits: int = 1
+
+
+class Tally:
+    def __init__(self, sweeper: Sweeper, folder: Path) -> None:
+        self.tried: Counter[str] = Counter()
+        self.failed: Counter[str] = Counter()
+        self.untested: Counter[str] = Counter()
+        self.findings: dict[tuple[str, str], SweepFinding] = {}
+        self.doubts: dict[tuple[str, str], str] = {}
+        self._sweeper, self._folder = sweeper, folder
+
+    def add(self, batch: Batch, mishaps: list[Mishap]) -> list[SweepFinding]:
+        """Returns the new findings: one for each kind of injection and rule that it breaks."""
+        kind, new = batch[0], []
+        for mishap in mishaps:
+            if mishap.failure is None:
+                self.untested[kind] += 1
+                text = f"{kind} at instruction {mishap.instruction:,}: {mishap.doubt}"
+                self.doubts.setdefault((kind, _NUMBER.sub("N", text)), text)
+                continue
+            self.failed[kind] += 1
+            cause = (kind, mishap.failure.requirement or _NUMBER.sub("N", mishap.failure.what))
+            if cause in self.findings:
+                self.findings[cause].hits += 1
+            else:
+                self.findings[cause] = self._save(mishap)
+                new.append(self.findings[cause])
+        self.tried[kind] += len(batch[1])
+        return new
+
+    def _save(self, mishap: Mishap) -> SweepFinding:
+        scenario, failure = self._sweeper.reproducer(mishap)
+        name = f"{Path(scenario.source).stem[:100]}-{mishap.kind}-{mishap.instruction}.toml"
+        path = make_folder(self._folder) / name
+        save_scenario(scenario, path)
+        return SweepFinding(mishap.kind, mishap.instruction, failure, path)
