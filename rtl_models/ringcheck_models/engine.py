@@ -90,6 +90,7 @@ class _Run:
         "drops_interrupt",
         "ends_at",
         "hang",
+        "interrupt_delay_cycles",
         "paced_at",
         "paced_work",
         "reason",
@@ -111,6 +112,7 @@ class _Run:
         self.stopped_at: int | None = None  # When it hung or was told to abort.
         self.hang = _Hang.NONE
         self.drops_interrupt = False
+        self.interrupt_delay_cycles = 0
         self.written_bytes = 0
         self.ticket: int | None = None
 
@@ -129,7 +131,15 @@ class Engine(Block, ABC, Generic[JobType]):
     """A subclass names its job record, and turns one into `Work`."""
 
     register_names = names_by_offset(Registers)
-    faults = (*_HANGS, "error", "late", "drop_interrupt", "spurious_interrupt", "disarm")
+    faults = (
+        *_HANGS,
+        "error",
+        "late",
+        "drop_interrupt",
+        "late_interrupt",
+        "spurious_interrupt",
+        "disarm",
+    )
     job_type: type[JobType]
     shared_attributes = ("_decode",)
 
@@ -200,6 +210,8 @@ class Engine(Block, ABC, Generic[JobType]):
             self._hang(run, _HANGS[fault])
         elif fault == "drop_interrupt":
             run.drops_interrupt = True
+        elif fault == "late_interrupt":
+            run.interrupt_delay_cycles = cycles
         elif run.stopped_at is not None:
             return  # A job that is hung or aborting can neither fail nor slow down.
         elif fault == "late":
@@ -291,7 +303,10 @@ class Engine(Block, ABC, Generic[JobType]):
         now, reason = self.soc.now, run.reason
         self._release(run, now, _ERROR if reason else _DONE)
         interrupted = not run.drops_interrupt and self.placement.interrupt is not None
-        if interrupted:
+        if interrupted and run.interrupt_delay_cycles:
+            interrupted = False
+            self.soc.after(run.interrupt_delay_cycles, self.raise_interrupt)
+        elif interrupted:
             self.raise_interrupt()
         outcome = JobOutcome.ERROR if reason else JobOutcome.DONE
         injected = reason == _INJECTED_REASON

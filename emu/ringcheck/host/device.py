@@ -67,6 +67,10 @@ class Device:
         """Those that the firmware granted."""
         return self._supervisor.features
 
+    def ask_for(self, features: Feature) -> None:
+        """Ask for these features from the next reset on."""
+        self._supervisor.wanted = features
+
     def status(self) -> StatusPage:
         return self.raw.status()
 

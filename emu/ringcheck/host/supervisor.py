@@ -20,7 +20,7 @@ class Supervisor:
     def __init__(self, raw: RawDevice, wanted: Feature, first_epoch: int) -> None:
         self.raw = raw
         self.features = Feature(0)
-        self._wanted = wanted
+        self.wanted = wanted
         self._boot_epoch = first_epoch
         self._has_come_up = False
         self._heartbeat = 0
@@ -60,10 +60,10 @@ class Supervisor:
 
     def _negotiate(self) -> bool:
         raw = self.raw
-        reply = raw.request(Hello(features=self._wanted))
+        reply = raw.request(Hello(features=self.wanted))
         if reply and reply.status == Status.STALE_EPOCH and not raw.has_epoch_ended():
             # That was the answer to what the host sent before it knew of the reset.
-            reply = raw.request(Hello(features=self._wanted))
+            reply = raw.request(Hello(features=self.wanted))
         if raw.has_epoch_ended():
             return False
         if reply is None:
@@ -78,7 +78,7 @@ class Supervisor:
             )
         if reply.status != Status.OK:
             raise DeviceError(f"HELLO ended with {known_status(reply.status, 'HELLO').name}")
-        self.features = Feature(reply.value) & self._wanted
+        self.features = Feature(reply.value) & self.wanted
         return True
 
     def _cause(self) -> str:

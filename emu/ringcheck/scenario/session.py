@@ -8,7 +8,7 @@ from collections.abc import Callable
 from ringcheck.machine.machine import Machine
 from ringcheck.scenario.model import Step
 from ringcheck.scenario.outcome import Failure
-from ringcheck.scenario.triggers import FaultSchedule
+from ringcheck.scenario.triggers import Alarm, FaultSchedule, Trigger
 
 LineListener = Callable[[str], object]
 
@@ -33,6 +33,8 @@ class Session(ABC):
         self.seed = seed
         self.account: list[str] = []
         self.faults = None if machine is None else FaultSchedule(machine, self.tell)
+        self._alarm = None if machine is None else Alarm(machine)
+        self._missed_moments: tuple[Trigger, ...] = ()
         self._on_line = on_line
         self._indent = ""
 
@@ -52,6 +54,21 @@ class Session(ABC):
     def run(self, cycles: int) -> None:
         """Let time pass."""
 
+    def run_until(self, trigger: Trigger, max_cycles: int) -> None:
+        alarm = self._alarm
+        if alarm is None:
+            raise Inconclusive("the transport cannot time a step from an event")
+        alarm.set(trigger)
+        self.wait_until(lambda: alarm.has_rung, max_cycles)
+        if not alarm.has_rung:
+            self._missed_moments += (trigger,)
+        alarm.set(None)
+
+    def wait_until(self, condition: Callable[[], bool], max_cycles: int) -> None:
+        """Let time pass. Whatever makes the condition true also stops the machine."""
+        assert self.machine is not None
+        self.machine.run(max_cycles)
+
     def inject(self, block: str, fault: str, cycles: int) -> None:
         if self.faults is None:
             raise Inconclusive("the transport injects no faults")
@@ -62,7 +79,8 @@ class Session(ABC):
 
     def doubts(self) -> list[str]:
         """What was meant to be tested and was not."""
-        return [] if self.faults is None else self.faults.unfired()
+        missed = [f"a run that was to end {each} ran out of time" for each in self._missed_moments]
+        return missed if self.faults is None else self.faults.unfired() + missed
 
     def explain(self, error: Exception) -> Failure | None:
         """The failure that an exception stands for, or None if it is not the firmware's."""

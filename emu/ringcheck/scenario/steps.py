@@ -4,6 +4,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Collection
 from dataclasses import dataclass
 from fnmatch import filter as matching
 
@@ -27,13 +28,22 @@ class Say(Step):
 class Run(Step):
     action = "run"
     cycles: int = key(Integer(0, MAX_CYCLES))
+    until: Trigger | None = key(Nested(Trigger), None)
+    """Ends it early, so that the next step comes at that very cycle."""
 
     @property
     def own_cycles(self) -> int:
         return self.cycles
 
+    def check(self, scope: Scope) -> None:
+        if self.until is not None and scope.platform is not None:
+            _sources_of(self.until, "until", faults_by_block(scope.platform))
+
     def play(self, session: Session) -> None:
-        session.run(self.cycles)
+        if self.until is None:
+            session.run(self.cycles)
+        else:
+            session.run_until(self.until, self.cycles)
 
 
 @dataclass(frozen=True)
@@ -58,12 +68,7 @@ class Fault(Step):
             cause = f"the platform has no block {quote(self.block)}"
             raise StepError("block", cause, suggestion(self.block, faults))
         if trigger is not None:
-            if trigger.event not in (kinds := event_kinds()):
-                cause = f"unknown event {quote(trigger.event)}"
-                raise StepError("after.event", cause, suggestion(trigger.event, kinds))
-            if not (sources := matching(["host", *faults], trigger.source)):
-                cause = f"{quote(trigger.source)} matches no block of the platform"
-                raise StepError("after.source", cause, suggestion(trigger.source, faults))
+            sources = _sources_of(trigger, "after", faults)
             blocks = blocks or sources
         known = {fault for block in blocks for fault in faults.get(block, ())}
         if self.fault not in known:
@@ -78,6 +83,16 @@ class Fault(Step):
             raise Inconclusive("the transport cannot time a fault from an event")
         else:
             session.faults.inject_later(self.block, self.fault, self.cycles, self.after)
+
+
+def _sources_of(trigger: Trigger, key: str, blocks: Collection[str]) -> list[str]:
+    if trigger.event not in (kinds := event_kinds()):
+        cause = f"unknown event {quote(trigger.event)}"
+        raise StepError(f"{key}.event", cause, suggestion(trigger.event, kinds))
+    if not (sources := matching(["host", *blocks], trigger.source)):
+        cause = f"{quote(trigger.source)} matches no block of the platform"
+        raise StepError(f"{key}.source", cause, suggestion(trigger.source, blocks))
+    return sources
 
 
 GENERIC_STEPS: tuple[type[Step], ...] = (Say, Run, Fault)

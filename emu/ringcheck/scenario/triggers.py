@@ -1,4 +1,4 @@
-"""Faults that are timed from events, so that they keep their place when firmware is rebuilt."""
+"""Faults and host actions are timed from events, to keep their place when firmware is rebuilt."""
 
 from __future__ import annotations
 
@@ -22,6 +22,9 @@ class Trigger:
     count: int = key(Integer(1), 1)
     """Which of those events, counted from when the step is played."""
     delay_cycles: int = key(Integer(0, MAX_CYCLES), 0)
+
+    def matches(self, event: Event) -> bool:
+        return event.kind == self.event and fnmatchcase(event.source, self.source)
 
     def __str__(self) -> str:
         delay = f"{self.delay_cycles:,} cycles after" if self.delay_cycles else "at"
@@ -53,6 +56,36 @@ class _Pending:
     trigger: Trigger
     events_left: int
     ticket: int | None = None
+
+
+class Alarm:
+    """Stops the machine at the moment that a trigger names, so that the host can act in it."""
+
+    def __init__(self, machine: Machine) -> None:
+        self.has_rung = False
+        self._machine = machine
+        self._trigger: Trigger | None = None
+        self._events_left = 0
+        self._ticket: int | None = None
+        self._is_listening = False
+
+    def set(self, trigger: Trigger | None) -> None:
+        if not self._is_listening:
+            self._is_listening = True
+            self._machine.subscribe(Event, self._count)
+        self._machine.cancel(self._ticket)
+        self._trigger, self._ticket, self.has_rung = trigger, None, False
+        self._events_left = trigger.count if trigger else 0
+
+    def _count(self, event: Event) -> None:
+        if self._trigger is not None and self._trigger.matches(event):
+            self._events_left -= 1
+            if self._events_left == 0:
+                self._ticket = self._machine.after(self._trigger.delay_cycles, self._ring)
+
+    def _ring(self) -> None:
+        self.has_rung = True
+        self._machine.request_stop()
 
 
 class FaultSchedule:
@@ -97,7 +130,7 @@ class FaultSchedule:
     def _count(self, event: Event) -> None:
         for pending in self._pending:
             trigger = pending.trigger
-            if event.kind != trigger.event or not fnmatchcase(event.source, trigger.source):
+            if not trigger.matches(event):
                 continue
             block = pending.block or event.source
             if pending.fault in self._faults.get(block, ()):

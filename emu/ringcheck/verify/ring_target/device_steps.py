@@ -91,8 +91,12 @@ class Reset(Step):
     kind: str = key(Choice(("warm", "cold")), "warm")
     recover: bool = key(Boolean(), True)
     """If not, the step ends as the boot begins, and the driver waits for a step that needs it."""
+    features: Feature | None = key(Flags(Feature), None)
+    """What the driver asks for from now on."""
 
     def play(self, session: RingSession) -> None:
+        if self.features is not None:
+            session.device.ask_for(self.features)
         start_cycle, cold = session.transport.now, self.kind == "cold"
         if self.recover and session.bare is None:
             session.device.reset(cold=cold)
@@ -107,6 +111,16 @@ class Reset(Step):
             f"{self.kind.capitalize()} reset: the device was working again "
             f"after {session.transport.now - start_cycle:,} cycles, in epoch {session.raw.epoch}."
         )
+
+
+@dataclass(frozen=True)
+class SetTimer(Step):
+    action = "set_timer"
+    now: int = key(Integer())
+
+    def play(self, session: RingSession) -> None:
+        session.transport.write_register(TIMER_BASE + TimerRegisters.NOW, self.now)
+        session.tell(f"Set the timer to {self.now:#x}.")
 
 
 @dataclass(frozen=True)
@@ -238,4 +252,4 @@ class RunSampleNetwork(Step):
             raise StepFailed("the sample network gave the wrong answer", self.stripes, answer)
 
 
-STEPS = (Boot, Reset, Request, CorruptPage, ExpectFault, RunSampleNetwork)
+STEPS = (Boot, Reset, SetTimer, Request, CorruptPage, ExpectFault, RunSampleNetwork)

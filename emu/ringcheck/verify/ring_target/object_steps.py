@@ -25,6 +25,7 @@ from ringcheck_protocol.constants import (
     Permission,
     Status,
 )
+from ringcheck_protocol.mailbox import MapBuffer
 
 _SHOWN_BYTES = 8
 
@@ -105,6 +106,40 @@ class MakeBuffer(_MakeOwned):
             buffer.write(stream.digest(self.length_bytes))
         if self.data:
             buffer.write(self.data)
+
+
+@dataclass(frozen=True)
+class MakeAlias(HandleMaker):
+    """A second buffer over part of another, behind the driver's back. A reset makes it stale."""
+
+    action = "alias"
+    name: str = key(Name())
+    buffer: str = key(Name())
+    size_bytes: int = key(Size(1, MAX_DATA_BYTES))
+    offset: int = key(Size(), 0)
+
+    def check(self, scope: Scope) -> None:
+        maker = scope.find("buffer", self.buffer, MakeBuffer)
+        maker.check_room("size_bytes", self.offset, self.size_bytes)
+        if self.offset % 4:
+            raise StepError("offset", f"must be a multiple of 4, not {self.offset:,}")
+        self.define(self.name, scope)
+
+    def play(self, session: RingSession) -> None:
+        session.poll()
+        buffer = session.buffers[self.buffer]
+        request = MapBuffer(
+            context=buffer.context.handle,
+            device_address=buffer.device_address + self.offset,
+            physical_address=buffer.physical_address + self.offset,
+            length_bytes=self.size_bytes,
+            permissions=buffer.permissions,
+        )
+        reply = session.raw.request(request)
+        if reply is None or reply.status != Status.OK:
+            raise Inconclusive(f"the device did not map {self.name}")
+        session.name_handle(self.name, reply.handle)
+        session.poll()
 
 
 @dataclass(frozen=True)
@@ -268,6 +303,7 @@ def renew_command_buffers(session: RingSession) -> None:
 STEPS = (
     MakeContext,
     MakeBuffer,
+    MakeAlias,
     MakeQueue,
     MakeToken,
     Free,

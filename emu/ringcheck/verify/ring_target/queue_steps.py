@@ -8,7 +8,18 @@ from dataclasses import dataclass
 
 from ringcheck.host.queue import Queue
 from ringcheck.scenario import Inconclusive, Scope, Step, StepError, StepFailed
-from ringcheck.scenario.keys import MAX_CYCLES, Boolean, Choice, Inline, Integer, Member, Name, key
+from ringcheck.scenario.keys import (
+    MAX_CYCLES,
+    Boolean,
+    Choice,
+    Data,
+    Inline,
+    Integer,
+    Member,
+    Name,
+    Size,
+    key,
+)
 from ringcheck.verify.ring_target.commands import CommandSpec
 from ringcheck.verify.ring_target.fields import (
     CommandMaker,
@@ -221,6 +232,39 @@ class Doorbell(Step):
 
 
 @dataclass(frozen=True)
+class Rewrite(Step):
+    """Replaces bytes as soon as the controller has loaded the last of them."""
+
+    action = "rewrite"
+    name: str = key(Name())
+    """Of a buffer, or of a queue, for the descriptor that is submitted next."""
+    data: bytes = key(Data())
+    offset: int = key(Size(), 0)
+
+    def check(self, scope: Scope) -> None:
+        maker = scope.find("name", self.name, MakeBuffer, MakeQueue)
+        if not self.data:
+            raise StepError("data", "is empty")
+        if isinstance(maker, MakeBuffer):
+            maker.check_room("data", self.offset, len(self.data))
+        elif self.offset + len(self.data) > Descriptor.size_bytes:
+            raise StepError("data", f"passes the {Descriptor.size_bytes} bytes of a descriptor")
+
+    def play(self, session: RingSession) -> None:
+        if session.rewrites is None:
+            raise Inconclusive("the transport cannot see the controller's loads")
+        label = f"offset {self.offset} of"
+        if (queue := session.queues.get(self.name)) is not None:
+            start = queue.raw.descriptor_address(queue.raw.sequence(queue.raw.written))
+            label += f" a descriptor of queue {self.name}"
+            session.rewrites.add(label, queue, start + self.offset, self.data)
+        else:
+            buffer = session.buffers[self.name]
+            label += f" buffer {self.name}"
+            session.rewrites.add(label, buffer, buffer.physical_address + self.offset, self.data)
+
+
+@dataclass(frozen=True)
 class CheckProgress(Step):
     """Stops the faults and drops unfinished work. A fill of the buffer must then succeed."""
 
@@ -237,6 +281,8 @@ class CheckProgress(Step):
     def play(self, session: RingSession) -> None:
         if session.faults is not None:
             session.faults.stop()
+        if session.rewrites is not None:
+            session.rewrites.stop()
         held, session.transport.held_doorbells = session.transport.held_doorbells.values(), {}
         for holder in dict.fromkeys(held):
             if holder.handle:
@@ -264,4 +310,4 @@ class CheckProgress(Step):
         session.tell(f"Fresh work on queue {self.queue} completed.")
 
 
-STEPS = (Submit, Wait, ResetQueue, Doorbell, CheckProgress)
+STEPS = (Submit, Wait, ResetQueue, Doorbell, Rewrite, CheckProgress)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import hashlib
-from collections.abc import Mapping, Set
+from collections.abc import Callable, Mapping, Set
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
@@ -21,6 +21,7 @@ from ringcheck.scenario import GENERIC_STEPS, Failure, Inconclusive, Session, St
 from ringcheck.scenario.session import LineListener
 from ringcheck.verify.bench import ViolationError
 from ringcheck.verify.ring_target.bare_epochs import BareEpochs
+from ringcheck.verify.ring_target.rewrites import Rewrites
 from ringcheck_protocol.constants import Feature, Status
 from ringcheck_protocol.mailbox import MailboxReply
 from ringcheck_protocol.requirements import requirements
@@ -128,6 +129,7 @@ class RingSession(Session):
         self.network: NetworkSession | None = None
         self.bare: BareEpochs | None = None
         """Set while the driver is kept from recovering."""
+        self.rewrites = None if machine is None else Rewrites(machine, self.tell)
         self._objects: dict[str, DriverObject] = {}
         self._last_handles: dict[str, int] = {}
         self._has_booted = False
@@ -189,10 +191,10 @@ class RingSession(Session):
             self.bare.await_announcement()
 
     def run(self, cycles: int) -> None:
-        if self.bare is None:
-            self.device.run(cycles)
-        else:
-            self.raw.wait_until(lambda: False, cycles)
+        self.wait_until(lambda: False, cycles)
+
+    def wait_until(self, condition: Callable[[], bool], max_cycles: int) -> None:
+        (self.device if self.bare is None else self.raw).wait_until(condition, max_cycles)
 
     def inject(self, block: str, fault: str, cycles: int) -> None:
         if self.machine is not None or self._inject is None:
@@ -215,7 +217,8 @@ class RingSession(Session):
             for sent in self.unreported
             if sent.status is not None or sent.value is not None
         ]
-        return [*super().doubts(), *unchecked]
+        unmade = self.rewrites.unmade() if self.rewrites else []
+        return [*super().doubts(), *unmade, *unchecked]
 
     def explain(self, error: Exception) -> Failure | None:
         if isinstance(error, ViolationError):
