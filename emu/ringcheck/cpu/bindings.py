@@ -57,7 +57,7 @@ TRACE_ENTRY = np.dtype(
     [("cycle", np.uint64)]
     + [
         (name, np.uint32)
-        for name in ("pc", "next_pc", "bits", "encoding", "length", "result", "sp")
+        for name in ("pc", "next_pc", "bits", "encoding", "length", "result", "sp", "left", "right")
     ],
     align=True,
 )

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Iterable
+from collections import deque
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from random import Random
 
-import numpy as np
-
+from ringcheck.fuzz.comparisons import Comparisons, HasNumbers
+from ringcheck.fuzz.coverage import Coverage, Novelty
 from ringcheck.fuzz.target import Generator, Rig
 from ringcheck.scenario import Step
 
@@ -15,6 +16,12 @@ MIN_COMMANDS = 6
 MAX_KEPT_STEPS = 48
 MAX_CASES = 4096
 FRESH_SHARE = 0.7
+LOG_PERIOD = 50
+"""One case in this many may be a kept one, played again to log its comparisons."""
+MAX_PARENT_INSTRUCTIONS = 1_000_000
+"""A dearer case is kept for what it reached, but no others are made from it."""
+
+_REACH_SHARE = 0.75
 
 
 @dataclass(frozen=True)
@@ -28,66 +35,99 @@ class Corpus:
         self._generator = generator
         self._rig = rig
         self._random = random
-        self._entries: list[_Entry] = []
-        self._seen_edges = np.zeros_like(rig.machine.edges)
-        self._seen_states: set[Hashable] = set()
+        self._coverage = Coverage(rig.machine.edges)
+        self._parents: dict[Novelty, list[_Entry]] = {Novelty.COUNT: [], Novelty.REACH: []}
+        self._kept_count = self._case_count = 0
         self._start_instructions = rig.machine.instructions
+        self._comparisons = (
+            Comparisons(rig.machine.debug, generator) if isinstance(generator, HasNumbers) else None
+        )
+        self._unlogged: deque[tuple[Step, ...]] = deque(maxlen=MAX_CASES)
+        self._logging: list[Step] | None = None
+        self._variants: list[list[Step]] = []
 
     def __len__(self) -> int:
-        return len(self._entries)
+        return self._kept_count
 
     @property
     def edge_count(self) -> int:
-        return int(np.count_nonzero(self._seen_edges))
+        return self._coverage.edge_count
 
     @property
     def state_count(self) -> int:
-        return len(self._seen_states)
+        return len(self._coverage.states)
 
     def next_case(self, playable: Callable[[Iterable[Step]], list[Step]]) -> list[Step]:
-        generator, random = self._generator, self._random
+        """The caller runs it next, and then calls `consider` unless it failed."""
+        self._end_log()
+        self._case_count += 1
+        random = self._random
+        if self._variants:
+            return self._completed(self._variants.pop(), playable)
+        if self._comparisons and self._unlogged and self._case_count % LOG_PERIOD == 0:
+            self._logging = self._completed(list(self._unlogged.popleft()), playable)
+            self._comparisons.start_log()
+            return self._logging
         steps: list[Step] = []
-        if self._entries and random.random() >= FRESH_SHARE:
+        if self._parents[Novelty.REACH] and random.random() >= FRESH_SHARE:
             steps += self._pick()
             for _ in range(random.randint(2, 8)):
                 self._change(steps)
+        return self._completed(steps, playable)
+
+    def consider(self, steps: list[Step]) -> bool:
+        """Keep the case that has just run if it reached something new, and say whether it did."""
+        self._end_log()
+        novelty = self._coverage.absorb(self._rig.states())
+        if novelty is Novelty.NONE:
+            return False
+        self._kept_count += 1
+        instructions = self._rig.machine.instructions - self._start_instructions
+        if steps and instructions <= MAX_PARENT_INSTRUCTIONS:
+            entry, parents = (
+                _Entry(tuple(steps[:MAX_KEPT_STEPS]), instructions),
+                self._parents[novelty],
+            )
+            if len(parents) < MAX_CASES:
+                parents.append(entry)
+            else:
+                parents[self._random.randrange(MAX_CASES)] = entry
+            if novelty is Novelty.REACH:
+                self._unlogged.append(entry.steps)
+        return True
+
+    def _end_log(self) -> None:
+        if self._comparisons and self._logging is not None:
+            self._variants = self._comparisons.end_log(self._logging, self._random)
+            self._logging = None
+
+    def _completed(
+        self, steps: list[Step], playable: Callable[[Iterable[Step]], list[Step]]
+    ) -> list[Step]:
         commands = self._count_commands(steps)
         while True:
             while commands < MIN_COMMANDS:
-                added = generator.generate(random)
+                added = self._generator.generate(self._random)
                 steps += added
                 commands += self._count_commands(added)
             steps = playable(steps)
             if (commands := self._count_commands(steps)) >= MIN_COMMANDS:
                 return steps
 
-    def consider(self, steps: list[Step]) -> bool:
-        """Keep the case that has just run, if it reached a new edge or state, and say if so."""
-        edges, states = self._rig.machine.edges, self._rig.states()
-        if states <= self._seen_states and not (edges > self._seen_edges).any():
-            return False
-        self._seen_edges[edges > 0] = 0xFF
-        self._seen_states |= states
-        instructions = self._rig.machine.instructions - self._start_instructions
-        entry = _Entry(tuple(steps[:MAX_KEPT_STEPS]), instructions)
-        if len(self._entries) < MAX_CASES:
-            self._entries.append(entry)
-        else:
-            self._entries[self._random.randrange(MAX_CASES)] = entry
-        return True
-
     def _count_commands(self, steps: list[Step]) -> int:
         return sum(map(self._generator.is_command, steps))
 
     def _pick(self) -> tuple[Step, ...]:
         """The cheapest of three, by a measure that repeats exactly, as time does not."""
-        rivals = self._random.choices(self._entries, k=3)
-        return min(rivals, key=lambda entry: entry.instructions).steps
+        parents = self._parents[Novelty.COUNT]
+        if not parents or self._random.random() < _REACH_SHARE:
+            parents = self._parents[Novelty.REACH]
+        return min(self._random.choices(parents, k=3), key=lambda entry: entry.instructions).steps
 
     def _change(self, steps: list[Step]) -> None:
         random = self._random
         roll, index = random.random(), random.randrange(len(steps) + 1)
-        if roll < 0.2 or index == len(steps):
+        if roll < 0.15 or index == len(steps):
             steps[index:index] = self._generator.generate(random)
         elif roll < 0.35:
             del steps[index : index + random.randint(1, 3)]

@@ -15,11 +15,15 @@ class Runner:
         self.rig = target.new_rig(seed)
         self._player = Player(target.scenario_target, self.rig.session, "a generated scenario")
         self._scope = Scope(self.rig.machine.platform)
-        self._snapshot = self.rig.machine.snapshot(self._player)
+        self._opening_type = type(target.scenario_target.opening)
+        self._snapshot = self._unbooted = self.rig.machine.snapshot(self._player)
 
     def advance(self, steps: Sequence[Step]) -> Outcome | None:
         """Boot, play these, and start later runs from there. An outcome means that they stopped."""
-        self._player.open()
+        if self._boots_afresh(steps):
+            self.rig.machine.restore(self._unbooted)
+        else:
+            self._player.open()
         for step in steps:
             self._scope.admit(step)
         self._player.play(steps)
@@ -39,8 +43,12 @@ class Runner:
             kept.append(step)
         return kept
 
-    def run(self, steps: Iterable[Step]) -> Outcome:
-        self.rig.machine.restore(self._snapshot)
+    def run(self, steps: Sequence[Step]) -> Outcome:
+        self.rig.machine.restore(self._unbooted if self._boots_afresh(steps) else self._snapshot)
         self.rig.machine.clear_edges()
         self._player.play(steps)
         return self._player.finish()
+
+    def _boots_afresh(self, steps: Sequence[Step]) -> bool:
+        """Steps may begin with a boot of their own, in place of the target's."""
+        return bool(steps) and type(steps[0]) is self._opening_type

@@ -56,7 +56,8 @@ class DebugPort(Shared):
 
         A batch comes before any event that follows its instructions. `bits` is the 32-bit form of
         `encoding`, and `result` the register in its rd field afterwards. A trap has a `length` of
-        0, its cause in `bits` and `mtval` in `result`.
+        0, its cause in `bits` and `mtval` in `result`. A conditional branch compared `left` with
+        `right`.
         """
         self._trace_listeners.append(listener)
         self._core.port.is_tracing = True

@@ -41,6 +41,8 @@ void trace(Core *core, uint32_t pc, Instruction instruction) {
         .length = instruction.length,
         .result = instruction.length ? hart->x[rd(instruction.bits)] : hart->mtval,
         .sp = hart->x[REGISTER_SP],
+        .left = hart->x[rs1(instruction.bits)],
+        .right = hart->x[rs2(instruction.bits)],
     };
 }
 

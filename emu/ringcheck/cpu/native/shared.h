@@ -96,6 +96,7 @@ typedef struct {
 typedef struct {
     uint64_t cycle;
     uint32_t pc, next_pc, bits, encoding, length, result, sp;
+    uint32_t left, right; /* what a conditional branch compared */
 } TraceEntry;
 
 /* With the memories, this is all that a snapshot needs. */

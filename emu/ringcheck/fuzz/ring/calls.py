@@ -13,7 +13,7 @@ from ringcheck.verify.ring_target.fields import Value
 from ringcheck.verify.ring_target.object_steps import WriteCommands
 from ringcheck_protocol import commands
 from ringcheck_protocol.commands import Command, CommandFlag, Opcode
-from ringcheck_protocol.constants import MAX_DEPTH, MAX_RECORDS, Feature
+from ringcheck_protocol.constants import MAX_DEPTH, MAX_RECORDS, STARVATION_BOUND, Feature
 
 _SLOT_BYTES = 512
 _MUTATED_SHARE = 0.1
@@ -45,6 +45,21 @@ class CallBuilder:
         """One record too many."""
         loop = CommandSpec(Opcode.LOOP, {"iterations": MAX_RECORDS}, body_records=1)
         return self._call_of([loop, CommandSpec(Opcode.NOP)], 1)
+
+    def overlapping_call(self, shapes: list[type[Command]]) -> CommandSpec:
+        """ASYNC records of these shapes, and sometimes a record of any kind after them."""
+        random = self._random
+        records = [self._async_record(random.choice(shapes)) for _ in range(random.randint(2, 4))]
+        return self._call_of(records + self._body(1, random.randint(0, 1)), 1)
+
+    def greedy_call(self) -> CommandSpec:
+        """More jobs in a row than another queue may be kept waiting for."""
+        loop = CommandSpec(Opcode.LOOP, {"iterations": STARVATION_BOUND + 8}, body_records=1)
+        return self._call_of([loop, self._async_record(commands.Fill)], 1)
+
+    def _async_record(self, shape: type[Command]) -> CommandSpec:
+        record = valid_command(shape, self._owner, self._random, in_call=True)
+        return replace(record, header={"flags": CommandFlag.ASYNC.value})
 
     def _call_of(self, records: list[CommandSpec], depth: int) -> CommandSpec:
         owner, random, body_bytes = self._owner, self._random, records_bytes(records)

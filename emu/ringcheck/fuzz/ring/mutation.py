@@ -9,7 +9,7 @@ from random import Random
 
 from ringcheck.fuzz.ring.near_misses import near_misses
 from ringcheck.fuzz.ring.operands import Operand, operands_of
-from ringcheck.fuzz.ring.world import Owner, World
+from ringcheck.fuzz.ring.world import FIRST_EPOCH, Owner, World
 from ringcheck.verify.ring_target.commands import CommandSpec
 from ringcheck.verify.ring_target.fields import (
     FIRST,
@@ -29,6 +29,12 @@ _MOST_ITERATIONS = 64
 
 def wrapped(number: int, values: range) -> int:
     return (number - values.start) % (values.stop - values.start) + values.start
+
+
+def fitted(name: str, number: int, values: range) -> int:
+    """What the field of this name holds in place of any number."""
+    number = wrapped(number, values)
+    return min(number, _MOST_ITERATIONS) if name == "iterations" else number
 
 
 def edge_value(current: int, values: range, random: Random) -> int:
@@ -82,9 +88,7 @@ class Mutation:
     def _with(self, changes: dict[str, Value]) -> CommandSpec:
         for name, value in changes.items():
             if isinstance(value, int):
-                number = changes[name] = wrapped(value, self._ranges[name])
-                if name == "iterations":
-                    changes[name] = min(number, _MOST_ITERATIONS)
+                changes[name] = fitted(name, value, self._ranges[name])
         return replace(self._command, fields={**self._command.fields, **changes})
 
     def _number(self, name: str) -> int:
@@ -120,7 +124,7 @@ class Mutation:
             *(random.choice(self._world.names) for _ in range(2)),
             random.choice(self._world.names) + FIRST,
             random.choice(list(SPECIAL_HANDLES)),
-            random.choice((0, 0x108, 0xFFFF_FFFF, 0x1_0000 | random.getrandbits(10))),
+            random.choice((0, 0x108, 0xFFFF_FFFF, FIRST_EPOCH << 16 | random.getrandbits(10))),
         ]
         handle = random.choice(candidates)
         if (count := self._shape.fields[name].count) is None:

@@ -36,6 +36,7 @@ def near_misses(spec: CommandSpec, owner: Owner) -> list[Changes]:
         elif field.is_reserved:
             misses.append({name: 1})
     for operand in operands_of(spec.opcode, spec.fields):
+        misses.append({operand.offset_field: -operand.bytes_above})
         if operand.alignment > 1:
             misses.append({operand.offset_field: getattr(command, operand.offset_field) ^ 2})
     if isinstance(command, commands.Copy | commands.Fill):
@@ -61,7 +62,19 @@ def _transfer(command: commands.Copy | commands.Fill, owner: Owner) -> list[Chan
             {"planes": max(planes, 2), "destination_plane_stride": sign * (plane_bytes - 1)},
         ]
     for side in command.handle_fields:
+        misses += _wrapping_strides(command, side)
         misses += [{side: name} for name in owner.by_name if name not in owner.names_by_side[side]]
+    return misses
+
+
+def _wrapping_strides(command: commands.Copy | commands.Fill, side: str) -> list[Changes]:
+    """The last row or plane is far outside, and back at the start in 32 bits. All else is valid."""
+    misses: list[Changes] = []
+    for unit in ("row", "plane"):
+        changes: Changes = {"row_bytes": 1, "rows": 1, "planes": 1, f"{unit}s": 5}
+        for each in command.handle_fields:
+            changes |= {f"{each}_offset": 8 * (each == "source"), f"{each}_{unit}_stride": 1}
+        misses.append(changes | {f"{side}_{unit}_stride": 1 << 30})
     return misses
 
 

@@ -10,7 +10,7 @@ from ringcheck.fuzz.ring.world import World
 from ringcheck.scenario import Step
 from ringcheck.verify.ring_target.device_steps import Request
 from ringcheck.verify.ring_target.fields import Value, integer_ranges
-from ringcheck_protocol.constants import MAX_RING_ENTRIES, PRIORITY_LEVELS, Feature
+from ringcheck_protocol.constants import ABI_MAJOR, MAX_RING_ENTRIES, PRIORITY_LEVELS, Feature
 from ringcheck_protocol.mailbox import REQUEST_PAYLOAD_BYTES, REQUESTS, RequestCode
 from ringcheck_protocol.rings import Completion, Descriptor
 
@@ -28,14 +28,14 @@ def some_request(world: World, random: Random) -> Request:
     if roll < 0.02:
         return Request(random.choice([each for each in range(0x50) if each not in REQUESTS]))
     if roll < 0.05:
-        return replace(request, header={"epoch": random.choice((0, 0x8000, 0xFFFF))})
+        return replace(request, header={"epoch": random.choice((0, 1, 0x8000, 0xFFFE))})
     if roll < 0.1:
         zeros = bytes(random.randrange(REQUEST_PAYLOAD_BYTES - shape.size_bytes))
         return replace(request, trailing=zeros + b"\x01")
     if roll < 0.9:
         name, values = random.choice(list(integer_ranges(shape).items()))
         if shape.fields[name].is_handle:
-            handles: list[Value] = [0, 1, 0xFFFF_0001, *_harmless_names(code, world)]
+            handles: list[Value] = [0, 1, 0x8000_0001, *_harmless_names(code, world)]
             fields[name] = random.choice(handles)
         elif (edges := _edges(name, fields, world)) and random.random() < 0.7:
             fields[name] = wrapped(random.choice(edges), values)
@@ -57,6 +57,24 @@ def exhausting_requests(world: World, random: Random) -> list[Step]:
         place = {"device_address": address, "physical_address": address, "length_bytes": 64}
         steps.append(Request(RequestCode.MAP_BUFFER, {"context": "a", "permissions": 3, **place}))
     return steps
+
+
+def bare_requests(world: World, context: str, random: Random) -> list[Step]:
+    """For an epoch that the driver has not greeted: HELLO in any form, and what it grants."""
+    hello: dict[str, Value] = {
+        "abi_major": ABI_MAJOR + random.choice((0, 0, 0, 1)),
+        "abi_minor": random.choice((0, 0xFFFF)),
+        "features": random.getrandbits(32),
+    }
+    queue = _valid_fields(RequestCode.CREATE_QUEUE, world, random) | {"context": context}
+    return [
+        Request(RequestCode.CREATE_CONTEXT, {"context_id": 1}, undo=True),
+        Request(RequestCode.HELLO, hello),
+        Request(RequestCode.CREATE_CONTEXT, {"context_id": 1}, name=context),
+        Request(RequestCode.CREATE_QUEUE, queue, undo=True),
+        Request(RequestCode.CREATE_TOKEN, {"context": context}, undo=True),
+        Request(RequestCode.DESTROY_CONTEXT, {"handle": context}),
+    ]
 
 
 def _harmless_names(code: int, world: World) -> list[str]:

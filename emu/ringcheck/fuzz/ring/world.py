@@ -8,15 +8,21 @@ from functools import cached_property
 from ringcheck.scenario import Step
 from ringcheck.verify.ring_target import RingSession
 from ringcheck.verify.ring_target.commands import CommandSpec
+from ringcheck.verify.ring_target.device_steps import Boot
 from ringcheck.verify.ring_target.object_steps import MakeBuffer, MakeContext, MakeQueue, MakeToken
 from ringcheck.verify.ring_target.queue_steps import CheckProgress, Submit
 from ringcheck_protocol.commands import Opcode
-from ringcheck_protocol.constants import PRIORITY_LEVELS, Feature, Permission
+from ringcheck_protocol.constants import MAX_QUEUES, PRIORITY_LEVELS, Feature, Permission
 
 CODE_BYTES = 16384
+FIRST_EPOCH = 0xFFFF
 
 _READ, _WRITE, _EXECUTE = Permission.READ, Permission.WRITE, Permission.EXECUTE
 _DATA_BYTES = 1024
+# Each counter wraps early in a case.
+_BOOT = Boot(
+    epoch=FIRST_EPOCH, heartbeat=0xFFFF_FFC0, fault_count=0xFFFF_FFFE, log_position=0xFFFF_FF80
+)
 
 
 @dataclass(frozen=True)
@@ -104,7 +110,16 @@ class World:
         self.queues = [queue.name for owner in self.owners for queue in owner.queues]
         self.tokens = [token.name for token in tokens]
         self.names = self.contexts + self.buffers + self.queues + self.tokens
+        self.spare_queue = min(
+            (queue for owner in self.owners for queue in owner.queues if queue.name != "a_main"),
+            key=lambda queue: queue.entries,
+        )
+        """The driver may lose its place in this one, since the check of progress uses another."""
+        self.unused_queues = min(capabilities.max_queues, MAX_QUEUES) - len(self.queues)
+        self.spare_buffers = max(capabilities.max_buffers - len(self.buffers) - 1, 0)
+        self.page_count = session.raw.header.page_count
         self.setup = (
+            _BOOT,
             *(step for owner in self.owners for step in _steps_that_make(owner)),
             MakeBuffer("probe", "a", 64),
         )
