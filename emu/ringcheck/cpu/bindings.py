@@ -50,6 +50,9 @@ REPLY_DONE, REPLY_REFUSED = 1, 2
     EXIT_BREAKPOINT,
 ) = range(1, 12)
 
+WATCH = struct.Struct("=II??2x")
+"""First and last address, reads, at_once."""
+
 LOGGED_ACCESS = struct.Struct("=III?3xQI4x")
 """Address, size, value, is_write, fence count, pc."""
 
@@ -118,10 +121,6 @@ class Region(Structure):
     )
 
 
-class Watch(Structure):
-    _fields_ = (*_fields(c_uint32, "first last"), *_fields(c_bool, "reads at_once"))
-
-
 class Unicorn(Structure):
     _fields_ = (
         *_fields(c_void_p, "engine emu_start emu_stop reg_read reg_read_batch reg_write_batch ctl"),
@@ -165,7 +164,7 @@ def load_library() -> ctypes.CDLL:
     library.core_page_behind.restype = c_uint32
     library.core_spins_in_place.restype = c_bool
     library.core_shared_bytes.restype = c_size_t
-    mirrored_bytes = sum(map(ctypes.sizeof, (Hart, Port, Layout, Region, Watch)))
+    mirrored_bytes = sum(map(ctypes.sizeof, (Hart, Port, Layout, Region))) + WATCH.size
     if library.core_shared_bytes() != mirrored_bytes + LOGGED_ACCESS.size + TRACE_ENTRY.itemsize:
         raise RingcheckError(f"{_LIBRARY_PATH} is from another version; {advice}")
     return library

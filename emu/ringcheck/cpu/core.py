@@ -8,7 +8,7 @@ import mmap
 import weakref
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -38,8 +38,7 @@ class Span:
     """The address of the same pages in a RAM that comes earlier."""
 
 
-@dataclass(frozen=True)
-class WatchedRange:
+class WatchedRange(NamedTuple):
     address: int
     length_bytes: int
     reads: bool
@@ -116,7 +115,7 @@ class Core:
         self._window_pages: dict[int, int] = {}
         self.watches: tuple[WatchedRange, ...] = ()
         self.reports_at_once = False
-        self._native_watches = (bindings.Watch * 0)()
+        self._native_watches = b""
 
     def reset(self) -> None:
         self._library.core_reset(self._handle)
@@ -146,10 +145,12 @@ class Core:
 
     def set_watches(self, watches: tuple[WatchedRange, ...]) -> None:
         self.watches = watches
-        self._native_watches = (bindings.Watch * len(watches))()
-        for native, watch in zip(self._native_watches, watches, strict=True):
-            native.first, native.last = watch.address, watch.address + watch.length_bytes - 1
-            native.reads, native.at_once = watch.reads, watch.at_once or self.reports_at_once
+        self._native_watches = b"".join(
+            [
+                bindings.WATCH.pack(first, first + length - 1, reads, at_once or self.reports_at_once)
+                for first, length, reads, at_once in watches
+            ]
+        )
         self._library.core_set_watches(self._handle, self._native_watches, len(watches))
 
     def take_log(self) -> Iterator[tuple[Any, ...]]:

@@ -310,7 +310,8 @@ class Machine:
 
     def emit(self, event: Event) -> None:
         self.event_log.append(event)
-        self._notify(event)
+        for listener in self._listeners.get(type(event)) or self._listeners_of(type(event)):
+            listener(event)
 
     def pulse(self, line: int) -> None:
         self._wiring.pulse(line)
@@ -404,14 +405,13 @@ class Machine:
         self._enter_image()
         self.emit(events.CpuRestart(self.now, "cpu"))
 
-    def _notify(self, event: Event) -> None:
-        listeners = self._listeners.get(type(event))
+    def _listeners_of(self, event_type: type[Event]) -> tuple[_Listener, ...]:
+        listeners = self._listeners.get(event_type)
         if listeners is None:
-            listeners = self._listeners[type(event)] = tuple(
-                listener for kind, listener in self._subscriptions if isinstance(event, kind)
+            listeners = self._listeners[event_type] = tuple(
+                listener for kind, listener in self._subscriptions if issubclass(event_type, kind)
             )
-        for listener in listeners:
-            listener(event)
+        return listeners
 
     def _run(self, end_cycle: int, until_host_interrupt: bool) -> StopReason:
         hart, port, run_due_actions = self._hart, self._port, self._clock.run_due_actions
@@ -447,7 +447,9 @@ class Machine:
                 self.debug.deliver_trace()
             if port.log_count:
                 accesses = tuple(map(_make_access, self._core.take_log()))
-                self._notify(events.WatchedAccesses(self._hart.cycle, "cpu", accesses))
+                batch = events.WatchedAccesses(self._hart.cycle, "cpu", accesses)
+                for listener in self._listeners_of(events.WatchedAccesses):
+                    listener(batch)
             try:
                 if code == EXIT_READ:
                     block, offset = registers[port.address]

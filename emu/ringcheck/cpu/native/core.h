@@ -109,6 +109,7 @@ typedef struct {
 
     const Watch *watches;
     uint32_t watch_count;
+    uint32_t unwatched_pages[UNWATCHED_CAPACITY]; /* some that no watch touches, each plus one */
     const uint32_t *breakpoints;
     uint32_t breakpoint_count;
     uint32_t unshadowed_address, unshadowed_bytes; /* another master's last write */

@@ -119,6 +119,7 @@ EXPORT void core_foreign_write(Core *core, uint32_t address, uint32_t length) {
 EXPORT void core_set_watches(Core *core, const Watch *watches, uint32_t count) {
     core->watches = watches;
     core->watch_count = count;
+    memset(core->unwatched_pages, 0, sizeof core->unwatched_pages);
     core->tlb_is_stale = true;
 }
 
@@ -138,6 +139,14 @@ bool is_page_watched(const Core *core, uint32_t address, bool is_write) {
 
 bool log_access(Core *core, uint32_t address, uint32_t size, uint32_t value, bool is_write) {
     uint32_t last = address + size - 1;
+    uint32_t *unwatched = &core->unwatched_pages[(address >> PAGE_SHIFT) % UNWATCHED_CAPACITY];
+    bool is_in_one_page = (address ^ last) < PAGE_BYTES;
+    if (is_in_one_page && *unwatched == (address >> PAGE_SHIFT) + 1) {
+        return false;
+    }
+    if (!is_page_watched(core, address, true)) { /* Every watch sees stores. */
+        *unwatched = (address >> PAGE_SHIFT) + 1;
+    }
     if (!is_page_watched(core, address, is_write) && !is_page_watched(core, last, is_write)) {
         return false;
     }

@@ -23,6 +23,7 @@ enum {
     FIRST_VENDOR_SLOT = 2,
     LINK_CAPACITY = 1024,
     OPEN_CAPACITY = 8,
+    UNWATCHED_CAPACITY = 16,
     CHECKPOINT_CAPACITY = 2048,
     COUNTED_EDGE_CAPACITY = 8192,
     /* Going into Unicorn and back costs about as much as stepping this many instructions. */
