@@ -109,7 +109,8 @@ class Hart(Structure):
 class Port(Structure):
     _fields_ = (
         *_fields(c_uint64, "deadline_cycle retired_limit passed_retired"),
-        *_fields(c_uint32, "passed_pc address size value reply log_count dirty_count trace_count"),
+        *_fields(c_uint32, "passed_pc address size value reply"),
+        *_fields(c_uint32, "log_count joined_count dirty_count trace_count"),
         *_fields(c_bool, "is_tracing serves_semihosting"),
     )
 
@@ -143,7 +144,7 @@ class Layout(Structure):
         ("unicorn", Unicorn),
         ("arena", c_void_p),
         *_fields(c_uint32, "ram_pages code_pages region_count boot_address"),
-        *_fields(c_void_p, "regions dirty_pages write_epochs edges log trace"),
+        *_fields(c_void_p, "regions dirty_pages write_epochs edges log joined_log trace"),
         ("features", Features),
     )
 

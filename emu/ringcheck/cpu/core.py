@@ -6,7 +6,7 @@ import ctypes
 import functools
 import mmap
 import weakref
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -68,7 +68,7 @@ class Core:
 
         # The system gives a page memory only when it is first touched.
         self.arena = mmap.mmap(-1, (ram_pages + CODE_PAGES) * PAGE_BYTES, flags=mmap.MAP_PRIVATE)
-        arena_address = np.frombuffer(self.arena, np.uint8).ctypes.data
+        arena_address = _address_of(self.arena)
         self._dirty_pages = np.zeros(ram_pages, np.uint32)
         write_epochs = np.zeros(ram_pages, np.uint32)
         self._write_epochs = write_epochs.data
@@ -76,8 +76,10 @@ class Core:
         self._edges = edges[: bindings.EDGE_COUNT]
         self.edges = self._edges.view()
         self.edges.flags.writeable = False  # The block hook remembers which counts are full.
-        log = np.zeros(bindings.LOG_CAPACITY * bindings.LOGGED_ACCESS.size, np.uint8)
-        self._log = log.data
+        log_bytes = bindings.LOG_CAPACITY * bindings.LOGGED_ACCESS.size
+        self._log, self._joined_log = (
+            mmap.mmap(-1, log_bytes, flags=mmap.MAP_PRIVATE) for _ in range(2)
+        )
         self._trace = np.zeros(bindings.TRACE_CAPACITY, bindings.TRACE_ENTRY)
         self._engine = Engine(arena_address, ram_pages * PAGE_BYTES, CODE_PAGES * PAGE_BYTES)
         layout = bindings.Layout(
@@ -91,7 +93,8 @@ class Core:
             dirty_pages=self._dirty_pages.ctypes.data,
             write_epochs=write_epochs.ctypes.data,
             edges=edges.ctypes.data,
-            log=log.ctypes.data,
+            log=_address_of(self._log),
+            joined_log=_address_of(self._joined_log),
             trace=self._trace.ctypes.data,
             features=_describe(features),
         )
@@ -147,17 +150,19 @@ class Core:
         self.watches = watches
         self._native_watches = b"".join(
             [
-                bindings.WATCH.pack(first, first + length - 1, reads, at_once or self.reports_at_once)
+                bindings.WATCH.pack(
+                    first, first + length - 1, reads, at_once or self.reports_at_once
+                )
                 for first, length, reads, at_once in watches
             ]
         )
         self._library.core_set_watches(self._handle, self._native_watches, len(watches))
 
-    def take_log(self) -> Iterator[tuple[Any, ...]]:
-        """Empty the log of watched accesses. The result is good until the next `run`."""
-        end = self.port.log_count * bindings.LOGGED_ACCESS.size
-        self.port.log_count = 0
-        return bindings.LOGGED_ACCESS.iter_unpack(self._log[:end])
+    def take_log(self) -> tuple[bytes, bytes]:
+        """Empty the log of watched accesses. Gives them one by one, and with runs joined."""
+        port, entry_bytes = self.port, bindings.LOGGED_ACCESS.size
+        count, port.log_count = port.log_count, 0
+        return self._log[: count * entry_bytes], self._joined_log[: port.joined_count * entry_bytes]
 
     def take_trace(self) -> NDArray[Any]:
         entries = self._trace[: self.port.trace_count].copy()
@@ -281,6 +286,10 @@ class Core:
             return free_page + page_count
         region.shadow_page = free_page + page_count
         return free_page + 2 * page_count
+
+
+def _address_of(memory: mmap.mmap) -> int:
+    return np.frombuffer(memory, np.uint8).ctypes.data
 
 
 def _describe(features: CpuFeatures) -> bindings.Features:

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import IntEnum
-from typing import ClassVar, NamedTuple
+from typing import ClassVar
 
+from ringcheck.machine.access_log import Access as Access
 from ringcheck_models.block import Event
 
 
@@ -61,25 +63,12 @@ class HostRegisterWrite(Event):
     value: int
 
 
-class Access(NamedTuple):
-    """One load or store by the controller."""
-
-    address: int
-    size: int
-    """In bytes."""
-    value: int
-    is_write: bool
-    fence_count: int
-    """`Machine.fence_count` at the time."""
-    pc: int
-
-
 @dataclass(frozen=True, slots=True)
 class WatchedAccesses(Event):
     """The controller's accesses to watched ranges since the last event, oldest first."""
 
     kind: ClassVar[str] = "watched_accesses"
-    accesses: tuple[Access, ...]
+    accesses: Sequence[Access]
 
 
 @dataclass(frozen=True, slots=True)

@@ -6,7 +6,6 @@ from collections import deque
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from functools import partial
 from typing import Any, TypeVar
 
 import numpy as np
@@ -16,6 +15,7 @@ from ringcheck.cpu import bindings
 from ringcheck.cpu.bindings import EXIT_PAUSED, EXIT_READ, EXIT_WRITE, NEVER, REPLY_DONE
 from ringcheck.cpu.core import Core, CoreState, Span, WatchedRange
 from ringcheck.machine import events
+from ringcheck.machine.access_log import AccessLog
 from ringcheck.machine.bus import Registers, find_ram
 from ringcheck.machine.clock import Clock
 from ringcheck.machine.debug_port import DebugPort
@@ -46,7 +46,6 @@ _UNUSUAL_REQUESTS = (
 )
 _E = TypeVar("_E", bound=Event)
 _Listener = Callable[[Any], object]
-_make_access = partial(tuple.__new__, events.Access)  # Runs no Python for each access.
 
 
 @dataclass(frozen=True, eq=False)
@@ -446,7 +445,7 @@ class Machine:
             if port.trace_count:
                 self.debug.deliver_trace()
             if port.log_count:
-                accesses = tuple(map(_make_access, self._core.take_log()))
+                accesses = AccessLog(*self._core.take_log())
                 batch = events.WatchedAccesses(self._hart.cycle, "cpu", accesses)
                 for listener in self._listeners_of(events.WatchedAccesses):
                     listener(batch)

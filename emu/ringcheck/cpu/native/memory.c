@@ -137,6 +137,27 @@ bool is_page_watched(const Core *core, uint32_t address, bool is_write) {
     return false;
 }
 
+static bool continues(const LoggedAccess *run, const LoggedAccess *next) {
+    return next->size == 4 && next->address % 4 == 0 && next->address % RUN_ALIGNMENT &&
+           run->size >= 4 && run->address + run->size == next->address &&
+           run->is_write == next->is_write && run->fence_count == next->fence_count;
+}
+
+static void append_to_log(Core *core, LoggedAccess access) {
+    Port *port = &core->port;
+    port->joined_count = port->log_count ? port->joined_count : 0;
+    LoggedAccess *next = core->layout.joined_log + port->joined_count;
+    if (port->joined_count && continues(next - 1, &access)) {
+        LoggedAccess *run = next - 1;
+        run->value = port->log_count - run->size / 4;
+        run->size += 4;
+    } else {
+        *next = access;
+        port->joined_count++;
+    }
+    core->layout.log[port->log_count++] = access;
+}
+
 bool log_access(Core *core, uint32_t address, uint32_t size, uint32_t value, bool is_write) {
     uint32_t last = address + size - 1;
     uint32_t *unwatched = &core->unwatched_pages[(address >> PAGE_SHIFT) % UNWATCHED_CAPACITY];
@@ -159,8 +180,9 @@ bool log_access(Core *core, uint32_t address, uint32_t size, uint32_t value, boo
         }
     }
     if (watched) {
-        core->layout.log[core->port.log_count++] =
-            (LoggedAccess){address, size, value, is_write, core->hart.fence_count, core->hart.pc};
+        const Hart *hart = &core->hart;
+        append_to_log(core,
+                      (LoggedAccess){address, size, value, is_write, hart->fence_count, hart->pc});
     }
     return at_once || core->port.log_count >= LOG_CAPACITY - 1; /* An AMO logs two. */
 }

@@ -14,6 +14,7 @@ enum {
     ADDRESS_PAGES = 1 << (32 - PAGE_SHIFT),
     EDGE_COUNT = 1 << 16,
     LOG_CAPACITY = 1024,
+    RUN_ALIGNMENT = 64,
     TRACE_CAPACITY = 8192,
     RECENT_BRANCHES = 32,
     RECENT_ACCESSES = 16,
@@ -129,7 +130,8 @@ typedef struct {
     uint64_t deadline_cycle, retired_limit;
     uint64_t passed_retired; /* with passed_pc, the moment at which no breakpoint stops the core */
     uint32_t passed_pc;
-    uint32_t address, size, value, reply, log_count, dirty_count, trace_count;
+    uint32_t address, size, value, reply;
+    uint32_t log_count, joined_count, dirty_count, trace_count;
     bool is_tracing, serves_semihosting;
 } Port;
 
@@ -185,6 +187,7 @@ typedef struct {
     uint32_t *write_epochs; /* for each page, hart.fetch_epoch when another master wrote it */
     uint8_t *edges;         /* EDGE_COUNT counters, then as many that nobody reads */
     LoggedAccess *log;
+    LoggedAccess *joined_log; /* the same, as `AccessLog.joined` describes */
     TraceEntry *trace;
     Features features;
 } Layout;

@@ -86,6 +86,14 @@ class MailboxMonitor:
             self._take(is_owed=False)
             self._is_read = self._pending is not None
 
+    def take_first_read(self, offset: int, size_bytes: int) -> bool:
+        """Note loads that go on from an `on_read`, unless any of their bytes was read before."""
+        bits = ((1 << size_bytes) - 1) << offset
+        if self._read_mask & bits:
+            return False
+        self._read_mask |= bits
+        return True
+
     def on_reply_store(self, offset: int, size_bytes: int, value: int, fence: int) -> None:
         if self._pending is None:
             self._take(is_owed=False)

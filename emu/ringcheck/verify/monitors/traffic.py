@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable, Iterator
 from struct import Struct
 
-from ringcheck.machine.events import Access, WatchedAccesses
+from ringcheck.machine.access_log import WORD_BYTES, AccessFields, AccessLog
+from ringcheck.machine.events import WatchedAccesses
 from ringcheck.verify.monitors.completions import PHASE_OFFSET, CompletionMonitor
 from ringcheck.verify.monitors.data import DataMonitor
 from ringcheck.verify.monitors.device import Device, Fetch, Phase, QueueModel
@@ -67,6 +69,7 @@ class TrafficMonitor:
         self._completions = completions
         self._mailbox = mailbox
         self._lifecycle = lifecycle
+        self._found_fetch: Fetch | None = None
         device.reporter.listen(WatchedAccesses, self._on_accesses)
 
     def _on_accesses(self, event: WatchedAccesses) -> None:
@@ -78,8 +81,11 @@ class TrafficMonitor:
         fetch: Fetch | None = None
         queue: QueueModel | None = None
         fetch_address = pc = 0
+        accesses: Iterable[AccessFields] = event.accesses
+        if type(accesses) is AccessLog:
+            accesses = self._thinned(accesses)
         try:
-            for access in event.accesses:
+            for access in accesses:
                 address, size, value, is_write, fence, pc = access
                 if not is_write:
                     offset = address - fetch_address
@@ -97,7 +103,7 @@ class TrafficMonitor:
                         if fetch is None:
                             continue
                         offset = address % _DESCRIPTOR_BYTES
-                        fetch_address = address - offset
+                        fetch_address, self._found_fetch = address - offset, fetch
                     bits = ((1 << size) - 1) << offset
                     if fetch.read_mask & bits:
                         expected = f"each byte of the descriptor at {fetch_address:#010x} read once"
@@ -121,6 +127,45 @@ class TrafficMonitor:
             breach.pc = pc
             raise
 
+    def _thinned(self, log: AccessLog) -> Iterator[AccessFields]:
+        """The accesses that must be judged singly. The rest are noted as their turn comes."""
+        for access in log.joined():
+            if access[1] <= WORD_BYTES:
+                yield access
+                continue
+            address, size, index, is_write, _, _ = access
+            self._found_fetch = None
+            yield log.fields(index)
+            if not (
+                self._take_stores(address, log.words(index, size))
+                if is_write
+                else self._take_loads(address, size)
+            ):
+                yield from map(log.fields, range(index + 1, index + size // WORD_BYTES))
+
+    def _take_loads(self, address: int, size: int) -> bool:
+        """Note a run whose first word has been judged, if no check could object to the others."""
+        offset = address - self._device.control.start - _REQUEST_OFFSET
+        if 0 <= offset <= _REQUEST_BYTES - size:
+            return self._mailbox.take_first_read(offset + WORD_BYTES, size - WORD_BYTES)
+        fetch, offset = self._found_fetch, address % _DESCRIPTOR_BYTES
+        bits = ((1 << size) - (1 << WORD_BYTES)) << offset
+        if fetch is None or offset + size > _DESCRIPTOR_BYTES or fetch.read_mask & bits:
+            return False
+        fetch.read_mask |= bits
+        return True
+
+    def _take_stores(self, address: int, data: bytes) -> bool:
+        """As `_take_loads`."""
+        start = address - self._device.control.start
+        end = start + len(data)
+        if not 0 <= start < end <= _STATUS_BYTES or not _SIGNIFICANT.isdisjoint(
+            range(start, end, WORD_BYTES)
+        ):
+            return False
+        self._device.status.data[start:end] = data
+        return True
+
     def _find_read(self, address: int) -> tuple[Fetch | None, range]:
         """The submitted descriptor that a load is in, or else the buffer."""
         device = self._device
@@ -129,7 +174,7 @@ class TrafficMonitor:
                 return fetch_at(device, queue, address), _NOWHERE
         return None, self._data.holder_of(address)
 
-    def _on_other_store(self, access: Access) -> QueueModel | None:
+    def _on_other_store(self, access: AccessFields) -> QueueModel | None:
         """Returns the queue, if the store was to a completion."""
         device = self._device
         address, size, value, _, fence, _ = access
@@ -154,18 +199,19 @@ class TrafficMonitor:
         expected = "stores only to the status page, the reply, the log and the next completions"
         raise Breach("RING-014", expected, observed)
 
-    def _on_significant_store(self, offset: int, access: Access) -> None:
+    def _on_significant_store(self, offset: int, access: AccessFields) -> None:
+        _, size, value, _, fence, _ = access
         device, status = self._device, self._device.status
         field_offset, field_bytes = (offset, 4) if offset in _COUNTERS else (EPOCH_OFFSET, 2)
         old = status.number(field_offset, field_bytes)
-        _STORE[access.size](status.data, offset, access.value & _VALUE_MASKS[access.size])
+        _STORE[size](status.data, offset, value & _VALUE_MASKS[size])
         new = status.number(field_offset, field_bytes)
         if field_offset == EPOCH_OFFSET:
-            if offset + access.size >= EPOCH_OFFSET + field_bytes:
-                self._lifecycle.on_epoch_store(old, new, status.store_fence, access.fence_count)
+            if offset + size >= EPOCH_OFFSET + field_bytes:
+                self._lifecycle.on_epoch_store(old, new, status.store_fence, fence)
             return
         rise = (new - old) % 2**32
-        is_whole = access.size == field_bytes
+        is_whole = size == field_bytes
         if not rise:
             return
         if offset == STALE_DOORBELLS_OFFSET:
