@@ -39,6 +39,33 @@ def test_watched_accesses_arrive_in_order_before_later_events():
     assert events[2].accesses[0].address == DDR + 12
 
 
+def test_words_in_a_row_are_joined_into_runs():
+    machine = boot("""
+        li s0, DDR
+        .irp offset, 52, 56, 60, 64, 68
+            li a0, \\offset
+            sw a0, \\offset(s0)
+        .endr
+        fence w, w
+        sw a0, 72(s0)
+        lw a0, 76(s0)
+        lw a0, 80(s0)
+        lh a0, 84(s0)
+        lw a0, 86(s0)
+        lw a0, 90(s0)
+        wfi
+    """)
+    batches = collect(machine, WatchedAccesses)
+    machine.watch(DDR, 128, reads=True)
+    machine.run()
+    log = batches[0].accesses
+    runs = [(address - DDR, size) for address, size, *_ in log.joined()]
+    assert runs == [(52, 12), (64, 8), (72, 4), (76, 8), (84, 2), (86, 4), (90, 4)]
+    assert [run[2] for run in log.joined() if run[1] > 4] == [0, 3, 6]
+    assert log.words(3, 8) == bytes([64, 0, 0, 0, 68, 0, 0, 0])
+    assert [log.fields(index) for index in range(11)] == list(log)
+
+
 def test_a_watch_at_once_is_delivered_with_its_instruction():
     machine = boot(ACCESSES)
     batches = collect(machine, WatchedAccesses)

@@ -89,3 +89,36 @@ def test_shared_objects_are_left_alone():
 def test_an_iterator_is_refused_rather_than_left_to_drift():
     with pytest.raises(TypeError, match="cannot rewind count"):
         capture([itertools.count()])
+
+
+class Meter:
+    limit = 0
+
+    def __init__(self):
+        self.count, self.notes = 0, []
+
+    @functools.cached_property
+    def double(self):
+        return 2 * self.count
+
+
+@pytest.mark.parametrize("given", [{}, {"limit": 0}, {"limit": 3}, {"unheard_of": 0}])
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda meter: setattr(meter, "count", 1),
+        lambda meter: setattr(meter, "limit", 9),
+        lambda meter: setattr(meter, "unheard_of", 9),
+        lambda meter: delattr(meter, "count"),
+        lambda meter: meter.notes.append(meter.double),
+    ],
+)
+def test_attributes_come_back_however_they_were_set(given, change):
+    meter = Meter()
+    for name, value in given.items():
+        setattr(meter, name, value)
+    saved = capture(meter, Meter())
+    for _ in range(2):
+        change(meter)
+        saved.restore()
+        assert vars(meter) == {"count": 0, "notes": [], **given}

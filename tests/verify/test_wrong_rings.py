@@ -2,6 +2,8 @@
 
 import pytest
 
+from ringcheck.cpu.bindings import LOGGED_ACCESS
+from ringcheck.machine.access_log import AccessLog
 from ringcheck.machine.events import Access, WatchedAccesses
 from ringcheck_models.events import (
     DoorbellRead,
@@ -79,6 +81,38 @@ def test_a_field_is_read_twice(rig, read):
     }[read]
     rig.on_access(lambda a: [a] * 4 if a.address == address else None)
     assert rig.verdict(lambda: (rig.queue.call(commands), rig.token.read())) == "RING-013"
+
+
+@pytest.mark.parametrize(("read", "allowed"), [("descriptor", 1), ("request", 2)])
+def test_a_run_of_loads_covers_a_word_that_was_read(rig, read, allowed):
+    address = {
+        "descriptor": rig.queue.raw.descriptor_address(0) + 16,
+        "request": rig.reply_address - 56,
+    }[read]
+    pcs = []
+
+    def read_it_first(event):
+        for access in event.accesses:
+            if access.address == address:
+                assert any(run[0] < address < run[0] + run[1] for run in event.accesses.joined())
+                pcs.append(access.pc)
+                earlier = (access._replace(pc=0),) * allowed
+                return [WatchedAccesses(event.cycle, "cpu", earlier), event]
+        return None
+
+    rig.on(WatchedAccesses, read_it_first)
+    assert rig.verdict(lambda: (rig.queue.submit(Nop()).check(), rig.token.read())) == "RING-013"
+    assert f"offset {address % 64} read again" in rig.monitors.violation.observed
+    assert rig.monitors.violation.location == rig.machine.location(pcs[0])
+
+
+def test_a_run_of_stores_turns_the_heartbeat_back(rig):
+    address = rig.status_address("heartbeat") - 4
+    before = int.from_bytes(rig.ddr.read(address, 4), "little")
+    words = [(address, before), (address + 4, (rig.raw.heartbeat() - 1) % 2**32)]
+    entries = b"".join(LOGGED_ACCESS.pack(at, 4, value, True, 0, 0) for at, value in words)
+    log = AccessLog(entries, LOGGED_ACCESS.pack(address, 8, 0, True, 0, 0))
+    assert rig.verdict(lambda: rig.show(WatchedAccesses, "cpu", log)) == "STAT-001"
 
 
 def test_a_completion_while_the_job_runs(rig):

@@ -195,14 +195,11 @@ class Core:
         self._library.core_start_shadow(self._handle, address)
 
     def differs_from_shadow(self, address: int, length_bytes: int) -> bool:
-        index = self._region_index(address)
-        if not self.hart.shadowed_regions >> index & 1:
+        """The bytes must lie in one RAM."""
+        order: int = self._library.core_compare_with_shadow(self._handle, address, length_bytes)
+        if order < 0:
             raise ValueError(f"the RAM at {address:#010x} is not being tracked")
-        self._library.core_settle_shadows(self._handle)
-        region = self._regions[index]
-        live = region.first_page * PAGE_BYTES + address - region.base
-        shadow = region.shadow_page * PAGE_BYTES + address - region.base
-        return self.arena[live : live + length_bytes] != self.arena[shadow : shadow + length_bytes]
+        return order > 0
 
     def executed_ranges(self) -> list[tuple[int, int]]:
         ranges: list[tuple[int, int]] = []

@@ -39,7 +39,8 @@ class InlineAttributes:
         attributes = _inline_attributes(item)
         if attributes is not None:
             names, values = tuple(attributes), tuple(attributes.values())
-            self._saved.append(_Saved(item, names, values, _assigner(type(item), names)))
+            kind: type = type(item)
+            self._saved.append(_Saved(item, names, values, _assigner(kind, names)))
             self._inline.append(item)
             self._referents += gc.get_referents(item)
         return attributes

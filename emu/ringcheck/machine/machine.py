@@ -6,7 +6,8 @@ from collections import deque
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from typing import Any, TypeVar
+from operator import attrgetter
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -100,9 +101,13 @@ class Machine:
 
     # Where the controller is
 
-    @property
-    def now(self) -> int:
-        return self._hart.cycle  # type: ignore[no-any-return]
+    if TYPE_CHECKING:
+
+        @property
+        def now(self) -> int: ...
+
+    else:
+        now = property(attrgetter("_hart.cycle"))  # Runs no Python.
 
     @property
     def instructions(self) -> int:
@@ -303,7 +308,7 @@ class Machine:
     def unfenced(self, address: int, length_bytes: int) -> bool:
         """Whether the controller has changed any of these bytes since its last fence or reset."""
         find_ram(self._rams, address, length_bytes)
-        return self._core.differs_from_shadow(address, length_bytes)
+        return self._core.differs_from_shadow(int(address), int(length_bytes))
 
     # The rest of `Soc`
 

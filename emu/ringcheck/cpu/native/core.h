@@ -116,7 +116,8 @@ typedef struct {
     RamPage *ram_pages;
     uint32_t code_pages_used;
     CodePage **code_pool;
-    uint32_t expansions[1 << 16];          /* of each legal 16-bit instruction seen so far */
+    /* Legal 16-bit instructions, by address, so that a run of code shares cache lines. */
+    Instruction expansions[EXPANSION_CAPACITY];
     CodePage *code_by_page[ADDRESS_PAGES]; /* the latest version; the others follow it */
 } Core;
 

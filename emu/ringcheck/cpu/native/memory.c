@@ -93,6 +93,18 @@ EXPORT void core_start_shadow(Core *core, uint32_t address) {
     }
 }
 
+/* 1 if these bytes of one RAM differ from its shadow, 0 if not, and -1 if it has none. */
+EXPORT int core_compare_with_shadow(Core *core, uint32_t address, uint32_t length) {
+    const Region *region = find_region(core, address);
+    if (!region || !is_shadowed(core, region)) {
+        return -1;
+    }
+    core_settle_shadows(core);
+    uint32_t offset = address - region->base;
+    return memcmp(page_bytes(core, region->first_page) + offset,
+                  page_bytes(core, region->shadow_page) + offset, length) != 0;
+}
+
 /* Another master is about to write these bytes, which are at least one and all in one RAM. */
 EXPORT void core_foreign_write(Core *core, uint32_t address, uint32_t length) {
     const Region *region = find_region(core, address);

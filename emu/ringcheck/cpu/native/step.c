@@ -234,9 +234,10 @@ static inline bool is_at_breakpoint(const Core *core) {
 
 static Exit fetch(Core *core, Instruction *instruction) {
     uint32_t low = 0, high = 0;
+    Instruction *known = &core->expansions[core->hart.pc / 2 % EXPANSION_CAPACITY];
     Exit exit = fetch_half(core, core->hart.pc, &low);
-    if (exit == EXIT_NONE && core->expansions[low]) {
-        *instruction = (Instruction){core->expansions[low], 2, (uint16_t)low};
+    if (exit == EXIT_NONE && length_of(low) == 2 && known->length && known->first_half == low) {
+        *instruction = *known;
         return EXIT_NONE;
     }
     if (exit == EXIT_NONE && length_of(low) == 4) {
@@ -250,8 +251,10 @@ static Exit fetch(Core *core, Instruction *instruction) {
         return is_at_breakpoint(core) ? EXIT_BREAKPOINT
                                       : take_exception(core, CAUSE_ILLEGAL, high << 16 | low);
     }
-    core->expansions[low] = length_of(low) == 2 ? bits : 0;
     *instruction = (Instruction){bits, (uint16_t)length_of(low), (uint16_t)low};
+    if (length_of(low) == 2) {
+        *known = *instruction;
+    }
     return EXIT_NONE;
 }
 
