@@ -39,6 +39,7 @@ generate: .venv/installed
 
 bench: setup
 	$(BIN)/python benchmarks/instruction_rate.py
+	$(BIN)/python benchmarks/fuzz_jobs.py
 	$(BIN)/python benchmarks/fuzz_rate.py
 
 setup: $(NATIVE_LIBRARY) $(REFERENCE_IMAGE)

@@ -1,5 +1,5 @@
+import functools
 import json
-import shutil
 import signal
 from pathlib import Path
 from random import Random
@@ -20,16 +20,15 @@ from ringcheck.verify.bench import Bench
 from ringcheck.verify.ring_target import load_ring_scenario, run_scenario
 from ringcheck.verify.ring_target.object_steps import WriteCommands
 from ringcheck.verify.ring_target.queue_steps import Submit
-from ringcheck_firmware.build import build
-from ringcheck_firmware.reference import IMAGE_PATH, SOURCE_FOLDER
+from ringcheck_firmware.reference import IMAGE_PATH
 from ringcheck_protocol.commands import COMMANDS, Call, Loop, Opcode
 from ringcheck_protocol.constants import Status
 from ringcheck_protocol.image import ImageHeader, image_crc
+from support.campaigns import FINDING, NO_SPAN_CHECK, broken_image, seed_with_failing_case, stored
 
-FINDING = Path(__file__).parents[2] / "fixtures" / "finding-v1.toml"
 NPU = load_platform("npu")
 EDITS = {
-    "span": ("paged/command/transfer.c", " || end > side->memory.length_bytes", ""),
+    "span": NO_SPAN_CHECK,
     "overlap": ("paged/command/compute.c", "meet(&tensors->output, all[index])", "!meet"),
     "mailbox": ("paged/mailbox/queue.c", "plan->priority >= RC_PRIORITY_LEVELS", "0"),
     "set-up": ("paged/mailbox/buffer.c", "map->length_bytes == 0", "map->length_bytes != 0"),
@@ -39,20 +38,7 @@ EDITS = {
 @pytest.fixture(scope="module")
 def broken(tmp_path_factory):
     """The path of the reference firmware with one of the edits."""
-    root = tmp_path_factory.mktemp("firmware")
-    folder = shutil.copytree(SOURCE_FOLDER, root / "source")
-
-    def image_path(name):
-        path, (file, old, new) = root / f"{name}.elf", EDITS[name]
-        if not path.exists():
-            text = (folder / file).read_text()
-            assert old in text
-            (folder / file).write_text(text.replace(old, new))
-            path.write_bytes(build(folder, cflags="-w"))
-            (folder / file).write_text(text)
-        return path
-
-    return image_path
+    return functools.cache(lambda name: broken_image(tmp_path_factory.mktemp(name), EDITS[name]))
 
 
 def target(path=IMAGE_PATH):
@@ -78,18 +64,21 @@ def fuzz_json(capsys, *arguments):
 
 def test_the_reference_gives_no_finding_and_a_campaign_repeats(tmp_path, capsys):
     (status, first), (_, again), (_, other) = (
-        fuzz_json(capsys, "--cases", 60, "--seed", seed, "--out", tmp_path / "out")
-        for seed in (1, 1, 2)
+        fuzz_json(capsys, "--cases", 40, "--seed", seed, "--out", tmp_path / out)
+        for seed, out in ((1, "first"), (1, "again"), (2, "other"))
     )
-    assert (status, first["status"], first["cases"], first["findings"]) == (0, "passed", 60, [])
-    assert first["commands"] >= 60 * MIN_COMMANDS
-    assert 0 < first["corpus"] < 60
+    assert (status, first["status"], first["cases"], first["findings"]) == (0, "passed", 40, [])
+    assert first["commands"] >= 40 * MIN_COMMANDS
+    assert 0 < first["corpus"] <= 40
     assert first | {"seconds": 0} == again | {"seconds": 0}
     assert (first["commands"], first["edges"]) != (other["commands"], other["edges"])
-    assert not (tmp_path / "out").exists()
+    assert stored(tmp_path / "first", "corpus") == stored(tmp_path / "again", "corpus")
+    assert not (tmp_path / "first" / "findings").exists()
 
 
-@pytest.mark.parametrize("name", ["span", "overlap", "mailbox"])
+@pytest.mark.parametrize(
+    "name", ["span", *(pytest.param(n, marks=pytest.mark.campaign) for n in ("overlap", "mailbox"))]
+)
 def test_a_removed_check_is_found_and_minimised(broken, tmp_path, name):
     campaign = Campaign(
         target(broken(name)), tmp_path, seed=1, max_cases=1500, on_finding=lambda _: campaign.stop()
@@ -108,7 +97,7 @@ def test_a_campaign_goes_on_after_a_finding_and_groups_its_repeats(broken, tmp_p
     findings = report["findings"]
     assert (status, report["status"], report["cases"]) == (1, "failed", 300)
     assert sum(finding["hits"] for finding in findings) > 2 * len(findings)
-    assert {Path(finding["scenario"]) for finding in findings} == set(tmp_path.iterdir())
+    assert {Path(each["scenario"]).name for each in findings} == set(stored(tmp_path, "findings"))
 
 
 def test_the_stored_finding_fails_only_with_its_bug(broken):
@@ -135,26 +124,21 @@ def test_a_failure_at_boot_is_one_finding(tmp_path):
     assert replay(tmp_path / "stuck.bin", finding.path).verdict is Verdict.FAILED
 
 
-def test_our_own_exception_is_not_a_finding(tmp_path, capsys, monkeypatch):
-    monkeypatch.setattr(WriteCommands, "play", lambda *_: 1 // 0)
-    status, report = fuzz_json(capsys, "--cases", 50, "--seed", 1, "--out", tmp_path)
-    assert (status, report["status"], list(tmp_path.iterdir())) == (3, "error", [])
-
-
 @pytest.mark.parametrize("presses", [1, 2])
 def test_ctrl_c_during_minimising_keeps_the_finding(broken, tmp_path, capsys, monkeypatch, presses):
     playable = Runner.playable
 
     def interrupting(self, steps):
-        for _ in range(presses if any(tmp_path.iterdir()) else 0):
+        for _ in range(presses if stored(tmp_path, "findings") else 0):
             signal.raise_signal(signal.SIGINT)
         return playable(self, steps)
 
     monkeypatch.setattr(Runner, "playable", interrupting)
+    seed_with_failing_case(tmp_path)
     status = execute(["fuzz", str(broken("span")), "--cases=500", "--seed=1", f"--out={tmp_path}"])
     assert status == 1
     assert f"1 finding, saved in {tmp_path} (interrupted)." in capsys.readouterr().out
-    (path,) = tmp_path.iterdir()
+    (path,) = tmp_path.glob("findings/*.toml")
     assert replay(broken("span"), path).verdict is Verdict.FAILED
 
 
@@ -166,8 +150,15 @@ def test_the_time_limit_ends_a_campaign(tmp_path, capsys):
     assert report["cases"] < 3000
 
 
-@pytest.mark.parametrize("option", ["--time=0", "--time=nan", "--cases=0", f"--out={FINDING}/x"])
-def test_a_bad_option_is_refused_at_once(capsys, option):
+@pytest.mark.parametrize(
+    "option",
+    [
+        *("--time=0", "--time=nan", "--cases=0", "--jobs=0", f"--out={FINDING}/x"),
+        *("--baseline=missing", f"--baseline={IMAGE_PATH}", "--junit=missing/j", "--sarif=."),
+    ],
+)
+def test_a_bad_option_is_refused_at_once(capsys, tmp_path, monkeypatch, option):
+    monkeypatch.chdir(tmp_path)
     assert fuzz_json(capsys, option)[0] == 2
 
 

@@ -64,7 +64,7 @@ class HistoryWriter:
         if sample.milliseconds - self._samples[-1].milliseconds >= self._gap_milliseconds:
             if len(self._samples) == MAX_SAMPLES - 1:
                 del self._samples[1::2]
-                self._gap_milliseconds *= 2
+                self._gap_milliseconds = sample.milliseconds // len(self._samples)
             self._samples.append(sample)
         if is_last or sample.milliseconds - self._saved_milliseconds >= SAVE_MILLISECONDS:
             self._saved_milliseconds = sample.milliseconds

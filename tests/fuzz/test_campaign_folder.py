@@ -1,0 +1,185 @@
+"""Resuming, the corpus, the baseline, the history and the reports."""
+
+import json
+import shutil
+from dataclasses import replace
+from itertools import pairwise
+from pathlib import Path
+from xml.etree import ElementTree
+
+import pytest
+
+from ringcheck.cli import progress
+from ringcheck.fuzz import history
+from ringcheck.fuzz.folder import CampaignFolder
+from ringcheck.fuzz.history import HistoryWriter, Sample, load_histories, load_history
+from ringcheck.scenario import Say, save_scenario
+from ringcheck.verify.ring_target import load_ring_scenario
+from ringcheck_firmware.reference import IMAGE_PATH, SOURCE_FOLDER
+from support.campaigns import (
+    FINDING,
+    FIXTURES,
+    broken_image,
+    fuzz,
+    repeat,
+    seed_with_failing_case,
+    stored,
+)
+from support.command_line import assert_refused, ringcheck
+
+
+@pytest.fixture(scope="module")
+def first_run(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("first")
+    return folder, fuzz("--out", folder, cases=20).json
+
+
+@pytest.fixture
+def earlier(first_run):
+    """The report of a campaign on the reference image, whose folder is in the default place."""
+    shutil.copytree(first_run[0], "fuzz-out")
+    return first_run[1]
+
+
+@pytest.fixture(autouse=True)
+def _in_a_new_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+def test_a_resumed_campaign_starts_with_all_that_was_reached_and_makes_new_cases(earlier):
+    before = stored("fuzz-out", "corpus")
+    report = fuzz(cases=10).json
+    assert report["resumed"] == len(before) == earlier["corpus"]
+    assert report["edges"] >= earlier["edges"]
+    assert report["states"] >= earlier["states"]
+    assert stored("fuzz-out", "corpus").items() > before.items()
+
+    first, second = load_histories("fuzz-out", pytest.fail)
+    for run, summary in ((first, earlier), (second, report)):
+        last = run.samples[-1]
+        assert (last.cases, last.edges) == (summary["cases"], summary["edges"])
+        assert [each.edges for each in run.samples] == sorted(each.edges for each in run.samples)
+
+
+def test_a_corpus_serves_another_build_and_its_damaged_files_are_skipped(earlier):
+    image = broken_image(".")
+    cut, noise, *_ = sorted(Path("fuzz-out/corpus").glob("*.toml"))
+    cut.write_text(cut.read_text().rpartition('"')[0])
+    noise.write_bytes(bytes(range(256)))
+    shutil.copy(FIXTURES / "corpus-v1.toml", "fuzz-out/corpus")
+    ran = fuzz(image, cases=1)
+    assert ran.json["resumed"] == earlier["corpus"] - 1
+    assert ran.json["edges"] > 0.8 * earlier["edges"]
+    assert [line.split(": ")[1] for line in ran.err.splitlines()] == [
+        f"skipped {path}" for path in (cut, noise)
+    ]
+    assert noise.read_bytes() == bytes(range(256))
+
+
+def test_an_earlier_finding_fails_the_run_until_it_is_fixed():
+    image = broken_image(".")
+    Path("fuzz-out/findings").mkdir(parents=True)
+    path = shutil.copy(FINDING, "fuzz-out/findings")
+    ran = fuzz(image, cases=1)
+    finding = ran.json["findings"][0]
+    assert (ran.status, finding["scenario"], repeat(finding).status) == (1, path, 1)
+    ran = fuzz(cases=1)
+    assert (ran.status, ran.json["fixed"], Path(path).exists()) == (0, [path], True)
+
+
+def test_a_baseline_excuses_its_findings_in_every_report():
+    image = broken_image(".")
+    shutil.copytree(SOURCE_FOLDER, ".", dirs_exist_ok=True)
+    seed_with_failing_case("first")
+    seed_with_failing_case()
+    reports = ("--junit", "j.xml", "--sarif", "s.sarif")
+    for options, status, key, tag, level in (
+        (("--out", "first"), 1, "findings", "failure", "error"),
+        (("--baseline", "first"), 0, "known", "skipped", "note"),
+    ):
+        ran = fuzz(image, *options, *reports, cases=1)
+        count = len(ran.json[key])
+        assert (ran.status, count > 0) == (status, True)
+        assert len(list(ElementTree.parse("j.xml").iter(tag))) == count
+
+        log = json.loads(Path("s.sarif").read_text())
+        (run,) = log["runs"]
+        assert (log["version"], len(run["results"])) == ("2.1.0", count)
+        for result in run["results"]:
+            assert result["level"] == level
+            assert result["ruleId"] in [rule["id"] for rule in run["tool"]["driver"]["rules"]]
+            place = result["locations"][0]["physicalLocation"]
+            lines = Path(place["artifactLocation"]["uri"]).read_text().splitlines()
+            assert lines[place["region"]["startLine"] - 1].strip()
+    assert not stored("fuzz-out", "findings")
+
+
+def test_a_baseline_does_not_excuse_what_it_no_longer_shows():
+    Path("known.toml").write_text(FINDING.read_text().replace("source_offset = 769", "rows = 1"))
+    seed_with_failing_case()
+    ran = fuzz(broken_image("."), "--baseline", "known.toml", cases=1)
+    assert (ran.status, ran.json["known"], ran.json["fixed"]) == (1, [], ["known.toml"])
+
+
+def test_merging_adds_each_case_once_and_minimizing_keeps_the_coverage(earlier):
+    count = earlier["corpus"]
+    Path("renamed").mkdir()
+    for name, data in stored("fuzz-out", "corpus").items():
+        if b".bin" not in data:
+            Path("renamed", f"old-{name}").write_bytes(data)
+    Path("renamed/damaged.toml").write_text("[")
+    ran = ringcheck("corpus", "merge", "all", "fuzz-out", "renamed", "--json")
+    assert (ran.json["added"], ran.json["corpus"]) == (count, count)
+    assert "skipped renamed/damaged.toml" in ran.err
+
+    case = load_ring_scenario(min(Path("all/corpus").glob("*.toml")))
+    save_scenario(replace(case, steps=(Say("Nothing new."), *case.steps)), "all/corpus/echo.toml")
+    ran = ringcheck("corpus", "minimize", "all", "--image", IMAGE_PATH, "--json")
+    assert 0 < ran.json["removed"] == count + 1 - len(stored("all", "corpus"))
+    report = fuzz("--out", "all", cases=1).json
+    assert report["edges"] >= earlier["edges"]
+    assert report["states"] >= earlier["states"]
+
+
+def test_minimizing_keeps_a_case_that_fails():
+    ringcheck("corpus", "merge", "out", FINDING)
+    ran = ringcheck("corpus", "minimize", "out", "--image", broken_image("."), "--json")
+    assert (ran.json["corpus"], "since it fails: DMA-005" in ran.err) == (1, True)
+
+
+def test_a_folder_has_one_user_at_a_time(earlier):
+    before = sorted(Path("fuzz-out").rglob("*"))
+    with CampaignFolder("fuzz-out"):
+        for command in (
+            ("fuzz", "--cases", 1),
+            ("corpus", "merge", "fuzz-out", FINDING),
+            ("corpus", "minimize", "fuzz-out", "--image", IMAGE_PATH),
+        ):
+            assert_refused(ringcheck(*command), "is in use by another campaign")
+    assert sorted(Path("fuzz-out").rglob("*")) == before
+
+
+def test_a_long_history_is_thinned_evenly(monkeypatch):
+    monkeypatch.setattr(history, "SAVE_MILLISECONDS", 1 << 60)
+    writer = HistoryWriter(CampaignFolder("."), "00", 1)
+    for second in range(1, 10_001):
+        writer.add(Sample(1000 * second, second, 0, 0, 0, 0), is_last=second == 10_000)
+    (run,) = load_histories(".", pytest.fail)
+    cases = [sample.cases for sample in run.samples]
+    assert (cases[0], cases[-1]) == (0, 10_000)
+    assert len(cases) <= history.MAX_SAMPLES
+    assert max(later - sooner for sooner, later in pairwise(cases)) < 100
+
+
+def test_the_stored_history_opens():
+    assert load_history(FIXTURES / "history-v1.toml").samples[-1] == Sample(
+        612, 300, 1096, 249, 136, 1
+    )
+
+
+def test_a_log_gets_plain_lines_of_progress_and_few_of_them(monkeypatch):
+    assert fuzz(cases=1).err == ""
+    monkeypatch.setattr(progress, "LOG_SECONDS", 0)
+    err = fuzz(cases=1).err
+    assert " s  cases 0 " in err
+    assert err.replace("\n", "").isprintable()
