@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import inspect
 import re
 import traceback
 from collections.abc import Callable, Collection, Mapping
@@ -64,7 +63,7 @@ class OwnProtocol:
 
 
 @functools.cache
-def _read(target_type: type[Target], reference: str) -> OwnProtocol:
+def _read(target_type: Any, reference: str) -> OwnProtocol:
     place = f"--target {reference}"
     name, definitions = getattr(target_type, "name", None), target_type.messages
     if not isinstance(name, str) or not _NAME.fullmatch(name) or name.lower() == "ring":
@@ -85,8 +84,8 @@ def _read(target_type: type[Target], reference: str) -> OwnProtocol:
 
 def load_protocol(reference: str) -> OwnProtocol:
     """The same class always gives the same step types, so scenarios can be shared."""
-    target_type = load_object("--target", reference)
-    if not (inspect.isclass(target_type) and issubclass(target_type, Target)):
+    target_type: Any = load_object("--target", reference)
+    if Target not in getattr(target_type, "__mro__", ()):
         raise InputError(f"--target {reference}: is not a subclass of ringcheck.Target")
     protocol = _read(target_type, reference)
     make_current(protocol.scenario_target)

@@ -281,7 +281,7 @@ class Group(Shape):
             if name not in known:
                 raise StepError(key, f"has no field {quote(name)}", suggestion(name, known))
         inner, parts = new_context(context), [b""] * len(self.members)
-        order = sorted(enumerate(self.members), key=lambda each: _waits(*each[1], value))
+        order = sorted(enumerate(self.members), key=lambda each: _waits(each[1], value))
         for index, (name, shape) in order:
             place = f"{key}.{name.lower()}" if name else key
             if isinstance(shape, Items | Blob):
@@ -318,8 +318,9 @@ class Group(Shape):
         return {name: each for name, each in value.items() if each is not None}
 
 
-def _waits(name: str | None, shape: Shape, value: Mapping[str, Any]) -> bool:
+def _waits(member: tuple[str | None, Shape], value: Mapping[str, Any]) -> bool:
     """Whether the member can only be encoded after the others."""
+    name, shape = member
     return isinstance(shape, Derived) and not (name and name.lower() in value)
 
 

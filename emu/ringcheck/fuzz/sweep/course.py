@@ -109,7 +109,7 @@ class Course(Shared):
             batches.append(entries["cycle"][entries["length"] > 0].copy())
             if machine.instructions > MAX_INSTRUCTIONS:
                 raise InputError(
-                    f"{self._source}: runs over {MAX_INSTRUCTIONS:,} instructions, too many to sweep"
+                    f"{self._source}: runs past the limit of {MAX_INSTRUCTIONS:,} instructions"
                 )
 
         def note_event(event: Event) -> None:

@@ -11,6 +11,7 @@ from ringcheck.verify.ring_target import RING_TARGET
 from ringcheck.verify.ring_target import device_steps as device
 from ringcheck.verify.ring_target import object_steps as objects
 from ringcheck.verify.ring_target import queue_steps as queues
+from ringcheck_protocol.commands import Opcode
 from ringcheck_protocol.constants import RESPONSE_CYCLES, Permission
 
 
@@ -18,11 +19,26 @@ from ringcheck_protocol.constants import RESPONSE_CYCLES, Permission
 class Dialect:
     setup_types: tuple[type[Step], ...]
     """The steps that are not swept while they stand at the start."""
+    is_warm_up: Callable[[Step], bool]
+    """Whether it counts as set-up if more of that follows."""
     progress_type: type[Step]
     """It withdraws faults, so none can be injected in it."""
     ending: Callable[[Sequence[Step]], list[Step]]
     """The progress check to follow these steps."""
     without_expectations: Callable[[Step], Step]
+
+    def setup_length(self, steps: Sequence[Step]) -> int:
+        length = 0
+        for number, step in enumerate(steps, 1):
+            if isinstance(step, self.setup_types):
+                length = length if isinstance(step, Say | Fault) else number
+            elif not self.is_warm_up(step):
+                break
+        return length
+
+
+def _is_waited_nop(step: Step) -> bool:
+    return isinstance(step, queues.Submit) and step.wait and step.command.opcode == Opcode.NOP
 
 
 def _ring_ending(steps: Sequence[Step]) -> list[Step]:
@@ -58,6 +74,8 @@ def _ring_ending(steps: Sequence[Step]) -> list[Step]:
 def _ring_without_expectations(step: Step) -> Step:
     if isinstance(step, objects.ExpectData | device.ExpectFault):
         return Say(f"An {step.action} step is left out, since a reset may rightly undo it.")
+    if isinstance(step, device.RunSampleNetwork):
+        return replace(step, required=False)
     if isinstance(step, queues.Submit | device.Request):
         step = replace(step, expect=None, expect_value=None)
     if isinstance(step, queues.Submit) or (isinstance(step, queues.Wait) and step.required):
@@ -70,12 +88,17 @@ _RING = Dialect(
         *(Say, Fault, device.Boot, objects.Write, objects.WriteCommands),
         *(objects.MakeContext, objects.MakeBuffer, objects.MakeQueue, objects.MakeToken),
     ),
+    _is_waited_nop,
     queues.CheckProgress,
     _ring_ending,
     _ring_without_expectations,
 )
 _OWN = Dialect(
-    (Say, Fault, own.Boot), own.CheckProgress, lambda _: [own.CheckProgress()], lambda step: step
+    (Say, Fault, own.Boot),
+    lambda _: False,
+    own.CheckProgress,
+    lambda _: [own.CheckProgress()],
+    lambda step: step,
 )
 
 

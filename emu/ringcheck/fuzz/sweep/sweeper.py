@@ -78,8 +78,7 @@ class Sweeper:
         """The instructions of each step that is swept. Steps count from 1."""
         steps, dialect = self.scenario.steps, self._dialect
         if from_step is None:
-            is_setup = [isinstance(step, dialect.setup_types) for step in steps]
-            from_step = (*is_setup, False).index(False) + 1
+            from_step = dialect.setup_length(steps) + 1
         left_out = (dialect.progress_type, type(self.target.scenario_target.opening))
         firsts = self._course(kind).first_instructions
         return [

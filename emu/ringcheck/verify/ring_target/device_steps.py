@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from ringcheck.convert import sample_network
 from ringcheck.convert.lowering import lower
 from ringcheck.host.device import ALL_FEATURES
+from ringcheck.host.errors import StatusError
 from ringcheck.host.runtime import Session as NetworkSession
 from ringcheck.scenario import Inconclusive, Scope, Step, StepError, StepFailed
 from ringcheck.scenario.keys import Boolean, Choice, Data, Flags, Integer, Member, Name, key
@@ -228,6 +229,8 @@ class RunSampleNetwork(Step):
     action = "sample_network"
     stripes: str = key(Choice(sample_network.LABELS), "rising diagonal")
     """What the input shows, and so the answer that is expected."""
+    required: bool = key(Boolean(), True)
+    """Whether it is a failure if one of its commands is not carried out."""
 
     def play(self, session: RingSession) -> None:
         if session.network is None:
@@ -239,7 +242,13 @@ class RunSampleNetwork(Step):
                 raise Inconclusive(error.message) from None
             with needing_room():
                 session.network = NetworkSession(session.device, program)
-        inference = session.network.run(sample_network.sample_input(self.stripes))
+        try:
+            inference = session.network.run(sample_network.sample_input(self.stripes))
+        except StatusError as error:
+            if self.required:
+                raise
+            session.tell(f"The network gave no answer: {error}.")
+            return
         scores = inference.outputs[0].ravel()
         session.note_read(scores.tobytes())
         answer = sample_network.LABELS[scores.argmax()]
