@@ -31,6 +31,7 @@ from ringcheck.files import require_distinct, write_file
 from ringcheck.fuzz.choice import load_target_scenario, make_target
 from ringcheck.fuzz.folder import FINDINGS, scenario_files
 from ringcheck.fuzz.inputs import is_same_platform, load_and_copy, recorded_image, recorded_platform
+from ringcheck.fuzz.replaying import suited
 from ringcheck.machine.image import Image
 from ringcheck.machine.machine import Machine
 from ringcheck.machine.platform import Platform
@@ -173,6 +174,7 @@ def _play(plan: _Plan, observe: Callable[[Machine], None], gdb_port: int | None)
     scenario = plan.scenario
     target = make_target(target_reference(), plan.image, plan.platform, observe)
     check_scenario(scenario, target.scenario_target, plan.platform)
+    scenario = suited(make_target(target_reference(), plan.image, plan.platform), scenario)
     rig = target.new_rig(scenario.seed)
     machine, player = rig.machine, Player(target.scenario_target, rig.session, scenario.source)
     machine.debug.report_at_once()  # So that it stops at the access which is at fault.
@@ -182,7 +184,7 @@ def _play(plan: _Plan, observe: Callable[[Machine], None], gdb_port: int | None)
         if player.step_count or player.has_stopped or machine.instructions:
             machine.restore(start)  # The debugger has gone back, and the host must too.
         player.play(scenario.steps)
-        return player.finish()
+        return player.finish().doubted(scenario.doubts_on(plan.image.sha256))
 
     outcome = debuggable(gdb_port, machine, play)
     return _Result(plan, outcome, keep_scene(machine) if outcome.failure else None)

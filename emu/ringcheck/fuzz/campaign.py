@@ -22,6 +22,7 @@ from ringcheck.fuzz.folder import (
 )
 from ringcheck.fuzz.history import HistoryWriter, Sample
 from ringcheck.fuzz.inputs import Inputs
+from ringcheck.fuzz.replaying import suited
 from ringcheck.fuzz.target import FuzzTarget, Rig
 from ringcheck.fuzz.triage import Finding, Triage, cause_of
 from ringcheck.fuzz.worker import Breakdown, FailedCase, KeptCase, Report, Worker
@@ -270,8 +271,8 @@ def play_afresh(target: FuzzTarget, scenario: Scenario, rig: Rig | None = None) 
     rig = rig or target.new_rig(scenario.seed)
     check_scenario(scenario, target.scenario_target, rig.machine.platform)
     player = Player(target.scenario_target, rig.session, scenario.source)
-    player.play(scenario.steps)
-    return player.finish()
+    player.play(suited(target, scenario).steps)
+    return player.finish().doubted(scenario.doubts_on(target.origin.image_sha256))
 
 
 class _WithOrigin:

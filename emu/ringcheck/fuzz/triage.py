@@ -9,15 +9,16 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from ringcheck.fuzz.guide import guide_of
+from ringcheck.fuzz.minimise import Minimiser
 from ringcheck.fuzz.runner import Runner
 from ringcheck.fuzz.target import FuzzTarget
 from ringcheck.scenario import Failure, Player, Scenario, Step, check_scenario, save_scenario
 from ringcheck_protocol.errors import InputError
 
-MAX_MINIMISING_RUNS = 300
-
 _NUMBER = re.compile(r"\b(?:0x[0-9a-f]+|\d[\d,]*)\b")
-_CONSTANT = re.compile(r"\b[A-Z][A-Z0-9_]+\b")
+_STATUS_DUE = re.compile(r"(?:^|: )([A-Z][A-Z0-9_]+)\b")
+_MISSED_BOUND = re.compile(r"(?:.*: )?(.+) within [\d,]+ cycles of cycle")
 
 
 @dataclass
@@ -33,9 +34,15 @@ class Finding:
 
 
 def cause_of(failure: Failure) -> str:
-    """What two failures share if they are one finding: the rule, and the status that was due."""
+    """What two failures share if they are one finding: the rule, and the status that was due.
+
+    Firmware that has stopped breaks whichever rule has the nearest bound. Such failures go by what
+    was awaited, and by what the controller was doing.
+    """
+    if missed := _MISSED_BOUND.match(failure.expected):
+        return _NUMBER.sub("N", f"awaiting {missed[1]}, {failure.observed.rpartition('; ')[2]}")
     rule = failure.requirement or _NUMBER.sub("N", failure.what)
-    return " ".join((rule, *_CONSTANT.findall(failure.expected)[:1]))
+    return " ".join((rule, *_status_due(failure)))
 
 
 class Triage:
@@ -48,28 +55,40 @@ class Triage:
         self._seed = seed
         self._folder = folder
         self._must_hurry = must_hurry
+        self._guide = guide_of(target)
+        self._by_trigger: dict[tuple[str, ...], Finding] = {}
+        self._by_other_symptom: dict[str, Finding] = {}
 
     def add(
         self, failure: Failure, steps: Sequence[Step], case: int, seconds: float
     ) -> Finding | None:
         """`steps` are all those since the boot. Returns the finding if its cause is new."""
         cause = cause_of(failure)
-        if cause in self.findings:
-            self.findings[cause].hits += 1
+        if known := self.findings.get(cause) or self._by_other_symptom.get(cause):
+            known.hits += 1
             return None
         steps = steps[: failure.step]
         identity = f"{cause} {self._target.origin} {self._seed}".encode(errors="replace")
         name = f"{failure.requirement or 'failure'}-{hashlib.sha256(identity).hexdigest()[:8]}"
         path = self._folder / f"{name}.toml"
         # Saved before it is minimised too, so that nothing is lost if the process is ended.
-        finding = Finding(*self._confirm_and_save(steps, failure, path), path, case, seconds)
+        finding = Finding(*self._confirm_and_save(steps, True, failure, path), path, case, seconds)
         self.findings[cause] = finding
-        if len(shorter := self._minimise(list(steps), cause)) < len(steps):
-            finding.failure, finding.scenario = self._confirm_and_save(shorter, failure, path)
+        steps, is_fragile = self._minimised(steps, failure)
+        # Two symptoms that the same few steps bring about have one cause.
+        trigger = (*sorted(map(self._guide.kind_of, steps)), *_status_due(failure))
+        known = self._by_trigger.setdefault(trigger, finding)
+        if known is not finding:
+            self._by_other_symptom[cause] = known
+            known.hits += 1
+            del self.findings[cause]
+            path.unlink(missing_ok=True)
+            return None
+        finding.failure, finding.scenario = self._confirm_and_save(steps, is_fragile, failure, path)
         return finding
 
     def _confirm_and_save(
-        self, steps: Sequence[Step], expected: Failure, path: Path
+        self, steps: Sequence[Step], is_fragile: bool, expected: Failure, path: Path
     ) -> tuple[Failure, Scenario]:
         target = self._target.scenario_target
         scenario = Scenario(
@@ -79,6 +98,7 @@ class Triage:
             self._seed,
             self._target.origin,
             os.fspath(path),
+            is_fragile,
         )
         rig = self._target.new_rig(self._seed)
         check_scenario(scenario, target, rig.machine.platform)
@@ -94,27 +114,22 @@ class Triage:
         save_scenario(scenario, path)
         return failure, scenario
 
-    def _minimise(self, steps: list[Step], cause: str) -> list[Step]:
-        """Delete runs of steps, from long runs to single steps, while the failure stays."""
+    def _minimised(self, steps: Sequence[Step], found: Failure) -> tuple[Sequence[Step], bool]:
+        """The shorter steps, and whether they are fragile."""
         runner = Runner(self._target, self._seed)
         if not steps or runner.advance(()) is not None:
-            return steps
-        runs, width = 0, max(len(steps) // 4, 1)
-        while True:
-            count_before = end = len(steps)
-            while end > 0:
-                if runs == MAX_MINIMISING_RUNS or self._must_hurry():
-                    return steps
-                runs += 1
-                start = max(end - width, 0)
-                shorter = runner.playable(steps[:start] + steps[end:])
-                failure = runner.run(shorter).failure
-                if failure is not None and cause_of(failure) == cause:
-                    steps = shorter[: failure.step]
-                end = min(start, len(steps))
-            if width == 1 and len(steps) == count_before:
-                return steps
-            width = max(width // 2, 1)
+            return steps, False
+
+        def is_same(failure: Failure) -> bool:
+            return failure.requirement == found.requirement and cause_of(failure) == cause_of(found)
+
+        minimiser = Minimiser(runner, steps, is_same, self._guide, self._must_hurry)
+        minimiser.minimise()
+        return minimiser.steps, self._guide.hangs_on_layout(found) or minimiser.is_a_race()
+
+
+def _status_due(failure: Failure) -> list[str]:
+    return _STATUS_DUE.findall(failure.expected)[:1]
 
 
 def _require_usable(folder: Path) -> None:

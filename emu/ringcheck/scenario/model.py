@@ -69,6 +69,17 @@ class Scenario:
     origin: Origin | None = None
     source: str = field(default="scenario", compare=False)
     """What messages call it."""
+    fragile: bool = False
+    """Whether what it shows hangs on the timing or the layout of the image that it was found on."""
+
+    def doubts_on(self, image_sha256: str | None) -> tuple[str, ...]:
+        """Why it would prove nothing to pass on this image."""
+        if not self.fragile or self.origin is None or self.origin.image_sha256 == image_sha256:
+            return ()
+        return (
+            "it hangs on the timing or layout of another image, so this one may only have dodged "
+            "it; once the bug is known to be fixed, delete its line `fragile = true`",
+        )
 
 
 @dataclass

@@ -1,7 +1,8 @@
 """How a scenario ended."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import Enum
+from typing import Self
 
 
 class Verdict(Enum):
@@ -49,3 +50,9 @@ class Outcome:
     doubts: tuple[str, ...]
     """Why the run did not test all that it was meant to. Any one rules out a pass."""
     account: tuple[str, ...]
+
+    def doubted(self, doubts: tuple[str, ...]) -> Self:
+        """With these reasons not to trust a pass."""
+        if self.failure is not None or not doubts:
+            return self
+        return replace(self, verdict=Verdict.INCONCLUSIVE, doubts=self.doubts + doubts)

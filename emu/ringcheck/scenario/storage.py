@@ -29,6 +29,7 @@ def load_scenario(path: StrPath, *targets: Target) -> Scenario:
     description = root.string("description", "")
     seed = root.integer("seed", 0, maximum=MAX_SEED)
     origin = _read_origin(root.table("origin")) if "origin" in root else None
+    fragile = root.boolean("fragile", False)
     tables = root.tables("steps")
     root.finish()
     if not 1 <= len(tables) <= MAX_STEPS:
@@ -36,7 +37,7 @@ def load_scenario(path: StrPath, *targets: Target) -> Scenario:
     folder = DataFolder(Path(path))
     step_types = {step_type.action: step_type for step_type in target.steps}
     steps = tuple(_read_step(table, step_types, folder) for table in tables)
-    scenario = Scenario(target.name, steps, description, seed, origin, os.fspath(path))
+    scenario = Scenario(target.name, steps, description, seed, origin, os.fspath(path), fragile)
     check_scenario(scenario, target)
     return scenario
 
@@ -51,6 +52,8 @@ def save_scenario(scenario: Scenario, path: StrPath) -> None:
         "description": scenario.description,
         "seed": scenario.seed,
     }
+    if scenario.fragile:
+        heading["fragile"] = True
     if scenario.origin is not None:
         heading["origin"] = dataclasses.asdict(scenario.origin)
     parts = [tomli_w.dumps(heading, multiline_strings=True)]

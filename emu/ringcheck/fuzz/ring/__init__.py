@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from ringcheck.fuzz.ring.generator import RingGenerator
+from ringcheck.fuzz.ring.triage_guide import RingTriageGuide
 from ringcheck.fuzz.ring.world import World
 from ringcheck.fuzz.target import Rig
 from ringcheck.machine.image import Image
@@ -17,6 +18,7 @@ from ringcheck.verify.ring_target import RING_TARGET, RingSession, bench_session
 
 class RingFuzzTarget:
     scenario_target = RING_TARGET
+    triage_guide = RingTriageGuide()
 
     def __init__(
         self, image: Image, platform: Platform, observe: Callable[[Machine], None] | None = None

@@ -66,8 +66,9 @@ def play_scenario(session: RingSession, scenario: Scenario) -> RingOutcome:
     check_scenario(scenario, RING_TARGET, session.machine.platform if session.machine else None)
     player = Player(RING_TARGET, session, scenario.source)
     player.play(scenario.steps)
+    image = session.machine and session.machine.image
     return RingOutcome(
-        **vars(player.finish()),
+        **vars(player.finish().doubted(scenario.doubts_on(image.sha256 if image else None))),
         epoch=session.raw.epoch,
         completions=session.completions,
         log=tuple(session.raw.log()),

@@ -1,0 +1,234 @@
+"""How soon the fuzzer finds each planted bug from an empty corpus, and how good its finding is.
+
+    python benchmarks/planted_bugs.py [--seeds N] [--rival-seconds S] [BUG...]
+
+Prints a Markdown table, and exits with status 1 if a target is missed. Times are processor time in
+one process, from before the boot to the end of the first case that fails.
+"""
+
+import argparse
+import gc
+import json
+import math
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from ringcheck.fuzz.corpus import Corpus
+from ringcheck.fuzz.dice import Dice
+from ringcheck.fuzz.ring import RingFuzzTarget
+from ringcheck.fuzz.ring.kit import WAIT, Kit, submit
+from ringcheck.fuzz.ring.world import World
+from ringcheck.fuzz.triage import Triage
+from ringcheck.fuzz.worker import Worker
+from ringcheck.machine.image import load_image
+from ringcheck.machine.platform import load_platform
+from ringcheck.verify.ring_target.commands import CommandSpec
+from ringcheck.verify.ring_target.object_steps import Write, WriteCommands
+from ringcheck.verify.ring_target.queue_steps import Submit
+from ringcheck_protocol.constants import Feature
+from ringcheck_protocol.rings import COMMAND_BYTES
+
+sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
+from support.planted_bugs import PLANTED, planted_elf
+
+LIMIT_SECONDS = 120
+QUICK_SECONDS = 10
+QUICK_BUGS = 20
+MOST_MEDIAN_STEPS = 10
+
+NPU = load_platform("npu")
+BYTE_VALUES = (0, 1, 0x7F, 0x80, 0xFF)
+
+
+class ByteMutator:
+    """Starts from valid commands and command buffers, and knows them only as bytes."""
+
+    def __init__(self, worker):
+        self._worker = worker
+        self._kit = Kit(World(worker.runner.rig.session), NPU)
+        owner, random, self._seeds = self._kit.world.owners[0], Dice(0), []
+        for shape in dict.fromkeys(self._kit.shapes):
+            self._seeds.append([self._as_bytes(self._kit.command([shape], owner, random))])
+        for _ in range(4 * (Feature.COMMAND_BUFFERS in self._kit.world.features)):
+            builder = self._kit.call_builder(owner, random)
+            call = submit(owner.queues[0].name, builder.call())
+            self._seeds.append([*map(self._as_bytes, (*builder.writes, call))])
+
+    def is_command(self, step):
+        return isinstance(step, Submit)
+
+    def generate(self, random):
+        steps = [
+            self.mutate(step, random) if random.random() < 0.6 else step
+            for step in random.choice(self._seeds)
+        ]
+        return steps + [WAIT] * (random.random() < 0.25)
+
+    def mutate(self, step, random):
+        if isinstance(step, Write):
+            return replace(step, data=havoc(step.data, random))
+        if isinstance(step, Submit):
+            data = step.command.encode(self._worker.runner.rig.session)
+            return replace(step, command=raw_command(havoc(data, random)))
+        return step
+
+    def _as_bytes(self, step):
+        session = self._worker.runner.rig.session
+        if isinstance(step, WriteCommands):
+            data = b"".join(record.encode(session) for record in step.records)
+            return Write(step.buffer, data, step.offset)
+        return replace(step, command=raw_command(step.command.encode(session)))
+
+
+def raw_command(data):
+    length_bytes = int.from_bytes(data[2:4], "little")
+    header = {"opcode": data[0], "flags": data[1], "length_bytes": length_bytes}
+    return CommandSpec(0, header=header, trailing=data[4:COMMAND_BYTES])
+
+
+def havoc(data, random):
+    changed = bytearray(data)
+    for _ in range(random.choice((1, 1, 2, 4))):
+        index = random.randrange(len(changed))
+        old = changed[index]
+        flipped, nudged = old ^ 1 << random.randrange(8), old + random.randint(-4, 4) & 0xFF
+        noise = random.getrandbits(8)
+        changed[index] = random.choice((flipped, nudged, noise, random.choice(BYTE_VALUES)))
+    return bytes(changed)
+
+
+@dataclass(frozen=True)
+class Hunt:
+    seconds: float
+    """Infinite if nothing was found."""
+    failure: object = None
+    steps: tuple = ()
+
+
+def hunt(target, seed, max_seconds, *, has_feedback=True, is_bytewise=False):
+    start = time.process_time()
+    worker = Worker(target, seed)
+    if failed := worker.start_failure:
+        return Hunt(time.process_time() - start, failed.failure, failed.steps)
+    runner, corpus = worker.runner, worker.new_corpus(seed)
+    if is_bytewise:
+        corpus = Corpus(ByteMutator(worker), runner.rig, Dice(seed))
+    while time.process_time() - start < max_seconds:
+        steps = corpus.next_case(runner.playable)
+        if failure := runner.run([*steps, *worker.ending]).failure:
+            return Hunt(time.process_time() - start, failure, worker.whole(steps))
+        if has_feedback:
+            corpus.consider(steps)
+    return Hunt(math.inf)
+
+
+def replay_in_new_process(folder, image):
+    """The verdict of each finding."""
+    command = [sys.executable, "-m", "ringcheck", "replay", folder, "--image", image, "--json"]
+    done = subprocess.run(command, capture_output=True, text=True, timeout=600, check=False)
+    return [result["status"] for result in json.loads(done.stdout)["results"]]
+
+
+@dataclass(frozen=True)
+class Row:
+    seconds: list
+    blind_seconds: float
+    bytewise_seconds: float
+    step_counts: list
+    verdicts: list
+    optimised_verdicts: list
+
+
+def measure(name, options, folder):
+    image, optimised, findings = folder / "bug.elf", folder / "optimised.elf", folder / "findings"
+    image.write_bytes(planted_elf(name))
+    optimised.write_bytes(planted_elf(name, "-O2"))
+    target = RingFuzzTarget(load_image(image), NPU)
+    seconds, step_counts = [], []
+    for seed in range(1, options.seeds + 1):
+        found = hunt(target, seed, LIMIT_SECONDS)
+        seconds.append(found.seconds)
+        if found.failure is not None:
+            triage = Triage(target, seed, findings, must_hurry=lambda: False)
+            finding = triage.add(found.failure, found.steps, 0, found.seconds)
+            step_counts.append(len(finding.scenario.steps))
+    return Row(
+        seconds,
+        hunt(target, 1, options.rival_seconds, has_feedback=False).seconds,
+        hunt(target, 1, options.rival_seconds, is_bytewise=True).seconds,
+        step_counts,
+        *(
+            replay_in_new_process(findings, each) if step_counts else []
+            for each in (image, optimised)
+        ),
+    )
+
+
+def shown(seconds):
+    return f"{seconds:.1f}" if seconds < math.inf else "none"
+
+
+def tally(verdicts):
+    others = [f"{verdicts.count(v)} {v}" for v in ("inconclusive", "passed") if v in verdicts]
+    return ", ".join((str(verdicts.count("failed")), *others))
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("bugs", nargs="*", metavar="BUG", help="by default, all of them")
+    parser.add_argument("--seeds", type=int, default=5)
+    parser.add_argument("--rival-seconds", type=float, default=3, help="the two rivals' cut-off")
+    options = parser.parse_args()
+    if unknown := set(options.bugs) - set(PLANTED):
+        parser.error(f"no bug is named {min(unknown)}")
+    gc.set_threshold(20_000)  # As in a campaign.
+    print("| Bug | Median | Slowest | No feedback | Bytes only | Steps | Repeat | At -O2 |")
+    print("|---" * 8 + "|")
+    rows = []
+    for name in options.bugs or PLANTED:
+        with tempfile.TemporaryDirectory() as folder:
+            rows.append(row := measure(name, options, Path(folder)))
+        times = (statistics.median(row.seconds), max(row.seconds), row.blind_seconds)
+        cells = (
+            f"`{name}`",
+            *map(shown, (*times, row.bytewise_seconds)),
+            " ".join(map(str, row.step_counts)),
+            *map(tally, (row.verdicts, row.optimised_verdicts)),
+        )
+        print(f"| {' | '.join(cells)} |", flush=True)
+    return report(rows, options.rival_seconds)
+
+
+def report(rows, rival_seconds):
+    medians = [statistics.median(row.seconds) for row in rows]
+    found, quick = (
+        sum(each < bound for each in medians) for bound in (LIMIT_SECONDS, QUICK_SECONDS)
+    )
+    steps = statistics.median([count for row in rows for count in row.step_counts] or [math.inf])
+    verdicts = [verdict for row in rows for verdict in row.verdicts]
+    optimised = [verdict for row in rows for verdict in row.optimised_verdicts]
+    blind = sum(row.blind_seconds < math.inf for row in rows)
+    bytewise = sum(row.bytewise_seconds < math.inf for row in rows)
+    print(
+        f"\nOf {len(rows)} bugs, {found} under {LIMIT_SECONDS} s and {quick} under {QUICK_SECONDS} s."
+    )
+    print(f"Within {rival_seconds:g} s, {blind} with no feedback and {bytewise} with bytes only.")
+    print(f"The median finding has {steps:g} steps.")
+    print(f"Of {len(verdicts)}, fail again: {tally(verdicts)}. At -O2: {tally(optimised)}.")
+    is_met = (
+        found == len(rows)
+        and len(rows) - quick <= len(PLANTED) - QUICK_BUGS
+        and steps <= MOST_MEDIAN_STEPS
+        and set(verdicts) == {"failed"}
+        and "passed" not in optimised
+    )
+    return 0 if is_met else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,70 @@
+"""What triage needs to know of the ring protocol's steps."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+from ringcheck.fuzz.guide import TriageGuide
+from ringcheck.fuzz.ring.kit import NOP
+from ringcheck.scenario import Failure, Step
+from ringcheck.verify.ring_target.device_steps import Request
+from ringcheck.verify.ring_target.object_steps import MakeContext, MakeQueue, WriteCommands
+from ringcheck.verify.ring_target.queue_steps import Doorbell, Submit
+from ringcheck_protocol.constants import MAX_DEADLINE_CYCLES
+
+_PAGING_RULES = ("CODE-004", "CODE-005", "CODE-006")
+
+
+class RingTriageGuide(TriageGuide):
+    def simpler(self, step: Step) -> Iterator[Step]:
+        """Those that name fewer objects let more of the set-up go."""
+        match step:
+            case Submit():
+                yield replace(step, command=NOP)
+                yield replace(step, wait=True)
+                yield replace(step, descriptor={})
+                for name in ("source", "destination"):
+                    if name in step.command.fields:
+                        fields = {**step.command.fields, name: "tensor"}
+                        yield replace(step, command=replace(step.command, fields=fields))
+                if isinstance(bindings := step.command.fields.get("bindings"), tuple):
+                    # With its length left to follow, records can be taken out of the body.
+                    implied = {k: v for k, v in step.command.fields.items() if k != "body_bytes"}
+                    for fields in (
+                        {**step.command.fields, "bindings": ()},
+                        {**step.command.fields, "bindings": bindings[:1] * len(bindings)},
+                        implied,
+                    ):
+                        yield replace(step, command=replace(step.command, fields=fields))
+            case WriteCommands():
+                for index in range(len(step.records) if len(step.records) > 1 else 0):
+                    yield replace(step, records=step.records[:index] + step.records[index + 1 :])
+            case MakeQueue():
+                yield MakeQueue(step.name, step.context)
+            case MakeContext():
+                yield MakeContext(step.name)
+
+    def kind_of(self, step: Step) -> str:
+        match step:
+            case Submit():
+                return f"submit {step.command.opcode:d} {sorted(step.command.header)}"
+            case Request():
+                return f"request {step.code:d}"
+        return f"{step.action} {getattr(step, 'fault', '')}"
+
+    def scaled(self, step: Step, factor: float) -> Step:
+        match step:
+            case Submit(descriptor={"deadline_cycles": int(cycles)}) if (
+                0 < cycles <= MAX_DEADLINE_CYCLES
+            ):
+                deadline_cycles = min(max(int(cycles * factor), 1), MAX_DEADLINE_CYCLES)
+                return replace(
+                    step, descriptor={**step.descriptor, "deadline_cycles": deadline_cycles}
+                )
+            case Doorbell(restore_after_cycles=int(cycles)):
+                return replace(step, restore_after_cycles=int(cycles * factor))
+        return super().scaled(step, factor)
+
+    def hangs_on_layout(self, failure: Failure) -> bool:
+        return failure.requirement in _PAGING_RULES
