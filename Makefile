@@ -7,7 +7,7 @@ REFERENCE_IMAGE := firmware/ringcheck_firmware/reference.elf
 FIRMWARE_SOURCES := $(shell find firmware/ringcheck_firmware/source)
 HANDWRITTEN_C := $(shell find firmware emu benchmarks fixtures examples -name '*.[ch]' ! -name 'ringcheck_*')
 
-.PHONY: run test campaigns soak lint format generate bench setup clean
+.PHONY: run test campaigns soak planted lint format generate bench setup clean
 
 run: setup
 	@$(BIN)/ringcheck run
@@ -20,6 +20,9 @@ campaigns: setup
 
 soak: setup
 	$(BIN)/python benchmarks/soak.py
+
+planted: setup
+	$(BIN)/python benchmarks/planted_bugs.py
 
 lint: setup
 	$(BIN)/ruff check

@@ -214,9 +214,7 @@ def report(rows, rival_seconds):
     optimised = [verdict for row in rows for verdict in row.optimised_verdicts]
     blind = sum(row.blind_seconds < math.inf for row in rows)
     bytewise = sum(row.bytewise_seconds < math.inf for row in rows)
-    print(
-        f"\nOf {len(rows)} bugs, {found} under {LIMIT_SECONDS} s and {quick} under {QUICK_SECONDS} s."
-    )
+    print(f"\nOf {len(rows)}, {found} under {LIMIT_SECONDS} s and {quick} under {QUICK_SECONDS} s.")
     print(f"Within {rival_seconds:g} s, {blind} with no feedback and {bytewise} with bytes only.")
     print(f"The median finding has {steps:g} steps.")
     print(f"Of {len(verdicts)}, fail again: {tally(verdicts)}. At -O2: {tally(optimised)}.")
