@@ -182,7 +182,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("bugs", nargs="*", metavar="BUG", help="by default, all of them")
     parser.add_argument("--seeds", type=int, default=5)
-    parser.add_argument("--rival-seconds", type=float, default=3, help="the two rivals' cut-off")
+    parser.add_argument("--rival-seconds", type=float, default=2, help="the two rivals' cut-off")
     options = parser.parse_args()
     if unknown := set(options.bugs) - set(PLANTED):
         parser.error(f"no bug is named {min(unknown)}")

@@ -12,7 +12,10 @@ from ringcheck.tomlfile import MAX_WORD
 
 class TriageGuide:
     def simpler(self, step: Step) -> Iterable[Step]:
-        """Plainer forms of a step, the boldest first. None may lead back to it."""
+        """Plainer forms of a step, the boldest first. None may lead back to it.
+
+        Like a generator's steps, they must never fail on firmware that is right.
+        """
         return ()
 
     def kind_of(self, step: Step) -> str:

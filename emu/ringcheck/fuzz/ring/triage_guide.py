@@ -22,7 +22,6 @@ class RingTriageGuide(TriageGuide):
         match step:
             case Submit():
                 yield replace(step, command=NOP)
-                yield replace(step, wait=True)
                 yield replace(step, descriptor={})
                 for name in ("source", "destination"):
                     if name in step.command.fields:

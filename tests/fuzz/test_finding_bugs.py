@@ -1,0 +1,173 @@
+"""What the fuzzer tries, how it learns, and what it makes of a failure. Cases bound every run."""
+
+import dataclasses
+from random import Random
+
+import numpy as np
+import pytest
+
+from ringcheck.fuzz.campaign import play_afresh
+from ringcheck.fuzz.coverage import Coverage, Novelty
+from ringcheck.fuzz.ring import RingFuzzTarget
+from ringcheck.fuzz.ring.kit import NOP, WAIT, Kit, submit
+from ringcheck.fuzz.ring.moves import MOVES
+from ringcheck.fuzz.ring.world import World
+from ringcheck.fuzz.timing import delay_of, with_delay_at
+from ringcheck.fuzz.triage import Triage, cause_of
+from ringcheck.fuzz.worker import Worker
+from ringcheck.machine.image import load_image, parse_image
+from ringcheck.machine.platform import load_platform
+from ringcheck.scenario import Failure, Verdict
+from ringcheck.verify.bench import Bench
+from ringcheck.verify.ring_target import load_ring_scenario, run_scenario
+from ringcheck.verify.ring_target.commands import CommandSpec
+from ringcheck_firmware.reference import IMAGE_PATH
+from ringcheck_protocol.commands import Opcode
+from support.firmware import built_image
+from support.minimal_firmware import minimal_elf
+from support.planted_bugs import planted_elf
+
+NPU = load_platform("npu")
+REFERENCE = RingFuzzTarget(load_image(IMAGE_PATH), NPU)
+QUICK_BUGS = (
+    "stride_times_rows_wraps",
+    "start_without_fence",
+    "no_free_completion_slot",
+    "job_outlives_queue_reset",
+    "share_not_cleared",
+)
+
+
+def planted(name):
+    return RingFuzzTarget(parse_image(planted_elf(name), name), NPU)
+
+
+def first_failure(target, max_cases, first_steps=()):
+    worker = Worker(target, 1)
+    corpus = worker.new_corpus(1)
+    for number in range(max_cases):
+        is_given = first_steps and number == 0
+        steps = list(first_steps) if is_given else corpus.next_case(worker.runner.playable)
+        if failure := worker.runner.run([*steps, *worker.ending]).failure:
+            return failure, worker.whole(steps)
+        corpus.consider(steps)
+    pytest.fail(f"nothing failed in {max_cases} cases")
+
+
+def finding_of(target, folder, failure, steps):
+    return Triage(target, 1, folder, lambda: False).add(failure, steps, 0, 0)
+
+
+@pytest.mark.parametrize("name", QUICK_BUGS)
+def test_a_planted_bug_gives_a_short_finding_that_the_reference_does_not_fail(name, tmp_path):
+    target = planted(name)
+    finding = finding_of(target, tmp_path, *first_failure(target, 1500))
+    scenario = load_ring_scenario(finding.path)
+    assert len(scenario.steps) <= 10
+    assert play_afresh(target, scenario).failure == finding.failure
+    assert run_scenario(Bench(load_image(IMAGE_PATH), NPU), scenario).failure is None
+
+
+@pytest.fixture(scope="module")
+def race(tmp_path_factory):
+    """A doorbell at each cycle after another, until one is lost."""
+    target = planted("lost_interrupt")
+    worker = Worker(target, 1)
+    for cycles in range(1, 300):
+        steps = with_delay_at([submit("a_main", NOP), WAIT, submit("b_main", NOP), WAIT], 1, cycles)
+        if failure := worker.runner.run(steps).failure:
+            folder = tmp_path_factory.mktemp("race")
+            return target, load_ring_scenario(
+                finding_of(target, folder, failure, worker.whole(steps)).path
+            )
+    pytest.fail("no delay lost the doorbell")
+
+
+def test_a_race_that_passes_on_another_image_is_inconclusive(race):
+    _, scenario = race
+    assert scenario.fragile
+    bench = Bench(load_image(IMAGE_PATH), NPU)
+    assert run_scenario(bench, scenario).verdict is Verdict.INCONCLUSIVE
+    assert play_afresh(REFERENCE, scenario).verdict is Verdict.INCONCLUSIVE
+    accepted = dataclasses.replace(scenario, fragile=False)
+    assert play_afresh(REFERENCE, accepted).verdict is Verdict.PASSED
+
+
+def test_a_race_that_has_moved_is_found_again(race):
+    target, scenario = race
+    index, cycles = next((i, c) for i, c in enumerate(map(delay_of, scenario.steps)) if c)
+    moved = dataclasses.replace(scenario, steps=with_delay_at(scenario.steps, index, cycles + 40))
+    assert play_afresh(target, moved).verdict is Verdict.PASSED
+    rebuilt = dataclasses.replace(moved, origin=REFERENCE.origin)
+    assert play_afresh(target, rebuilt).verdict is Verdict.FAILED
+
+
+def test_a_value_that_chance_would_never_give_is_learned_from_a_branch():
+    check = "TRY(transfer_check_span(&shape, &destination));"
+    refusal = "if (fill->pattern == 0x5a17c0de) return RC_STATUS_OVERLAP;"
+    edit = ("paged/fill.c", check, check + refusal)
+    fill = CommandSpec(Opcode.FILL, {"destination": "a_data", "row_bytes": 4, "pattern": 987654321})
+    target = RingFuzzTarget(built_image(edit), NPU)
+    _, steps = first_failure(target, 120, [submit("a_main", fill)])
+    assert f"'pattern': {0x5A17C0DE}" in repr(steps)
+
+
+def test_an_edge_is_new_once_and_then_once_for_each_bucket():
+    edges = np.zeros(64, np.uint8)
+    coverage, novelties = Coverage(edges), []
+    for count in (4, 7, 8, 1, 255, 128):
+        edges[9] = count
+        novelties.append(coverage.absorb(set()).name)
+    assert novelties == ["REACH", "NONE", "COUNT", "COUNT", "COUNT", "NONE"]
+    assert (coverage.absorb({"state"}), coverage.edge_count) == (Novelty.REACH, 1)
+
+
+def test_missed_bounds_have_one_cause_whichever_rule_was_nearest():
+    def missed(requirement, awaited, activity):
+        expected = f"queue 1, command 7: {awaited} within 1,000,000 cycles of cycle 5"
+        return cause_of(Failure("", requirement, expected, f"none by cycle 9; it is {activity}"))
+
+    assert missed("RING-007", "a start", "asleep") == missed("RING-008", "a start", "asleep")
+    assert missed("RING-007", "a start", "asleep") != missed("RING-007", "a start", "spinning")
+
+
+def test_two_symptoms_of_the_same_steps_are_one_finding(tmp_path):
+    target = planted("unknown_opcode_skips_twice")
+    worker, triage, causes = Worker(target, 1), Triage(target, 1, tmp_path, lambda: False), set()
+    for count in (1, 2, 3):
+        steps = [submit("a_main", CommandSpec(0xEE))] * count + [submit("a_main", NOP)] * (
+            count - 1
+        )
+        failure = worker.runner.run([*steps, *worker.ending]).failure
+        causes.add(cause_of(failure))
+        triage.add(failure, worker.whole(steps), count, 0)
+    assert len(triage.findings) == len(list(tmp_path.iterdir())) <= len(causes)
+    assert sum(finding.hits for finding in triage.findings.values()) == 3
+
+
+@pytest.mark.parametrize("firmware", ["reference", "minimal"])
+def test_no_move_fails_on_right_firmware(firmware):
+    is_minimal = firmware == "minimal"
+    target = RingFuzzTarget(parse_image(minimal_elf(), firmware), NPU) if is_minimal else REFERENCE
+    worker, random = Worker(target, 1), Random(1)
+    kit = Kit(World(worker.runner.rig.session), NPU)
+    for move in MOVES:
+        for owner in kit.world.owners if move.feature in kit.world.features else ():
+            steps = move.make(kit, owner, random)
+            assert worker.runner.playable(steps) == steps, move.make.__name__
+            assert worker.runner.run([*steps, *worker.ending]).failure is None, move.make.__name__
+
+
+@pytest.mark.campaign
+@pytest.mark.parametrize(
+    "edit",
+    [
+        ("paged/command/dispatch.c", "queue->work.records == RC_MAX_RECORDS", "0"),
+        ("paged/command/compute.c", "<= RC_MAX_MULTIPLIES", "!= 0"),
+        ("paged/fully_connected.c", " || multiplies > RC_MAX_MULTIPLIES", ""),
+        ("paged/softmax.c", " || elements > RC_MAX_MULTIPLIES", ""),
+    ],
+)
+def test_a_removed_limit_is_found(edit):
+    failure, _ = first_failure(RingFuzzTarget(built_image(edit), NPU), 3000)
+    assert "LIMIT_EXCEEDED" in failure.expected or "BAD_ARGUMENT" in failure.expected
