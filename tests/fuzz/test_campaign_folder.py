@@ -133,7 +133,8 @@ def test_merging_adds_each_case_once_and_minimizing_keeps_the_coverage(earlier):
     assert "skipped renamed/damaged.toml" in ran.err
 
     case = load_ring_scenario(min(Path("all/corpus").glob("*.toml")))
-    save_scenario(replace(case, steps=(Say("Nothing new."), *case.steps)), "all/corpus/echo.toml")
+    steps = (case.steps[0], Say("Nothing new."), *case.steps[1:])
+    save_scenario(replace(case, steps=steps), "all/corpus/echo.toml")
     ran = ringcheck("corpus", "minimize", "all", "--image", IMAGE_PATH, "--json")
     assert 0 < ran.json["removed"] == count + 1 - len(stored("all", "corpus"))
     report = fuzz("--out", "all", cases=1).json

@@ -120,8 +120,9 @@ def test_a_fault_loses_nothing_and_leaves_no_process(fault, status, message):
     image = broken_image(".")
     seed_with_failing_case()
     with running(image, "--jobs", 2, "--seed", 1, "--time", 300) as campaign:
-        wait_until(lambda: stored("fuzz-out", "findings") and len(stored("fuzz-out", "corpus")) > 3)
-        findings, corpus = stored("fuzz-out", "findings"), stored("fuzz-out", "corpus")
+        findings = wait_until(lambda: stored("fuzz-out", "findings"))
+        wait_until(lambda: len(stored("fuzz-out", "corpus")) > 3)
+        corpus = stored("fuzz-out", "corpus")
         workers = campaign.workers()
         fault(campaign.process.pid)
         ran = campaign.finish()

@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import shutil
 import socket
 import subprocess
 import sys
@@ -13,7 +14,15 @@ import pytest
 
 from ringcheck.fuzz import cluster, dispatch
 from support import confined
-from support.campaigns import broken_image, fuzz, repeat, seed_with_failing_case, stored, wait_until
+from support.campaigns import (
+    FIXTURES,
+    broken_image,
+    fuzz,
+    repeat,
+    seed_with_failing_case,
+    stored,
+    wait_until,
+)
 from support.command_line import assert_refused
 
 LOOPBACK = ("--host", "127.0.0.1", "--dashboard-address", "127.0.0.1:0", "--no-dashboard")
@@ -126,6 +135,25 @@ def test_campaigns_run_on_a_cluster_while_it_lasts(dask, tmp_path, monkeypatch):
     assert stored("third", "corpus")
 
 
+@pytest.mark.campaign
+def test_a_target_of_ones_own_runs_on_a_cluster_and_no_worker_is_no_pass(dask, monkeypatch):
+    shutil.copytree(FIXTURES.parent / "examples" / "jobbox", ".", dirs_exist_ok=True)
+    subprocess.run(["make", "--always-make", f"PYTHON={sys.executable}"], check=True)
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    chip = ("--platform=chip.toml", "--device-module=devices.py", "--target=jobbox.py:Jobbox")
+    for out in ("first", "second"):
+        ran = fuzz("jobbox.elf", *chip, "--scheduler", dask.address, "--out", out, cases=1000)
+        assert (ran.status, ran.json["cases"]) == (1, 1000)
+        assert repeat(ran.json["findings"][0]).status == 1
+
+    for worker in dask.workers:
+        worker.kill()
+        worker.wait()
+    assert_refused(fuzz("--scheduler", dask.address, "--time", 3, cases=1), "no worker answered")
+    monkeypatch.setattr(cluster, "NO_WORKER_SECONDS", 1)
+    assert_refused(fuzz("--scheduler", dask.address, cases=1), "has had no worker")
+
+
 def test_an_unreachable_scheduler_is_refused(monkeypatch):
     monkeypatch.setattr(cluster, "CONNECT_SECONDS", 0.2)
     with socket.socket() as closed:
@@ -133,6 +161,11 @@ def test_an_unreachable_scheduler_is_refused(monkeypatch):
         address = f"tcp://127.0.0.1:{closed.getsockname()[1]}"
         assert_refused(fuzz("--scheduler", address, cases=1), address, "cannot be reached")
     assert not Path("fuzz-out").exists()
+
+
+@pytest.mark.parametrize("address", ["", "127.0.0.1", "127.0.0.1:99999", "ftp://127.0.0.1:1"])
+def test_a_malformed_address_is_refused(address):
+    assert_refused(fuzz("--scheduler", address, cases=1), "is not an address")
 
 
 def test_a_missing_extra_names_its_install_command(monkeypatch):

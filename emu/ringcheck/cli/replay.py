@@ -178,11 +178,14 @@ def _play(plan: _Plan, observe: Callable[[Machine], None], gdb_port: int | None)
     rig = target.new_rig(scenario.seed)
     machine, player = rig.machine, Player(target.scenario_target, rig.session, scenario.source)
     machine.debug.report_at_once()  # So that it stops at the access which is at fault.
-    start = machine.snapshot(player)
+    start = None if gdb_port is None else machine.snapshot(player)
 
     def play() -> Outcome:
-        if player.step_count or player.has_stopped or machine.instructions:
-            machine.restore(start)  # The debugger has gone back, and the host must too.
+        if start is not None:
+            # When the debugger goes back, the host must too. The debugger keeps its hold on `run`.
+            hold = {name: value for name, value in vars(machine).items() if name == "run"}
+            machine.restore(start)
+            vars(machine).update(hold)
         player.play(scenario.steps)
         return player.finish().doubted(scenario.doubts_on(plan.image.sha256))
 

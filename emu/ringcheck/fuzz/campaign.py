@@ -24,7 +24,7 @@ from ringcheck.fuzz.history import HistoryWriter, Sample
 from ringcheck.fuzz.inputs import Inputs
 from ringcheck.fuzz.replaying import suited
 from ringcheck.fuzz.target import FuzzTarget, Rig
-from ringcheck.fuzz.triage import Finding, Triage, cause_of
+from ringcheck.fuzz.triage import Finding, Triage
 from ringcheck.fuzz.worker import Breakdown, FailedCase, KeptCase, Report, Worker
 from ringcheck.scenario import Origin, Outcome, Player, Scenario, Verdict, check_scenario
 from ringcheck_protocol.errors import InputError
@@ -175,6 +175,8 @@ class Campaign:
                 if report.breakdown is not None:
                     self._break_off(report.breakdown)
             if not dispatcher.is_busy and (self._is_over() or not dispatcher.has_cases_left):
+                if dispatcher.was_unanswered and not self._is_stopped:
+                    raise InputError("no worker answered in the time given, so nothing was tested")
                 return
             summary = self.summary()
             history.add(_sample(summary))
@@ -237,10 +239,10 @@ class Campaign:
                 self._fixed.append(path)
             elif outcome.failure is None:
                 self._warn(f"{path}: is inconclusive on this image: {outcome.doubts[0]}")
-            elif (cause := cause_of(outcome.failure)) not in self._triage.findings:
+            else:
                 finding = Finding(outcome.failure, scenario, path, 0, 0.0)
-                self._triage.findings[cause] = finding
-                if path not in self._known and self._on_finding is not None:
+                is_new = self._triage.adopt(finding) and path not in self._known
+                if is_new and self._on_finding is not None:
                     self._on_finding(finding)
 
     def _break_off(self, breakdown: Breakdown) -> NoReturn:

@@ -7,6 +7,7 @@ import itertools
 import logging
 import pickle
 import queue
+import re
 import shutil
 import tempfile
 import time
@@ -27,6 +28,7 @@ CONNECT_SECONDS = 3.0
 NO_WORKER_SECONDS = 30.0
 
 _ROLL_CALL_SECONDS = 1.0
+_ADDRESS = re.compile(r"(?:(?:tcp|tls|ws|wss)://)?(?:[\w.-]+|\[[\w:.%]+\]):([0-9]{1,5})")
 
 
 @dataclass
@@ -51,8 +53,9 @@ class Cluster:
                 f"{self._place}: needs dask.distributed",
                 "hint: pip install 'ringcheck[distributed]'",
             ) from None
-        if not address.strip():  # Dask would take that as a wish for a cluster of its own.
-            raise InputError("--scheduler: is empty", "hint: it looks like tcp://HOST:8786")
+        # Dask would take no address as a wish for a cluster of its own, and hangs on a bad one.
+        if not (match := _ADDRESS.fullmatch(address)) or not 0 < int(match[1]) < 1 << 16:
+            raise InputError(f"{self._place}: is not an address such as tcp://HOST:8786")
         for name in ("distributed.client", "distributed.batched"):
             logging.getLogger(name).setLevel(logging.CRITICAL)
         self._brief = (metadata.version("ringcheck"), pickle.dumps(recipe), seed)

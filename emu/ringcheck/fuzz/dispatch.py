@@ -49,7 +49,7 @@ class Dispatcher:
         self._kept: list[tuple[int | None, KeptCase]] = []
         """Each after the worker that made it."""
         self._losses_in_a_row = 0
-        self._has_had_answer = False
+        self._has_asked = self._has_had_answer = False
         self._given_up_time: float | None = None
 
     @property
@@ -60,7 +60,13 @@ class Dispatcher:
     def has_cases_left(self) -> bool:
         return self._unassigned_cases != 0
 
+    @property
+    def was_unanswered(self) -> bool:
+        """Whether there was work to give, and no worker ever did any."""
+        return self._has_asked and not self._has_had_answer
+
     def give_orders(self, max_seconds: float) -> None:
+        self._has_asked = True
         self._members = {n: self._members.get(n) or _Member() for n in self._crew.members()}
         idle = [number for number, member in self._members.items() if member.order is None]
         for index, number in enumerate(idle):
@@ -80,8 +86,6 @@ class Dispatcher:
         """Call it in place of `give_orders`. It gives up on workers that do not answer."""
         self._given_up_time = self._given_up_time or time.monotonic() + PATIENCE_SECONDS
         if self.is_busy and time.monotonic() > self._given_up_time:
-            if not self._has_had_answer:
-                raise InputError("no worker answered, so nothing was tested")
             self._warn("a worker did not answer, so its last cases are not counted")
             self._members.clear()
 

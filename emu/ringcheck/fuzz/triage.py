@@ -76,8 +76,7 @@ class Triage:
         self.findings[cause] = finding
         steps, is_fragile = self._minimised(steps, failure)
         # Two symptoms that the same few steps bring about have one cause.
-        trigger = (*sorted(map(self._guide.kind_of, steps)), *_status_due(failure))
-        known = self._by_trigger.setdefault(trigger, finding)
+        known = self._by_trigger.setdefault(self._trigger_of(steps, failure), finding)
         if known is not finding:
             self._by_other_symptom[cause] = known
             known.hits += 1
@@ -86,6 +85,17 @@ class Triage:
             return None
         finding.failure, finding.scenario = self._confirm_and_save(steps, is_fragile, failure, path)
         return finding
+
+    def adopt(self, finding: Finding) -> bool:
+        """Count later failures towards one that is saved already, unless its cause is taken."""
+        if self.findings.setdefault(cause_of(finding.failure), finding) is not finding:
+            return False
+        trigger = self._trigger_of(finding.scenario.steps, finding.failure)
+        self._by_trigger.setdefault(trigger, finding)
+        return True
+
+    def _trigger_of(self, steps: Sequence[Step], failure: Failure) -> tuple[str, ...]:
+        return (*sorted(map(self._guide.kind_of, steps)), *_status_due(failure))
 
     def _confirm_and_save(
         self, steps: Sequence[Step], is_fragile: bool, expected: Failure, path: Path

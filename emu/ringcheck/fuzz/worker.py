@@ -108,8 +108,8 @@ class Worker:
         """What can still be played of a stored case, whose set-up may be another build's."""
         rest = [step for step in steps if type(step) is not self._opening_type]
         for step in self.setup:
-            if rest[:1] == [step]:
-                del rest[0]
+            if step in rest:
+                rest.remove(step)
         if self.ending and tuple(rest[-len(self.ending) :]) == self.ending:
             del rest[-len(self.ending) :]
         return tuple(self.runner.playable(rest))
