@@ -165,6 +165,13 @@ def test_a_firmware_that_never_comes_up_fails_once(tmp_path):
         open_device(tmp_path / "fw.elf", monitors=False)
 
 
+def test_a_storm_of_traps_ends_the_wait_even_without_monitors(tmp_path):
+    edit = ("resident/main.c", "watchdog_arm();", 'log_line("before there is a log");')
+    (tmp_path / "fw.elf").write_bytes(built_elf(edit))
+    with pytest.raises(DeviceError, match="traps without end"):
+        open_device(tmp_path / "fw.elf", monitors=False)
+
+
 def test_the_log_keeps_its_latest_whole_lines(device):
     for _ in range(90):
         device.reset()

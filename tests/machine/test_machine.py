@@ -9,7 +9,8 @@ from ringcheck.machine.events import (
     HostWrite,
     Trap,
 )
-from ringcheck.machine.machine import EVENT_LOG_LENGTH, LIVELOCK_ONSET_CYCLES, Activity, StopReason
+from ringcheck.machine.machine import LIVELOCK_ONSET_CYCLES, Activity, StopReason
+from ringcheck.machine.run_loop import EVENT_LOG_LENGTH
 from ringcheck_models.block import BusError, Event
 from ringcheck_protocol.errors import InputError
 from support.programs import (

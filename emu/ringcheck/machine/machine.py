@@ -2,23 +2,19 @@
 
 from __future__ import annotations
 
-from collections import deque
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from operator import attrgetter
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.typing import NDArray
 
-from ringcheck.cpu import bindings
-from ringcheck.cpu.bindings import EXIT_PAUSED, EXIT_READ, EXIT_WRITE, NEVER, REPLY_DONE
+from ringcheck.cpu.bindings import NEVER
 from ringcheck.cpu.core import Core, CoreState, Span, WatchedRange
 from ringcheck.machine import events
-from ringcheck.machine.access_log import AccessLog
-from ringcheck.machine.bus import Registers, find_ram
-from ringcheck.machine.clock import Clock
+from ringcheck.machine.bus import find_ram
 from ringcheck.machine.debug_port import DebugPort
 from ringcheck.machine.image import Image
 from ringcheck.machine.interrupts import Wiring
@@ -26,27 +22,19 @@ from ringcheck.machine.loader import device_tree_address, load_into, start_addre
 from ringcheck.machine.platform import PAGE_BYTES, Platform
 from ringcheck.machine.ram import Ram
 from ringcheck.machine.regions import whole_pages
+from ringcheck.machine.run_loop import RunLoop
 from ringcheck.machine.scene import Scene
 from ringcheck.machine.state import SavedState, capture
 from ringcheck.machine.status import Activity, Stop, StopReason
 from ringcheck.machine.user_devices import blame_device, blame_snapshot
 from ringcheck.tomlfile import quote, suggestion
-from ringcheck_models.block import Block, BusError, CpuInterrupt, Event, InterruptSink, ResetKind
+from ringcheck_models.block import CpuInterrupt, InterruptSink, ResetKind
 from ringcheck_protocol.errors import InputError
 
 __all__ = ["CPU_FAULTS", "Activity", "Machine", "Snapshot", "Stop", "StopReason"]
 
-EVENT_LOG_LENGTH = 1024
 CPU_FAULTS = ("stall", "livelock")
 LIVELOCK_ONSET_CYCLES = 500_000
-
-_UNUSUAL_REQUESTS = (
-    bindings.EXIT_NARROW_READ,
-    bindings.EXIT_NARROW_WRITE,
-    bindings.EXIT_SEMIHOSTING,
-)
-_E = TypeVar("_E", bound=Event)
-_Listener = Callable[[Any], object]
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,7 +44,7 @@ class Snapshot:
     objects: SavedState = field(repr=False)
 
 
-class Machine:
+class Machine(RunLoop):
     """Implements `Soc` for its blocks. docs/emulator.md explains time, paging and snapshots."""
 
     shared_attributes = ("_core", "_hart", "_port", "_listeners", "memories", "_window_pages")
@@ -67,36 +55,22 @@ class Machine:
         """Where `location` finds source lines."""
         self.scene: Scene | None = None
         """The state at the first failure, if `keep_scene` was called then."""
-        self.host_interrupt = False
-        self.event_log: deque[Event] = deque(maxlen=EVENT_LOG_LENGTH)
-        """The latest events, except `WatchedAccesses`."""
 
         pages = whole_pages(platform.storage)
         spans = [Span(m.base, m.size_bytes, m.access, alias_of=m.alias_of) for m in pages]
         spans += [Span(w.base, w.size_bytes, "rx", True) for w in platform.windows.values()]
-        core = self._core = Core(spans, platform.boot_address, platform.cpu)
-        self._hart, self._port = core.hart, core.port
-        self._hart.held = platform.start_held
+        core = Core(spans, platform.boot_address, platform.cpu)
         self._rams = tuple(Ram(core, spec) for spec in platform.storage)
         self.memories: Mapping[str, Ram] = dict(zip(platform.memories, self._rams, strict=False))
         self._largest_first = sorted(self._rams, key=lambda ram: -ram.size_bytes)
-        self.debug = DebugPort(core, [Ram(core, spec) for spec in pages])
-        self._semihosting: Callable[[int, int], int] | None = None
+        super().__init__(core, DebugPort(core, [Ram(core, spec) for spec in pages]))
+        self._hart.held = platform.start_held
         self._window_pages = frozenset(
             page for w in platform.windows.values() for page in range(w.base, w.end, PAGE_BYTES)
         )
-        self._clock = Clock(core.hart, core.port)
-        self.after, self.cancel = self._clock.after, self._clock.cancel
-
-        self._subscriptions: tuple[tuple[type[Event], _Listener], ...] = ()
-        self._listeners: dict[type[Event], tuple[_Listener, ...]] = {}  # Caches the above.
         self._is_running = False
-        self._stop_requested = False
-        self._event_pc: int | None = None
         self._livelock_onset: int | None = None
         self._wiring = Wiring(core.hart)
-        self.blocks: dict[str, Block] = {}
-        self._registers = Registers(self.blocks.values())
         self._build_blocks()
 
     # Where the controller is
@@ -227,11 +201,6 @@ class Machine:
             self._is_running = False
         return Stop(reason, hart.cycle, hart.retired)
 
-    def request_stop(self) -> None:
-        """End this `run` after the current instruction, or the next one before it starts."""
-        self._stop_requested = True
-        self._port.deadline_cycle = 0
-
     def snapshot(self, *extra_roots: object) -> Snapshot:
         """Save the chip, its listeners and whatever else is given. Coverage is not saved."""
         self._require_stopped("snapshot")
@@ -248,14 +217,6 @@ class Machine:
         snapshot.objects.restore()
 
     # Observing
-
-    def subscribe(self, event_type: type[_E], listener: Callable[[_E], object]) -> None:
-        """Call the listener with each event of this class or a subclass, as it happens."""
-        self._subscriptions += ((event_type, listener),)
-        self._listeners = {  # A new cache, so that a snapshot keeps the one that suits it.
-            kind: (*listeners, listener) if issubclass(kind, event_type) else listeners
-            for kind, listeners in self._listeners.items()
-        }
 
     @property
     def edges(self) -> NDArray[np.uint8]:
@@ -312,11 +273,6 @@ class Machine:
 
     # The rest of `Soc`
 
-    def emit(self, event: Event) -> None:
-        self.event_log.append(event)
-        for listener in self._listeners.get(type(event)) or self._listeners_of(type(event)):
-            listener(event)
-
     def pulse(self, line: int) -> None:
         self._wiring.pulse(line)
 
@@ -329,11 +285,6 @@ class Machine:
     def set_timebase(self, offset_ticks: int, cycles_per_tick: int) -> None:
         self._core.set_timebase(offset_ticks, cycles_per_tick)
 
-    def set_host_interrupt(self, level: bool) -> None:
-        if level and not self.host_interrupt:
-            self._port.deadline_cycle = 0
-        self.host_interrupt = level
-
     def map_window_page(self, window_address: int, target_address: int | None) -> None:
         if window_address not in self._window_pages:
             raise ValueError(f"{window_address:#010x} is not a page of a window")
@@ -344,10 +295,6 @@ class Machine:
             ram = find_ram(self._rams, target_address, PAGE_BYTES)
             offset = ram.arena_offset + target_address - ram.base
         self._core.map_window_page(window_address, offset)
-
-    def serve_semihosting(self, handler: Callable[[int, int], int]) -> None:
-        self._semihosting = handler
-        self._port.serves_semihosting = True
 
     def hold_cpu(self) -> None:
         self._hart.held = True
@@ -408,96 +355,6 @@ class Machine:
         self._core.reset()
         self._enter_image()
         self.emit(events.CpuRestart(self.now, "cpu"))
-
-    def _listeners_of(self, event_type: type[Event]) -> tuple[_Listener, ...]:
-        listeners = self._listeners.get(event_type)
-        if listeners is None:
-            listeners = self._listeners[event_type] = tuple(
-                listener for kind, listener in self._subscriptions if issubclass(event_type, kind)
-            )
-        return listeners
-
-    def _run(self, end_cycle: int, until_host_interrupt: bool) -> StopReason:
-        hart, port, run_due_actions = self._hart, self._port, self._clock.run_due_actions
-        while True:
-            next_cycle = run_due_actions()
-            if self._stop_requested:
-                self._stop_requested = False
-                return StopReason.REQUESTED
-            if until_host_interrupt and self.host_interrupt:
-                return StopReason.HOST_INTERRUPT
-            if hart.retired >= port.retired_limit:
-                return StopReason.INSTRUCTION_LIMIT
-            at_end = hart.cycle >= end_cycle
-            if hart.trap_loop and not hart.held and (at_end or end_cycle == NEVER):
-                return StopReason.TRAP_LOOP
-            if at_end:
-                return StopReason.CYCLE_LIMIT
-            port.deadline_cycle = next_cycle if next_cycle < end_cycle else end_cycle
-            code = self._execute()
-            if code == bindings.EXIT_IDLE:
-                return StopReason.ASLEEP
-            if code == bindings.EXIT_BREAKPOINT:
-                return StopReason.BREAKPOINT
-            if code != EXIT_PAUSED:
-                self._report(code)
-
-    def _execute(self) -> int:
-        """Run the core and serve its register accesses, until it returns for another reason."""
-        run_core, port, registers = self._core.run, self._port, self._registers
-        while True:
-            code = run_core()
-            if port.trace_count:
-                self.debug.deliver_trace()
-            if port.log_count:
-                accesses = AccessLog(*self._core.take_log())
-                batch = events.WatchedAccesses(self._hart.cycle, "cpu", accesses)
-                for listener in self._listeners_of(events.WatchedAccesses):
-                    listener(batch)
-            try:
-                if code == EXIT_READ:
-                    block, offset = registers[port.address]
-                    port.value = block.read(offset)
-                elif code == EXIT_WRITE:
-                    block, offset = registers[port.address]
-                    block.write(offset, port.value)
-                elif code in _UNUSUAL_REQUESTS:
-                    self._serve_unusual(code)
-                else:
-                    return code
-                port.reply = REPLY_DONE
-            except BusError:
-                port.reply = bindings.REPLY_REFUSED
-
-    def _serve_unusual(self, code: int) -> None:
-        port = self._port
-        if code == bindings.EXIT_SEMIHOSTING:
-            assert self._semihosting is not None
-            port.value = self._semihosting(*self._hart.x[10:12])
-            return
-        block, offset = self._registers[port.address & ~3]
-        offset += port.address & 3
-        if code == bindings.EXIT_NARROW_READ:
-            port.value = block.read_narrow(offset, port.size) & (1 << 8 * port.size) - 1
-        else:
-            block.write_narrow(offset, port.size, port.value)
-
-    def _report(self, code: int) -> None:
-        hart = self._hart
-        event: events.Trap | events.StaleFetch | events.StackOverflow
-        if code == bindings.EXIT_TRAP:
-            event = events.Trap(hart.cycle, "cpu", hart.mcause, hart.mepc, hart.mtval, hart.pc)
-        elif code == bindings.EXIT_STALE_FETCH:
-            event = events.StaleFetch(hart.cycle, "cpu", hart.pc)
-        elif code == bindings.EXIT_STACK_OVERFLOW:
-            event = events.StackOverflow(hart.cycle, "cpu", self._port.address, hart.x[2])
-        else:
-            raise RuntimeError(f"Unicorn stopped with error {self._port.value} at {hart.pc:#010x}")
-        self._event_pc = None if hart.trap_loop else event.pc
-        try:
-            self.emit(event)
-        finally:
-            self._event_pc = None
 
 
 def _limit(count: int, allowance: int | None) -> int:

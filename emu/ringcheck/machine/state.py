@@ -20,8 +20,6 @@ from typing import Any
 
 import numpy as np
 
-from ringcheck.machine.inline_attributes import InlineAttributes
-
 
 class Shared:
     """A base class for objects that snapshots leave alone, such as caches and statistics."""
@@ -39,7 +37,6 @@ class SavedState:
     def __init__(self, roots: tuple[object, ...]) -> None:
         self._mappings: list[tuple[Any, Any]] = []
         self._attributes: list[tuple[dict[str, Any], dict[str, Any]]] = []
-        self._inline = InlineAttributes()
         self._empty: list[Any] = []
         self._sequences: list[tuple[Any, Any]] = []
         self._calls: list[tuple[Callable[..., object], tuple[Any, ...]]] = []
@@ -57,7 +54,6 @@ class SavedState:
 
     def restore(self) -> None:
         """Put everything back. May be called any number of times."""
-        self._inline.restore()
         for attributes, contents in self._attributes:
             attributes.update(contents)
             if len(attributes) != len(contents):
@@ -114,7 +110,12 @@ class SavedState:
     def _save_attributes(self, item: Any) -> list[object]:
         if isinstance(item, types.MethodType | functools.partial):
             return []
-        attributes = self._inline.save(item) or self._save_dict(item)
+        attributes = dict(getattr(item, "__dict__", ()))
+        if hasattr(item, "__dict__"):
+            # CPython reads attributes slowly from the key-sharing table that `__dict__` starts as.
+            item.__dict__.clear()
+            item.__dict__.update(attributes)
+            self._attributes.append((item.__dict__, dict(attributes)))
         kind: type = type(item)
         for slot in _slots(kind):
             if hasattr(item, slot.__name__):
@@ -122,15 +123,6 @@ class SavedState:
                 self._calls.append((slot.__set__, (item, attributes[slot.__name__])))
         shared = getattr(kind, "shared_attributes", ())
         return [value for name, value in attributes.items() if name not in shared]
-
-    def _save_dict(self, item: Any) -> dict[str, Any]:
-        attributes = dict(getattr(item, "__dict__", ()))
-        if hasattr(item, "__dict__"):
-            # CPython reads attributes slowly from the key-sharing table that `__dict__` starts as.
-            item.__dict__.clear()
-            item.__dict__.update(attributes)
-            self._attributes.append((item.__dict__, dict(attributes)))
-        return attributes
 
 
 def capture(*roots: object) -> SavedState:

@@ -8,6 +8,7 @@ from ringcheck.files import StrPath
 from ringcheck.host.device import ALL_FEATURES, Device
 from ringcheck.host.errors import DeviceError
 from ringcheck.host.raw import RawDevice
+from ringcheck.machine.events import Trap
 from ringcheck.machine.image import Image, load_image
 from ringcheck.machine.loader import platform_hints, require_extensions
 from ringcheck.machine.machine import Machine, StopReason
@@ -23,6 +24,8 @@ from ringcheck_protocol.constants import Feature
 from ringcheck_protocol.control import ControlBlock
 from ringcheck_protocol.errors import InputError, RingcheckError
 from ringcheck_protocol.image import MAX_IMAGE_BYTES, read_header
+
+STORM_TRAPS = 10_000
 
 _MEMORIES = ("itcm", "dtcm", "tensor", "ddr")
 _BLOCKS = {
@@ -81,6 +84,9 @@ class Bench:
         self.monitors = (
             attach_monitors(machine, self.image_bytes, check_results) if monitors else None
         )
+        self._trap_storm: Trap | None = None
+        if not monitors:  # With them, the first unexpected trap ends the run.
+            machine.subscribe(Trap, self._notice_storm)
         self.read, self.write = machine.read, machine.write
         self.read_register, self.write_register = machine.read_register, machine.write_register
         self.inject = machine.inject
@@ -98,6 +104,8 @@ class Bench:
         allowance = None if limit is None else limit - machine.instructions
         stop = machine.run(max_cycles, allowance, until_host_interrupt=True)
         self._raise_violation()
+        if self._trap_storm is not None:
+            raise DeviceError(f"the firmware traps without end: {self._trap_storm}")
         if stop.reason is StopReason.INSTRUCTION_LIMIT:
             raise InstructionLimitError(f"the run reached its limit of {limit:,} instructions")
         return machine.host_interrupt
@@ -107,6 +115,13 @@ class Bench:
         if self.monitors is not None:
             self.monitors.check()
         self._raise_violation()
+
+    def _notice_storm(self, trap: Trap) -> None:
+        """Waiting out a bound would take millions of traps, and so most of a minute."""
+        debug = self.machine.debug
+        if max(debug.trap_depth, debug.repeated_faults) > STORM_TRAPS:
+            self._trap_storm = trap
+            self.machine.request_stop()
 
     def _raise_violation(self) -> None:
         if self.monitors is not None and self.monitors.violation is not None:
