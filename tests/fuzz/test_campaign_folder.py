@@ -9,7 +9,6 @@ from xml.etree import ElementTree
 
 import pytest
 
-from ringcheck.cli import progress
 from ringcheck.fuzz import history
 from ringcheck.fuzz.folder import CampaignFolder
 from ringcheck.fuzz.history import HistoryWriter, Sample, load_histories, load_history
@@ -178,9 +177,8 @@ def test_the_stored_history_opens():
     )
 
 
-def test_a_log_gets_plain_lines_of_progress_and_few_of_them(monkeypatch):
-    assert fuzz(cases=1).err == ""
-    monkeypatch.setattr(progress, "LOG_SECONDS", 0)
-    err = fuzz(cases=1).err
+def test_a_log_gets_plain_lines_of_progress_and_few_of_them():
+    assert fuzz(cases=1, log_seconds=3600).err == ""
+    err = fuzz(cases=1, log_seconds=0).err
     assert " s  cases 0 " in err
     assert err.replace("\n", "").isprintable()

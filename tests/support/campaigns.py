@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import math
 import shlex
 import shutil
 import subprocess
@@ -12,6 +13,7 @@ from unittest import mock
 
 import psutil
 
+from ringcheck.cli import progress
 from support.command_line import Ran, ringcheck
 from support.planted_bugs import PLANTED, PlantedBug, planted_elf
 
@@ -40,8 +42,10 @@ def seed_with_failing_case(folder="fuzz-out"):
     shutil.copy(FINDING, Path(folder, "corpus"))
 
 
-def fuzz(*arguments, cases, seed=1):
-    return ringcheck("fuzz", *arguments, "--cases", cases, "--seed", seed, "--json")
+def fuzz(*arguments, cases, seed=1, log_seconds=math.inf):
+    """With no lines of progress, however slow the machine is."""
+    with mock.patch.object(progress, "LOG_SECONDS", log_seconds):
+        return ringcheck("fuzz", *arguments, "--cases", cases, "--seed", seed, "--json")
 
 
 def repeat(finding, *more):
