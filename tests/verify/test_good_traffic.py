@@ -9,7 +9,7 @@ from types import MethodType
 import numpy as np
 import pytest
 
-from ringcheck.convert import lower, read_model
+from ringcheck.convert import load_profile, lower_model, read_model
 from ringcheck.host.runtime import Session
 from ringcheck.machine.platform import load_platform
 from ringcheck.verify.bench import Bench, open_device
@@ -125,7 +125,7 @@ def test_the_monitors_keep_nothing_for_a_reset(rig):
 def test_the_reference_arithmetic_accepts_what_tflite_micro_computes(name):
     """The monitors compare every job with the reference, and every layer equals the golden file."""
     tflite_schema()
-    program = lower(read_model(MODELS / f"{name}.tflite"), 256 << 10, keep_layers=True)
+    program = lower_model(read_model(MODELS / f"{name}.tflite"), load_profile(), keep_layers=True)
     with np.load(MODELS / f"{name}.golden.npz") as golden, open_device() as device:
         layers = Session(device, program).run(golden["input0"][0]).layers
         digests = [hashlib.sha256(layers[i].tobytes()).hexdigest() for i in golden["layer_tensor"]]

@@ -15,7 +15,7 @@ from ringcheck.cli.options import (
 )
 from ringcheck.cli.outcome import show_outcome
 from ringcheck.cli.output import ExitStatus, command_line, print_lines, print_table
-from ringcheck.convert import lower, read_model
+from ringcheck.convert import load_profile, lower_model, read_model
 from ringcheck.files import require_distinct
 from ringcheck.host.program import Program
 from ringcheck.host.runtime import Inference
@@ -60,7 +60,7 @@ def infer(
             raise InputError(f"{path}: must end in {' or '.join(suffixes)}")
     chip = chosen_platform(platform)
     bench = Bench(image_or_reference(image), chip, check_results=check)
-    program = lower(read_model(model), chip.memories["tensor"].size_bytes, layers is not None)
+    program = lower_model(read_model(model), load_profile().fit_platform(chip), layers is not None)
     arrays = [read_tensor(path) for path in inputs]
     program.check_inputs(arrays, inputs)
     is_archive = output is not None and output.lower().endswith(".npz")

@@ -1,7 +1,24 @@
-"""TFLite models, read and lowered to command buffers."""
+"""TFLite models, read, routed and lowered to command buffers."""
 
-from ringcheck.convert.lowering import lower
+from ringcheck.convert.lowering import lower, lower_model
 from ringcheck.convert.model import Model
+from ringcheck.convert.profile import Profile, load_profile
 from ringcheck.convert.reader import is_model, parse_model, read_model
+from ringcheck.convert.routing import OperatorRoute, Partition, Processor, Route, Violation, route
 
-__all__ = ["Model", "is_model", "lower", "parse_model", "read_model"]
+__all__ = [
+    "Model",
+    "OperatorRoute",
+    "Partition",
+    "Processor",
+    "Profile",
+    "Route",
+    "Violation",
+    "is_model",
+    "load_profile",
+    "lower",
+    "lower_model",
+    "parse_model",
+    "read_model",
+    "route",
+]

@@ -1,26 +1,42 @@
 """Lowers a `Model` to a `Program`."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 from ringcheck.convert.memory_plan import Slot, StepPlan, align, plan_memory, share_needed
 from ringcheck.convert.model import Model
 from ringcheck.convert.operands import Activation, Operands, check_activation
 from ringcheck.convert.operators import LOWERINGS
+from ringcheck.convert.profile import Profile
+from ringcheck.convert.routing import Partition
 from ringcheck.convert.step import Step
 from ringcheck.convert.transfers import copy_bytes
 from ringcheck.host.program import ARENA_BINDING, CONSTANTS_BINDING, Layer, Program, TensorSpec
 from ringcheck_protocol.commands import Command
-from ringcheck_protocol.constants import MAX_RECORDS, TENSOR_HANDLE
+from ringcheck_protocol.constants import MAX_RECORDS, TENSOR_HANDLE, Feature
 from ringcheck_protocol.errors import InputError
 
 MAX_BUFFER_BYTES = 64 << 20
 
 
-def lower(model: Model, tensor_bytes: int, keep_layers: bool = False) -> Program:
-    """Lower for a share of at most `tensor_bytes`.
+def lower(
+    model: Model, partition: Partition, profile: Profile, keep_layers: bool = False
+) -> Program:
+    """Lower one NPU partition of `route(model, profile)`.
 
-    With `keep_layers`, the output of every operator is copied to the arena too.
+    The program's inputs and outputs are the partition's, in order. With `keep_layers`, the output
+    of every operator is copied to the arena too.
     """
+    operators = tuple(model.operators[index] for index in partition.operators)
+    part = replace(model, operators=operators, inputs=partition.inputs, outputs=partition.outputs)
+    program = lower_model(part, profile, keep_layers)
+    layers = zip(program.layers, partition.operators, strict=True)
+    return replace(program, layers=tuple(replace(each, operator_index=at) for each, at in layers))
+
+
+def lower_model(model: Model, profile: Profile, keep_layers: bool = False) -> Program:
+    """Lower a whole model, with its own inputs and outputs, or refuse it if it needs the CPU."""
+    tensor_bytes = profile.tensor_bytes
     steps = _lower_operators(model, tensor_bytes)
     inputs = [
         check_activation(model, index, f"{model.source}: input {position}")
@@ -54,9 +70,19 @@ def lower(model: Model, tensor_bytes: int, keep_layers: bool = False) -> Program
         inputs=tuple(map(arena.describe, inputs)),
         outputs=tuple(arena.describe(computed[index]) for index in model.outputs),
         layers=tuple(
-            Layer(position, operator.name, arena.describe(steps[position].output), ends[position])
+            Layer(
+                position,
+                operator.name,
+                arena.describe(steps[position].output),
+                [0, *ends][position],
+                ends[position],
+                1,
+                0,
+                0,
+            )
             for position, operator in enumerate(model.operators)
         ),
+        features=Feature.COMMAND_BUFFERS | Feature.COMPUTE,
     )
 
 

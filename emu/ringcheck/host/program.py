@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ringcheck_protocol.constants import FIRST_BINDING_HANDLE
+from ringcheck_protocol.constants import FIRST_BINDING_HANDLE, Feature
 from ringcheck_protocol.errors import InputError
 
 CONSTANTS_BINDING = FIRST_BINDING_HANDLE
@@ -37,11 +37,22 @@ class TensorSpec:
 
 @dataclass(frozen=True)
 class Layer:
+    """A source operator. Its records are those from `first_record` up to `end_record`, from 0.
+
+    They may include loads for the next layer, and there are none if it needs no work.
+    """
+
     operator_index: int
     operator_name: str
     output: TensorSpec
+    first_record: int
     end_record: int
     """How many records have run when this layer ends."""
+    tiles: int
+    """How many compute jobs it is cut into."""
+    bytes_moved: int
+    """By its COPY and FILL records."""
+    estimated_cycles: int
 
 
 @dataclass(frozen=True)
@@ -57,11 +68,22 @@ class Program:
     constants: bytes
     """Weights, scales and tables. Never empty, so that it can always fill a buffer."""
     tensor_bytes: int
-    """The share of tensor TCM that it needs: a multiple of `TENSOR_SHARE_ALIGNMENT`."""
+    """Its peak use of tensor TCM, and so its share: a multiple of `TENSOR_SHARE_ALIGNMENT`."""
     arena_bytes: int
     inputs: tuple[TensorSpec, ...]
     outputs: tuple[TensorSpec, ...]
     layers: tuple[Layer, ...]
+    features: Feature
+    """What the firmware must grant."""
+
+    @property
+    def bytes_moved(self) -> int:
+        return sum(layer.bytes_moved for layer in self.layers)
+
+    @property
+    def estimated_cycles(self) -> int:
+        """For the reference firmware on an idle chip, with its code already paged in."""
+        return sum(layer.estimated_cycles for layer in self.layers)
 
     def layer_of_record(self, records: int) -> Layer | None:
         """The layer of the last record that ran, given a completion's count of `records`."""

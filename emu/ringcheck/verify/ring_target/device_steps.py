@@ -6,8 +6,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from ringcheck.convert import sample_network
-from ringcheck.convert.lowering import lower
+from ringcheck.convert import load_profile, lower_model, sample_network
 from ringcheck.host.device import ALL_FEATURES
 from ringcheck.host.runtime import Session as NetworkSession
 from ringcheck.scenario import Inconclusive, Scope, Step, StepError, StepFailed
@@ -220,7 +219,7 @@ class RunSampleNetwork(Step):
             session.require(Feature.COMMAND_BUFFERS | Feature.COMPUTE)
             try:
                 free_bytes = session.device.status().free_tensor_bytes
-                program = lower(sample_network.sample_model(), free_bytes)
+                program = lower_model(sample_network.sample_model(), load_profile().fit(free_bytes))
             except InputError as error:
                 raise Inconclusive(error.message) from None
             with needing_room():
