@@ -28,6 +28,13 @@ class Opcode(IntEnum):
     FULLY_CONNECTED = 0x42
     AVERAGE_POOL_2D = 0x43
     SOFTMAX = 0x44
+    MAX_POOL_2D = 0x45
+    ADD = 0x46
+    MEAN = 0x47
+    PAD = 0x48
+    CONCATENATION = 0x49
+    RESHAPE = 0x4A
+    RELU = 0x4B
 
 
 class CommandFlag(IntFlag):
@@ -37,6 +44,8 @@ class CommandFlag(IntFlag):
 
 class Precision(IntEnum):
     INT8 = 0
+    INT16 = 1
+    INT16_BIAS32 = 2
 
 
 class Counter(IntEnum):
@@ -190,6 +199,10 @@ class AveragePool2d(WindowCommand):
     opcode = Opcode.AVERAGE_POOL_2D
 
 
+class MaxPool2d(WindowCommand):
+    opcode = Opcode.MAX_POOL_2D
+
+
 class FullyConnected(Command):
     opcode = Opcode.FULLY_CONNECTED
     feature = Feature.COMPUTE
@@ -221,6 +234,107 @@ class Softmax(Command):
     reserved1: int = reserved(U16)
 
 
+class Add(Command):
+    opcode = Opcode.ADD
+    feature = Feature.COMPUTE
+    input_offset: int = wire(U32, "In the context's share of tensor TCM, as are the next three.")
+    output_offset: int = wire(U32, "Of the result.")
+    addend_offset: int = wire(U32, "Of the second input.")
+    scales_offset: int = wire(U32, "Of a `ChannelScale` each for the input, addend and output.")
+    height: int = wire(U16, "Rows of the input and the output.", default=1)
+    width: int = wire(U16, "Their columns.", default=1)
+    channels: int = wire(U16, "Their channels.")
+    addend_height: int = wire(U16, "`height`, or 1 to broadcast.", default=1)
+    addend_width: int = wire(U16, "`width`, or 1 to broadcast.", default=1)
+    addend_channels: int = wire(U16, "`channels`, or 1 to broadcast.", default=1)
+    input_zero_point: int = wire(I16, "Subtracted from each input.")
+    addend_zero_point: int = wire(I16, "Subtracted from each element of the addend.")
+    output_zero_point: int = wire(I16, "Added to each result.")
+    output_min: int = wire(I16, "The lowest result.", default=-128)
+    output_max: int = wire(I16, "The highest result.", default=127)
+    precision: int = wire(U8, "Of the activations.", names=Precision)
+    reserved0: int = reserved(U8)
+
+
+class Mean(Command):
+    opcode = Opcode.MEAN
+    feature = Feature.COMPUTE
+    input_offset: int = wire(U32, "In the context's share of tensor TCM, as are the next two.")
+    output_offset: int = wire(U32, "Of the result.")
+    scales_offset: int = wire(U32, "Of one `ChannelScale`, which also divides by `terms`.")
+    rows: int = wire(U16, "The size of the axis before the one that is reduced.", default=1)
+    terms: int = wire(U16, "The size of the axis that is reduced.", default=1)
+    channels: int = wire(U16, "The size of the axis after it.")
+    input_zero_point: int = wire(I16, "Subtracted from each input.")
+    output_zero_point: int = wire(I16, "Added to each result.")
+    output_min: int = wire(I16, "The lowest result.", default=-128)
+    output_max: int = wire(I16, "The highest result.", default=127)
+    precision: int = wire(U8, "Of the activations.", names=Precision)
+    reserved0: int = reserved(U8)
+
+
+class Pad(Command):
+    opcode = Opcode.PAD
+    feature = Feature.COMPUTE
+    input_offset: int = wire(U32, "In the context's share of tensor TCM, as is the next.")
+    output_offset: int = wire(U32, "Of the result.")
+    input_height: int = wire(U16, "Rows of the input.")
+    input_width: int = wire(U16, "Columns of the input.")
+    input_channels: int = wire(U16, "Channels of the input.")
+    output_height: int = wire(U16, "Rows of the output.")
+    output_width: int = wire(U16, "Columns of the output.")
+    output_channels: int = wire(U16, "Channels of the output.")
+    rows_before: int = wire(U16, "Rows of padding above the input.")
+    columns_before: int = wire(U16, "Columns of padding left of it.")
+    channels_before: int = wire(U16, "Channels of padding before its first.")
+    value: int = wire(I16, "Of each element of the padding.")
+    precision: int = wire(U8, "Of the activations.", names=Precision)
+    reserved0: int = reserved(U8)
+    reserved1: int = reserved(U16)
+
+
+class Concatenation(Command):
+    opcode = Opcode.CONCATENATION
+    feature = Feature.COMPUTE
+    input_offset: int = wire(U32, "In the context's share of tensor TCM, as are the next two.")
+    output_offset: int = wire(U32, "Of the result.")
+    second_offset: int = wire(U32, "Of the second input.")
+    rows: int = wire(U16, "Rows of both inputs and the output.", default=1)
+    input_channels: int = wire(U16, "Elements of each row of the first input.")
+    output_channels: int = wire(U16, "Elements of each output row; the second input has the rest.")
+    precision: int = wire(U8, "Of the activations.", names=Precision)
+    reserved0: int = reserved(U8)
+
+
+class Reshape(Command):
+    opcode = Opcode.RESHAPE
+    feature = Feature.COMPUTE
+    input_offset: int = wire(U32, "In the context's share of tensor TCM, as is the next.")
+    output_offset: int = wire(U32, "Of the result.")
+    rows: int = wire(U16, "Rows of the input and the output.", default=1)
+    channels: int = wire(U16, "Elements of each row.")
+    precision: int = wire(U8, "Of the activations.", names=Precision)
+    reserved0: int = reserved(U8)
+    reserved1: int = reserved(U16)
+
+
+class Relu(Command):
+    opcode = Opcode.RELU
+    feature = Feature.COMPUTE
+    input_offset: int = wire(U32, "In the context's share of tensor TCM, as are the next two.")
+    output_offset: int = wire(U32, "Of the result.")
+    scales_offset: int = wire(U32, "Of one `ChannelScale`.")
+    rows: int = wire(U16, "Rows of the input and the output.", default=1)
+    channels: int = wire(U16, "Elements of each row.")
+    input_zero_point: int = wire(I16, "Subtracted from each input.")
+    output_zero_point: int = wire(I16, "Added to each result.")
+    output_min: int = wire(I16, "The lowest result.", default=-128)
+    output_max: int = wire(I16, "The highest result.", default=127)
+    precision: int = wire(U8, "Of the activations.", names=Precision)
+    reserved0: int = reserved(U8)
+    reserved1: int = reserved(U16)
+
+
 COMMANDS: dict[int, type[Command]] = {
     command.opcode: command
     for command in (
@@ -239,6 +353,13 @@ COMMANDS: dict[int, type[Command]] = {
         FullyConnected,
         AveragePool2d,
         Softmax,
+        MaxPool2d,
+        Add,
+        Mean,
+        Pad,
+        Concatenation,
+        Reshape,
+        Relu,
     )
 }
 

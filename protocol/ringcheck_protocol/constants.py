@@ -49,6 +49,7 @@ class Feature(IntFlag):
     CANCEL = 1 << 3
     COUNTERS = 1 << 4
     PRIORITIES = 1 << 5
+    INT16 = 1 << 6
 
 
 class Permission(IntFlag):

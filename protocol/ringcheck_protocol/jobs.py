@@ -30,6 +30,13 @@ class ComputeOperation(IntEnum):
     MATRIX = 3
     AVERAGE = 4
     SOFTMAX = 5
+    MAXIMUM = 6
+    ADD = 7
+    MEAN = 8
+    PAD = 9
+    CONCATENATE = 10
+    MOVE = 11
+    RESCALE = 12
 
 
 class Job(Record):
@@ -69,8 +76,8 @@ class ComputeJob(Job):
     reserved0: int = reserved(U8)
     input_address: int = wire(U32, "A bus address in tensor TCM, as are the next three.")
     output_address: int = wire(U32, "Of the result.")
-    weights_address: int = wire(U32, "Of the weights, or of a softmax's table.")
-    scales_address: int = wire(U32, "Of a `ChannelScale` for each output channel.")
+    weights_address: int = wire(U32, "Of the weights, a softmax's table or a second input.")
+    scales_address: int = wire(U32, "Of the `ChannelScale` records.")
     input_height: int = wire(U16, "Rows of the input.")
     input_width: int = wire(U16, "Columns of the input.")
     input_channels: int = wire(U16, "Channels of the input.")
@@ -89,12 +96,14 @@ class ComputeJob(Job):
     output_zero_point: int = wire(I16, "")
     output_min: int = wire(I16, "")
     output_max: int = wire(I16, "")
-    reserved1: int = reserved(U32)
-    reserved2: int = reserved(U32)
+    addend_zero_point: int = wire(I16, "")
+    rows_before: int = wire(U16, "")
+    columns_before: int = wire(U16, "")
+    channels_before: int = wire(U16, "")
 
 
 class ChannelScale(Record):
-    bias: int = wire(I64, "Added to the sum. With int8 activations only its low 32 bits count.")
+    bias: int = wire(I64, "Added before scaling. Only its low 32 bits count, or 48 in `wide`.")
     multiplier: int = wire(I32, "The scale's fraction, times 2 to the 31st.")
     shift: int = wire(I8, "The scale's power of two.")
     unused0: int = wire(U8, "Ignored.")

@@ -52,6 +52,12 @@
 #define RC_SIZEOF_WINDOW_COMMAND 48
 #define RC_SIZEOF_FULLY_CONNECTED 32
 #define RC_SIZEOF_SOFTMAX 20
+#define RC_SIZEOF_ADD 40
+#define RC_SIZEOF_MEAN 28
+#define RC_SIZEOF_PAD 32
+#define RC_SIZEOF_CONCATENATION 20
+#define RC_SIZEOF_RESHAPE 16
+#define RC_SIZEOF_RELU 28
 #define RC_SIZEOF_DESCRIPTOR 64
 #define RC_SIZEOF_COMPLETION 32
 #define RC_SIZEOF_MAILBOX_REQUEST 64
@@ -86,6 +92,7 @@ enum rc_feature {
     RC_FEATURE_CANCEL = 0x08,
     RC_FEATURE_COUNTERS = 0x10,
     RC_FEATURE_PRIORITIES = 0x20,
+    RC_FEATURE_INT16 = 0x40,
 };
 
 enum rc_permission {
@@ -138,6 +145,13 @@ enum rc_opcode {
     RC_OPCODE_FULLY_CONNECTED = 0x42,
     RC_OPCODE_AVERAGE_POOL_2D = 0x43,
     RC_OPCODE_SOFTMAX = 0x44,
+    RC_OPCODE_MAX_POOL_2D = 0x45,
+    RC_OPCODE_ADD = 0x46,
+    RC_OPCODE_MEAN = 0x47,
+    RC_OPCODE_PAD = 0x48,
+    RC_OPCODE_CONCATENATION = 0x49,
+    RC_OPCODE_RESHAPE = 0x4a,
+    RC_OPCODE_RELU = 0x4b,
 };
 
 enum rc_command_flag {
@@ -147,6 +161,8 @@ enum rc_command_flag {
 
 enum rc_precision {
     RC_PRECISION_INT8 = 0x00,
+    RC_PRECISION_INT16 = 0x01,
+    RC_PRECISION_INT16_BIAS32 = 0x02,
 };
 
 enum rc_counter {
@@ -244,6 +260,13 @@ enum rc_compute_operation {
     RC_COMPUTE_OPERATION_MATRIX = 0x03,
     RC_COMPUTE_OPERATION_AVERAGE = 0x04,
     RC_COMPUTE_OPERATION_SOFTMAX = 0x05,
+    RC_COMPUTE_OPERATION_MAXIMUM = 0x06,
+    RC_COMPUTE_OPERATION_ADD = 0x07,
+    RC_COMPUTE_OPERATION_MEAN = 0x08,
+    RC_COMPUTE_OPERATION_PAD = 0x09,
+    RC_COMPUTE_OPERATION_CONCATENATE = 0x0a,
+    RC_COMPUTE_OPERATION_MOVE = 0x0b,
+    RC_COMPUTE_OPERATION_RESCALE = 0x0c,
 };
 
 struct rc_command_header {
@@ -455,6 +478,172 @@ _Static_assert(offsetof(struct rc_softmax, channels) == 14, "offset");
 _Static_assert(offsetof(struct rc_softmax, precision) == 16, "offset");
 _Static_assert(offsetof(struct rc_softmax, reserved0) == 17, "offset");
 _Static_assert(offsetof(struct rc_softmax, reserved1) == 18, "offset");
+
+struct rc_add {
+    uint32_t input_offset; // In the context's share of tensor TCM, as are the next three.
+    uint32_t output_offset; // Of the result.
+    uint32_t addend_offset; // Of the second input.
+    uint32_t scales_offset; // Of a `ChannelScale` each for the input, addend and output.
+    uint16_t height; // Rows of the input and the output.
+    uint16_t width; // Their columns.
+    uint16_t channels; // Their channels.
+    uint16_t addend_height; // `height`, or 1 to broadcast.
+    uint16_t addend_width; // `width`, or 1 to broadcast.
+    uint16_t addend_channels; // `channels`, or 1 to broadcast.
+    int16_t input_zero_point; // Subtracted from each input.
+    int16_t addend_zero_point; // Subtracted from each element of the addend.
+    int16_t output_zero_point; // Added to each result.
+    int16_t output_min; // The lowest result.
+    int16_t output_max; // The highest result.
+    uint8_t precision; // Of the activations.
+    uint8_t reserved0; // Zero.
+};
+_Static_assert(sizeof(struct rc_add) == 40, "size");
+_Static_assert(offsetof(struct rc_add, input_offset) == 0, "offset");
+_Static_assert(offsetof(struct rc_add, output_offset) == 4, "offset");
+_Static_assert(offsetof(struct rc_add, addend_offset) == 8, "offset");
+_Static_assert(offsetof(struct rc_add, scales_offset) == 12, "offset");
+_Static_assert(offsetof(struct rc_add, height) == 16, "offset");
+_Static_assert(offsetof(struct rc_add, width) == 18, "offset");
+_Static_assert(offsetof(struct rc_add, channels) == 20, "offset");
+_Static_assert(offsetof(struct rc_add, addend_height) == 22, "offset");
+_Static_assert(offsetof(struct rc_add, addend_width) == 24, "offset");
+_Static_assert(offsetof(struct rc_add, addend_channels) == 26, "offset");
+_Static_assert(offsetof(struct rc_add, input_zero_point) == 28, "offset");
+_Static_assert(offsetof(struct rc_add, addend_zero_point) == 30, "offset");
+_Static_assert(offsetof(struct rc_add, output_zero_point) == 32, "offset");
+_Static_assert(offsetof(struct rc_add, output_min) == 34, "offset");
+_Static_assert(offsetof(struct rc_add, output_max) == 36, "offset");
+_Static_assert(offsetof(struct rc_add, precision) == 38, "offset");
+_Static_assert(offsetof(struct rc_add, reserved0) == 39, "offset");
+
+struct rc_mean {
+    uint32_t input_offset; // In the context's share of tensor TCM, as are the next two.
+    uint32_t output_offset; // Of the result.
+    uint32_t scales_offset; // Of one `ChannelScale`, which also divides by `terms`.
+    uint16_t rows; // The size of the axis before the one that is reduced.
+    uint16_t terms; // The size of the axis that is reduced.
+    uint16_t channels; // The size of the axis after it.
+    int16_t input_zero_point; // Subtracted from each input.
+    int16_t output_zero_point; // Added to each result.
+    int16_t output_min; // The lowest result.
+    int16_t output_max; // The highest result.
+    uint8_t precision; // Of the activations.
+    uint8_t reserved0; // Zero.
+};
+_Static_assert(sizeof(struct rc_mean) == 28, "size");
+_Static_assert(offsetof(struct rc_mean, input_offset) == 0, "offset");
+_Static_assert(offsetof(struct rc_mean, output_offset) == 4, "offset");
+_Static_assert(offsetof(struct rc_mean, scales_offset) == 8, "offset");
+_Static_assert(offsetof(struct rc_mean, rows) == 12, "offset");
+_Static_assert(offsetof(struct rc_mean, terms) == 14, "offset");
+_Static_assert(offsetof(struct rc_mean, channels) == 16, "offset");
+_Static_assert(offsetof(struct rc_mean, input_zero_point) == 18, "offset");
+_Static_assert(offsetof(struct rc_mean, output_zero_point) == 20, "offset");
+_Static_assert(offsetof(struct rc_mean, output_min) == 22, "offset");
+_Static_assert(offsetof(struct rc_mean, output_max) == 24, "offset");
+_Static_assert(offsetof(struct rc_mean, precision) == 26, "offset");
+_Static_assert(offsetof(struct rc_mean, reserved0) == 27, "offset");
+
+struct rc_pad {
+    uint32_t input_offset; // In the context's share of tensor TCM, as is the next.
+    uint32_t output_offset; // Of the result.
+    uint16_t input_height; // Rows of the input.
+    uint16_t input_width; // Columns of the input.
+    uint16_t input_channels; // Channels of the input.
+    uint16_t output_height; // Rows of the output.
+    uint16_t output_width; // Columns of the output.
+    uint16_t output_channels; // Channels of the output.
+    uint16_t rows_before; // Rows of padding above the input.
+    uint16_t columns_before; // Columns of padding left of it.
+    uint16_t channels_before; // Channels of padding before its first.
+    int16_t value; // Of each element of the padding.
+    uint8_t precision; // Of the activations.
+    uint8_t reserved0; // Zero.
+    uint16_t reserved1; // Zero.
+};
+_Static_assert(sizeof(struct rc_pad) == 32, "size");
+_Static_assert(offsetof(struct rc_pad, input_offset) == 0, "offset");
+_Static_assert(offsetof(struct rc_pad, output_offset) == 4, "offset");
+_Static_assert(offsetof(struct rc_pad, input_height) == 8, "offset");
+_Static_assert(offsetof(struct rc_pad, input_width) == 10, "offset");
+_Static_assert(offsetof(struct rc_pad, input_channels) == 12, "offset");
+_Static_assert(offsetof(struct rc_pad, output_height) == 14, "offset");
+_Static_assert(offsetof(struct rc_pad, output_width) == 16, "offset");
+_Static_assert(offsetof(struct rc_pad, output_channels) == 18, "offset");
+_Static_assert(offsetof(struct rc_pad, rows_before) == 20, "offset");
+_Static_assert(offsetof(struct rc_pad, columns_before) == 22, "offset");
+_Static_assert(offsetof(struct rc_pad, channels_before) == 24, "offset");
+_Static_assert(offsetof(struct rc_pad, value) == 26, "offset");
+_Static_assert(offsetof(struct rc_pad, precision) == 28, "offset");
+_Static_assert(offsetof(struct rc_pad, reserved0) == 29, "offset");
+_Static_assert(offsetof(struct rc_pad, reserved1) == 30, "offset");
+
+struct rc_concatenation {
+    uint32_t input_offset; // In the context's share of tensor TCM, as are the next two.
+    uint32_t output_offset; // Of the result.
+    uint32_t second_offset; // Of the second input.
+    uint16_t rows; // Rows of both inputs and the output.
+    uint16_t input_channels; // Elements of each row of the first input.
+    uint16_t output_channels; // Elements of each output row; the second input has the rest.
+    uint8_t precision; // Of the activations.
+    uint8_t reserved0; // Zero.
+};
+_Static_assert(sizeof(struct rc_concatenation) == 20, "size");
+_Static_assert(offsetof(struct rc_concatenation, input_offset) == 0, "offset");
+_Static_assert(offsetof(struct rc_concatenation, output_offset) == 4, "offset");
+_Static_assert(offsetof(struct rc_concatenation, second_offset) == 8, "offset");
+_Static_assert(offsetof(struct rc_concatenation, rows) == 12, "offset");
+_Static_assert(offsetof(struct rc_concatenation, input_channels) == 14, "offset");
+_Static_assert(offsetof(struct rc_concatenation, output_channels) == 16, "offset");
+_Static_assert(offsetof(struct rc_concatenation, precision) == 18, "offset");
+_Static_assert(offsetof(struct rc_concatenation, reserved0) == 19, "offset");
+
+struct rc_reshape {
+    uint32_t input_offset; // In the context's share of tensor TCM, as is the next.
+    uint32_t output_offset; // Of the result.
+    uint16_t rows; // Rows of the input and the output.
+    uint16_t channels; // Elements of each row.
+    uint8_t precision; // Of the activations.
+    uint8_t reserved0; // Zero.
+    uint16_t reserved1; // Zero.
+};
+_Static_assert(sizeof(struct rc_reshape) == 16, "size");
+_Static_assert(offsetof(struct rc_reshape, input_offset) == 0, "offset");
+_Static_assert(offsetof(struct rc_reshape, output_offset) == 4, "offset");
+_Static_assert(offsetof(struct rc_reshape, rows) == 8, "offset");
+_Static_assert(offsetof(struct rc_reshape, channels) == 10, "offset");
+_Static_assert(offsetof(struct rc_reshape, precision) == 12, "offset");
+_Static_assert(offsetof(struct rc_reshape, reserved0) == 13, "offset");
+_Static_assert(offsetof(struct rc_reshape, reserved1) == 14, "offset");
+
+struct rc_relu {
+    uint32_t input_offset; // In the context's share of tensor TCM, as are the next two.
+    uint32_t output_offset; // Of the result.
+    uint32_t scales_offset; // Of one `ChannelScale`.
+    uint16_t rows; // Rows of the input and the output.
+    uint16_t channels; // Elements of each row.
+    int16_t input_zero_point; // Subtracted from each input.
+    int16_t output_zero_point; // Added to each result.
+    int16_t output_min; // The lowest result.
+    int16_t output_max; // The highest result.
+    uint8_t precision; // Of the activations.
+    uint8_t reserved0; // Zero.
+    uint16_t reserved1; // Zero.
+};
+_Static_assert(sizeof(struct rc_relu) == 28, "size");
+_Static_assert(offsetof(struct rc_relu, input_offset) == 0, "offset");
+_Static_assert(offsetof(struct rc_relu, output_offset) == 4, "offset");
+_Static_assert(offsetof(struct rc_relu, scales_offset) == 8, "offset");
+_Static_assert(offsetof(struct rc_relu, rows) == 12, "offset");
+_Static_assert(offsetof(struct rc_relu, channels) == 14, "offset");
+_Static_assert(offsetof(struct rc_relu, input_zero_point) == 16, "offset");
+_Static_assert(offsetof(struct rc_relu, output_zero_point) == 18, "offset");
+_Static_assert(offsetof(struct rc_relu, output_min) == 20, "offset");
+_Static_assert(offsetof(struct rc_relu, output_max) == 22, "offset");
+_Static_assert(offsetof(struct rc_relu, precision) == 24, "offset");
+_Static_assert(offsetof(struct rc_relu, reserved0) == 25, "offset");
+_Static_assert(offsetof(struct rc_relu, reserved1) == 26, "offset");
 
 struct rc_descriptor {
     uint16_t epoch; // The epoch in which the host wrote it.
@@ -799,8 +988,8 @@ struct rc_compute_job {
     uint8_t reserved0; // Zero.
     uint32_t input_address; // A bus address in tensor TCM, as are the next three.
     uint32_t output_address; // Of the result.
-    uint32_t weights_address; // Of the weights, or of a softmax's table.
-    uint32_t scales_address; // Of a `ChannelScale` for each output channel.
+    uint32_t weights_address; // Of the weights, a softmax's table or a second input.
+    uint32_t scales_address; // Of the `ChannelScale` records.
     uint16_t input_height; // Rows of the input.
     uint16_t input_width; // Columns of the input.
     uint16_t input_channels; // Channels of the input.
@@ -819,8 +1008,10 @@ struct rc_compute_job {
     int16_t output_zero_point;
     int16_t output_min;
     int16_t output_max;
-    uint32_t reserved1; // Zero.
-    uint32_t reserved2; // Zero.
+    int16_t addend_zero_point;
+    uint16_t rows_before;
+    uint16_t columns_before;
+    uint16_t channels_before;
 };
 _Static_assert(sizeof(struct rc_compute_job) == 64, "size");
 _Static_assert(offsetof(struct rc_compute_job, context_id) == 0, "offset");
@@ -853,11 +1044,13 @@ _Static_assert(offsetof(struct rc_compute_job, input_zero_point) == 48, "offset"
 _Static_assert(offsetof(struct rc_compute_job, output_zero_point) == 50, "offset");
 _Static_assert(offsetof(struct rc_compute_job, output_min) == 52, "offset");
 _Static_assert(offsetof(struct rc_compute_job, output_max) == 54, "offset");
-_Static_assert(offsetof(struct rc_compute_job, reserved1) == 56, "offset");
-_Static_assert(offsetof(struct rc_compute_job, reserved2) == 60, "offset");
+_Static_assert(offsetof(struct rc_compute_job, addend_zero_point) == 56, "offset");
+_Static_assert(offsetof(struct rc_compute_job, rows_before) == 58, "offset");
+_Static_assert(offsetof(struct rc_compute_job, columns_before) == 60, "offset");
+_Static_assert(offsetof(struct rc_compute_job, channels_before) == 62, "offset");
 
 struct rc_channel_scale {
-    int64_t bias; // Added to the sum. With int8 activations only its low 32 bits count.
+    int64_t bias; // Added before scaling. Only its low 32 bits count, or 48 in `wide`.
     int32_t multiplier; // The scale's fraction, times 2 to the 31st.
     int8_t shift; // The scale's power of two.
     uint8_t unused0; // Ignored.
