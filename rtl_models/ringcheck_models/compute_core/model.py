@@ -1,6 +1,12 @@
 """One core: checks a job, computes its whole result at the start, and lands it over time."""
 
+import functools
 from dataclasses import dataclass
+from operator import attrgetter
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
 
 from ringcheck_models.block import Memory, Placement, Soc
 from ringcheck_models.compute_core.operations import OPERATIONS
@@ -8,7 +14,14 @@ from ringcheck_models.compute_core.plan import Operands, Plan, activation_type, 
 from ringcheck_models.engine import Engine, EngineSettings, JobError, Work
 from ringcheck_models.settings import check_range, find_memory
 from ringcheck_protocol.constants import CORE_LANES, MAX_MULTIPLIES
-from ringcheck_protocol.jobs import ChannelScale, ComputeJob
+from ringcheck_protocol.jobs import ChannelScale, ComputeJob, Job
+
+_SHAPE_NAMES = [
+    name for name in ComputeJob.fields if name not in Job.fields and not name.endswith("_address")
+]
+_SHAPE_FIELDS = attrgetter(*_SHAPE_NAMES)
+_WORD = np.dtype("<u4")
+_UNUSED = np.empty(0, np.uint8)
 
 
 @dataclass(frozen=True)
@@ -37,48 +50,51 @@ class ComputeCore(Engine[ComputeJob]):
         self._memory = find_memory(self.soc, "memory", self._settings.memory)
 
     def prepare(self, job: ComputeJob) -> Work:
-        plan = _plan(job)
-        channels, element = output_channels(job), activation_type(job)
-        self._check_reach(
-            "output", job.output_address, plan.positions * channels * element.itemsize
+        plan, channels, element = _checked(_SHAPE_FIELDS(job))
+        self._operand("output", job.output_address, plan.positions * channels, element)
+        inputs = self._operand("input", job.input_address, plan.input_elements, element)
+        weights = self._operand(
+            "weights", job.weights_address, plan.weight_elements, plan.weight_type
         )
-        scales_bytes = channels * ChannelScale.size_bytes if plan.uses_scales else 0
-        operands = Operands(
-            inputs=self._read(
-                "input", job.input_address, plan.input_elements * element.itemsize, 1
-            ),
-            weights=self._read(
-                "weights", job.weights_address, plan.weights_bytes, plan.weights_alignment
-            ),
-            scales=self._read("scales", job.scales_address, scales_bytes, 4),
-        )
-        result = plan.kernel(job, operands).astype(element).tobytes()
+        scale_words = plan.scale_count * ChannelScale.size_bytes // _WORD.itemsize
+        scales = self._operand("scales", job.scales_address, scale_words, _WORD).tobytes()
+        result = plan.kernel(job, Operands(inputs, weights, scales))
         groups = -(-channels // self._settings.lanes)
         group_cycles = -(-plan.multiplies_per_output // self._settings.multiplies_per_lane)
         return _Result(
-            self._memory, job.output_address, result, plan.positions * groups * group_cycles
+            self._memory,
+            job.output_address,
+            result.astype(element, copy=False).tobytes(),
+            plan.positions * groups * group_cycles,
         )
 
-    def _check_reach(self, operand: str, address: int, length_bytes: int) -> None:
+    def _operand(self, name: str, address: int, count: int, element: np.dtype[Any]) -> NDArray[Any]:
+        if not count:
+            return _UNUSED
+        length_bytes = count * element.itemsize
+        if address % element.itemsize:
+            raise JobError(
+                f"{name}_address {address:#010x} is not a multiple of {element.itemsize}"
+            )
         if not self._memory.holds(address, length_bytes):
             raise JobError(
-                f"the {operand} operand ({length_bytes:,} bytes at {address:#010x}) "
+                f"the {name} operand ({length_bytes:,} bytes at {address:#010x}) "
                 f"is not inside {self._memory.name}"
             )
+        return self._memory.view(address, length_bytes).view(element)
 
-    def _read(self, operand: str, address: int, length_bytes: int, alignment: int) -> bytes:
-        if not length_bytes:
-            return b""
-        if address % alignment:
-            raise JobError(f"{operand}_address {address:#010x} is not a multiple of {alignment}")
-        self._check_reach(operand, address, length_bytes)
-        return self._memory.read(address, length_bytes)
+
+@functools.lru_cache(maxsize=1024)
+def _checked(shape: tuple[int, ...]) -> tuple[Plan, int, np.dtype[Any]]:
+    """A network's jobs come again with each inference, and differ little from tile to tile."""
+    job = ComputeJob(**dict(zip(_SHAPE_NAMES, shape, strict=True)))
+    return _plan(job), output_channels(job), activation_type(job)
 
 
 def _plan(job: ComputeJob) -> Plan:
     if job.operation not in OPERATIONS:
         raise JobError(f"operation {job.operation} is unknown")
-    if job.reserved0 or job.reserved1 or job.reserved2:
+    if job.reserved0:
         raise JobError("a reserved field is not zero")
     if not job.channel_groups:
         raise JobError("channel_groups is 0")

@@ -11,27 +11,37 @@ from ringcheck_protocol.commands import Precision
 from ringcheck_protocol.constants import CORE_LANES
 from ringcheck_protocol.jobs import ComputeJob
 
-_ACTIVATION_TYPES: dict[int, np.dtype[Any]] = {Precision.INT8: np.dtype(np.int8)}
+_ACTIVATION_TYPES: dict[int, np.dtype[Any]] = {
+    Precision.INT8: np.dtype(np.int8),
+    Precision.INT16: np.dtype("<i2"),
+    Precision.INT16_BIAS32: np.dtype("<i2"),
+}
 
 
 class Operands(NamedTuple):
-    inputs: bytes
-    weights: bytes
+    """Views of the live memory, so a kernel writes none of them."""
+
+    inputs: NDArray[Any]
+    weights: NDArray[Any]
+    """Or the table, or the second input."""
     scales: bytes
+
+
+Kernel = Callable[[ComputeJob, Operands], NDArray[Any]]
 
 
 class Plan(NamedTuple):
     """The sizes of a job whose fields are valid. The core checks them before the kernel runs."""
 
-    kernel: Callable[[ComputeJob, Operands], NDArray[Any]]
-    """Returns positions by output channels of integers, each in the activations' range."""
+    kernel: Kernel
+    """Returns the output's elements in order: whole numbers, each in the activations' range."""
     positions: int
     """Output pixels, or rows."""
     multiplies_per_output: int
     input_elements: int
-    weights_bytes: int = 0
-    weights_alignment: int = 1
-    uses_scales: bool = False
+    weight_elements: int = 0
+    weight_type: np.dtype[Any] = np.dtype(np.int8)
+    scale_count: int = 0
 
 
 def output_channels(job: ComputeJob) -> int:
@@ -49,22 +59,21 @@ def activation_bound(job: ComputeJob) -> int:
     return 1 << 8 * activation_type(job).itemsize - 1
 
 
-def read_inputs(job: ComputeJob, operands: Operands, channels: int) -> NDArray[Any]:
-    """The input, with a row for each pixel or vector."""
-    return np.frombuffer(operands.inputs, activation_type(job)).reshape(-1, channels)
-
-
 def check_nonzero(job: ComputeJob, *fields: str) -> None:
     for field in fields:
         if not getattr(job, field):
             raise JobError(f"{field} is 0")
 
 
-def check_limits(job: ComputeJob, *zero_points: str) -> None:
-    """Check the output's limits, and the zero points that are named."""
+def check_activations(job: ComputeJob, *fields: str) -> None:
     bound = activation_bound(job)
-    for field in ("output_min", "output_max", *zero_points):
+    for field in fields:
         if not -bound <= getattr(job, field) < bound:
             raise JobError(f"{field} is {getattr(job, field)}, not from {-bound} to {bound - 1}")
+
+
+def check_limits(job: ComputeJob, *zero_points: str) -> None:
+    """Check the output's limits, and the zero points that are named."""
+    check_activations(job, "output_min", "output_max", *zero_points)
     if job.output_min > job.output_max:
         raise JobError("output_min is above output_max")

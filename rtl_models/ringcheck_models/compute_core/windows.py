@@ -1,7 +1,7 @@
 """Gathers the taps of sliding windows.
 
 Padding is never built, since dilation can make it vast. A tap outside the input reads one spare
-pixel of zeros instead.
+pixel instead.
 """
 
 import functools
@@ -11,7 +11,13 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from ringcheck_models.compute_core.plan import check_nonzero
+from ringcheck_models.compute_core.plan import (
+    Kernel,
+    Plan,
+    check_limits,
+    check_nonzero,
+    output_channels,
+)
 from ringcheck_models.engine import JobError
 from ringcheck_protocol.jobs import ComputeJob
 
@@ -67,19 +73,36 @@ def check_windows(job: ComputeJob) -> None:
             raise JobError(f"along the {name}, a window lies wholly in the padding")
 
 
+def plan_pool(job: ComputeJob, kernel: Kernel) -> Plan:
+    check_windows(job)
+    check_limits(job)
+    if output_channels(job) != job.input_channels:
+        raise JobError("the output channels differ from input_channels")
+    if job.dilation_height != 1 or job.dilation_width != 1:
+        raise JobError("a dilation is not 1")
+    return Plan(
+        kernel,
+        positions=job.output_height * job.output_width,
+        multiplies_per_output=job.kernel_height * job.kernel_width,
+        input_elements=job.input_height * job.input_width * job.input_channels,
+    )
+
+
 def reduce_windows(
     job: ComputeJob,
     inputs: NDArray[Any],
     zero_point: int,
     element: DTypeLike,
     reduce: Callable[[NDArray[Any]], NDArray[Any]],
+    outside: int = 0,
 ) -> NDArray[Any]:
     """Join what `reduce` makes of each batch of (position, tap, channel), less the zero point."""
-    pixel_count, channels = inputs.shape
+    pixel_count, channels = job.input_height * job.input_width, job.input_channels
     pixels = np.empty((pixel_count + 1, channels), element)
-    pixels[:-1] = inputs
-    pixels[-1] = zero_point
-    pixels -= zero_point
+    pixels[:-1] = inputs.reshape(-1, channels)
+    if zero_point:
+        pixels[:-1] -= zero_point
+    pixels[-1] = outside
     down, across = axes(job)
     tap_count, positions = down.kernel * across.kernel, down.output_size * across.output_size
     if tap_count == down.stride == across.stride == 1 and positions == pixel_count:
@@ -92,7 +115,7 @@ def reduce_windows(
     return parts[0] if len(parts) == 1 else np.concatenate(parts)
 
 
-@functools.lru_cache(maxsize=64)
+@functools.lru_cache(maxsize=128)
 def _tap_pixels(down: Axis, across: Axis, first: int, end: int) -> NDArray[np.intp]:
     """For each of those output positions, the index of each tap's pixel."""
     spare = down.input_size * across.input_size

@@ -16,11 +16,11 @@ struct command {
         struct rc_cancel cancel;
         struct rc_call call;
         struct rc_loop loop;
-        struct rc_window_command window;
-        struct rc_fully_connected fully_connected;
-        struct rc_softmax softmax;
     } payload;
 };
+
+// The payload as a `struct rc_NAME`, for a kernel whose layout the union does not list.
+#define PAYLOAD_AS(name, command) ((const struct rc_##name *)&(command)->payload)
 
 // Both leave the queue's next action in its `work`.
 void command_take_descriptor(struct queue *queue);

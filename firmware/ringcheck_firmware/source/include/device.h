@@ -6,7 +6,7 @@
 
 #define OFFERED_FEATURES                                                                           \
     (RC_FEATURE_TOKENS | RC_FEATURE_COMMAND_BUFFERS | RC_FEATURE_COMPUTE | RC_FEATURE_CANCEL |     \
-     RC_FEATURE_COUNTERS | RC_FEATURE_PRIORITIES)
+     RC_FEATURE_COUNTERS | RC_FEATURE_PRIORITIES | RC_FEATURE_INT16)
 
 // Like all state outside `retention`, it is zero after every reset.
 struct device {

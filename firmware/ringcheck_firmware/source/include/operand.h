@@ -53,27 +53,45 @@ MUST_CHECK enum rc_status transfer_check_span(const struct shape *shape, struct 
 struct rc_dma_job *transfer_prepare(struct queue *queue, enum rc_dma_operation operation,
                                     const struct shape *shape, const struct side *destination);
 
-// A compute command's operands in the context's share. An unused one has no bytes.
+// A compute command's operands in the context's share, and its size. An unused operand is empty.
 struct tensors {
-    struct tensor {
+    struct activations {
+        uint32_t offset;
+        uint32_t elements;
+    } input, second_input, output;
+    struct span {
         uint32_t offset;
         uint32_t length_bytes;
-    } input, output, weights, scales;
+    } weights, table, scales;
+    uint32_t output_channels;
+    uint32_t multiplies; // Zero if any size is.
 };
 
-// Checks alignment, range and overlap, then completes the job with the operands' addresses and
-// the output channels, and makes it the queue's next action.
-MUST_CHECK enum rc_status compute_prepare(struct queue *queue, const struct tensors *tensors,
-                                          uint32_t output_channels);
+static inline struct span channel_scales(uint32_t offset, uint32_t count) {
+    return (struct span){offset, count * sizeof(struct rc_channel_scale)};
+}
 
-// Whether the job's precision, zero points and limits are valid.
-MUST_CHECK bool compute_has_valid_numbers(const struct rc_compute_job *job);
+static inline uint32_t volume(uint16_t height, uint16_t width, uint16_t channels) {
+    return product((uint32_t)height * width, channels);
+}
 
-// Begins the job of a windowed command, and checks all that the three of them have in common.
-// Each tap of each output element takes `tap_multiplies`.
+// Clears the queue's job, and returns it for the kernel to fill in.
+struct rc_compute_job *compute_begin(struct queue *queue, enum rc_compute_operation operation,
+                                     uint8_t precision);
+
+// Checks the multiplies, the job's precision, zero points and limits, and the operands. Then
+// completes the job with their addresses and the output channels, as the queue's next action.
+MUST_CHECK enum rc_status compute_prepare(struct queue *queue, const struct tensors *tensors);
+
+// Begins the job of a windowed command, checks its windows, and fills in `tensors` but for the
+// constants. Each tap of each output element takes `tap_multiplies`.
 MUST_CHECK enum rc_status compute_begin_window(struct queue *queue,
                                                const struct rc_window_command *window,
                                                enum rc_compute_operation operation,
                                                uint32_t tap_multiplies, struct tensors *tensors);
+
+// All of a pool's kernel but the choice of operation.
+MUST_CHECK enum rc_status compute_pool(struct queue *queue, const struct rc_window_command *pool,
+                                       enum rc_compute_operation operation);
 
 #endif

@@ -2,7 +2,20 @@
 
 from collections.abc import Callable
 
-from ringcheck_models.compute_core.operations import average, convolve, depthwise, matrix, softmax
+from ringcheck_models.compute_core.operations import (
+    add,
+    average,
+    concatenate,
+    convolve,
+    depthwise,
+    matrix,
+    maximum,
+    mean,
+    move,
+    pad,
+    rescale,
+    softmax,
+)
 from ringcheck_models.compute_core.plan import Plan
 from ringcheck_protocol.jobs import ComputeJob, ComputeOperation
 
@@ -12,4 +25,11 @@ OPERATIONS: dict[int, Callable[[ComputeJob], Plan]] = {
     ComputeOperation.MATRIX: matrix.plan,
     ComputeOperation.AVERAGE: average.plan,
     ComputeOperation.SOFTMAX: softmax.plan,
+    ComputeOperation.MAXIMUM: maximum.plan,
+    ComputeOperation.ADD: add.plan,
+    ComputeOperation.MEAN: mean.plan,
+    ComputeOperation.PAD: pad.plan,
+    ComputeOperation.CONCATENATE: concatenate.plan,
+    ComputeOperation.MOVE: move.plan,
+    ComputeOperation.RESCALE: rescale.plan,
 }

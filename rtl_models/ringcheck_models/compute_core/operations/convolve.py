@@ -2,18 +2,20 @@
 
 from typing import Any
 
-import numpy as np
 from numpy.typing import NDArray
 
-from ringcheck_models.compute_core.arithmetic import exact_weights, multiply, requantize
+from ringcheck_models.compute_core.arithmetic import multiply, product_type
 from ringcheck_models.compute_core.plan import (
     Operands,
     Plan,
     check_limits,
     output_channels,
-    read_inputs,
 )
-from ringcheck_models.compute_core.windows import check_windows, reduce_windows
+from ringcheck_models.compute_core.scaling import requantize
+from ringcheck_models.compute_core.windows import (
+    check_windows,
+    reduce_windows,
+)
 from ringcheck_protocol.jobs import ComputeJob
 
 
@@ -26,19 +28,18 @@ def plan(job: ComputeJob) -> Plan:
         positions=job.output_height * job.output_width,
         multiplies_per_output=depth,
         input_elements=job.input_height * job.input_width * job.input_channels,
-        weights_bytes=output_channels(job) * depth,
-        uses_scales=True,
+        weight_elements=output_channels(job) * depth,
+        scale_count=output_channels(job),
     )
 
 
 def _convolve(job: ComputeJob, operands: Operands) -> NDArray[Any]:
-    filters = np.frombuffer(operands.weights, np.int8).reshape(output_channels(job), -1)
-    weights = exact_weights(job, filters.T)
+    weights = operands.weights.astype(product_type(job)).reshape(output_channels(job), -1).T
     sums = reduce_windows(
         job,
-        read_inputs(job, operands, job.input_channels),
+        operands.inputs,
         job.input_zero_point,
         weights.dtype,
-        lambda taps: multiply(taps.reshape(len(taps), -1), weights),
+        lambda taps: multiply(job, taps.reshape(len(taps), -1), weights),
     )
     return requantize(job, sums, operands.scales)

@@ -5,15 +5,18 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ringcheck_models.compute_core.arithmetic import exact_weights, requantize
+from ringcheck_models.compute_core.arithmetic import float32_run
 from ringcheck_models.compute_core.plan import (
     Operands,
     Plan,
     check_limits,
     output_channels,
-    read_inputs,
 )
-from ringcheck_models.compute_core.windows import check_windows, reduce_windows
+from ringcheck_models.compute_core.scaling import requantize
+from ringcheck_models.compute_core.windows import (
+    check_windows,
+    reduce_windows,
+)
 from ringcheck_models.engine import JobError
 from ringcheck_protocol.jobs import ComputeJob
 
@@ -29,14 +32,15 @@ def plan(job: ComputeJob) -> Plan:
         positions=job.output_height * job.output_width,
         multiplies_per_output=tap_count,
         input_elements=job.input_height * job.input_width * job.input_channels,
-        weights_bytes=tap_count * output_channels(job),
-        uses_scales=True,
+        weight_elements=tap_count * output_channels(job),
+        scale_count=output_channels(job),
     )
 
 
 def _convolve(job: ComputeJob, operands: Operands) -> NDArray[Any]:
     channels = output_channels(job)
-    weights = exact_weights(job, np.frombuffer(operands.weights, np.int8).reshape(-1, channels))
+    is_short = job.kernel_height * job.kernel_width <= float32_run(job)
+    weights = operands.weights.astype(np.float32 if is_short else np.float64).reshape(-1, channels)
 
     def weigh(taps: NDArray[Any]) -> Any:
         if channels == job.input_channels:
@@ -45,6 +49,5 @@ def _convolve(job: ComputeJob, operands: Operands) -> NDArray[Any]:
         filters = weights.reshape(len(weights), job.input_channels, -1).transpose(1, 0, 2)
         return (taps.transpose(2, 0, 1) @ filters).transpose(1, 0, 2).reshape(-1, channels)
 
-    inputs = read_inputs(job, operands, job.input_channels)
-    sums = reduce_windows(job, inputs, job.input_zero_point, weights.dtype, weigh)
+    sums = reduce_windows(job, operands.inputs, job.input_zero_point, weights.dtype, weigh)
     return requantize(job, sums, operands.scales)

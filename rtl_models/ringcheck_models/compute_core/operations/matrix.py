@@ -2,18 +2,17 @@
 
 from typing import Any
 
-import numpy as np
 from numpy.typing import NDArray
 
-from ringcheck_models.compute_core.arithmetic import exact_weights, multiply, requantize
+from ringcheck_models.compute_core.arithmetic import multiply, product_type
 from ringcheck_models.compute_core.plan import (
     Operands,
     Plan,
     check_limits,
     check_nonzero,
     output_channels,
-    read_inputs,
 )
+from ringcheck_models.compute_core.scaling import requantize
 from ringcheck_protocol.jobs import ComputeJob
 
 
@@ -25,14 +24,14 @@ def plan(job: ComputeJob) -> Plan:
         positions=job.input_height,
         multiplies_per_output=job.input_channels,
         input_elements=job.input_height * job.input_channels,
-        weights_bytes=output_channels(job) * job.input_channels,
-        uses_scales=True,
+        weight_elements=output_channels(job) * job.input_channels,
+        scale_count=output_channels(job),
     )
 
 
 def _connect(job: ComputeJob, operands: Operands) -> NDArray[Any]:
-    filters = np.frombuffer(operands.weights, np.int8).reshape(-1, job.input_channels)
-    weights = exact_weights(job, filters.T)
-    vectors = read_inputs(job, operands, job.input_channels).astype(weights.dtype)
+    element = product_type(job)
+    weights = operands.weights.astype(element).reshape(-1, job.input_channels).T
+    vectors = operands.inputs.astype(element).reshape(-1, job.input_channels)
     vectors -= job.input_zero_point
-    return requantize(job, multiply(vectors, weights), operands.scales)
+    return requantize(job, multiply(job, vectors, weights), operands.scales)

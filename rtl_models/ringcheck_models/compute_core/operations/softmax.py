@@ -5,14 +5,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ringcheck_models.compute_core.arithmetic import clamp
 from ringcheck_models.compute_core.plan import (
     Operands,
     Plan,
+    activation_type,
     check_nonzero,
     output_channels,
-    read_inputs,
 )
+from ringcheck_models.compute_core.scaling import clamp
 from ringcheck_models.engine import JobError
 from ringcheck_protocol.constants import MAX_SOFTMAX_DEPTH, SOFTMAX_TABLE_BYTES
 from ringcheck_protocol.jobs import ComputeJob
@@ -26,6 +26,8 @@ _ONE = 1 << 29
 
 def plan(job: ComputeJob) -> Plan:
     check_nonzero(job, "input_height")
+    if activation_type(job) != np.int8:
+        raise JobError("the precision is not INT8")
     channels = output_channels(job)
     if channels > MAX_SOFTMAX_DEPTH:
         raise JobError(f"it has {channels:,} channels; the limit is {MAX_SOFTMAX_DEPTH:,}")
@@ -34,14 +36,14 @@ def plan(job: ComputeJob) -> Plan:
         positions=job.input_height,
         multiplies_per_output=1,
         input_elements=job.input_height * channels,
-        weights_bytes=SOFTMAX_TABLE_BYTES,
-        weights_alignment=4,
+        weight_elements=SOFTMAX_TABLE_BYTES // 4,
+        weight_type=np.dtype("<u4"),
     )
 
 
 def _softmax(job: ComputeJob, operands: Operands) -> NDArray[Any]:
-    rows = read_inputs(job, operands, output_channels(job)).astype(np.intp)
-    table = np.frombuffer(operands.weights, "<u4")
+    rows = operands.inputs.astype(np.intp).reshape(job.input_height, -1)
+    table = operands.weights
     exponentials = table.take(rows.max(axis=1, keepdims=True) - rows).astype(np.int64) & _INT32_MAX
     totals = ((exponentials + (1 << 11)) >> 12).sum(axis=1)
     factors = np.array([_reciprocal(total) for total in totals.tolist()], np.int64)
