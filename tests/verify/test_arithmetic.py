@@ -8,8 +8,10 @@ import numpy as np
 import pytest
 
 from ringcheck.verify.reference import arithmetic
+from ringcheck.verify.reference.layer import Layer
+from ringcheck.verify.reference.operations import BY_OPCODE
 from ringcheck.verify.reference.rows import strided
-from ringcheck.verify.reference.work import Layer, Operand, Work, compute_work, matrix_layer
+from ringcheck.verify.reference.work import Operand, Work
 from ringcheck_protocol.commands import Opcode
 from ringcheck_protocol.jobs import ChannelScale
 
@@ -76,8 +78,8 @@ def plain_softmax(layer, operands):
 
 
 def random_operands(rng, opcode, layer):
-    sources = compute_work(opcode, layer, 0, 0, 0, 0).sources
-    return [np.frombuffer(rng.randbytes(source.rows.row_bytes), np.uint8) for source in sources]
+    sources = BY_OPCODE[opcode].spans(layer)[1:]
+    return [np.frombuffer(rng.randbytes(source.size_bytes), np.uint8) for source in sources]
 
 
 def random_layer(rng, opcode):
@@ -132,7 +134,7 @@ def test_softmax(table_bits):
     rng = random.Random(table_bits)
     for _ in range(40):
         channels = rng.randint(1, 12)
-        layer = matrix_layer(3, channels, channels)
+        layer = Layer(input_height=3, output_channels=channels)
         operands = random_operands(rng, Opcode.SOFTMAX, layer)
         operands[1] = (operands[1].view("<u4") & np.uint32(2**table_bits - 1)).view(np.uint8)
         result = arithmetic.compute(Opcode.SOFTMAX, layer, operands)

@@ -8,7 +8,8 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 
 from ringcheck.verify.conformance.workspace import changed, compute_work
-from ringcheck.verify.reference.work import Work, weights_per_channel
+from ringcheck.verify.reference.operations import BY_OPCODE
+from ringcheck.verify.reference.work import Work
 from ringcheck.verify.ring_target.commands import CommandSpec
 from ringcheck_protocol.commands import COMMANDS, Opcode, Precision
 from ringcheck_protocol.constants import MAX_SOFTMAX_DEPTH, SOFTMAX_TABLE_BYTES
@@ -75,7 +76,7 @@ class Operation:
 
 def _scales(work: Work, rng: random.Random) -> bytes:
     assert work.layer is not None
-    shift = -7 - weights_per_channel(work.opcode, work.layer).bit_length() // 2
+    shift = -7 - BY_OPCODE[work.opcode].multiplies_per_output(work.layer).bit_length() // 2
     return b"".join(
         ChannelScale(
             bias=rng.randrange(-3000, 3000), multiplier=rng.randrange(2**30, 2**31), shift=shift

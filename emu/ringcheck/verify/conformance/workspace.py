@@ -12,9 +12,10 @@ import numpy as np
 from ringcheck.host.context import READ_WRITE
 from ringcheck.scenario import StepFailed
 from ringcheck.verify.conformance.probe import Probe, command
-from ringcheck.verify.reference.arithmetic import Bytes, result_of
+from ringcheck.verify.reference.arithmetic import result_of
 from ringcheck.verify.reference.compute_rules import validate_compute
-from ringcheck.verify.reference.objects import Context
+from ringcheck.verify.reference.fixed_point import Bytes
+from ringcheck.verify.reference.objects import Context, ObjectTable
 from ringcheck.verify.reference.rows import strided
 from ringcheck.verify.reference.work import Operand, Work
 from ringcheck.verify.ring_target.commands import CommandSpec
@@ -24,6 +25,7 @@ from ringcheck.verify.ring_target.object_steps import Write, WriteCommands
 from ringcheck.verify.ring_target.queue_steps import ResetQueue
 from ringcheck_protocol.commands import COMMANDS, Opcode
 from ringcheck_protocol.constants import TENSOR_SHARE_ALIGNMENT, Feature, Permission, Status
+from ringcheck_protocol.control import Capabilities
 from ringcheck_protocol.jobs import AddressSpace
 from ringcheck_protocol.mailbox import RequestCode
 from ringcheck_protocol.rings import Completion
@@ -74,7 +76,9 @@ def flagged(flags: int, spec: CommandSpec) -> CommandSpec:
 
 def compute_work(spec: CommandSpec) -> Work:
     """The reference model's view of a valid compute command, in a share at address 0."""
-    work = validate_compute(COMMANDS[spec.opcode](**spec.fields), Context(1, 0, 1 << 32))  # type: ignore[arg-type]
+    table = ObjectTable(1, Capabilities(), range(0), 0, granted=Feature.INT16)
+    fields = COMMANDS[spec.opcode](**spec.fields)
+    work = validate_compute(table, Context(1, 0, 1 << 32), fields)
     assert isinstance(work, Work), f"{spec} is refused: {work}"
     return work
 

@@ -8,23 +8,15 @@ from numpy.typing import NDArray
 from ringcheck.verify.monitors.device import Device, Job, meets
 from ringcheck.verify.monitors.reporter import Breach, BrokenDuty
 from ringcheck.verify.reference.arithmetic import result_of
+from ringcheck.verify.reference.operations import BY_OPCODE
 from ringcheck.verify.reference.rows import Rows, dense
 from ringcheck.verify.reference.work import BUS, IOMMU, Operand, Work
 from ringcheck_models.block import Memory
 from ringcheck_models.events import IommuUpdated
-from ringcheck_protocol.commands import Opcode
+from ringcheck_protocol.commands import Opcode, Precision
 
 _CHUNK_BYTES = 1 << 14
 _ZEROS = bytes(_CHUNK_BYTES)
-_REQUIREMENTS = {
-    Opcode.COPY: "DMA-001",
-    Opcode.FILL: "DMA-002",
-    Opcode.CONV_2D: "COMP-001",
-    Opcode.DEPTHWISE_CONV_2D: "COMP-002",
-    Opcode.FULLY_CONNECTED: "COMP-003",
-    Opcode.AVERAGE_POOL_2D: "COMP-004",
-    Opcode.SOFTMAX: "COMP-005",
-}
 
 
 class Shadow:
@@ -175,7 +167,7 @@ class DataMonitor:
         address = rows.address + plane * rows.plane_stride + row * rows.row_stride + byte
         subject = f"{job.execution.queue}: " if job.execution else ""
         raise Breach(
-            _REQUIREMENTS[work.opcode] if is_whole else "ENG-003",
+            _result_requirement(work) if is_whole else "ENG-003",
             f"{subject}{work.opcode.name} leaves {expected[place]:#04x} at {address:#010x}"
             + ("" if is_whole else ", or the old byte"),
             f"{observed[place]:#04x}; {int(wrong.sum()):,} of {wrong.size:,} bytes are wrong",
@@ -232,6 +224,13 @@ class DataMonitor:
 
     def _view(self, rows: Rows) -> NDArray[np.uint8]:
         return self._memory_at(rows.low).view(rows.low, rows.high - rows.low)
+
+
+def _result_requirement(work: Work) -> str:
+    if work.layer is None:
+        return "DMA-001" if work.opcode == Opcode.COPY else "DMA-002"
+    is_int8 = work.layer.precision == Precision.INT8
+    return BY_OPCODE[work.opcode].requirement if is_int8 else "COMP-017"
 
 
 def _span_of(operand: Operand) -> Operand:

@@ -14,8 +14,9 @@ from ringcheck.verify.monitors.reporter import Breach
 from ringcheck.verify.monitors.reset_writes import ResetWrites
 from ringcheck.verify.monitors.states import State
 from ringcheck.verify.monitors.wording import differences
+from ringcheck.verify.reference.layer import Layer
 from ringcheck.verify.reference.objects import Buffer, Refusal
-from ringcheck.verify.reference.work import Layer, Work, work_of_job
+from ringcheck.verify.reference.work import Work, work_of_job
 from ringcheck_models.events import (
     EngineReset,
     JobEnded,

@@ -184,6 +184,8 @@ class LifecycleMonitor:
         for name, (least, most) in limits.items():
             if not least <= (value := getattr(offered, name)) <= most:
                 raise Breach("BOOT-003", f"{name} from {least:,} to {most:,}", f"{value:,}")
+        if features & Feature.INT16 and not features & Feature.COMPUTE:
+            raise Breach("BOOT-003", "INT16 only with COMPUTE", f"features {features:#x}")
 
     def _on_fault(self, event: FaultInjected) -> None:
         device = self._device

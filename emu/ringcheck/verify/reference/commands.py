@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from ringcheck.verify.reference.compute_rules import validate_compute
 from ringcheck.verify.reference.objects import Buffer, Context, ObjectTable, Queue, Refusal, Token
+from ringcheck.verify.reference.operations import BY_OPCODE
 from ringcheck.verify.reference.rows import Rows, strided
 from ringcheck.verify.reference.work import BUS, IOMMU, Operand, Work
 from ringcheck_protocol.commands import (
@@ -18,14 +19,11 @@ from ringcheck_protocol.commands import (
     Copy,
     Counter,
     Fill,
-    FullyConnected,
     Loop,
     Opcode,
     ReadCounter,
-    Softmax,
     TokenCommand,
     TokenWait,
-    WindowCommand,
 )
 from ringcheck_protocol.constants import (
     FIRST_BINDING_HANDLE,
@@ -152,8 +150,8 @@ def _validate(
             if token.status == Status.STALE_EPOCH and isinstance(command, TokenWait):
                 return Refusal(token.status, "EPOCH-004", token.reason)
             return token
-        case WindowCommand() | FullyConnected() | Softmax():
-            work = validate_compute(command, context)
+        case _ if command.opcode in BY_OPCODE:
+            work = validate_compute(table, context, command)
             return work if isinstance(work, Refusal) else Accepted(command, flags, (), work)
         case Call():
             return _validate_call(table, context, command, scope)

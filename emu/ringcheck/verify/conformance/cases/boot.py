@@ -113,6 +113,8 @@ def capabilities_are_in_bounds(probe: Probe) -> None:
     for name, (low, high) in bounds.items():
         value = getattr(offered, name)
         probe.check(low <= value <= high, f"{name}: {low:,} to {high:,}", f"{value:,}")
+    if probe.offers(Feature.INT16):
+        probe.check(probe.offers(Feature.COMPUTE), "INT16 only with COMPUTE", "INT16 without it")
 
 
 @case("BOOT-004")
