@@ -5,7 +5,8 @@ import functools
 import pytest
 
 from ringcheck.machine.platform import load_platform
-from ringcheck.verify.conformance.layers import ACTIVATIONS, OPERATIONS
+from ringcheck.verify.conformance.layers import OPERATIONS
+from ringcheck.verify.conformance.operation import ACTIVATIONS
 from ringcheck.verify.conformance.rigs import EmulatorRig
 from ringcheck.verify.conformance.runner import Grade, Run, select
 from ringcheck_protocol.commands import COMMANDS, Precision
@@ -37,7 +38,7 @@ BUGS = {
     ),
     "DMA-006": (
         (
-            "paged/copy.c",
+            "paged/command/copy.c",
             "source.space == destination.space",
             "source.handle == destination.handle",
         ),

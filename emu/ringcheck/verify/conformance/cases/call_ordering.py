@@ -3,7 +3,8 @@
 from collections.abc import Callable
 
 from ringcheck.verify.conformance.case import case
-from ringcheck.verify.conformance.layers import OPERATIONS, OUTPUT, slow_layer, small_layer
+from ringcheck.verify.conformance.layers import OPERATIONS, slow_layer, small_layer
+from ringcheck.verify.conformance.operation import OUTPUT
 from ringcheck.verify.conformance.probe import Probe, command
 from ringcheck.verify.conformance.workspace import (
     NOP,

@@ -4,7 +4,8 @@ from dataclasses import replace
 
 from ringcheck.host.device import ALL_FEATURES
 from ringcheck.verify.conformance.case import case
-from ringcheck.verify.conformance.layers import OPERATIONS, OUTPUT, small_layer
+from ringcheck.verify.conformance.layers import OPERATIONS, small_layer
+from ringcheck.verify.conformance.operation import OUTPUT
 from ringcheck.verify.conformance.probe import Probe, command
 from ringcheck.verify.conformance.workspace import (
     NOP,

@@ -1,16 +1,20 @@
-"""COMP: the results of compute commands, and the rules for their fields and operands."""
+"""COMP: the rules for the fields and operands of compute commands."""
 
 from collections.abc import Iterator
 from itertools import product
 
+from ringcheck.host.device import ALL_FEATURES
 from ringcheck.verify.conformance.case import case
-from ringcheck.verify.conformance.layers import (
+from ringcheck.verify.conformance.layers import OPERATIONS
+from ringcheck.verify.conformance.operation import (
     ACTIVATIONS,
     ALIGNED_OPERANDS,
-    OPERATIONS,
+    LIMITS,
     OUTPUT,
     Operation,
     Variants,
+    alignment,
+    is_activation_value,
 )
 from ringcheck.verify.conformance.probe import Probe
 from ringcheck.verify.conformance.workspace import (
@@ -18,67 +22,25 @@ from ringcheck.verify.conformance.workspace import (
     Commands,
     Workspace,
     changed,
-    compute_work,
 )
 from ringcheck.verify.ring_target.commands import CommandSpec
+from ringcheck.verify.ring_target.device_steps import Boot
 from ringcheck_protocol.commands import COMMANDS, Opcode, Precision
-from ringcheck_protocol.constants import TENSOR_SHARE_ALIGNMENT, Status
+from ringcheck_protocol.constants import Feature, Status
 
-_ROOMY_SHARE_BYTES = 16384
 _FREE_OFFSET = 2560
 """An operation's base has room for its output below this, and for an operand and output above."""
-_SIZE_SUFFIXES = ("_height", "_width", "channels", "rows")
+_SIZE_SUFFIXES = ("height", "width", "channels", "rows", "terms")
 _AXES = (("height", "pad_top"), ("width", "pad_left"))
 
 
-def _check_results(probe: Probe, opcode: Opcode) -> None:
-    offered_bytes = probe.capabilities.tensor_bytes & -TENSOR_SHARE_ALIGNMENT
-    space, operation = Workspace(probe, min(offered_bytes, _ROOMY_SHARE_BYTES)), OPERATIONS[opcode]
-    for precision in ACTIVATIONS:
-        name = f"{precision.name} {opcode.name}"
-        space.runs({f"{name} of random bytes": operation.command(precision)})
-        for what, shape in {"an ordinary shape": {}, **operation.shapes}.items():
-            spec = operation.command(precision, **shape)
-            if compute_work(spec).destination.rows.high <= space.share_bytes:
-                share = bytearray(space.random.randbytes(space.share_bytes))
-                operation.write_constants(share, spec, space.random)
-                space.load_share(bytes(share))
-                space.runs({f"{name} with {what}": spec})
-
-
-@case("COMP-001")
-def convolutions(probe: Probe) -> None:
-    """Convolve with many windows and zero points, and channel counts around a group's edges."""
-    _check_results(probe, Opcode.CONV_2D)
-
-
-@case("COMP-002")
-def depthwise_convolutions(probe: Probe) -> None:
-    """Convolve depthwise with many windows, channel counts and depth multipliers."""
-    _check_results(probe, Opcode.DEPTHWISE_CONV_2D)
-
-
-@case("COMP-003")
-def fully_connected_layers(probe: Probe) -> None:
-    """Run fully connected layers with many sizes, zero points and limits."""
-    _check_results(probe, Opcode.FULLY_CONNECTED)
-
-
-@case("COMP-004")
-def average_pools(probe: Probe) -> None:
-    """Pool with many channel counts, and with windows that hang over each edge."""
-    _check_results(probe, Opcode.AVERAGE_POOL_2D)
-
-
-@case("COMP-005")
-def softmaxes(probe: Probe) -> None:
-    """Run softmaxes from one channel deep to the deepest that the share holds."""
-    _check_results(probe, Opcode.SOFTMAX)
-
-
-def _bases() -> Iterator[tuple[Operation, Precision, CommandSpec]]:
-    for operation, precision in product(OPERATIONS.values(), ACTIVATIONS):
-        yield operation, precision, operation.command(precision)
+def _bases(probe: Probe) -> Iterator[tuple[Operation, Precision, CommandSpec]]:
+    """Each operation, at each of its precisions that the device offers."""
+    has_int16 = probe.offers(Feature.INT16)
+    for operation in OPERATIONS.values():
+        for precision in operation.precisions:
+            if has_int16 or precision == Precision.INT8:
+                yield operation, precision, operation.command(precision)
 
 
 def _named(base: CommandSpec, what: str) -> str:
@@ -98,7 +60,7 @@ def _each_set(names: list[str], *values: int) -> Variants:
 def sizes_and_precisions(probe: Probe) -> None:
     """Give each operation an unknown precision, and a zero for each size, stride and dilation."""
     space = Workspace(probe, SMALLEST_SHARE_BYTES)
-    for operation, _, base in _bases():
+    for operation, _, base in _bases(probe):
         sizes = [
             name for name in COMMANDS[operation.opcode].fields if name.endswith(_SIZE_SUFFIXES)
         ]
@@ -108,32 +70,30 @@ def sizes_and_precisions(probe: Probe) -> None:
 
 @case("COMP-006")
 def zero_points_and_limits(probe: Probe) -> None:
-    """Set zero points and limits to the ends of their range and past, and cross the limits."""
+    """Set zero points, limits and padding to the ends of their range and past; cross the limits."""
     space = Workspace(probe, SMALLEST_SHARE_BYTES)
-    for operation, precision, base in _bases():
-        if not operation.has("output_min"):
-            continue
+    for operation, precision, base in _bases(probe):
         low, high = ACTIVATIONS[precision][0], ACTIVATIONS[precision][-1]
-        zero_points = [name for name in operation.base if name.endswith("zero_point")]
-        outside = [value for value in (low - 1, high + 1, 256) if not low <= value <= high]
-        field_values = COMMANDS[operation.opcode].fields["output_min"].values
-        broken = {
-            **_each_set(
-                [*zero_points, "output_min", "output_max"],
-                *(value for value in outside if value in field_values),
-            ),
-            "output_min one above output_max": {"output_min": 0, "output_max": -1},
-        }
+        values = [name for name in operation.base if is_activation_value(name)]
+        limits = list(LIMITS) if operation.has("output_min") else []
+        # An int16 field can hold nothing outside the range of int16 activations.
+        outside = (low - 1, high + 1, 256) if precision == Precision.INT8 else ()
+        broken, allowed = (
+            dict(_each_set(values + limits, *outside)),
+            dict(_each_set(values, low, high)),
+        )
+        if limits:
+            broken["output_min one above output_max"] = {"output_min": 0, "output_max": -1}
+            allowed |= {f"both limits {n}": dict.fromkeys(limits, n) for n in (low, high)}
         space.refuses(Status.BAD_ARGUMENT, _varied(base, broken))
-        equal = {f"both limits {n}": {"output_min": n, "output_max": n} for n in (low, high)}
-        space.accepts(_varied(base, {**_each_set(zero_points, low, high), **equal}))
+        space.accepts(_varied(base, allowed))
 
 
 @case("COMP-006")
 def windows_in_the_padding(probe: Probe) -> None:
     """On each axis, put the first and last windows just on the input, then just off it."""
     space = Workspace(probe, SMALLEST_SHARE_BYTES)
-    for (operation, precision, _), (axis, pad) in product(_bases(), _AXES):
+    for (operation, precision, _), (axis, pad) in product(_bases(probe), _AXES):
         if not operation.has(pad):
             continue
         dilation = 1 if f"dilation_{axis} of 2" in operation.broken else 2
@@ -159,7 +119,7 @@ def windows_in_the_padding(probe: Probe) -> None:
 def multiplies_and_own_rules(probe: Probe) -> None:
     """Ask each operation for the most multiplies and for more, and break each rule of its own."""
     space = Workspace(probe, SMALLEST_SHARE_BYTES)
-    for operation, _, base in _bases():
+    for operation, _, base in _bases(probe):
         limit = operation.at_limit
         doubled = {
             f"MAX_MULTIPLIES, but twice the {name}": {**limit, name: 2 * limit[name]}
@@ -174,9 +134,9 @@ def multiplies_and_own_rules(probe: Probe) -> None:
 def misaligned_constants(probe: Probe) -> None:
     """Move each operand by 1 to 4 bytes from a multiple of 16."""
     space = Workspace(probe, SMALLEST_SHARE_BYTES)
-    for operation, _, base in _bases():
+    for operation, precision, base in _bases(probe):
         aligned = [name for name in operation.operands if name in ALIGNED_OPERANDS]
-        others = [name for name in operation.operands if name not in aligned]
+        others = [name for name in operation.operands if alignment(name, precision) == 1]
         odd = [_FREE_OFFSET + n for n in (1, 2, 3)]
         space.refuses(Status.MISALIGNED, _varied(base, _each_set(aligned, *odd)))
         allowed = {**_each_set(aligned, _FREE_OFFSET + 4), **_each_set(others, odd[-1])}
@@ -187,10 +147,10 @@ def misaligned_constants(probe: Probe) -> None:
 def operands_at_the_end_of_the_share(probe: Probe) -> None:
     """End each operand at the end of the share, just past it, and at a sum that wraps."""
     space = Workspace(probe, SMALLEST_SHARE_BYTES)
-    for operation, _, base in _bases():
+    for operation, precision, base in _bases(probe):
         inside, outside = {}, dict(operation.too_large)
         for name, size_bytes in operation.sizes(base).items():
-            last, step = space.share_bytes - size_bytes, 4 if name in ALIGNED_OPERANDS else 1
+            last, step = space.share_bytes - size_bytes, alignment(name, precision)
             inside[f"{name} such that it ends with the share"] = {name: last}
             outside[f"{name} such that it passes the share by {step}"] = {name: last + step}
             outside |= _each_set([name], 2**32 - 4, 2**31 + _FREE_OFFSET)
@@ -200,24 +160,52 @@ def operands_at_the_end_of_the_share(probe: Probe) -> None:
 
 @case("COMP-009")
 def output_beside_each_operand(probe: Probe) -> None:
-    """Let the output touch each operand and meet it by a byte, and let all the others meet."""
+    """Let the output touch each operand and barely meet it, and let all the others meet."""
     space = Workspace(probe, SMALLEST_SHARE_BYTES)
-    for operation, _, base in _bases():
-        sizes, start = operation.sizes(base), _FREE_OFFSET
-        together = dict.fromkeys(operation.sources, start)
+    for operation, precision, base in _bases(probe):
+        sizes, step = operation.sizes(base), alignment(OUTPUT, precision)
+        together = dict.fromkeys(operation.sources, _FREE_OFFSET)
         meeting: dict[str, dict[str, int]] = {}
         # Offset 0 is where an operand that the operation lacks would be.
         apart = {"all sources at one offset, and the output at 0": {**together, OUTPUT: 0}}
         for name in operation.sources:
-            below, above = start - sizes[OUTPUT], start + sizes[name]
+            start = _FREE_OFFSET + alignment(name, precision)
+            # The nearest offsets at which the output is clear of it.
+            below, above = (start - sizes[OUTPUT]) & -step, (start + sizes[name] + step - 1) & -step
             for variants, what, offset in (
                 (apart, "ending just before", below),
-                (meeting, "ending on the first byte of", below + 1),
-                (meeting, "starting with", start),
-                (meeting, "starting on the last byte of", above - 1),
+                (meeting, "ending on the first byte of", below + step),
+                (meeting, "starting with", start & -step),
+                (meeting, "starting on the last byte of", above - step),
                 (apart, "starting just after", above),
             ):
                 operand = name.removesuffix("_offset")
                 variants[f"the output {what} the {operand}"] = {name: start, OUTPUT: offset}
         space.refuses(Status.OVERLAP, _varied(base, meeting))
         space.accepts(_varied(base, apart))
+
+
+@case("COMP-018")
+def int16_not_granted(probe: Probe) -> None:
+    """Ask for every feature but INT16, and submit each operation at each precision."""
+    probe.play(Boot(features=ALL_FEATURES & ~Feature.INT16))
+    space = Workspace(probe, SMALLEST_SHARE_BYTES)
+    for _, precision, base in _bases(probe):
+        commands = {_named(base, "INT16 not granted"): base}
+        if precision == Precision.INT8:
+            space.accepts(commands)
+            continue
+        if probe.offers(Feature.COMMAND_BUFFERS):
+            commands[_named(base, "INT16 not granted, as a record")] = space.call(base)
+        space.refuses(Status.FEATURE_DISABLED, commands)
+
+
+@case("COMP-019")
+def odd_int16_activations(probe: Probe) -> None:
+    """Move each tensor of int16 activations by 1 to 3 bytes from a multiple of 16."""
+    space = Workspace(probe, SMALLEST_SHARE_BYTES)
+    for operation, precision, base in _bases(probe):
+        if tensors := [name for name in operation.operands if alignment(name, precision) == 2]:
+            odd = _each_set(tensors, _FREE_OFFSET + 1, _FREE_OFFSET + 3)
+            space.refuses(Status.MISALIGNED, _varied(base, odd))
+            space.accepts(_varied(base, _each_set(tensors, _FREE_OFFSET + 2)))

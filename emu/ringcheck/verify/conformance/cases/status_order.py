@@ -2,8 +2,10 @@
 
 from dataclasses import replace
 
+from ringcheck.host.device import ALL_FEATURES
 from ringcheck.verify.conformance.case import case
-from ringcheck.verify.conformance.layers import ALIGNED_OPERANDS, OPERATIONS, OUTPUT, small_layer
+from ringcheck.verify.conformance.layers import OPERATIONS, TOO_MANY, small_layer
+from ringcheck.verify.conformance.operation import ALIGNED_OPERANDS, OUTPUT
 from ringcheck.verify.conformance.probe import Probe, command
 from ringcheck.verify.conformance.workspace import (
     CODE_BYTES,
@@ -152,6 +154,40 @@ def two_faults_in_a_layer(probe: Probe) -> None:
             if name == operation.sources[0]:
                 spec = changed(spec, **outside)
             _wins(space, Status.OUT_OF_RANGE, Status.OVERLAP, spec)
+
+
+@case("CMD-001", features=Feature.COMPUTE)
+def two_faults_without_int16(probe: Probe) -> None:
+    """With INT16 not granted, submit int16 layers that also break an earlier or a later rule."""
+    probe.play(Boot(features=ALL_FEATURES & ~Feature.INT16))
+    space, disabled = Workspace(probe, SMALLEST_SHARE_BYTES), Status.FEATURE_DISABLED
+    for opcode, operation in OPERATIONS.items():
+        if Precision.INT16 not in operation.precisions:
+            continue
+        base = operation.command(Precision.INT16)
+        _wins(space, Status.BAD_ARGUMENT, disabled, base, deadline_cycles=_TOO_LONG)
+        own_rule, too_many = next(iter(operation.broken.values())), operation.broken[TOO_MANY]
+        for fields in (own_rule, too_many):
+            _wins(space, Status.BAD_ARGUMENT, disabled, changed(base, **fields))
+        for later, offset in ((Status.MISALIGNED, 2049), (Status.OUT_OF_RANGE, 2**31)):
+            spec = changed(base, **{OUTPUT: offset})
+            if probe.offers(Feature.INT16):
+                _wins(space, disabled, later, spec)
+            elif space.status_of(name := space.submit(spec)) != Status.BAD_ARGUMENT:
+                what = f"INT16 {opcode.name}, which is not offered and may also get BAD_ARGUMENT"
+                space.finished(what, name, disabled)
+
+
+@case("CMD-001", features=Feature.INT16)
+def two_faults_in_an_int16_layer(probe: Probe) -> None:
+    """Submit int16 layers with one operand at an odd offset, and a bad field or one outside."""
+    space = Workspace(probe, SMALLEST_SHARE_BYTES)
+    for operation in OPERATIONS.values():
+        if Precision.INT16 in operation.precisions:
+            odd = changed(operation.command(Precision.INT16), **{OUTPUT: 2561})
+            too_many = changed(odd, **operation.broken[TOO_MANY])
+            _wins(space, Status.BAD_ARGUMENT, Status.MISALIGNED, too_many)
+            _wins(space, Status.MISALIGNED, Status.OUT_OF_RANGE, changed(odd, input_offset=2**31))
 
 
 @case("CMD-001", features=Feature.COMMAND_BUFFERS)
