@@ -1,5 +1,6 @@
 """Exact sums of products, in floating point."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,11 @@ _LARGEST_WEIGHT = 128
 _SHORTEST_RUN = 256
 # OpenBLAS shares a larger product between threads, which costs milliseconds on a busy computer.
 _ONE_THREAD_MULTIPLIES = 1 << 18
+
+
+def rows_to_join(rows: int, columns: int) -> int:
+    """NumPy is slow along short rows, so treat this many as one, with their constants repeated."""
+    return math.gcd(rows, 16) if 1 < columns <= 64 and rows >= 64 else 1
 
 
 def float32_run(job: ComputeJob) -> int:

@@ -6,6 +6,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from ringcheck_models.compute_core.arithmetic import rows_to_join
+from ringcheck_models.compute_core.plan import activation_type
 from ringcheck_protocol.commands import Precision
 from ringcheck_protocol.jobs import ChannelScale, ComputeJob
 
@@ -20,22 +22,25 @@ _SCALE_LAYOUT = np.dtype(
 _WIDE = int(Precision.INT16)
 
 
-def requantize(job: ComputeJob, sums: NDArray[Any], records: bytes) -> NDArray[np.int64]:
+def requantize(job: ComputeJob, sums: NDArray[Any], records: bytes) -> NDArray[Any]:
     """The results of a layer with weights."""
     if job.precision == _WIDE:
         return finish(job, _wide(sums, records))
     return rescale(job, sums, records)
 
 
-def rescale(job: ComputeJob, values: NDArray[Any], records: bytes) -> NDArray[np.int64]:
+def rescale(job: ComputeJob, values: NDArray[Any], records: bytes) -> NDArray[Any]:
     """`finish(narrow(values))`."""
     clamps_negatives = job.output_min >= job.output_zero_point
     return finish(job, narrow(values, records, clamps_negatives))
 
 
-def finish(job: ComputeJob, scaled: NDArray[np.int64]) -> NDArray[np.int64]:
-    scaled += job.output_zero_point
-    return clamp(scaled, job.output_min, job.output_max)
+def finish(job: ComputeJob, scaled: NDArray[np.int64]) -> NDArray[Any]:
+    zero_point = job.output_zero_point
+    clamp(scaled, job.output_min - zero_point, job.output_max - zero_point)
+    results = scaled.astype(activation_type(job))  # This may wrap, and the sum then wraps back.
+    results += zero_point
+    return results
 
 
 def clamp(values: NDArray[Any], lowest: int, highest: int) -> NDArray[Any]:
@@ -57,8 +62,8 @@ class _Narrow(NamedTuple):
 
 
 @functools.lru_cache(maxsize=256)
-def _decode_narrow(data: bytes) -> _Narrow:
-    records = np.frombuffer(data, _SCALE_LAYOUT)
+def _decode_narrow(data: bytes, repeats: int) -> _Narrow:
+    records = np.frombuffer(data * repeats, _SCALE_LAYOUT)
     shift = records["shift"].astype(np.int64)
     left = np.minimum(np.maximum(shift, 0), 30)
     right = np.minimum(np.maximum(-shift, 0), 31)
@@ -76,8 +81,10 @@ def _decode_narrow(data: bytes) -> _Narrow:
 def narrow(
     values: NDArray[Any], records: bytes, clamps_negatives: bool = False
 ) -> NDArray[np.int64]:
-    """`high` and `round_shift` are joined into one shift."""
-    scales = _decode_narrow(records)
+    """`high` and `round_shift` are joined into one shift. The result may have another shape."""
+    columns = len(records) // ChannelScale.size_bytes
+    scales = _decode_narrow(records, rows_to_join(values.size // columns, columns))
+    values = values.reshape(-1, len(scales.bias)) if columns > 1 else values
     # Only a cast between integers wraps, and a float32 sum is never too large for 32 bits.
     wrapped = (values.astype(np.int64) if values.dtype == np.float64 else values).astype(np.int32)
     wrapped += scales.bias

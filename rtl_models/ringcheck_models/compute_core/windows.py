@@ -22,7 +22,8 @@ from ringcheck_models.engine import JobError
 from ringcheck_protocol.jobs import ComputeJob
 
 # Bounds the memory of a job, and keeps each batch of taps in the processor's cache.
-_BATCH_ELEMENTS = 1 << 16
+_BATCH_ELEMENTS = 1 << 17
+_BATCH_TAPS = 1 << 13
 
 
 class Axis(NamedTuple):
@@ -94,9 +95,14 @@ def reduce_windows(
     zero_point: int,
     element: DTypeLike,
     reduce: Callable[[NDArray[Any]], NDArray[Any]],
+    *,
     outside: int = 0,
+    positions_first: bool = False,
 ) -> NDArray[Any]:
-    """Join what `reduce` makes of each batch of (position, tap, channel), less the zero point."""
+    """Join what `reduce` makes of each batch of taps, less the zero point.
+
+    A batch is (tap, position, channel), or with `positions_first` (position, tap, channel).
+    """
     pixel_count, channels = job.input_height * job.input_width, job.input_channels
     pixels = np.empty((pixel_count + 1, channels), element)
     pixels[:-1] = inputs.reshape(-1, channels)
@@ -106,18 +112,21 @@ def reduce_windows(
     down, across = axes(job)
     tap_count, positions = down.kernel * across.kernel, down.output_size * across.output_size
     if tap_count == down.stride == across.stride == 1 and positions == pixel_count:
-        return reduce(pixels[:-1, np.newaxis])
-    step = max(_BATCH_ELEMENTS // (tap_count * channels), 1)
-    parts = [
-        reduce(pixels.take(_tap_pixels(down, across, first, min(first + step, positions)), axis=0))
-        for first in range(0, positions, step)
-    ]
+        return reduce(pixels[:-1, np.newaxis] if positions_first else pixels[np.newaxis, :-1])
+    step = max(min(_BATCH_ELEMENTS // channels, _BATCH_TAPS) // tap_count, 1)
+    step = step - step % 16 or step  # So that `rows_to_join` can divide it.
+    find = _cached_tap_pixels if tap_count <= _BATCH_TAPS else _tap_pixels
+    parts = []
+    for first in range(0, positions, step):
+        indices = find(down, across, first, min(first + step, positions), positions_first)
+        parts.append(reduce(pixels.take(indices, axis=0)))
     return parts[0] if len(parts) == 1 else np.concatenate(parts)
 
 
-@functools.lru_cache(maxsize=128)
-def _tap_pixels(down: Axis, across: Axis, first: int, end: int) -> NDArray[np.intp]:
-    """For each of those output positions, the index of each tap's pixel."""
+def _tap_pixels(
+    down: Axis, across: Axis, first: int, end: int, positions_first: bool
+) -> NDArray[np.intp]:
+    """The index of the pixel of each tap of those output positions."""
     spare = down.input_size * across.input_size
     y, x = np.divmod(np.arange(first, end), across.output_size)
     rows, columns = down.taps(y), across.taps(x)
@@ -125,4 +134,8 @@ def _tap_pixels(down: Axis, across: Axis, first: int, end: int) -> NDArray[np.in
     columns = np.where((columns >= 0) & (columns < across.input_size), columns, spare)
     pixels: NDArray[np.intp] = rows[:, :, np.newaxis] + columns[:, np.newaxis, :]
     np.minimum(pixels, spare, out=pixels)
-    return pixels.reshape(end - first, -1)
+    pixels = pixels.reshape(end - first, -1)
+    return pixels if positions_first else pixels.T.copy()
+
+
+_cached_tap_pixels = functools.lru_cache(maxsize=256)(_tap_pixels)

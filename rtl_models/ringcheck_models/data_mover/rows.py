@@ -18,11 +18,17 @@ _Corner = tuple[int, int, int]
 # Up to this many rows, a loop beats NumPy, and marks no page between the rows as changed.
 _FEW_ROWS = 6
 _MAX_BOX_BYTES = 1 << 18
+# From this length, two views cost less than a second copy of the bytes.
+_LONG_ROW_BYTES = 8192
 
 
 def copy_rows(source: Layout, destination: Layout, shape: Shape, start: int, end: int) -> None:
     if shape[0] == shape[1] == 1:
-        destination[0].write(destination[1] + start, source[0].read(source[1] + start, end - start))
+        write_at, read_at, length_bytes = destination[1] + start, source[1] + start, end - start
+        if length_bytes < _LONG_ROW_BYTES:
+            destination[0].write(write_at, source[0].read(read_at, length_bytes))
+        else:
+            destination[0].edit(write_at, length_bytes)[:] = source[0].view(read_at, length_bytes)
         return
     for corner, box in _boxes(shape, start, end):
         if box[0] * box[1] <= _FEW_ROWS:

@@ -1,4 +1,4 @@
-// Validation and dispatch. Each operation has one kernel, in a page of its own, which checks the
+// Validation and dispatch. Each operation has one pageable kernel, which checks the
 // private copy of a command and says what the queue does next. No kernel touches an engine.
 #ifndef COMMAND_H
 #define COMMAND_H

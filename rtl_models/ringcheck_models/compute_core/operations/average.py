@@ -24,7 +24,8 @@ def plan(job: ComputeJob) -> Plan:
 
 
 def _average(job: ComputeJob, operands: Operands) -> NDArray[Any]:
-    sums = reduce_windows(job, operands.inputs, 0, np.int64, lambda taps: taps.sum(axis=1))
+    # 255 by 255 taps of int16 just fit in 32 bits.
+    sums = reduce_windows(job, operands.inputs, 0, np.int32, lambda taps: taps.sum(0, np.int32))
     counts = np.multiply.outer(*map(_taps_inside, axes(job))).reshape(-1, 1)
     means = np.sign(sums) * ((np.abs(sums) + counts // 2) // counts)
     return clamp(means, job.output_min, job.output_max)

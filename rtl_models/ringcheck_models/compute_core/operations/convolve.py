@@ -41,5 +41,6 @@ def _convolve(job: ComputeJob, operands: Operands) -> NDArray[Any]:
         job.input_zero_point,
         weights.dtype,
         lambda taps: multiply(job, taps.reshape(len(taps), -1), weights),
+        positions_first=True,
     )
     return requantize(job, sums, operands.scales)

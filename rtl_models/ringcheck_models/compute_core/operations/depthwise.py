@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ringcheck_models.compute_core.arithmetic import float32_run
+from ringcheck_models.compute_core.arithmetic import float32_run, rows_to_join
 from ringcheck_models.compute_core.plan import (
     Operands,
     Plan,
@@ -44,10 +44,13 @@ def _convolve(job: ComputeJob, operands: Operands) -> NDArray[Any]:
 
     def weigh(taps: NDArray[Any]) -> Any:
         if channels == job.input_channels:
-            return np.einsum("ptc,tc->pc", taps, weights)
+            joined = rows_to_join(taps.shape[1], channels)
+            row = weights[:, np.newaxis].repeat(joined, axis=1).reshape(len(taps), -1)
+            sums = np.einsum("tpc,tc->pc", taps.reshape(len(taps), -1, row.shape[1]), row)
+            return sums.reshape(-1, channels)
         # One matrix product for each input channel.
         filters = weights.reshape(len(weights), job.input_channels, -1).transpose(1, 0, 2)
-        return (taps.transpose(2, 0, 1) @ filters).transpose(1, 0, 2).reshape(-1, channels)
+        return (taps.transpose(2, 1, 0) @ filters).transpose(1, 0, 2).reshape(-1, channels)
 
     sums = reduce_windows(job, operands.inputs, job.input_zero_point, weights.dtype, weigh)
     return requantize(job, sums, operands.scales)

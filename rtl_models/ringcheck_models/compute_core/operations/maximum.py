@@ -22,5 +22,7 @@ def plan(job: ComputeJob) -> Plan:
 
 def _maximum(job: ComputeJob, operands: Operands) -> NDArray[Any]:
     inputs, lowest = operands.inputs, job.output_min
-    largest = reduce_windows(job, inputs, 0, inputs.dtype, lambda taps: taps.max(axis=1), lowest)
+    largest = reduce_windows(
+        job, inputs, 0, inputs.dtype, lambda taps: taps.max(axis=0), outside=lowest
+    )
     return clamp(largest, lowest, job.output_max)

@@ -1,3 +1,4 @@
+// In the page of the shared checks, since a network copies between any two layers.
 #include "operand.h"
 
 enum rc_status kernel_copy(struct queue *queue, const struct command *command) {
