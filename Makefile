@@ -40,6 +40,7 @@ generate: .venv/installed
 bench: setup
 	$(BIN)/python benchmarks/instruction_rate.py
 	$(BIN)/python benchmarks/fuzz_rate.py
+	$(BIN)/python benchmarks/inference.py
 
 setup: $(NATIVE_LIBRARY) $(REFERENCE_IMAGE)
 

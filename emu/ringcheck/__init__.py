@@ -7,11 +7,15 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from ringcheck.convert.artifact import open_session as open_session
     from ringcheck.host.buffer import Buffer as Buffer
     from ringcheck.host.context import Context as Context
     from ringcheck.host.errors import DeviceError as DeviceError
     from ringcheck.host.errors import StatusError as StatusError
     from ringcheck.host.queue import Queue as Queue
+    from ringcheck.host.runtime import Inference as Inference
+    from ringcheck.host.runtime import Job as Job
+    from ringcheck.host.runtime import Session as Session
     from ringcheck.host.submission import Result as Result
     from ringcheck.host.submission import Submission as Submission
     from ringcheck.host.token import Token as Token
@@ -36,18 +40,22 @@ _HOMES = {
     "DeviceError": "ringcheck.host.errors",
     "EmulatedDevice": "ringcheck.verify.bench",
     "Feature": "ringcheck_protocol.constants",
+    "Inference": "ringcheck.host.runtime",
     "InputError": "ringcheck_protocol.errors",
     "InterruptSink": "ringcheck_models.block",
+    "Job": "ringcheck.host.runtime",
     "Permission": "ringcheck_protocol.constants",
     "Queue": "ringcheck.host.queue",
     "Result": "ringcheck.host.submission",
     "RingcheckError": "ringcheck_protocol.errors",
+    "Session": "ringcheck.host.runtime",
     "Status": "ringcheck_protocol.constants",
     "StatusError": "ringcheck.host.errors",
     "Submission": "ringcheck.host.submission",
     "Token": "ringcheck.host.token",
     "ViolationError": "ringcheck.verify.bench",
     "open_device": "ringcheck.verify.bench",
+    "open_session": "ringcheck.convert.artifact",
 }
 __all__ = list(_HOMES)
 

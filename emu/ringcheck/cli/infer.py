@@ -14,15 +14,19 @@ from ringcheck.cli.options import (
     platform_option,
 )
 from ringcheck.cli.outcome import show_outcome
-from ringcheck.cli.output import ExitStatus, command_line, print_lines, print_table
-from ringcheck.convert import load_profile, lower_model, read_model
+from ringcheck.cli.output import ExitStatus, command_line, print_lines
+from ringcheck.cli.routes import print_operators, profile_file, profile_option
+from ringcheck.convert.artifact import Target, load_network
 from ringcheck.files import require_distinct
-from ringcheck.host.program import Program
+from ringcheck.host.network import Network
 from ringcheck.host.runtime import Inference
 from ringcheck.host.tensor_files import read_tensor, write_tensor, write_tensors
+from ringcheck.scenario import Origin, save_scenario
 from ringcheck.verify.bench import Bench
 from ringcheck.verify.exact_stop import stopping_exactly
 from ringcheck.verify.inference import run_inference
+from ringcheck.verify.layer_timing import LayerTiming
+from ringcheck.verify.model_scenario import model_scenario, require_traffic
 from ringcheck_protocol.errors import InputError
 
 SHOWN_VALUES = 16
@@ -37,6 +41,13 @@ SHOWN_VALUES = 16
 @click.option("--output", metavar="F.npy|F.npz", help="Save the outputs.")
 @click.option("--layers", metavar="F.npz", help="Save every operator's output, by tensor index.")
 @click.option("--check", is_flag=True, help="Recompute the results with the reference model.")
+@click.option(
+    "--save-scenario",
+    "scenario",
+    metavar="F.toml",
+    help="Save the traffic as a scenario that expects its results. Implies --check.",
+)
+@profile_option
 @platform_option
 @gdb_option
 @observing_options()
@@ -48,31 +59,38 @@ def infer(
     output: str | None,
     layers: str | None,
     check: bool,
+    scenario: str | None,
+    profile: str | None,
     platform: str | None,
     gdb_port: int | None,
     observing: Observing,
     as_json: bool,
 ) -> ExitStatus:
-    """Run an int8 TFLite model on the emulated NPU."""
-    require_distinct((output, layers), (model, image, platform, *inputs))
+    """Run a TFLite model, source or converted, on the emulated NPU."""
+    read_files = (model, platform, profile_file(profile), *inputs)
+    require_distinct((output, layers, scenario), (image, *read_files))
+    check |= scenario is not None  # Or it might expect a wrong result.
     for path, suffixes in ((output, (".npy", ".npz")), (layers, (".npz",))):
         if path is not None and not path.lower().endswith(suffixes):
             raise InputError(f"{path}: must end in {' or '.join(suffixes)}")
     chip = chosen_platform(platform)
     bench = Bench(image_or_reference(image), chip, check_results=check)
-    program = lower_model(read_model(model), load_profile().fit_platform(chip), layers is not None)
+    network = load_network(model, Target.on_platform(profile, chip), layers is not None)
     arrays = [read_tensor(path) for path in inputs]
-    program.check_inputs(arrays, inputs)
+    network.check_inputs(arrays, inputs)
     is_archive = output is not None and output.lower().endswith(".npz")
-    if output is not None and not is_archive and len(program.outputs) != 1:
-        raise InputError(f"{output}: the model has {len(program.outputs)} outputs: use a .npz file")
+    if output is not None and not is_archive and len(network.outputs) != 1:
+        raise InputError(f"{output}: the model has {len(network.outputs)} outputs: use a .npz file")
+    if scenario is not None:
+        require_traffic(network)
 
-    other_files = (model, platform, output, layers, *inputs)
+    timing, rows = LayerTiming(bench.machine), None
+    other_files = (*read_files, output, layers, scenario)
     with observing.record(bench.image, bench.machine, other_files=other_files):
         outcome, inference = debuggable(
             gdb_port,
             bench.machine,
-            lambda: stopping_exactly(bench, lambda: run_inference(bench, program, arrays, model)),
+            lambda: stopping_exactly(bench, lambda: run_inference(bench, network, arrays)),
             lambda result: result[0],
         )
     if inference is not None:
@@ -82,8 +100,17 @@ def infer(
             write_tensor(output, inference.outputs[0])
         if layers is not None:
             write_tensors(layers, {str(index): each for index, each in inference.layers.items()})
+        if scenario is not None:
+            origin = Origin(bench.image.sha256, chip.name)
+            save_scenario(model_scenario(network, arrays, inference, origin), scenario)
+        cycles = timing.cycles(network, inference)
+        rows = [
+            {**row, "cycles": cycles.get(row["index"], 0)}
+            for row in network.describe()["operators"]
+        ]
         if not as_json:
-            _print_inference(program, inference)
+            print_operators(rows, ("outputs", "commands", "cycles"))
+            _print_results(network, inference)
     return show_outcome(
         outcome,
         bench.machine,
@@ -95,33 +122,27 @@ def infer(
             input=inputs,
             layers=layers,
             check=check,
+            profile=profile,
             platform=platform,
         ),
         as_json=as_json,
-        operators=len(program.layers),
-        cpu_operators=0,  # The converter refuses what the NPU cannot run.
+        operators=sum(len(stage.layers) for stage in network.stages),
+        cpu_operators=network.cpu_operators,
+        layers=rows,
+        retries=inference and inference.retries,
         records=inference and inference.records,
         inference_cycles=inference and inference.cycles,
         **observing.figures,
     )
 
 
-def _print_inference(program: Program, inference: Inference) -> None:
-    starts = (0, *(layer.end_record for layer in program.layers))
-    print_table(
-        ("#", "operator", "output", "commands"),
-        (
-            (
-                layer.operator_index,
-                layer.operator_name,
-                list(layer.output.shape),
-                layer.end_record - start,
-            )
-            for layer, start in zip(program.layers, starts, strict=False)
-        ),
-    )
+def _print_results(network: Network, inference: Inference) -> None:
     print_lines("", f"The NPU ran {inference.records:,} commands in {inference.cycles:,} cycles.")
-    for spec, values in zip(program.outputs, inference.outputs, strict=True):
+    if inference.cpu_operators:
+        print_lines(f"LiteRT ran {inference.cpu_operators:,} of the operators, on the CPU.")
+    if inference.retries:
+        print_lines(f"Retries after a reset or an engine's failure: {inference.retries:,}.")
+    for spec, values in zip(network.outputs, inference.outputs, strict=True):
         print_lines(f"{spec.name}: {_summary(values)}")
 
 

@@ -14,6 +14,8 @@ from ringcheck.cli.options import (
     json_option,
 )
 from ringcheck.cli.output import ExitStatus, print_json, print_lines, print_table
+from ringcheck.cli.routes import print_costs, print_operators
+from ringcheck.convert.artifact import is_artifact, parse_artifact
 from ringcheck.convert.reader import is_model, parse_model
 from ringcheck.files import read_file
 from ringcheck.machine.image import MAX_IMAGE_BYTES, Image, parse_image
@@ -47,8 +49,12 @@ def inspect(path: str, as_json: bool) -> ExitStatus:
     suffix = path.lower().rpartition(".")[2]
     declared = declared_format(data)
     is_image = data.startswith(b"\x7fELF") or has_header(data) or record_format(data)
-    if is_model(data) or suffix == "tflite":
-        report, show = {"kind": "model", **parse_model(data, path).describe()}, _show_model
+    if is_artifact(data):
+        report = {"kind": "model", "converted": True, **parse_artifact(data, path).describe()}
+        show = _show_converted_model
+    elif is_model(data) or suffix == "tflite":
+        report = {"kind": "model", "converted": False, **parse_model(data, path).describe()}
+        show = _show_model
     elif is_image or suffix in ("elf", "bin", "hex", "srec"):
         report, show = _describe_image(parse_image(data, path)), _show_image
     elif is_built_in or declared == PLATFORM_FORMAT:
@@ -136,21 +142,40 @@ def _show_image(path: str, report: Report) -> None:
         )
 
 
-def _show_model(path: str, report: Report) -> None:
-    def form(tensor: Report) -> str:
-        return f"{tensor['dtype']} {tensor['shape']}"
+def _form(tensor: Report) -> str:
+    return f"{tensor['dtype']} {tensor['shape']}"
 
-    print_lines(f"{path}: a TFLite model with {report['constant_bytes']:,} bytes of constants")
+
+def _show_inputs_and_outputs(report: Report) -> None:
     for role in ("input", "output"):
         for tensor in report[f"{role}s"]:
             scaling = f", scale {tensor['scale']:.6g}" if tensor["scale"] is not None else ""
             scaling += f", zero point {tensor['zero_point']}" * bool(scaling)
-            print_lines(f"  {role:6}  {tensor['name']}: {form(tensor)}{scaling}")
+            print_lines(f"  {role:6}  {tensor['name']}: {_form(tensor)}{scaling}")
     print_lines("")
+
+
+def _show_converted_model(path: str, report: Report) -> None:
+    print_lines(
+        f"{path}: a converted TFLite model of format {report['format_version']}, with right hashes",
+        f"  source  sha256 {report['source_sha256']}",
+        f"  profile {report['profile']}, sha256 {report['profile_sha256']}",
+        f"  plan    compute cores {report['compute_cores']}, channels {report['dma_channels']}",
+        f"  needs   ABI {report['abi']}; {', '.join(report['features']) or 'no features'}",
+    )
+    _show_inputs_and_outputs(report)
+    columns = ("outputs", "commands", "tiles", "bytes_moved", "estimated_cycles")
+    print_operators(report["operators"], columns)
+    print_costs(report)
+
+
+def _show_model(path: str, report: Report) -> None:
+    print_lines(f"{path}: a TFLite model with {report['constant_bytes']:,} bytes of constants")
+    _show_inputs_and_outputs(report)
     print_table(
         ("#", "operator", "output"),
         (
-            (operator["index"], operator["name"], ", ".join(map(form, operator["outputs"])))
+            (operator["index"], operator["name"], ", ".join(map(_form, operator["outputs"])))
             for operator in report["operators"]
         ),
     )

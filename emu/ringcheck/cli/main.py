@@ -16,6 +16,7 @@ from ringcheck_protocol.errors import InputError
 COMMANDS = {
     "run": "ringcheck.cli.run",
     "infer": "ringcheck.cli.infer",
+    "convert": "ringcheck.cli.convert",
     "conform": "ringcheck.cli.conform",
     "fuzz": "ringcheck.cli.fuzz",
     "init": "ringcheck.cli.firmware",

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Self, TypeVar
+from typing import Protocol, Self, TypeVar
 
 from ringcheck.host.context import Context
 from ringcheck.host.errors import DeviceError, StatusError, known_status
@@ -26,6 +26,17 @@ class EpochEnded(Exception):
     """A reset overtook a request. It never leaves the driver."""
 
 
+class Client(Protocol):
+    """Work of several commands, which must move on in whichever call waits."""
+
+    @property
+    def alarm_cycle(self) -> int | None:
+        """When it must next advance, even with no result."""
+
+    def advance(self) -> bool:
+        """Take one step, if there is one to take, and say whether there was."""
+
+
 @dataclass
 class Counts:
     completions: int = 0
@@ -44,6 +55,8 @@ class Device:
         self.raw = raw
         self.counts = Counts()
         self.contexts: dict[int, Context] = {}
+        self.clients: list[Client] = []
+        self._is_advancing = False
         self._supervisor = Supervisor(raw, features, epoch)
         self._last_correlation_id = 0
         if not raw.is_held():
@@ -106,6 +119,9 @@ class Device:
             left_cycles = end - transport.now
             if left_cycles <= 0:
                 return False
+            for client in () if self._is_advancing else self.clients:
+                if (alarm_cycle := client.alarm_cycle) is not None:
+                    left_cycles = min(left_cycles, max(alarm_cycle - transport.now, 1))
             self.raw.wait(min(left_cycles, _HEARTBEAT_POLL_CYCLES))
 
     def poll(self) -> None:
@@ -118,10 +134,21 @@ class Device:
             for context in self.contexts.values():
                 context._collect()
             has_requested = any(map(Context._free_idle_buffer, self.contexts.values()))
+            if self.clients and not has_requested:
+                has_requested = self._advance_a_client()
 
     def close(self) -> None:
         """Let go of the transport. The emulator's monitors make their last checks here."""
         self.raw.transport.close()
+
+    def _advance_a_client(self) -> bool:
+        if self._is_advancing:  # A client is itself waiting.
+            return False
+        self._is_advancing = True
+        try:
+            return any(client.advance() for client in self.clients)
+        finally:
+            self._is_advancing = False
 
     def _next_correlation_id(self) -> int:
         self._last_correlation_id = (self._last_correlation_id + 1) & 0xFFFF_FFFF

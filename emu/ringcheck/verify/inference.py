@@ -6,34 +6,39 @@ from typing import Any
 
 from numpy.typing import NDArray
 
-from ringcheck.host.program import Program
+from ringcheck.host.network import Network
 from ringcheck.host.runtime import Inference, Session
 from ringcheck.host.submission import DEFAULT_TIMEOUT_CYCLES
 from ringcheck.scenario import Player, Step
 from ringcheck.verify.bench import Bench
 from ringcheck.verify.ring_target import RING_TARGET, RingOutcome, RingSession, bench_session
+from ringcheck_protocol.errors import InputError
 
 
 @dataclass(frozen=True)
 class _Infer(Step):
-    program: Program
+    network: Network
     inputs: Sequence[NDArray[Any]]
-    results: list[Inference] = field(default_factory=list)
+    results: list[Inference | InputError] = field(default_factory=list)
 
     @property
     def own_cycles(self) -> int:
         return DEFAULT_TIMEOUT_CYCLES
 
     def play(self, session: RingSession) -> None:
-        self.results.append(Session(session.device, self.program).run(*self.inputs))
+        try:
+            with Session(session.device, self.network) as loaded:
+                self.results.append(loaded.run(*self.inputs))
+        except InputError as error:  # The player would blame a step, of which the user wrote none.
+            self.results.append(error)
 
 
 def run_inference(
-    bench: Bench, program: Program, inputs: Sequence[NDArray[Any]], source: str
+    bench: Bench, network: Network, inputs: Sequence[NDArray[Any]]
 ) -> tuple[RingOutcome, Inference | None]:
     """There is an inference only if the outcome has no failure."""
-    session, step = bench_session(bench), _Infer(program, inputs)
-    player = Player(RING_TARGET, session, source)
+    session, step = bench_session(bench), _Infer(network, inputs)
+    player = Player(RING_TARGET, session, network.source)
     player.play([step])
     outcome = RingOutcome(
         **vars(player.finish()),
@@ -42,4 +47,8 @@ def run_inference(
         log=tuple(session.raw.log()),
         data_sha256=session.data_sha256,
     )
-    return outcome, None if outcome.failure else step.results[0]
+    if outcome.failure:
+        return outcome, None
+    if isinstance(result := step.results[0], InputError):
+        raise result
+    return outcome, result

@@ -1,0 +1,79 @@
+"""A whole emulated inference, against TFLite Micro on the same host, for the MLPerf Tiny models.
+
+Ours is `Session.run` on a loaded model: the driver, the reference firmware instruction by
+instruction, the engines, and the monitors that `infer` has on without `--check`. Theirs is setting
+the input, invoking and reading the output of a loaded interpreter. The two take turns, each run
+has a new random input, and the outputs must be equal. A model's ratio is that of the median wall
+times.
+
+Give the models' folder, by default ../shared/models. Exits with status 1 if the geometric mean of
+the ratios is above 2.
+"""
+
+import statistics
+import sys
+import time
+from pathlib import Path
+
+import numpy as np
+
+from ringcheck import open_session
+from ringcheck.machine.image import load_image
+from ringcheck.machine.platform import load_platform
+from ringcheck.verify.bench import Bench, EmulatedDevice
+from ringcheck_firmware.reference import IMAGE_PATH
+
+MODELS = ("kws_ref_model", "vww_96_int8", "pretrainedResnet_quant", "ad01_int8")
+MAX_RATIO = 2
+WARM_UP_ROUNDS = 2
+ROUNDS = 21
+
+
+def measure(path: Path, interpreter) -> float:
+    bench = Bench(load_image(IMAGE_PATH), load_platform("npu"), check_results=False)
+    random = np.random.default_rng(1)
+    ours, theirs = [], []
+    with EmulatedDevice(bench) as device, open_session(device, path) as session:
+        shape = session.describe()["inputs"][0]["shape"]
+        for _ in range(WARM_UP_ROUNDS + ROUNDS):
+            values = random.integers(-128, 128, shape, np.int8)
+            instructions, start = bench.machine.instructions, time.perf_counter()
+            inference = session.run(values)
+            middle = time.perf_counter()
+            interpreter.set_input(values, 0)
+            interpreter.invoke()
+            expected = interpreter.get_output(0)
+            theirs.append(time.perf_counter() - middle)
+            ours.append(middle - start)
+            if inference.cpu_operators or not np.array_equal(inference.outputs[0], expected):
+                sys.exit(f"{path.stem}: did not give TFLite Micro's result wholly on the NPU")
+    own, other = (statistics.median(times[WARM_UP_ROUNDS:]) for times in (ours, theirs))
+    print(
+        f"{path.stem:24} {inference.records:8,} {bench.machine.instructions - instructions:12,}"
+        f" {own * 1e3:9.2f} {other * 1e3:15.2f} {own / other:6.2f}"
+    )
+    return own / other
+
+
+def main() -> int:
+    folder = Path(sys.argv[1]) if sys.argv[1:] else Path(__file__).parents[2] / "shared/models"
+    paths = [folder / f"{name}.tflite" for name in MODELS]
+    if missing := [path for path in paths if not path.exists()]:
+        print(f"Skipped: {missing[0]} is absent.")
+        return 0
+    try:
+        from tflite_micro.python.tflite_micro.runtime import Interpreter
+    except ImportError:
+        print("Skipped: tflite-micro is not installed.")
+        return 0
+    print(f"{'model':24} commands instructions Ringcheck ms TFLite Micro ms  ratio")
+    ratio = statistics.geometric_mean(
+        measure(path, Interpreter.from_bytes(path.read_bytes(), arena_size=1 << 20))
+        for path in paths
+    )
+    print(f"Geometric mean: {ratio:.2f} times TFLite Micro's time; the limit is {MAX_RATIO}.")
+    return int(ratio > MAX_RATIO)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

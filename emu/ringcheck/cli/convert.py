@@ -1,0 +1,58 @@
+"""`convert`: a TFLite model's route, and the model compiled for the NPU."""
+
+import dataclasses
+
+import click
+
+from ringcheck.cli.options import chosen_platform, device_module_option, json_option
+from ringcheck.cli.output import ExitStatus, device_modules, print_error, print_json, print_lines
+from ringcheck.cli.routes import print_costs, print_operators, profile_file, profile_option
+from ringcheck.convert.artifact import Conversion, Target
+from ringcheck.convert.reader import MAX_MODEL_BYTES
+from ringcheck.files import read_file, require_distinct, write_file
+from ringcheck.host.cpu_fallback import CpuFallback
+from ringcheck.host.network import Network
+from ringcheck_protocol.errors import InputError
+
+
+@click.command()
+@click.argument("model")
+@click.option("-o", "--output", metavar="F.tflite", help="Without it, only the report is printed.")
+@profile_option
+@click.option(
+    "--platform", metavar="NAME|FILE", help="The chip to plan for. [default: the profile's]"
+)
+@device_module_option
+@json_option
+def convert(
+    model: str, output: str | None, profile: str | None, platform: str | None, as_json: bool
+) -> ExitStatus:
+    """Say where a TFLite model's operators would run, and compile it for the NPU."""
+    require_distinct((output,), (model, profile_file(profile), platform, *device_modules()))
+    target = Target.on_platform(profile, None if platform is None else chosen_platform(platform))
+    conversion = Conversion(read_file(model, MAX_MODEL_BYTES), model, target)
+    if not as_json:
+        print_lines(f"{model}: route for profile {conversion.origin.profile}", "")
+        print_operators([dataclasses.asdict(each) for each in conversion.route.operators])
+    network = conversion.network()
+    report = {**dataclasses.asdict(conversion.origin), **network.describe()}
+    if not as_json:
+        print_costs(report)
+    _warn_unless_cpu_can_run(network)
+    if output is not None:
+        data = conversion.artifact()
+        write_file(output, data)
+        if not as_json:
+            print_lines("", f"Wrote {output}: {len(data):,} bytes.")
+    if as_json:
+        print_json({"status": "passed", "output": output, **report})
+    return ExitStatus.PASSED
+
+
+def _warn_unless_cpu_can_run(network: Network) -> None:
+    """No refusal, since another runtime may have the user's own operators."""
+    try:
+        if network.cpu_stages:
+            CpuFallback(network).close()
+    except InputError as error:
+        print_error(f"warning: {error.message}")

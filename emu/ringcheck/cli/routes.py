@@ -1,0 +1,58 @@
+"""Showing where a model's operators run, why, and what they cost."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+import click
+
+from ringcheck.cli.output import print_lines, print_table
+
+Row = Mapping[str, Any]
+
+profile_option = click.option(
+    "--profile", metavar="NAME|FILE", help="What the NPU may run. [default: reference]"
+)
+
+
+def profile_file(name_or_path: str | None) -> str | None:
+    from ringcheck.convert.profile import built_in_profiles
+
+    return None if (name_or_path or "").lower() in built_in_profiles() else name_or_path
+
+
+def print_operators(operators: Sequence[Row], columns: Iterable[str] = ()) -> None:
+    """A table with these further columns, and then the reason for each operator on the CPU."""
+    keys = tuple(columns)
+
+    def cell(row: Row, key: str) -> object:
+        if key == "outputs":
+            return ", ".join(f"{tensor['dtype']} {tensor['shape']}" for tensor in row[key])
+        return row[key]
+
+    print_table(
+        ("#", "operator", "on", *(key.replace("_", " ") for key in keys)),
+        (
+            (row["index"], row["name"], row["processor"].upper(), *(cell(row, key) for key in keys))
+            for row in operators
+        ),
+    )
+    for row in operators:
+        if row["violations"]:
+            print_lines("", f"Operator {row['index']} ({row['name']}) runs on the CPU.")
+        for violation in row["violations"]:
+            print_lines(
+                f"  rule    {violation['rule']}: {violation['cause']}",
+                f"  remedy  {violation['remedy']}",
+            )
+
+
+def print_costs(report: Row) -> None:
+    operators, on_cpu = len(report["operators"]), report["cpu_operators"]
+    print_lines(
+        "",
+        f"  operators         {operators - on_cpu:,} on the NPU, {on_cpu:,} on the CPU",
+        f"  partitions        {', '.join(report['partitions']).upper()}",
+        f"  bytes moved       {report['bytes_moved']:,}",
+        f"  peak TCM          {report['peak_tensor_bytes']:,} of {report['tensor_bytes']:,} bytes",
+        f"  estimated cycles  {report['estimated_cycles']:,}",
+    )

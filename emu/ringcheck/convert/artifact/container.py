@@ -1,0 +1,207 @@
+"""A converted model's file: a TFLite flatbuffer, a manifest, and a seal over both.
+
+The manifest says where the custom operators' options lie, so that a model which is wholly on the
+NPU loads with no flatbuffer library.
+"""
+
+import functools
+import hashlib
+import struct
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import asdict, dataclass, field
+from typing import Any
+
+from ringcheck.convert.artifact import npu_operator
+from ringcheck.convert.artifact.cpu_partition import CpuPartition
+from ringcheck.convert.artifact.graph import Custom, Graph
+from ringcheck.convert.artifact.npu_operator import VERSION, NpuOperator, Origin
+from ringcheck.convert.artifact.records import Damaged, decode, encode
+from ringcheck.convert.artifact.soundness import check_network
+from ringcheck.convert.reader import MAX_MODEL_BYTES, is_model
+from ringcheck.host.network import CpuStage, Network, Stage
+from ringcheck.host.program import TensorSpec
+from ringcheck_protocol.constants import ABI_MAJOR, ABI_MINOR
+from ringcheck_protocol.errors import InputError
+
+MAGIC = b"\x89RCEND\r\n"
+SEAL = struct.Struct("<I32sI8s")
+"""The manifest's length, the SHA-256 of all before that hash, the version and the magic."""
+
+_UNHASHED_BYTES = SEAL.size - 4
+
+
+@dataclass(frozen=True)
+class _Span:
+    offset: int
+    length_bytes: int
+
+
+@dataclass(frozen=True)
+class _Entry:
+    """A partition, of one kind or the other."""
+
+    npu: _Span | None
+    cpu: CpuPartition | None
+
+
+@dataclass(frozen=True)
+class _Manifest:
+    origin: Origin
+    inputs: tuple[TensorSpec, ...]
+    outputs: tuple[TensorSpec, ...]
+    source_tensors: tuple[int, ...]
+    """For each tensor of the flatbuffer, its index in the source model."""
+    partitions: tuple[_Entry, ...]
+
+
+@dataclass(frozen=True)
+class Artifact:
+    """A converted model whose hashes and ABI have been checked."""
+
+    source: str
+    origin: Origin
+    sha256: str
+    _manifest: _Manifest = field(repr=False)
+    _partitions: tuple[NpuOperator | CpuPartition, ...] = field(repr=False)
+    _flatbuffer: bytes = field(repr=False)
+
+    def network(self, keep_layers: bool = False) -> Network:
+        stages: list[Stage] = []
+        position = 0
+        with _refusing(self.source):
+            for each in self._partitions:
+                if isinstance(each, CpuPartition):
+                    stages.append(self._cpu_stage(each, position, keep_layers))
+                    position += len(each.layers)
+                elif program := each.layers_program if keep_layers else each.program:
+                    stages.append(program)
+                    position += 1
+                else:
+                    raise InputError(f"{self.source}: is too large to keep every layer's output")
+            return self._checked_network(stages)
+
+    def describe(self) -> dict[str, Any]:
+        """A summary in plain data, fit for JSON. It needs no LiteRT."""
+        with _refusing(self.source):
+            outline = self._checked_network(
+                [
+                    each.program
+                    if isinstance(each, NpuOperator)
+                    else CpuStage(b"", each.inputs, each.outputs, each.layers)
+                    for each in self._partitions
+                ]
+            )
+        return {
+            "format_version": VERSION,
+            "abi": f"{ABI_MAJOR}.{ABI_MINOR}",
+            "sha256": self.sha256,
+            **asdict(self.origin),
+            **outline.describe(),
+        }
+
+    def _checked_network(self, stages: Sequence[Stage]) -> Network:
+        inputs, outputs = self._manifest.inputs, self._manifest.outputs
+        network = Network(self.source, inputs, outputs, tuple(stages), self.origin.profile)
+        check_network(network)
+        return network
+
+    @functools.cached_property
+    def _graph(self) -> Graph:
+        return Graph(self._flatbuffer, self.source)
+
+    def _cpu_stage(self, partition: CpuPartition, first: int, keep_layers: bool) -> CpuStage:
+        found = self._graph.model.operators[first : first + len(partition.layers)]
+        if [each.name for each in found] != [each.operator_name for each in partition.layers]:
+            raise Damaged("its operators are not those of its manifest")
+        indices = {old: new for new, old in enumerate(self._manifest.source_tensors)}
+        try:
+            operators = range(first, first + len(found))
+            return partition.stage(self._graph, operators, indices.__getitem__, keep_layers)
+        except KeyError as error:
+            raise Damaged(f"it lacks tensor {error}") from None
+
+
+def is_artifact(data: bytes) -> bool:
+    """True of a damaged one too, while either mark survives."""
+    return data.endswith(MAGIC) or (is_model(data) and npu_operator.MAGIC in data)
+
+
+def pack_artifact(
+    graph: Graph, origin: Origin, network: Network, partitions: Sequence[NpuOperator | CpuPartition]
+) -> bytes:
+    def indices(specs: Sequence[TensorSpec]) -> tuple[int, ...]:
+        return tuple(spec.index for spec in specs)
+
+    operators: list[int | Custom] = []
+    options: dict[int, bytes] = {}
+    for position, each in enumerate(partitions):
+        if isinstance(each, NpuOperator):
+            options[position] = npu_operator.pack_operator(each, origin)
+            ends = indices(each.program.inputs), indices(each.program.outputs)
+            operators.append(Custom(options[position], *ends))
+        else:
+            operators += [layer.operator_index for layer in each.layers]
+    flatbuffer, tensors = graph.rewrite(
+        operators, indices(network.inputs), indices(network.outputs)
+    )
+    entries = tuple(
+        _Entry(None, each)
+        if isinstance(each, CpuPartition)
+        else _Entry(_Span(flatbuffer.index(options[position]), len(options[position])), None)
+        for position, each in enumerate(partitions)
+    )
+    manifest = _Manifest(origin, network.inputs, network.outputs, tuple(tensors), entries)
+    data = sealed(flatbuffer, encode(manifest))
+    if len(data) > MAX_MODEL_BYTES:
+        raise InputError(f"{network.source}: converts to more than {MAX_MODEL_BYTES:,} bytes")
+    return data
+
+
+def sealed(flatbuffer: bytes, manifest: bytes) -> bytes:
+    content = flatbuffer + manifest
+    digest = hashlib.sha256(content + len(manifest).to_bytes(4, "little")).digest()
+    return content + SEAL.pack(len(manifest), digest, VERSION, MAGIC)
+
+
+def parse_artifact(data: bytes, source: str) -> Artifact:
+    with _refusing(source):
+        if len(data) < SEAL.size or not data.endswith(MAGIC):
+            raise Damaged("it does not end with its seal, so it was cut short or rewritten")
+        manifest_bytes, digest, version, _ = SEAL.unpack(data[-SEAL.size :])
+        npu_operator.require_version(version, source)
+        if hashlib.sha256(memoryview(data)[:-_UNHASHED_BYTES]).digest() != digest:
+            raise Damaged("it has the wrong hash")
+        end = len(data) - SEAL.size
+        start = max(end - manifest_bytes, 0)
+        manifest = decode(_Manifest, data[start:end], "manifest")
+        if sum(each.npu.length_bytes for each in manifest.partitions if each.npu) > start:
+            raise Damaged("its partitions overlap")
+        partitions = tuple(
+            _partition(entry, data, manifest.origin, source, f"partition {position}")
+            for position, entry in enumerate(manifest.partitions)
+        )
+    sha256 = hashlib.sha256(data).hexdigest()
+    return Artifact(source, manifest.origin, sha256, manifest, partitions, data[:start])
+
+
+def _partition(
+    entry: _Entry, data: bytes, origin: Origin, source: str, place: str
+) -> NpuOperator | CpuPartition:
+    if entry.npu is not None and entry.cpu is None and entry.npu.length_bytes > 0:
+        options = data[entry.npu.offset : entry.npu.offset + entry.npu.length_bytes]
+        return npu_operator.parse_operator(options, origin, source, place)
+    if entry.cpu is not None and entry.npu is None:
+        return entry.cpu
+    raise Damaged(f"{place} is for neither the NPU nor the CPU")
+
+
+@contextmanager
+def _refusing(source: str) -> Iterator[None]:
+    try:
+        yield
+    except Damaged as error:
+        raise InputError(
+            f"{source}: is a damaged converted model: {error}",
+            "hint: convert the source model again",
+        ) from None

@@ -1,0 +1,136 @@
+"""From a source model to a network that can run, and to a converted model's bytes."""
+
+import functools
+import hashlib
+import math
+from dataclasses import dataclass
+from typing import Self
+
+from ringcheck.convert.artifact.container import is_artifact, pack_artifact
+from ringcheck.convert.artifact.cpu_partition import CpuPartition
+from ringcheck.convert.artifact.graph import Graph
+from ringcheck.convert.artifact.npu_operator import CUSTOM_CODE, NpuOperator, Origin
+from ringcheck.convert.artifact.records import Damaged
+from ringcheck.convert.artifact.soundness import check_network
+from ringcheck.convert.lowering import lower
+from ringcheck.convert.profile import Profile, load_profile
+from ringcheck.convert.routing import Partition, Processor, route
+from ringcheck.files import StrPath
+from ringcheck.host.network import CpuLayer, Fallback, Network, Stage
+from ringcheck.host.program import Program, TensorSpec
+from ringcheck.machine.platform import Platform
+from ringcheck_protocol.errors import InputError
+
+
+@dataclass(frozen=True)
+class Target:
+    """A profile as it was named, and as it is fitted to the chip in hand."""
+
+    named: Profile | None
+    fitted: Profile
+
+    @classmethod
+    def of(
+        cls, name: StrPath | None, tensor_bytes: int, compute_cores: int, dma_channels: int
+    ) -> Self:
+        """With no name, the reference rules and all of the chip. Else the lesser of each figure."""
+        if name is None:
+            return cls(None, load_profile().fit(tensor_bytes, compute_cores, dma_channels))
+        named = load_profile(name)
+        fitted = named.fit(
+            min(named.tensor_bytes, tensor_bytes),
+            min(named.compute_cores, compute_cores),
+            min(named.dma_channels, dma_channels),
+        )
+        return cls(named, fitted)
+
+    @classmethod
+    def on_platform(cls, name: StrPath | None, platform: Platform | None) -> Self:
+        if platform is None:
+            profile = load_profile() if name is None else load_profile(name)
+            return cls(profile, profile)
+        chip = load_profile().fit_platform(platform)
+        return cls.of(name, chip.tensor_bytes, chip.compute_cores, chip.dma_channels)
+
+
+class Conversion:
+    """Routes a source model at once. It compiles only for `network` or `artifact`."""
+
+    def __init__(self, data: bytes, source: str, target: Target) -> None:
+        if is_artifact(data):
+            raise InputError(f"{source}: is already converted", "hint: give the source model")
+        self._graph = Graph(data, source)
+        self._model = model = self._graph.model
+        self._profile = profile = target.fitted
+        for index, operator in enumerate(model.operators):
+            if operator.name == f"CUSTOM:{CUSTOM_CODE}":
+                raise InputError(f"{model.place(index)}: is of a damaged converted model")
+        self.route = route(model, profile)
+        self.origin = Origin(
+            source_sha256=hashlib.sha256(data).hexdigest(),
+            profile=profile.name,
+            profile_sha256=(target.named or load_profile()).digest,
+            tensor_bytes=profile.tensor_bytes,
+            compute_cores=profile.compute_cores,
+            dma_channels=profile.dma_channels,
+        )
+        self._lower = functools.cache(functools.partial(lower, model, profile=profile))
+
+    def network(self, keep_layers: bool = False) -> Network:
+        model = self._model
+        stages: list[Stage] = [
+            self._lower(each, keep_layers=keep_layers)
+            if each.processor is Processor.NPU
+            else self._cpu_partition(each).stage(self._graph, each.operators, int, keep_layers)
+            for each in self.route.partitions
+        ]
+        inputs, outputs = self._specs(model.inputs), self._specs(model.outputs)
+        network = Network(model.source, inputs, outputs, tuple(stages), self._profile.name)
+        try:
+            check_network(network)
+        except Damaged as error:
+            raise InputError(f"{model.source}: {error}") from None
+        return network
+
+    def artifact(self) -> bytes:
+        network = self.network()
+        partitions = [
+            NpuOperator(stage, self._layers_program(each))
+            if isinstance(stage, Program)
+            else self._cpu_partition(each)
+            for each, stage in zip(self.route.partitions, network.stages, strict=True)
+        ]
+        return pack_artifact(self._graph, self.origin, network, partitions)
+
+    def _layers_program(self, partition: Partition) -> Program | None:
+        try:
+            return self._lower(partition, keep_layers=True)
+        except InputError:  # Keeping them all passes a limit, which the model itself does not.
+            return None
+
+    def _cpu_partition(self, partition: Partition) -> CpuPartition:
+        model = self._model
+        layers = tuple(
+            CpuLayer(
+                each.index,
+                each.name,
+                self._specs(model.operators[each.index].outputs),
+                tuple(Fallback(why.rule, why.cause, why.remedy) for why in each.violations),
+            )
+            for each in (self.route.operators[index] for index in partition.operators)
+        )
+        # A variable is state inside its operator, and no input from the host.
+        inputs = [at for at in partition.inputs if model.tensors[at].storage != "variable"]
+        return CpuPartition(self._specs(tuple(inputs)), self._specs(partition.outputs), layers)
+
+    def _specs(self, indices: tuple[int, ...]) -> tuple[TensorSpec, ...]:
+        return tuple(map(self._spec, indices))
+
+    def _spec(self, index: int) -> TensorSpec:
+        """A scale of zero stands for a tensor that has no single one."""
+        tensor, scale, zero_point = self._model.tensors[index], 0.0, 0
+        found = tensor.quantization
+        if found and len(found.scales) == len(found.zero_points) == 1:
+            scale = found.scales[0] if math.isfinite(found.scales[0]) else 0.0
+            zero_point = found.zero_points[0]
+        return TensorSpec(tensor.name, index, tensor.shape, tensor.dtype, scale, zero_point, None)

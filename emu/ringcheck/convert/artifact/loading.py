@@ -1,0 +1,62 @@
+"""Opening a source or converted model for the runtime."""
+
+import warnings
+
+from ringcheck.convert.artifact.container import is_artifact, parse_artifact
+from ringcheck.convert.artifact.conversion import Conversion, Target
+from ringcheck.convert.reader import MAX_MODEL_BYTES
+from ringcheck.files import StrPath, read_file
+from ringcheck.host.device import Device
+from ringcheck.host.network import Network
+from ringcheck.host.runtime import Session
+from ringcheck_protocol.errors import InputError
+
+
+def load_network(path: StrPath, target: Target, keep_layers: bool = False) -> Network:
+    """A source model is compiled for the target. A converted one must match a named profile."""
+    data, source = read_file(path, MAX_MODEL_BYTES), str(path)
+    if not is_artifact(data):
+        return Conversion(data, source, target).network(keep_layers)
+    artifact = parse_artifact(data, source)
+    origin, named = artifact.origin, target.named
+    if named is not None and named.digest != origin.profile_sha256:
+        raise InputError(
+            f"{source}: is converted for profile {origin.profile} ({origin.profile_sha256[:12]}), "
+            f"not for {named.name} ({named.digest[:12]})",
+            "hint: give the source model, or no profile",
+        )
+    return artifact.network(keep_layers)
+
+
+def open_session(
+    device: Device,
+    model: StrPath,
+    *,
+    priority: int = 0,
+    profile: StrPath | None = None,
+    tensor_bytes: int | None = None,
+    layers: bool = False,
+) -> Session:
+    """Load a model on the device. It warns if any operator will run on the CPU.
+
+    A source model is compiled for `tensor_bytes` of tensor TCM, by default all that is free.
+    """
+    chip = device.capabilities
+    free_bytes = chip.tensor_bytes - sum(each.tensor_bytes for each in device.contexts.values())
+    if tensor_bytes is not None and tensor_bytes <= 0:
+        raise InputError(f"tensor_bytes: must be above 0, not {tensor_bytes}")
+    share_bytes = min(tensor_bytes or free_bytes or chip.tensor_bytes, chip.tensor_bytes)
+    target = Target.of(profile, share_bytes, max(chip.compute_cores, 1), chip.dma_channels)
+    network = load_network(model, target, layers)
+    if min(free_bytes, share_bytes) < network.tensor_bytes <= chip.tensor_bytes:
+        raise InputError(
+            f"{network.source}: needs {network.tensor_bytes:,} bytes of tensor TCM, "
+            f"and {min(free_bytes, share_bytes):,} are left for it",
+            "hint: close a session, or open each from its source with a smaller tensor_bytes",
+        )
+    if on_cpu := [layer for stage in network.cpu_stages for layer in stage.layers]:
+        listed = ", ".join(f"{each.operator_index} ({each.operator_name})" for each in on_cpu)
+        warnings.warn(
+            f"{network.source}: these operators run on the CPU: {listed}", RuntimeWarning, 2
+        )
+    return Session(device, network, priority)

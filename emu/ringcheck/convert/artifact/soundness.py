@@ -1,0 +1,60 @@
+"""Checks that a network's stages fit together, so that the runtime can trust them."""
+
+from ringcheck.convert.artifact.records import Damaged
+from ringcheck.convert.reader import MAX_RANK
+from ringcheck.host.network import Network, form_of, size_bytes_of
+from ringcheck.host.program import Program, TensorSpec
+
+MAX_TENSOR_BYTES = 256 << 20
+NUMBER_TYPES = frozenset(
+    {"bool", "float16", "float32", "float64", "complex64", "complex128"}
+    | {f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)}
+)
+
+
+def check_network(network: Network) -> None:
+    if not network.stages or not network.outputs:
+        raise Damaged("has no operators or no outputs")
+    known = {spec.index: _checked_form(spec) for spec in network.inputs}
+    if len(known) < len(network.inputs):
+        raise Damaged("lists a tensor twice among its inputs")
+
+    def require_known(specs: tuple[TensorSpec, ...], reader: str) -> None:
+        for spec in specs:
+            if known.get(spec.index) != _checked_form(spec):
+                raise Damaged(f"{reader}: nothing computes tensor {spec.index}, {form_of(spec)}")
+
+    for stage in network.stages:
+        if not stage.layers:
+            raise Damaged("has a partition with no operators")
+        first = stage.layers[0]
+        place = f"operator {first.operator_index} ({first.operator_name})"
+        require_known(stage.inputs, place)
+        written = stage.outputs
+        if isinstance(stage, Program):
+            _check_arena(stage, place)
+            written += tuple(each.output for each in stage.layers if each.output.offset is not None)
+        for spec in written:
+            if known.setdefault(spec.index, _checked_form(spec)) != form_of(spec):
+                raise Damaged(f"{place}: tensor {spec.index} has two shapes or types")
+    require_known(network.outputs, "its outputs")
+
+
+def _check_arena(program: Program, place: str) -> None:
+    if program.tensor_bytes < 0 or not 0 <= program.arena_bytes <= MAX_TENSOR_BYTES:
+        raise Damaged(f"{place}: needs an impossible amount of memory")
+    kept = (layer.output for layer in program.layers if layer.output.offset is not None)
+    for spec in (*program.inputs, *program.outputs, *kept):
+        _checked_form(spec)
+        if spec.offset is None or not 0 <= spec.offset <= program.arena_bytes - size_bytes_of(spec):
+            raise Damaged(f"{place}: tensor {spec.index} lies outside the arena")
+
+
+def _checked_form(spec: TensorSpec) -> str:
+    if spec.dtype not in NUMBER_TYPES:
+        raise Damaged(f"tensor {spec.index} is of type {spec.dtype}, which a host cannot pass")
+    if len(spec.shape) > MAX_RANK or min(spec.shape, default=1) < 1:
+        raise Damaged(f"tensor {spec.index} has a shape that is empty or not fixed")
+    if size_bytes_of(spec) > MAX_TENSOR_BYTES:
+        raise Damaged(f"tensor {spec.index} passes the limit of {MAX_TENSOR_BYTES:,} bytes")
+    return form_of(spec)
