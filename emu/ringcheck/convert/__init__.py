@@ -4,7 +4,8 @@ from ringcheck.convert.lowering import lower, lower_model
 from ringcheck.convert.model import Model
 from ringcheck.convert.profile import Profile, load_profile
 from ringcheck.convert.reader import is_model, parse_model, read_model
-from ringcheck.convert.routing import OperatorRoute, Partition, Processor, Route, Violation, route
+from ringcheck.convert.routing import OperatorRoute, Partition, Processor, Route, route
+from ringcheck.convert.violation import Violation
 
 __all__ = [
     "Model",

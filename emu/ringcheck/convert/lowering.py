@@ -1,22 +1,26 @@
-"""Lowers a `Model` to a `Program`."""
+"""Lowers a model, or one partition of it, to a `Program`."""
 
+import itertools
 from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 
-from ringcheck.convert.memory_plan import Slot, StepPlan, align, plan_memory, share_needed
+from ringcheck.convert.ddr_layout import DdrLayout, PastLimit
+from ringcheck.convert.jobs import Job, estimate_ends, place_jobs
+from ringcheck.convert.memory_plan import align
 from ringcheck.convert.model import Model
-from ringcheck.convert.operands import Activation, Operands, check_activation
+from ringcheck.convert.operands import Activation, Operands, TensorUse
 from ringcheck.convert.operators import LOWERINGS
 from ringcheck.convert.profile import Profile
-from ringcheck.convert.routing import Partition
-from ringcheck.convert.step import Step
+from ringcheck.convert.routing import Partition, Processor, route
+from ringcheck.convert.scheduling import Scheduler
+from ringcheck.convert.step import Alias, Step
+from ringcheck.convert.timing import CALL_CYCLES
 from ringcheck.convert.transfers import copy_bytes
-from ringcheck.host.program import ARENA_BINDING, CONSTANTS_BINDING, Layer, Program, TensorSpec
-from ringcheck_protocol.commands import Command
-from ringcheck_protocol.constants import MAX_RECORDS, TENSOR_HANDLE, Feature
+from ringcheck.host.program import Layer, Program, TensorSpec
+from ringcheck_protocol.commands import Nop
+from ringcheck_protocol.constants import MAX_RECORDS, TENSOR_SHARE_ALIGNMENT, Feature
 from ringcheck_protocol.errors import InputError
-
-MAX_BUFFER_BYTES = 64 << 20
 
 
 def lower(
@@ -27,178 +31,156 @@ def lower(
     The program's inputs and outputs are the partition's, in order. With `keep_layers`, the output
     of every operator is copied to the arena too.
     """
-    operators = tuple(model.operators[index] for index in partition.operators)
-    part = replace(model, operators=operators, inputs=partition.inputs, outputs=partition.outputs)
-    program = lower_model(part, profile, keep_layers)
-    layers = zip(program.layers, partition.operators, strict=True)
-    return replace(program, layers=tuple(replace(each, operator_index=at) for each, at in layers))
+    assert partition.processor == Processor.NPU
+    return _Lowering(model, partition, profile, keep_layers).program()
 
 
 def lower_model(model: Model, profile: Profile, keep_layers: bool = False) -> Program:
     """Lower a whole model, with its own inputs and outputs, or refuse it if it needs the CPU."""
-    tensor_bytes = profile.tensor_bytes
-    steps = _lower_operators(model, tensor_bytes)
-    inputs = [
-        check_activation(model, index, f"{model.source}: input {position}")
-        for position, index in enumerate(model.inputs)
-    ]
-    computed = _check_order(model, inputs, steps)
-    memory = plan_memory(steps, tensor_bytes)
-
-    arena = _Arena(model)
-    for each in inputs:
-        arena.reserve(each)
-    constants = bytearray()
-    records: list[bytes] = []
-    ends = []
-    for position, (step, plan) in enumerate(zip(steps, memory.steps, strict=True)):
-        keep = keep_layers or step.output.index in model.outputs
-        for command in _step_commands(step, plan, len(constants), arena, keep):
-            if len(records) == MAX_RECORDS:
-                raise InputError(
-                    f"{model.place(position)}: passes the limit of {MAX_RECORDS:,} records"
-                )
-            records.append(_encode(command, model.place(position)))
-        constants += step.constants
-        ends.append(len(records))
-
-    return Program(
-        commands=b"".join(records),
-        constants=bytes(constants) or bytes(1),
-        tensor_bytes=memory.share_bytes,
-        arena_bytes=arena.size_bytes,
-        inputs=tuple(map(arena.describe, inputs)),
-        outputs=tuple(arena.describe(computed[index]) for index in model.outputs),
-        layers=tuple(
-            Layer(
-                position,
-                operator.name,
-                arena.describe(steps[position].output),
-                [0, *ends][position],
-                ends[position],
-                1,
-                0,
-                0,
-            )
-            for position, operator in enumerate(model.operators)
-        ),
-        features=Feature.COMMAND_BUFFERS | Feature.COMPUTE,
-    )
+    (whole,) = route(model, replace(profile, allow_fallback=False)).partitions
+    whole = replace(whole, inputs=model.inputs, outputs=model.outputs)
+    return lower(model, whole, profile, keep_layers)
 
 
-class _Arena:
-    """Every tensor has bytes of its own here, so a run leaves its inputs as they were."""
+class _Lowering:
+    def __init__(
+        self, model: Model, partition: Partition, profile: Profile, keep_layers: bool
+    ) -> None:
+        self._model, self._partition, self._profile = model, partition, profile
+        self._ddr = DdrLayout()
+        self._owners: dict[int, Activation] = {}
+        """For a reshaped tensor, the one whose bytes it is."""
+        self._steps = {index: self._lower_operator(index) for index in partition.operators}
+        self._kept = {*partition.inputs, *partition.outputs}
+        if keep_layers:
+            self._kept.update(map(self._output_of, partition.operators))
 
-    def __init__(self, model: Model) -> None:
-        self._model = model
-        self.offsets: dict[int, int] = {}
-        self.size_bytes = 0
+    def program(self) -> Program:
+        partition, ddr = self._partition, self._ddr
+        for position, index in enumerate(partition.inputs):
+            with _limits_of(f"{self._model.source}: input {position} (tensor {index})"):
+                ddr.address(self._activation(index))
+        steps = [step for each in self._steps.values() for step in each]
+        kept = {self._owner_index(index) for index in self._kept}
+        scheduler = Scheduler(steps, kept, ddr, self._profile)
+        records, layers = self._encode(self._schedule(scheduler))
 
-    def reserve(self, activation: Activation) -> int:
-        offset = self.offsets[activation.index] = self.size_bytes
-        self.size_bytes += align(activation.size_bytes)
-        if self.size_bytes > MAX_BUFFER_BYTES:
-            raise InputError(
-                f"{self._model.source}: tensor {activation.index} brings the tensors in DDR to "
-                f"{self.size_bytes:,} bytes; the limit is {MAX_BUFFER_BYTES:,}"
-            )
-        return offset
-
-    def store(self, slot: Slot) -> Iterator[Command]:
-        activation = slot.activation
-        if activation.index not in self.offsets:
-            offset = self.reserve(activation)
-            yield from copy_bytes(
-                TENSOR_HANDLE, slot.offset, ARENA_BINDING, offset, activation.size_bytes
-            )
-
-    def load(self, slot: Slot) -> Iterator[Command]:
-        offset = self.offsets[slot.activation.index]
-        return copy_bytes(
-            ARENA_BINDING, offset, TENSOR_HANDLE, slot.offset, slot.activation.size_bytes
+        features = Feature.COMMAND_BUFFERS | Feature.COMPUTE
+        if any(step.output.dtype == "int16" for step in steps):
+            features |= Feature.INT16
+        return Program(
+            commands=b"".join(records),
+            constants=bytes(ddr.constants) or bytes(1),
+            tensor_bytes=align(scheduler.share.peak_bytes, TENSOR_SHARE_ALIGNMENT),
+            arena_bytes=max(ddr.arena.peak_bytes, 1),
+            inputs=tuple(map(self._describe, partition.inputs)),
+            outputs=tuple(map(self._describe, partition.outputs)),
+            layers=tuple(layers),
+            features=features,
         )
 
-    def describe(self, activation: Activation) -> TensorSpec:
-        tensor = self._model.tensors[activation.index]
+    def _lower_operator(self, index: int) -> list[Step]:
+        lowered = LOWERINGS[self._model.operators[index].name](Operands(self._model, index))
+        if isinstance(lowered, Alias):
+            self._owners[lowered.output.index] = self._owner(lowered.source)
+            return []
+        return [
+            replace(
+                step,
+                inputs=tuple(
+                    replace(each, activation=self._owner(each.activation)) for each in step.inputs
+                ),
+            )
+            for step in lowered
+        ]
+
+    def _schedule(self, scheduler: Scheduler) -> dict[int, list[Job]]:
+        """The jobs of each operator."""
+        jobs: dict[int, list[Job]] = {}
+        numbers, count = itertools.count(), 0
+        for index, steps in self._steps.items():
+            with _limits_of(self._model.place(index)):
+                jobs[index] = list(self._publish_constant(self._output_of(index)))
+                for _ in steps:
+                    jobs[index] += scheduler.jobs(next(numbers))
+                    _check_records(count + len(jobs[index]))
+                count += len(jobs[index])
+        return jobs
+
+    def _publish_constant(self, index: int) -> Iterator[Job]:
+        """A reshaped constant that the host will look for in the arena."""
+        owner = self._owners.get(index)
+        if owner is not None and owner.data is not None and index in self._kept:
+            source = self._ddr.address(owner)
+            yield from copy_bytes(source, self._ddr.arena_address(owner), owner.size_bytes)
+
+    def _encode(self, jobs: dict[int, list[Job]]) -> tuple[list[bytes], list[Layer]]:
+        placed = list(place_jobs([job for each in jobs.values() for job in each]))
+        ends = estimate_ends(placed, self._profile.compute_cores, self._profile.dma_channels)
+        timed = zip(placed, ends, strict=True)
+        records: list[bytes] = []
+        layers: list[Layer] = []
+        counted_cycles, end_cycle = -CALL_CYCLES, 0
+        for index, own in jobs.items():
+            first_record = len(records)
+            for each, cycle in itertools.islice(timed, len(own)):
+                records += each.records()
+                end_cycle = cycle
+            if not placed and not records:
+                records.append(Nop().encode())  # A call cannot be empty.
+            with _limits_of(self._model.place(index)):
+                _check_records(len(records))
+            layers.append(
+                Layer(
+                    operator_index=index,
+                    operator_name=self._model.operators[index].name,
+                    output=self._describe(self._output_of(index)),
+                    first_record=first_record,
+                    end_record=len(records),
+                    tiles=sum(not job.is_transfer for job in own),
+                    bytes_moved=sum(job.bytes_moved for job in own),
+                    estimated_cycles=end_cycle - counted_cycles,
+                )
+            )
+            counted_cycles = end_cycle
+        return records, layers
+
+    def _describe(self, index: int) -> TensorSpec:
+        activation = self._activation(index)
         return TensorSpec(
-            name=tensor.name,
-            index=activation.index,
-            shape=tensor.shape,
-            dtype=tensor.dtype,
+            name=self._model.tensors[index].name,
+            index=index,
+            shape=activation.shape,
+            dtype=activation.dtype,
             scale=activation.scale,
             zero_point=activation.zero_point,
-            offset=self.offsets.get(activation.index),
+            offset=self._ddr.offsets[self._owner_index(index)] if index in self._kept else None,
         )
 
+    def _activation(self, index: int) -> Activation:
+        use = TensorUse(self._model, index, self._model.source, "input")
+        if (activation := use.activation()).data is not None:
+            raise use.malformed("is a constant")
+        return activation
 
-def _lower_operators(model: Model, tensor_bytes: int) -> list[Step]:
-    if not model.operators:
-        raise InputError(f"{model.source}: has no operators")
-    # No change of size or type can mend this, so it is reported first.
-    for position, operator in enumerate(model.operators):
-        if operator.name not in LOWERINGS:
-            raise InputError(
-                f"{model.place(position)}: is not supported", f"supported: {', '.join(LOWERINGS)}"
-            )
-    steps = []
-    constant_bytes = 0
-    for position, operator in enumerate(model.operators):
-        operands = Operands(model, position)
-        step = LOWERINGS[operator.name](operands)
-        if (needed := share_needed(step)) > tensor_bytes:
-            raise operands.refusal(
-                f"needs {needed:,} bytes of tensor TCM, but there are {tensor_bytes:,}",
-                f"input {sum(each.size_bytes for each in step.inputs):,}, "
-                f"output {step.output.size_bytes:,}, constants {len(step.constants):,}",
-            )
-        constant_bytes += len(step.constants)
-        if constant_bytes > MAX_BUFFER_BYTES:
-            raise operands.refusal(f"passes the limit of {MAX_BUFFER_BYTES:,} bytes of constants")
-        steps.append(step)
-    return steps
+    def _output_of(self, operator_index: int) -> int:
+        return self._model.operators[operator_index].outputs[0]
+
+    def _owner(self, activation: Activation) -> Activation:
+        return self._owners.get(activation.index, activation)
+
+    def _owner_index(self, index: int) -> int:
+        return self._owners[index].index if index in self._owners else index
 
 
-def _check_order(
-    model: Model, inputs: list[Activation], steps: list[Step]
-) -> dict[int, Activation]:
-    """Each tensor must get its value once, before it is used. Returns those that get one."""
-    computed = {each.index: each for each in inputs}
-    if len(computed) < len(inputs):
-        raise InputError(f"{model.source}: lists a tensor twice among its inputs")
-    for position, step in enumerate(steps):
-        place = model.place(position)
-        for each in step.inputs:
-            if each.index not in computed:
-                raise InputError(f"{place}: reads tensor {each.index} before it has a value")
-        if step.output.index in computed:
-            raise InputError(f"{place}: writes tensor {step.output.index}, which has a value")
-        computed[step.output.index] = step.output
-    if not model.outputs:
-        raise InputError(f"{model.source}: has no outputs")
-    for position, index in enumerate(model.outputs):
-        if index not in computed:
-            raise InputError(f"{model.source}: nothing computes output {position} (tensor {index})")
-    return computed
+def _check_records(count: int) -> None:
+    if count > MAX_RECORDS:
+        raise PastLimit(f"passes the limit of {MAX_RECORDS:,} records")
 
 
-def _step_commands(
-    step: Step, plan: StepPlan, constants_offset: int, arena: _Arena, keep: bool
-) -> Iterator[Command]:
-    at = plan.placement
-    for slot in plan.spills:
-        yield from arena.store(slot)
-    for slot in plan.loads:
-        yield from arena.load(slot)
-    yield from copy_bytes(
-        CONSTANTS_BINDING, constants_offset, TENSOR_HANDLE, at.constants, len(step.constants)
-    )
-    yield from step.commands(at)
-    if keep:
-        yield from arena.store(Slot(step.output, at.output))
-
-
-def _encode(command: Command, place: str) -> bytes:
+@contextmanager
+def _limits_of(place: str) -> Iterator[None]:
     try:
-        return command.encode()
-    except InputError as error:
-        raise InputError(f"{place}: does not fit the command {error.message}") from None
+        yield
+    except PastLimit as error:
+        raise InputError(f"{place}: {error}") from None

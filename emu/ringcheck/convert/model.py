@@ -47,6 +47,8 @@ class Options:
     depth_multiplier: int = 1
     weights_format: str = "DEFAULT"
     beta: float = 1.0
+    axis: int = 0
+    """Of a concatenation."""
 
 
 @dataclass(frozen=True)

@@ -1,54 +1,168 @@
 """Checked access to a model's tensors, so that every refusal names its place."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+
+import numpy as np
 
 from ringcheck.convert.model import Model, Operator, Options, Tensor
+from ringcheck.convert.violation import Unsupported, Violation
+from ringcheck_protocol.commands import Precision
 from ringcheck_protocol.errors import InputError
 
-INT8_MIN, INT8_MAX = -128, 127
-_ELEMENT_BYTES = {"int8": 1, "int32": 4}
+MAX_BUFFER_BYTES = 64 << 20
+
+_ELEMENT_BYTES = {"int8": 1, "int16": 2, "int32": 4, "int64": 8}
+_QUANTIZE = "quantize the whole model to int8, or to int16 activations with int8 weights"
+# A pool cannot rescale. This is the difference that TFLite Micro overlooks.
+_SCALE_TOLERANCE = 1e-6
 
 
 @dataclass(frozen=True)
 class Activation:
-    """A tensor that is computed at run time, with a fixed shape, one scale and one zero point."""
+    """An int8 or int16 tensor with a fixed shape, one scale and one zero point."""
 
     index: int
+    """In the model. Below zero for a tensor between two steps of one operator."""
     shape: tuple[int, ...]
+    dtype: str
     scale: float
     zero_point: int
+    data: bytes | None = field(default=None, repr=False)
+    """The values of a constant that stands where an activation could."""
 
     @property
     def elements(self) -> int:
         return math.prod(self.shape)
 
     @property
+    def element_bytes(self) -> int:
+        return _ELEMENT_BYTES[self.dtype]
+
+    @property
     def size_bytes(self) -> int:
-        return self.elements
+        return self.elements * self.element_bytes
 
+    @property
+    def precision(self) -> Precision:
+        return Precision.INT8 if self.dtype == "int8" else Precision.INT16
 
-def check_activation(model: Model, index: int, place: str, rank: int | None = None) -> Activation:
-    tensor = model.tensors[index]
-    place = f"{place} (tensor {index})"
-    _check_form(tensor, place, "int8", rank)
-    if tensor.data is not None:
-        raise InputError(f"{place} is a constant; expected a tensor computed at run time")
-    scales, zero_points = _check_quantization(tensor, place)
-    if len(scales) != 1:
-        raise InputError(f"{place} has {len(scales)} scales; expected 1")
-    if not INT8_MIN <= zero_points[0] <= INT8_MAX:
-        raise InputError(f"{place} has the zero point {zero_points[0]}, which is outside int8")
-    return Activation(index, tensor.shape, scales[0], zero_points[0])
+    @property
+    def limits(self) -> tuple[int, int]:
+        half = 1 << 8 * self.element_bytes - 1
+        return -half, half - 1
 
 
 @dataclass(frozen=True)
 class Weights:
     shape: tuple[int, ...]
     data: bytes
-    channels: int
+    channel_axis: int
     scales: tuple[float, ...]
     """One for all output channels, or one for each."""
+
+    @property
+    def channels(self) -> int:
+        return self.shape[self.channel_axis]
+
+
+@dataclass(frozen=True)
+class TensorUse:
+    """A tensor in one role, such as an operator's weights."""
+
+    model: Model
+    index: int
+    place: str
+    role: str
+
+    @property
+    def tensor(self) -> Tensor:
+        return self.model.tensors[self.index]
+
+    def malformed(self, cause: str, *notes: str) -> InputError:
+        return InputError(f"{self.place}: {self.role} (tensor {self.index}) {cause}", *notes)
+
+    def unsupported(self, rule: str, cause: str, remedy: str) -> Unsupported:
+        cause = f"{self.role} (tensor {self.index}) {cause}"
+        return Unsupported(self.place, Violation(rule, cause, remedy))
+
+    def check_fixed_shape(self) -> None:
+        if self.tensor.dynamic:
+            raise self.malformed("has a dynamic shape", "hint: export the model with fixed sizes")
+
+    def activation(self, rank: int | None = None) -> Activation:
+        tensor = self.tensor
+        self._check_form(("int8", "int16"), rank)
+        scales, zero_points = self.quantization()
+        if len(scales) != 1:
+            raise self.unsupported(
+                "quantization", f"has {len(scales)} scales; expected 1", "quantize it as a whole"
+            )
+        data = None if tensor.data is None else self.constant((tensor.dtype,))
+        found = Activation(self.index, tensor.shape, tensor.dtype, scales[0], zero_points[0], data)
+        if not found.limits[0] <= found.zero_point <= found.limits[1]:
+            raise self.malformed(
+                f"has the zero point {found.zero_point}, which is outside {found.dtype}"
+            )
+        if found.dtype == "int16" and found.zero_point:
+            raise self.unsupported(
+                "quantization",
+                f"is int16 with the zero point {found.zero_point}; expected 0",
+                "quantize it symmetrically",
+            )
+        if found.size_bytes > MAX_BUFFER_BYTES:
+            raise self.unsupported(
+                "size",
+                f"is {found.size_bytes:,} bytes; the limit is {MAX_BUFFER_BYTES:,}",
+                "use a smaller batch or image",
+            )
+        return found
+
+    def constant(self, dtypes: tuple[str, ...], rank: int | None = None) -> bytes:
+        tensor = self.tensor
+        self._check_form(dtypes, rank)
+        if tensor.data is None:
+            raise self.unsupported("constants", "is not a constant", "freeze it on export")
+        size_bytes = tensor.elements * _ELEMENT_BYTES[tensor.dtype]
+        if len(tensor.data) != size_bytes:
+            raise self.malformed(
+                f"holds {len(tensor.data):,} bytes, "
+                f"but its shape {list(tensor.shape)} needs {size_bytes:,}"
+            )
+        return tensor.data
+
+    def integers(self, dtypes: tuple[str, ...] = ("int32", "int64")) -> list[int]:
+        data = self.constant(dtypes)
+        return list(np.frombuffer(data, f"<i{_ELEMENT_BYTES[self.tensor.dtype]}").tolist())
+
+    def quantization(self) -> tuple[tuple[float, ...], tuple[int, ...]]:
+        if (found := self.tensor.quantization) is None:
+            raise self.unsupported("quantization", "has no quantization", _QUANTIZE)
+        scales, zero_points = found.scales, found.zero_points
+        if len(zero_points) not in (1, len(scales)):
+            raise self.malformed(f"has {len(scales)} scales but {len(zero_points)} zero points")
+        for scale in scales:
+            if not 0 < scale < math.inf:
+                raise self.malformed(f"has the scale {scale:g}; expected a finite one above 0")
+        return scales, zero_points
+
+    def _check_form(self, dtypes: tuple[str, ...], rank: int | None) -> None:
+        tensor, shape = self.tensor, list(self.tensor.shape)
+        self.check_fixed_shape()
+        if tensor.dtype not in dtypes:
+            raise self.unsupported(
+                "precisions", f"is {tensor.dtype}; expected {' or '.join(dtypes)}", _QUANTIZE
+            )
+        if tensor.storage:
+            raise self.unsupported(
+                "constants",
+                f"is {tensor.storage}, which is not supported",
+                "export it as a dense tensor inside the file",
+            )
+        if 0 in shape:
+            raise self.unsupported("size", f"is empty: its shape is {shape}", "remove it")
+        if rank is not None and len(shape) != rank:
+            raise self.malformed(f"has shape {shape}; expected {rank} dimensions")
 
 
 @dataclass(frozen=True)
@@ -69,102 +183,90 @@ class Operands:
     @property
     def options(self) -> Options:
         if self.operator.options is None:
-            raise self.refusal("has no options")
+            raise self.malformed("has no options")
         return self.operator.options
 
-    def refusal(self, cause: str, *notes: str) -> InputError:
+    def malformed(self, cause: str, *notes: str) -> InputError:
         return InputError(f"{self.place}: {cause}", *notes)
 
-    def activations(
-        self, max_inputs: int, rank: int | None = None
-    ) -> tuple[Activation, Activation]:
-        """The first input and the only output."""
-        inputs, outputs = self.operator.inputs, self.operator.outputs
-        if len(inputs) > max_inputs:
-            raise self.refusal(f"has {len(inputs)} inputs; expected at most {max_inputs}")
-        if len(outputs) != 1:
-            raise self.refusal(f"has {len(outputs)} outputs; expected 1")
-        return (
-            check_activation(self.model, self._required(0, "input"), f"{self.place}: input", rank),
-            check_activation(self.model, outputs[0], f"{self.place}: output", rank),
-        )
+    def unsupported(self, rule: str, cause: str, remedy: str) -> Unsupported:
+        return Unsupported(self.place, Violation(rule, cause, remedy))
 
-    def expect_shape(self, output: Activation, shape: tuple[int, ...]) -> None:
-        if output.shape != shape:
-            raise self.refusal(f"output has shape {list(output.shape)}; expected {list(shape)}")
-
-    def weights(self, rank: int, channel_axis: int) -> Weights:
-        index = self._required(1, "weights")
-        tensor = self.model.tensors[index]
-        place = f"{self.place}: weights (tensor {index})"
-        data = _check_constant(tensor, place, "int8", rank)
-        scales, zero_points = _check_quantization(tensor, place)
-        assert tensor.quantization is not None
-        channels, axis = tensor.shape[channel_axis], tensor.quantization.axis
-        if len(scales) > 1 and (len(scales), axis) != (channels, channel_axis):
-            raise InputError(
-                f"{place} has {len(scales)} scales on axis {axis}; "
-                f"expected 1, or {channels} on axis {channel_axis}"
+    def check_size(self, what: str, size: int, limit: int) -> None:
+        if size > limit:
+            raise self.unsupported(
+                "size", f"has {size:,} {what}; the limit is {limit:,}", f"use at most {limit:,}"
             )
-        if any(zero_points):
-            raise InputError(f"{place} has a zero point that is not 0")
-        return Weights(tensor.shape, data, channels, scales)
 
-    def bias(self, channels: int) -> bytes:
-        """Zeros if there is none. Its quantization plays no part, and so is not checked."""
-        if (index := self.optional(2)) is None:
-            return bytes(4 * channels)
-        tensor = self.model.tensors[index]
-        place = f"{self.place}: bias (tensor {index})"
-        data = _check_constant(tensor, place, "int32", None)
-        if tensor.elements != channels:
-            raise InputError(f"{place} has {tensor.elements} elements; expected {channels}")
-        return data
+    def input(self, position: int, role: str) -> TensorUse:
+        if (index := self.optional(position)) is None:
+            raise self.malformed(f"has no {role}")
+        return TensorUse(self.model, index, self.place, role)
 
     def optional(self, position: int) -> int | None:
         inputs = self.operator.inputs
         return inputs[position] if position < len(inputs) else None
 
-    def _required(self, position: int, role: str) -> int:
-        if (index := self.optional(position)) is None:
-            raise self.refusal(f"has no {role}")
-        return index
+    def activations(
+        self, max_inputs: int, rank: int | None = None, sources: int = 1
+    ) -> tuple[Activation, ...]:
+        """The first `sources` inputs, then the only output. All have one type."""
+        inputs, outputs = self.operator.inputs, self.operator.outputs
+        if len(inputs) > max_inputs:
+            raise self.malformed(f"has {len(inputs)} inputs; expected at most {max_inputs}")
+        if len(outputs) != 1:
+            raise self.malformed(f"has {len(outputs)} outputs; expected 1")
+        uses = [self.input(position, "input") for position in range(sources)]
+        uses.append(TensorUse(self.model, outputs[0], self.place, "output"))
+        found = tuple(use.activation(rank) for use in uses)
+        for use, each in zip(uses, found, strict=True):
+            if each.dtype != found[0].dtype:
+                raise use.unsupported(
+                    "precisions",
+                    f"is {each.dtype}, but the first input is {found[0].dtype}",
+                    "give all the operator's activations one type",
+                )
+        return found
 
+    def expect_shape(self, output: Activation, shape: tuple[int, ...]) -> None:
+        if output.shape != shape:
+            raise self.malformed(f"output has shape {list(output.shape)}; expected {list(shape)}")
 
-def _check_form(tensor: Tensor, place: str, dtype: str, rank: int | None) -> None:
-    shape = list(tensor.shape)
-    if tensor.dtype != dtype:
-        raise InputError(f"{place} is {tensor.dtype}; expected {dtype}")
-    if tensor.storage:
-        raise InputError(f"{place} is {tensor.storage}, which is not supported")
-    if tensor.dynamic:
-        raise InputError(f"{place} has a dynamic shape", "hint: export the model with fixed sizes")
-    if 0 in shape:
-        raise InputError(f"{place} is empty: its shape is {shape}")
-    if rank is not None and len(shape) != rank:
-        raise InputError(f"{place} has shape {shape}; expected {rank} dimensions")
+    def expect_same_quantization(self, source: Activation, output: Activation) -> None:
+        if (
+            abs(source.scale - output.scale) > _SCALE_TOLERANCE
+            or source.zero_point != output.zero_point
+        ):
+            raise self.unsupported(
+                "quantization",
+                f"output has scale {output.scale:.9g} and zero point {output.zero_point}; "
+                f"expected the input's, {source.scale:.9g} and {source.zero_point}",
+                "give the inputs and the output one scale and zero point",
+            )
 
+    def weights(self, rank: int, channel_axis: int) -> Weights:
+        use = self.input(1, "weights")
+        tensor, data = use.tensor, use.constant(("int8",), rank)
+        scales, zero_points = use.quantization()
+        assert tensor.quantization is not None
+        channels, axis = tensor.shape[channel_axis], tensor.quantization.axis
+        if len(scales) > 1 and (len(scales), axis) != (channels, channel_axis):
+            raise use.malformed(
+                f"has {len(scales)} scales on axis {axis}; "
+                f"expected 1, or {channels} on axis {channel_axis}"
+            )
+        if any(zero_points):
+            raise use.unsupported(
+                "quantization", "has a zero point that is not 0", "quantize it symmetrically"
+            )
+        return Weights(tensor.shape, data, channel_axis, scales)
 
-def _check_constant(tensor: Tensor, place: str, dtype: str, rank: int | None) -> bytes:
-    _check_form(tensor, place, dtype, rank)
-    if tensor.data is None:
-        raise InputError(f"{place} is not a constant")
-    size_bytes = tensor.elements * _ELEMENT_BYTES[dtype]
-    if len(tensor.data) != size_bytes:
-        raise InputError(
-            f"{place} holds {len(tensor.data):,} bytes, "
-            f"but its shape {list(tensor.shape)} needs {size_bytes:,}"
-        )
-    return tensor.data
-
-
-def _check_quantization(tensor: Tensor, place: str) -> tuple[tuple[float, ...], tuple[int, ...]]:
-    if tensor.quantization is None:
-        raise InputError(f"{place} has no quantization")
-    scales, zero_points = tensor.quantization.scales, tensor.quantization.zero_points
-    if len(zero_points) not in (1, len(scales)):
-        raise InputError(f"{place} has {len(scales)} scales but {len(zero_points)} zero points")
-    for scale in scales:
-        if not 0 < scale < math.inf:
-            raise InputError(f"{place} has the scale {scale:g}; expected a finite one above 0")
-    return scales, zero_points
+    def bias(self, source: Activation, channels: int) -> list[int]:
+        """Zeros if there is none. Its quantization plays no part, and so is not checked."""
+        if self.optional(2) is None:
+            return [0] * channels
+        use = self.input(2, "bias")
+        values = use.integers(("int32",) if source.dtype == "int8" else ("int32", "int64"))
+        if len(values) != channels:
+            raise use.malformed(f"has {len(values)} elements; expected {channels}")
+        return values

@@ -28,10 +28,13 @@ _SCHEMA_VERSION = 3
 # A flatbuffer's tables can share a string or a vector, so a small file can unfold to any size.
 _MAX_SHARED_BYTES = 1 << 20
 _OPTIONS_TABLES = {
+    "ADD": "AddOptions",
     "AVERAGE_POOL_2D": "Pool2DOptions",
+    "CONCATENATION": "ConcatenationOptions",
     "CONV_2D": "Conv2DOptions",
     "DEPTHWISE_CONV_2D": "DepthwiseConv2DOptions",
     "FULLY_CONNECTED": "FullyConnectedOptions",
+    "MAX_POOL_2D": "Pool2DOptions",
     "SOFTMAX": "SoftmaxOptions",
 }
 
@@ -154,6 +157,8 @@ class _Reader:
             found["weights_format"] = _name(formats, table.WeightsFormat())
         if hasattr(table, "Beta"):
             found["beta"] = table.Beta()
+        if hasattr(table, "Axis"):
+            found["axis"] = table.Axis()
         return Options(**found)
 
     def _load_tensor(self, graph: Any, index: int, place: str) -> None:

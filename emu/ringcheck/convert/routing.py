@@ -2,29 +2,25 @@
 
 import enum
 import itertools
+from collections.abc import Iterator
 from dataclasses import dataclass
 
+from ringcheck.convert.graph import check_graph
 from ringcheck.convert.model import Model
 from ringcheck.convert.operands import Operands
 from ringcheck.convert.operators import LOWERINGS
 from ringcheck.convert.profile import Profile
+from ringcheck.convert.rules import broken_limits
+from ringcheck.convert.step import Alias
+from ringcheck.convert.tiling import smallest_share_bytes
+from ringcheck.convert.violation import Unsupported, Violation
+from ringcheck_protocol.constants import TENSOR_SHARE_ALIGNMENT
 from ringcheck_protocol.errors import InputError
 
 
 class Processor(enum.StrEnum):
     NPU = "npu"
     CPU = "cpu"
-
-
-@dataclass(frozen=True)
-class Violation:
-    """Why the NPU cannot run an operator."""
-
-    rule: str
-    """A stable name, such as "operators" or "channel_multiple": the profile's key, if it has one."""
-    cause: str
-    remedy: str
-    """The change to the model, or to the profile, that would mend it."""
 
 
 @dataclass(frozen=True)
@@ -57,36 +53,76 @@ class Route:
 
 def route(model: Model, profile: Profile) -> Route:
     """Refuses a malformed model, and one that needs the CPU if the profile allows no fallback."""
+    check_graph(model)
+    first_uses: dict[str, int] = {}
     routes = []
     for index, operator in enumerate(model.operators):
-        violations: tuple[Violation, ...] = ()
-        if operator.name in LOWERINGS and operator.name in profile.operators:
-            LOWERINGS[operator.name](Operands(model, index))
-        else:
-            violations = (Violation("operators", "is not supported", "replace it"),)
-            if not profile.allow_fallback:
-                raise InputError(f"{model.place(index)}: is not supported")
+        is_first = first_uses.setdefault(operator.name, index) == index
+        violations = _violations(Operands(model, index), profile, is_first)
+        if violations and not profile.allow_fallback:
+            raise InputError(
+                f"{model.place(index)}: {'; '.join(each.cause for each in violations)}",
+                *(f"hint: {each.remedy}" for each in violations),
+                "fallback to the CPU is off",
+            )
         processor = Processor.CPU if violations else Processor.NPU
         routes.append(OperatorRoute(index, operator.name, processor, violations))
-    partitions = tuple(
-        _partition(model, processor, tuple(each.index for each in group))
-        for processor, group in itertools.groupby(routes, lambda each: each.processor)
-    )
-    return Route(tuple(routes), partitions)
+    return Route(tuple(routes), tuple(_partitions(model, routes)))
 
 
-def _partition(model: Model, processor: Processor, indices: tuple[int, ...]) -> Partition:
-    operators = [model.operators[index] for index in indices]
-    computed = [tensor for operator in operators for tensor in operator.outputs]
-    read = [tensor for operator in operators for tensor in operator.inputs if tensor is not None]
-    later = [
-        tensor for operator in model.operators[indices[-1] + 1 :] for tensor in operator.inputs
-    ]
-    inputs = [t for t in (*model.inputs, *read) if t in read and t not in computed]
-    outputs = [t for t in (*model.outputs, *later) if t is not None and t in computed]
-    return Partition(
-        processor,
-        indices,
-        tuple(t for t in dict.fromkeys(inputs) if model.tensors[t].data is None),
-        tuple(dict.fromkeys(outputs)),
-    )
+def _violations(operands: Operands, profile: Profile, is_first: bool) -> tuple[Violation, ...]:
+    name = operands.operator.name
+    remedy = f"replace it with some of {', '.join(profile.operators)}"
+    if name not in LOWERINGS:
+        return (Violation("operators", "is not supported", remedy),)
+    try:
+        lowered = LOWERINGS[name](operands)
+    except Unsupported as refusal:
+        return (refusal.violation,)
+    if name not in profile.operators:
+        return (Violation("operators", f"is not in the profile {profile.name}", remedy),)
+    found = list(broken_limits(operands, profile.operators[name], is_first))
+    steps = () if isinstance(lowered, Alias) else lowered
+    needs = [smallest_share_bytes(step) for step in steps]
+    if None in needs:
+        found.append(
+            Violation(
+                "size",
+                "has a single output that is more than one command can compute",
+                "use a smaller kernel or fewer input channels",
+            )
+        )
+    elif (
+        needed := max(filter(None, needs), default=TENSOR_SHARE_ALIGNMENT)
+    ) > profile.tensor_bytes:
+        found.append(
+            Violation(
+                "tensor_memory",
+                f"needs {needed:,} bytes of tensor TCM for its smallest tile, "
+                f"but there are {profile.tensor_bytes:,}",
+                f"give it {needed:,} bytes, or fewer inputs to each output",
+            )
+        )
+    return tuple(found)
+
+
+def _partitions(model: Model, routes: list[OperatorRoute]) -> Iterator[Partition]:
+    last_reads = {
+        tensor: index for index, each in enumerate(model.operators) for tensor in each.inputs
+    }
+    last_reads |= dict.fromkeys(model.outputs, len(routes))
+    # The model's own inputs and outputs come first, and in its order.
+    input_ranks = {tensor: rank for rank, tensor in enumerate(model.inputs)}
+    output_ranks = {tensor: rank for rank, tensor in enumerate(dict.fromkeys(model.outputs))}
+    available = set(model.inputs)
+    for processor, group in itertools.groupby(routes, lambda each: each.processor):
+        indices = tuple(each.index for each in group)
+        operators = [model.operators[index] for index in indices]
+        read = dict.fromkeys(tensor for each in operators for tensor in each.inputs)
+        computed = [tensor for each in operators for tensor in each.outputs]
+        inputs = [tensor for tensor in read if tensor is not None and tensor in available]
+        outputs = [tensor for tensor in computed if last_reads.get(tensor, 0) > indices[-1]]
+        inputs.sort(key=lambda tensor: input_ranks.get(tensor, len(input_ranks)))
+        outputs.sort(key=lambda tensor: output_ranks.get(tensor, len(output_ranks)))
+        yield Partition(processor, indices, tuple(inputs), tuple(outputs))
+        available.update(computed)

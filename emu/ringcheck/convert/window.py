@@ -1,77 +1,92 @@
 """The geometry that convolutions and pools share."""
 
-from collections.abc import Iterator
-from typing import TypeVar
+from dataclasses import dataclass
 
 from ringcheck.convert.operands import Activation, Operands
 from ringcheck.convert.requantization import output_limits
-from ringcheck.convert.step import Placement
+from ringcheck.convert.step import SAME, Operand, Reach, Shape, Tile
 from ringcheck_protocol.commands import WindowCommand
 
-Window = TypeVar("Window", bound=WindowCommand)
+_MAX_WINDOW_FIELD = WindowCommand.fields["kernel_height"].values[-1]
 
 
-def window_command(
-    kind: type[Window],
+@dataclass(frozen=True)
+class Window:
+    source: Operand
+    template: WindowCommand
+    """With the fields that all tiles share."""
+
+    def command(self, tile: Tile) -> WindowCommand:
+        _, height, width, channels = tile.input_shape()
+        _, output_height, output_width, output_channels = tile.shape
+        pad_top, pad_left = (
+            tile.input_boxes[0][axis].start - self.source.reaches[axis].start(tile.box[axis].start)
+            for axis in (1, 2)
+        )
+        return self.template.replace(
+            input_offset=tile.input_offsets[0],
+            output_offset=tile.output_offset,
+            input_height=height,
+            input_width=width,
+            input_channels=channels,
+            output_height=output_height,
+            output_width=output_width,
+            output_channels=output_channels,
+            pad_top=pad_top,
+            pad_left=pad_left,
+        )
+
+
+def slide_window(
+    kind: type[WindowCommand],
     operands: Operands,
     source: Activation,
     output: Activation,
-    kernel: tuple[int, ...],
+    kernel: Shape,
     output_channels: int,
+    channel_reach: Reach,
 ) -> Window:
-    """The command for one image, without its offsets and zero points."""
     options = operands.options
     if options.padding not in ("SAME", "VALID"):
-        raise operands.refusal(f"the padding {options.padding} is not supported")
-    for name, pair in (
-        ("window", kernel),
-        ("stride", options.stride),
-        ("dilation", options.dilation),
-    ):
+        raise operands.malformed(f"the padding {options.padding} is neither SAME nor VALID")
+    pairs = {"window": kernel, "stride": options.stride, "dilation": options.dilation}
+    for name, pair in pairs.items():
         if min(pair) < 1:
-            raise operands.refusal(f"the {name} is {list(pair)}; expected at least 1 on each axis")
+            raise operands.malformed(
+                f"the {name} is {list(pair)}; expected at least 1 on each axis"
+            )
 
-    batch, height, width, channels = source.shape
-    sizes, pads = [], []
+    sizes, reaches = [], []
     for size, taps, stride, dilation in zip(
-        (height, width), kernel, options.stride, options.dilation, strict=True
+        source.shape[1:3], kernel, options.stride, options.dilation, strict=True
     ):
-        reach = (taps - 1) * dilation + 1
-        starts = size if options.padding == "SAME" else size - reach + 1
+        span = (taps - 1) * dilation + 1
+        starts = size if options.padding == "SAME" else size - span + 1
         if starts < 1:
-            raise operands.refusal(f"the window spans {reach}, but the input only {size}")
+            raise operands.malformed(f"the window spans {span}, but the input only {size}")
         sizes.append((starts + stride - 1) // stride)
         # An odd amount of padding puts the extra row or column after the input.
-        pads.append(max((sizes[-1] - 1) * stride + reach - size, 0) // 2)
-    operands.expect_shape(output, (batch, *sizes, output_channels))
+        reaches.append(Reach(stride, span, max((sizes[-1] - 1) * stride + span - size, 0) // 2))
+    operands.expect_shape(output, (source.shape[0], *sizes, output_channels))
 
+    pairs["leading padding"] = tuple(reach.before for reach in reaches)
+    for name, pair in pairs.items():
+        if max(pair) > _MAX_WINDOW_FIELD:
+            raise operands.unsupported(
+                "size",
+                f"the {name} is {list(pair)}; the limit is {_MAX_WINDOW_FIELD} on each axis",
+                "use several layers with smaller windows",
+            )
     output_min, output_max = output_limits(operands, options.activation, output)
-    return kind(
-        input_height=height,
-        input_width=width,
-        input_channels=channels,
-        output_height=sizes[0],
-        output_width=sizes[1],
-        output_channels=output_channels,
+    template = kind(
         kernel_height=kernel[0],
         kernel_width=kernel[1],
         stride_height=options.stride[0],
         stride_width=options.stride[1],
         dilation_height=options.dilation[0],
         dilation_width=options.dilation[1],
-        pad_top=pads[0],
-        pad_left=pads[1],
         output_min=output_min,
         output_max=output_max,
+        precision=source.precision,
     )
-
-
-def for_each_image(
-    command: Window, source: Activation, output: Activation, at: Placement
-) -> Iterator[Window]:
-    batch = source.shape[0]
-    for image in range(batch):
-        yield command.replace(
-            input_offset=at.inputs[0] + image * source.size_bytes // batch,
-            output_offset=at.output + image * output.size_bytes // batch,
-        )
+    return Window(Operand(source, source.shape, (SAME, *reaches, channel_reach)), template)

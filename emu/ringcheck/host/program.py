@@ -82,7 +82,7 @@ class Program:
 
     @property
     def estimated_cycles(self) -> int:
-        """For the reference firmware on an idle chip, with its code already paged in."""
+        """For the reference firmware on an idle reference chip with the profile's engines."""
         return sum(layer.estimated_cycles for layer in self.layers)
 
     def layer_of_record(self, records: int) -> Layer | None:

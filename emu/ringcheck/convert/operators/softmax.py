@@ -1,14 +1,13 @@
 """SOFTMAX, whose exponentials are tabulated in TFLite Micro's fixed-point arithmetic."""
 
 import math
-from collections.abc import Iterator
 
 import numpy as np
 from numpy.typing import NDArray
 
-from ringcheck.convert.operands import INT8_MIN, Operands
+from ringcheck.convert.operands import Operands
 from ringcheck.convert.requantization import split_scale
-from ringcheck.convert.step import Placement, Step, check_multiplies
+from ringcheck.convert.step import Constants, Lowered, Operand, Step, Tile
 from ringcheck_protocol.commands import Command, Softmax
 from ringcheck_protocol.constants import MAX_SOFTMAX_DEPTH, SOFTMAX_TABLE_BYTES
 
@@ -21,36 +20,45 @@ _QUARTER = 1 << _FRACTION_BITS - 2
 _ONE = 2**31 - 1
 
 
-def lower_softmax(operands: Operands) -> Step:
+def lower_softmax(operands: Operands) -> Lowered:
     source, output = operands.activations(max_inputs=1)
     operands.expect_shape(output, source.shape)
     if not source.shape:
-        raise operands.refusal("input is a scalar")
-    if (output.scale, output.zero_point) != (1 / 256, INT8_MIN):
-        raise operands.refusal(
+        raise operands.malformed("input is a scalar")
+    if source.dtype != "int8":
+        raise operands.unsupported(
+            "precisions", f"is {source.dtype}; a softmax must be int8", "quantize it to int8"
+        )
+    if (output.scale, output.zero_point) != (1 / 256, -128):
+        raise operands.unsupported(
+            "quantization",
             f"output has scale {output.scale:.9g} and zero point {output.zero_point}; "
-            f"expected 1/256 and {INT8_MIN}"
+            "expected 1/256 and -128",
+            "give the output that scale and zero point",
         )
     channels = source.shape[-1]
-    if channels > MAX_SOFTMAX_DEPTH:
-        raise operands.refusal(f"has {channels:,} classes; the limit is {MAX_SOFTMAX_DEPTH:,}")
-    check_multiplies(operands, source.elements)
+    operands.check_size("classes", channels, MAX_SOFTMAX_DEPTH)
     scale = operands.options.beta * source.scale
     if not 2.0**-_FRACTION_BITS < scale < math.inf:
-        raise operands.refusal(
-            f"beta x input scale is {scale:g}; it must be finite and above 2^-{_FRACTION_BITS}"
+        raise operands.unsupported(
+            "quantization",
+            f"beta x input scale is {scale:g}; it must be finite and above 2^-{_FRACTION_BITS}",
+            "change beta, or the input's scale",
         )
 
-    def commands(at: Placement) -> Iterator[Command]:
-        yield Softmax(
-            input_offset=at.inputs[0],
-            output_offset=at.output,
-            table_offset=at.constants,
-            rows=source.elements // channels,
+    def command(tile: Tile) -> Command:
+        return Softmax(
+            input_offset=tile.input_offsets[0],
+            output_offset=tile.output_offset,
+            table_offset=tile.constants_offset,
+            rows=tile.shape[1],
             channels=channels,
         )
 
-    return Step((source,), output, commands, exponential_table(scale))
+    shape = (1, source.elements // channels, 1, channels)
+    table = Constants(exponential_table(scale))
+    inputs = (Operand(source, shape),)
+    return (Step(inputs, output, shape, command, constants=table, channel_unit=channels),)
 
 
 def exponential_table(scale: float) -> bytes:

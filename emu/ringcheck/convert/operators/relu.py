@@ -1,0 +1,46 @@
+"""RELU, RELU6 and RELU_N1_TO_1, as operators of their own."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from ringcheck.convert.operands import Activation, Operands
+from ringcheck.convert.requantization import checked_split, output_limits, pack_scales
+from ringcheck.convert.step import Constants, Lowered, Operand, Step, Tile
+from ringcheck_protocol.commands import Command, Relu
+
+
+def lower_relu(operands: Operands) -> Lowered:
+    return _lower(operands, *operands.activations(max_inputs=1))
+
+
+def lower_relu6(operands: Operands) -> Lowered:
+    """TFLite Micro clamps in the input's scale and zero point, whatever the output's are."""
+    source, output = operands.activations(max_inputs=1)
+    output = replace(output, scale=source.scale, zero_point=source.zero_point)
+    return _lower(operands, source, output)
+
+
+def _lower(operands: Operands, source: Activation, output: Activation) -> Lowered:
+    operands.expect_shape(output, source.shape)
+    # The quotient is a float32 in TFLite Micro.
+    with np.errstate(over="ignore", under="ignore"):
+        factor = np.float32(source.scale) / np.float32(output.scale)
+    scale = Constants(pack_scales(*checked_split(operands, "input scale / output scale", factor)))
+    output_min, output_max = output_limits(operands, operands.operator.name, output)
+
+    def command(tile: Tile) -> Command:
+        return Relu(
+            input_offset=tile.input_offsets[0],
+            output_offset=tile.output_offset,
+            scales_offset=tile.constants_offset,
+            channels=tile.shape[3],
+            input_zero_point=source.zero_point,
+            output_zero_point=output.zero_point,
+            output_min=output_min,
+            output_max=output_max,
+            precision=source.precision,
+        )
+
+    shape = (1, 1, 1, source.elements)
+    return (Step((Operand(source, shape),), output, shape, command, constants=scale),)

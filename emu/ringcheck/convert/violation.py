@@ -1,0 +1,22 @@
+"""Why the NPU cannot run an operator that is otherwise sound."""
+
+from dataclasses import dataclass
+
+from ringcheck_protocol.errors import InputError
+
+
+@dataclass(frozen=True)
+class Violation:
+    rule: str
+    """A stable name, such as "channel_multiple": the profile's key, if the rule has one."""
+    cause: str
+    remedy: str
+    """The change to the model, or to the profile, that would mend it."""
+
+
+class Unsupported(InputError):
+    """Routing sends such an operator to the CPU. Any other InputError means a malformed model."""
+
+    def __init__(self, place: str, violation: Violation) -> None:
+        super().__init__(f"{place}: {violation.cause}", f"hint: {violation.remedy}")
+        self.violation = violation
