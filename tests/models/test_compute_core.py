@@ -9,123 +9,37 @@ import pytest
 
 from ringcheck_models.compute_core import arithmetic, windows
 from ringcheck_models.events import JobOutcome
-from ringcheck_protocol.jobs import ChannelScale, ComputeJob
+from ringcheck_protocol.commands import Precision
+from ringcheck_protocol.jobs import ComputeJob
 from ringcheck_protocol.jobs import ComputeOperation as Operation
 from support.bench_soc import TENSOR, TENSOR_BYTES, BenchSoc
+from support.compute_jobs import (
+    AXIS_FIELDS,
+    END,
+    INPUT,
+    OUTPUT,
+    SCALES,
+    WEIGHTS,
+    SlowCore,
+    make_job,
+    wrap,
+    write_scales,
+)
 
-INPUT, WEIGHTS, SCALES, OUTPUT = (TENSOR + n * 0x1_0000 for n in range(4))
-END = TENSOR + TENSOR_BYTES
-AXIS_FIELDS = ("input", "output", "kernel", "stride", "dilation")
-
-
-def make_job(operation, channels, **fields):
-    usual = {f"{field}_{axis}": 1 for field in AXIS_FIELDS for axis in ("height", "width")}
-    return ComputeJob(
-        operation=operation,
-        channel_groups=(channels + 15) // 16,
-        last_group_lanes=(channels - 1) % 16 + 1,
-        input_address=INPUT,
-        weights_address=WEIGHTS,
-        scales_address=SCALES,
-        output_address=OUTPUT,
-        input_channels=channels,
-        output_min=-128,
-        output_max=127,
-    ).replace(**usual | fields)
-
-
-def wrap(x):
-    return (x + 2**31) % 2**32 - 2**31
-
-
-def high(a, b):
-    return (a * b + 2**30) >> 31
-
-
-def divide(x, divisor):
-    magnitude = (2 * abs(x) + divisor) // (2 * divisor)
-    return magnitude if x >= 0 else -magnitude
-
-
-def clamp(x, low=-(2**31), top=2**31 - 1):
-    return max(low, min(top, x))
-
-
-def slow_softmax(row, table):
-    exponentials = [table[max(row) - element] % 2**31 for element in row]
-    total = sum(divide(e, 2**12) for e in exponentials)
-    if not total:
-        return [-128] * len(row)
-    z = f"{total:032b}".index("1")
-    half = (total << z) >> 1
-    x = 1515870810 + high(half, -1010580540)
-    for _ in range(3):
-        x += clamp(high(x, 2**29 - high(half, x)) * 4)
-    quotients = [divide(high(clamp(x * 2), e), 2 ** (35 - z)) for e in exponentials]
-    return [clamp(quotient - 128, -128, 127) for quotient in quotients]
-
-
-def slow_result(job, memory):
-    def signed(address):
-        return memoryview(memory.data).cast("b")[address - TENSOR :]
-
-    inputs, weights = signed(job.input_address), signed(job.weights_address)
-    channels, depth = (job.channel_groups - 1) * 16 + job.last_group_lanes, job.input_channels
-    results = []
-    if job.operation == Operation.SOFTMAX:
-        table = struct.unpack("<256I", weights[:1024])
-        for row in range(job.input_height):
-            results += slow_softmax(list(inputs[row * channels :][:channels]), table)
-        return results
-
-    def scale(total, c):
-        record = ChannelScale.unpack(memory.read(job.scales_address + 16 * c, 16))
-        shift = clamp(record.shift, -31, 30)
-        product = high(wrap((total + record.bias) << max(shift, 0)), record.multiplier)
-        return divide(product, 2 ** max(-shift, 0)) + job.output_zero_point
-
-    def dot(start, weight_start, count):
-        pairs = zip(inputs[start:][:count], weights[weight_start:][:count], strict=True)
-        return sum((value - job.input_zero_point) * weight for value, weight in pairs)
-
-    if job.operation == Operation.MATRIX:
-        for row, c in itertools.product(range(job.input_height), range(channels)):
-            results.append(scale(dot(row * depth, c * depth, depth), c))
-        return [clamp(result, job.output_min, job.output_max) for result in results]
-    kernel = list(itertools.product(range(job.kernel_height), range(job.kernel_width)))
-    for y, x in itertools.product(range(job.output_height), range(job.output_width)):
-        taps = []
-        for tap, (i, j) in enumerate(kernel):
-            row = y * job.stride_height - job.pad_top + i * job.dilation_height
-            column = x * job.stride_width - job.pad_left + j * job.dilation_width
-            if 0 <= row < job.input_height and 0 <= column < job.input_width:
-                taps.append((tap, (row * job.input_width + column) * depth))
-        for c in range(channels):
-            if job.operation == Operation.AVERAGE:
-                results.append(divide(sum(inputs[at + c] for _, at in taps), len(taps)))
-                continue
-            if job.operation == Operation.CONVOLVE:
-                parts = [dot(at, (c * len(kernel) + tap) * depth, depth) for tap, at in taps]
-            else:
-                parts = [dot(at + c // (channels // depth), t * channels + c, 1) for t, at in taps]
-            results.append(scale(sum(parts), c))
-    return [clamp(result, job.output_min, job.output_max) for result in results]
+POOLS = (Operation.AVERAGE, Operation.MAXIMUM)
 
 
 def check(soc, job):
     """Run the job, compare the whole memory with the slow result, and return that result."""
     memory = soc.memories["tensor"]
-    results = slow_result(job, memory)
+    slow = SlowCore(job, memory)
+    results = slow.results()
+    packed = struct.pack(f"<{len(results)}{slow.code}", *results)
     expected, start = bytearray(memory.data), job.output_address - TENSOR
-    expected[start : start + len(results)] = bytes(result & 0xFF for result in results)
+    expected[start : start + len(packed)] = packed
     assert soc.run("core0", job).reason == ""
     assert memory.data == expected, job
     return results
-
-
-def write_scales(soc, scales):
-    records = [ChannelScale(bias=b, multiplier=m, shift=s, unused0=255) for b, m, s in scales]
-    soc.memories["tensor"].write(SCALES, b"".join(record.pack() for record in records))
 
 
 def random_windows(rng, dilations):
@@ -141,52 +55,93 @@ def random_windows(rng, dilations):
     return fields
 
 
-@pytest.mark.parametrize("batch_elements", [50, windows._BATCH_ELEMENTS])
-@pytest.mark.parametrize("operation", list(Operation))
-def test_random_jobs_on_random_bytes(soc, monkeypatch, operation, batch_elements):
-    monkeypatch.setattr(windows, "_BATCH_ELEMENTS", batch_elements)
-    monkeypatch.setattr(arithmetic, "_ONE_THREAD_MULTIPLIES", 4 * batch_elements)
-    rng = random.Random(operation + batch_elements)
+def random_shape(rng, operation):
+    """The output channels and the other sizes of a valid job."""
+    fields = random_windows(rng, [1] if operation in POOLS else [1, 1, 2, 255])
+    depth, channels = rng.choice([1, 2, 3, 17]), rng.choice([1, 5, 16, 33])
+    if operation == Operation.DEPTHWISE:
+        channels = depth * rng.choice([1, 1, 2, 3])
+    elif operation in POOLS:
+        channels = depth
+    elif operation == Operation.CONCATENATE:
+        channels += depth
+    elif operation == Operation.ADD:
+        depth = rng.choice([1, channels, channels])
+        for axis in ("height", "width"):
+            fields[f"input_{axis}"] = rng.choice([1, fields[f"output_{axis}"]])
+    elif operation == Operation.PAD:
+        for axis, before in (("height", "rows_before"), ("width", "columns_before")):
+            fields[before] = rng.randrange(3)
+            fields[f"output_{axis}"] = fields[before] + fields[f"input_{axis}"] + rng.randrange(3)
+        fields["channels_before"] = rng.randrange(3)
+        channels = fields["channels_before"] + depth + rng.randrange(3)
+    return channels, fields | {"input_channels": depth}
+
+
+@pytest.mark.parametrize(
+    ("operation", "precision"),
+    [
+        (operation, precision)
+        for operation in Operation
+        for precision in ([Precision.INT8] if operation == Operation.SOFTMAX else Precision)
+    ],
+)
+def test_random_jobs_on_random_bytes(soc, monkeypatch, operation, precision):
+    rng = random.Random(operation * 3 + precision)
+    size_bytes, top = (1, 127) if precision == Precision.INT8 else (2, 32767)
+    shifts = {Operation.ADD: (-12, -7), Operation.MEAN: (-2, 1), Operation.RESCALE: (-2, 1)}
     seen = set()
-    for _ in range(80):
-        soc.memories["tensor"].write(TENSOR, rng.randbytes(TENSOR_BYTES))
-        depth = rng.choice([1, 2, 3, 17])
-        channels = {
-            Operation.DEPTHWISE: depth * rng.choice([1, 1, 2, 3]),
-            Operation.AVERAGE: depth,
-        }.get(operation, rng.choice([1, 5, 16, 33]))
+    for batch_elements in [50, windows._BATCH_ELEMENTS] * (40 if size_bytes == 1 else 15):
+        monkeypatch.setattr(windows, "_BATCH_ELEMENTS", batch_elements)
+        monkeypatch.setattr(arithmetic, "_ONE_THREAD_MULTIPLIES", 4 * batch_elements)
+        for address in (INPUT, WEIGHTS, SCALES):
+            soc.memories["tensor"].write(address, rng.randbytes(6000))
+        channels, shape = random_shape(rng, operation)
         if rng.random() < 0.7:  # Random scales mostly saturate.
+            usual = shifts.get(operation, (-11, -6))
             write_scales(
                 soc,
                 [
-                    (rng.randint(-999, 999), wrap(rng.getrandbits(32)), rng.randint(-11, -6))
-                    for _ in range(channels)
+                    (rng.randint(-99, 99), wrap(rng.getrandbits(32)), rng.randint(*usual))
+                    for _ in range(max(channels, 3))
                 ],
             )
-        low = rng.choice([-128, -128, rng.randint(-128, 127)])
+        low = rng.choice([~top, ~top, rng.randint(~top, top)])
         job = make_job(
             operation,
             channels,
-            input_channels=depth,
-            input_address=INPUT + rng.randrange(4),
-            output_address=rng.choice([OUTPUT + 1, INPUT, WEIGHTS]),
-            input_zero_point=rng.randint(-128, 127),
-            output_zero_point=rng.choice([low, rng.randint(-128, 127)]),
+            precision=precision,
+            input_address=INPUT + rng.randrange(4) * size_bytes,
+            output_address=rng.choice([OUTPUT + size_bytes, INPUT, WEIGHTS]),
+            input_zero_point=rng.randint(~top, top),
+            addend_zero_point=rng.randint(~top, top),
+            output_zero_point=rng.choice([low, rng.randint(~top, top)]),
             output_min=low,
-            output_max=rng.choice([127, 127, rng.randint(low, 127)]),
-            **random_windows(rng, [1] if operation == Operation.AVERAGE else [1, 1, 2, 255]),
+            output_max=rng.choice([top, top, rng.randint(low, top)]),
+            **shape,
         )
         seen.update(check(soc, job))
     assert len(seen) > 100
 
 
+@pytest.mark.parametrize("precision", list(Precision))
 @pytest.mark.parametrize("lowest", [-128, -1, 0])
-def test_ties_and_extremes_of_the_scaling(soc, lowest):
-    biases = [*range(-9, 10), 2**30, -(2**30), 2**31 - 1, -(2**31), 2**40 + 3]
+def test_ties_and_extremes_of_the_scaling(soc, lowest, precision):
+    biases = [*range(-9, 10), 2**30, -(2**30), 2**31 - 1, -(2**31), 2**40 + 3, 2**47, 2**48 + 5]
     multipliers = [0, 1, 2**30, -(2**30), 2**31 - 1, -(2**31)]
-    scales = list(itertools.product(biases, multipliers, [-128, -31, -30, -2, -1, 0, 1, 30, 31]))
+    shifts = [-128, -31, -30, -2, -1, 0, 1, 14, 15, 30, 31]
+    scales = list(itertools.product(biases, multipliers, shifts))
     write_scales(soc, scales)
-    check(soc, make_job(Operation.MATRIX, len(scales), input_channels=1, output_min=lowest))
+    fields = {"input_channels": 1, "output_min": lowest, "precision": precision}
+    check(soc, make_job(Operation.MATRIX, len(scales), **fields))
+
+
+@pytest.mark.parametrize(("value", "byte"), [(32767, b"\xff\x7f"), (-32768, b"\x00\x80")])
+def test_the_largest_window_of_int16_does_not_overflow(soc, value, byte):
+    soc.memories["tensor"].write(INPUT, byte * 255 * 255)
+    sizes = dict.fromkeys(["input_height", "input_width", "kernel_height", "kernel_width"], 255)
+    limits = {"precision": Precision.INT16, "output_min": -32768, "output_max": 32767}
+    assert check(soc, make_job(Operation.AVERAGE, 1, **sizes, **limits)) == [value]
 
 
 @pytest.mark.parametrize(
@@ -222,6 +177,8 @@ def test_softmax_with_extreme_totals(soc, entry, channels):
         (Operation.AVERAGE, ["weights_address", "scales_address", "input_zero_point"]),
         (Operation.MATRIX, ["input_width", "output_height", "kernel_width", "pad_top"]),
         (Operation.SOFTMAX, ["scales_address", "input_channels", "output_min", "stride_height"]),
+        (Operation.PAD, ["scales_address", "weights_address", "output_max", "pad_top"]),
+        (Operation.MOVE, ["input_channels", "output_zero_point", "rows_before"]),
     ],
 )
 def test_unused_fields_are_ignored(soc, operation, ignored):
@@ -233,10 +190,33 @@ def test_unused_fields_are_ignored(soc, operation, ignored):
 @pytest.mark.parametrize(
     ("operation", "changes", "reason"),
     [
-        (6, {}, "operation 6"),
-        *((operation, {"precision": 1}, "precision") for operation in Operation),
-        *((operation, {"input_height": 0}, "input_height") for operation in Operation),
-        *((Operation.CONVOLVE, {f"reserved{n}": 1}, "reserved") for n in range(3)),
+        (13, {}, "operation 13"),
+        *((operation, {"precision": 3}, "precision") for operation in Operation),
+        *(
+            (operation, {"input_height": 0}, "input_height")
+            for operation in Operation
+            if operation != Operation.ADD
+        ),
+        (Operation.CONVOLVE, {"reserved0": 1}, "reserved"),
+        (Operation.SOFTMAX, {"precision": 1}, "precision"),
+        (Operation.MOVE, {"precision": 1, "input_address": INPUT + 1}, "multiple of 2"),
+        (Operation.MOVE, {"precision": 2, "output_address": OUTPUT + 1}, "multiple of 2"),
+        (Operation.MOVE, {"precision": 1, "output_address": END - 6}, "output operand"),
+        (Operation.ADD, {"precision": 1, "weights_address": WEIGHTS + 1}, "multiple of 2"),
+        (Operation.ADD, {"input_height": 0}, "addend"),
+        (Operation.ADD, {"input_channels": 2}, "addend"),
+        (Operation.ADD, {"output_width": 0}, "output_width"),
+        (Operation.ADD, {"addend_zero_point": 128}, "addend_zero_point"),
+        (Operation.ADD, {"scales_address": END - 44}, "scales operand"),
+        (Operation.MEAN, {"input_width": 0}, "input_width"),
+        (Operation.PAD, {"output_zero_point": 128}, "output_zero_point"),
+        *(
+            (Operation.PAD, {f"{axis}_before": 1}, "passes")
+            for axis in ("rows", "columns", "channels")
+        ),
+        (Operation.CONCATENATE, {}, "not above"),
+        (Operation.MAXIMUM, {"dilation_height": 2}, "dilation"),
+        (Operation.RESCALE, {"input_zero_point": -129}, "input_zero_point"),
         *((Operation.CONVOLVE, {f"{name}_width": 0}, f"{name}_width") for name in AXIS_FIELDS),
         (Operation.MATRIX, {"channel_groups": 0}, "channel_groups"),
         (Operation.MATRIX, {"last_group_lanes": 0}, "last_group_lanes"),
@@ -320,8 +300,9 @@ def test_any_record_gives_a_result_or_a_reason(soc, operation):
     rng = random.Random(operation)
     soc.memories["tensor"].write(TENSOR, rng.randbytes(TENSOR_BYTES))
     outcomes = set()
-    for _ in range(1000):
-        record = bytearray(make_job(operation, 3, **random_windows(rng, [1])).pack())
+    for _ in range(500):
+        channels, shape = random_shape(rng, operation)
+        record = bytearray(make_job(operation, channels, **shape).pack())
         for _ in range(rng.randint(1, 4)):
             record[rng.randrange(64)] = rng.choice([0, 1, 2, 0x80, 0xFF, rng.randrange(256)])
         ended = soc.run("core0", ComputeJob.unpack(record))

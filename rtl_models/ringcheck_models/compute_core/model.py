@@ -88,7 +88,8 @@ class ComputeCore(Engine[ComputeJob]):
 def _checked(shape: tuple[int, ...]) -> tuple[Plan, int, np.dtype[Any]]:
     """A network's jobs come again with each inference, and differ little from tile to tile."""
     job = ComputeJob(**dict(zip(_SHAPE_NAMES, shape, strict=True)))
-    return _plan(job), output_channels(job), activation_type(job)
+    element = activation_type(job)
+    return _plan(job), output_channels(job), element
 
 
 def _plan(job: ComputeJob) -> Plan:
