@@ -11,7 +11,7 @@ from ringcheck.fuzz.ring.calls import CallBuilder
 from ringcheck.fuzz.ring.faults import FaultPicker
 from ringcheck.fuzz.ring.mutation import Mutation
 from ringcheck.fuzz.ring.requests import exhausting_requests, some_request
-from ringcheck.fuzz.ring.valid import valid_command
+from ringcheck.fuzz.ring.valid import balanced, valid_command
 from ringcheck.fuzz.ring.world import Owner, World
 from ringcheck.machine.platform import Platform
 from ringcheck.scenario import Fault, Run, Step
@@ -65,6 +65,7 @@ class RingGenerator:
             commands.Fill,
         ]
         self._engine_shapes += [shape for shape in offered if shape.feature == Feature.COMPUTE]
+        self._shapes, self._engine_shapes = balanced(self._shapes), balanced(self._engine_shapes)
         core = Feature(0)
         moves: list[tuple[_Move, float, Feature]] = [
             (self._command, 45, core),

@@ -5,9 +5,11 @@ Random values would seldom land on a rule that ties one field to another.
 
 from __future__ import annotations
 
+from collections.abc import Callable
+from math import prod
 from typing import Any
 
-from ringcheck.fuzz.ring.operands import operands_of, with_numbers
+from ringcheck.fuzz.ring.operands import PAD_AXES, POOLS, operands_of, with_numbers
 from ringcheck.fuzz.ring.world import Owner
 from ringcheck.verify.ring_target.commands import CommandSpec
 from ringcheck.verify.ring_target.fields import Value
@@ -37,7 +39,8 @@ def near_misses(spec: CommandSpec, owner: Owner) -> list[Changes]:
             misses.append({name: 1})
     for operand in operands_of(spec.opcode, spec.fields):
         if operand.alignment > 1:
-            misses.append({operand.offset_field: getattr(command, operand.offset_field) ^ 2})
+            offset = getattr(command, operand.offset_field)
+            misses.append({operand.offset_field: offset ^ operand.alignment // 2})
     if isinstance(command, commands.Copy | commands.Fill):
         misses += _transfer(command, owner)
     elif isinstance(command, commands.Call):
@@ -66,25 +69,60 @@ def _transfer(command: commands.Copy | commands.Fill, owner: Owner) -> list[Chan
 
 
 def _compute(command: Any) -> list[Changes]:
-    misses: list[Changes] = []
+    # Another precision changes the operands' sizes and alignment, and the range of the limits.
+    misses: list[Changes] = [
+        {"precision": each.value} for each in commands.Precision if each != command.precision
+    ]
     for name, field in command.fields.items():
         if field.is_signed:
-            misses += [{name: -129}, {name: 128}]
-        elif not (name.endswith("_offset") or name.startswith(("pad", "reserved")) or field.names):
+            if command.precision == commands.Precision.INT8:
+                misses += [{name: -129}, {name: 128}]
+        elif not (
+            name.endswith(("_offset", "_before"))
+            or name.startswith(("pad", "reserved"))
+            or field.names
+        ):
             misses.append({name: 0})
     if "output_min" in command.fields:
         misses += [{"output_min": 1, "output_max": 0}] * 2
-    if isinstance(command, commands.Softmax):
-        rows = MAX_MULTIPLIES // MAX_SOFTMAX_DEPTH + 1
-        misses += [
-            {"channels": MAX_SOFTMAX_DEPTH + 1},
-            {"channels": MAX_SOFTMAX_DEPTH, "rows": rows},
-        ]
-    elif isinstance(command, commands.FullyConnected):
-        misses.append({"input_channels": 0x2000, "output_channels": 0x2001, "rows": 1})
-    elif isinstance(command, commands.WindowCommand):
-        misses += _window(command)
+    return misses + _OWN_RULES[type(command)](command)
+
+
+def _too_many(*factors: str, **others: int) -> Changes:
+    """Sizes whose product is MAX_MULTIPLIES + 1."""
+    sizes = (1613, 41605) if len(factors) == 2 else (1613, 157, 265)
+    assert prod(sizes) == MAX_MULTIPLIES + 1
+    return {**dict(zip(factors, sizes, strict=True)), **others}
+
+
+def _softmax(command: commands.Softmax) -> list[Changes]:
+    rows = MAX_MULTIPLIES // MAX_SOFTMAX_DEPTH + 1
+    return [{"channels": MAX_SOFTMAX_DEPTH + 1}, {"channels": MAX_SOFTMAX_DEPTH, "rows": rows}]
+
+
+def _add(command: commands.Add) -> list[Changes]:
+    axes = ("height", "width", "channels")
+    misses = [_too_many(*axes, addend_height=1, addend_width=1, addend_channels=1)]
+    for axis in axes:
+        size = getattr(command, axis)
+        misses += [{f"addend_{axis}": size + 1}, {axis: size + 2, f"addend_{axis}": size + 1}]
     return misses
+
+
+def _pad(command: commands.Pad) -> list[Changes]:
+    misses = [_too_many(*(f"output_{axis}" for axis in PAD_AXES))]
+    for axis, padding in PAD_AXES.items():
+        size, whole = getattr(command, f"input_{axis}"), getattr(command, f"output_{axis}")
+        misses += [
+            {padding: whole - size + 1},
+            {padding: _LARGEST_COUNT + 1 - size, f"input_{axis}": size + 1},
+        ]
+    return misses
+
+
+def _concatenation(command: commands.Concatenation) -> list[Changes]:
+    misses: list[Changes] = [{"input_channels": command.output_channels + n} for n in (0, 1)]
+    return [*misses, _too_many("rows", "output_channels")]
 
 
 def _window(command: commands.WindowCommand) -> list[Changes]:
@@ -100,7 +138,23 @@ def _window(command: commands.WindowCommand) -> list[Changes]:
             {f"pad_{edge}": (kernel - 1) * dilation + 1},
             {f"output_{axis}": last_start // max(stride, 1) + 2},
         ]
-    if isinstance(command, commands.AveragePool2d):
+    if isinstance(command, POOLS):
         unused = ("weights_offset", "scales_offset", "input_zero_point", "output_zero_point")
         misses += [{name: 4} for name in (*unused, "dilation_height", "dilation_width")]
     return misses
+
+
+_OWN_RULES: dict[type[commands.Command], Callable[[Any], list[Changes]]] = {
+    commands.Conv2d: _window,
+    commands.DepthwiseConv2d: _window,
+    commands.AveragePool2d: _window,
+    commands.MaxPool2d: _window,
+    commands.FullyConnected: lambda _: [_too_many("rows", "input_channels", "output_channels")],
+    commands.Softmax: _softmax,
+    commands.Add: _add,
+    commands.Mean: lambda _: [_too_many("rows", "terms", "channels")],
+    commands.Pad: _pad,
+    commands.Concatenation: _concatenation,
+    commands.Reshape: lambda _: [_too_many("rows", "channels")],
+    commands.Relu: lambda _: [_too_many("rows", "channels")],
+}

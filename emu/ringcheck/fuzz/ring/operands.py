@@ -4,10 +4,12 @@ from __future__ import annotations
 
 from typing import Any, NamedTuple
 
+from ringcheck.verify.reference.operations import BY_OPCODE
 from ringcheck.verify.ring_target.fields import Fields
 from ringcheck_protocol import commands
-from ringcheck_protocol.constants import SOFTMAX_TABLE_BYTES
-from ringcheck_protocol.jobs import ChannelScale
+
+POOLS = (commands.AveragePool2d, commands.MaxPool2d)
+PAD_AXES = {"height": "rows_before", "width": "columns_before", "channels": "channels_before"}
 
 
 class Operand(NamedTuple):
@@ -38,19 +40,9 @@ def operands_of(opcode: int, fields: Fields) -> list[Operand]:
             return [_side(command, "destination")]
         case commands.Call():
             return [Operand("offset", "buffer", 0, command.body_bytes, 4)]
-        case commands.Softmax():
-            elements = command.rows * command.channels
-            table = Operand("table_offset", None, 0, SOFTMAX_TABLE_BYTES, 4)
-            return [*_tensors(output=elements, input=elements), table]
-        case commands.FullyConnected():
-            return _tensors(
-                output=command.rows * command.output_channels,
-                input=command.rows * command.input_channels,
-                weights=command.output_channels * command.input_channels,
-                scales=command.output_channels * ChannelScale.size_bytes,
-            )
-        case commands.WindowCommand():
-            return _window(command)
+        case commands.Command() if operation := BY_OPCODE.get(opcode):
+            spans = operation.spans(operation.layer_of_command(vars(command)))
+            return [Operand(name, None, 0, size, alignment) for name, size, alignment in spans]
     return []
 
 
@@ -60,23 +52,3 @@ def _side(command: Any, name: str) -> Operand:
     below = -min(row_reach, 0) - min(plane_reach, 0)
     above = below + row_reach + plane_reach + command.row_bytes
     return Operand(f"{name}_offset", name, below, above)
-
-
-def _window(command: commands.WindowCommand) -> list[Operand]:
-    sizes = {
-        "output": command.output_height * command.output_width * command.output_channels,
-        "input": command.input_height * command.input_width * command.input_channels,
-    }
-    if not isinstance(command, commands.AveragePool2d):
-        depth = command.input_channels if isinstance(command, commands.Conv2d) else 1
-        taps = command.kernel_height * command.kernel_width
-        sizes["weights"] = taps * depth * command.output_channels
-        sizes["scales"] = command.output_channels * ChannelScale.size_bytes
-    return _tensors(**sizes)
-
-
-def _tensors(**sizes: int) -> list[Operand]:
-    return [
-        Operand(f"{name}_offset", None, 0, size, 4 if name == "scales" else 1)
-        for name, size in sizes.items()
-    ]

@@ -2,17 +2,28 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from random import Random
 
-from ringcheck.fuzz.ring.operands import operands_of
+from ringcheck.fuzz.ring.operands import PAD_AXES, POOLS, operands_of
 from ringcheck.fuzz.ring.world import Owner
 from ringcheck.verify.ring_target.commands import CommandSpec
 from ringcheck.verify.ring_target.fields import Value
 from ringcheck_protocol import commands
-from ringcheck_protocol.commands import Command
-from ringcheck_protocol.constants import CORE_LANES
+from ringcheck_protocol.commands import Command, Precision
+from ringcheck_protocol.constants import CORE_LANES, Feature
 
 _Fields = dict[str, Value]
+
+_COMPUTE_WEIGHT = 5
+_PRECISIONS = (Precision.INT8, Precision.INT8, Precision.INT16, Precision.INT16_BIAS32)
+
+
+def balanced(shapes: list[type[Command]]) -> list[type[Command]]:
+    """With repeats, so that compute commands have the same share however many kinds there are."""
+    layers = [shape for shape in shapes if shape.feature == Feature.COMPUTE]
+    others = [shape for shape in shapes if shape.feature != Feature.COMPUTE]
+    return others * max(len(layers), 1) + layers * _COMPUTE_WEIGHT
 
 
 def valid_command(
@@ -33,13 +44,8 @@ def valid_command(
 def _unplaced_fields(shape: type[Command], owner: Owner, random: Random) -> _Fields:
     if shape in (commands.Copy, commands.Fill):
         return _transfer(shape, owner, random)
-    if issubclass(shape, commands.WindowCommand):
-        return _window(shape, random)
-    if shape is commands.FullyConnected:
-        channels = {"input_channels": random.randint(1, 12), "output_channels": _channels(random)}
-        return {"rows": random.randint(1, 3), **channels, **_quantization(random)}
-    if shape is commands.Softmax:
-        return {"rows": random.randint(1, 3), "channels": _channels(random)}
+    if sizes := _LAYER_SIZES.get(shape):
+        return sizes(shape, random) | _quantization(shape, owner, random)
     if issubclass(shape, commands.TokenCommand):
         token = random.choice(owner.tokens)
         ahead = random.randint(0, 4) if shape is commands.TokenSignal else -random.randint(0, 2)
@@ -83,8 +89,8 @@ def _transfer(shape: type[Command], owner: Owner, random: Random) -> _Fields:
 
 
 def _window(shape: type[Command], random: Random) -> _Fields:
-    is_pool = shape is commands.AveragePool2d
-    fields = _quantization(random, has_zero_points=not is_pool)
+    is_pool = shape in POOLS
+    fields: _Fields = {}
     for axis, edge in (("height", "top"), ("width", "left")):
         size, kernel, stride = random.randint(1, 4), random.randint(1, 3), random.randint(1, 2)
         dilation = 1 if is_pool else random.randint(1, 2)
@@ -106,18 +112,76 @@ def _window(shape: type[Command], random: Random) -> _Fields:
     return fields | {"input_channels": inputs, "output_channels": outputs}
 
 
+def _rows(shape: type[Command], random: Random) -> _Fields:
+    return {"rows": random.randint(1, 3), "channels": _channels(random)}
+
+
+def _matrix(shape: type[Command], random: Random) -> _Fields:
+    channels = {"input_channels": random.randint(1, 12), "output_channels": _channels(random)}
+    return {"rows": random.randint(1, 3), **channels}
+
+
+def _mean(shape: type[Command], random: Random) -> _Fields:
+    return _rows(shape, random) | {"terms": random.randint(1, 6)}
+
+
+def _add(shape: type[Command], random: Random) -> _Fields:
+    sizes = {"height": random.randint(1, 3), "width": random.randint(1, 4)}
+    sizes["channels"] = _channels(random)
+    addend = {f"addend_{axis}": random.choice((size, size, 1)) for axis, size in sizes.items()}
+    return {**sizes, **addend}
+
+
+def _pad(shape: type[Command], random: Random) -> _Fields:
+    fields: _Fields = {}
+    for axis, padding in PAD_AXES.items():
+        whole = _channels(random) if axis == "channels" else random.randint(1, 4)
+        size = random.randint(1, whole)
+        before = random.choice((0, whole - size, random.randint(0, whole - size)))
+        fields |= {f"input_{axis}": size, f"output_{axis}": whole, padding: before}
+    return fields
+
+
+def _concatenation(shape: type[Command], random: Random) -> _Fields:
+    whole = max(_channels(random), 2)
+    first = random.choice((1, whole - 1, random.randint(1, whole - 1)))
+    return {"rows": random.randint(1, 3), "input_channels": first, "output_channels": whole}
+
+
+_LAYER_SIZES: dict[type[Command], Callable[[type[Command], Random], _Fields]] = {
+    commands.Conv2d: _window,
+    commands.DepthwiseConv2d: _window,
+    commands.AveragePool2d: _window,
+    commands.MaxPool2d: _window,
+    commands.FullyConnected: _matrix,
+    commands.Softmax: _rows,
+    commands.Add: _add,
+    commands.Mean: _mean,
+    commands.Pad: _pad,
+    commands.Concatenation: _concatenation,
+    commands.Reshape: _rows,
+    commands.Relu: _rows,
+}
+
+
 def _channels(random: Random) -> int:
     return random.choice((1, 2, 3, 5, CORE_LANES - 1, CORE_LANES, CORE_LANES + 1, 2 * CORE_LANES))
 
 
-def _quantization(random: Random, has_zero_points: bool = True) -> _Fields:
-    fields: _Fields = {}
-    if has_zero_points:
-        fields["input_zero_point"] = random.randint(-128, 127)
-        fields["output_zero_point"] = random.randint(-128, 127)
-    if random.random() < 0.3:
-        fields["output_min"] = random.randint(-128, -1)
-        fields["output_max"] = random.randint(1, 127)
+def _quantization(shape: type[Command], owner: Owner, random: Random) -> _Fields:
+    has_int16 = Feature.INT16 in owner.features and shape is not commands.Softmax
+    precision = random.choice(_PRECISIONS) if has_int16 else Precision.INT8
+    bound = 128 if precision == Precision.INT8 else 32768
+    fields: _Fields = {"precision": precision.value}
+    for name in () if shape in POOLS else shape.fields:
+        if name.endswith(("zero_point", "value")):
+            fields[name] = random.randint(-bound, bound - 1)
+    if "output_min" in shape.fields:
+        if random.random() < 0.3:
+            fields["output_min"] = random.randint(-bound, -1)
+            fields["output_max"] = random.randint(1, bound - 1)
+        elif precision != Precision.INT8:
+            fields |= {"output_min": -bound, "output_max": bound - 1}
     return fields
 
 

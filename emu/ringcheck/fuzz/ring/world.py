@@ -39,6 +39,7 @@ class Owner:
     code: Memory
     queues: tuple[MakeQueue, ...]
     tokens: tuple[MakeToken, ...]
+    features: Feature
 
     @cached_property
     def memories(self) -> tuple[Memory, ...]:
@@ -89,6 +90,7 @@ class World:
             Memory("a_code", CODE_BYTES, _EXECUTE),
             (MakeQueue("a_main", "a"), narrow)[: capabilities.max_queues - 1],
             tokens[:2],
+            self.features,
         )
         second = Owner(
             "b",
@@ -97,6 +99,7 @@ class World:
             Memory("b_code", CODE_BYTES, _READ | _EXECUTE),
             (MakeQueue("b_main", "b", entries=8, generation=0xFFFF),),
             tokens[2:],
+            self.features,
         )
         self.owners = (first, second)
         self.contexts = [owner.name for owner in self.owners]
