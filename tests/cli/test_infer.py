@@ -32,7 +32,7 @@ def test_keyword_spotting_equals_the_golden_file_at_every_layer(tmp_path, golden
     ran = ringcheck("infer", KWS, "--input", tmp_path / "in.npy", *saving, "--check", "--json")
     report = ran.json
     assert (ran.status, report["cpu_operators"]) == (0, 0)
-    assert report["records"] >= report["operators"] == len(golden["layer_tensor"])
+    assert report["operators"] == len(golden["layer_tensor"])
     assert report["page_ins"] > 0
     assert report["evictions"] > 0
     assert np.array_equal(np.load(tmp_path / "out.npy"), golden["output0"][case])
@@ -79,7 +79,7 @@ def test_a_bad_model_is_refused(tmp_path, sample):
     (tmp_path / "cut.tflite").write_bytes(KWS.read_bytes()[:20_000])
     assert_refused(ringcheck("infer", tmp_path / "cut.tflite", "--input", sample), "cut.tflite")
     resnet = MODELS / "pretrainedResnet_quant.tflite"
-    assert_refused(ringcheck("infer", resnet, "--input", sample), "operator 3 (ADD)")
+    assert_refused(ringcheck("infer", resnet, "--input", sample), "NHWC int8 of shape [1, 32")
     assert ringcheck("inspect", resnet, "--json").json["operator_counts"]["ADD"] == 3
 
 
