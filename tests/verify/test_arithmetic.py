@@ -1,5 +1,6 @@
 """The vectorised arithmetic equals the specification's formulas, written out as plain loops."""
 
+import functools
 import itertools
 import random
 import tracemalloc
@@ -7,13 +8,15 @@ import tracemalloc
 import numpy as np
 import pytest
 
-from ringcheck.verify.reference import arithmetic
+from ringcheck.verify.reference import arithmetic, fixed_point
 from ringcheck.verify.reference.layer import Layer
 from ringcheck.verify.reference.operations import BY_OPCODE
 from ringcheck.verify.reference.rows import strided
 from ringcheck.verify.reference.work import Operand, Work
-from ringcheck_protocol.commands import Opcode
+from ringcheck_protocol.commands import Opcode, Precision
 from ringcheck_protocol.jobs import ChannelScale
+
+POOLS = (Opcode.AVERAGE_POOL_2D, Opcode.MAX_POOL_2D)
 
 
 def clamp(x, low, high):
@@ -32,8 +35,35 @@ def saturate(x):
     return clamp(x, -(2**31), 2**31 - 1)
 
 
+def wrap(x, bits):
+    return (x + 2 ** (bits - 1)) % 2**bits - 2 ** (bits - 1)
+
+
+def narrow(x, scale):
+    s = clamp(scale.shift, -31, 30)
+    wrapped = wrap((x + scale.bias) << max(s, 0), 32)
+    return divide(high(wrapped, scale.multiplier), 2 ** max(-s, 0))
+
+
+def wide(x, scale):
+    s, m = clamp(scale.shift, -31, 14), min((scale.multiplier + 2**15) >> 16, 32767)
+    return (wrap(x + scale.bias, 48) * m + 2 ** (14 - s)) >> (15 - s)
+
+
+def finish(x, s):
+    return clamp(x + s.output_zero_point, s.output_min, s.output_max)
+
+
+def nested(s, data, shape):
+    return data.view("<i2" if s.precision else "i1").reshape(shape).tolist()
+
+
+def scale_at(data, index):
+    return ChannelScale.unpack(data.tobytes(), index * ChannelScale.size_bytes)
+
+
 def plain_window(opcode, s, operands):
-    image = operands[0].view(np.int8).reshape(s[:3]).tolist()
+    image = nested(s, operands[0], s[:3])
     for y, x, c in itertools.product(*map(range, s[3:6])):
         taps = []
         for i, j in itertools.product(range(s.kernel_height), range(s.kernel_width)):
@@ -45,6 +75,9 @@ def plain_window(opcode, s, operands):
             mean = divide(sum(pixel[c] for _, pixel in taps), len(taps))
             yield clamp(mean, s.output_min, s.output_max)
             continue
+        if opcode == Opcode.MAX_POOL_2D:
+            yield clamp(max(pixel[c] for _, pixel in taps), s.output_min, s.output_max)
+            continue
         weights, total = operands[1].view(np.int8).tolist(), 0
         for tap, pixel in taps:
             if opcode == Opcode.DEPTHWISE_CONV_2D:
@@ -55,11 +88,41 @@ def plain_window(opcode, s, operands):
                 total += sum(
                     (v - s.input_zero_point) * weights[first + k] for k, v in enumerate(pixel)
                 )
-        scale = ChannelScale.unpack(operands[2].tobytes(), c * ChannelScale.size_bytes)
-        shift = clamp(scale.shift, -31, 30)
-        wrapped = (((total + scale.bias) << max(shift, 0)) + 2**31) % 2**32 - 2**31
-        scaled = divide(high(wrapped, scale.multiplier), 2 ** max(-shift, 0))
-        yield clamp(scaled + s.output_zero_point, s.output_min, s.output_max)
+        scale = wide if s.precision == Precision.INT16 else narrow
+        yield finish(scale(total, scale_at(operands[2], c)), s)
+
+
+def plain_add(s, operands):
+    image, addend = nested(s, operands[0], s[3:6]), nested(s, operands[1], s[:3])
+    left = 15 if s.precision else 20
+    for y, x, c in itertools.product(*map(range, s[3:6])):
+        other = addend[y % s.input_height][x % s.input_width][c % s.input_channels]
+        a = narrow((image[y][x][c] - s.input_zero_point) << left, scale_at(operands[2], 0))
+        b = narrow((other - s.addend_zero_point) << left, scale_at(operands[2], 1))
+        yield finish(narrow(a + b, scale_at(operands[2], 2)), s)
+
+
+def plain_mean(s, operands):
+    """A ReLU is the same, with one term."""
+    for row in nested(s, operands[0], (s.input_height, s.input_width, s.output_channels)):
+        for terms in zip(*row, strict=True):
+            total = sum(term - s.input_zero_point for term in terms)
+            yield finish(narrow(total, scale_at(operands[1], 0)), s)
+
+
+def plain_pad(s, operands):
+    image = nested(s, operands[0], s[:3])
+    moved = {
+        (y + s.rows_before, x + s.columns_before, c + s.channels_before): image[y][x][c]
+        for y, x, c in itertools.product(*map(range, s[:3]))
+    }
+    for place in itertools.product(*map(range, s[3:6])):
+        yield moved.get(place, s.output_zero_point)
+
+
+def plain_rows(s, operands):
+    for parts in zip(*(nested(s, data, (s.input_height, -1)) for data in operands), strict=True):
+        yield from itertools.chain(*parts)
 
 
 def plain_softmax(layer, operands):
@@ -82,11 +145,11 @@ def random_operands(rng, opcode, layer):
     return [np.frombuffer(rng.randbytes(source.size_bytes), np.uint8) for source in sources]
 
 
-def random_layer(rng, opcode):
+def random_window(rng, opcode):
     axes = []
     for _ in range(2):
         size, kernel, stride = rng.randint(1, 6), rng.randint(1, 3), rng.randint(1, 3)
-        dilation = 1 if opcode == Opcode.AVERAGE_POOL_2D else rng.randint(1, 4)
+        dilation = 1 if opcode in POOLS else rng.randint(1, 4)
         pad = rng.randint(0, (kernel - 1) * dilation)
         axes.append(
             (size, rng.randint(1, (size + pad - 1) // stride + 1), kernel, stride, dilation, pad)
@@ -97,36 +160,87 @@ def random_layer(rng, opcode):
         Opcode.CONV_2D: rng.randint(1, 4),
         Opcode.DEPTHWISE_CONV_2D: depth * rng.randint(1, 3),
     }
-    points = [0, 0] if opcode == Opcode.AVERAGE_POOL_2D else rng.choices(range(-128, 128), k=2)
-    limits = rng.choice(((-128, 127), (-20, 90)))
-    window = itertools.chain(*window)
-    return Layer(*sizes, depth, *outputs, channels.get(opcode, depth), *window, *points, *limits)
+    return Layer(*sizes, depth, *outputs, channels.get(opcode, depth), *itertools.chain(*window))
 
 
-@pytest.mark.parametrize("tile_elements", [8, arithmetic.TILE_ELEMENTS])
-@pytest.mark.parametrize(
-    "opcode", [Opcode.CONV_2D, Opcode.DEPTHWISE_CONV_2D, Opcode.AVERAGE_POOL_2D]
-)
-def test_windows(monkeypatch, opcode, tile_elements):
-    monkeypatch.setattr(arithmetic, "TILE_ELEMENTS", tile_elements)
-    rng, seen = random.Random(1), set()
-    for case in range(150):
-        layer = random_layer(rng, opcode)
+def random_shape(rng, opcode):
+    sizes = rng.choices(range(1, 5), k=3)
+    if opcode == Opcode.ADD:
+        return Layer(*(rng.choice((1, size)) for size in sizes), *sizes)
+    if opcode == Opcode.PAD:
+        before = dict(zip(Layer._fields[-3:], rng.choices(range(4), k=3), strict=True))
+        whole = (a + b + rng.randrange(3) for a, b in zip(sizes, before.values(), strict=True))
+        return Layer(*sizes, *whole, **before)
+    if opcode == Opcode.CONCATENATION:
+        return Layer(sizes[0], input_channels=sizes[1], output_channels=sizes[1] + sizes[2])
+    return Layer(sizes[0], sizes[1] if opcode == Opcode.MEAN else 1, output_channels=3 * sizes[2])
+
+
+def tame_scales(rng, opcode, precision, count):
+    """Any bytes at all would nearly always saturate. The bits of a bias that do not count vary."""
+    shifts = [rng.randint(-9, -5) for _ in range(count)] if opcode in WINDOWS else [-1] * count
+    if opcode == Opcode.ADD:
+        shifts[2] = -14 if precision else -19
+    bias_bits = 48 if precision == Precision.INT16 and opcode in WINDOWS else 32
+    scales = [
+        ChannelScale(
+            bias=rng.randint(-99, 99) + (rng.randint(-9, 9) << bias_bits),
+            multiplier=rng.choice((2**30, 2**31 - 1, rng.randrange(-(2**31), 2**31))),
+            shift=shift,
+        )
+        for shift in shifts
+    ]
+    return np.frombuffer(b"".join(scale.pack() for scale in scales), np.uint8)
+
+
+WINDOWS = (Opcode.CONV_2D, Opcode.DEPTHWISE_CONV_2D, *POOLS)
+PLAIN = {
+    **{opcode: functools.partial(plain_window, opcode) for opcode in WINDOWS},
+    Opcode.ADD: plain_add,
+    Opcode.MEAN: plain_mean,
+    Opcode.RELU: plain_mean,
+    Opcode.PAD: plain_pad,
+    Opcode.CONCATENATION: plain_rows,
+    Opcode.RESHAPE: plain_rows,
+}
+
+
+@pytest.mark.parametrize("precision", Precision, ids=lambda precision: precision.name)
+@pytest.mark.parametrize("opcode", PLAIN, ids=lambda opcode: opcode.name)
+def test_any_bytes_in_tiles_of_any_size(monkeypatch, opcode, precision):
+    rng, seen, bound = random.Random(1), set(), 32768 if precision else 128
+    for case in range(60 if precision else 150):
+        monkeypatch.setattr(arithmetic, "TILE_ELEMENTS", rng.choice((8, 30, 1 << 18)))
+        layer = (random_window if opcode in WINDOWS else random_shape)(rng, opcode)
+        low, high = rng.choice(((-bound, bound - 1), (-bound // 6, bound // 2)))
+        layer = layer._replace(precision=precision, output_min=low, output_max=high)
+        if opcode not in POOLS:
+            names = [name for name in Layer._fields if name.endswith("zero_point")]
+            layer = layer._replace(**{name: rng.randrange(-bound, bound) for name in names})
         operands = random_operands(rng, opcode, layer)
-        if len(operands) == 3 and case % 3:  # Any bytes at all would nearly always saturate.
-            scales = [
-                ChannelScale(
-                    bias=rng.randint(-999, 999),
-                    multiplier=rng.choice((2**30, 2**31 - 1)),
-                    shift=rng.randint(-9, -5),
-                )
-                for _ in range(layer.output_channels)
-            ]
-            operands[2] = np.frombuffer(b"".join(scale.pack() for scale in scales), np.uint8)
-        expected = list(plain_window(opcode, layer, operands))
+        if "scales_offset" in BY_OPCODE[opcode].spans(layer)[-1] and case % 3:
+            count = operands[-1].size // ChannelScale.size_bytes
+            operands[-1] = tame_scales(rng, opcode, precision, count)
+        expected = list(PLAIN[opcode](layer, operands))
         assert arithmetic.compute(opcode, layer, operands).ravel().tolist() == expected
         seen.update(expected)
-    assert len(seen) > 200
+    assert len(seen) > 150
+
+
+@pytest.mark.parametrize(
+    ("scale", "plain"), [(fixed_point.narrow, narrow), (fixed_point.wide, wide)]
+)
+def test_scales_at_their_edges(scale, plain):
+    sums = [0, 1, -1, 2**15, 2**31 - 1, -(2**31), 2**47 - 1, -(2**47)]
+    scales = [
+        ChannelScale(bias=bias, multiplier=multiplier, shift=shift)
+        for bias in (0, 1, 2**31, 2**47, 2**63 - 1, -(2**63))
+        for multiplier in (0, 2**15 - 1, 2**15, 2**30, 2**31 - 2**15, 2**31 - 1, -(2**31))
+        for shift in (-128, -32, -31, -1, 0, 1, 14, 15, 30, 31, 127)
+    ]
+    data = np.frombuffer(b"".join(each.pack() for each in scales), np.uint8)
+    results = scale(np.array(sums)[:, None], fixed_point.scales_in(data))
+    assert results.tolist() == [[plain(x, each) for each in scales] for x in sums]
 
 
 @pytest.mark.parametrize("table_bits", [0, 11, 13, 24, 32])

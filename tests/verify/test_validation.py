@@ -8,13 +8,20 @@ from ringcheck.verify.reference.requests import validate_request
 from ringcheck.verify.reference.tokens import Timeline
 from ringcheck_protocol import mailbox
 from ringcheck_protocol.commands import (
+    Add,
     AveragePool2d,
     Call,
     Cancel,
     CommandFlag,
+    Concatenation,
     Conv2d,
     Copy,
     Loop,
+    MaxPool2d,
+    Mean,
+    Pad,
+    Relu,
+    Reshape,
     Softmax,
     TokenWait,
 )
@@ -28,6 +35,11 @@ CONTEXT = Context(1, 0x100_0040, 2048)
 COPY = Copy(source=DATA, destination=1, row_bytes=16)
 SHAPE = {"input_height": 4, "input_width": 4, "input_channels": 1, "output_offset": 1024}
 SHAPE |= {"output_height": 4, "output_width": 4, "output_channels": 1}
+ADD = Add(output_offset=1024, height=2, width=3, channels=4, addend_width=3)
+PAD = Pad(**SHAPE).replace(output_height=6, output_width=7, output_channels=3)
+JOIN = Concatenation(output_offset=1024, rows=2, input_channels=3, output_channels=8)
+MEAN = Mean(output_offset=1024, rows=2, terms=5, channels=3)
+RELU16 = Relu(output_offset=1024, channels=10, precision=1)
 CALL = Call(buffer=CODE, body_bytes=64)
 RINGS = mailbox.CreateQueue(
     context=OWNER,
@@ -42,7 +54,7 @@ RINGS = mailbox.CreateQueue(
 @pytest.fixture
 def table():
     offered = Capabilities(
-        features=0x1F, tensor_bytes=4096, max_contexts=2, max_queues=2, max_buffers=4, max_tokens=2
+        features=0x5F, tensor_bytes=4096, max_contexts=2, max_queues=2, max_buffers=4, max_tokens=2
     )
     objects = {
         OWNER: CONTEXT,
@@ -53,7 +65,7 @@ def table():
         TOKEN: Token(1),
         QUEUE: Queue(1, 0, 7),
     }
-    return ObjectTable(5, offered, DDR, 0x100_0000, 0x1F, objects)
+    return ObjectTable(5, offered, DDR, 0x100_0000, 0x5F, objects)
 
 
 def status_of(verdict):
@@ -96,6 +108,37 @@ def judge(table, command):
         (AveragePool2d(**SHAPE, scales_offset=1), "BAD_ARGUMENT"),
         (Softmax(output_offset=1024, channels=1024), "OK"),
         (Softmax(output_offset=1024, channels=4096), "BAD_ARGUMENT"),
+        (Softmax(output_offset=1024, channels=4, precision=1), "BAD_ARGUMENT"),
+        (MaxPool2d(**SHAPE), "OK"),
+        (MaxPool2d(**SHAPE, output_zero_point=1), "BAD_ARGUMENT"),
+        (ADD.replace(addend_offset=2045, scales_offset=2000), "OK"),
+        (ADD.replace(addend_offset=2046), "OUT_OF_RANGE"),
+        (ADD.replace(scales_offset=2004), "OUT_OF_RANGE"),
+        (ADD.replace(addend_width=2), "BAD_ARGUMENT"),
+        (ADD.replace(addend_zero_point=128), "BAD_ARGUMENT"),
+        (ADD.replace(addend_zero_point=128, precision=2), "OK"),
+        (ADD.replace(addend_offset=1, precision=2), "MISALIGNED"),
+        (PAD.replace(rows_before=2, columns_before=3, channels_before=2, value=-128), "OK"),
+        (PAD.replace(rows_before=3), "BAD_ARGUMENT"),
+        (PAD.replace(columns_before=65535), "BAD_ARGUMENT"),
+        (PAD.replace(channels_before=3), "BAD_ARGUMENT"),
+        (PAD.replace(value=-129), "BAD_ARGUMENT"),
+        (JOIN.replace(second_offset=1014), "OK"),
+        (JOIN.replace(second_offset=1015), "OVERLAP"),
+        (JOIN.replace(input_channels=7), "OK"),
+        (JOIN.replace(input_channels=8), "BAD_ARGUMENT"),
+        (MEAN.replace(input_offset=2018, scales_offset=2032), "OK"),
+        (MEAN.replace(input_offset=2019), "OUT_OF_RANGE"),
+        (MEAN.replace(terms=0), "BAD_ARGUMENT"),
+        (MEAN.replace(rows=1024, terms=512, channels=128), "OUT_OF_RANGE"),
+        (MEAN.replace(rows=1024, terms=513, channels=128), "BAD_ARGUMENT"),
+        (Reshape(output_offset=1024, channels=1024), "OK"),
+        (Reshape(output_offset=1024, channels=513, precision=1), "OUT_OF_RANGE"),
+        (RELU16.replace(output_offset=2028, output_min=-32768), "OK"),
+        (RELU16.replace(output_offset=2029), "MISALIGNED"),
+        (RELU16.replace(output_offset=2030), "OUT_OF_RANGE"),
+        (RELU16.replace(precision=3), "BAD_ARGUMENT"),
+        (Conv2d(**SHAPE, weights_offset=2047, precision=1), "OK"),
         (CALL, "OK"),
         (CALL.replace(offset=4), "OUT_OF_RANGE"),
         (CALL.replace(offset=2), "MISALIGNED"),
@@ -127,6 +170,18 @@ def test_descriptors(table, command, status):
 )
 def test_records(table, data, scope, status):
     assert status_of(validate_record(table, CONTEXT, data, scope)) == status
+
+
+def test_int16_is_refused_between_bad_arguments_and_misalignment(table):
+    table.granted = Feature.COMPUTE
+    assert status_of(judge(table, RELU16.replace(precision=0))) == "OK"
+    assert status_of(judge(table, RELU16.replace(rows=0))) == "BAD_ARGUMENT"
+    for offered, allowed in (
+        (Feature.COMPUTE | Feature.INT16, {Status.FEATURE_DISABLED}),
+        (Feature.COMPUTE, {Status.FEATURE_DISABLED, Status.BAD_ARGUMENT}),
+    ):
+        table.capabilities = table.capabilities.replace(features=offered)
+        assert set(filter(judge(table, RELU16.replace(input_offset=1)).allows, Status)) == allowed
 
 
 def test_only_a_feature_that_is_not_offered_may_look_unknown(table):

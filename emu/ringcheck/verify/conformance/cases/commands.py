@@ -185,6 +185,7 @@ def no_feature_granted(probe: Probe) -> None:
 
 
 # Any two features differ in one of these three sets, so a device cannot confuse them unseen.
+# INT16 is in none of them: COMP-018 withholds it alone.
 
 
 @case("CMD-004")

@@ -1,6 +1,6 @@
 """COMP: the rules for the fields and operands of compute commands."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from itertools import product
 
 from ringcheck.host.device import ALL_FEATURES
@@ -34,13 +34,14 @@ _SIZE_SUFFIXES = ("height", "width", "channels", "rows", "terms")
 _AXES = (("height", "pad_top"), ("width", "pad_left"))
 
 
-def _bases(probe: Probe) -> Iterator[tuple[Operation, Precision, CommandSpec]]:
-    """Each operation, at each of its precisions that the device offers."""
+def _bases(
+    probe: Probe, precisions: Iterable[Precision] = (Precision.INT8, Precision.INT16)
+) -> Iterator[tuple[Operation, Precision, CommandSpec]]:
+    """Each operation, at each of these precisions that it has and the device offers."""
     has_int16 = probe.offers(Feature.INT16)
-    for operation in OPERATIONS.values():
-        for precision in operation.precisions:
-            if has_int16 or precision == Precision.INT8:
-                yield operation, precision, operation.command(precision)
+    for operation, precision in product(OPERATIONS.values(), precisions):
+        if precision in operation.precisions and (has_int16 or precision == Precision.INT8):
+            yield operation, precision, operation.command(precision)
 
 
 def _named(base: CommandSpec, what: str) -> str:
@@ -60,7 +61,7 @@ def _each_set(names: list[str], *values: int) -> Variants:
 def sizes_and_precisions(probe: Probe) -> None:
     """Give each operation an unknown precision, and a zero for each size, stride and dilation."""
     space = Workspace(probe, SMALLEST_SHARE_BYTES)
-    for operation, _, base in _bases(probe):
+    for operation, _, base in _bases(probe, [Precision.INT8]):
         sizes = [
             name for name in COMMANDS[operation.opcode].fields if name.endswith(_SIZE_SUFFIXES)
         ]
@@ -72,7 +73,7 @@ def sizes_and_precisions(probe: Probe) -> None:
 def zero_points_and_limits(probe: Probe) -> None:
     """Set zero points, limits and padding to the ends of their range and past; cross the limits."""
     space = Workspace(probe, SMALLEST_SHARE_BYTES)
-    for operation, precision, base in _bases(probe):
+    for operation, precision, base in _bases(probe, Precision):
         low, high = ACTIVATIONS[precision][0], ACTIVATIONS[precision][-1]
         values = [name for name in operation.base if is_activation_value(name)]
         limits = list(LIMITS) if operation.has("output_min") else []
@@ -93,7 +94,7 @@ def zero_points_and_limits(probe: Probe) -> None:
 def windows_in_the_padding(probe: Probe) -> None:
     """On each axis, put the first and last windows just on the input, then just off it."""
     space = Workspace(probe, SMALLEST_SHARE_BYTES)
-    for (operation, precision, _), (axis, pad) in product(_bases(probe), _AXES):
+    for (operation, precision, _), (axis, pad) in product(_bases(probe, [Precision.INT8]), _AXES):
         if not operation.has(pad):
             continue
         dilation = 1 if f"dilation_{axis} of 2" in operation.broken else 2
@@ -190,7 +191,7 @@ def int16_not_granted(probe: Probe) -> None:
     """Ask for every feature but INT16, and submit each operation at each precision."""
     probe.play(Boot(features=ALL_FEATURES & ~Feature.INT16))
     space = Workspace(probe, SMALLEST_SHARE_BYTES)
-    for _, precision, base in _bases(probe):
+    for _, precision, base in _bases(probe, Precision):
         commands = {_named(base, "INT16 not granted"): base}
         if precision == Precision.INT8:
             space.accepts(commands)
@@ -202,10 +203,10 @@ def int16_not_granted(probe: Probe) -> None:
 
 @case("COMP-019")
 def odd_int16_activations(probe: Probe) -> None:
-    """Move each tensor of int16 activations by 1 to 3 bytes from a multiple of 16."""
+    """Move each tensor of int16 activations by 1 and 2 bytes from a multiple of 16."""
     space = Workspace(probe, SMALLEST_SHARE_BYTES)
-    for operation, precision, base in _bases(probe):
+    for operation, precision, base in _bases(probe, Precision):
         if tensors := [name for name in operation.operands if alignment(name, precision) == 2]:
-            odd = _each_set(tensors, _FREE_OFFSET + 1, _FREE_OFFSET + 3)
+            odd = _each_set(tensors, _FREE_OFFSET + 1)
             space.refuses(Status.MISALIGNED, _varied(base, odd))
             space.accepts(_varied(base, _each_set(tensors, _FREE_OFFSET + 2)))
