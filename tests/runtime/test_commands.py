@@ -1,3 +1,6 @@
+import re
+from pathlib import Path
+
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
@@ -98,3 +101,11 @@ def test_mistakes_are_refused(plain, tmp_path):
     assert_refused(infer(made, plain, "--profile", "microcontroller"), "for profile reference")
     made.write_bytes(made.read_bytes()[:-1])
     assert_refused(ringcheck("inspect", made), "damaged converted model")
+
+
+def test_the_documented_example_runs(monkeypatch):
+    monkeypatch.chdir(Path(__file__).parents[2])
+    (example,) = re.findall(
+        r"```python\n(.*?)```", Path("docs/runtime.md").read_text("utf-8"), re.S
+    )
+    exec(example, {})
