@@ -20,6 +20,7 @@ from ringcheck.verify.ring_target import run_scenario, sample_scenario
 from ringcheck_firmware.reference import IMAGE_PATH
 from support.debugger import virt_elf
 from support.firmware import built_image
+from support.kernel_pages import page_address
 from support.programs import RAM, boot
 
 
@@ -74,7 +75,7 @@ def test_any_moment_is_reached_in_any_order_and_the_result_is_the_same(make, mon
 
 def test_breakpoints_are_met_in_both_directions_across_page_ins_and_resets():
     _, retired, _ = record(*sample())
-    addresses = {0, 0x10_6000, 0x10_9000}
+    addresses = {0, page_address("conv_2d"), page_address("fully_connected")}
     expected = [count for count in np.flatnonzero(np.isin(retired["pc"], [*addresses])) if count]
     assert {int(retired["pc"][count]) for count in expected} == addresses
     probes = Probes(frozenset(addresses))

@@ -9,6 +9,7 @@ import pytest
 from support.command_line import ringcheck
 from support.debugger import needs_gdb, serving, virt_elf
 from support.firmware import built_elf
+from support.kernel_pages import page_address
 
 pytestmark = needs_gdb
 
@@ -60,23 +61,24 @@ def test_gdb_runs_back_from_a_failed_invariant_to_the_store_that_caused_it(tmp_p
 
 
 def test_paged_code_is_debugged_like_any_other():
+    page = page_address("conv_2d")
     commands = {
-        "x/2i kernel_copy": r"<kernel_copy>:\s+add",
-        "monitor pages": r"0x00106000  - +kernel_copy",
-        "tbreak kernel_copy": "paged/copy.c",
-        "continue": r"kernel_copy \(.*\n5\s+const struct shape shape",
-        "monitor  pages": r"0x00106000  resident +kernel_copy",
+        "x/2i kernel_conv_2d": r"<kernel_conv_2d>:\s+add",
+        "monitor pages": rf"{page:#010x}  - +kernel_conv_2d",
+        "tbreak kernel_conv_2d": "paged/conv_2d.c",
+        "continue": r"kernel_conv_2d \(.*\n\d+\s+.*conv",
+        "monitor  pages": rf"{page:#010x}  resident +kernel_conv_2d",
         "monitor queues": r"\n0 +ACTIVE +1 +1 +0 ",
         "monitor log": "epoch 1, after a cold reset",
-        "monitor devices remap": r"SLOT\S* +0x00106001",
+        "monitor devices remap": rf"SLOT\S* +{page | 1:#010x}",
         "info registers mcause priv": r"mcause +0x1\s.*\n.*Machine",
         "print/x *(unsigned *)0x10003000 == $mcycle": "= 0x1",
         "reverse-finish": r" in run .* at paged/command/dispatch.c",
-        "monitor   pages": r"0x00106000  - +kernel_copy",
-        "step": r"kernel_copy \(",
+        "monitor   pages": rf"{page:#010x}  - +kernel_conv_2d",
+        "step": r"kernel_conv_2d \(",
         "backtrace": r"#1 .* run_record.*\n#2 .*command_take_record",
         "finish": "Value returned is .* RC_STATUS_OK",
-        "reverse-step": r"kernel_copy \(",
+        "reverse-step": r"kernel_conv_2d \(",
         "fin": "command_take_record",
         "next": r"^(?!.*trap)",
         "rwatch -l retention.epoch": "read watchpoint",
