@@ -180,3 +180,14 @@ def test_any_record_gives_a_result_or_a_reason():
         ended = soc.run("dma0", DmaJob.unpack(record))
         outcomes.add((ended.outcome, bool(ended.reason), bool(ended.written_bytes)))
     assert outcomes == {(JobOutcome.DONE, False, True), (JobOutcome.ERROR, True, False)}
+
+
+@pytest.mark.parametrize("max_slices", [1, 8])
+def test_a_long_row_lands_whole_and_alone(max_slices):
+    soc = mapped_soc(dma={"max_slices": max_slices})
+    job = COPY_IN.replace(
+        source_address=DEVICE + 3, destination_address=TENSOR + 1, row_bytes=200_001
+    )
+    assert soc.run("dma0", job).written_bytes == 200_001
+    expected = b"\0" + soc.memories["ddr"].read(DDR + 3, 200_001) + b"\0"
+    assert soc.memories["tensor"].read(TENSOR, 200_003) == expected

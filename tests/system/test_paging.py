@@ -9,6 +9,8 @@ from ringcheck.verify.bench import Bench
 from ringcheck.verify.ring_target import run_scenario, sample_scenario
 from ringcheck_firmware.reference import IMAGE_PATH
 from ringcheck_models.events import SlotMapped
+from ringcheck_protocol.commands import Copy, Reshape
+from ringcheck_protocol.constants import TENSOR_HANDLE
 from ringcheck_protocol.control import FaultCause, RecoveryAction
 from ringcheck_protocol.image import page_table
 from support.firmware import GCC, built_elf, built_image, needs_gcc, platform_file
@@ -109,3 +111,17 @@ def test_an_instruction_that_straddles_two_pages_runs_in_two_slots(tmp_path):
             queue.fill(buffer, pattern).check()
             assert buffer.read() == pattern.to_bytes(4, "little")
     assert sum(trap.pc % 4096 == 4094 and trap.value == trap.pc + 2 for trap in traps) == 2
+
+
+def test_copies_between_layers_of_one_kind_cost_no_page_ins():
+    with open_device() as device:
+        queue = device.context(64).queue()
+        copy = Copy(
+            source=TENSOR_HANDLE, destination=TENSOR_HANDLE, destination_offset=8, row_bytes=8
+        )
+        page_ins = []
+        for _ in range(4):
+            queue.submit(copy).check()
+            queue.submit(Reshape(output_offset=8, channels=8)).check()
+            page_ins.append(device.bench.paging.page_ins)
+    assert page_ins[1] == page_ins[-1]

@@ -52,7 +52,8 @@ def _on_one_thread(vectors: NDArray[Any], weights: NDArray[Any]) -> NDArray[Any]
     count, depth = vectors.shape
     step = max(_ONE_THREAD_MULTIPLIES // weights.size, 1)
     if count <= step:
-        return np.matmul(vectors, weights)
+        product: NDArray[Any] = vectors @ weights
+        return product
     sums = np.empty((count, weights.shape[1]), weights.dtype)
     stacked = count - count % step
     stack = vectors[:stacked].reshape(-1, step, depth)

@@ -40,7 +40,8 @@ def plan(job: ComputeJob) -> Plan:
 def _convolve(job: ComputeJob, operands: Operands) -> NDArray[Any]:
     channels = output_channels(job)
     is_short = job.kernel_height * job.kernel_width <= float32_run(job)
-    weights = operands.weights.astype(np.float32 if is_short else np.float64).reshape(-1, channels)
+    element = np.float32 if is_short else np.float64
+    weights: NDArray[Any] = operands.weights.astype(element).reshape(-1, channels)
 
     def weigh(taps: NDArray[Any]) -> Any:
         if channels == job.input_channels:
