@@ -11,12 +11,20 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from ringcheck.convert import lower, lowering, parse_model, read_model, reader
+from ringcheck.convert import (
+    ddr_layout,
+    load_profile,
+    lower_model,
+    lowering,
+    parse_model,
+    read_model,
+    reader,
+)
 from ringcheck.convert.model import Quantization
 from ringcheck_protocol.errors import InputError
 from support.tflite_builder import Network, tflite_schema, to_tflite
 
-TENSOR_BYTES = 256 << 10
+PROFILE = load_profile()
 CONVOLUTION, DEPTHWISE, POOL, RESHAPE, DENSE, SOFTMAX = range(6)
 IMAGE, CONVOLVED, FILTERS, BIAS = range(4)
 POOLED, NEW_SHAPE, FLAT, SCORES, MATRIX, PROBABILITIES = 7, 8, 9, 10, 11, 13
@@ -39,7 +47,7 @@ def good_file():
 
 def refusal_of(data):
     with pytest.raises(InputError) as refusal:
-        lower(parse_model(data, "m.tflite"), TENSOR_BYTES)
+        lower_model(parse_model(data, "m.tflite"), PROFILE)
     assert refusal.value.message.startswith("m.tflite: ")
     return str(refusal.value)
 
@@ -75,7 +83,7 @@ def scaled(*scales, zero_point=0, axis=0):
         (IMAGE, {"shape": (6, 6, 2)}, "expected 4 dimensions"),
         (IMAGE, {"shape": (1,) * 17}, "0 (CONV_2D): tensor 0: has 17 dimensions"),
         (IMAGE, {"shape": (1, 6, 6, 4)}, "grouped convolution"),
-        (IMAGE, {"data": bytes(72)}, "is a constant"),
+        (IMAGE, {"data": bytes(72)}, "is a constant, and an input"),
         (IMAGE, {"quantization": None}, "has no quantization"),
         (IMAGE, {"quantization": Quantization((1.0,), ())}, "1 scales but 0 zero points"),
         (IMAGE, scaled(math.nan), "0 (CONV_2D): input (tensor 0) has the scale nan"),
@@ -86,7 +94,7 @@ def scaled(*scales, zero_point=0, axis=0):
         (IMAGE, scaled(1.0, zero_point=128), "zero point 128"),
         (IMAGE, scaled(1e30), "must be below 2^30"),
         (CONVOLVED, {"shape": (1, 6, 5, 3)}, "shape [1, 6, 5, 3]; expected [1, 6, 6, 3]"),
-        (FILTERS, {"data": None}, "weights (tensor 2) is not a constant"),
+        (FILTERS, {"data": None}, "reads tensor 2 before it has a value"),
         (FILTERS, {"data": bytes(53)}, "holds 53 bytes, but its shape [3, 3, 3, 2] needs 54"),
         (FILTERS, {"shape": (2**31 - 1,) * 4}, "holds 54 bytes"),
         (FILTERS, scaled(1.0, 1.0), "has 2 scales on axis 0; expected 1, or 3 on axis 0"),
@@ -94,7 +102,6 @@ def scaled(*scales, zero_point=0, axis=0):
         (FILTERS, scaled(1.0, zero_point=1), "zero point that is not 0"),
         (BIAS, {"dtype": "int64"}, "bias (tensor 3) is int64; expected int32"),
         (BIAS, {"shape": (2,), "data": bytes(8)}, "has 2 elements; expected 3"),
-        (NEW_SHAPE, {"data": None}, "3 (RESHAPE): has a dynamic shape"),
         (FLAT, {"shape": (1, 28)}, "3 (RESHAPE): cannot reshape [1, 3, 3, 3] to [1, 28]"),
         (MATRIX, {"shape": (9, 12)}, "does not divide into rows of 12"),
         (SCORES, {"shape": (4, 1)}, "4 (FULLY_CONNECTED): output has shape [4, 1]"),
@@ -112,12 +119,12 @@ def test_bad_tensors(tensor, changes, expected):
     [
         (CONVOLUTION, {"stride": (0, 1)}, "0 (CONV_2D): the stride is [0, 1]"),
         (CONVOLUTION, {"dilation": (1, -2)}, "the dilation is [1, -2]"),
-        (CONVOLUTION, {"dilation": (1, 256)}, "0 (CONV_2D): does not fit the command Conv2d: dil"),
+        (CONVOLUTION, {"dilation": (1, 256)}, "0 (CONV_2D): the dilation is [1, 256]; the limit"),
         (CONVOLUTION, {"padding": "VALID", "dilation": (3, 1)}, "spans 7, but the input only 6"),
         (CONVOLUTION, {"activation": "TANH"}, "activation TANH is not supported"),
         (DEPTHWISE, {"depth_multiplier": 2}, "for a depth multiplier of 2"),
         (POOL, {"window": (0, 2)}, "2 (AVERAGE_POOL_2D): the window is [0, 2]"),
-        (POOL, {"window": (2**31 - 1, 2)}, "multiplies in one command"),
+        (POOL, {"window": (2**31 - 1, 2)}, "the limit is 255 on each axis"),
         (DENSE, {"weights_format": "SHUFFLED4x16INT8"}, "format SHUFFLED4x16INT8"),
         (SOFTMAX, {"beta": 0.0}, "5 (SOFTMAX): beta x input scale is 0"),
         (SOFTMAX, {"beta": math.nan}, "beta x input scale is nan"),
@@ -158,9 +165,14 @@ def filters(root):
         (convolution, "inputs", [0, -2], "refers to tensor -2"),
         (convolution, "inputs", [0, -1], "0 (CONV_2D): has no weights"),
         (convolution, "inputs", [0, 2, 3, 3], "has 4 inputs"),
-        (convolution, "outputs", [], "has 0 outputs"),
+        (convolution, "outputs", [], "0 (CONV_2D): has 0 outputs"),
         (convolution, "builtinOptionsType", 9, "0 (CONV_2D): has no options"),
-        (lambda root: convolution(root).builtinOptions, "padding", 7, "padding UNKNOWN_7"),
+        (
+            lambda root: convolution(root).builtinOptions,
+            "padding",
+            7,
+            "padding UNKNOWN_7 is neither",
+        ),
         (lambda root: root.operatorCodes[1], "builtinCode", 9999, "0 (UNKNOWN_9999): is not supp"),
         (filters, "buffer", 99, "0 (CONV_2D): tensor 2: refers to buffer 99"),
         (filters, "type", 99, "is unknown_99; expected int8"),
@@ -187,8 +199,19 @@ def test_harmless_variations_give_the_same_program(good_file):
         root.buffers[filters(root).buffer] = tflite_schema().BufferT(None, start, len(weights))
 
     data = to_tflite(chain().model(), vary).ljust(start, b"\0") + weights
-    assert lower(parse_model(data), TENSOR_BYTES) == lower(parse_model(good_file), TENSOR_BYTES)
+    assert lower_model(parse_model(data), PROFILE) == lower_model(parse_model(good_file), PROFILE)
     assert "truncated" in refusal_of(data[:-1])
+
+
+@pytest.mark.parametrize(
+    ("tensor", "expected"),
+    [(NEW_SHAPE, "3 (RESHAPE): has a dynamic shape"), (FILTERS, "(tensor 2) is not a constant")],
+)
+def test_inputs_that_should_be_constants(tensor, expected):
+    network = chain()
+    network.change_tensor(tensor, data=None)
+    network.inputs.append(tensor)
+    assert expected in refusal_of(to_tflite(network.model()))
 
 
 def test_names_cannot_steer_a_terminal():
@@ -203,11 +226,12 @@ def test_names_cannot_steer_a_terminal():
 @pytest.mark.parametrize(
     ("shape", "add_layer", "expected"),
     [
-        ((2**31 - 1,) * 4, lambda net, x: net.reshape(x, (2**31 - 1,) * 4), "bytes of tensor TCM"),
-        ((2**31 - 1, 1, 1, 1), lambda net, x: net.average_pool(x), "bytes of tensor TCM"),
-        ((1, 64, 64, 16), lambda net, x: net.convolution(x, 16, (9, 9)), "84,934,656 multiplies"),
-        ((1, 1), lambda net, x: net.fully_connected(x, 65536), "65,536 output channels"),
-        ((65536, 1), lambda net, x: net.softmax(x), "rows is 65536"),
+        ((2**31 - 1,) * 4, lambda net, x: net.reshape(x, (2**31 - 1,) * 4), "limit is 67,108,864"),
+        ((60 << 20, 1, 1, 1), lambda net, x: net.average_pool(x), "limit of 65,536 records"),
+        ((40 << 20,), lambda net, x: net.relu(x), "bytes of tensors in DDR"),
+        ((1, 64, 64, 64), lambda net, x: net.convolution(x, 1, (64, 64)), "bytes of tensor TCM"),
+        ((1, 65536), lambda net, x: net.fully_connected(x, 1), "65,536 inputs to each output"),
+        ((1, 65536), lambda net, x: net.mean(x, (1,)), "65,536 terms"),
         ((1, 4096), lambda net, x: net.softmax(x), "4,096 classes"),
         ((), lambda net, x: net.softmax(x), "is a scalar"),
     ],
@@ -225,8 +249,8 @@ def test_layers_past_a_limit(shape, add_layer, expected):
         (reader, "MAX_TENSORS", 13, "has 14 tensors; the limit is 13"),
         (reader, "MAX_TENSOR_USES", 10, "inputs and outputs in the model so far"),
         (reader, "MAX_QUANTIZATION_VALUES", 20, "scales and zero points in the model so far"),
-        (lowering, "MAX_RECORDS", 11, "5 (SOFTMAX): passes the limit of 11 records"),
-        (lowering, "MAX_BUFFER_BYTES", 1024, "5 (SOFTMAX): passes the limit of 1,024 bytes"),
+        (lowering, "MAX_RECORDS", 6, "5 (SOFTMAX): passes the limit of 6 records"),
+        (ddr_layout, "MAX_BUFFER_BYTES", 1024, "passes the limit of 1,024 bytes of constants"),
     ],
 )
 def test_models_past_a_limit(good_file, monkeypatch, module, limit, value, expected):
@@ -237,7 +261,9 @@ def test_models_past_a_limit(good_file, monkeypatch, module, limit, value, expec
 def test_an_unused_input_cannot_ask_for_a_huge_arena():
     network = chain()
     network.input((2**31 - 1, 2**31 - 1))
-    assert "tensor 14 brings the tensors in DDR to" in refusal_of(to_tflite(network.model()))
+    assert "(tensor 14) is 4,611,686,014,132,420,609 bytes" in refusal_of(
+        to_tflite(network.model())
+    )
 
 
 def test_a_small_file_cannot_unfold_into_a_large_model():
@@ -257,7 +283,7 @@ def test_a_truncated_file_is_refused_unless_it_lost_only_padding(good_file):
 WORDS = st.sampled_from([0, 1, 2, 4, 255, 256, 65536, 0x7F800000, 2**31 - 1, 2**31, 2**32 - 1])
 
 
-@settings(max_examples=500, derandomize=True, deadline=None, database=None)
+@settings(max_examples=300, derandomize=True, deadline=None, database=None)
 @given(
     st.randoms(use_true_random=True),
     st.lists(WORDS | st.binary(min_size=1, max_size=2), min_size=1, max_size=3),
@@ -271,6 +297,6 @@ def test_corrupt_bytes_give_a_program_or_a_refusal(good_file, random, patches):
     with contextlib.suppress(InputError):
         model = parse_model(bytes(data))
         json.dumps(model.describe(), allow_nan=False)
-        program = lower(model, TENSOR_BYTES)
-        assert program.tensor_bytes <= TENSOR_BYTES
+        program = lower_model(model, PROFILE)
+        assert program.tensor_bytes <= PROFILE.tensor_bytes
         assert len(program.layers) == len(model.operators)

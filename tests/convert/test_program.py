@@ -1,85 +1,106 @@
 """The layout of a lowered program, and its check of inputs."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
-from ringcheck.convert import lower
+from ringcheck.convert import load_profile, lower_model
 from ringcheck.convert.requantization import split_scale
 from ringcheck.convert.sample_network import sample_input, sample_model
-from ringcheck.convert.transfers import copy_bytes
+from ringcheck.convert.transfers import Address, copy_bytes
 from ringcheck.host.program import ARENA_BINDING
-from ringcheck_protocol.commands import COMMANDS, CommandHeader, Copy
-from ringcheck_protocol.constants import MAX_TRANSFER_BYTES, TENSOR_SHARE_ALIGNMENT
+from ringcheck_protocol.commands import Barrier, CommandFlag, Copy
+from ringcheck_protocol.constants import MAX_TRANSFER_BYTES, Feature
 from ringcheck_protocol.errors import InputError
+from support.races import races_in, records_of
 from support.tflite_builder import Network
 
-TENSOR_BYTES = 256 << 10
-
-
-def records_of(program):
-    position, records = 0, []
-    while position < len(program.commands):
-        header = CommandHeader.unpack(program.commands, position)
-        records.append(COMMANDS[header.opcode].unpack(program.commands, position + 4))
-        position += header.length_bytes
-    return records
+PROFILE = load_profile()
 
 
 def test_each_record_maps_to_the_layer_that_it_serves():
-    program = lower(sample_model(), TENSOR_BYTES)
-    records = records_of(program)
-    served = {}
-    for count, record in enumerate(records, 1):
-        name = program.layer_of_record(count).operator_name
-        served.setdefault(name, []).append(record.opcode.name)
+    program = lower_model(sample_model(), PROFILE)
+    served = {layer.operator_name: [] for layer in program.layers}
+    for count, (record, _) in enumerate(records_of(program), 1):
+        layer = program.layer_of_record(count)
+        assert layer.first_record < count <= layer.end_record
+        served[layer.operator_name].append(record.opcode.name)
     assert served == {
         "CONV_2D": ["COPY", "COPY", "CONV_2D"],
-        "DEPTHWISE_CONV_2D": ["COPY", "DEPTHWISE_CONV_2D"],
+        "DEPTHWISE_CONV_2D": ["DEPTHWISE_CONV_2D"],
         "AVERAGE_POOL_2D": ["AVERAGE_POOL_2D"],
-        "RESHAPE": ["COPY"],
-        "FULLY_CONNECTED": ["COPY", "FULLY_CONNECTED"],
-        "SOFTMAX": ["COPY", "SOFTMAX", "COPY"],
+        "RESHAPE": [],
+        "FULLY_CONNECTED": ["FULLY_CONNECTED"],
+        "SOFTMAX": ["SOFTMAX", "COPY"],
     }
-    assert program.layer_of_record(0) is program.layer_of_record(len(records) + 1) is None
+    assert program.layer_of_record(0) is program.layer_of_record(count + 1) is None
 
 
-@pytest.mark.parametrize(("keep_layers", "stores"), [(False, 1), (True, 6)])
-def test_layers_reach_the_arena_only_when_kept(keep_layers, stores):
-    program = lower(sample_model(), TENSOR_BYTES, keep_layers)
-    copies = [each for each in records_of(program) if isinstance(each, Copy)]
-    written = [each.destination_offset for each in copies if each.destination == ARENA_BINDING]
-    assert written == [layer.output.offset for layer in program.layers[-stores:]]
+@pytest.mark.parametrize(("keep_layers", "kept"), [(False, 1), (True, 6)])
+def test_layers_reach_the_arena_only_when_kept(keep_layers, kept):
+    program = lower_model(sample_model(), PROFILE, keep_layers)
+    copies = [each for each, _ in records_of(program) if isinstance(each, Copy)]
+    written = {each.destination_offset for each in copies if each.destination == ARENA_BINDING}
+    assert written == {layer.output.offset for layer in program.layers[-kept:]}
     assert min(written) >= program.inputs[0].offset + sample_input().size
 
 
-@pytest.mark.parametrize("seed", range(10))
-def test_a_chain_never_spills_in_the_share_that_its_largest_layer_needs(seed):
-    network = Network(seed)
-    tensor = network.input((3, 40))
-    for channels in network.random.integers(1, 90, 12):
-        tensor = network.fully_connected(tensor, channels)
-    program = lower(network.model(), TENSOR_BYTES)
-    assert [layer.output.offset for layer in program.layers[:-1]] == [None] * 11
-    assert program.tensor_bytes % TENSOR_SHARE_ALIGNMENT == 0
-    assert lower(network.model(), program.tensor_bytes) == program
-    short = program.tensor_bytes - 1
-    with pytest.raises(InputError) as refusal:
-        lower(network.model(), short)
-    assert refusal.value.message.endswith(
-        f"(FULLY_CONNECTED): needs {short + 1:,} bytes of tensor TCM, but there are {short:,}"
-    )
+@pytest.mark.parametrize("tensor_bytes", [256 << 10, 2048])
+def test_a_chain_needs_no_more_memory_for_being_longer(tensor_bytes):
+    def chain(length):
+        network = Network()
+        tensor = network.input((1, 32, 32, 4))
+        for _ in range(length):
+            tensor = network.max_pool(tensor, window=(2, 2))
+        return lower_model(network.model(), PROFILE.fit(tensor_bytes))
+
+    short, long = chain(3), chain(30)
+    assert (long.tensor_bytes, long.arena_bytes) == (short.tensor_bytes, short.arena_bytes)
+    assert long.tensor_bytes <= min(tensor_bytes, 2 * 4096)
 
 
-def test_a_model_without_constants_runs(run_program):
+def test_the_race_check_notices_each_missing_barrier():
+    network = Network()
+    tensor = network.input((1, 32, 32, 16))
+    for _ in range(4):
+        tensor = network.convolution(tensor, 16)
+    program = lower_model(network.model(), PROFILE)
+    records = [each.encode(CommandFlag.ASYNC * is_async) for each, is_async in records_of(program)]
+    barriers = [at for at, each in enumerate(records) if each == Barrier().encode()]
+    assert len(barriers) == 4
+    assert not races_in(program)
+    for at in barriers:
+        assert races_in(replace(program, commands=b"".join(records[:at] + records[at + 1 :])))
+
+
+@pytest.mark.parametrize("dtype", ["int8", "int16"])
+def test_only_int16_needs_its_feature(dtype):
+    network = Network(dtype=dtype)
+    network.relu(network.input((4,)))
+    features = lower_model(network.model(), PROFILE).features
+    assert (Feature.INT16 in features) == (dtype == "int16")
+
+
+def test_a_model_that_only_reshapes_runs(run_program):
     network = Network()
     network.reshape(network.input((3, 5)), (15,))
     inputs = network.random_inputs()
-    (output,) = run_program(lower(network.model(), 64), inputs).outputs
+    (output,) = run_program(lower_model(network.model(), PROFILE.fit(64)), inputs).outputs
     np.testing.assert_array_equal(output, inputs[0].ravel(), strict=True)
 
 
+def test_a_reshaped_constant_can_be_an_output(run_program):
+    network = Network()
+    values = network.random_bytes((3, 5))
+    flat = network.reshape(network.constant(values, [0.5]), (15,))
+    program = lower_model(network.model(network.reshape(flat, (5, 3))), PROFILE)
+    np.testing.assert_array_equal(run_program(program, []).outputs[0], values.reshape(5, 3))
+
+
 def test_a_long_copy_is_split():
-    copies = copy_bytes(1, 10, 2, 20, MAX_TRANSFER_BYTES + 3)
+    jobs = copy_bytes(Address(1, 10), Address(2, 20), MAX_TRANSFER_BYTES + 3)
+    copies = [job.command for job in jobs]
     assert [(each.source_offset, each.destination_offset, each.row_bytes) for each in copies] == [
         (10, 20, MAX_TRANSFER_BYTES),
         (10 + MAX_TRANSFER_BYTES, 20 + MAX_TRANSFER_BYTES, 3),
@@ -115,7 +136,7 @@ def test_a_scale_splits_into_multiplier_and_shift(scale, expected):
     ],
 )
 def test_wrong_inputs_are_refused(arrays, expected):
-    program = lower(sample_model(), TENSOR_BYTES)
+    program = lower_model(sample_model(), PROFILE)
     with pytest.raises(InputError) as refusal:
         program.check_inputs(arrays, ["a.npy"] * len(arrays))
     assert expected in str(refusal.value)

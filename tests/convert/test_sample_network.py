@@ -5,14 +5,14 @@ import sys
 import numpy as np
 import pytest
 
-from ringcheck.convert import lower
+from ringcheck.convert import load_profile, lower_model
 from ringcheck.convert.sample_network import LABELS, sample_input, sample_model
 from support.tflite_builder import run_tflite_micro
 
 
 @pytest.fixture(scope="module")
 def program():
-    return lower(sample_model(), 256 << 10)
+    return lower_model(sample_model(), load_profile())
 
 
 @pytest.mark.parametrize("label", LABELS)
@@ -48,8 +48,8 @@ def test_a_fresh_process_without_extras_lowers_it_to_the_same_bytes(program):
     script = """
 import hashlib, sys
 sys.modules["ai_edge_litert"] = sys.modules["flatbuffers"] = None
-from ringcheck.convert import lower, sample_network
-program = lower(sample_network.sample_model(), 256 << 10)
+from ringcheck.convert import load_profile, lower_model, sample_network
+program = lower_model(sample_network.sample_model(), load_profile())
 print(hashlib.sha256(repr(program).encode()).hexdigest())
 """
     printed = subprocess.check_output([sys.executable, "-c", script], text=True, timeout=60)

@@ -8,10 +8,14 @@ import pytest
 from ringcheck.convert.model import Model, Operator, Options, Quantization, Tensor
 
 _OPTIONS_TABLES = {
+    "ADD": "AddOptions",
     "AVERAGE_POOL_2D": "Pool2DOptions",
+    "CONCATENATION": "ConcatenationOptions",
     "CONV_2D": "Conv2DOptions",
     "DEPTHWISE_CONV_2D": "DepthwiseConv2DOptions",
     "FULLY_CONNECTED": "FullyConnectedOptions",
+    "MAX_POOL_2D": "Pool2DOptions",
+    "MEAN": "ReducerOptions",
     "SOFTMAX": "SoftmaxOptions",
 }
 
@@ -19,7 +23,8 @@ _OPTIONS_TABLES = {
 class Network:
     """Each operator's method returns its output's tensor index. Values come from the seed."""
 
-    def __init__(self, seed=0):
+    def __init__(self, seed=0, dtype="int8"):
+        self.dtype = dtype
         self.random = np.random.default_rng(seed)
         self.tensors = []
         self.operators = []
@@ -30,9 +35,11 @@ class Network:
         return self.inputs[-1]
 
     def activation(self, shape, scale=None, zero_point=None):
-        scale = self.random.uniform(0.01, 0.1) if scale is None else scale
-        zero_point = self.random.integers(-100, 60) if zero_point is None else zero_point
-        return self._add(shape, "int8", _quantization([scale], zero_point))
+        if scale is None:
+            scale = self.random.uniform(0.01, 0.1) / (1 if self.dtype == "int8" else 256)
+        if zero_point is None:
+            zero_point = self.random.integers(-100, 60) if self.dtype == "int8" else 0
+        return self._add(shape, self.dtype, _quantization([scale], zero_point))
 
     def constant(self, values, scales=None, axis=0):
         quantization = None if scales is None else _quantization(scales, 0, axis)
@@ -57,15 +64,45 @@ class Network:
         return self.operator("DEPTHWISE_CONV_2D", (source, *constants), output, options)
 
     def average_pool(self, source, **options):
+        return self._pool("AVERAGE_POOL_2D", source, options)
+
+    def max_pool(self, source, **options):
+        return self._pool("MAX_POOL_2D", source, options)
+
+    def _pool(self, name, source, options):
         options = Options(**options)
         shape = self._window_shape(source, options.window, self.tensors[source].shape[3], options)
-        return self.operator("AVERAGE_POOL_2D", (source,), self._like(source, shape), options)
+        return self.operator(name, (source,), self._like(source, shape), options)
 
     def fully_connected(self, source, channels, per_channel=False, bias=True, **options):
         *leading, depth = self.tensors[source].shape
         output = self.activation((*leading, channels))
         constants = self._weights(source, output, (channels, depth), 0, per_channel, bias)
         return self.operator("FULLY_CONNECTED", (source, *constants), output, Options(**options))
+
+    def add(self, first, second, **options):
+        shape = np.broadcast_shapes(self.tensors[first].shape, self.tensors[second].shape)
+        return self.operator("ADD", (first, second), self.activation(shape), Options(**options))
+
+    def mean(self, source, axes, keep_axes=False, rescale=True):
+        shape = np.zeros(self.tensors[source].shape).sum(tuple(axes), keepdims=keep_axes).shape
+        output = self.activation(shape) if rescale else self._like(source, shape)
+        inputs = (source, self.constant(np.array(axes, np.int32)))
+        return self.operator("MEAN", inputs, output, Options())
+
+    def pad(self, source, amounts):
+        amounts = np.array(amounts, np.int32)
+        output = self._like(source, self.tensors[source].shape + amounts.sum(axis=1))
+        return self.operator("PAD", (source, self.constant(amounts)), output)
+
+    def concatenate(self, sources, axis):
+        shape = list(self.tensors[sources[0]].shape)
+        shape[axis] = sum(self.tensors[source].shape[axis] for source in sources)
+        output = self._like(sources[0], shape)
+        return self.operator("CONCATENATION", sources, output, Options(axis=axis))
+
+    def relu(self, source, name="RELU"):
+        return self.operator(name, (source,), self.activation(self.tensors[source].shape))
 
     def reshape(self, source, shape):
         sizes = self.constant(np.array(shape, np.int32))
@@ -82,7 +119,11 @@ class Network:
         )
 
     def random_inputs(self):
-        return [self.random_bytes(self.tensors[index].shape) for index in self.inputs]
+        return [self.random_values(self.tensors[index].shape) for index in self.inputs]
+
+    def random_values(self, shape):
+        limits = np.iinfo(self.dtype)
+        return self.random.integers(limits.min, limits.max + 1, shape, self.dtype)
 
     def random_bytes(self, shape):
         return self.random.integers(-128, 128, shape, np.int8)
@@ -103,7 +144,7 @@ class Network:
         return len(self.tensors) - 1
 
     def _like(self, source, shape):
-        return self._add(shape, "int8", self.tensors[source].quantization)
+        return self._add(shape, self.dtype, self.tensors[source].quantization)
 
     def _window_shape(self, source, kernel, channels, options):
         batch, *sizes, _ = self.tensors[source].shape
@@ -128,6 +169,8 @@ class Network:
         if not bias:
             return (weights,)
         biases = self.random.integers(-5000, 5000, channels, np.int32)
+        if self.dtype == "int16":
+            biases = (biases * 256).astype(np.int32 if bias == "int32" else np.int64)
         return weights, self.constant(biases, scales * source_scale)
 
 
@@ -207,6 +250,7 @@ def _operator(schema, operator, names):
         packed.filterHeight, packed.filterWidth = options.window
         packed.depthMultiplier = options.depth_multiplier
         packed.beta = options.beta
+        packed.axis = options.axis
         formats = schema.FullyConnectedOptionsWeightsFormat
         packed.weightsFormat = getattr(formats, options.weights_format)
     return table
@@ -215,7 +259,7 @@ def _operator(schema, operator, names):
 def run_tflite_micro(model, inputs):
     """The model's outputs, by TFLite Micro."""
     runtime = pytest.importorskip("tflite_micro.python.tflite_micro.runtime")
-    interpreter = runtime.Interpreter.from_bytes(to_tflite(model), arena_size=1 << 20)
+    interpreter = runtime.Interpreter.from_bytes(to_tflite(model), arena_size=4 << 20)
     for position, array in enumerate(inputs):
         interpreter.set_input(array, position)
     interpreter.invoke()

@@ -2,6 +2,7 @@
 
 from ringcheck.convert.model import Model
 from ringcheck.convert.operands import TensorUse
+from ringcheck.convert.operators import LOWERINGS
 from ringcheck_protocol.errors import InputError
 
 
@@ -14,6 +15,8 @@ def check_graph(model: Model) -> None:
         raise InputError(f"{model.source}: lists a tensor twice among its inputs")
     for position, operator in enumerate(model.operators):
         place = model.place(position)
+        if not operator.outputs and operator.name in LOWERINGS:
+            raise InputError(f"{place}: has 0 outputs; expected 1")
         for index in operator.inputs:
             if index is None:
                 continue

@@ -59,11 +59,9 @@ def weighted_precision(operands: Operands, source: Activation) -> Precision:
     """The bias's type decides how TFLite Micro scales the sums of an int16 layer."""
     if source.dtype == "int8":
         return Precision.INT8
-    if (bias := operands.optional(2)) is None:
-        is_wide = operands.operator.name == "DEPTHWISE_CONV_2D"
-    else:
-        is_wide = operands.model.tensors[bias].dtype == "int64"
-    return Precision.INT16 if is_wide else Precision.INT16_BIAS32
+    bias = operands.optional(2)
+    is_narrow = bias is not None and operands.model.tensors[bias].dtype == "int32"
+    return Precision.INT16_BIAS32 if is_narrow else Precision.INT16
 
 
 def weighted_constants(

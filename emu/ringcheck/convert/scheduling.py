@@ -50,6 +50,8 @@ class Scheduler:
         self.share = MemoryPlan(self._share_bytes)
         self._resident: dict[int, tuple[Activation, int]] = {}
         self._preloaded: dict[int, int] = {}
+        self._retired: list[tuple[int, int]] = []
+        """Offsets and sizes that the latest step has done with, but that are not yet free."""
         self._last_uses = {
             tensor.index: number for number, step in enumerate(steps) for tensor in _tensors(step)
         }
@@ -59,6 +61,8 @@ class Scheduler:
     def jobs(self, number: int) -> list[Job]:
         """Of one step. Ask for each in order."""
         step, jobs = self._steps[number], []
+        if not self._can_join_previous(number):
+            self._free_retired()
         if step.constant_bytes and number not in self._preloaded:
             jobs += self._preload(number, number, _EXPOSED_PRELOAD_BYTES)
         choice = self._choose(number)
@@ -76,18 +80,41 @@ class Scheduler:
         )
         pipeline = Pipeline(number, step, choice.tiling, at, self._ddr.store_constants)
         jobs += pipeline.jobs(background=self._prefetch(number))
-        self.share.release(scratch_offset, choice.tiling.scratch_bytes)
+        self._free_retired()
+        self._retired.append((scratch_offset, choice.tiling.scratch_bytes))
         return jobs + list(self._finish(number))
 
+    def _can_join_previous(self, number: int) -> bool:
+        """A step can run beside one that it does not depend on, if it takes none of its bytes."""
+        step = self._steps[number]
+        used = {tensor.index for tensor in _tensors(step)}
+        if not number or self._steps[number - 1].output.index in used:
+            return False
+        is_loaded = number in self._preloaded or not step.constant_bytes
+        return is_loaded and self._in_place(number) is not None
+
+    def _free_retired(self) -> None:
+        while self._retired:
+            self.share.release(*self._retired.pop())
+
+    def _absent(self, number: int) -> tuple[Activation, ...]:
+        tensors = _tensors(self._steps[number])
+        return tuple(tensor for tensor in tensors if tensor.index not in self._resident)
+
+    def _in_place(self, number: int) -> _Choice | None:
+        """The choice that evicts nothing and streams nothing, if there is room for it."""
+        choice = self._try(number, _Eviction(), self._absent(number))
+        return choice if choice and not choice.tiling.scratch_bytes else None
+
     def _choose(self, number: int) -> _Choice:
-        step, choices = self._steps[number], []
-        absent = tuple(each for each in _tensors(step) if each.index not in self._resident)
-        everything = self._try(number, _Eviction(), absent)
-        if everything and not everything.tiling.scratch_bytes:
-            return everything
-        for eviction in self._evictions(number):
-            for admitted in dict.fromkeys((absent, (step.output,), ())):
-                choices.append(self._try(number, eviction, admitted))
+        if choice := self._in_place(number):
+            return choice
+        admissions = dict.fromkeys((self._absent(number), (self._steps[number].output,), ()))
+        choices = (
+            self._try(number, eviction, admitted)
+            for eviction in self._evictions(number)
+            for admitted in admissions
+        )
         # Routing saw to it that the smallest tile fits an empty share.
         return min(filter(None, choices), key=lambda choice: choice.cost)
 
@@ -144,7 +171,7 @@ class Scheduler:
             yield from self._store(tensor)
             self.share.release(self._resident.pop(tensor.index)[1], tensor.size_bytes)
         for number in choice.eviction.preloads:
-            self._drop_constants(number)
+            self.share.release(self._preloaded.pop(number), self._steps[number].constant_bytes)
         for tensor in choice.admitted:
             offset = self.share.take(tensor.size_bytes)
             assert offset is not None
@@ -158,11 +185,12 @@ class Scheduler:
         step = self._steps[number]
         if step.output.index in self._kept:
             yield from self._store(step.output)
-        self._drop_constants(number)
+        if number in self._preloaded:
+            self._retired.append((self._preloaded.pop(number), step.constant_bytes))
         for tensor in _tensors(step):
             if self._last_uses[tensor.index] == number:
                 if tensor.index in self._resident:
-                    self.share.release(self._resident.pop(tensor.index)[1], tensor.size_bytes)
+                    self._retired.append((self._resident.pop(tensor.index)[1], tensor.size_bytes))
                 if tensor.index not in self._kept:
                     self._ddr.release(tensor)
 
@@ -203,10 +231,6 @@ class Scheduler:
         assert offset is not None
         self._preloaded |= {number: offset + start for number, start in starts.items()}
         return list(copy_bytes(self._ddr.store_constants(bytes(data)), in_share(offset), len(data)))
-
-    def _drop_constants(self, number: int) -> None:
-        if number in self._preloaded:
-            self.share.release(self._preloaded.pop(number), self._steps[number].constant_bytes)
 
     def _store(self, tensor: Activation) -> Iterator[Job]:
         if not self._ddr.holds(tensor):
