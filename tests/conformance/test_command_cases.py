@@ -111,7 +111,9 @@ def test_a_broken_rule_fails_its_own_case_and_names_the_boundary(requirement):
 
 def test_no_other_requirement_is_blamed():
     blamed = {id_ for id_, found in findings_with_bugs().items() if found.grade is not Grade.PASSED}
-    assert blamed == set(BUGS)
+    # The bug under COMP-003 spoils the int16 results of that command too.
+    assert blamed == {*BUGS, "COMP-017"}
+    assert "INT16 FULLY_CONNECTED" in findings_with_bugs()["COMP-017"].breach.failure.expected
 
 
 def test_the_smallest_device_passes(tmp_path):

@@ -89,14 +89,17 @@ def test_a_device_that_runs_int16_unasked_fails(monkeypatch, bare_rig):
 
 
 @pytest.mark.campaign
-@pytest.mark.parametrize("precision", [Precision.INT8, Precision.INT16], ids=lambda p: p.name)
-@pytest.mark.parametrize("opcode", OPERATIONS, ids=lambda opcode: opcode.name)
+@pytest.mark.parametrize(
+    ("opcode", "precision"),
+    [(opcode, each) for opcode, row in OPERATIONS.items() for each in row.precisions[:2]],
+    ids=lambda value: value.name,
+)
 def test_every_source_zero_point_and_limit_shows_in_some_result(bare_rig, opcode, precision):
     operation = BY_OPCODE[opcode]
     requirement = operation.requirement if precision == Precision.INT8 else "COMP-017"
     names = [name for name in operation.job_fields if is_activation_value(name)]
     names += OPERATIONS[opcode].sources
-    for name in names if precision in OPERATIONS[opcode].precisions else ():
+    for name in names:
         with pytest.MonkeyPatch.context() as patch:
             step = 4 if name.endswith("_offset") else 1
             mistake(patch, opcode, lambda c, n=name, s=step: {n: getattr(c, n) ^ s})

@@ -18,7 +18,7 @@ from ringcheck_models.events import (
 )
 from ringcheck_protocol import mailbox
 from ringcheck_protocol.commands import Nop, TokenWait
-from ringcheck_protocol.constants import TENSOR_HANDLE, Status
+from ringcheck_protocol.constants import TENSOR_HANDLE, Feature, Status
 from ringcheck_protocol.control import Capabilities, ResetCause
 from ringcheck_protocol.registers import MAILBOX_BASE, MailboxRegisters
 
@@ -153,6 +153,7 @@ def test_the_firmware_clears_a_live_share(rig):
         ("BOOT-002", "reset_cause", 0, ResetCause.WATCHDOG),
         ("BOOT-002", "magic", 0, 0),
         ("BOOT-003", "capabilities", Capabilities.offset_of("max_contexts"), 1),
+        ("BOOT-003", "capabilities", Capabilities.offset_of("features"), Feature.INT16),
     ],
 )
 def test_a_wrong_announcement(rig, requirement, field, offset, value):
