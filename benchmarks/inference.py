@@ -4,7 +4,7 @@ Ours is `Session.run` on a loaded model: the driver, the reference firmware inst
 instruction, the engines, and the monitors that `infer` has on without `--check`. Theirs is setting
 the input, invoking and reading the output of a loaded interpreter. The two take turns, each run
 has a new random input, and the outputs must be equal. A model's ratio is that of the median wall
-times.
+times; the ratio of CPU times is beside it, since it suffers less on a busy computer.
 
 Give the models' folder, by default ../shared/models. Exits with status 1 if the geometric mean of
 the ratios is above 2.
@@ -14,6 +14,7 @@ import statistics
 import sys
 import time
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -29,7 +30,12 @@ WARM_UP_ROUNDS = 2
 ROUNDS = 21
 
 
-def measure(path: Path, interpreter) -> float:
+def clocks() -> Any:
+    return np.array((time.perf_counter(), time.process_time()))
+
+
+def measure(path: Path, interpreter: Any) -> tuple[float, float]:
+    """The ratios of wall time and of CPU time."""
     bench = Bench(load_image(IMAGE_PATH), load_platform("npu"), check_results=False)
     random = np.random.default_rng(1)
     ours, theirs = [], []
@@ -37,22 +43,24 @@ def measure(path: Path, interpreter) -> float:
         shape = session.describe()["inputs"][0]["shape"]
         for _ in range(WARM_UP_ROUNDS + ROUNDS):
             values = random.integers(-128, 128, shape, np.int8)
-            instructions, start = bench.machine.instructions, time.perf_counter()
+            instructions, start = bench.machine.instructions, clocks()
             inference = session.run(values)
-            middle = time.perf_counter()
+            middle = clocks()
             interpreter.set_input(values, 0)
             interpreter.invoke()
             expected = interpreter.get_output(0)
-            theirs.append(time.perf_counter() - middle)
+            theirs.append(clocks() - middle)
             ours.append(middle - start)
+            instructions = bench.machine.instructions - instructions
             if inference.cpu_operators or not np.array_equal(inference.outputs[0], expected):
                 sys.exit(f"{path.stem}: did not give TFLite Micro's result wholly on the NPU")
-    own, other = (statistics.median(times[WARM_UP_ROUNDS:]) for times in (ours, theirs))
+    own, other = (np.median(times[WARM_UP_ROUNDS:], axis=0) for times in (ours, theirs))
+    wall_ratio, cpu_ratio = own / other
     print(
-        f"{path.stem:24} {inference.records:8,} {bench.machine.instructions - instructions:12,}"
-        f" {own * 1e3:9.2f} {other * 1e3:15.2f} {own / other:6.2f}"
+        f"{path.stem:24} {inference.records:8,} {instructions:12,} {own[0] * 1e3:12.2f}"
+        f" {other[0] * 1e3:15.2f} {wall_ratio:6.2f} {cpu_ratio:9.2f}"
     )
-    return own / other
+    return wall_ratio, cpu_ratio
 
 
 def main() -> int:
@@ -66,12 +74,16 @@ def main() -> int:
     except ImportError:
         print("Skipped: tflite-micro is not installed.")
         return 0
-    print(f"{'model':24} commands instructions Ringcheck ms TFLite Micro ms  ratio")
-    ratio = statistics.geometric_mean(
+    print(f"{'model':24} commands instructions Ringcheck ms TFLite Micro ms  ratio CPU ratio")
+    ratios = [
         measure(path, Interpreter.from_bytes(path.read_bytes(), arena_size=1 << 20))
         for path in paths
+    ]
+    ratio, cpu_ratio = map(statistics.geometric_mean, zip(*ratios, strict=True))
+    print(
+        f"Geometric mean: {ratio:.2f} times TFLite Micro's wall time, and {cpu_ratio:.2f} times"
+        f" its CPU time. The limit is {MAX_RATIO}."
     )
-    print(f"Geometric mean: {ratio:.2f} times TFLite Micro's time; the limit is {MAX_RATIO}.")
     return int(ratio > MAX_RATIO)
 
 

@@ -20,7 +20,7 @@ Tensors = dict[int, NDArray[Any]]
 
 def require_chip(device: Device, network: Network) -> None:
     """Refuse a network that this device can never run."""
-    made = f"; it was converted with profile {network.profile}" if network.profile else ""
+    made = f"; it is compiled for profile {network.profile}" if network.profile else ""
     if missing := network.features & ~device.features:
         raise InputError(
             f"{network.source}: needs the features {missing.name}, which the firmware lacks{made}"

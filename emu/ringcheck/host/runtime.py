@@ -120,7 +120,7 @@ class Session:
         try:
             self._npu = NpuStages(device, network, priority) if network.programs else None
         except BaseException:
-            self._close_cpu()
+            self._abandon()
             raise
 
     def __enter__(self) -> Self:
@@ -129,7 +129,8 @@ class Session:
     def __exit__(self, error_type: object, *_: object) -> None:
         if error_type is None:
             self.close()
-        self._close_cpu()
+        else:  # As with a context, nothing is asked of a device that may have failed.
+            self._abandon()
 
     def describe(self) -> dict[str, Any]:
         """Its tensors, and where each operator runs and why, as plain data."""
@@ -170,10 +171,7 @@ class Session:
 
     def close(self) -> None:
         """Unfinished inferences end as DISCARDED."""
-        self._is_closed = True
-        for job in list(self._jobs):
-            self._end(job, StatusError("the inference", Status.DISCARDED))
-        self._close_cpu()
+        self._abandon()
         if self._npu is not None:
             self._npu.close()
 
@@ -251,6 +249,9 @@ class Session:
         if not self._jobs:
             self.device.clients.remove(self)
 
-    def _close_cpu(self) -> None:
+    def _abandon(self) -> None:
+        self._is_closed = True
+        for job in list(self._jobs):
+            self._end(job, StatusError("the inference", Status.DISCARDED))
         if self._cpu is not None:
             self._cpu.close()

@@ -21,7 +21,7 @@ from ringcheck.convert.artifact.soundness import check_network
 from ringcheck.convert.reader import MAX_MODEL_BYTES, is_model
 from ringcheck.host.network import CpuStage, Network, Stage
 from ringcheck.host.program import TensorSpec
-from ringcheck_protocol.constants import ABI_MAJOR, ABI_MINOR
+from ringcheck_protocol.constants import ABI_MAJOR
 from ringcheck_protocol.errors import InputError
 
 MAGIC = b"\x89RCEND\r\n"
@@ -92,9 +92,10 @@ class Artifact:
                     for each in self._partitions
                 ]
             )
+        minors = (each.abi_minor for each in self._partitions if isinstance(each, NpuOperator))
         return {
             "format_version": VERSION,
-            "abi": f"{ABI_MAJOR}.{ABI_MINOR}",
+            "abi": f"{ABI_MAJOR}.{max(minors, default=0)}",
             "sha256": self.sha256,
             **asdict(self.origin),
             **outline.describe(),

@@ -36,6 +36,7 @@ class NpuOperator:
     program: Program
     layers_program: Program | None
     """One that keeps every operator's output, unless that would pass a limit."""
+    abi_minor: int = ABI_MINOR
 
 
 @dataclass(frozen=True)
@@ -110,7 +111,7 @@ def pack_operator(operator: NpuOperator, origin: Origin) -> bytes:
 
     plain = stored(operator.program)
     keeping = stored(operator.layers_program) if operator.layers_program else None
-    text = encode(_Description(ABI_MAJOR, ABI_MINOR, origin, plain, keeping))
+    text = encode(_Description(ABI_MAJOR, operator.abi_minor, origin, plain, keeping))
     text += b" " * (-len(text) % _ALIGNMENT)
     return HEADER.pack(MAGIC, VERSION, len(text), hashlib.sha256(text).digest()) + text + body
 
@@ -157,7 +158,9 @@ def parse_operator(options: bytes, origin: Origin, source: str, place: str) -> N
         )
 
     keeping = description.layers_program
-    return NpuOperator(loaded(description.program), loaded(keeping) if keeping else None)
+    return NpuOperator(
+        loaded(description.program), loaded(keeping) if keeping else None, abi.abi_minor
+    )
 
 
 def require_version(version: int, source: str) -> None:

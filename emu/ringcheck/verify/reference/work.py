@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from operator import attrgetter
 from typing import NamedTuple
 
 from ringcheck.verify.reference.layer import Layer
@@ -11,7 +12,7 @@ from ringcheck.verify.reference.operations import BY_JOB_OPERATION
 from ringcheck.verify.reference.rows import Rows, dense, strided
 from ringcheck_protocol.commands import Opcode
 from ringcheck_protocol.constants import CORE_LANES
-from ringcheck_protocol.jobs import AddressSpace, ComputeJob, DmaJob, DmaOperation
+from ringcheck_protocol.jobs import AddressSpace, ComputeJob, DmaJob, DmaOperation, Job
 
 BUS, IOMMU = AddressSpace.BUS, AddressSpace.IOMMU
 
@@ -42,6 +43,15 @@ class Work(NamedTuple):
         return f"{self.opcode.name}{sources} to {self.destination}{pattern}"
 
 
+# A network's jobs come again with each inference, and differ only in whose they are.
+_REMEMBERED_JOBS = 1024
+_WORK_FIELDS = {
+    kind: attrgetter(*(name for name in kind.fields if name not in Job.fields))
+    for kind in (DmaJob, ComputeJob)
+}
+_recent_work: dict[tuple[int, ...], Work | None] = {}
+
+
 def compute_work(
     operation: Operation, layer: Layer, spans: Sequence[Span], address_of: Callable[[str], int]
 ) -> Work:
@@ -52,7 +62,13 @@ def compute_work(
 
 def work_of_job(job: DmaJob | ComputeJob) -> Work | None:
     """None if the operation is unknown."""
-    return _transfer_of_job(job) if isinstance(job, DmaJob) else _compute_of_job(job)
+    key = _WORK_FIELDS[type(job)](job)
+    if (work := _recent_work.get(key)) is None:
+        if len(_recent_work) == _REMEMBERED_JOBS:
+            _recent_work.clear()
+        work = _transfer_of_job(job) if isinstance(job, DmaJob) else _compute_of_job(job)
+        _recent_work[key] = work
+    return work
 
 
 def _transfer_of_job(job: DmaJob) -> Work | None:
