@@ -91,3 +91,20 @@ def test_a_failed_run_writes_no_output(tmp_path, sample):
     assert ran.status == 1
     assert "FAILED" in ran.out
     assert not (tmp_path / "out.npy").exists()
+
+
+@pytest.mark.parametrize(
+    ("name", "profile", "uses_cpu"),
+    [("pretrainedResnet_quant", "reference", False), ("person_detect", "microcontroller", True)],
+)
+def test_a_converted_model_equals_the_golden_file(tmp_path, name, profile, uses_cpu):
+    """LiteRT refuses the source of the second, for its biases' quantized dimension."""
+    golden, made = np.load(MODELS / f"{name}.golden.npz"), tmp_path / "made.tflite"
+    np.save(tmp_path / "in.npy", golden["input0"][0])
+    ringcheck("convert", MODELS / f"{name}.tflite", "-o", made, "--profile", profile)
+    saving = ("--layers", tmp_path / "layers.npz")
+    report = ringcheck("infer", made, "--input", tmp_path / "in.npy", *saving, "--json").json
+    assert bool(report["cpu_operators"]) == uses_cpu
+    layers = np.load(tmp_path / "layers.npz")
+    hashes = [hashlib.sha256(layers[str(i)]).hexdigest() for i in golden["layer_tensor"]]
+    assert hashes == list(golden["layer_sha256"][0].astype(str))
