@@ -3,9 +3,12 @@
 import numpy as np
 import pytest
 
-from ringcheck.convert import load_profile, lower_model, parse_model, route
+from ringcheck.convert import load_profile, lower_model, parse_model, route, scheduling, tiling
 from ringcheck.convert.model import Options, Quantization
+from ringcheck.host.runtime import Session
 from ringcheck_protocol.errors import InputError
+from ringcheck_protocol.jobs import DmaJob
+from support.job_times import hidden_share_of_copying, record_jobs
 from support.races import races_in
 from support.tflite_builder import Network, run_tflite_micro, to_tflite
 
@@ -95,6 +98,8 @@ def add_softmax(network):
     shape = (*draw_pair(network, 9)[: draw(network, 0, 2)], draw(network, 1, 40))
     source = network.input(shape, scale=10 ** network.random.uniform(-3, 0.5))
     network.softmax(source, beta=(1.0, 0.3, 2.5)[draw(network, 0, 2)])
+    # Few classes give results across the whole range.
+    network.softmax(network.input((draw(network, 1, 9), 3), scale=0.02))
 
 
 def add_max_pool(network):
@@ -201,6 +206,35 @@ def test_tiles_cut_rows_columns_and_channels_at_once(compare, dtype):
     assert min(layer.tiles for layer in program.layers) >= 3
 
 
+def test_a_layer_that_streams_is_double_buffered(open_chip):
+    network = Network()
+    network.convolution(network.input((1, 64, 48, 24)), 24)
+    inputs = network.random_inputs()
+    with open_chip("32K", 1, monitors=False) as (device, profile):
+        session, jobs = Session(device, lower_model(network.model(), profile)), record_jobs(device)
+        result = session.run(*inputs)
+    np.testing.assert_array_equal(result.outputs, run_tflite_micro(network.model(), inputs))
+    assert hidden_share_of_copying(jobs) > 0.6
+    computing = sum(end - start for job, start, end in jobs if not isinstance(job, DmaJob))
+    assert computing > 0.85 * result.cycles
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+@pytest.mark.parametrize("dtype", ["int8", "int16"])
+def test_any_tiling_that_fits_is_right_whatever_it_costs(compare, monkeypatch, dtype, seed):
+    """Real costs seldom choose many cores, or double buffers, for layers as small as these."""
+    network = Network(seed + 100, dtype)
+    for add_layer in INT16_LAYERS:
+        add_layer(network)
+
+    def arbitrary_cost(step, plan, profile):
+        return draw(network, 0, 10**6) + max(plan.tiles - 24, 0) * 10**6
+
+    monkeypatch.setattr(tiling, "tiling_cost", arbitrary_cost)
+    monkeypatch.setattr(scheduling, "tiling_cost", arbitrary_cost)
+    compare(network, profile=PROFILE.fit(4096, compute_cores=4))
+
+
 def test_axes_longer_than_a_command_can_hold(compare):
     network = Network()
     long = network.input((1, 70_000))
@@ -246,6 +280,14 @@ def test_sums_means_and_rescalings_that_fall_on_a_half(compare, dtype):
         network.average_pool(source, window=(1, terms), padding="VALID")
         inputs.append(inputs[-1].reshape(1, 256, terms, 1))
     compare(network, inputs)
+
+
+@pytest.mark.parametrize("name", ["RELU", "RELU6"])
+def test_a_relu_of_every_int16_value(compare, name):
+    network = Network(dtype="int16")
+    for _ in range(3):
+        network.relu(network.input((256, 256)), name)
+    compare(network, [np.arange(-32768, 32768).astype(np.int16).reshape(256, 256)] * 3)
 
 
 def test_relu_n1_to_1_equals_litert_since_tflite_micro_lacks_it(run_program):

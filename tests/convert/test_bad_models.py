@@ -232,6 +232,7 @@ def test_names_cannot_steer_a_terminal():
         ((1, 64, 64, 64), lambda net, x: net.convolution(x, 1, (64, 64)), "bytes of tensor TCM"),
         ((1, 65536), lambda net, x: net.fully_connected(x, 1), "65,536 inputs to each output"),
         ((1, 65536), lambda net, x: net.mean(x, (1,)), "65,536 terms"),
+        ((1, 1), lambda net, x: net.fully_connected(x, 262_145), "262,145 output channels"),
         ((1, 4096), lambda net, x: net.softmax(x), "4,096 classes"),
         ((), lambda net, x: net.softmax(x), "is a scalar"),
     ],

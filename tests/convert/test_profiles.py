@@ -72,7 +72,7 @@ def test_the_digest_follows_the_meaning_and_not_the_spelling(load_text):
         ('["1x1", "2x1"]', "[]", "strides: is empty"),
         ('"int16"', '"int61"', 'unknown value "int61"\n  hint: did you mean "int16"'),
         ('["int8"]', "[]", "precisions: is empty"),
-        ('"sample"', '"a\\u001b[2J"', "name: must be 1 to 64 letters"),
+        ('"sample"', '"a\\u001b[2J"', "name: must be 1 to 64 printable"),
     ],
 )
 def test_mistakes_are_refused(load_text, old, new, expected):

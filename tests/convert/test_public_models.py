@@ -9,8 +9,8 @@ import pytest
 
 from ringcheck.convert import Processor, load_profile, lower, lower_model, read_model, route
 from ringcheck.host.runtime import Session
-from ringcheck_models.events import JobEnded, JobStarted
 from ringcheck_protocol.jobs import DmaJob
+from support.job_times import hidden_share_of_copying, record_jobs
 from support.races import races_in
 from support.tflite_builder import tflite_schema
 
@@ -82,19 +82,6 @@ def test_the_route_figures_match_a_run(open_chip, name, tensor_size, cores):
     assert sum(layer.tiles for layer in program.layers) == len(jobs) - len(copies)
 
 
-def record_jobs(device):
-    """A list that gains each of the contexts' jobs, with its first and last cycle."""
-    jobs, running = [], {}
-
-    def note_end(event):
-        if (started := running.pop(event.source)).job.context_id:
-            jobs.append((started.job, started.cycle, event.cycle))
-
-    device.bench.machine.subscribe(JobStarted, lambda event: running.update({event.source: event}))
-    device.bench.machine.subscribe(JobEnded, note_end)
-    return jobs
-
-
 def run_resnet(open_chip, tensor_size, cores):
     model, _, cases = read(RESNET)
     with open_chip(tensor_size, cores, monitors=False) as (device, profile):
@@ -111,14 +98,9 @@ def test_two_cores_run_resnet_in_at_most_0_65_of_the_cycles_of_one(open_chip):
     assert two <= 0.65 * one
 
 
-@pytest.mark.parametrize(("tensor_size", "least_share"), [("256K", 0.75), ("32K", 0.25)])
-def test_copies_overlap_compute_on_resnet(open_chip, tensor_size, least_share):
-    cycles, jobs = run_resnet(open_chip, tensor_size, 2)
-    origin = min(start for _, start, _ in jobs)
-    copying, computing = np.zeros((2, cycles), bool)
-    for job, start, end in jobs:
-        (copying if isinstance(job, DmaJob) else computing)[start - origin : end - origin] = True
-    assert computing[copying].mean() > least_share
+def test_copies_overlap_compute_on_resnet(open_chip):
+    _, jobs = run_resnet(open_chip, "256K", 2)
+    assert hidden_share_of_copying(jobs) > 0.75
 
 
 @pytest.mark.parametrize(

@@ -10,6 +10,11 @@ class PastLimit(Exception):
     """The cause of a refusal, to which the caller adds the place."""
 
 
+def check_constants(size_bytes: int) -> None:
+    if size_bytes > MAX_BUFFER_BYTES:
+        raise PastLimit(f"passes the limit of {MAX_BUFFER_BYTES:,} bytes of constants")
+
+
 class DdrLayout:
     def __init__(self) -> None:
         self.constants = bytearray()
@@ -20,8 +25,7 @@ class DdrLayout:
 
     def store_constants(self, data: bytes) -> Address:
         if data not in self._constant_offsets:
-            if len(self.constants) + len(data) > MAX_BUFFER_BYTES:
-                raise PastLimit(f"passes the limit of {MAX_BUFFER_BYTES:,} bytes of constants")
+            check_constants(len(self.constants) + len(data))
             self._constant_offsets[data] = len(self.constants)
             self.constants += data.ljust(align(len(data)), b"\0")
         return Address(CONSTANTS_BINDING, self._constant_offsets[data])

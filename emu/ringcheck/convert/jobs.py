@@ -1,6 +1,6 @@
 """Turns a list of jobs, which is right if run in order, into records that run them in parallel.
 
-Barriers come only from the bytes that the jobs touch, so no mistake in planning can cause a race.
+Barriers come only from the bytes that the jobs touch, so a plan need not think about races.
 """
 
 import itertools

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 
-from ringcheck.convert.ddr_layout import DdrLayout, PastLimit
+from ringcheck.convert.ddr_layout import DdrLayout, PastLimit, check_constants
 from ringcheck.convert.jobs import Job, estimate_ends, place_jobs
 from ringcheck.convert.memory_plan import align
 from ringcheck.convert.model import Model
@@ -50,6 +50,7 @@ class _Lowering:
         self._ddr = DdrLayout()
         self._owners: dict[int, Activation] = {}
         """For a reshaped tensor, the one whose bytes it is."""
+        self._constant_bytes = 0
         self._steps = {index: self._lower_operator(index) for index in partition.operators}
         self._kept = {*partition.inputs, *partition.outputs}
         if keep_layers:
@@ -84,6 +85,10 @@ class _Lowering:
         if isinstance(lowered, Alias):
             self._owners[lowered.output.index] = self._owner(lowered.source)
             return []
+        # Operators can share weights, so a small file could otherwise unfold to any size here.
+        self._constant_bytes += sum(step.constant_bytes for step in lowered)
+        with _limits_of(self._model.place(index)):
+            check_constants(self._constant_bytes)
         return [
             replace(
                 step,

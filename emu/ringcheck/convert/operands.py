@@ -2,8 +2,10 @@
 
 import math
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from ringcheck.convert.model import Model, Operator, Options, Tensor
 from ringcheck.convert.violation import Unsupported, Violation
@@ -11,6 +13,7 @@ from ringcheck_protocol.commands import Precision
 from ringcheck_protocol.errors import InputError
 
 MAX_BUFFER_BYTES = 64 << 20
+MAX_OUTPUT_CHANNELS = 1 << 18
 
 _ELEMENT_BYTES = {"int8": 1, "int16": 2, "int32": 4, "int64": 8}
 _QUANTIZE = "quantize the whole model to int8, or to int16 activations with int8 weights"
@@ -131,9 +134,8 @@ class TensorUse:
             )
         return tensor.data
 
-    def integers(self, dtypes: tuple[str, ...] = ("int32", "int64")) -> list[int]:
-        data = self.constant(dtypes)
-        return list(np.frombuffer(data, f"<i{_ELEMENT_BYTES[self.tensor.dtype]}").tolist())
+    def integers(self, dtypes: tuple[str, ...] = ("int32", "int64")) -> NDArray[Any]:
+        return np.frombuffer(self.constant(dtypes), f"<i{_ELEMENT_BYTES[self.tensor.dtype]}")
 
     def quantization(self) -> tuple[tuple[float, ...], tuple[int, ...]]:
         if (found := self.tensor.quantization) is None:
@@ -259,12 +261,13 @@ class Operands:
             raise use.unsupported(
                 "quantization", "has a zero point that is not 0", "quantize it symmetrically"
             )
+        self.check_size("output channels", channels, MAX_OUTPUT_CHANNELS)
         return Weights(tensor.shape, data, channel_axis, scales)
 
-    def bias(self, source: Activation, channels: int) -> list[int]:
+    def bias(self, source: Activation, channels: int) -> NDArray[Any]:
         """Zeros if there is none. Its quantization plays no part, and so is not checked."""
         if self.optional(2) is None:
-            return [0] * channels
+            return np.zeros(channels, np.int32)
         use = self.input(2, "bias")
         values = use.integers(("int32",) if source.dtype == "int8" else ("int32", "int64"))
         if len(values) != channels:

@@ -23,7 +23,7 @@ MAX_ENGINES = 8
 MAX_TENSOR_BYTES = 1 << 30
 
 _BUILT_IN = Path(__file__).with_name("profiles")
-_NAME = re.compile(r"[\w.+-]{1,64}", re.ASCII)
+_MAX_NAME_LENGTH = 64
 _STRIDE = re.compile(r"([1-9]\d{0,2}) *x *([1-9]\d{0,2})", re.ASCII)
 _KERNEL_KEYS = ("max_kernel_height", "max_kernel_width")
 _WINDOW_KEYS = (*_KERNEL_KEYS, "strides")
@@ -147,8 +147,8 @@ def _chip_of(platform: Platform) -> tuple[int, int, int]:
 
 def _parse(table: Table) -> Profile:
     name = table.string("name")
-    if not _NAME.fullmatch(name):
-        raise table.error("name", "must be 1 to 64 letters, digits or any of . _ + -")
+    if not (name.isprintable() and 0 < len(name) <= _MAX_NAME_LENGTH):
+        raise table.error("name", f"must be 1 to {_MAX_NAME_LENGTH} printable characters")
     precisions = _precisions(table, ("int8",))
     chip, listed = table.table("chip"), table.table("operators")
     profile = Profile(

@@ -3,6 +3,7 @@
 import math
 
 from ringcheck.convert.operands import Operands
+from ringcheck.convert.reader import MAX_RANK
 from ringcheck.convert.requantization import checked_split, pack_scales
 from ringcheck.convert.step import MAX_AXIS, SAME, Constants, Lowered, Operand, Reach, Step, Tile
 from ringcheck_protocol.commands import Command, Mean
@@ -55,7 +56,10 @@ def lower_mean(operands: Operands) -> Lowered:
 def reduced_axes(operands: Operands) -> list[int]:
     """In order, once each, and counted from the front."""
     rank = len(operands.input(0, "input").tensor.shape)
-    axes = set(operands.input(1, "axes").integers())
+    use = operands.input(1, "axes")
+    if use.tensor.elements > MAX_RANK:
+        raise use.malformed(f"lists {use.tensor.elements:,} axes; the limit is {MAX_RANK}")
+    axes = set(use.integers().tolist())
     if outside := sorted(axis for axis in axes if not -rank <= axis < rank):
         raise operands.malformed(f"reduces axis {outside[0]}, but the input has {rank} dimensions")
     return sorted({axis % rank for axis in axes})

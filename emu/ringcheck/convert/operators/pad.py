@@ -10,9 +10,9 @@ def lower_pad(operands: Operands) -> Lowered:
     source, output = operands.activations(max_inputs=2)
     use = operands.input(1, "paddings")
     amounts, rank = use.integers(), len(source.shape)
-    if len(amounts) != 2 * rank or min(amounts) < 0:
+    if len(amounts) != 2 * rank or (amounts < 0).any():
         raise use.malformed(f"must hold {rank} pairs of sizes that are not negative")
-    axes = list(zip(source.shape, amounts[::2], amounts[1::2], strict=True))
+    axes = list(zip(source.shape, amounts[::2].tolist(), amounts[1::2].tolist(), strict=True))
     operands.expect_shape(output, tuple(map(sum, axes)))
     operands.expect_same_quantization(source, output)
 

@@ -2,8 +2,6 @@
 
 from dataclasses import replace
 
-import numpy as np
-
 from ringcheck.convert.operands import Activation, Operands
 from ringcheck.convert.requantization import checked_split, output_limits, pack_scales
 from ringcheck.convert.step import Constants, Lowered, Operand, Step, Tile
@@ -23,9 +21,7 @@ def lower_relu6(operands: Operands) -> Lowered:
 
 def _lower(operands: Operands, source: Activation, output: Activation) -> Lowered:
     operands.expect_shape(output, source.shape)
-    # The quotient is a float32 in TFLite Micro.
-    with np.errstate(over="ignore", under="ignore"):
-        factor = np.float32(source.scale) / np.float32(output.scale)
+    factor = source.scale / output.scale
     scale = Constants(pack_scales(*checked_split(operands, "input scale / output scale", factor)))
     output_min, output_max = output_limits(operands, operands.operator.name, output)
 
