@@ -44,6 +44,7 @@ bench: setup
 	$(BIN)/python benchmarks/instruction_rate.py
 	$(BIN)/python benchmarks/fuzz_jobs.py
 	$(BIN)/python benchmarks/fuzz_rate.py
+	$(BIN)/python benchmarks/inference.py
 
 setup: $(NATIVE_LIBRARY) $(REFERENCE_IMAGE)
 

@@ -5,7 +5,8 @@ import functools
 import pytest
 
 from ringcheck.machine.platform import load_platform
-from ringcheck.verify.conformance.layers import ACTIVATIONS, OPERATIONS
+from ringcheck.verify.conformance.layers import OPERATIONS
+from ringcheck.verify.conformance.operation import ACTIVATIONS
 from ringcheck.verify.conformance.rigs import EmulatorRig
 from ringcheck.verify.conformance.runner import Grade, Run, select
 from ringcheck_protocol.commands import COMMANDS, Precision
@@ -37,7 +38,7 @@ BUGS = {
     ),
     "DMA-006": (
         (
-            "paged/copy.c",
+            "paged/command/copy.c",
             "source.space == destination.space",
             "source.handle == destination.handle",
         ),
@@ -110,7 +111,9 @@ def test_a_broken_rule_fails_its_own_case_and_names_the_boundary(requirement):
 
 def test_no_other_requirement_is_blamed():
     blamed = {id_ for id_, found in findings_with_bugs().items() if found.grade is not Grade.PASSED}
-    assert blamed == set(BUGS)
+    # The bug under COMP-003 spoils the int16 results of that command too.
+    assert blamed == {*BUGS, "COMP-017"}
+    assert "INT16 FULLY_CONNECTED" in findings_with_bugs()["COMP-017"].breach.failure.expected
 
 
 def test_the_smallest_device_passes(tmp_path):

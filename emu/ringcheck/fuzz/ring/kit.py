@@ -10,7 +10,7 @@ from typing import NamedTuple
 from ringcheck.fuzz.ring.calls import CallBuilder
 from ringcheck.fuzz.ring.faults import PAUSE_CYCLES, FaultPicker
 from ringcheck.fuzz.ring.mutation import Mutation
-from ringcheck.fuzz.ring.valid import valid_command
+from ringcheck.fuzz.ring.valid import balanced, valid_command
 from ringcheck.fuzz.ring.world import Owner, World
 from ringcheck.machine.platform import Platform
 from ringcheck.scenario import Run, Step
@@ -41,11 +41,11 @@ class Kit:
         self.world = world
         self.faults = FaultPicker(platform)
         offered = [shape for shape in COMMANDS.values() if shape.feature in world.features]
-        self.shapes = [shape for shape in offered if shape not in (commands.Call, commands.Loop)]
-        self.shapes += [commands.Copy] * 4 + [commands.Fill]
+        plain = [shape for shape in offered if shape not in (commands.Call, commands.Loop)]
+        self.shapes = balanced(plain + [commands.Copy] * 4 + [commands.Fill])
         self.transfers: list[type[Command]] = [commands.Copy, commands.Copy, commands.Fill]
         self.computations = [shape for shape in offered if shape.feature == Feature.COMPUTE]
-        self.engine_shapes = self.transfers + self.computations
+        self.engine_shapes = balanced(self.transfers + self.computations)
 
     def command(self, shapes: list[type[Command]], owner: Owner, random: Random) -> Submit:
         """A valid one, on any of the owner's queues."""

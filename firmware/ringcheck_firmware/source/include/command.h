@@ -1,4 +1,4 @@
-// Validation and dispatch. Each operation has one kernel, in a page of its own, which checks the
+// Validation and dispatch. Each operation has one pageable kernel, which checks the
 // private copy of a command and says what the queue does next. No kernel touches an engine.
 #ifndef COMMAND_H
 #define COMMAND_H
@@ -16,11 +16,11 @@ struct command {
         struct rc_cancel cancel;
         struct rc_call call;
         struct rc_loop loop;
-        struct rc_window_command window;
-        struct rc_fully_connected fully_connected;
-        struct rc_softmax softmax;
     } payload;
 };
+
+// The payload as a `struct rc_NAME`, for a kernel whose layout the union does not list.
+#define PAYLOAD_AS(name, command) ((const struct rc_##name *)&(command)->payload)
 
 // Both leave the queue's next action in its `work`.
 void command_take_descriptor(struct queue *queue);

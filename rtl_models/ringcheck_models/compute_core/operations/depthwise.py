@@ -5,15 +5,18 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ringcheck_models.compute_core.arithmetic import exact_weights, requantize
+from ringcheck_models.compute_core.arithmetic import float32_run, rows_to_join
 from ringcheck_models.compute_core.plan import (
     Operands,
     Plan,
     check_limits,
     output_channels,
-    read_inputs,
 )
-from ringcheck_models.compute_core.windows import check_windows, reduce_windows
+from ringcheck_models.compute_core.scaling import requantize
+from ringcheck_models.compute_core.windows import (
+    check_windows,
+    reduce_windows,
+)
 from ringcheck_models.engine import JobError
 from ringcheck_protocol.jobs import ComputeJob
 
@@ -29,22 +32,26 @@ def plan(job: ComputeJob) -> Plan:
         positions=job.output_height * job.output_width,
         multiplies_per_output=tap_count,
         input_elements=job.input_height * job.input_width * job.input_channels,
-        weights_bytes=tap_count * output_channels(job),
-        uses_scales=True,
+        weight_elements=tap_count * output_channels(job),
+        scale_count=output_channels(job),
     )
 
 
 def _convolve(job: ComputeJob, operands: Operands) -> NDArray[Any]:
     channels = output_channels(job)
-    weights = exact_weights(job, np.frombuffer(operands.weights, np.int8).reshape(-1, channels))
+    is_short = job.kernel_height * job.kernel_width <= float32_run(job)
+    element = np.float32 if is_short else np.float64
+    weights: NDArray[Any] = operands.weights.astype(element).reshape(-1, channels)
 
     def weigh(taps: NDArray[Any]) -> Any:
         if channels == job.input_channels:
-            return np.einsum("ptc,tc->pc", taps, weights)
+            joined = rows_to_join(taps.shape[1], channels)
+            row = weights[:, np.newaxis].repeat(joined, axis=1).reshape(len(taps), -1)
+            sums = np.einsum("tpc,tc->pc", taps.reshape(len(taps), -1, row.shape[1]), row)
+            return sums.reshape(-1, channels)
         # One matrix product for each input channel.
         filters = weights.reshape(len(weights), job.input_channels, -1).transpose(1, 0, 2)
-        return (taps.transpose(2, 0, 1) @ filters).transpose(1, 0, 2).reshape(-1, channels)
+        return (taps.transpose(2, 1, 0) @ filters).transpose(1, 0, 2).reshape(-1, channels)
 
-    inputs = read_inputs(job, operands, job.input_channels)
-    sums = reduce_windows(job, inputs, job.input_zero_point, weights.dtype, weigh)
+    sums = reduce_windows(job, operands.inputs, job.input_zero_point, weights.dtype, weigh)
     return requantize(job, sums, operands.scales)
