@@ -29,6 +29,7 @@ def debuggable(
     machine: Machine,
     work: Callable[[], _T],
     outcome_of: Callable[[_T], Outcome] | None = None,
+    host_state: object = None,
 ) -> _T:
     """Do the work, under a debugger if there is a port. `debug_run` says what it must be like.
 
@@ -55,7 +56,7 @@ def debuggable(
         words += ["-ex", f"target remote 127.0.0.1:{port}"]
         print_error(f"Waiting for a debugger on port {port}:", f"  {shlex.join(words)}")
 
-    return debug_run(gdb_port, machine, work, outcome_of or _itself, announce)
+    return debug_run(gdb_port, machine, work, outcome_of or _itself, announce, host_state)
 
 
 def _itself(result: object) -> Outcome:

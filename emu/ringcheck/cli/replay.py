@@ -178,18 +178,12 @@ def _play(plan: _Plan, observe: Callable[[Machine], None], gdb_port: int | None)
     rig = target.new_rig(scenario.seed)
     machine, player = rig.machine, Player(target.scenario_target, rig.session, scenario.source)
     machine.debug.report_at_once()  # So that it stops at the access which is at fault.
-    start = None if gdb_port is None else machine.snapshot(player)
 
     def play() -> Outcome:
-        if start is not None:
-            # When the debugger goes back, the host must too. The debugger keeps its hold on `run`.
-            hold = {name: value for name, value in vars(machine).items() if name == "run"}
-            machine.restore(start)
-            vars(machine).update(hold)
         player.play(scenario.steps)
         return player.finish().doubted(scenario.doubts_on(plan.image.sha256))
 
-    outcome = debuggable(gdb_port, machine, play)
+    outcome = debuggable(gdb_port, machine, play, host_state=player)
     return _Result(plan, outcome, keep_scene(machine) if outcome.failure else None)
 
 

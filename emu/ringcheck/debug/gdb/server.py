@@ -29,12 +29,13 @@ def debug_run(
     work: Callable[[], _T],
     outcome_of: Callable[[_T], Outcome],
     on_waiting: Callable[[int], object],
+    host_state: object = None,
 ) -> _T:
     """Return what `work` does, with a debugger in charge of the time between.
 
-    To go back, the machine and its listeners are restored and `work` is called again. So it must
-    make its own host, and have no other effect than printing, of which nothing is
-    repeated. `on_waiting` gets the port whenever the server waits for a debugger.
+    To go back, the machine, its listeners and `host_state` are restored and `work` is called again.
+    So it must make the rest of its host, and have no other effect than printing, of which nothing
+    is repeated. `on_waiting` gets the port whenever the server waits for a debugger.
     """
     position = OutputPosition()
     real_stderr = sys.stderr
@@ -44,7 +45,7 @@ def debug_run(
             on_waiting(port)
 
     with _listen(port) as listener, printing_once(position):
-        with contextlib.closing(Timeline(machine, work, position)) as timeline:
+        with contextlib.closing(Timeline(machine, work, position, host_state)) as timeline:
             timeline.begin()
             if _serve(listener, Motion(timeline, outcome_of), announce) is Farewell.KILL:
                 raise KeyboardInterrupt

@@ -62,12 +62,19 @@ class _Pace:
 class Timeline:
     """Takes over `machine.run` until it is closed. `work` may be called any number of times."""
 
-    def __init__(self, machine: Machine, work: Callable[[], object], output: OutputPosition):
+    def __init__(
+        self,
+        machine: Machine,
+        work: Callable[[], object],
+        output: OutputPosition,
+        host_state: object = None,
+    ) -> None:
         self.machine = machine
         self.ending: Ending | None = None
         """Known once the run has been to its end."""
         self.has_gone_back = False
         self._output = output
+        self._host_state = host_state
         self._host = HostThread(machine, work)
         self._fitter = ProbeFitter(machine)
         self._run = machine.run
@@ -299,6 +306,8 @@ class Timeline:
     def _checkpoint(self, place: RunCall | BetweenRounds | None) -> Checkpoint:
         self._fitter.remove_watchpoints()
         roots = [place.state] if isinstance(place, BetweenRounds) else []
+        if place is None:
+            roots.append(self._host_state)
         return Checkpoint(
             self.machine.snapshot(*roots),
             self.machine.instructions,
