@@ -12,8 +12,13 @@ import pytest
 from ringcheck.fuzz import history
 from ringcheck.fuzz.folder import CampaignFolder
 from ringcheck.fuzz.history import HistoryWriter, Sample, load_histories, load_history
+from ringcheck.fuzz.ring import RingFuzzTarget
+from ringcheck.fuzz.worker import Worker
+from ringcheck.machine.image import load_image
+from ringcheck.machine.platform import load_platform
 from ringcheck.scenario import Say, save_scenario
 from ringcheck.verify.ring_target import load_ring_scenario
+from ringcheck.verify.ring_target.queue_steps import Submit
 from ringcheck_firmware.reference import IMAGE_PATH, SOURCE_FOLDER
 from support.campaigns import (
     FINDING,
@@ -118,6 +123,20 @@ def test_a_baseline_does_not_excuse_what_it_no_longer_shows():
     seed_with_failing_case()
     ran = fuzz(broken_image("."), "--baseline", "known.toml", cases=1)
     assert (ran.status, ran.json["known"], ran.json["fixed"]) == (1, [], ["known.toml"])
+
+
+@pytest.mark.parametrize("name", ["all-in-flight.toml", "scenario-v1.toml"])
+def test_a_seed_keeps_its_traffic_and_loses_its_expectations(name):
+    worker = Worker(RingFuzzTarget(load_image(IMAGE_PATH), load_platform("npu")), 0)
+    steps = load_ring_scenario(FIXTURES / name).steps
+    seed = worker.middle(steps)
+    sent = [[each.command for each in part if type(each) is Submit] for part in (steps, seed)]
+    assert sent[0] == sent[1]
+    assert worker.middle(worker.whole(seed)) == seed
+    # As a mutation may: without the writes and faults that the expectations rest on.
+    changed = worker.runner.playable(each for each in seed if each.action not in ("write", "fault"))
+    for case in (seed, changed, [each for each in seed if type(each) is not Submit]):
+        assert worker.runner.run([*worker.runner.playable(case), *worker.ending]).failure is None
 
 
 def test_merging_adds_each_case_once_and_minimizing_keeps_the_coverage(earlier):

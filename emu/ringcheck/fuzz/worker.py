@@ -10,6 +10,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 
 from ringcheck.fuzz.corpus import Corpus
+from ringcheck.fuzz.dialects import dialect_of
 from ringcheck.fuzz.dice import Dice
 from ringcheck.fuzz.runner import Runner
 from ringcheck.fuzz.target import FuzzTarget
@@ -89,6 +90,7 @@ class Worker:
         self.ending: Steps = ()
         self.start_failure: FailedCase | None = None
         self._opening_type = type(target.scenario_target.opening)
+        self._as_seed = dialect_of(target.scenario_target).as_seed
         self._corpus: Corpus | None = None
         self._running: Steps = ()
         self._commands = 0
@@ -105,14 +107,17 @@ class Worker:
         return (*self.setup, *steps, *self.ending)
 
     def middle(self, steps: Sequence[Step]) -> Steps:
-        """What can still be played of a stored case, whose set-up may be another build's."""
+        """What can still be played of a stored case, whose set-up may be another build's.
+
+        It may be a user's scenario, whose expectations would not survive a mutation.
+        """
         rest = [step for step in steps if type(step) is not self._opening_type]
         for step in self.setup:
             if step in rest:
                 rest.remove(step)
         if self.ending and tuple(rest[-len(self.ending) :]) == self.ending:
             del rest[-len(self.ending) :]
-        return tuple(self.runner.playable(rest))
+        return tuple(self.runner.playable(each for step in rest for each in self._as_seed(step)))
 
     def work(
         self,

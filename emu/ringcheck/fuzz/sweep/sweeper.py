@@ -6,8 +6,8 @@ import dataclasses
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
+from ringcheck.fuzz.dialects import dialect_of
 from ringcheck.fuzz.sweep.course import Course, Faults
-from ringcheck.fuzz.sweep.dialects import dialect_of
 from ringcheck.fuzz.target import FuzzTarget
 from ringcheck.machine.platform import Platform
 from ringcheck.scenario import Failure, Outcome, Player, Scenario, Verdict, check_scenario

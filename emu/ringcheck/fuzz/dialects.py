@@ -1,4 +1,4 @@
-"""What a sweep must know of a target's steps."""
+"""What sweeps and campaigns must know of the steps in a scenario that a user wrote."""
 
 from __future__ import annotations
 
@@ -26,6 +26,9 @@ class Dialect:
     ending: Callable[[Sequence[Step]], list[Step]]
     """The progress check to follow these steps."""
     without_expectations: Callable[[Step], Step]
+    """The step as it is played after an injected reset."""
+    as_seed: Callable[[Step], list[Step]]
+    """The same traffic, in steps that hold however a campaign changes those around them."""
 
     def setup_length(self, steps: Sequence[Step]) -> int:
         length = 0
@@ -83,6 +86,21 @@ def _ring_without_expectations(step: Step) -> Step:
     return step
 
 
+def _ring_as_seed(step: Step) -> list[Step]:
+    match step:
+        case objects.ExpectData() | device.ExpectFault() | queues.CheckProgress():
+            return []
+        case device.RunSampleNetwork() | queues.Wait():
+            return [replace(step, required=False)]
+        case device.Request():
+            return [replace(step, expect=None, expect_value=None)]
+        case queues.Submit():
+            sent = replace(step, wait=False, expect=None, expect_value=None)
+            wait = queues.Wait(step.queue, step.timeout_cycles, required=False)
+            return [sent, wait] if step.wait else [sent]
+    return [step]
+
+
 _RING = Dialect(
     (
         *(Say, Fault, device.Boot, objects.Write, objects.WriteCommands),
@@ -92,6 +110,7 @@ _RING = Dialect(
     queues.CheckProgress,
     _ring_ending,
     _ring_without_expectations,
+    _ring_as_seed,
 )
 _OWN = Dialect(
     (Say, Fault, own.Boot),
@@ -99,6 +118,7 @@ _OWN = Dialect(
     own.CheckProgress,
     lambda _: [own.CheckProgress()],
     lambda step: step,
+    lambda step: [step],
 )
 
 
