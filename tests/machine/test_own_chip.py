@@ -283,3 +283,12 @@ def test_register_names_tell_registers_from_fields():
     blocks = Machine(load_platform("npu")).blocks
     names = [blocks["mailbox"].register_name(offset) for offset in (0, 8, 0x10, 0x14, 0x47)]
     assert names == ["IMAGE_ADDRESS", "BOOT_EPOCH", "HOST_INTERRUPT", None, "SUBMITTED[1]"]
+
+
+RING_ALARM = f"put {ALARM}, 1\n1: j 1b"
+
+
+@pytest.mark.parametrize("line", ["self.done += 1", 'DEVICES = {"countdown": Countdown}'])
+def test_a_module_that_exits_is_no_pass(line):
+    edit("countdown.py", line, "raise SystemExit(0)")
+    assert_refused(run(RING_ALARM), "countdown.py: line ", "SystemExit(0)")

@@ -39,6 +39,14 @@ class LazyGroup(click.Group):
         command: click.Command = getattr(import_module(COMMANDS[cmd_name]), cmd_name)
         return command
 
+    def invoke(self, ctx: click.Context) -> object:
+        try:
+            return super().invoke(ctx)
+        except SystemExit as error:  # From a user's module. Its status could read as a pass.
+            last = traceback.extract_tb(error.__traceback__)[-1]
+            place = f"{last.filename}: line {last.lineno}"
+            raise InputError(f"{place}: ended the command with {error!r}") from None
+
 
 @click.group(cls=LazyGroup, context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(package_name="ringcheck", message="ringcheck %(version)s")
