@@ -292,3 +292,8 @@ RING_ALARM = f"put {ALARM}, 1\n1: j 1b"
 def test_a_module_that_exits_is_no_pass(line):
     edit("countdown.py", line, "raise SystemExit(0)")
     assert_refused(run(RING_ALARM), "countdown.py: line ", "SystemExit(0)")
+
+
+def test_an_action_that_lets_no_time_pass_does_not_hang():
+    edit("countdown.py", "self.done += 1", "self.soc.after(0, self.expire)")
+    assert_refused(run(RING_ALARM), "countdown.py: line ", "Countdown.expire", "no delay")

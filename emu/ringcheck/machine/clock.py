@@ -7,6 +7,8 @@ from heapq import heapify, heappop, heappush
 
 from ringcheck.cpu.bindings import NEVER, Hart, Port
 
+MAX_ACTIONS_IN_ONE_CYCLE = 100_000
+
 _SPARE_ENTRIES = 64
 
 
@@ -57,6 +59,7 @@ class Clock:
     def run_due_actions(self) -> int:
         """Returns the cycle of the next action, or NEVER."""
         queue, actions, now = self._queue, self._actions, self._hart.cycle
+        ticket_limit = self._last_ticket + MAX_ACTIONS_IN_ONE_CYCLE
         while queue:
             due_cycle, ticket = queue[0]
             if ticket not in actions:
@@ -64,6 +67,8 @@ class Clock:
             elif due_cycle <= now:
                 heappop(queue)
                 action = actions.pop(ticket)  # `blame_device` looks for it by this name.
+                if ticket > ticket_limit:
+                    raise RuntimeError("actions keep following one another with no delay")
                 action()
             else:
                 return due_cycle
