@@ -217,6 +217,18 @@ def test_a_mistake_in_the_declarations_is_refused(folder, old, new, cause):
     assert_refused(fuzz("--cases", 5), cause)
 
 
+@pytest.mark.parametrize("reference", ["jobbox.py:Jobbox", "jobbox:Jobbox"])
+def test_no_report_replaces_the_target(folder, reference):
+    for command in (
+        ("fuzz", "jobbox.elf", "--cases", 1, "--junit"),
+        ("fuzz", "jobbox.elf", "--cases", 1, "--coverage"),
+        ("replay", "jobs.toml", "--image", "jobbox.elf", "--junit"),
+        ("run", "jobbox.elf", "--scenario", "jobs.toml", "--cpu-profile"),
+    ):
+        ran = ringcheck(*command, "jobbox.py", *CHIP, "--target", reference)
+        assert_refused(ran, "jobbox.py: is also an input")
+
+
 def test_a_data_file_imports_nothing_and_the_error_names_the_option(folder):
     Path("jobbox.py").write_text("open('imported', 'w')")
     for command in (

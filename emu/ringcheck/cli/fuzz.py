@@ -28,6 +28,7 @@ from ringcheck.cli.output import (
     print_error,
     print_json,
     print_lines,
+    python_files,
     target_reference,
 )
 from ringcheck.cli.progress import ProgressLine
@@ -113,7 +114,7 @@ def fuzz(
     target = make_target(target_reference(), firmware, chip)
     known_files = scenario_files(baseline, FINDINGS)
     known = [load_target_scenario(path, target_reference()) for path in known_files]
-    given_files = [firmware.name, platform, *device_modules(), *map(str, known_files)]
+    given_files = [firmware.name, platform, *python_files(), *map(str, known_files)]
     require_distinct((junit, sarif), given_files)
     progress = ProgressLine()
 

@@ -14,7 +14,7 @@ from ringcheck.cli.options import (
     platform_option,
 )
 from ringcheck.cli.outcome import show_outcome
-from ringcheck.cli.output import ExitStatus, command_line, print_lines
+from ringcheck.cli.output import ExitStatus, command_line, print_lines, python_files
 from ringcheck.cli.routes import print_operators, profile_file, profile_option
 from ringcheck.convert.artifact import Target, load_network
 from ringcheck.files import require_distinct
@@ -67,7 +67,7 @@ def infer(
     as_json: bool,
 ) -> ExitStatus:
     """Run a TFLite model, source or converted, on the emulated NPU."""
-    read_files = (model, platform, profile_file(profile), *inputs)
+    read_files = (model, platform, profile_file(profile), *inputs, *python_files())
     require_distinct((output, layers, scenario), (image, *read_files))
     check |= scenario is not None  # Or it might expect a wrong result.
     for path, suffixes in ((output, (".npy", ".npz")), (layers, (".npz",))):
@@ -77,6 +77,7 @@ def infer(
     bench = Bench(image_or_reference(image), chip, check_results=check)
     network = load_network(model, Target.on_platform(profile, chip), layers is not None)
     arrays = [read_tensor(path) for path in inputs]
+    require_distinct((output, layers, scenario))  # Now with the files that those name.
     network.check_inputs(arrays, inputs)
     is_archive = output is not None and output.lower().endswith(".npz")
     if output is not None and not is_archive and len(network.outputs) != 1:

@@ -74,6 +74,15 @@ def target_reference() -> str | None:
     return context.meta.get(TARGET) if context else None
 
 
+def python_files() -> list[str]:
+    """Where `--device-module` and `--target` find the user's code, which no output may replace."""
+    target_module = (target_reference() or "").rpartition(":")[0]
+    return [
+        name if name.endswith(".py") else f"{name.replace('.', '/')}.py"
+        for name in filter(None, (*device_modules(), target_module))
+    ]
+
+
 def command_line(*words: object, **options: object) -> str:
     """A command to paste into a shell. Words and options that are None are left out."""
     parts = ["ringcheck", *(str(word) for word in words if word is not None)]

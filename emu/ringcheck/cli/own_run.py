@@ -5,7 +5,7 @@ from functools import partial
 from ringcheck.cli.debugger import debuggable
 from ringcheck.cli.observing import Observing
 from ringcheck.cli.outcome import show_outcome
-from ringcheck.cli.output import ExitStatus, print_lines
+from ringcheck.cli.output import ExitStatus, print_lines, python_files
 from ringcheck.fuzz.own.fuzz_target import OwnFuzzTarget
 from ringcheck.fuzz.own.protocol import load_protocol
 from ringcheck.machine.image import Image
@@ -28,7 +28,7 @@ def run_own(
     target = OwnFuzzTarget(load_protocol(reference), image, platform)
     session = target.new_session(scenario.seed, None if as_json else print_lines)
     session.max_instructions = max_instructions
-    inputs = [platform.source, scenario.source, reference.rpartition(":")[0]]
+    inputs = [platform.source, scenario.source, *python_files()]
     with observing.record(image, session.machine, other_files=inputs):
         outcome = debuggable(gdb_port, session.machine, partial(target.play, session, scenario))
     return show_outcome(

@@ -25,6 +25,7 @@ from ringcheck.cli.output import (
     device_modules,
     print_json,
     print_lines,
+    python_files,
     target_reference,
 )
 from ringcheck.files import require_distinct, write_file
@@ -118,7 +119,8 @@ def replay(
             "hint: choose one with --image IMAGE",
         )
     given = [n for p in plans for n in (p.scenario.source, p.image.name, p.platform.source)]
-    require_distinct([junit], [*given, *device_modules()])
+    given += python_files()
+    require_distinct([junit], given)
     is_suite = len(files) > 1 or Path(paths[0]).is_dir()
     results = []
     with observing.record(plans[0].image, other_files=[*given, junit]) as observe:
