@@ -39,6 +39,7 @@ from ringcheck.machine.platform import Platform
 from ringcheck.machine.scene import Scene, keep_scene
 from ringcheck.scenario import Outcome, Player, Scenario, Verdict, check_scenario
 from ringcheck.verify.junit import JUnitCase, Mark, junit_document
+from ringcheck.verify.ring_target import RingSession
 from ringcheck_protocol.errors import InputError
 
 _MARKS = {Verdict.PASSED: Mark.PASSED, Verdict.FAILED: Mark.FAILED}
@@ -77,6 +78,8 @@ class _Result:
     plan: _Plan
     outcome: Outcome
     scene: Scene | None
+    log: list[str]
+    """The firmware's, if its protocol has one."""
 
     @property
     def lines(self) -> list[str]:
@@ -186,14 +189,16 @@ def _play(plan: _Plan, observe: Callable[[Machine], None], gdb_port: int | None)
         return player.finish().doubted(scenario.doubts_on(plan.image.sha256))
 
     outcome = debuggable(gdb_port, machine, play, host_state=player)
-    return _Result(plan, outcome, keep_scene(machine) if outcome.failure else None)
+    scene = keep_scene(machine) if outcome.failure else None
+    log = rig.session.raw.log() if isinstance(rig.session, RingSession) else []
+    return _Result(plan, outcome, scene, log)
 
 
 def _show(result: _Result, is_suite: bool) -> None:
     if is_suite:
         print_lines(*(f"  {line}" for line in result.lines), "")
     else:
-        details = detail_lines(examine(result.scene), ())
+        details = detail_lines(examine(result.scene), result.log if result.scene else ())
         print_lines(*result.outcome.account, "", *result.lines, *details)
 
 
@@ -216,5 +221,6 @@ def _describe(result: _Result) -> dict[str, object]:
         "failure": outcome.failure and failure_json(outcome.failure, examine(result.scene)),
         "doubts": outcome.doubts,
         "account": outcome.account,
+        "log": result.log,
         "repeat": plan.repeat,
     }
