@@ -160,6 +160,14 @@ def test_merging_adds_each_case_once_and_minimizing_keeps_the_coverage(earlier):
     assert report["states"] >= earlier["states"]
 
 
+def test_a_corpus_of_another_target_is_refused_with_the_missing_option():
+    Path("other/corpus").mkdir(parents=True)
+    Path("other/corpus/a.toml").write_text(FINDING.read_text().replace('"ring"', '"jobbox"'))
+    for command in (("merge", "all", "other"), ("minimize", "other", "--image", IMAGE_PATH)):
+        assert_refused(ringcheck("corpus", *command), "a.toml", "--target")
+    assert not Path("all").exists()
+
+
 def test_minimizing_keeps_a_case_that_fails():
     ringcheck("corpus", "merge", "out", FINDING)
     ran = ringcheck("corpus", "minimize", "out", "--image", broken_image("."), "--json")

@@ -1,5 +1,8 @@
 """`ringcheck corpus merge` and `minimize`."""
 
+from collections.abc import Sequence
+from pathlib import Path
+
 import click
 
 from ringcheck.cli.options import (
@@ -31,6 +34,7 @@ def merge(out: str, sources: tuple[str, ...], as_json: bool) -> ExitStatus:
 
     target = scenario_target(target_reference())
     files = scenario_files(sources, CORPUS)
+    _require_one_readable(files)
     with CampaignFolder(out) as folder:
         added = curation.merge(folder, files, target, _warn)
         return _report(out, len(folder.files(CORPUS)), "added", added, as_json)
@@ -53,8 +57,25 @@ def minimize(out: str, image: str, platform: str | None, as_json: bool) -> ExitS
         raise InputError(f"{out}: has no {CORPUS} folder", "hint: give the --out of a campaign")
     target = make_target(target_reference(), image_or_reference(image), chosen_platform(platform))
     with folder:
+        _require_one_readable(folder.files(CORPUS))
         removed = curation.minimize(folder, target, _warn)
         return _report(out, len(folder.files(CORPUS)), "removed", removed, as_json)
+
+
+def _require_one_readable(files: Sequence[Path]) -> None:
+    """A damaged file among others is skipped. If all are refused, the command is the mistake."""
+    from ringcheck.fuzz.choice import load_target_scenario
+
+    first_error = None
+    for path in files:
+        try:
+            load_target_scenario(path, target_reference())
+        except InputError as error:
+            first_error = first_error or error
+        else:
+            return
+    if first_error is not None:
+        raise first_error
 
 
 def _warn(text: str) -> None:
