@@ -1,4 +1,4 @@
-"""The layout of a lowered program, and its check of inputs."""
+"""The layout of a lowered program, and the check of its inputs."""
 
 from dataclasses import replace
 
@@ -9,6 +9,7 @@ from ringcheck.convert import load_profile, lower_model
 from ringcheck.convert.requantization import split_scale
 from ringcheck.convert.sample_network import sample_input, sample_model
 from ringcheck.convert.transfers import Address, copy_bytes
+from ringcheck.host import network as host
 from ringcheck.host.program import ARENA_BINDING
 from ringcheck_protocol.commands import Barrier, CommandFlag, Copy
 from ringcheck_protocol.constants import MAX_TRANSFER_BYTES, Feature
@@ -124,11 +125,14 @@ def test_a_scale_splits_into_multiplier_and_shift(scale, expected):
 @pytest.mark.parametrize(
     ("arrays", "expected"),
     [
-        ([], "inputs: expected 1, found 0\n  input 0 ('image') is int8 of shape [1, 16, 16, 1]"),
+        (
+            [],
+            "inputs: expected 1, found 0\n  input 0 ('image') is NHWC int8 of shape [1, 16, 16, 1]",
+        ),
         ([sample_input()] * 2, "inputs: expected 1, found 2"),
         (
             [sample_input()[0]],
-            "a.npy: input 0 ('image'): expected int8 of shape [1, 16, 16, 1], "
+            "a.npy: input 0 ('image'): expected NHWC int8 of shape [1, 16, 16, 1], "
             "found int8 of shape [16, 16, 1]\n  hint: the axes are batch, height",
         ),
         ([sample_input().astype(np.uint8)], "found uint8 of shape [1, 16, 16, 1]"),
@@ -138,5 +142,5 @@ def test_a_scale_splits_into_multiplier_and_shift(scale, expected):
 def test_wrong_inputs_are_refused(arrays, expected):
     program = lower_model(sample_model(), PROFILE)
     with pytest.raises(InputError) as refusal:
-        program.check_inputs(arrays, ["a.npy"] * len(arrays))
+        host.Network.of_program(program).check_inputs(arrays, ["a.npy"] * len(arrays))
     assert expected in str(refusal.value)

@@ -1,6 +1,5 @@
 """A network, lowered to one command buffer and the layout of the memory that it uses."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,7 +7,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ringcheck_protocol.constants import FIRST_BINDING_HANDLE, Feature
-from ringcheck_protocol.errors import InputError
 
 CONSTANTS_BINDING = FIRST_BINDING_HANDLE
 ARENA_BINDING = FIRST_BINDING_HANDLE + 1
@@ -88,37 +86,3 @@ class Program:
     def layer_of_record(self, records: int) -> Layer | None:
         """The layer of the last record that ran, given a completion's count of `records`."""
         return next((layer for layer in self.layers if 0 < records <= layer.end_record), None)
-
-    def check_inputs(
-        self, arrays: Sequence[NDArray[Any]], names: Sequence[str] | None = None
-    ) -> None:
-        """Refuse a wrong count, shape or type. `names` say where each array came from."""
-        if len(arrays) != len(self.inputs):
-            raise InputError(
-                f"inputs: expected {len(self.inputs)}, found {len(arrays)}",
-                *(
-                    f"input {position} ({spec.name!r}) is {_form(spec.dtype, spec.shape)}"
-                    for position, spec in enumerate(self.inputs)
-                ),
-            )
-        for position, (spec, array) in enumerate(zip(self.inputs, arrays, strict=True)):
-            if array.shape == spec.shape and array.dtype == spec.dtype:
-                continue
-            notes = []
-            if array.dtype.kind == "f":
-                notes.append(
-                    f"hint: quantize it as round(x / {spec.scale:.9g}) + {spec.zero_point}, "
-                    f"clipped to {spec.dtype}"
-                )
-            if array.shape != spec.shape and len(spec.shape) == 4:
-                notes.append("hint: the axes are batch, height, width and channels")
-            raise InputError(
-                f"{names[position] + ': ' if names else ''}input {position} ({spec.name!r}): "
-                f"expected {_form(spec.dtype, spec.shape)}, "
-                f"found {_form(str(array.dtype), array.shape)}",
-                *notes,
-            )
-
-
-def _form(dtype: str, shape: tuple[int, ...]) -> str:
-    return f"{dtype} of shape {list(shape)}"
