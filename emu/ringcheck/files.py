@@ -15,6 +15,7 @@ from ringcheck_protocol.errors import InputError
 StrPath = str | os.PathLike[str]
 
 _reads: ContextVar[dict[Path, bytes] | None] = ContextVar("reads", default=None)
+_inputs: ContextVar[set[str] | None] = ContextVar("inputs", default=None)
 
 
 def read_file(path: StrPath, limit_bytes: int) -> bytes:
@@ -34,6 +35,7 @@ def read_file(path: StrPath, limit_bytes: int) -> bytes:
         raise InputError(f"{path}: cannot read: {error.strerror}") from None
     except ValueError:
         raise InputError(f"{os.fspath(path)!r}: is not a possible file name") from None
+    note_input(path)
     if (reads := _reads.get()) is not None:
         reads[Path(os.path.abspath(path))] = data
     return data
@@ -48,6 +50,21 @@ def noting_reads() -> Iterator[dict[Path, bytes]]:
         yield reads
     finally:
         _reads.reset(token)
+
+
+@contextlib.contextmanager
+def guarding_inputs() -> Iterator[None]:
+    """In here, `require_distinct` counts as an input every file that has been read so far."""
+    token = _inputs.set(set())
+    try:
+        yield
+    finally:
+        _inputs.reset(token)
+
+
+def note_input(path: StrPath) -> None:
+    if (inputs := _inputs.get()) is not None:
+        inputs.add(os.path.abspath(path))
 
 
 def write_file(path: StrPath, data: bytes) -> None:
@@ -99,9 +116,12 @@ class Replacement:
             raise InputError(f"{self._path}: cannot write: {error.strerror}") from None
 
 
-def require_distinct(outputs: Iterable[StrPath | None], inputs: Iterable[StrPath | None]) -> None:
+def require_distinct(
+    outputs: Iterable[StrPath | None], inputs: Iterable[StrPath | None] = ()
+) -> None:
     """Refuse an output that would replace an input or another output. None stands for no file."""
-    taken = {os.path.realpath(path): "an input" for path in inputs if path is not None}
+    known = (*inputs, *(_inputs.get() or ()))
+    taken = {os.path.realpath(path): "an input" for path in known if path is not None}
     for path in outputs:
         if path is not None:
             if role := taken.get(os.path.realpath(path)):

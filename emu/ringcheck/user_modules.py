@@ -9,6 +9,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
+from ringcheck.files import note_input
 from ringcheck_protocol.errors import InputError
 
 
@@ -26,14 +27,18 @@ def load_module(option: str, module_name: str) -> ModuleType:
     """A path to a .py file, or a module that is installed or in the current folder."""
     try:
         if module_name.endswith(".py"):
-            return _run_file(Path(module_name).resolve(strict=True))
-        if os.getcwd() not in sys.path:
-            sys.path.append(os.getcwd())
-        return importlib.import_module(module_name)
+            module = _run_file(Path(module_name).resolve(strict=True))
+        else:
+            if os.getcwd() not in sys.path:
+                sys.path.append(os.getcwd())
+            module = importlib.import_module(module_name)
     except Exception as error:
         cause = f"{type(error).__name__}: {error}"
         cause = _last_place(error) + cause
         raise InputError(f"{option} {module_name}: could not be imported: {cause}") from None
+    if file := getattr(module, "__file__", None):
+        note_input(file)
+    return module
 
 
 def _last_place(error: Exception) -> str:

@@ -7,7 +7,7 @@ import click
 from ringcheck.cli.options import chosen_platform, device_module_option, json_option
 from ringcheck.cli.output import ExitStatus, print_error, print_json, print_lines, python_files
 from ringcheck.cli.routes import print_costs, print_operators, profile_file, profile_option
-from ringcheck.convert.artifact import Conversion, Target
+from ringcheck.convert.artifact import Conversion, ProfileChoice
 from ringcheck.convert.reader import MAX_MODEL_BYTES
 from ringcheck.files import read_file, require_distinct, write_file
 from ringcheck.host.cpu_fallback import CpuFallback
@@ -29,8 +29,10 @@ def convert(
 ) -> ExitStatus:
     """Say where a TFLite model's operators would run, and compile it for the NPU."""
     require_distinct((output,), (model, profile_file(profile), platform, *python_files()))
-    target = Target.on_platform(profile, None if platform is None else chosen_platform(platform))
-    conversion = Conversion(read_file(model, MAX_MODEL_BYTES), model, target)
+    choice = ProfileChoice.on_platform(
+        profile, None if platform is None else chosen_platform(platform)
+    )
+    conversion = Conversion(read_file(model, MAX_MODEL_BYTES), model, choice)
     if not as_json:
         print_lines(f"{model}: route for profile {conversion.origin.profile}", "")
         print_operators([dataclasses.asdict(each) for each in conversion.route.operators])

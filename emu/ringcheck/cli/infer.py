@@ -16,7 +16,7 @@ from ringcheck.cli.options import (
 from ringcheck.cli.outcome import show_outcome
 from ringcheck.cli.output import ExitStatus, command_line, print_lines, python_files
 from ringcheck.cli.routes import print_operators, profile_file, profile_option
-from ringcheck.convert.artifact import Target, load_network
+from ringcheck.convert.artifact import ProfileChoice, load_network
 from ringcheck.files import require_distinct
 from ringcheck.host.network import Network
 from ringcheck.host.runtime import Inference
@@ -75,7 +75,7 @@ def infer(
             raise InputError(f"{path}: must end in {' or '.join(suffixes)}")
     chip = chosen_platform(platform)
     bench = Bench(image_or_reference(image), chip, check_results=check)
-    network = load_network(model, Target.on_platform(profile, chip), layers is not None)
+    network = load_network(model, ProfileChoice.on_platform(profile, chip), layers is not None)
     arrays = [read_tensor(path) for path in inputs]
     require_distinct((output, layers, scenario))  # Now with the files that those name.
     network.check_inputs(arrays, inputs)

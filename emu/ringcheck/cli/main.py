@@ -10,6 +10,7 @@ from typing import NoReturn
 import click
 
 from ringcheck.cli.output import ExitStatus, print_error, print_json
+from ringcheck.files import guarding_inputs
 from ringcheck_protocol.errors import InputError
 
 # Each name is a click command in that module, which is imported only if it is needed.
@@ -41,7 +42,8 @@ class LazyGroup(click.Group):
 
     def invoke(self, ctx: click.Context) -> object:
         try:
-            return super().invoke(ctx)
+            with guarding_inputs():
+                return super().invoke(ctx)
         except SystemExit as error:  # From a user's module. Its status could read as a pass.
             last = traceback.extract_tb(error.__traceback__)[-1]
             place = f"{last.filename}: line {last.lineno}"

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from ringcheck.cli.output import device_modules, print_error
+from ringcheck.cli.output import print_error
 from ringcheck.files import Replacement, StrPath, require_distinct
 from ringcheck_protocol.errors import InputError
 
@@ -42,13 +42,13 @@ class Observing:
     ) -> Iterator[Callable[[Machine], None]]:
         """Observe these machines, and those given to the function that this yields.
 
-        `other_files` are the command's other inputs and outputs. The files are written when the
-        block ends or is interrupted, but not if it raises an error.
+        `other_files` are the command's other outputs, and inputs not yet read. The files are
+        written when the block ends or is interrupted, but not if it raises an error.
         """
         if not self.paths:
             yield lambda _: None
             return
-        require_distinct(self.paths.values(), (image.name, *device_modules(), *other_files))
+        require_distinct(self.paths.values(), other_files)
         if "coverage" in self.paths and not image.line_ranges():
             raise InputError(
                 f"{image.name}: has no line information, which --coverage needs",

@@ -98,7 +98,7 @@ def run(
         folder = None if host_folder is None else HostFolder(host_folder)
         show = None if as_json else print_lines
         work = partial(run_freely, machine, max_instructions, show, folder)
-        with observing.record(firmware, machine, other_files=[platform]):
+        with observing.record(firmware, machine):
             ending = debuggable(gdb_port, machine, work)
         return show_outcome(
             ending,
@@ -119,7 +119,7 @@ def run(
     play = partial(
         stopping_exactly, bench, partial(quietly, None if as_json else print_lines), quietly
     )
-    with observing.record(firmware, bench.machine, other_files=[platform, steps.source]):
+    with observing.record(firmware, bench.machine):
         outcome = debuggable(gdb_port, bench.machine, play)
     return show_outcome(
         outcome,
