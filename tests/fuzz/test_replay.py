@@ -40,7 +40,7 @@ def test_the_printed_command_needs_nothing_but_the_folder(image):
     (result,) = again.json["results"]
     assert (again.status, result["recorded_image"], result["recorded_platform"]) == (1, True, True)
     assert result["failure"]["observed"] == finding["observed"]
-    assert "after a COLD reset" in result["log"][0]
+    assert "after a cold reset" in result["log"][0]
     assert "npu, which differs from the recorded" in repeat(finding, "--platform", "npu").out
 
     (copy,) = Path("my out").rglob("base.toml")
@@ -70,7 +70,7 @@ def test_one_finding_is_explained_and_recorded(image):
     assert f"({load_image(image).sha256[:12]}), which differs from the recorded" in ran.out
     for text in ("The firmware booted", "FAILED DMA-005", "  stack  ", "  regs  ", "  repeat  "):
         assert text in ran.out
-    assert "  log       epoch 1, after a COLD reset" in ran.out
+    assert "  log       epoch 1, after a cold reset" in ran.out
     assert json.loads(Path("p.json").read_text())["instructions"] > 10_000
 
 
