@@ -11,7 +11,13 @@ from numpy.testing import assert_array_equal
 
 from ringcheck import Feature, InputError, StatusError, open_device, open_session
 from ringcheck.convert import parse_model
-from ringcheck.convert.artifact import Conversion, Target, container, npu_operator, parse_artifact
+from ringcheck.convert.artifact import (
+    Conversion,
+    ProfileChoice,
+    container,
+    npu_operator,
+    parse_artifact,
+)
 from ringcheck.convert.sample_network import LABELS, sample_input
 from support.command_line import assert_refused, ringcheck
 from support.small_models import Sample, split_network
@@ -23,7 +29,9 @@ pytestmark = pytest.mark.filterwarnings("ignore:.*run on the CPU")
 
 
 def converted(sample):
-    return Conversion(sample.path.read_bytes(), "m", Target.on_platform(None, None)).artifact()
+    return Conversion(
+        sample.path.read_bytes(), "m", ProfileChoice.on_platform(None, None)
+    ).artifact()
 
 
 def taken_apart(data):
@@ -91,7 +99,7 @@ def test_the_bytes_depend_on_the_model_alone(plain, tmp_path, monkeypatch):
 
 
 def test_a_program_comes_back_as_it_was(plain):
-    conversion = Conversion(plain.path.read_bytes(), "m", Target.on_platform(None, None))
+    conversion = Conversion(plain.path.read_bytes(), "m", ProfileChoice.on_platform(None, None))
     artifact = parse_artifact(conversion.artifact(), "m")
     for keep_layers in (False, True):
         assert artifact.network(keep_layers) == conversion.network(keep_layers)

@@ -25,7 +25,7 @@ class Span:
 
 
 @dataclass(frozen=True)
-class Job:
+class EngineJob:
     command: Command
     reads: tuple[Span, ...]
     write: Span
@@ -43,7 +43,7 @@ class Job:
             return command.row_bytes * command.rows * command.planes
         return 0
 
-    def conflicts_with(self, other: "Job") -> bool:
+    def conflicts_with(self, other: "EngineJob") -> bool:
         are_siblings = self.scatters is not None and self.scatters == other.scatters
         return (
             (self.write.meets(other.write) and not are_siblings)
@@ -56,7 +56,7 @@ class Job:
 class Placed:
     """A job's place in the command buffer."""
 
-    job: Job
+    job: EngineJob
     is_async: bool
     follows_barrier: bool
 
@@ -65,7 +65,7 @@ class Placed:
         return [Barrier().encode(), record] if self.follows_barrier else [record]
 
 
-def place_jobs(jobs: Sequence[Job]) -> Iterator[Placed]:
+def place_jobs(jobs: Sequence[EngineJob]) -> Iterator[Placed]:
     """A record without ASYNC is a barrier on both its sides, so a job that runs alone needs none.
 
     Of two such jobs in a row the first is ASYNC, so that the second is read while it runs.
@@ -79,8 +79,8 @@ def place_jobs(jobs: Sequence[Job]) -> Iterator[Placed]:
         was_async = is_async
 
 
-def _parallel_groups(jobs: Sequence[Job]) -> Iterator[list[Job]]:
-    group: list[Job] = []
+def _parallel_groups(jobs: Sequence[EngineJob]) -> Iterator[list[EngineJob]]:
+    group: list[EngineJob] = []
     for job in jobs:
         if len(group) == _MAX_PARALLEL_JOBS or any(map(job.conflicts_with, group)):
             yield group

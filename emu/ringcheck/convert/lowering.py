@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from dataclasses import replace
 
 from ringcheck.convert.ddr_layout import DdrLayout, PastLimit, check_constants
-from ringcheck.convert.jobs import Job, estimate_ends, place_jobs
+from ringcheck.convert.jobs import EngineJob, estimate_ends, place_jobs
 from ringcheck.convert.memory_plan import align
 from ringcheck.convert.model import Model
 from ringcheck.convert.operands import Activation, Operands, TensorUse
@@ -99,9 +99,9 @@ class _Lowering:
             for step in lowered
         ]
 
-    def _schedule(self, scheduler: Scheduler) -> dict[int, list[Job]]:
+    def _schedule(self, scheduler: Scheduler) -> dict[int, list[EngineJob]]:
         """The jobs of each operator."""
-        jobs: dict[int, list[Job]] = {}
+        jobs: dict[int, list[EngineJob]] = {}
         numbers, count = itertools.count(), 0
         for index, steps in self._steps.items():
             with _limits_of(self._model.place(index)):
@@ -112,14 +112,14 @@ class _Lowering:
                 count += len(jobs[index])
         return jobs
 
-    def _publish_constant(self, index: int) -> Iterator[Job]:
+    def _publish_constant(self, index: int) -> Iterator[EngineJob]:
         """A reshaped constant that the host will look for in the arena."""
         owner = self._owners.get(index)
         if owner is not None and owner.data is not None and index in self._kept:
             source = self._ddr.address(owner)
             yield from copy_bytes(source, self._ddr.arena_address(owner), owner.size_bytes)
 
-    def _encode(self, jobs: dict[int, list[Job]]) -> tuple[list[bytes], list[Layer]]:
+    def _encode(self, jobs: dict[int, list[EngineJob]]) -> tuple[list[bytes], list[Layer]]:
         placed = list(place_jobs([job for each in jobs.values() for job in each]))
         ends = estimate_ends(placed, self._profile.compute_cores, self._profile.dma_channels)
         timed = zip(placed, ends, strict=True)

@@ -4,7 +4,7 @@ import itertools
 from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass, field
 
-from ringcheck.convert.jobs import Job, Span
+from ringcheck.convert.jobs import EngineJob, Span
 from ringcheck.convert.step import Box, Operand, Step, Tile, elements
 from ringcheck.convert.tiling import Staging, Tiling
 from ringcheck.convert.timing import compute_cycles, transfer_cycles
@@ -25,9 +25,9 @@ class Placement:
 
 @dataclass
 class _Wave:
-    loads: list[Job] = field(default_factory=list)
-    commands: list[Job] = field(default_factory=list)
-    stores: list[Job] = field(default_factory=list)
+    loads: list[EngineJob] = field(default_factory=list)
+    commands: list[EngineJob] = field(default_factory=list)
+    stores: list[EngineJob] = field(default_factory=list)
 
 
 class _Ring:
@@ -66,7 +66,7 @@ class Pipeline:
             offset += staging.buffers * staging.buffer_bytes
         *self._input_rings, self._constants_ring, self._output_ring = rings
 
-    def jobs(self, background: list[Job]) -> Iterator[Job]:
+    def jobs(self, background: list[EngineJob]) -> Iterator[EngineJob]:
         """In an order that is right one by one. `background` runs during the first wave."""
         waves = list(self._waves())
         if not self._tiling.is_double_buffered:
@@ -110,7 +110,7 @@ class Pipeline:
             if isinstance(command, Fill)
             else compute_cycles(tile.shape, step.depth)
         )
-        wave.commands.append(Job(command, (*inputs, constants), output, cycles))
+        wave.commands.append(EngineJob(command, (*inputs, constants), output, cycles))
 
     def _input(self, wave: _Wave, operand: Operand, tensor: Address, ring: _Ring, box: Box) -> Span:
         if not elements(box):

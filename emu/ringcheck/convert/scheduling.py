@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence, Set
 from dataclasses import dataclass
 
 from ringcheck.convert.ddr_layout import DdrLayout, PastLimit
-from ringcheck.convert.jobs import Job
+from ringcheck.convert.jobs import EngineJob
 from ringcheck.convert.memory_plan import MemoryPlan, align
 from ringcheck.convert.operands import Activation
 from ringcheck.convert.pipeline import Pipeline, Placement
@@ -58,7 +58,7 @@ class Scheduler:
         self._live_bytes = list(self._count_live_bytes())
         self._cycles = [compute_cycles(step.shape, step.depth) for step in steps]
 
-    def jobs(self, number: int) -> list[Job]:
+    def jobs(self, number: int) -> list[EngineJob]:
         """Of one step. Ask for each in order."""
         step, jobs = self._steps[number], []
         if not self._can_join_previous(number):
@@ -166,7 +166,7 @@ class Scheduler:
             eviction, admitted, tiling, tiling_cost(step, tiling, self._profile) + moving
         )
 
-    def _make_room(self, step: Step, choice: _Choice) -> Iterator[Job]:
+    def _make_room(self, step: Step, choice: _Choice) -> Iterator[EngineJob]:
         for tensor in choice.eviction.tensors:
             yield from self._store(tensor)
             self.share.release(self._resident.pop(tensor.index)[1], tensor.size_bytes)
@@ -181,7 +181,7 @@ class Scheduler:
                     self._ddr.address(tensor), in_share(offset), tensor.size_bytes
                 )
 
-    def _finish(self, number: int) -> Iterator[Job]:
+    def _finish(self, number: int) -> Iterator[EngineJob]:
         step = self._steps[number]
         if step.output.index in self._kept:
             yield from self._store(step.output)
@@ -194,7 +194,7 @@ class Scheduler:
                 if tensor.index not in self._kept:
                     self._ddr.release(tensor)
 
-    def _prefetch(self, number: int) -> list[Job]:
+    def _prefetch(self, number: int) -> list[EngineJob]:
         """The next constants load during the longest step that runs before they are needed."""
         for later in range(number + 1, len(self._steps)):
             if self._steps[later].constant_bytes and later not in self._preloaded:
@@ -203,7 +203,7 @@ class Scheduler:
                 break
         return []
 
-    def _preload(self, next_number: int, first: int, most_bytes: int) -> list[Job]:
+    def _preload(self, next_number: int, first: int, most_bytes: int) -> list[EngineJob]:
         """Constants from step `first` on, while they leave the steps until then ample room."""
         most_bytes = min(most_bytes, self._share_bytes // _PRELOAD_FRACTION)
         held_bytes = sum(self._steps[number].constant_bytes for number in self._preloaded)
@@ -232,7 +232,7 @@ class Scheduler:
         self._preloaded |= {number: offset + start for number, start in starts.items()}
         return list(copy_bytes(self._ddr.store_constants(bytes(data)), in_share(offset), len(data)))
 
-    def _store(self, tensor: Activation) -> Iterator[Job]:
+    def _store(self, tensor: Activation) -> Iterator[EngineJob]:
         if not self._ddr.holds(tensor):
             source = self._address(tensor)
             yield from copy_bytes(source, self._ddr.address(tensor), tensor.size_bytes)

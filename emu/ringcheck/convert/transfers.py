@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from ringcheck.convert.jobs import Job, Span
+from ringcheck.convert.jobs import EngineJob, Span
 from ringcheck.convert.step import Box, Shape
 from ringcheck.convert.timing import transfer_cycles
 from ringcheck_protocol.commands import Copy
@@ -66,7 +66,7 @@ def rows_of(tensor: Address, shape: Shape, element_bytes: int, box: Box) -> Rows
     return Rows(start, len(box[axis]) * strides[axis], *repeats)
 
 
-def copy_rows(source: Rows, destination: Rows, scatters: int | None = None) -> Job:
+def copy_rows(source: Rows, destination: Rows, scatters: int | None = None) -> EngineJob:
     command = Copy(
         source=source.start.handle,
         source_offset=source.start.offset,
@@ -81,10 +81,10 @@ def copy_rows(source: Rows, destination: Rows, scatters: int | None = None) -> J
         planes=source.planes,
     )
     cycles = transfer_cycles(source.row_bytes, source.rows * source.planes)
-    return Job(command, (source.span,), destination.span, cycles, scatters)
+    return EngineJob(command, (source.span,), destination.span, cycles, scatters)
 
 
-def copy_bytes(source: Address, destination: Address, size_bytes: int) -> Iterator[Job]:
+def copy_bytes(source: Address, destination: Address, size_bytes: int) -> Iterator[EngineJob]:
     for start in range(0, size_bytes, MAX_TRANSFER_BYTES):
         row_bytes = min(size_bytes - start, MAX_TRANSFER_BYTES)
         yield copy_rows(

@@ -23,7 +23,7 @@ from ringcheck_protocol.errors import InputError
 
 
 @dataclass(frozen=True)
-class Target:
+class ProfileChoice:
     """A profile as it was named, and as it is fitted to the chip in hand."""
 
     named: Profile | None
@@ -56,12 +56,12 @@ class Target:
 class Conversion:
     """Routes a source model at once. It compiles only for `network` or `artifact`."""
 
-    def __init__(self, data: bytes, source: str, target: Target) -> None:
+    def __init__(self, data: bytes, source: str, choice: ProfileChoice) -> None:
         if is_artifact(data):
             raise InputError(f"{source}: is already converted", "hint: give the source model")
         self._graph = Graph(data, source)
         self._model = model = self._graph.model
-        self._profile = profile = target.fitted
+        self._profile = profile = choice.fitted
         for index, operator in enumerate(model.operators):
             if operator.name == f"CUSTOM:{CUSTOM_CODE}":
                 raise InputError(f"{model.place(index)}: is of a damaged converted model")
@@ -69,7 +69,7 @@ class Conversion:
         self.origin = Origin(
             source_sha256=hashlib.sha256(data).hexdigest(),
             profile=profile.name,
-            profile_sha256=(target.named or load_profile()).digest,
+            profile_sha256=(choice.named or load_profile()).digest,
             tensor_bytes=profile.tensor_bytes,
             compute_cores=profile.compute_cores,
             dma_channels=profile.dma_channels,

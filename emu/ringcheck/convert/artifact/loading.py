@@ -3,7 +3,7 @@
 import warnings
 
 from ringcheck.convert.artifact.container import is_artifact, parse_artifact
-from ringcheck.convert.artifact.conversion import Conversion, Target
+from ringcheck.convert.artifact.conversion import Conversion, ProfileChoice
 from ringcheck.convert.reader import MAX_MODEL_BYTES
 from ringcheck.files import StrPath, read_file
 from ringcheck.host.device import Device
@@ -12,13 +12,13 @@ from ringcheck.host.runtime import Session
 from ringcheck_protocol.errors import InputError
 
 
-def load_network(path: StrPath, target: Target, keep_layers: bool = False) -> Network:
-    """A source model is compiled for the target. A converted one must match a named profile."""
+def load_network(path: StrPath, choice: ProfileChoice, keep_layers: bool = False) -> Network:
+    """A source model is compiled for the fitted profile. A converted one must match a named one."""
     data, source = read_file(path, MAX_MODEL_BYTES), str(path)
     if not is_artifact(data):
-        return Conversion(data, source, target).network(keep_layers)
+        return Conversion(data, source, choice).network(keep_layers)
     artifact = parse_artifact(data, source)
-    origin, named = artifact.origin, target.named
+    origin, named = artifact.origin, choice.named
     if named is not None and named.digest != origin.profile_sha256:
         raise InputError(
             f"{source}: is converted for profile {origin.profile} ({origin.profile_sha256[:12]}), "
@@ -46,8 +46,8 @@ def open_session(
     if tensor_bytes is not None and tensor_bytes <= 0:
         raise InputError(f"tensor_bytes: must be above 0, not {tensor_bytes}")
     share_bytes = min(tensor_bytes or free_bytes or chip.tensor_bytes, chip.tensor_bytes)
-    target = Target.of(profile, share_bytes, max(chip.compute_cores, 1), chip.dma_channels)
-    network = load_network(model, target, layers)
+    choice = ProfileChoice.of(profile, share_bytes, max(chip.compute_cores, 1), chip.dma_channels)
+    network = load_network(model, choice, layers)
     if min(free_bytes, share_bytes) < network.tensor_bytes <= chip.tensor_bytes:
         raise InputError(
             f"{network.source}: needs {network.tensor_bytes:,} bytes of tensor TCM, "
