@@ -416,3 +416,20 @@ def test_branches_in_a_roomy_share_and_in_tight_ones(compare, seed):
     for tensor_bytes in (1536, 896, 448):
         tight, _ = compare(network, outputs=outputs, profile=PROFILE.fit(tensor_bytes))
     assert tight.bytes_moved > roomy.bytes_moved, "the tight share must have spilled"
+
+
+def test_an_int16_depthwise_with_an_int32_bias_equals_the_same_convolution(run_program):
+    """TFLite Micro's own depthwise kernel misreads that bias, so it cannot be the reference."""
+    network = Network(dtype="int16")
+    network.depthwise(network.input((1, 5, 4, 1)), depth_multiplier=6, bias="int32")
+    inputs = network.random_inputs()
+    program = lower_model(parse_model(to_tflite(network.model())), PROFILE)
+
+    weights = network.tensors[index := network.operators[0].inputs[1]]
+    values = np.frombuffer(weights.data, np.int8).reshape(weights.shape).transpose(3, 1, 2, 0)
+    by_first_axis = Quantization(weights.quantization.scales, weights.quantization.zero_points, 0)
+    network.change_tensor(index, shape=values.shape, data=values.tobytes())
+    network.change_tensor(index, quantization=by_first_axis)
+    network.change_operator(0, name="CONV_2D")
+    (expected,) = run_tflite_micro(network.model(), inputs)
+    np.testing.assert_array_equal(run_program(program, inputs).outputs[0], expected, strict=True)
