@@ -1,8 +1,10 @@
 """Outputs never destroy inputs, and a terminal that fails is not the firmware's failure."""
 
 import shlex
+import shutil
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -60,3 +62,30 @@ def test_build_finds_the_firmware_folder_from_inside_it(tmp_path, monkeypatch):
     (tmp_path / "mine" / "resident" / "added.c").write_text("#error mine\n")
     monkeypatch.chdir(tmp_path / "mine" / "paged")
     assert_refused(ringcheck("build", "-o", tmp_path / "fw.elf"), "added.c")
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        "run --scenario scenario-v1.toml --instruction-trace scenario-v1.bin",
+        "run --platform child.toml --cpu-profile parent.toml",
+        "run --device-module my_devices --coverage my_devices.py",
+        "conform --platform child.toml --junit parent.toml",
+        "conform --device-module my_devices.py --junit my_devices.py",
+        "convert converted-v1.tflite --platform child.toml -o parent.toml",
+    ],
+)
+def test_an_output_does_not_replace_a_file_that_an_input_names(tmp_path, monkeypatch, arguments):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "path", [str(tmp_path), *sys.path])
+    for name in ("scenario-v1.toml", "scenario-v1.bin", "converted-v1.tflite"):
+        shutil.copy(Path(__file__).parents[2] / "fixtures" / name, name)
+    for name, parent in (("child.toml", "parent.toml"), ("parent.toml", "npu")):
+        Path(name).write_text(f'format = "ringcheck-platform"\nversion = 1\nextends = "{parent}"')
+    Path("my_devices.py").write_text("from ringcheck import Block\nDEVICES = {'mine': Block}")
+    *_, output = words = arguments.split()
+    before = Path(output).read_bytes()
+    ran = ringcheck(*words)
+    sys.modules.pop("my_devices", None)
+    assert_refused(ran, f"{output}: is also an input")
+    assert Path(output).read_bytes() == before

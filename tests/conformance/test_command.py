@@ -7,6 +7,7 @@ from xml.etree import ElementTree
 import pytest
 
 from ringcheck.verify.conformance.case import cases_by_requirement
+from ringcheck.verify.conformance.runner import Run
 from support.command_line import assert_refused, ringcheck
 from support.firmware import built_elf
 
@@ -128,3 +129,10 @@ def test_a_faulty_transport_is_bad_input(tmp_path, member, cause):
 )
 def test_a_transport_that_cannot_be_found_is_refused(reference, cause):
     assert_refused(ringcheck("conform", "--transport", reference), cause)
+
+
+@pytest.mark.parametrize("option", ["--junit", "--out"])
+def test_a_bad_output_is_refused_before_the_cases(tmp_path, monkeypatch, option):
+    monkeypatch.delattr(Run, "findings")
+    (tmp_path / "file").touch()
+    assert_refused(ringcheck("conform", option, tmp_path / "file" / "below"), "below: cannot")

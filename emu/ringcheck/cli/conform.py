@@ -16,13 +16,13 @@ from ringcheck.cli.options import (
     platform_option,
 )
 from ringcheck.cli.outcome import detail_lines, examine, failure_json, labelled, short_form
-from ringcheck.cli.output import ExitStatus, command_line, print_json, print_lines
-from ringcheck.files import make_folder, require_distinct, write_file
+from ringcheck.cli.output import ExitStatus, command_line, device_modules, print_json, print_lines
+from ringcheck.files import Replacement, make_folder, require_distinct
 from ringcheck.host.user_transport import UserTransport
 from ringcheck.scenario import save_scenario
 from ringcheck.verify.conformance.case import cases_by_requirement
 from ringcheck.verify.conformance.junit import junit_xml
-from ringcheck.verify.conformance.rigs import EmulatorRig, TransportRig
+from ringcheck.verify.conformance.rigs import EmulatorRig, Rig, TransportRig
 from ringcheck.verify.conformance.runner import BRING_UP, Finding, Grade, Run, select
 from ringcheck_protocol.requirements import requirements
 
@@ -58,35 +58,42 @@ def conform(
     if listing:
         _show_cases(chosen, as_json)
         return ExitStatus.PASSED
-    require_distinct((junit,), (image, platform))
+    require_distinct((junit,), (image,))
     firmware = image_or_reference(image)
-    if transport is not None:
-        if platform is not None or observing.paths:
-            flag = next(iter(observing.paths), "platform").replace("_", "-")
-            raise click.UsageError(f"--{flag} needs the emulator, not --transport")
-        # What a user's transport prints must not mix with the JSON.
-        with (
-            contextlib.redirect_stdout(sys.stderr),
-            contextlib.closing(UserTransport(transport)) as link,
-        ):
-            findings = Run(TransportRig(firmware, link)).findings(chosen)
-    else:
-        chip = chosen_platform(platform)
-        with observing.record(firmware, other_files=[platform, junit]) as observe:
-            findings = Run(EmulatorRig(firmware, chip, observe)).findings(chosen)
+    if transport is not None and (platform is not None or device_modules() or observing.paths):
+        given = [*observing.paths, "device_module" if platform is None else "platform"]
+        flag = given[0].replace("_", "-")
+        raise click.UsageError(f"--{flag} needs the emulator, not --transport")
 
     def repeat(finding: Finding) -> str:
         case = finding.breach and finding.breach.case
         id_ = case.requirement.id if case else BRING_UP
         return command_line("conform", image, platform=platform, transport=transport, only=id_)
 
-    if junit is not None:
-        document = junit_xml(firmware.name, findings, lambda f: "\n".join(_explain(f, repeat(f))))
-        write_file(junit, document)
+    # Before the cases, which take long on a board. The other outputs may be meant to go in it.
+    folder = None if out is None else make_folder(out)
+    with contextlib.ExitStack() as stack:
+        rig: Rig
+        if transport is None:
+            chip = chosen_platform(platform)
+            observe = stack.enter_context(observing.record(firmware, other_files=[junit]))
+            rig = EmulatorRig(firmware, chip, observe)
+        else:
+            # What a user's transport prints must not mix with the JSON.
+            stack.enter_context(contextlib.redirect_stdout(sys.stderr))
+            link = stack.enter_context(contextlib.closing(UserTransport(transport)))
+            rig = TransportRig(firmware, link)
+        require_distinct((junit,))  # Now with the platform and the modules.
+        junit_file = None if junit is None else stack.enter_context(Replacement(junit))
+        findings = Run(rig).findings(chosen)
+        if junit_file is not None:
+            junit_file.write(
+                junit_xml(firmware.name, findings, lambda f: "\n".join(_explain(f, repeat(f))))
+            )
+            junit_file.commit()
     for finding in findings:
-        if out is not None and finding.breach is not None:
-            path = make_folder(out) / f"{finding.requirement.id}.toml"
-            save_scenario(finding.breach.stimulus, path)
+        if folder is not None and finding.breach is not None:
+            save_scenario(finding.breach.stimulus, folder / f"{finding.requirement.id}.toml")
     return _show_findings(findings, repeat, chosen, observing.figures, as_json)
 
 

@@ -5,7 +5,7 @@ import dataclasses
 import click
 
 from ringcheck.cli.options import chosen_platform, device_module_option, json_option
-from ringcheck.cli.output import ExitStatus, print_error, print_json, print_lines, python_files
+from ringcheck.cli.output import ExitStatus, print_error, print_json, print_lines
 from ringcheck.cli.routes import print_costs, print_operators, profile_file, profile_option
 from ringcheck.convert.artifact import Conversion, ProfileChoice
 from ringcheck.convert.reader import MAX_MODEL_BYTES
@@ -28,10 +28,10 @@ def convert(
     model: str, output: str | None, profile: str | None, platform: str | None, as_json: bool
 ) -> ExitStatus:
     """Say where a TFLite model's operators would run, and compile it for the NPU."""
-    require_distinct((output,), (model, profile_file(profile), platform, *python_files()))
     choice = ProfileChoice.on_platform(
         profile, None if platform is None else chosen_platform(platform)
     )
+    require_distinct((output,), (model, profile_file(profile)))
     conversion = Conversion(read_file(model, MAX_MODEL_BYTES), model, choice)
     if not as_json:
         print_lines(f"{model}: route for profile {conversion.origin.profile}", "")
