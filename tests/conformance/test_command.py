@@ -6,7 +6,7 @@ from xml.etree import ElementTree
 
 import pytest
 
-from ringcheck.verify.conformance.case import cases_by_requirement
+from ringcheck.verify.conformance.case import case, cases_by_requirement
 from ringcheck.verify.conformance.runner import Run
 from support.command_line import assert_refused, ringcheck
 from support.firmware import built_elf
@@ -136,3 +136,17 @@ def test_a_bad_output_is_refused_before_the_cases(tmp_path, monkeypatch, option)
     monkeypatch.delattr(Run, "findings")
     (tmp_path / "file").touch()
     assert_refused(ringcheck("conform", option, tmp_path / "file" / "below"), "below: cannot")
+
+
+def test_a_failed_preparation_says_what_it_expected(monkeypatch):
+    @case("CMD-009")
+    def unprepared(probe):
+        """Nothing."""
+        with probe.preparing():
+            probe.fail("a NOP: OK", "STALE_EPOCH")
+
+    monkeypatch.setitem(cases_by_requirement(), "CMD-009", (unprepared,))
+    assert ringcheck("conform", "--only", "CMD-009").out.splitlines() == [
+        "UNTESTED, as its case could not be set up: expected a NOP: OK, not STALE_EPOCH: CMD-009",
+        "INCONCLUSIVE  1 requirement: 0 passed, 0 failed, 0 warnings, 0 skipped, 1 untested",
+    ]

@@ -15,7 +15,7 @@ from ringcheck.cli.options import (
     json_option,
     platform_option,
 )
-from ringcheck.cli.outcome import detail_lines, examine, failure_json, labelled, short_form
+from ringcheck.cli.outcome import counted, detail_lines, examine, failure_json, labelled, short_form
 from ringcheck.cli.output import ExitStatus, command_line, device_modules, print_json, print_lines
 from ringcheck.files import Replacement, make_folder, require_distinct
 from ringcheck.host.user_transport import UserTransport
@@ -127,8 +127,8 @@ def _show_findings(
             print_lines(f"{grade.name}, as {reason}: {shown}")
         if more:
             print_lines(f"The cases ran {more['lines_run']:,} of {more['lines']:,} source lines.")
-        figures = ", ".join(f"{count} {name}" for name, count in counts.items())
-        print_lines(f"{status.upper()}  {len(findings)} requirements: {figures}")
+        figures = ", ".join(counted(count, name) for name, count in counts.items())
+        print_lines(f"{status.upper()}  {counted(len(findings), 'requirements')}: {figures}")
     return ExitStatus.PASSED if status == "passed" else ExitStatus.FAILED
 
 

@@ -53,12 +53,12 @@ def show_outcome(
             print_lines(*short_form(outcome.failure, repeat), *detail_lines(details, log))
         else:
             print_lines(*(f"In doubt: {doubt}" for doubt in outcome.doubts))
-            figures = (_counted(count, name) for name, count in counts.items())
+            figures = (counted(count, name) for name, count in counts.items())
             print_lines(f"{outcome.verdict.name}  {', '.join(figures)}")
     return ExitStatus.PASSED if outcome.verdict is Verdict.PASSED else ExitStatus.FAILED
 
 
-def _counted(count: int, plural: str) -> str:
+def counted(count: int, plural: str) -> str:
     return f"{count:,} {plural.replace('_', '-').removesuffix('s' * (count == 1))}"
 
 

@@ -165,7 +165,10 @@ class Run:
                 raise Inconclusive(doubts[0])
             return None
         if case is not None and failure.requirement is None and probe.is_setting_up:
-            raise _SetUpFailed(f"{failure.what}: {failure.observed}".removesuffix(": "))
+            cause = ": ".join(filter(None, (failure.what, failure.observed)))
+            raise _SetUpFailed(
+                cause if failure.what else f"expected {failure.expected}, not {failure.observed}"
+            )
         stimulus = Scenario(RING_TARGET.name, tuple(probe.steps), case.stimulus if case else "")
         failure = dataclasses.replace(failure, step=len(probe.steps))
         scene = keep_scene(session.machine) if session.machine else None

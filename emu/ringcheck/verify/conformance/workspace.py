@@ -3,14 +3,12 @@
 from __future__ import annotations
 
 import random
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
 
 from ringcheck.host.context import READ_WRITE
-from ringcheck.scenario import StepFailed
 from ringcheck.verify.conformance.probe import Probe, command
 from ringcheck.verify.reference.arithmetic import result_of
 from ringcheck.verify.reference.compute_rules import validate_compute
@@ -124,7 +122,7 @@ class Workspace:
             "length_bytes": original.size_bytes - offset,
             "permissions": int(READ_WRITE),
         }
-        with self.setting_up():
+        with self.probe.preparing():
             self.probe.play(Request(RequestCode.MAP_BUFFER, fields, name=name, expect=Status.OK))
         self._models[name] = self._models[buffer][offset:]
         return name
@@ -132,7 +130,7 @@ class Workspace:
     def load_share(self, data: bytes) -> None:
         self.probe.play(Write(self._staging, data))
         self._models[SHARE] = np.frombuffer(data, np.uint8).copy()
-        with self.setting_up():
+        with self.probe.preparing():
             self.gets("a COPY to the share", copy(self._staging, SHARE, len(data)), Status.OK)
             self.check_memory("a COPY to the share and back")
 
@@ -161,20 +159,6 @@ class Workspace:
                 at = int(np.flatnonzero(np.frombuffer(found, np.uint8) != model)[0])
                 place = f"offset {at:,} of {'the share' if name == SHARE else name}"
                 self.probe.equal(f"after {what}, {place}", found[at:][:8], expected[at:][:8])
-
-    @contextmanager
-    def setting_up(self) -> Iterator[None]:
-        """A failure in here leaves the case's requirement untested, and not broken."""
-        try:
-            yield
-        except StepFailed as error:
-            self.probe.is_setting_up = True
-            failure = error.failure
-            if failure.what:
-                raise
-            raise StepFailed(
-                f"expected {failure.expected}, not {failure.observed}", "", ""
-            ) from None
 
     # Commands
 
@@ -259,7 +243,7 @@ class Workspace:
             return self.probe.read(name)
         # Otherwise a copy that did nothing would show what was loaded.
         self.probe.play(Write(self._staging, bytes(self.share_bytes)))
-        with self.setting_up():
+        with self.probe.preparing():
             read = copy(SHARE, self._staging, self.share_bytes)
             self.gets("a COPY from the share", read, Status.OK)
         return self.probe.read(self._staging)

@@ -60,7 +60,7 @@ def records_after_a_cancel(probe: Probe) -> None:
     write = _slow_pair(space, buffer, buffer)[0]
     name = space.submit(space.call(NOP, NOP, write, NOP))
     first_byte = probe.session.buffers[buffer].read
-    with space.setting_up():
+    with space.probe.preparing():
         has_begun = probe.run_until(
             lambda: first_byte(0, 1)[0] == write.fields["pattern"], 8 * RESPONSE_CYCLES
         )

@@ -64,7 +64,7 @@ def _check_refusals_are_harmless(space: Workspace, refused: dict[str, CommandSpe
     ]
     for what, name, marker_name in sent:
         if space.status_of(name) == Status.OK:
-            with space.setting_up():
+            with space.probe.preparing():
                 space.probe.fail(f"{space.label(what, name)}: a refusal", "OK")
         space.finished(f"the FILL after {what}", marker_name)
     space.model(*markers)
@@ -294,7 +294,7 @@ def commands_that_do_nothing(probe: Probe) -> None:
     space = Workspace(probe, 1024)
     buffer = space.buffer(64)
     before = probe.read(buffer)
-    with space.setting_up():
+    with space.probe.preparing():
         space.gets("FILL", fill(buffer, 64), Status.OK)
     # A device that ran its last job again would undo this.
     probe.play(Write(buffer, before))

@@ -52,7 +52,7 @@ def _quarantine(space: Workspace) -> None:
     has_happened = probe.run_until(
         lambda: probe.queue_status(queue).state == QueueState.QUARANTINED, 2 * RESPONSE_CYCLES
     )
-    with space.setting_up():
+    with space.probe.preparing():
         probe.check(has_happened, "a quarantine for a bad doorbell", "none")
     probe.doorbell(queue)
 
@@ -66,7 +66,7 @@ def cancelled_in_a_quarantined_queue(probe: Probe) -> None:
     space.accepts({"the first NOP": NOP, "the second NOP": NOP})
     target = space.submit(NOP)
     probe.run(RESPONSE_CYCLES)
-    with space.setting_up():
+    with space.probe.preparing():
         cancel = command(Opcode.CANCEL, queue=space.queue, sequence=target)
         probe.equal("CANCEL's value", probe.expect(canceller, cancel, Status.OK).value, 1)
     _quarantine(space)
