@@ -54,7 +54,7 @@ def _rule_id(failure: Failure) -> str:
 
 def _rule(failure: Failure) -> _Object:
     text = failure.what if failure.requirement else "The firmware failed a scenario."
-    return {"id": _rule_id(failure), "shortDescription": {"text": text}}
+    return {"id": _rule_id(failure), "shortDescription": {"text": _plain_text(text)}}
 
 
 def _result(image: Image, result: SarifResult) -> _Object:
