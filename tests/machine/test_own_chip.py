@@ -297,3 +297,10 @@ def test_a_module_that_exits_is_no_pass(line):
 def test_an_action_that_lets_no_time_pass_does_not_hang():
     edit("countdown.py", "self.done += 1", "self.soc.after(0, self.expire)")
     assert_refused(run(RING_ALARM), "countdown.py: line ", "Countdown.expire", "no delay")
+
+
+def test_what_a_device_prints_stays_out_of_the_json():
+    edit("countdown.py", "self.done = 0", 'print("made")')
+    options = ("--platform", "devices.toml", "--device-module", "countdown.py", "--json")
+    ran = ringcheck("run", build(FINISH), *options)
+    assert (ran.json["status"], ran.err) == ("passed", "made\n")

@@ -1,7 +1,6 @@
 """`conform`: which requirements of the specification a firmware meets."""
 
 import contextlib
-import sys
 from collections import Counter
 from collections.abc import Callable, Sequence
 
@@ -79,8 +78,6 @@ def conform(
             observe = stack.enter_context(observing.record(firmware, other_files=[junit]))
             rig = EmulatorRig(firmware, chip, observe)
         else:
-            # What a user's transport prints must not mix with the JSON.
-            stack.enter_context(contextlib.redirect_stdout(sys.stderr))
             link = stack.enter_context(contextlib.closing(UserTransport(transport)))
             rig = TransportRig(firmware, link)
         require_distinct((junit,))  # Now with the platform and the modules.

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import contextlib
+import functools
 import re
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 import click
 
-from ringcheck.cli.output import DEVICE_MODULES, TARGET, command_line, device_modules
+from ringcheck.cli.output import DEVICE_MODULES, TARGET, command_line, device_modules, json_alone
 from ringcheck_protocol.errors import InputError
 
 if TYPE_CHECKING:
@@ -42,9 +44,17 @@ class Number(click.ParamType[int]):
 
 
 image_argument = click.argument("image", required=False)
-json_option = click.option(
-    "--json", "as_json", is_flag=True, help="Print one JSON object, and nothing else."
-)
+
+
+def json_option(command: _Command) -> _Command:
+    @functools.wraps(command)
+    def guarded(**arguments: Any) -> Any:
+        with json_alone() if arguments["as_json"] else contextlib.nullcontext():
+            return command(**arguments)
+
+    return click.option(
+        "--json", "as_json", is_flag=True, help="Print one JSON object, and nothing else."
+    )(cast(_Command, guarded))
 
 
 def device_module_option(command: _Command) -> _Command:

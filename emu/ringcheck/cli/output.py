@@ -1,10 +1,12 @@
 """Printing. Whatever came from a user's file or from firmware reaches the terminal as text."""
 
+import contextlib
 import json
 import os
 import shlex
 import sys
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextvars import ContextVar
 from enum import IntEnum
 from typing import TextIO
 
@@ -14,6 +16,8 @@ from ringcheck_protocol.errors import InputError
 
 DEVICE_MODULES = "ringcheck.device_modules"
 TARGET = "ringcheck.target"
+
+_json_stream: ContextVar[TextIO | None] = ContextVar("json_stream")
 
 
 class ExitStatus(IntEnum):
@@ -45,8 +49,19 @@ def write_error(text: str) -> None:
     _write(sys.stderr, text)
 
 
+@contextlib.contextmanager
+def json_alone() -> Iterator[None]:
+    """Whatever else is printed, as by a user's device or transport, goes to standard error."""
+    token = _json_stream.set(sys.stdout)
+    try:
+        with contextlib.redirect_stdout(sys.stderr):
+            yield
+    finally:
+        _json_stream.reset(token)
+
+
 def print_json(report: Mapping[str, object]) -> None:
-    _write(sys.stdout, json.dumps(report, indent=2, allow_nan=False) + "\n")
+    _write(_json_stream.get(sys.stdout), json.dumps(report, indent=2, allow_nan=False) + "\n")
 
 
 def print_table(heading: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
@@ -114,5 +129,5 @@ def _write(stream: TextIO | None, text: str) -> None:
     except OSError as error:
         with open(os.devnull, "wb") as nowhere:  # Or Python would try again as it exits.
             os.dup2(nowhere.fileno(), stream.fileno())
-        if stream is sys.stdout and not isinstance(error, BrokenPipeError):
+        if stream is _json_stream.get(sys.stdout) and not isinstance(error, BrokenPipeError):
             raise InputError(f"standard output: cannot write: {error.strerror}") from None
