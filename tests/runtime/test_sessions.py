@@ -96,6 +96,22 @@ def test_priority_reaches_the_device(device, plain):
         open_session(device, plain.path, priority=4)
 
 
+def test_an_argument_of_the_wrong_type_is_refused_and_spoils_nothing(device, plain):
+    for name, value in (("priority", "1"), ("tensor_bytes", "32K"), ("tensor_bytes", 2e4)):
+        with pytest.raises(InputError, match=f"{name}: must be an integer"):
+            open_session(device, plain.path, **{name: value})
+    with pytest.raises(InputError, match=r"path of a file, not bytes$"):
+        open_session(device, plain.path.read_bytes())
+    assert not device.contexts
+    session = open_session(device, plain.path)
+    with pytest.raises(InputError, match="deadline_cycles: must be an integer"):
+        session.submit(plain.input, deadline_cycles=1e7)
+    job = session.submit(plain.input, deadline_cycles=np.int64(10**7))
+    with pytest.raises(InputError, match="timeout_cycles: must be an integer"):
+        job.wait(1e5)
+    assert_array_equal(job.wait().outputs[0], plain.expected, strict=True)
+
+
 def test_an_engine_that_always_fails_ends_the_inference(device, plain):
     session, failing, calls = open_session(device, plain.path), [True], set()
 

@@ -1,7 +1,9 @@
 """How the device, or a run, can fail. The command line exits with status 1 for each."""
 
+from numbers import Integral
+
 from ringcheck_protocol.constants import Status
-from ringcheck_protocol.errors import RingcheckError
+from ringcheck_protocol.errors import InputError, RingcheckError
 
 
 class DeviceError(RingcheckError):
@@ -18,6 +20,13 @@ class StatusError(RingcheckError):
 
     def __str__(self) -> str:
         return f"{self.subject} ended with {self.status.name}"
+
+
+def whole_number(name: str, value: object) -> int:
+    """Refuse an argument such as `1e7` before it is stored, and fails in some later call."""
+    if not isinstance(value, Integral):
+        raise InputError(f"{name}: must be an integer, not {value!r:.40}")
+    return int(value)
 
 
 def known_status(code: int, subject: str) -> Status:

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from ringcheck.host.cpu_fallback import CpuFallback
 from ringcheck.host.device import Device
-from ringcheck.host.errors import DeviceError, StatusError
+from ringcheck.host.errors import DeviceError, StatusError, whole_number
 from ringcheck.host.network import CpuStage, Network
 from ringcheck.host.npu_stages import NpuStages, Tensors, require_chip
 from ringcheck.host.program import Program
@@ -75,6 +75,7 @@ class Job:
 
     def wait(self, timeout_cycles: int = DEFAULT_TIMEOUT_CYCLES) -> Inference:
         """Raises StatusError if it failed, and DeviceError if it has not ended in time."""
+        timeout_cycles = whole_number("timeout_cycles", timeout_cycles)
         if self._ending is None:
             self._session.device.wait_until(lambda: self.is_done, timeout_cycles)
         if self._ending is None:
@@ -107,7 +108,7 @@ class Session:
     def __init__(self, device: Device, network: Network | Program, priority: int = 0) -> None:
         if isinstance(network, Program):
             network = Network.of_program(network)
-        if priority not in range(PRIORITY_LEVELS):
+        if (priority := whole_number("priority", priority)) not in range(PRIORITY_LEVELS):
             raise InputError(f"priority: must be from 0 to {PRIORITY_LEVELS - 1}, not {priority}")
         require_chip(device, network)
         self.device = device
@@ -157,8 +158,10 @@ class Session:
         network = self.network
         if self._is_closed:
             raise InputError(f"{network.source}: the session is closed")
-        if deadline_cycles is not None and deadline_cycles <= 0:
-            raise InputError(f"deadline_cycles: must be above 0, not {deadline_cycles}")
+        if deadline_cycles is not None:
+            deadline_cycles = whole_number("deadline_cycles", deadline_cycles)
+            if deadline_cycles <= 0:
+                raise InputError(f"deadline_cycles: must be above 0, not {deadline_cycles}")
         arrays = inputs or [self._bound[position] for position in sorted(self._bound)]
         network.check_inputs(arrays)
         pairs = zip(network.inputs, arrays, strict=True)

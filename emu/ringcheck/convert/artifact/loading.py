@@ -1,5 +1,6 @@
 """Opening a source or converted model for the runtime."""
 
+import os
 import warnings
 
 from ringcheck.convert.artifact.container import is_artifact, parse_artifact
@@ -7,6 +8,7 @@ from ringcheck.convert.artifact.conversion import Conversion, ProfileChoice
 from ringcheck.convert.reader import MAX_MODEL_BYTES
 from ringcheck.files import StrPath, read_file
 from ringcheck.host.device import Device
+from ringcheck.host.errors import whole_number
 from ringcheck.host.network import Network
 from ringcheck.host.runtime import Session
 from ringcheck_protocol.errors import InputError
@@ -43,8 +45,12 @@ def open_session(
     """
     chip = device.capabilities
     free_bytes = chip.tensor_bytes - sum(each.tensor_bytes for each in device.contexts.values())
-    if tensor_bytes is not None and tensor_bytes <= 0:
-        raise InputError(f"tensor_bytes: must be above 0, not {tensor_bytes}")
+    if not isinstance(model, str | os.PathLike):
+        raise InputError(f"model: must be the path of a file, not {type(model).__name__}")
+    if tensor_bytes is not None:
+        tensor_bytes = whole_number("tensor_bytes", tensor_bytes)
+        if tensor_bytes <= 0:
+            raise InputError(f"tensor_bytes: must be above 0, not {tensor_bytes}")
     share_bytes = min(tensor_bytes or free_bytes or chip.tensor_bytes, chip.tensor_bytes)
     choice = ProfileChoice.of(profile, share_bytes, max(chip.compute_cores, 1), chip.dma_channels)
     network = load_network(model, choice, layers)
