@@ -174,6 +174,13 @@ def test_minimizing_keeps_a_case_that_fails():
     assert (ran.json["corpus"], "since it fails: DMA-005" in ran.err) == (1, True)
 
 
+@pytest.mark.parametrize("option", ["--junit", "--sarif", "--coverage"])
+def test_a_report_among_the_cases_is_refused_before_the_campaign(option):
+    seed_with_failing_case()
+    assert_refused(fuzz(option, "fuzz-out/corpus/report", cases=1), "directly in fuzz-out")
+    assert not Path("fuzz-out/history").exists()
+
+
 def test_a_folder_has_one_user_at_a_time(earlier):
     before = sorted(Path("fuzz-out").rglob("*"))
     with CampaignFolder("fuzz-out"):

@@ -101,7 +101,7 @@ def fuzz(
     from ringcheck.cli.outcome import short_form
     from ringcheck.fuzz.campaign import Campaign
     from ringcheck.fuzz.choice import load_target_scenario, make_target
-    from ringcheck.fuzz.folder import FINDINGS, scenario_files
+    from ringcheck.fuzz.folder import FINDINGS, require_outside_parts, scenario_files
     from ringcheck.fuzz.inputs import Inputs, is_self_contained, load_and_copy
 
     if seconds is not None and not 0 < seconds < math.inf:
@@ -116,6 +116,7 @@ def fuzz(
     known = [load_target_scenario(path, target_reference()) for path in known_files]
     given_files = [firmware.name, platform, *python_files(), *map(str, known_files)]
     require_distinct((junit, sarif), given_files)
+    require_outside_parts((junit, sarif, *observing.paths.values()), out)
     progress = ProgressLine()
 
     def repeat(finding: Finding) -> str:

@@ -22,6 +22,7 @@ FINDINGS = "findings"
 CORPUS = "corpus"
 HISTORY = "history"
 ERRORS = "errors"
+_PARTS = (FINDINGS, CORPUS, HISTORY, ERRORS)
 
 Warn = Callable[[str], object]
 
@@ -46,7 +47,7 @@ class CampaignFolder:
                     "hint: give each its own folder, and join them with ringcheck corpus merge",
                 ) from None
             raise InputError(f"{self.path}: cannot be used: {error.strerror}") from None
-        for part in (FINDINGS, CORPUS, HISTORY, ERRORS):
+        for part in _PARTS:
             for half_written in (self.path / part).rglob(f".{'[0-9a-f]' * 16}.tmp"):
                 with contextlib.suppress(OSError):
                     half_written.unlink()
@@ -74,6 +75,17 @@ class CampaignFolder:
                 file.unlink()
         except OSError as error:
             raise InputError(f"{error.filename}: cannot remove: {error.strerror}") from None
+
+
+def require_outside_parts(reports: Iterable[StrPath | None], folder: StrPath) -> None:
+    """A campaign clears half-written files from its parts, and a report could replace a case."""
+    for report in filter(None, reports):
+        for part in (Path(folder, name) for name in _PARTS):
+            if Path(os.path.realpath(report)).is_relative_to(os.path.realpath(part)):
+                raise InputError(
+                    f"{report}: is in {part}, which only the campaign may write",
+                    f"hint: put it directly in {folder}",
+                )
 
 
 def case_name(steps: Iterable[Step]) -> str:
