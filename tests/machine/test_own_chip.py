@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 
+from ringcheck.machine import systemrdl
 from ringcheck.machine.machine import Machine
 from ringcheck.machine.platform import load_platform
 from ringcheck.machine.user_devices import BlockTypes
@@ -304,3 +305,11 @@ def test_what_a_device_prints_stays_out_of_the_json():
     options = ("--platform", "devices.toml", "--device-module", "countdown.py", "--json")
     ran = ringcheck("run", build(FINISH), *options)
     assert (ran.json["status"], ran.err) == ("passed", "made\n")
+
+
+def test_systemrdl_that_takes_for_ever_is_refused(monkeypatch):
+    monkeypatch.setattr(systemrdl, "COMPILE_CPU_SECONDS", 0.2)
+    types = [f"regfile t{n + 1} {{ t{n} left; t{n} right; }};" for n in range(30)]
+    lines = ["reg t0 { field {} bit0; };", *types, "addrmap gpio { t30 whole; };"]
+    Path("gpio.rdl").write_text("\n".join(lines))
+    assert_refused(ringcheck("inspect", "stubs.toml"), "gpio.rdl: takes more than the limit")

@@ -8,13 +8,12 @@ from __future__ import annotations
 import bisect
 import heapq
 import io
-import signal
-import threading
 from collections.abc import Callable
 from contextlib import suppress
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, TypeVar
 
+from ringcheck.machine.cpu_time import OutOfTime, cpu_time_limit
 from ringcheck.machine.debug_records import (
     FrameRule,
     LineRange,
@@ -34,10 +33,6 @@ PARSE_CPU_SECONDS = 2.0
 PARSE_CPU_SECONDS_PER_MIB = 30.0
 
 _T = TypeVar("_T")
-
-
-class _OutOfTime(BaseException):
-    """Not an Exception, so that nothing on the way out takes it for damage and carries on."""
 
 
 class DebugInfo:
@@ -132,27 +127,15 @@ class DebugInfo:
         return self._parse(lambda: unit.functions, [])
 
     def _parse(self, read: Callable[[], _T], absent: _T) -> _T:
-        """Only the main thread can be given a time limit."""
-
-        def give_up(*_: object) -> None:
-            raise _OutOfTime
-
         if self._has_run_out_of_time:
             return absent
-        is_timed = threading.current_thread() is threading.main_thread()
-        previous = signal.signal(signal.SIGVTALRM, give_up) if is_timed else None
         seconds = PARSE_CPU_SECONDS + PARSE_CPU_SECONDS_PER_MIB * len(self._data) / 2**20
         try:
-            if is_timed:
-                signal.setitimer(signal.ITIMER_VIRTUAL, seconds)
-            return read()
-        except (Exception, _OutOfTime) as error:
-            self._has_run_out_of_time = isinstance(error, _OutOfTime)
+            with cpu_time_limit(seconds):
+                return read()
+        except (Exception, OutOfTime) as error:
+            self._has_run_out_of_time = isinstance(error, OutOfTime)
             return absent
-        finally:
-            if is_timed:
-                signal.setitimer(signal.ITIMER_VIRTUAL, 0)
-                signal.signal(signal.SIGVTALRM, previous)
 
     @cached_property
     def _elf(self) -> Any:

@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from ringcheck.files import read_file
+from ringcheck.machine.cpu_time import OutOfTime, cpu_time_limit
 from ringcheck.tomlfile import decode_text
 from ringcheck_models.stub.model import MASKS, StubRegister
 from ringcheck_protocol.errors import InputError
@@ -19,6 +20,9 @@ from ringcheck_protocol.errors import InputError
 MAX_SOURCE_BYTES = 1 << 20
 MAX_FILES = 64
 MAX_REGISTERS = 16_384
+# A few lines of nested types can describe billions of registers.
+COMPILE_CPU_SECONDS = 5.0
+COMPILE_CPU_SECONDS_PER_MIB = 100.0
 
 _STRING_OR_COMMENT = re.compile(r'"(?:\\.|[^"\\])*+"|//[^\n]*+|/\*.*?(?:\*/|\Z)', re.DOTALL)
 _INCLUDE = re.compile(r'\s*`include\s+(?:"([^"]+)"|<([^>]+)>)\s*')
@@ -47,10 +51,16 @@ def read_systemrdl(path: Path, addrmap: str | None) -> list[StubRegister]:
     with tempfile.TemporaryDirectory() as folder:
         whole = Path(folder, "whole.rdl")
         whole.write_text("\n".join(text for _, text in lines), "utf-8")
+        seconds = COMPILE_CPU_SECONDS + COMPILE_CPU_SECONDS_PER_MIB * whole.stat().st_size / 2**20
         try:
-            compiler = RDLCompiler(message_printer=Collector())
-            compiler.compile_file(str(whole))
-            return _registers(compiler.elaborate(addrmap).top, path)
+            with cpu_time_limit(seconds):
+                compiler = RDLCompiler(message_printer=Collector())
+                compiler.compile_file(str(whole))
+                return _registers(compiler.elaborate(addrmap).top, path)
+        except OutOfTime:
+            raise InputError(
+                f"{path}: takes more than the limit of {seconds:.0f} CPU seconds to compile"
+            ) from None
         except RDLCompileError as error:
             raise InputError(errors[0] if errors else f"{path}: {error}") from None
         except InputError:
