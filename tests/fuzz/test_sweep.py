@@ -184,7 +184,7 @@ def test_a_stride_runs_on_across_steps():
     [
         (["--range", "5"], "FIRST:LAST"),
         (["--range", "1:9", "--kind", "timer"], "none of its instructions"),
-        (["--from-step", "99", "--kind", "timer"], "none of its instructions"),
+        (["--from-step", "99", "--kind", "timer"], "has no step 99: its last is 17"),
         (["--out", SCENARIO / "below"], "is not a folder"),
     ],
 )

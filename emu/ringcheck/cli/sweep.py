@@ -97,6 +97,8 @@ def sweep(
     scenario, chip = load_target_scenario(path, target_reference()), chosen_platform(platform)
     target = make_target(target_reference(), image_or_reference(image), chip)
     check_scenario(scenario, target.scenario_target, chip)
+    if from_step is not None and from_step > len(scenario.steps):
+        raise InputError(f"{path}: has no step {from_step:,}: its last is {len(scenario.steps):,}")
     _require_usable(Path(out))
     sweeper = Sweeper(target, scenario, faults_by_kind(chip, kinds))
     if sweeper.undisturbed.verdict is not Verdict.PASSED:
