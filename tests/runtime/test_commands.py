@@ -9,6 +9,7 @@ from ringcheck.verify import model_scenario
 from ringcheck.verify.command_records import records_run
 from ringcheck_protocol.commands import Barrier, Loop, Nop
 from support.command_line import assert_refused, ringcheck
+from support.tflite_builder import Network, to_tflite
 
 STRICT = """
 format = "ringcheck-profile"
@@ -32,6 +33,14 @@ def test_the_report_says_why_and_writes_nothing(split, tmp_path):
     places = [ran.out.index(text) for text in (*order, "peak TCM", "estimated cycles")]
     assert places == sorted(places)
     assert list(tmp_path.iterdir()) == [split.path]
+
+
+def test_one_command_is_counted_in_the_singular(tmp_path):
+    network = Network()
+    network.reshape(network.input((1, 4)), (4,))
+    (model := tmp_path / "m.tflite").write_bytes(to_tflite(network.model()))
+    np.save(tmp_path / "in.npy", *network.random_inputs())
+    assert "ran 1 command in" in ringcheck("infer", model, "--input", tmp_path / "in.npy").out
 
 
 def test_a_converted_model_runs_as_npu_cpu_npu(split, tmp_path):

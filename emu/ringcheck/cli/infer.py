@@ -138,7 +138,8 @@ def infer(
 
 
 def _print_results(network: Network, inference: Inference) -> None:
-    print_lines("", f"The NPU ran {inference.records:,} commands in {inference.cycles:,} cycles.")
+    commands = f"{inference.records:,} command{'s' * (inference.records != 1)}"
+    print_lines("", f"The NPU ran {commands} in {inference.cycles:,} cycles.")
     if inference.cpu_operators:
         print_lines(f"LiteRT ran {inference.cpu_operators:,} of the operators, on the CPU.")
     if inference.retries:
