@@ -15,7 +15,6 @@ from ringcheck_protocol.constants import MAX_QUEUES, Feature, Status
 from ringcheck_protocol.control import QueueState
 from ringcheck_protocol.rings import Completion
 
-NOP = command(Opcode.NOP)
 REGION_BYTES = 1024
 RESULT_BYTES = 16
 FIRST_SEQUENCE = 0xFFFE

@@ -27,7 +27,7 @@ from ringcheck.verify.ring_target.object_steps import (
     WriteCommands,
 )
 from ringcheck.verify.ring_target.queue_steps import Doorbell, Submit, Wait
-from ringcheck_protocol.commands import COMMANDS
+from ringcheck_protocol.commands import COMMANDS, Opcode
 from ringcheck_protocol.constants import BOOT_CYCLES, RESPONSE_CYCLES, Feature, Permission, Status
 from ringcheck_protocol.control import Capabilities, FaultCause, QueueStatus, StatusPage
 from ringcheck_protocol.jobs import EngineState
@@ -65,6 +65,9 @@ def command(
 ) -> CommandSpec:
     """A command, for a descriptor or a command buffer. `header` overrides its header's fields."""
     return CommandSpec(opcode, fields, header or {}, trailing, body_records)
+
+
+NOP = command(Opcode.NOP)
 
 
 class Probe:

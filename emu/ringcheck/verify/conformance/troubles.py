@@ -9,7 +9,6 @@ from functools import partial
 
 from ringcheck.scenario import StepFailed
 from ringcheck.verify.conformance.lanes import (
-    NOP,
     Lane,
     ends_with,
     engine_counts,
@@ -17,7 +16,7 @@ from ringcheck.verify.conformance.lanes import (
     label,
     outcome,
 )
-from ringcheck.verify.conformance.probe import START_CYCLES, Probe, command
+from ringcheck.verify.conformance.probe import NOP, START_CYCLES, Probe, command
 from ringcheck.verify.ring_target.commands import CommandSpec
 from ringcheck.verify.ring_target.device_steps import Boot
 from ringcheck.verify.ring_target.queue_steps import Doorbell, Wait

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from ringcheck.verify.conformance.probe import Probe, command
+from ringcheck.verify.conformance.probe import NOP, Probe, command
 from ringcheck.verify.ring_target.commands import CommandSpec
 from ringcheck.verify.ring_target.device_steps import Request
 from ringcheck.verify.ring_target.fields import Value
@@ -22,7 +22,6 @@ from ringcheck_protocol.mailbox import RequestCode
 from ringcheck_protocol.registers import REMAP_BASE, ChipInfoRegisters, RemapUnitRegisters
 from ringcheck_protocol.rings import Completion
 
-NOP = command(Opcode.NOP)
 UNKNOWN = command(0xEE)
 SOFTMAX = command(Opcode.SOFTMAX, input_offset=1024, output_offset=1088, channels=8)
 SHARE_BYTES = 2048

@@ -9,7 +9,7 @@ from dataclasses import replace
 import numpy as np
 
 from ringcheck.host.context import READ_WRITE
-from ringcheck.verify.conformance.probe import Probe, command
+from ringcheck.verify.conformance.probe import Probe
 from ringcheck.verify.reference.arithmetic import result_of
 from ringcheck.verify.reference.compute_rules import validate_compute
 from ringcheck.verify.reference.fixed_point import Bytes
@@ -32,7 +32,6 @@ SHARE = "tensor"
 SMALLEST_SHARE_BYTES = 4096
 """What BOOT-003 guarantees."""
 CODE_BYTES = 1024
-NOP = command(Opcode.NOP)
 
 Commands = Mapping[str, CommandSpec]
 """By the words that name each in a failure."""

@@ -1,9 +1,8 @@
 """BOOT: announcing an epoch, and the handshake."""
 
 from ringcheck.verify.conformance.case import case
-from ringcheck.verify.conformance.probe import Probe
+from ringcheck.verify.conformance.probe import NOP, Probe
 from ringcheck.verify.conformance.workloads import (
-    NOP,
     SHARE_BYTES,
     let_settle,
     make_app,

@@ -5,9 +5,8 @@ from collections.abc import Callable
 from ringcheck.verify.conformance.case import case
 from ringcheck.verify.conformance.layers import OPERATIONS, slow_layer, small_layer
 from ringcheck.verify.conformance.operation import OUTPUT
-from ringcheck.verify.conformance.probe import Probe, command
+from ringcheck.verify.conformance.probe import NOP, Probe, command
 from ringcheck.verify.conformance.workspace import (
-    NOP,
     SHARE,
     SMALLEST_SHARE_BYTES,
     Workspace,

@@ -5,10 +5,9 @@ from itertools import product
 
 from ringcheck.verify.conformance.case import case
 from ringcheck.verify.conformance.layers import OPERATIONS, small_layer
-from ringcheck.verify.conformance.probe import Probe, command
+from ringcheck.verify.conformance.probe import NOP, Probe, command
 from ringcheck.verify.conformance.workspace import (
     CODE_BYTES,
-    NOP,
     SHARE,
     SMALLEST_SHARE_BYTES,
     Workspace,

@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from ringcheck.verify.conformance.case import case
 from ringcheck.verify.conformance.lanes import (
     FIRST_SEQUENCE,
-    NOP,
     Lane,
     all_end_with,
     ends_with,
@@ -16,7 +15,7 @@ from ringcheck.verify.conformance.lanes import (
     make_lanes,
     outcome,
 )
-from ringcheck.verify.conformance.probe import START_CYCLES, Probe, command
+from ringcheck.verify.conformance.probe import NOP, START_CYCLES, Probe, command
 from ringcheck.verify.conformance.troubles import (
     FOREVER_CYCLES,
     Pending,

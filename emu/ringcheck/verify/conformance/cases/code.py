@@ -5,9 +5,8 @@ import zlib
 from itertools import product
 
 from ringcheck.verify.conformance.case import case
-from ringcheck.verify.conformance.probe import Probe, command
+from ringcheck.verify.conformance.probe import NOP, Probe, command
 from ringcheck.verify.conformance.workloads import (
-    NOP,
     SHARE_BYTES,
     SOFTMAX,
     App,

@@ -6,9 +6,8 @@ from ringcheck.host.device import ALL_FEATURES
 from ringcheck.verify.conformance.case import case
 from ringcheck.verify.conformance.layers import OPERATIONS, small_layer
 from ringcheck.verify.conformance.operation import OUTPUT
-from ringcheck.verify.conformance.probe import Probe, command
+from ringcheck.verify.conformance.probe import NOP, Probe, command
 from ringcheck.verify.conformance.workspace import (
-    NOP,
     SHARE,
     SMALLEST_SHARE_BYTES,
     Workspace,

@@ -2,9 +2,8 @@
 
 from ringcheck.verify.conformance.case import case
 from ringcheck.verify.conformance.layers import OPERATIONS, small_layer
-from ringcheck.verify.conformance.probe import Probe, command
+from ringcheck.verify.conformance.probe import NOP, Probe, command
 from ringcheck.verify.conformance.workspace import (
-    NOP,
     SHARE,
     SMALLEST_SHARE_BYTES,
     Workspace,

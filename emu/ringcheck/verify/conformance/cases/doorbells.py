@@ -1,9 +1,8 @@
 """RING: what the device makes of each value of SUBMITTED and CONSUMED."""
 
 from ringcheck.verify.conformance.case import case
-from ringcheck.verify.conformance.probe import Probe
+from ringcheck.verify.conformance.probe import NOP, Probe
 from ringcheck.verify.conformance.workloads import (
-    NOP,
     App,
     completion_ring,
     expect_working,

@@ -4,7 +4,6 @@ from typing import Any
 
 from ringcheck.verify.conformance.case import case
 from ringcheck.verify.conformance.lanes import (
-    NOP,
     REGION_BYTES,
     Lane,
     all_end_with,
@@ -14,7 +13,7 @@ from ringcheck.verify.conformance.lanes import (
     make_lanes,
     outcome,
 )
-from ringcheck.verify.conformance.probe import Probe, command
+from ringcheck.verify.conformance.probe import NOP, Probe, command
 from ringcheck.verify.conformance.troubles import (
     FOREVER_CYCLES,
     SHORT_DEADLINE_CYCLES,

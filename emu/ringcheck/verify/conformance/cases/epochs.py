@@ -2,9 +2,8 @@
 
 from ringcheck.scenario import Trigger
 from ringcheck.verify.conformance.case import case
-from ringcheck.verify.conformance.probe import Probe, command
+from ringcheck.verify.conformance.probe import NOP, Probe, command
 from ringcheck.verify.conformance.workloads import (
-    NOP,
     SHARE_BYTES,
     SOFTMAX,
     App,

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Collection
 
 from ringcheck.verify.conformance.case import case
-from ringcheck.verify.conformance.lanes import NOP, Lane, engine_counts, make_lanes
-from ringcheck.verify.conformance.probe import Probe, command
+from ringcheck.verify.conformance.lanes import Lane, engine_counts, make_lanes
+from ringcheck.verify.conformance.probe import NOP, Probe, command
 from ringcheck.verify.conformance.troubles import (
     FOREVER_CYCLES,
     SHORT_DEADLINE_CYCLES,

@@ -1,8 +1,8 @@
 """WDOG-007 and WDOG-008: the watchdog resets firmware that is stuck, and no other."""
 
 from ringcheck.verify.conformance.case import case
-from ringcheck.verify.conformance.lanes import NOP, make_lane, make_lanes
-from ringcheck.verify.conformance.probe import Probe
+from ringcheck.verify.conformance.lanes import make_lane, make_lanes
+from ringcheck.verify.conformance.probe import NOP, Probe
 from ringcheck.verify.conformance.troubles import (
     FOREVER_CYCLES,
     boot_before_wrap,

@@ -3,7 +3,6 @@
 from ringcheck.scenario import Trigger
 from ringcheck.verify.conformance.case import case
 from ringcheck.verify.conformance.lanes import (
-    NOP,
     Lane,
     all_end_with,
     ends_with,
@@ -12,7 +11,7 @@ from ringcheck.verify.conformance.lanes import (
     make_lanes,
     outcome,
 )
-from ringcheck.verify.conformance.probe import SILENT_JOB_CYCLES, START_CYCLES, Probe, command
+from ringcheck.verify.conformance.probe import NOP, SILENT_JOB_CYCLES, START_CYCLES, Probe, command
 from ringcheck.verify.conformance.troubles import (
     FOREVER_CYCLES,
     SHORT_DEADLINE_CYCLES,

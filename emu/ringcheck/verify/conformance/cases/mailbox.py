@@ -4,9 +4,8 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from ringcheck.verify.conformance.case import case
-from ringcheck.verify.conformance.probe import Probe
+from ringcheck.verify.conformance.probe import NOP, Probe
 from ringcheck.verify.conformance.workloads import (
-    NOP,
     SHARE_BYTES,
     App,
     buffer_fields,

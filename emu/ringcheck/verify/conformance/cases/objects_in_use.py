@@ -1,9 +1,8 @@
 """OBJ: letting go of buffers, queues and contexts while commands use them."""
 
 from ringcheck.verify.conformance.case import case
-from ringcheck.verify.conformance.probe import Probe, command
+from ringcheck.verify.conformance.probe import NOP, Probe, command
 from ringcheck.verify.conformance.workloads import (
-    NOP,
     App,
     completion_ring,
     expect_working,

@@ -3,7 +3,6 @@
 from ringcheck.scenario import Trigger
 from ringcheck.verify.conformance.case import case
 from ringcheck.verify.conformance.lanes import (
-    NOP,
     RESULT_BYTES,
     Lane,
     all_end_with,
@@ -14,7 +13,7 @@ from ringcheck.verify.conformance.lanes import (
     make_lanes,
     outcome,
 )
-from ringcheck.verify.conformance.probe import START_CYCLES, Probe, command
+from ringcheck.verify.conformance.probe import NOP, START_CYCLES, Probe, command
 from ringcheck.verify.conformance.troubles import (
     FOREVER_CYCLES,
     SHORT_DEADLINE_CYCLES,

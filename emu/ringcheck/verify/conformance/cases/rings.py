@@ -3,9 +3,8 @@
 from itertools import pairwise
 
 from ringcheck.verify.conformance.case import case
-from ringcheck.verify.conformance.probe import Probe, command
+from ringcheck.verify.conformance.probe import NOP, Probe, command
 from ringcheck.verify.conformance.workloads import (
-    NOP,
     SHARE_BYTES,
     UNKNOWN,
     completion_ring,

@@ -6,7 +6,6 @@ from functools import partial
 
 from ringcheck.verify.conformance.case import case
 from ringcheck.verify.conformance.lanes import (
-    NOP,
     REGION_BYTES,
     Lane,
     all_end_with,
@@ -17,7 +16,7 @@ from ringcheck.verify.conformance.lanes import (
     make_lanes,
     outcome,
 )
-from ringcheck.verify.conformance.probe import START_CYCLES, Probe, command
+from ringcheck.verify.conformance.probe import NOP, START_CYCLES, Probe, command
 from ringcheck.verify.conformance.troubles import (
     FOREVER_CYCLES,
     SHORT_DEADLINE_CYCLES,

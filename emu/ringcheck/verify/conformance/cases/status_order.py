@@ -6,10 +6,9 @@ from ringcheck.host.device import ALL_FEATURES
 from ringcheck.verify.conformance.case import case
 from ringcheck.verify.conformance.layers import OPERATIONS, TOO_MANY, small_layer
 from ringcheck.verify.conformance.operation import ALIGNED_OPERANDS, OUTPUT
-from ringcheck.verify.conformance.probe import Probe, command
+from ringcheck.verify.conformance.probe import NOP, Probe, command
 from ringcheck.verify.conformance.workspace import (
     CODE_BYTES,
-    NOP,
     SMALLEST_SHARE_BYTES,
     Workspace,
     changed,

@@ -4,9 +4,8 @@ from collections.abc import Callable
 from functools import partial
 
 from ringcheck.verify.conformance.case import case
-from ringcheck.verify.conformance.probe import Probe, command
+from ringcheck.verify.conformance.probe import NOP, Probe, command
 from ringcheck.verify.conformance.workloads import (
-    NOP,
     SHARE_BYTES,
     SOFTMAX,
     UNKNOWN,

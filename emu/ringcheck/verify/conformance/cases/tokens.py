@@ -1,8 +1,8 @@
 """TOKEN: signals, waits, and the requests that read and destroy a token."""
 
 from ringcheck.verify.conformance.case import case
-from ringcheck.verify.conformance.probe import Probe, command
-from ringcheck.verify.conformance.workspace import NOP, Workspace, copy, flagged, slow_fill
+from ringcheck.verify.conformance.probe import NOP, Probe, command
+from ringcheck.verify.conformance.workspace import Workspace, copy, flagged, slow_fill
 from ringcheck.verify.reference.tokens import after_signal
 from ringcheck.verify.ring_target.commands import CommandSpec
 from ringcheck.verify.ring_target.device_steps import Request

@@ -2,14 +2,13 @@
 
 from ringcheck.verify.conformance.case import case
 from ringcheck.verify.conformance.lanes import (
-    NOP,
     all_end_with,
     ends_with,
     has_ended,
     make_lane,
     make_lanes,
 )
-from ringcheck.verify.conformance.probe import Probe
+from ringcheck.verify.conformance.probe import NOP, Probe
 from ringcheck.verify.conformance.troubles import (
     FOREVER_CYCLES,
     Pending,
