@@ -1,1 +1,1 @@
-"""Generators of the files that restate the protocol: C headers, Python constants and tables."""
+"""Generators of the files that restate the protocol: C, Python, Verilog and tables."""

@@ -7,6 +7,7 @@ from pathlib import Path
 from ringcheck_protocol.generate.c_headers import protocol_header, registers_header
 from ringcheck_protocol.generate.python_registers import registers_module
 from ringcheck_protocol.generate.specification import requirements_json, with_fresh_tables
+from ringcheck_protocol.generate.verilog_constants import constants_header
 
 
 def generated_files(root: Path) -> dict[Path, str]:
@@ -18,6 +19,7 @@ def generated_files(root: Path) -> dict[Path, str]:
         headers / "ringcheck_registers.h": registers_header(),
         root / "protocol/ringcheck_protocol/registers.py": registers_module(),
         root / "protocol/ringcheck_protocol/requirements.json": requirements_json(document),
+        root / "rtl_models/ringcheck_models/verilog/ringcheck_constants.vh": constants_header(),
         specification: with_fresh_tables(document),
     }
 
