@@ -55,7 +55,7 @@ clean:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Ringcheck needs Python 3.11 or later: try make PYTHON=python3.11")'
 	@echo "Installing Ringcheck and its extras in .venv"
 	@$(PYTHON) -m venv .venv
-	@$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable '.[build,distributed,models,dev]'
+	@$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable '.[build,distributed,models,rtl,dev]'
 	@touch $@
 
 $(NATIVE_LIBRARY): $(wildcard emu/ringcheck/cpu/native/*) emu/ringcheck/cpu/build_native.py | .venv/installed
