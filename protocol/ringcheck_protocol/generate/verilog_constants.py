@@ -9,7 +9,7 @@ from ringcheck_protocol.generate import inventory
 from ringcheck_protocol.generate.inventory import snake_case
 
 _ENUMERATIONS = (ResetCause, Precision, jobs.EngineState, jobs.DmaOperation, jobs.AddressSpace)
-_RECORDS = (jobs.DmaJob, jobs.ChannelScale)
+_RECORDS = (jobs.DmaJob,)
 
 _OPENING = """\
 // Generated from registers.rdl and the construct definitions. Do not edit.
