@@ -51,11 +51,15 @@ module mailbox (
     reg  [31:0] read_data;
 
     reg [31:0] image_address, control_address, boot_epoch, host_interrupt_value;
-    reg [32*QUEUES-1:0] submitted, consumed;
+    reg [31:0] submitted [0:QUEUES-1];
+    reg [31:0] consumed [0:QUEUES-1];
+    integer queue;
 
     wire [QUEUE_BITS-1:0] write_queue = write_offset[2 +: QUEUE_BITS];
     wire [QUEUE_BITS-1:0] read_queue = read_offset[2 +: QUEUE_BITS];
     wire [`RC_REQUEST_LINE:0] write_queue_line = 1 << write_queue;
+    wire [31:0] read_submitted = submitted[read_queue];
+    wire [31:0] read_consumed = consumed[read_queue];
 
     // The offset of a register, with every doorbell of an array counted as the first.
     function [7:0] register_at(input [7:0] offset);
@@ -94,8 +98,8 @@ module mailbox (
             `RC_MAILBOX_CONTROL_ADDRESS: read_data = control_address;
             `RC_MAILBOX_BOOT_EPOCH: read_data = boot_epoch;
             `RC_MAILBOX_HOST_INTERRUPT: read_data = host_interrupt_value;
-            `RC_MAILBOX_SUBMITTED: read_data = submitted[32*read_queue +: 32];
-            `RC_MAILBOX_CONSUMED: read_data = consumed[32*read_queue +: 32];
+            `RC_MAILBOX_SUBMITTED: read_data = read_submitted;
+            `RC_MAILBOX_CONSUMED: read_data = read_consumed;
             default: read_data = 0;
         endcase
     end
@@ -108,8 +112,10 @@ module mailbox (
             control_address <= 0;
             boot_epoch <= 0;
             host_interrupt_value <= rst ? 0 : 1;
-            submitted <= 0;
-            consumed <= 0;
+            for (queue = 0; queue < QUEUES; queue = queue + 1) begin
+                submitted[queue] <= 0;
+                consumed[queue] <= 0;
+            end
         end else if (write_valid) begin
             case (register_at(write_offset))
                 `RC_MAILBOX_IMAGE_ADDRESS: image_address <= write_data;
@@ -121,11 +127,11 @@ module mailbox (
                     host_interrupted <= write_data != 0;
                 end
                 `RC_MAILBOX_SUBMITTED: begin
-                    submitted[32*write_queue +: 32] <= write_data;
+                    submitted[write_queue] <= write_data;
                     irq <= write_queue_line;
                 end
                 `RC_MAILBOX_CONSUMED: begin
-                    consumed[32*write_queue +: 32] <= write_data;
+                    consumed[write_queue] <= write_data;
                     irq <= write_queue_line;
                 end
                 default: ;
