@@ -7,15 +7,15 @@ REFERENCE_IMAGE := firmware/ringcheck_firmware/reference.elf
 FIRMWARE_SOURCES := $(shell find firmware/ringcheck_firmware/source)
 HANDWRITTEN_C := $(shell find firmware emu benchmarks fixtures examples -name '*.[ch]' ! -name 'ringcheck_*')
 
-.PHONY: run test campaigns soak planted lint format generate bench setup clean
+.PHONY: run test campaigns soak planted lint format generate bench setup icarus clean
 
 run: setup
 	@$(BIN)/ringcheck run
 
-test: setup
+test: setup icarus
 	$(BIN)/pytest -q -n auto
 
-campaigns: setup
+campaigns: setup icarus
 	$(BIN)/pytest -q -n auto -m campaign
 
 soak: setup
@@ -47,6 +47,9 @@ bench: setup
 	$(BIN)/python benchmarks/inference.py
 
 setup: $(NATIVE_LIBRARY) $(REFERENCE_IMAGE)
+
+icarus: .venv/installed
+	@$(BIN)/python tests/support/get_icarus.py
 
 clean:
 	rm -rf .venv $(NATIVE_LIBRARY) $(REFERENCE_IMAGE)
