@@ -63,7 +63,7 @@ class BenchMemory:
 class BenchSoc:
     """Much like the reference chip. A keyword gives an entry's settings: `dma={...}`."""
 
-    def __init__(self, **settings):
+    def __init__(self, engines_per_entry=None, **settings):
         self.now = 0
         self.events, self.pulses, self.cpu_requests = [], [], []
         self.cpu_interrupts = dict.fromkeys(CpuInterrupt, False)
@@ -85,7 +85,7 @@ class BenchSoc:
         for entry, (type_name, count, line, usual) in _BLOCKS.items():
             block_type = BLOCK_TYPES[type_name]
             chosen = block_type.settings_type(**usual | settings.get(entry, {}))
-            for index in range(count or 1):
+            for index in range((engines_per_entry or count) if count else 1):
                 name = f"{entry}{index}" if count else entry
                 placement = Placement(name, 0, None if line is None else line + index, index)
                 self.blocks[name] = block_type(self, placement, chosen)
@@ -137,6 +137,21 @@ class BenchSoc:
         """Run until nothing is left to happen."""
         while self._actions:
             self._run_next_action()
+
+    def next_due(self):
+        """The cycle of the next action, or None."""
+        while self._agenda and self._agenda[0][1] not in self._actions:
+            heapq.heappop(self._agenda)
+        return self._agenda[0][0] if self._agenda else None
+
+    def step(self, cycle):
+        """Run one action that is due by the cycle, or else go to it. Returns whether one ran."""
+        due = self.next_due()
+        if due is None or due > cycle:
+            self.now = cycle
+            return False
+        self._run_next_action()
+        return True
 
     def _run_next_action(self):
         cycle, ticket = heapq.heappop(self._agenda)

@@ -1,6 +1,7 @@
 """What cocotb benches share. This runs inside the simulator."""
 
 import faulthandler
+import itertools
 import logging
 import os
 import random
@@ -68,17 +69,18 @@ def register_master(dut):
     return AxiLiteMaster(AxiLiteBus.from_prefix(dut, "s_axil"), dut.clk, dut.rst)
 
 
+def pauses(dice, chance):
+    """For `set_pause_generator`. It draws from a generator of its own."""
+    own_dice = random.Random(dice.random())
+    return (own_dice.random() < chance for _ in itertools.count())
+
+
 def pause_at_random(port, dice, chance):
     """Idle cycles and back-pressure on all five channels of a cocotbext-axi master or slave."""
-
-    def pauses(own_dice):
-        while True:
-            yield own_dice.random() < chance
-
     write, read = port.write_if, port.read_if
     for channel in (
         *(write.aw_channel, write.w_channel, write.b_channel),
         *(read.ar_channel, read.r_channel),
     ):
-        channel.set_pause_generator(pauses(random.Random(dice.random())) if chance else None)
+        channel.set_pause_generator(pauses(dice, chance) if chance else None)
         channel.pause = False

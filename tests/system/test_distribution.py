@@ -17,6 +17,7 @@ RUN_WITHOUT_EXTRAS = """
     sys.path.insert(0, sys.argv.pop())
     for extra in ("ziglang", "ai_edge_litert", "flatbuffers", "systemrdl", "tflite_micro"):
         sys.modules[extra] = None
+    sys.modules["cocotb"] = sys.modules["cocotb_tools"] = sys.modules["cocotbext"] = None
     from ringcheck.cli.main import execute
     assert execute(["run"]) == 0
     assert execute(["init", "copy"]) == 0
@@ -32,6 +33,10 @@ def test_a_wheel_built_from_the_source_archive_runs_with_no_extras(tmp_path):
     (wheel,) = tmp_path.glob("*.whl")
     with zipfile.ZipFile(wheel) as archive:
         archive.extractall(tmp_path / "site")
+    verilog = list((ROOT / "rtl_models").glob("ringcheck_models/*/*.v*"))
+    assert verilog
+    for source in verilog:
+        assert (tmp_path / "site" / source.relative_to(ROOT / "rtl_models")).exists()
     ran = subprocess.run(
         [sys.executable, "-c", textwrap.dedent(RUN_WITHOUT_EXTRAS), tmp_path / "site"],
         cwd=tmp_path,
