@@ -60,7 +60,7 @@ class EngineSettings:
         check_range("max_slices", self.max_slices, 1, 65536)
 
 
-class _Hang(IntEnum):
+class Hang(IntEnum):
     """In the order of how hard each is to cure."""
 
     NONE = 0
@@ -69,12 +69,12 @@ class _Hang(IntEnum):
     UNTIL_COLD_RESET = 3
 
 
-_HANGS = {
-    "hang": _Hang.UNTIL_ENGINE_RESET,
-    "stuck": _Hang.UNTIL_WARM_RESET,
-    "stuck_until_cold": _Hang.UNTIL_COLD_RESET,
+HANGS = {
+    "hang": Hang.UNTIL_ENGINE_RESET,
+    "stuck": Hang.UNTIL_WARM_RESET,
+    "stuck_until_cold": Hang.UNTIL_COLD_RESET,
 }
-_INJECTED_REASON = "an injected fault"
+INJECTED_REASON = "an injected fault"
 # Plain integers, since looking up an enum's member is slow.
 _IDLE, _BUSY, _DONE, _ERROR, _ABORTED = map(int, EngineState)
 
@@ -110,7 +110,7 @@ class _Run:
         self.total_work = total_work
         self.ends_at = now + total_work
         self.stopped_at: int | None = None  # When it hung or was told to abort.
-        self.hang = _Hang.NONE
+        self.hang = Hang.NONE
         self.drops_interrupt = False
         self.interrupt_delay_cycles = 0
         self.written_bytes = 0
@@ -132,7 +132,7 @@ class Engine(Block, ABC, Generic[JobType]):
 
     register_names = names_by_offset(Registers)
     faults = (
-        *_HANGS,
+        *HANGS,
         "error",
         "late",
         "drop_interrupt",
@@ -186,7 +186,7 @@ class Engine(Block, ABC, Generic[JobType]):
 
     def reset_engine(self) -> None:
         """Act on this engine's bit of ENGINE_RESET."""
-        stuck = self._run is not None and self._run.hang > _Hang.UNTIL_ENGINE_RESET
+        stuck = self._run is not None and self._run.hang > Hang.UNTIL_ENGINE_RESET
         self.soc.emit(EngineReset(self.soc.now, self.name, stuck))
         if not stuck:
             self._drop_job()
@@ -195,8 +195,8 @@ class Engine(Block, ABC, Generic[JobType]):
         if kind is ResetKind.COLD:
             self._armed = ()
             self._drop_job()
-        elif self._run is not None and self._run.hang is _Hang.UNTIL_WARM_RESET:
-            self._run.hang = _Hang.UNTIL_ENGINE_RESET
+        elif self._run is not None and self._run.hang is Hang.UNTIL_WARM_RESET:
+            self._run.hang = Hang.UNTIL_ENGINE_RESET
 
     def inject(self, fault: str, cycles: int) -> None:
         run = self._run
@@ -206,8 +206,8 @@ class Engine(Block, ABC, Generic[JobType]):
             self.raise_interrupt()
         elif run is None:
             self._armed += ((fault, cycles),)
-        elif fault in _HANGS:
-            self._hang(run, _HANGS[fault])
+        elif fault in HANGS:
+            self._hang(run, HANGS[fault])
         elif fault == "drop_interrupt":
             run.drops_interrupt = True
         elif fault == "late_interrupt":
@@ -218,7 +218,7 @@ class Engine(Block, ABC, Generic[JobType]):
             self._slow_down(run, cycles)
         elif fault == "error":
             self._stop(run)
-            run.reason = run.reason or _INJECTED_REASON
+            run.reason = run.reason or INJECTED_REASON
             self._finish(run)
 
     def _start(self, address: int) -> None:
@@ -237,7 +237,7 @@ class Engine(Block, ABC, Generic[JobType]):
             run = _Run(now, setup_cycles, None, str(error))
         else:
             if armed and any(fault == "error" for fault, _ in armed):
-                run = _Run(now, setup_cycles + work.cycles // 2, work, _INJECTED_REASON)
+                run = _Run(now, setup_cycles + work.cycles // 2, work, INJECTED_REASON)
             else:
                 run = _Run(now, setup_cycles + work.cycles, work, "")
         self._run = run
@@ -285,8 +285,8 @@ class Engine(Block, ABC, Generic[JobType]):
             run.stopped_at = self.soc.now
             self._land(run, run.stopped_at)
 
-    def _hang(self, run: _Run, hang: _Hang) -> None:
-        was_hung = run.hang is not _Hang.NONE
+    def _hang(self, run: _Run, hang: Hang) -> None:
+        was_hung = run.hang is not Hang.NONE
         run.hang = max(run.hang, hang)
         if not was_hung:
             self._stop(run)
@@ -309,7 +309,7 @@ class Engine(Block, ABC, Generic[JobType]):
         elif interrupted:
             self.raise_interrupt()
         outcome = JobOutcome.ERROR if reason else JobOutcome.DONE
-        injected = reason == _INJECTED_REASON
+        injected = reason == INJECTED_REASON
         self.soc.emit(
             JobEnded(now, self.name, outcome, run.written_bytes, interrupted, reason, injected)
         )

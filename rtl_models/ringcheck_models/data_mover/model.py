@@ -4,16 +4,16 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from ringcheck_models.block import Memory, Placement, Soc
+from ringcheck_models.block import Placement, Soc
+from ringcheck_models.data_mover.reach import Reach
 from ringcheck_models.data_mover.rows import Layout, Shape, copy_rows, fill_rows
 from ringcheck_models.engine import Engine, EngineSettings, JobError, Work
-from ringcheck_models.iommu.model import Iommu
-from ringcheck_models.settings import check_range, find_memory, unknown_name
+from ringcheck_models.settings import check_range
 from ringcheck_protocol.constants import MAX_TRANSFER_BYTES
 from ringcheck_protocol.jobs import AddressSpace, DmaJob, DmaOperation
 
 _COPY, _FILL = DmaOperation.COPY, DmaOperation.FILL
-_BUS, _IOMMU = AddressSpace.BUS, AddressSpace.IOMMU
+_IOMMU = AddressSpace.IOMMU
 
 
 @dataclass(frozen=True)
@@ -37,18 +37,11 @@ class DataMover(Engine[DmaJob]):
     def __init__(self, soc: Soc, placement: Placement, settings: DataMoverSettings) -> None:
         super().__init__(soc, placement, settings)
         self.settings = settings
-        self._iommu: Iommu | None = None
 
     def connect(self) -> None:
         super().connect()
         soc, settings = self.soc, self.settings
-        self._readable = tuple(find_memory(soc, "reads", name) for name in settings.reads)
-        self._writable = tuple(find_memory(soc, "writes", name) for name in settings.writes)
-        if settings.iommu:
-            iommus = {name: block for name, block in soc.blocks.items() if isinstance(block, Iommu)}
-            if settings.iommu not in iommus:
-                raise unknown_name("iommu", settings.iommu, "IOMMU", iommus)
-            self._iommu = iommus[settings.iommu]
+        self._reach = Reach(soc, settings.reads, settings.writes, settings.iommu)
 
     def prepare(self, job: DmaJob) -> Work:
         if job.operation != _COPY and job.operation != _FILL:
@@ -73,21 +66,8 @@ class DataMover(Engine[DmaJob]):
             for reach in ((job.rows - 1) * row_stride, (job.planes - 1) * plane_stride):
                 low += min(reach, 0)
                 span_bytes += abs(reach)
-        memory: Memory
-        if space == _BUS:
-            for memory in self._writable if writing else self._readable:
-                if memory.holds(low, span_bytes):
-                    return memory, address, row_stride, plane_stride
-            problem = "is out of this channel's reach"
-        elif space == _IOMMU and self._iommu is not None:
-            translated = self._iommu.translate(job.context_id, low, span_bytes, writing)
-            if translated is not None:
-                return self._iommu.memory, translated + address - low, row_stride, plane_stride
-            problem = f"is refused by the IOMMU for context {job.context_id}"
-        else:
-            problem = f"is in space {space}, which this channel lacks"
-        side = "destination" if writing else "source"
-        raise JobError(f"the {side} ({span_bytes:,} bytes at {low:#010x}) {problem}")
+        memory, found = self._reach.find(space, job.context_id, low, span_bytes, writing)
+        return memory, found + address - low, row_stride, plane_stride
 
 
 class _Transfer:
