@@ -11,8 +11,8 @@ from ringcheck.verify.conformance.runner import Grade, Run, select
 from ringcheck.verify.ring_target import load_ring_scenario, run_scenario, sample_scenario
 from ringcheck_firmware import build
 from ringcheck_firmware.reference import IMAGE_PATH
-from support import planted_bugs
-from support.firmware import built_image
+from support import object_cache
+from support.firmware import built_elf, built_image
 from support.planted_bugs import FOLDER, PLANTED, PlantedBug, planted_elf
 
 LEVELS = ("", "-O2")
@@ -113,8 +113,10 @@ def test_the_conformance_suite_catches_it(name):
 
 @pytest.mark.campaign
 def test_a_build_compiles_only_what_changed(tmp_path, monkeypatch):
-    monkeypatch.setattr(planted_bugs, "CACHE_FOLDER", tmp_path)
+    monkeypatch.setattr(object_cache, "CACHE_FOLDER", tmp_path)
+    built_elf.cache_clear()
     first = planted_elf("lost_interrupt")
+    built_elf.cache_clear()
     subjects, run = [], build.Compiler.run
 
     def note(compiler, arguments, folder, subject):

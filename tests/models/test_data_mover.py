@@ -170,10 +170,11 @@ def test_the_largest_jobs_take_little_memory_and_few_actions(shape):
     assert peak_bytes < 16 << 20
 
 
-def test_any_record_gives_a_result_or_a_reason():
+@pytest.mark.parametrize("count", [600, pytest.param(10_000, marks=pytest.mark.campaign)])
+def test_any_record_gives_a_result_or_a_reason(count):
     soc, rng = mapped_soc(), random.Random(2)
     outcomes = set()
-    for _ in range(3000):
+    for _ in range(count):
         record = bytearray(COPY_IN.replace(rows=3, planes=4).pack())
         for _ in range(rng.randint(1, 4)):
             record[rng.randrange(64)] = rng.choice([0, 1, 2, 0x80, 0xFF, rng.randrange(256)])

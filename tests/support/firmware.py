@@ -11,6 +11,7 @@ import pytest
 from ringcheck.machine.image import parse_image
 from ringcheck_firmware.build import build
 from ringcheck_firmware.reference import SOURCE_FOLDER
+from support.object_cache import cached_build
 
 GCC = "riscv64-unknown-elf-gcc"
 
@@ -33,7 +34,8 @@ def built_elf(*edits, cc=None, cflags=""):
         folder = shutil.copytree(SOURCE_FOLDER, Path(scratch, "firmware"))
         for change in edits:
             edit(folder, *change)
-        return build(folder, cc, cflags + " -Wno-unused" * bool(edits))
+        cflags += " -Wno-unused" * bool(edits)
+        return build(folder, cc, cflags) if cc else cached_build(folder, cflags)
 
 
 def built_image(*edits, cc=None, cflags=""):
