@@ -16,6 +16,7 @@ from ringcheck.cli.options import (
 )
 from ringcheck.cli.outcome import counted, detail_lines, examine, failure_json, labelled, short_form
 from ringcheck.cli.output import ExitStatus, command_line, device_modules, print_json, print_lines
+from ringcheck.cli.rtl import finish_rtl, rtl_options, with_rtl
 from ringcheck.files import Replacement, make_folder, require_distinct
 from ringcheck.host.user_transport import UserTransport
 from ringcheck.scenario import save_scenario
@@ -41,6 +42,7 @@ _COUNTED_AS = {Grade.WARNING: "warnings"}
 @click.option("--out", metavar="DIR", help="Save the stimulus of each failure as a scenario.")
 @observing_options()
 @json_option
+@rtl_options
 def conform(
     image: str | None,
     platform: str | None,
@@ -74,7 +76,7 @@ def conform(
     with contextlib.ExitStack() as stack:
         rig: Rig
         if transport is None:
-            chip = chosen_platform(platform)
+            chip = with_rtl(chosen_platform(platform))
             observe = stack.enter_context(observing.record(firmware, other_files=[junit]))
             rig = EmulatorRig(firmware, chip, observe)
         else:
@@ -91,7 +93,7 @@ def conform(
     for finding in findings:
         if folder is not None and finding.breach is not None:
             save_scenario(finding.breach.stimulus, folder / f"{finding.requirement.id}.toml")
-    return _show_findings(findings, repeat, chosen, observing.figures, as_json)
+    return _show_findings(findings, repeat, chosen, observing.figures | finish_rtl(), as_json)
 
 
 def _show_findings(
@@ -122,7 +124,9 @@ def _show_findings(
         for (grade, reason), ids in gaps.items():
             shown = " ".join(ids) if len(ids) <= 24 else f"{len(ids)} requirements"
             print_lines(f"{grade.name}, as {reason}: {shown}")
-        if more:
+        if "rtl_cycles" in more:
+            print_lines(f"The Verilog ran for {more['rtl_cycles']:,} clock cycles.")
+        if "lines" in more:
             print_lines(f"The cases ran {more['lines_run']:,} of {more['lines']:,} source lines.")
         figures = ", ".join(counted(count, name) for name, count in counts.items())
         print_lines(f"{status.upper()}  {counted(len(findings), 'requirements')}: {figures}")

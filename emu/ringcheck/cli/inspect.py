@@ -25,11 +25,11 @@ from ringcheck.machine.platform import FORMAT_NAME as PLATFORM_FORMAT
 from ringcheck.machine.platform import built_in_platforms
 from ringcheck.machine.records import record_format
 from ringcheck.machine.regions import BlockSpec, Region
+from ringcheck.machine.user_devices import BUILT_IN_TYPES
 from ringcheck.scenario.data import DataFolder
 from ringcheck.scenario.keys import write_keys
 from ringcheck.tomlfile import format_size
 from ringcheck_firmware.pack import PAGED_PREFIX
-from ringcheck_models.catalog import BLOCK_TYPES
 from ringcheck_protocol.errors import InputError
 from ringcheck_protocol.image import has_header, is_intact, page_table, read_header
 
@@ -185,7 +185,7 @@ def _show_model(path: str, report: Report) -> None:
 
 def _describe_platform(path: str) -> Report:
     platform = chosen_platform(path)
-    type_names = {model: name for name, model in BLOCK_TYPES.items()}
+    type_names = {model: name for name, model in BUILT_IN_TYPES.items()}
 
     def rows(regions: Mapping[str, _Region], more: Callable[[_Region], Report]) -> list[Report]:
         return [

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from ringcheck.cli.output import ExitStatus, print_json, print_lines
+from ringcheck.cli.rtl import finish_rtl
 from ringcheck.machine.machine import Machine
 from ringcheck.machine.scene import Scene, keep_scene
 from ringcheck.scenario import Failure, Outcome, Verdict
@@ -35,6 +36,7 @@ def show_outcome(
         counts |= {**vars(paging), "completions": outcome.completions}
         log = outcome.log
         more |= {"epoch": outcome.epoch, "log": log}
+    counts |= finish_rtl()
     details = examine(keep_scene(machine)) if outcome.failure else None
     if as_json:
         print_json(

@@ -16,6 +16,7 @@ from ringcheck_protocol.errors import InputError
 
 DEVICE_MODULES = "ringcheck.device_modules"
 TARGET = "ringcheck.target"
+RTL_BLOCKS = "ringcheck.rtl_blocks"
 
 _json_stream: ContextVar[TextIO | None] = ContextVar("json_stream")
 
@@ -89,6 +90,12 @@ def target_reference() -> str | None:
     return context.meta.get(TARGET) if context else None
 
 
+def rtl_blocks() -> str | None:
+    """The `--rtl` that this command was given."""
+    context = click.get_current_context(silent=True)
+    return context.meta.get(RTL_BLOCKS) if context else None
+
+
 def python_files() -> list[str]:
     """Where `--device-module` and `--target` find the user's code, which no output may replace."""
     target_module = (target_reference() or "").rpartition(":")[0]
@@ -104,6 +111,7 @@ def command_line(*words: object, **options: object) -> str:
     if "platform" in options:
         options["device_module"] = device_modules()
         options["target"] = target_reference()
+        options["rtl"] = rtl_blocks()
     for name, given in options.items():
         for value in given if isinstance(given, tuple) else (given,):
             flag = "--" + name.replace("_", "-")

@@ -28,6 +28,7 @@ from ringcheck.cli.output import (
     python_files,
     target_reference,
 )
+from ringcheck.cli.rtl import finish_rtl, rtl_options, with_rtl
 from ringcheck.files import require_distinct, write_file
 from ringcheck.fuzz.choice import load_target_scenario, make_target
 from ringcheck.fuzz.folder import FINDINGS, scenario_files
@@ -37,6 +38,7 @@ from ringcheck.machine.image import Image
 from ringcheck.machine.machine import Machine
 from ringcheck.machine.platform import Platform
 from ringcheck.machine.scene import Scene, keep_scene
+from ringcheck.machine.verilog_keys import VerilogBlock
 from ringcheck.scenario import Outcome, Player, Scenario, Verdict, check_scenario
 from ringcheck.verify.junit import JUnitCase, Mark, junit_document
 from ringcheck.verify.ring_target import RingSession
@@ -100,6 +102,7 @@ class _Result:
 @gdb_option
 @observing_options()
 @json_option
+@rtl_options
 def replay(
     paths: tuple[str, ...],
     image: str | None,
@@ -133,6 +136,7 @@ def replay(
             results.append(result := _play(plan, observe, gdb_port))
             if not as_json:
                 _show(result, is_suite)
+    figures = observing.figures | finish_rtl()
     if junit is not None:
         write_file(junit, junit_document("replay", [_junit_case(result) for result in results]))
     verdicts = [result.outcome.verdict for result in results]
@@ -140,7 +144,7 @@ def replay(
     worst = next(v for v in (Verdict.FAILED, Verdict.INCONCLUSIVE, Verdict.PASSED) if v in verdicts)
     if as_json:
         described = list(map(_describe, results))
-        print_json({"status": worst.value, **counts, **observing.figures, "results": described})
+        print_json({"status": worst.value, **counts, **figures, "results": described})
     elif is_suite:
         print_lines(", ".join(f"{count:,} {name}" for name, count in counts.items()))
     return ExitStatus.PASSED if worst is Verdict.PASSED else ExitStatus.FAILED
@@ -177,9 +181,11 @@ def _make_plans(files: list[Path], image: str | None, platform: str | None) -> l
 
 def _play(plan: _Plan, observe: Callable[[Machine], None], gdb_port: int | None) -> _Result:
     scenario = plan.scenario
-    target = make_target(target_reference(), plan.image, plan.platform, observe)
+    target = make_target(target_reference(), plan.image, with_rtl(plan.platform), observe)
     check_scenario(scenario, target.scenario_target, plan.platform)
-    scenario = suited(make_target(target_reference(), plan.image, plan.platform), scenario)
+    # The search needs snapshots, and so the models. A user's Verilog has none.
+    if all(spec.block_type is not VerilogBlock for spec in plan.platform.blocks.values()):
+        scenario = suited(make_target(target_reference(), plan.image, plan.platform), scenario)
     rig = target.new_rig(scenario.seed)
     machine, player = rig.machine, Player(target.scenario_target, rig.session, scenario.source)
     machine.debug.report_at_once()  # So that it stops at the access which is at fault.

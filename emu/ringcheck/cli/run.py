@@ -17,6 +17,7 @@ from ringcheck.cli.options import (
 )
 from ringcheck.cli.outcome import show_outcome
 from ringcheck.cli.output import ExitStatus, command_line, print_lines, target_reference
+from ringcheck.cli.rtl import rtl_options, with_rtl
 from ringcheck.fuzz.choice import load_target_scenario, require_rings
 from ringcheck.machine.host_folder import HostFolder
 from ringcheck.machine.machine import Machine
@@ -47,6 +48,7 @@ from ringcheck_protocol.errors import InputError
 @gdb_option
 @observing_options()
 @json_option
+@rtl_options
 def run(
     image: str | None,
     scenario: str | None,
@@ -61,6 +63,7 @@ def run(
     """Run a firmware image, by default the reference one, under the monitors."""
     chip = chosen_platform(platform)
     firmware = image_or_reference(image, load_address)
+    chip = with_rtl(chip)
     repeat = command_line(
         "run",
         image,

@@ -10,6 +10,7 @@ from collections.abc import Collection, Iterator, Mapping
 from ringcheck.machine.regions import BlockSpec
 from ringcheck.machine.stub_keys import extent_bytes, read_stub
 from ringcheck.machine.user_devices import blame_device
+from ringcheck.machine.verilog_keys import VerilogBlock, read_verilog
 from ringcheck.tomlfile import Table, quote, suggestion
 from ringcheck_models.block import Block, CpuInterrupt, InterruptSink, Placement
 from ringcheck_models.stub.model import StubSettings
@@ -90,6 +91,8 @@ def _read_settings(table: Table, block_type: type[Block], names: Collection[str]
     _ = "size" in table, "stride" in table  # Read later, since a stub's default to its registers'.
     if block_type.settings_type is StubSettings:
         return read_stub(table)
+    if block_type is VerilogBlock:
+        return read_verilog(table, "interrupt" in table)
     try:
         values = _read_fields(table, block_type.settings_type, names)
         table.finish()

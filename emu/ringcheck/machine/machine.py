@@ -332,7 +332,8 @@ class Machine(RunLoop):
     def _build_blocks(self) -> None:
         for name, spec in self.platform.blocks.items():
             with self._blaming(name):
-                block = self.blocks[name] = spec.block_type(self, spec.placement, spec.settings)
+                make = spec.stand_in or spec.block_type
+                block = self.blocks[name] = make(self, spec.placement, spec.settings)
             block.size_bytes = spec.size_bytes
             if isinstance(block, InterruptSink):
                 self._wiring.sink = block

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
 from ringcheck.tomlfile import format_size
-from ringcheck_models.block import Block, Placement
+from ringcheck_models.block import Block, Placement, Soc
 
 PAGE_BYTES = 4096
 
@@ -43,6 +43,8 @@ class BlockSpec(Region):
     block_type: type[Block]
     placement: Placement
     settings: object
+    stand_in: Callable[[Soc, Placement, object], Block] | None = None
+    """Makes the block in place of `block_type`, as co-simulation does."""
 
 
 def whole_pages(memories: Iterable[MemorySpec]) -> list[MemorySpec]:

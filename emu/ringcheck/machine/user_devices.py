@@ -11,12 +11,14 @@ from types import CodeType
 from typing import Any
 
 from ringcheck.machine.state import capture
+from ringcheck.machine.verilog_keys import VerilogBlock
 from ringcheck.user_modules import load_module
 from ringcheck_models.block import Block, BusError
 from ringcheck_models.catalog import BLOCK_TYPES
 from ringcheck_protocol.errors import InputError, RingcheckError
 
 ENTRY_POINT_GROUP = "ringcheck.devices"
+BUILT_IN_TYPES: Mapping[str, type[Block]] = {**BLOCK_TYPES, "verilog": VerilogBlock}
 
 _OPTION = "--device-module"
 _READS = ("read", "read_narrow")
@@ -29,7 +31,7 @@ class BlockTypes(Mapping[str, type[Block]]):
     """Those of the named modules, then the built-in ones, then the installed ones."""
 
     def __init__(self, module_names: Iterable[str] = ()) -> None:
-        self._types = dict(BLOCK_TYPES)
+        self._types = dict(BUILT_IN_TYPES)
         for module_name in module_names:
             devices = getattr(load_module(_OPTION, module_name), "DEVICES", None)
             if not isinstance(devices, dict) or not devices:

@@ -1,0 +1,133 @@
+"""`--rtl` and `--waves`. Nothing of the bridge is imported unless they are given."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from ringcheck.cli.output import RTL_BLOCKS, ExitStatus, print_error, print_json, print_lines
+from ringcheck.files import require_distinct
+from ringcheck_protocol.errors import InputError
+
+if TYPE_CHECKING:
+    from ringcheck.cosim.failure import RtlFailure
+    from ringcheck.cosim.simulation import Simulation
+    from ringcheck.machine.platform import Platform
+
+_Command = Callable[..., Any]
+_SIMULATIONS = "ringcheck.simulations"
+
+
+class _Simulations(contextlib.ExitStack[None]):
+    """One for each platform that the command uses."""
+
+    def __init__(self, names: list[str], waves: str | None) -> None:
+        super().__init__()
+        self._names, self._waves = names, waves
+        self._by_source: dict[str, Simulation] = {}
+
+    def of(self, platform: Platform) -> Simulation:
+        from ringcheck.cosim.simulation import Simulation
+
+        if platform.source not in self._by_source:
+            if self._by_source and self._waves is not None:
+                raise InputError(
+                    "the findings are of several platforms, which one --waves file cannot cover",
+                    "hint: choose one with --platform NAME|FILE",
+                )
+            simulation = Simulation(platform, self._names, print_error, self._waves)
+            self._by_source[platform.source] = self.enter_context(simulation)
+        return self._by_source[platform.source]
+
+    @property
+    def figures(self) -> dict[str, int]:
+        return {"rtl_cycles": sum(each.clocks for each in self._by_source.values())}
+
+
+def rtl_options(command: _Command) -> _Command:
+    """The command gets no argument: `with_rtl`, `finish_rtl` and `command_line` find the values."""
+
+    @functools.wraps(command)
+    def simulating(rtl: tuple[str, ...], waves: str | None, **arguments: Any) -> Any:
+        if not rtl:
+            if waves is not None:
+                raise click.UsageError("--waves needs --rtl")
+            return command(**arguments)
+        from ringcheck.cosim.failure import RtlFailure
+
+        context = click.get_current_context()
+        _refuse_conflicts(context.params)
+        names = [name.strip() for given in rtl for name in given.split(",")]
+        simulations = context.meta[_SIMULATIONS] = _Simulations(names, waves)
+        context.meta[RTL_BLOCKS] = ",".join(names)
+        try:
+            with simulations:
+                return command(**arguments)
+        except RtlFailure as failure:
+            _show_failure(failure, simulations.figures, arguments["as_json"])
+            return ExitStatus.FAILED
+
+    decorated = click.option(
+        "--waves", metavar="F", help="Save the waveform of the --rtl blocks as .vcd or .fst."
+    )(simulating)
+    return click.option(
+        "--rtl",
+        metavar="BLOCK,...|all",
+        multiple=True,
+        help="Run these blocks as Verilog, in Icarus.",
+    )(decorated)
+
+
+def with_rtl(platform: Platform) -> Platform:
+    """The platform with the blocks that `--rtl` names, if any, in a simulator."""
+    simulations = _simulations()
+    return platform if simulations is None else simulations.of(platform).platform
+
+
+def finish_rtl() -> dict[str, int]:
+    """End any simulation and save its waves. Returns keys for the command's JSON."""
+    simulations = _simulations()
+    if simulations is None:
+        return {}
+    simulations.close()
+    return simulations.figures
+
+
+def _simulations() -> _Simulations | None:
+    context = click.get_current_context(silent=True)
+    return context.meta.get(_SIMULATIONS) if context else None
+
+
+def _refuse_conflicts(given: dict[str, Any]) -> None:
+    if given.get("gdb_port") is not None:
+        raise InputError(
+            "--gdb: cannot be used with --rtl: the debugger stops and goes back by restoring"
+            " snapshots, and a simulator has none",
+            "hint: debug on the models, or record this run with --instruction-trace F --waves F",
+        )
+    if given.get("transport") is not None:
+        raise click.UsageError("--rtl needs the emulator, not --transport")
+    for option in ("junit", "coverage", "instruction_trace", "cpu_profile"):
+        require_distinct([given.get(option), given["waves"]])
+
+
+def _show_failure(failure: RtlFailure, figures: dict[str, int], as_json: bool) -> None:
+    from ringcheck.cli.outcome import failure_json
+    from ringcheck.scenario import Failure
+
+    shown = Failure(
+        failure.what,
+        observed=failure.observed,
+        instructions=failure.instructions,
+        location=failure.location,
+    )
+    if as_json:
+        print_json({"status": "failed", **figures, "failure": failure_json(shown, None)})
+    else:
+        print_lines(
+            "", *(line for line in str(shown).split("\n") if not line.startswith("  step "))
+        )

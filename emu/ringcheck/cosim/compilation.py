@@ -1,0 +1,151 @@
+"""Writes the top module for the chosen blocks, and compiles it."""
+
+from __future__ import annotations
+
+import codecs
+import re
+import subprocess
+from collections.abc import Sequence
+from pathlib import Path
+
+from ringcheck.cosim import simulator
+from ringcheck.cosim.proxy import PATIENCE_CLOCKS
+from ringcheck.cosim.twins import TWINS
+from ringcheck.cosim.workshop import Workshop
+from ringcheck.files import read_file, write_file
+from ringcheck.machine.regions import BlockSpec
+from ringcheck.machine.verilog_keys import VerilogSettings
+from ringcheck.tomlfile import decode_text
+from ringcheck_protocol.errors import InputError
+
+COMPILE_SECONDS = 120
+MAX_SOURCE_BYTES = 64 << 20
+MAX_WAVES_BYTES = 1 << 30
+
+_HARNESS_FOLDER = Path(__file__).parent / "harness"
+_SHOWN_LINES = 20
+_TIMESCALE = "`timescale 1ns / 1ps"
+_MARKS = (codecs.BOM_UTF8, codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
+_OWN_WIRES = {"clock": "clk", "irq": "irq", "busy": "busy", "awprot": "3'b0", "arprot": "3'b0"}
+# Icarus only warns of an unknown parameter and of a port's wrong width.
+_SERIOUS_WARNING = re.compile(
+    r"warning: (parameter \S+ not found|Port \d+ \((\S+)\) of .* expects)"
+)
+
+
+def compile_blocks(
+    workshop: Workshop, iverilog: Path, blocks: Sequence[BlockSpec], subject: str
+) -> Path:
+    """Returns the program for vvp. Each block's number is its place in `blocks`."""
+    top, program = workshop.folder / "ringcheck_top.v", workshop.folder / "ringcheck.vvp"
+    top_text = _top_module(blocks)
+    write_file(top, top_text.encode())
+    files, folders = [top], [_HARNESS_FOLDER]
+    for twin in (TWINS[spec.block_type] for spec in blocks if spec.block_type in TWINS):
+        sources = simulator.twin_sources(twin.type_name, simulator.MODELS_FOLDER)
+        files += [_HARNESS_FOLDER / f"{twin.type_name}_shell.v", *sources.files]
+        folders.append(sources.include_folder)
+    users = [spec.settings for spec in blocks if isinstance(spec.settings, VerilogSettings)]
+    for number, path in enumerate(dict.fromkeys(path for user in users for path in user.sources)):
+        files.append(_without_mark(path, workshop.folder / f"source{number}{path.suffix}"))
+        folders.append(path.parent)
+    includes = [f"-I{folder}" for folder in dict.fromkeys(folders)]
+    options = ["-g2012", "-s", "ringcheck", "-o", str(program), *includes]
+    compiler = workshop.start([iverilog, *options, *dict.fromkeys(files)])
+    try:
+        output, _ = compiler.communicate(timeout=COMPILE_SECONDS)
+    except subprocess.TimeoutExpired:
+        raise InputError(
+            f"{subject}: Icarus was still compiling after {COMPILE_SECONDS} s"
+        ) from None
+    lines = output.decode(errors="backslashreplace").splitlines()
+    if not compiler.returncode:
+        addresses = {user.ports[signal] for user in users for signal in ("awaddr", "araddr")}
+        lines = [line for line in lines if _is_serious(line, top, addresses)]
+    if compiler.returncode or lines:
+        notes = [_without_top(line, top, top_text) for line in lines[:_SHOWN_LINES]]
+        notes += [f"and {len(lines) - _SHOWN_LINES:,} more lines"] * (len(lines) > _SHOWN_LINES)
+        raise InputError(f"{subject}: the Verilog does not compile; Icarus says:", *notes)
+    return program
+
+
+def _is_serious(line: str, top: Path, address_ports: set[str]) -> bool:
+    """An address port may be of any width."""
+    found = _SERIOUS_WARNING.search(line)
+    return line.startswith(str(top)) and found is not None and found[2] not in address_ports
+
+
+def _without_top(line: str, top: Path, top_text: str) -> str:
+    """A place in the generated file means nothing to the user: name the block instead."""
+    found = re.match(rf"{re.escape(str(top))}:(\d+):", line)
+    if found is None:
+        return line
+    before = "\n".join(top_text.splitlines()[: int(found[1])])
+    names = re.findall(r"^module ringcheck_(\w+)_own_shell", before, re.MULTILINE)
+    return f"block {names[-1]}:{line[found.end() :]}" if names else line
+
+
+def _without_mark(path: Path, copy: Path) -> Path:
+    """Icarus cannot read a byte-order mark. The copy's errors name the original."""
+    data = read_file(path, MAX_SOURCE_BYTES)
+    if not data.startswith(_MARKS):
+        return path
+    write_file(copy, f'`line 1 "{path}" 0\n{decode_text(data, str(path))}'.encode())
+    return copy
+
+
+def _top_module(blocks: Sequence[BlockSpec]) -> str:
+    """A name from a platform file is a checked identifier, escaped so that it is no keyword."""
+    instances, cases, shells = [], [], []
+    for number, spec in enumerate(blocks):
+        if isinstance(spec.settings, VerilogSettings):
+            shell = f"ringcheck_{spec.name}_own_shell"
+            shells += _own_shell(shell, spec.settings)
+        else:
+            shell = f"ringcheck_{TWINS[spec.block_type].type_name}_shell"
+        instances.append(f"    {shell} {spec.name}_shell ();")
+        cases.append(f"        {number}: {spec.name}_shell.serve;")
+    lines = [
+        _TIMESCALE,
+        "module ringcheck;",
+        f"    localparam PATIENCE_CLOCKS = {PATIENCE_CLOCKS}, MAX_WAVES_BYTES = {MAX_WAVES_BYTES};",
+        '    `include "ringcheck_dispatch.vh"',
+        *instances,
+        "    task dispatch; case (block)",
+        *cases,
+        "    endcase endtask",
+        "    task dump_shells;",
+        *(f"        $dumpvars(0, {spec.name}_shell);" for spec in blocks),
+        "    endtask",
+        "endmodule",
+        *shells,
+    ]
+    return "\n".join(lines) + "\n"
+
+
+def _own_shell(name: str, settings: VerilogSettings) -> list[str]:
+    wires = {**_OWN_WIRES, "reset": "!rst" if settings.is_reset_low else "rst"}
+    parameters = [f".\\{key} ({_literal(value)})" for key, value in settings.parameters]
+    connections = [
+        f".\\{port} ({wires.get(signal, f's_axil_{signal}')})"
+        for signal, port in settings.ports.items()
+    ]
+    return [
+        f"module {name};",
+        "    wire irq" + ("" if "irq" in settings.ports else " = 0") + ";",
+        "    wire busy" + ("" if "busy" in settings.ports else " = 1") + ";",
+        "    wire outputs = irq, is_active = busy, is_due = 0, tally = 0;",
+        '    `include "ringcheck_shell.vh"',
+        *(f"    assign s_axil_{s} = 0;" for s in ("bresp", "rresp") if s not in settings.ports),
+        f"    \\{settings.module} " + (f"#({', '.join(parameters)})" if parameters else ""),
+        f"        block ({', '.join(connections)});",
+        "endmodule",
+    ]
+
+
+def _literal(value: int | str) -> str:
+    if isinstance(value, str):
+        return '"' + "".join(f"\\{byte:03o}" for byte in value.encode()) + '"'
+    if abs(value) < 1 << 31:
+        return str(value)
+    return f"-64'sd{-value}" if value < 0 else f"{32 if value < 1 << 32 else 64}'d{value}"

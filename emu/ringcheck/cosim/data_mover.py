@@ -1,0 +1,241 @@
+"""A Verilog data mover channel, wired into the machine, and the faults of its bus and wires."""
+
+from __future__ import annotations
+
+from types import MappingProxyType
+
+from ringcheck.cosim.interconnect import BEAT_BYTES, Interconnect, Traffic
+from ringcheck.cosim.link import Link, Operation
+from ringcheck.cosim.proxy import Outputs, Proxy
+from ringcheck.cosim.slow_bus import SlowBus
+from ringcheck_models.block import Placement, ResetKind, Soc
+from ringcheck_models.data_mover.model import DataMoverSettings
+from ringcheck_models.engine import HANGS, INJECTED_REASON, Engine, Hang
+from ringcheck_models.events import (
+    EngineReset,
+    JobEnded,
+    JobHung,
+    JobOutcome,
+    JobStarted,
+    StartIgnored,
+)
+from ringcheck_protocol.jobs import DmaJob, EngineState
+from ringcheck_protocol.registers import EngineRegisters as Registers
+
+MAX_LAG_CYCLES = 256
+"""The longest that a running channel goes without catching up."""
+
+_MAX_SINGLE_STEPS = 128
+_OUTCOMES = {
+    EngineState.DONE.value: JobOutcome.DONE,
+    EngineState.ERROR.value: JobOutcome.ERROR,
+    EngineState.ABORTED.value: JobOutcome.ABORTED,
+}
+
+
+class _Job:
+    """The faults of the running job, and what its record says of its length."""
+
+    def __init__(self, record: DmaJob | None) -> None:
+        rows, row_bytes = (record.planes * record.rows, record.row_bytes) if record else (0, 0)
+        self.total_bytes = rows * row_bytes
+        self.least_beats = rows * -(-row_bytes // BEAT_BYTES)
+        self.hang = Hang.NONE
+        self.slow_bus: SlowBus | None = None
+        self.is_stopping = False
+        self.drops_interrupt = False
+        self.interrupt_delay_cycles = 0
+        self.single_steps = 0
+
+
+@Engine.register
+class DataMoverProxy(Proxy):
+    register_names = Engine.register_names
+    faults = Engine.faults
+    output_widths = MappingProxyType({"irq": 1, "state": 3})
+
+    def __init__(
+        self, link: Link, number: int, soc: Soc, placement: Placement, settings: DataMoverSettings
+    ) -> None:
+        super().__init__(link, number, soc, placement, settings)
+        self._settings = settings
+        self._job: _Job | None = None
+        self._armed: tuple[tuple[str, int], ...] = ()
+        self._is_stalled = False
+        self._written_start = 0
+
+    def connect(self) -> None:
+        self._interconnect = Interconnect(self.soc, self._settings)
+
+    # Registers and ports
+
+    def write(self, offset: int, value: int) -> None:
+        self._catch_up()
+        job = self._job
+        if offset == Registers.START:
+            self._start(value)
+            return
+        if offset == Registers.ABORT and job is not None:
+            self._let_stop(job)
+        super().write(offset, value)
+
+    def serve_request(self, kind: bytes, fields: list[bytes]) -> bytes:
+        if kind == b"w":
+            return self._interconnect.write_burst(fields)
+        if kind == b"r":
+            return self._interconnect.read_burst(fields)
+        return self._interconnect.check(fields)
+
+    def note(self, before: Outputs, after: Outputs) -> None:
+        job, has_pulsed = self._job, after["irq"] > before["irq"]
+        if has_pulsed and job is not None and job.drops_interrupt:
+            has_pulsed = False
+        elif has_pulsed and job is not None and job.interrupt_delay_cycles:
+            has_pulsed = False
+            self.soc.after(job.interrupt_delay_cycles, self.raise_interrupt)
+        elif has_pulsed:
+            self.raise_interrupt()
+        if job is not None and after["state"] != EngineState.BUSY:
+            outcome = _OUTCOMES.get(after["state"], JobOutcome.RESET)
+            self._note_end(outcome, has_pulsed and self.placement.interrupt is not None)
+        elif job is None and after["state"] == EngineState.BUSY:
+            self._note_start()
+
+    def _start(self, address: int) -> None:
+        if self._job is None:
+            self._stall(False)
+        self._written_start, self._interconnect.record = address, b""
+        earlier = self._job
+        super().write(Registers.START, address)
+        if self._job is earlier is not None:
+            self.soc.emit(StartIgnored(self.soc.now, self.name, address))
+        elif self._job is not None:
+            armed, self._armed = self._armed, ()
+            for fault, cycles in armed:
+                if fault == "error" and self._job is not None:
+                    self._interconnect.traffic.failing_from_bytes = self._job.total_bytes // 2
+                else:
+                    self.inject(fault, cycles)
+
+    def _note_start(self) -> None:
+        """The response to START waits for the record, so the record has been seen by now."""
+        fetched = self._interconnect.record
+        record = DmaJob.unpack(fetched) if len(fetched) == DmaJob.size_bytes else None
+        self._job = _Job(record)
+        self.soc.emit(JobStarted(self.soc.now, self.name, self._written_start, record))
+
+    def _note_end(self, outcome: JobOutcome, interrupted: bool) -> None:
+        traffic, reason = self._interconnect.traffic, ""
+        self._job, self._interconnect.traffic = None, Traffic()
+        if outcome is JobOutcome.ERROR:
+            injected_reason = INJECTED_REASON if traffic.has_injected_error else ""
+            reason = injected_reason or traffic.refusal or "the channel refused its record"
+        facts = (traffic.written_bytes, interrupted, reason, reason == INJECTED_REASON)
+        self.soc.emit(JobEnded(self.soc.now, self.name, outcome, *facts))
+
+    # Time
+
+    def visit(self) -> None:
+        job, now = self._job, self.soc.now
+        slow_bus = job.slow_bus if job else None
+        if job is None or slow_bus is None or now < slow_bus.next_cycle:
+            super().visit()
+            return
+        self.command(Operation.PULSE)
+        is_stalled = slow_bus.advance(now)
+        if slow_bus.has_ended:
+            job.slow_bus = None
+        self._stall(is_stalled and self._job is job)
+        self.plan_visit()
+
+    def next_visit_cycle(self) -> int | None:
+        job = self._job
+        if job is None:
+            return None
+        cycles = [job.slow_bus.next_cycle] if job.slow_bus else []
+        if self.is_active:
+            cycles.append(self.reached_cycle + self._safe_lag_cycles(job))
+        return min(cycles, default=None)
+
+    def _safe_lag_cycles(self, job: _Job) -> int:
+        """No longer than the job can still take, so that its end is seen in its own cycle."""
+        if self._is_stalled or job.single_steps > _MAX_SINGLE_STEPS:
+            return MAX_LAG_CYCLES
+        traffic = self._interconnect.traffic
+        is_stopping = job.is_stopping or traffic.refusal or traffic.has_injected_error
+        beats_left = 0 if is_stopping else job.least_beats - self.tally
+        if beats_left > 1:
+            return min(beats_left, MAX_LAG_CYCLES)
+        job.single_steps += 1
+        return 1
+
+    def _catch_up(self) -> None:
+        if self.is_active and self.reached_cycle < self.soc.now:
+            self.command(Operation.ADVANCE)
+
+    # Resets
+
+    def reset_engine(self) -> None:
+        """The bus of a stuck engine holds the reset back."""
+        self._catch_up()
+        stuck = self._job is not None and self._job.hang > Hang.UNTIL_ENGINE_RESET
+        self.soc.emit(EngineReset(self.soc.now, self.name, stuck))
+        if not stuck:
+            self._assert_reset()
+
+    def reset(self, kind: ResetKind) -> None:
+        self._catch_up()
+        if kind is ResetKind.COLD:
+            self._armed = ()
+            self._assert_reset()
+        elif self._job is not None and self._job.hang is Hang.UNTIL_WARM_RESET:
+            self._job.hang = Hang.UNTIL_ENGINE_RESET
+
+    def _assert_reset(self) -> None:
+        self._is_stalled = False
+        self.command(Operation.RESET)
+
+    # Faults
+
+    def inject(self, fault: str, cycles: int) -> None:
+        self._catch_up()
+        job = self._job
+        if fault == "disarm":
+            self._armed = ()
+        elif fault == "spurious_interrupt":
+            self.raise_interrupt()
+        elif job is None:
+            self._armed += ((fault, cycles),)
+        elif fault in HANGS:
+            self._hang(job, HANGS[fault])
+        elif fault == "drop_interrupt":
+            job.drops_interrupt = True
+        elif fault == "late_interrupt":
+            job.interrupt_delay_cycles = cycles
+        elif job.hang or job.is_stopping:
+            return
+        elif fault == "late":
+            owed_cycles = job.slow_bus.owed_cycles(self.soc.now) if job.slow_bus else 0
+            job.slow_bus = SlowBus(self.soc.now, owed_cycles + cycles, job.least_beats - self.tally)
+            self._stall(True)
+        elif fault == "error":
+            self._interconnect.traffic.failing_from_bytes = 0
+            self._let_stop(job)
+        self.plan_visit()
+
+    def _hang(self, job: _Job, hang: Hang) -> None:
+        was_hung, job.hang, job.slow_bus = job.hang, max(job.hang, hang), None
+        if not was_hung:
+            self._stall(True)
+            self.soc.emit(JobHung(self.soc.now, self.name))
+
+    def _let_stop(self, job: _Job) -> None:
+        """A slow bus takes the last beats of a stopped job at full speed. A hung one never does."""
+        if not job.hang:
+            job.is_stopping, job.slow_bus = True, None
+            self._stall(False)
+
+    def _stall(self, is_stalled: bool) -> None:
+        if is_stalled != self._is_stalled:
+            self._is_stalled = is_stalled
+            self.command(Operation.SET, is_stalled)
