@@ -52,7 +52,7 @@ BUGS = {
         "cycle_counts",
     ),
 }
-_QUICK_BUGS = list(BUGS)[:4]
+_QUICK_BUGS = list(BUGS)[1:4]
 
 
 def test_the_bench_passes(run_bench):

@@ -50,7 +50,8 @@ module data_mover_aligner (
     wire is_last_word = later_words == 0;
     wire [7:0] word_strobes = is_last_word ? 8'hff >> ~last_column[2:0] : 8'hff;
 
-    wire needs_read = !fills && (step == PRIME || step == BODY && (!is_last_word || reads_extra_beat));
+    wire needs_read = !fills
+        && (step == PRIME || step == BODY && (!is_last_word || reads_extra_beat));
     wire needs_write = step == BODY || step == FLUSH && spilled_strobes != 0;
     wire can_emit = destination_open && (!write_valid || write_ready);
     wire advances = (!needs_read || read_valid) && (!needs_write || can_emit);
