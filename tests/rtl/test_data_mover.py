@@ -74,7 +74,9 @@ def test_the_whole_bench_catches_a_planted_bug(run_bench, name):
 @pytest.mark.campaign
 @pytest.mark.parametrize("seed", [2, 3])
 def test_the_bench_passes_with_more_traffic(run_bench, seed):
-    run_bench(*BENCH, seed=seed, scale=10).assert_passed()
+    result = run_bench(*BENCH, seed=seed, scale=10)
+    result.assert_passed()
+    print(*(line for line in result.log.splitlines() if "slowest ABORT" in line))
 
 
 @pytest.mark.campaign
