@@ -106,7 +106,8 @@ def test_conda_forges_build_is_the_second_choice(computer, capsys, user_id):
         (("brew",), "brew install icarus-verilog"),
         (
             ("apt-get", "micromamba"),
-            "micromamba create --yes --prefix {} --override-channels --channel conda-forge iverilog",
+            "micromamba create --yes --prefix {} "
+            "--override-channels --channel conda-forge iverilog",
         ),
     ],
 )

@@ -82,10 +82,11 @@ def test_synthesis_has_no_latch(block, top, to_gates):
 
 
 @needs_verilator
-def test_lint_fails_on_a_latch(tmp_path):
-    status, output = lint("mailbox", "mailbox", LATCH.plant(tmp_path))
+def test_lint_fails_on_a_warning_that_only_wall_gives(tmp_path):
+    spare_wire = PlantedBug("mailbox/mailbox.v", "endmodule", "wire spare = clk; endmodule")
+    status, output = lint("mailbox", "mailbox", spare_wire.plant(tmp_path))
     assert status
-    assert "%Warning-LATCH" in output
+    assert "%Warning-UNUSED" in output
 
 
 @needs_yosys

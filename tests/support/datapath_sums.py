@@ -14,7 +14,7 @@ INT32_MIN, INT32_MAX = -(1 << 31), (1 << 31) - 1
 ARITHMETIC_POINTS = (
     *(precision.name for precision in Precision),
     "largest product",
-    "sum passes 32 bits",
+    "partial sum passes 32 bits",
     "bias wraps 32 bits",
     "bias wraps 48 bits",
     "left shift wraps",
@@ -47,13 +47,14 @@ class Sum:
 
 
 def random_sum(dice, lanes):
-    job = _random_job(dice)
+    is_long = dice.random() < 0.04
+    job = _random_job(dice, Precision.INT16 if is_long else dice.choice(list(Precision)))
     bound = activation_bound(job)
-    if bound > 128 and dice.random() < 0.05:
-        # Long enough, with the largest products, to pass 32 bits.
+    if is_long:
+        # Long enough, with the largest products, to pass 32 bits well before the last beat.
         job = job.replace(input_zero_point=bound - 1)
-        activations = np.full((lanes, 260), -bound)
-        weights = np.array([[dice.choice((-128, 127))] * 260 for _ in range(lanes)])
+        activations = np.full((lanes, 300), -bound)
+        weights = np.array([[dice.choice((-128, 127))] * 300 for _ in range(lanes)])
     else:
         depth = dice.choice((0, 1, 1, 2, 3, 4, 5, 9))
         activations, weights = (
@@ -81,8 +82,7 @@ def _signed(dice, bound):
     return dice.randrange(-bound, bound)
 
 
-def _random_job(dice):
-    precision = dice.choice(list(Precision))
+def _random_job(dice, precision):
     bound = 128 if precision == Precision.INT8 else 1 << 15
     limits = sorted(_signed(dice, bound) for _ in range(2))
     is_open = dice.random() < 0.75
@@ -141,11 +141,11 @@ def cover_arithmetic(coverage, checked):
         if job.output_min < result < job.output_max:
             total, scale = checked.totals[lane], checked.scales[lane]
             hit("largest product", 0xFFFF * 128 in products[lane])
-            hit(
-                "sum passes 32 bits", _wrap(total, 32) != total and job.precision == Precision.INT16
-            )
+            early = int(products[lane, :-32].sum())
+            is_wide = job.precision == Precision.INT16
+            hit("partial sum passes 32 bits", is_wide and _wrap(early, 32) != early)
             hit("shift below its range", scale.shift < -31)
-            (_cover_wide if job.precision == Precision.INT16 else _cover_narrow)(hit, total, scale)
+            (_cover_wide if is_wide else _cover_narrow)(hit, total, scale)
 
 
 def _cover_narrow(hit, total, scale):

@@ -179,7 +179,7 @@ class RegisterScoreboard:
         for requests in (self._write_offsets, self._write_data, self._read_offsets):
             requests.clear()
         self.model = self.new_model()
-        assert not (after["bvalid"] or after["rvalid"]), "a response outlived the reset"
+        assert (after["bvalid"], after["rvalid"]) == (0, 0), "a response outlived the reset"
 
     def _is_new_response(self, before, after, access, channel, payload):
         valid = f"{channel}valid"
