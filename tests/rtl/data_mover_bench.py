@@ -216,6 +216,22 @@ async def stalls_and_resets(dut):
             await bench.run(good_job(dice, (1, 2, 13)))
 
 
+@bench_test(max_clocks=2_000)
+async def signs_of_life(dut):
+    """A job of one beat on a slow bus must not look hung."""
+    bench = await Bench.create(dut)
+    await bench.start(good_job(bench.dice, (1, 1, 1), FILL))
+    bench.bus.set_pauses({"w": 1})
+    await ClockCycles(dut.clk, 50)
+    for progress in (1, 2, 0):
+        if not progress:
+            await bench.reset()
+        dut.bus_alive.value = 1
+        await ClockCycles(dut.clk, 1)
+        dut.bus_alive.value = 0
+        assert await bench.read(Registers.PROGRESS) == progress
+
+
 @bench_test(max_clocks=10_000)
 async def registers(dut):
     bench = await Bench.create(dut)

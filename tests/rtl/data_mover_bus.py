@@ -80,6 +80,7 @@ class Interconnect:
         """Call it after every reset. It forgets whatever was under way."""
         for stream in self._streams.values():
             stream.clear()
+        self.dut.bus_alive.value = 0
         self.dut.check_ready.value = 0
         self.dut.check_ok.value = 0
         loops = (self._serve_reads, self._serve_writes, self._serve_checks, self._watch)

@@ -51,6 +51,10 @@ BUGS = {
         PlantedBug(_BURSTS, "MAX_OPEN = 4", "MAX_OPEN = 1"),
         "cycle_counts",
     ),
+    "a slow bus looks hung": (
+        PlantedBug(_TOP, "write_beat || bus_alive", "write_beat"),
+        "signs_of_life",
+    ),
 }
 _QUICK_BUGS = list(BUGS)[1:4]
 

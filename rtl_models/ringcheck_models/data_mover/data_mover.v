@@ -43,8 +43,12 @@ module data_mover #(
     // The STATE register: an EngineState.
     output reg  [2:0] state,
     // High while `state` is BUSY or `irq` is high. While it is low and no register access is
-    // open, clocks change nothing. Nor do they after 16 cycles of waiting on a stalled bus.
+    // open, clocks change nothing. Nor do they after 16 cycles on a stalled, silent bus.
     output wire       busy,
+
+    // A pulse from a bus that is slow but not hung. It counts in PROGRESS, which would otherwise
+    // stand still between the few beats of a short job. Tie it low if the bus is never that slow.
+    input wire bus_alive,
 
     // Asks whether a side's whole span is in reach. The question stands until a cycle with
     // check_ready, which may be its first or be tied high, and in which check_ok is the answer.
@@ -72,7 +76,8 @@ module data_mover #(
     //
     // An error response or ABORT stops the job: no new burst starts, open ones are drained, and
     // W beats not yet offered have no strobes. Only then does STATE change, so a stalled bus keeps
-    // the engine BUSY. ABORT wins over an error. PROGRESS counts the job's W beats.
+    // the engine BUSY. ABORT wins over an error. PROGRESS counts the job's cycles that have a
+    // W beat or bus_alive.
     output wire        m_axi_awid,
     output wire [31:0] m_axi_awaddr,
     output wire [ 7:0] m_axi_awlen,
@@ -274,7 +279,7 @@ module data_mover #(
         end else begin
             case (phase)
                 MOVE: begin
-                    if (write_beat) progress <= progress + 1;
+                    if (write_beat || bus_alive) progress <= progress + 1;
                     if (bus_fails) failed <= 1;
                     if (aborts) aborted <= 1;
                     if (drained) begin

@@ -55,6 +55,8 @@ module axil_registers #(
     wire read_waits = has_read_offset && !s_axil_rvalid;
     wire read_is_whole = read_offset[1:0] == 0;
     wire read_succeeds = read_is_whole && !read_error;
+    // A clock enable. It changes no behaviour, and spares a simulator most of an idle clock's work.
+    wire is_awake = rst || busy || s_axil_awvalid || s_axil_wvalid || s_axil_arvalid;
 
     assign s_axil_awready = !has_write_offset;
     assign s_axil_wready = !has_write_data;
@@ -64,7 +66,7 @@ module axil_registers #(
     assign busy = has_write_offset || has_write_data || s_axil_bvalid
         || has_read_offset || s_axil_rvalid;
 
-    always @(posedge clk) begin
+    always @(posedge clk) if (is_awake) begin
         if (s_axil_awvalid && s_axil_awready) begin
             has_write_offset <= 1;
             write_offset <= s_axil_awaddr;
@@ -92,7 +94,7 @@ module axil_registers #(
         end
     end
 
-    always @(posedge clk) begin
+    always @(posedge clk) if (is_awake) begin
         if (s_axil_arvalid && s_axil_arready) begin
             has_read_offset <= 1;
             read_offset <= s_axil_araddr;
