@@ -134,7 +134,7 @@ def _own_shell(name: str, settings: VerilogSettings) -> list[str]:
         f"module {name};",
         "    wire irq" + ("" if "irq" in settings.ports else " = 0") + ";",
         "    wire busy" + ("" if "busy" in settings.ports else " = 1") + ";",
-        "    wire outputs = irq, is_active = busy, is_due = 0, tally = 0;",
+        "    wire outputs = irq, is_active = busy, is_due = 0;",
         '    `include "ringcheck_shell.vh"',
         *(f"    assign s_axil_{s} = 0;" for s in ("bresp", "rresp") if s not in settings.ports),
         f"    \\{settings.module} " + (f"#({', '.join(parameters)})" if parameters else ""),

@@ -22,7 +22,7 @@ from ringcheck_models.events import (
 from ringcheck_protocol.jobs import DmaJob, EngineState
 from ringcheck_protocol.registers import EngineRegisters as Registers
 
-MAX_LAG_CYCLES = 256
+MAX_LAG_CYCLES = 1024
 """The longest that a running channel goes without catching up."""
 
 _MAX_SINGLE_STEPS = 128
@@ -79,11 +79,17 @@ class DataMoverProxy(Proxy):
             self._let_stop(job)
         super().write(offset, value)
 
+    def writes_may_fail(self) -> bool:
+        return self._interconnect.writes_may_fail()
+
+    def land(self, beats: bytes) -> None:
+        self._interconnect.land(beats)
+
     def serve_request(self, kind: bytes, fields: list[bytes]) -> bytes:
         if kind == b"w":
-            return self._interconnect.write_burst(fields)
+            return self._interconnect.write_response()
         if kind == b"r":
-            return self._interconnect.read_burst(fields)
+            return self._interconnect.read_window(fields)
         return self._interconnect.check(fields)
 
     def note(self, before: Outputs, after: Outputs) -> None:
@@ -163,11 +169,14 @@ class DataMoverProxy(Proxy):
             return MAX_LAG_CYCLES
         traffic = self._interconnect.traffic
         is_stopping = job.is_stopping or traffic.refusal or traffic.has_injected_error
-        beats_left = 0 if is_stopping else job.least_beats - self.tally
+        beats_left = 0 if is_stopping else self._beats_left(job)
         if beats_left > 1:
             return min(beats_left, MAX_LAG_CYCLES)
         job.single_steps += 1
         return 1
+
+    def _beats_left(self, job: _Job) -> int:
+        return job.least_beats - self._interconnect.traffic.beats
 
     def _catch_up(self) -> None:
         if self.is_active and self.reached_cycle < self.soc.now:
@@ -216,7 +225,7 @@ class DataMoverProxy(Proxy):
             return
         elif fault == "late":
             owed_cycles = job.slow_bus.owed_cycles(self.soc.now) if job.slow_bus else 0
-            job.slow_bus = SlowBus(self.soc.now, owed_cycles + cycles, job.least_beats - self.tally)
+            job.slow_bus = SlowBus(self.soc.now, owed_cycles + cycles, self._beats_left(job))
             self._stall(True)
         elif fault == "error":
             self._interconnect.traffic.failing_from_bytes = 0

@@ -1,7 +1,8 @@
 """The running simulator, and the two pipes to its harness.
 
-A command is binary, and is answered by lines of text that each begin with a letter and the
-simulated time. The last is `d`. The shells in harness/ write them.
+A command is binary, and is answered by lines of text. Each has the beats written since the line
+before it, a letter, the simulated time and that letter's fields. The last is `d`. The shells
+in harness/ write them.
 """
 
 from __future__ import annotations
@@ -22,8 +23,8 @@ from ringcheck.cosim.failure import RtlFailure
 from ringcheck.cosim.workshop import Workshop
 from ringcheck.machine.state import Shared
 
-COMMAND = struct.Struct(">BBHIIQ")
-"""The block, the operation, the strobes, the offset, the value, and the cycle to catch up with."""
+COMMAND = struct.Struct(">BB?BIIQ")
+"""Block, operation, whether writes may fail, strobes, offset, value, and the cycle to reach."""
 SILENCE_SECONDS = 20.0
 """Every command is a bounded number of clocks, so a longer silence is a loop in zero time."""
 MAX_PRINTED_BYTES = 1 << 20
@@ -83,7 +84,7 @@ class Link(Shared):
         """The fields of the next line."""
         if not self._lines:
             self._await_lines()
-        return self._lines.popleft().split()
+        return self._lines.popleft().split(b" ")
 
     def close(self, patience_seconds: float) -> None:
         """Let the simulator finish its files, if it will."""

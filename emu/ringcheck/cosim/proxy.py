@@ -50,7 +50,6 @@ class Proxy(Block):
         self.reached_cycle = 0
         """Ahead of the machine's just after an access, which takes clocks but no cycles."""
         self.is_active = False
-        self.tally = 0
 
     def note(self, before: Outputs, after: Outputs) -> None:
         """Act on a change of the outputs."""
@@ -62,6 +61,14 @@ class Proxy(Block):
     def next_visit_cycle(self) -> int | None:
         """When the block must next catch up, if nothing touches it before."""
         return None
+
+    def writes_may_fail(self) -> bool:
+        """Whether a bus master's shell must ask for the response to each burst."""
+        return False
+
+    def land(self, beats: bytes) -> None:
+        """Carry out what a bus master has written."""
+        raise NotImplementedError
 
     def serve_request(self, kind: bytes, fields: list[bytes]) -> bytes:
         """Answer a line of the shell's own, while the simulator waits."""
@@ -130,9 +137,12 @@ class Proxy(Block):
     ) -> Reply:
         link, time_ns = self.link, b"0"
         try:
-            link.send(COMMAND.pack(self._number, operation, lanes, offset, value, self.soc.now))
+            facts = (self.writes_may_fail(), lanes, offset, value, self.soc.now)
+            link.send(COMMAND.pack(self._number, operation, *facts))
             while True:
-                kind, time_ns, *fields = link.receive()
+                beats, kind, time_ns, *fields = link.receive()
+                if beats:
+                    self.land(beats)
                 if kind == b"d":
                     return Reply(changes, *self._finish(operation, lanes, fields))
                 if kind == b"o":
@@ -153,9 +163,9 @@ class Proxy(Block):
         raise self._placed(failure, operation, offset)
 
     def _finish(self, operation: Operation, lanes: int, fields: list[bytes]) -> tuple[int, int]:
-        clocks, cycle, is_active, tally, response_bits, data_bits = fields
+        clocks, cycle, is_active, response_bits, data_bits = fields
         self.link.clocks += int(clocks)
-        self.reached_cycle, self.tally = int(cycle), int(tally)
+        self.reached_cycle = int(cycle)
         self.is_active = bool(known("busy", is_active, 2))
         is_read = operation is Operation.READ
         response = known("rresp" if is_read else "bresp", response_bits, 2) & 2  # Either error.

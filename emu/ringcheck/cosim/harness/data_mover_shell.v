@@ -1,7 +1,5 @@
-// A data mover channel, and the memory port that serves it a whole burst at a time.
+// A data mover channel, and the memory port that serves it from the machine's memories.
 // `level` stalls the bus, and `pulse` is the sign of life that a slow bus gives.
-`include "ringcheck_constants.vh"
-
 module ringcheck_data_mover_shell;
     // Longer than the twin's set-up and the 16 cycles in which it comes to rest.
     localparam SETTLE_CLOCKS = 64;
@@ -9,8 +7,6 @@ module ringcheck_data_mover_shell;
     wire irq, busy;
     wire [2:0] state;
     reg [6:0] stalled_clocks = 0;
-    // The write beats since the latest register write that found the twin idle.
-    wire [31:0] tally;
 
     wire [3:0] outputs = {irq, state};
     wire is_active = busy && stalled_clocks != SETTLE_CLOCKS, is_due = 0;
@@ -37,16 +33,20 @@ module ringcheck_data_mover_shell;
 
     // Two rings of open bursts. Each holds three, and the twin may offer more.
     reg [1:0] read_head, read_tail, write_head, write_tail;
-    reg [7:0] read_beat, write_beat, answer;
-    reg [63:0] read_words[0:1023];
-    reg [7:0] read_lengths[0:3];
-    reg [1:0] read_responses[0:3];
-    reg [52:0] write_bursts[0:3];
-    reg [71:0] write_beats[0:255];
-    reg [31:0] landed_beats = 0;
-    integer got, beat;
+    reg [47:0] write_bursts[0:3];
+    reg [21:0] read_bursts[0:3];
+    reg [31:0] write_beat_bytes;
+    reg [9:0] read_index, last_read_index;
 
-    assign tally = landed_beats + write_beat;
+    // Reads are served from four windows, so that short bursts can share one. Only the newest
+    // takes more bursts, and only until the machine may have run again.
+    reg [63:0] windows[0:1023];
+    reg [1:0] window = 0;
+    reg [28:0] window_first, window_words = 0, into_window;
+    reg [9:0] window_user;
+    reg [7:0] answer, window_response;
+    reg [15:0] heard_words;
+    integer got;
 
     wire m_axi_arready = !level && read_tail + 2'd1 != read_head;
     wire m_axi_awready = !level && write_tail + 2'd1 != write_head;
@@ -64,90 +64,98 @@ module ringcheck_data_mover_shell;
         end
     endtask
 
-    task fetch_burst;
+    task fetch_window;
         begin
-            $fwrite(ringcheck.replies, "r %0d %h %h %h\n",
+            $fwrite(ringcheck.replies, " r %0d %h %h %h\n",
                 $time, m_axi_araddr, m_axi_arlen, m_axi_aruser);
             hear_answer;
-            got = $fread(read_words, ringcheck.commands, {read_tail, 8'd0}, m_axi_arlen + 1);
-            read_lengths[read_tail] = m_axi_arlen;
-            read_responses[read_tail] = answer[1:0];
-            read_tail <= read_tail + 1;
-        end
-    endtask
-
-    // The last beat goes first, so that the whole reads as one big-endian number.
-    task land_burst;
-        begin
-            $fwrite(ringcheck.replies, "w %0d %h %h %h ", $time, write_bursts[write_head][52:21],
-                write_bursts[write_head][20:13], write_bursts[write_head][12:0]);
-            for (beat = write_beat; beat >= 0; beat = beat - 1)
-                $fwrite(ringcheck.replies, "%h", write_beats[beat]);
-            $fwrite(ringcheck.replies, "\n");
-            hear_answer;
-            {m_axi_bvalid, m_axi_bresp} <= {1'b1, answer[1:0]};
-            write_head <= write_head + 1;
-            landed_beats = landed_beats + write_beat + 1;
+            got = $fread(heard_words, ringcheck.commands);
+            window = window + 1;
+            got = $fread(windows, ringcheck.commands, {window, 8'd0}, heard_words);
+            {window_first, window_user} = {m_axi_araddr[31:3], m_axi_aruser[9:0]};
+            {window_words, window_response, into_window} = {13'd0, heard_words, answer, 29'd0};
         end
     endtask
 
     task check_span;
         begin
-            $fwrite(ringcheck.replies, "c %0d %h %h %h %h %h\n",
+            $fwrite(ringcheck.replies, " c %0d %h %h %h %h %h\n",
                 $time, check_write, check_space, check_context, check_address, check_bytes);
             hear_answer;
             {check_ready, check_ok} <= {1'b1, answer == 0};
         end
     endtask
 
+    // Each process sleeps until its channel has work, since idle ones would halve the speed.
+    // It then acts at the next rising edge, if the work is still there.
+    wire takes_read = m_axi_arvalid && m_axi_arready, takes_write = m_axi_awvalid && m_axi_awready;
+    wire takes_beat = m_axi_wvalid && m_axi_wready;
+    wire gives_beat = m_axi_rvalid ? m_axi_rready : read_head != read_tail;
+    wire is_settling = level && stalled_clocks != SETTLE_CLOCKS;
+
     always @(level) stalled_clocks = 0;
-    always @(posedge s_axil_awvalid) if (state != `RC_ENGINE_STATE_BUSY) landed_beats = 0;
+    always wait (is_settling) @(posedge clk) if (is_settling) stalled_clocks <= stalled_clocks + 1;
+    always @(ringcheck.command_count) window_words = 0;
 
-    // Whatever happens in few of a job's clocks. One test of it keeps the others quick.
-    wire is_eventful = rst || level || check_valid || check_ready || m_axi_bvalid
-        || m_axi_arvalid && m_axi_arready || m_axi_awvalid && m_axi_awready;
-    wire read_advances = m_axi_rvalid ? m_axi_rready : read_head != read_tail;
-    wire write_advances = m_axi_wvalid && m_axi_wready;
+    always wait (rst) @(posedge clk) if (rst) begin
+        {read_head, read_tail, write_head, write_tail, write_beat_bytes} <= 0;
+        {m_axi_bvalid, m_axi_rvalid, m_axi_rlast, check_ready, check_ok} <= 5'b00100;
+    end
 
-    always @(posedge clk) begin
-        if (is_eventful && !rst) begin
-            if (level && stalled_clocks != SETTLE_CLOCKS) stalled_clocks <= stalled_clocks + 1;
-            if (check_ready) check_ready <= 0;
-            else if (check_valid) check_span;
-            if (m_axi_bready) m_axi_bvalid <= 0;
-            if (m_axi_arvalid && m_axi_arready) fetch_burst;
-            if (m_axi_awvalid && m_axi_awready) begin
-                write_bursts[write_tail] = {m_axi_awaddr, m_axi_awlen, m_axi_awuser};
-                write_tail <= write_tail + 1;
+    always wait (check_valid || check_ready) @(posedge clk) if (!rst) begin
+        if (check_ready) check_ready <= 0;
+        else if (check_valid) check_span;
+    end
+
+    always wait (takes_read) @(posedge clk) if (takes_read && !rst) begin
+        into_window = m_axi_araddr[31:3] - window_first;
+        if (({1'b0, into_window} + m_axi_arlen < window_words) !== 1
+            || m_axi_aruser[9:0] !== window_user) fetch_window;
+        read_bursts[read_tail] <=
+            {window_response[1:0], window, into_window[7:0], window, into_window[7:0] + m_axi_arlen};
+        read_tail <= read_tail + 1;
+    end
+
+    always wait (gives_beat) @(posedge clk) if (gives_beat && !rst) begin
+        if (!m_axi_rlast) begin
+            read_index = read_index + 1;
+            m_axi_rdata <= windows[read_index];
+            if (read_index == last_read_index) begin
+                m_axi_rlast <= 1;
+                read_head <= read_head + 1;
             end
+        end else if (read_head == read_tail) m_axi_rvalid <= 0;
+        else begin
+            {read_index, last_read_index} = read_bursts[read_head][19:0];
+            {m_axi_rvalid, m_axi_rresp} <= {1'b1, read_bursts[read_head][21:20]};
+            m_axi_rdata <= windows[read_index];
+            if (read_index == last_read_index) read_head <= read_head + 1;
+            else m_axi_rlast <= 0;
         end
-        if (rst) begin
-            {read_head, read_tail, write_head, write_tail} <= 0;
-            {m_axi_bvalid, m_axi_rvalid, m_axi_rlast, check_ready, check_ok} <= 0;
-            {read_beat, write_beat} = 0;
-        end else begin
-            if (read_advances) begin
-                if (read_head == read_tail) m_axi_rvalid <= 0;
-                else begin
-                    m_axi_rdata <= read_words[{read_head, read_beat}];
-                    if (read_beat == 0) begin
-                        {m_axi_rvalid, m_axi_rlast} <= 2'b10;
-                        m_axi_rresp <= read_responses[read_head];
-                    end
-                    if (read_beat == read_lengths[read_head]) begin
-                        m_axi_rlast <= 1;
-                        read_head <= read_head + 1;
-                        read_beat = 0;
-                    end else read_beat = read_beat + 1;
+    end
+
+    always wait (takes_write) @(posedge clk) if (takes_write && !rst) begin
+        write_bursts[write_tail] <= {3'd0, m_axi_awuser, m_axi_awaddr};
+        write_tail <= write_tail + 1;
+    end
+
+    // Beats go out ahead of the next line. A burst waits to hear its response only if Ringcheck
+    // has said that it might fail.
+    always wait (takes_beat || m_axi_bvalid) @(posedge clk) if (!rst) begin
+        if (m_axi_bready) m_axi_bvalid <= 0;
+        if (takes_beat) begin
+            $fwrite(ringcheck.replies, "%h",
+                {write_bursts[write_head] + write_beat_bytes, m_axi_wstrb, m_axi_wdata});
+            if (m_axi_wlast) begin
+                answer = 0;
+                if (ringcheck.writes_may_fail) begin
+                    $fwrite(ringcheck.replies, " w %0d\n", $time);
+                    hear_answer;
                 end
-            end
-            if (write_advances) begin
-                write_beats[write_beat] = {m_axi_wstrb, m_axi_wdata};
-                if (m_axi_wlast) begin
-                    land_burst;
-                    write_beat = 0;
-                end else write_beat = write_beat + 1;
-            end
+                {m_axi_bvalid, m_axi_bresp} <= {1'b1, answer[1:0]};
+                write_head <= write_head + 1;
+                write_beat_bytes = 0;
+            end else write_beat_bytes = write_beat_bytes + 8;
         end
     end
 endmodule

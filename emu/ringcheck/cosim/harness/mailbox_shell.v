@@ -4,7 +4,7 @@ module ringcheck_mailbox_shell;
     wire host_interrupt, host_interrupted, busy;
 
     wire [10:0] outputs = {irq, host_interrupt, host_interrupted};
-    wire is_active = 0, is_due = busy, tally = 0;
+    wire is_active = 0, is_due = busy;
     `include "ringcheck_shell.vh"
 
     mailbox twin (

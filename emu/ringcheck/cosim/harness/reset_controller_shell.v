@@ -8,7 +8,7 @@ module ringcheck_reset_controller_shell;
     wire [87:0] outputs = {
         irq, warm_reset, cold_reset, cause, released, engine_reset, due_valid, due_cycles
     };
-    wire is_active = 0, is_due = busy, tally = 0;
+    wire is_active = 0, is_due = busy;
     `include "ringcheck_shell.vh"
 
     reset_controller twin (

@@ -1,13 +1,12 @@
 // The body of the top module: takes commands from Ringcheck until their pipe closes.
 // The top module adds the shells, `dump_shells`, and `dispatch`, which has shell `block` serve.
 
-integer commands, replies;
+integer commands, replies, command_count = 0;
 reg [8*4096-1:0] path;
 
 // As COMMAND in link.py.
 reg [159:0] command;
-reg [7:0] block, operation;
-reg [15:0] strobes;
+reg [7:0] block, operation, writes_may_fail, strobes;
 reg [31:0] offset, value;
 reg [63:0] target_cycle;
 
@@ -20,7 +19,8 @@ initial begin
         dump_shells;
     end
     while ($fread(command, commands) == 20) begin
-        {block, operation, strobes, offset, value, target_cycle} = command;
+        {block, operation, writes_may_fail, strobes, offset, value, target_cycle} = command;
+        command_count = command_count + 1;
         dispatch;
         $fflush;
     end

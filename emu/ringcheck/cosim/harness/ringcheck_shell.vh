@@ -4,7 +4,6 @@
 //   outputs    the ports whose every change Ringcheck hears of
 //   is_active  whether the block needs a clock for each cycle of the chip
 //   is_due     whether it needs clocks that take none of the chip's time
-//   tally      a count that goes back with each reply
 // Inputs change while the clock is low, and outputs are sampled just before it rises.
 
 // As Operation in link.py.
@@ -35,7 +34,7 @@ reg address_taken, data_taken, answered;
 task report_outputs;
     begin
         reported = outputs;
-        $fwrite(ringcheck.replies, "o %0d %b\n", $time, outputs);
+        $fwrite(ringcheck.replies, " o %0d %b\n", $time, outputs);
     end
 endtask
 
@@ -50,7 +49,7 @@ task clock_edge;
 endtask
 
 task give_up(input [8*8-1:0] signal, input seen);
-    $fwrite(ringcheck.replies, "n %0d %0s %b\n", $time, signal, seen);
+    $fwrite(ringcheck.replies, " n %0d %0s %b\n", $time, signal, seen);
 endtask
 
 task read;
@@ -103,6 +102,23 @@ task reset;
     end
 endtask
 
+// The hottest loop. Icarus reads signals slowly, so another process watches them for it.
+task run_on(input [63:0] clocks);
+    reg [63:0] start_time;
+    begin
+        start_time = $time;
+        begin : clocking_on
+            repeat (clocks) begin
+                #5 clk = 1;
+                #5 clk = 0;
+            end
+        end
+        cycle = cycle + ($time - start_time) / 10;
+    end
+endtask
+
+always @(outputs or is_active) @(negedge clk) disable run_on.clocking_on;
+
 // Catch up with the chip, do the operation, and report.
 task serve;
     reg [63:0] clocks, target_cycle;
@@ -114,10 +130,7 @@ task serve;
         if (cycle < target_cycle) begin
             first_cycle = cycle;
             while (is_active && cycle < target_cycle) begin
-                // As clock_edge, which would cost a call in the hottest loop.
-                #5 clk = 1;
-                #5 clk = 0;
-                cycle = cycle + 1;
+                run_on(target_cycle - cycle);
                 if (outputs !== reported) report_outputs;
             end
             clocks = cycle - first_cycle;
@@ -142,7 +155,7 @@ task serve;
         #0;
         while (is_due && cycle - first_cycle < ringcheck.PATIENCE_CLOCKS) #5 clock_edge;
         if (is_due) give_up("busy", is_due);
-        $fwrite(ringcheck.replies, "d %0d %0d %0d %b %0d %b %b\n",
-            $time, clocks + cycle - first_cycle, cycle, is_active, tally, response, data);
+        $fwrite(ringcheck.replies, " d %0d %0d %0d %b %b %b\n",
+            $time, clocks + cycle - first_cycle, cycle, is_active, response, data);
     end
 endtask
