@@ -40,13 +40,7 @@ def run_inference(
     session, step = bench_session(bench), _Infer(network, inputs)
     player = Player(RING_TARGET, session, network.source)
     player.play([step])
-    outcome = RingOutcome(
-        **vars(player.finish()),
-        epoch=session.raw.epoch,
-        completions=session.completions,
-        log=tuple(session.raw.log()),
-        data_sha256=session.data_sha256,
-    )
+    outcome = RingOutcome.of(player.finish(), session)
     if outcome.failure:
         return outcome, None
     if isinstance(result := step.results[0], InputError):

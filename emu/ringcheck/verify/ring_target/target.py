@@ -38,6 +38,16 @@ class RingOutcome(Outcome):
     data_sha256: str
     """Of every byte that the scenario read back, in order."""
 
+    @classmethod
+    def of(cls, outcome: Outcome, session: RingSession) -> RingOutcome:
+        return cls(
+            **vars(outcome),
+            epoch=session.raw.epoch,
+            completions=session.completions,
+            log=tuple(session.raw.log()),
+            data_sha256=session.data_sha256,
+        )
+
 
 def load_ring_scenario(path: StrPath) -> Scenario:
     return load_scenario(path, RING_TARGET)
@@ -67,10 +77,5 @@ def play_scenario(session: RingSession, scenario: Scenario) -> RingOutcome:
     player = Player(RING_TARGET, session, scenario.source)
     player.play(scenario.steps)
     image = session.machine and session.machine.image
-    return RingOutcome(
-        **vars(player.finish().doubted(scenario.doubts_on(image.sha256 if image else None))),
-        epoch=session.raw.epoch,
-        completions=session.completions,
-        log=tuple(session.raw.log()),
-        data_sha256=session.data_sha256,
-    )
+    doubts = scenario.doubts_on(image.sha256 if image else None)
+    return RingOutcome.of(player.finish().doubted(doubts), session)
