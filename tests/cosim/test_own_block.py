@@ -1,0 +1,301 @@
+"""examples/crc_unit, and what can go wrong with a user's Verilog."""
+
+import codecs
+import json
+import os
+import re
+import shutil
+import signal
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import psutil
+import pytest
+
+from ringcheck.cosim import link
+from ringcheck.cosim.simulation import Simulation
+from ringcheck.machine.machine import Machine
+from ringcheck.machine.platform import load_platform
+from ringcheck_models.block import BusError
+from support.command_line import assert_refused, ringcheck
+
+ROOT = Path(__file__).parents[2]
+RUN = ("run", "crc.elf", "--platform", "chip.toml")
+BASE = 0x1100_0000
+SPIN = 'always @(posedge irq) begin $display("spinning"); $fflush; while (irq); end'
+
+
+@pytest.fixture(scope="module")
+def built(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("built") / "crc"
+    shutil.copytree(ROOT / "examples" / "crc_unit", folder, ignore=shutil.ignore_patterns("*.elf"))
+    environment = {**os.environ, "MAKEFLAGS": "", "PYTHON": sys.executable}
+    subprocess.run(["make"], cwd=folder, env=environment, check=True, timeout=300)
+    return folder
+
+
+@pytest.fixture(autouse=True)
+def scratch(built, tmp_path, monkeypatch):
+    """Ringcheck's temporary folder, which must be empty at the end, as it must have no child."""
+    monkeypatch.chdir(shutil.copytree(built, tmp_path / "crc $(unit) 'x'"))
+    (folder := tmp_path / "scratch").mkdir()
+    monkeypatch.setattr(tempfile, "tempdir", str(folder))
+    children = set(psutil.Process().children())
+    yield folder
+    assert list(folder.iterdir()) == []
+    assert set(psutil.Process().children()) <= children
+
+
+def change(name, old, new):
+    text = Path(name).read_text()
+    assert old in text
+    Path(name).write_text(text.replace(old, new))
+
+
+def add_verilog(text):
+    change("crc_unit.v", "endmodule", f"{text}\nendmodule")
+
+
+def set_key(line):
+    key = line.split(" =")[0]
+    kept = [each for each in Path("chip.toml").read_text().splitlines() if not each.startswith(key)]
+    Path("chip.toml").write_text("\n".join((*kept, line, "")))
+
+
+def simulate(*options):
+    return ringcheck(*RUN, "--rtl", "crc", *options)
+
+
+def test_the_example_prints_what_the_manual_shows():
+    manual = (ROOT / "docs" / "cosimulation.md").read_text()
+    ran = simulate()
+    assert (ran.status, ran.err) == (0, "")
+    assert ran.out.startswith("cbf43926")
+    assert ran.out in manual
+    assert Path("chip.toml").read_text() in manual
+
+
+def test_a_parameter_reaches_the_module():
+    change("chip.toml", "0xEDB8_8320", "0x82F6_3B78")
+    assert simulate("--json").json["console"] == "e3069283\n"  # CRC-32C's check value.
+
+
+def test_with_no_busy_port_every_cycle_is_clocked_to_the_same_result():
+    skipping = simulate("--json").json
+    set_key('ports.busy = ""')
+    report = simulate("--json").json
+    assert (report["console"], report["cycles"]) == (skipping["console"], skipping["cycles"])
+    assert report["rtl_cycles"] > report["cycles"] - 64 > skipping["rtl_cycles"]
+
+
+def test_sync_cycles_bounds_how_late_an_interrupt_is_seen():
+    coarse = simulate("--json").json
+    set_key("sync_cycles = 1")
+    exact = simulate("--json").json
+    assert exact["instructions"] == coarse["instructions"]
+    assert exact["cycles"] < exact["instructions"] + 9 * 12 < coarse["cycles"]
+
+
+def test_other_names_and_an_active_low_reset():
+    text = re.sub(r"s_axil_\w+", lambda port: port[0].upper(), Path("crc_unit.v").read_text())
+    Path("crc_unit.v").write_text(text.replace("(rst)", "(!rst)").replace("clk", "ACLK"))
+    for line in ('prefix = "S_AXIL_"', 'reset_active = "low"', 'ports.clock = "ACLK"'):
+        set_key(line)
+    assert simulate().status == 0
+
+
+@pytest.mark.parametrize(("kind", "stays_pending"), [("level", True), ("pulse", False)])
+def test_only_a_level_stays_pending_while_its_port_is_high(kind, stays_pending):
+    change("chip.toml", '"virt"', '"npu"')
+    set_key(f'interrupt_kind = "{kind}"')
+    with Simulation(load_platform("chip.toml"), ["crc"], pytest.fail) as simulation:
+        machine = Machine(simulation.platform)
+        pending = machine.platform.blocks["intc"].base
+        machine.write_register(BASE, 1)
+        machine.run(100)
+        assert machine.read_register(pending) == 1 << 20
+        machine.write_register(pending, 1 << 20)
+        assert machine.read_register(pending) == stays_pending << 20
+
+
+def test_narrow_accesses_use_the_strobes_and_an_error_response_is_a_fault():
+    with Simulation(load_platform("chip.toml"), ["all"], pytest.fail) as simulation:
+        machine = Machine(simulation.platform)
+        machine.hold_cpu()
+        block = machine.blocks["crc"]
+        block.write_narrow(1, 1, ord("b"))
+        block.write_narrow(0, 1, ord("a"))
+        machine.run(100)
+        assert (block.read(4), block.read_narrow(6, 2)) == (0xE8B7BE43, 0xE8B7)
+        with pytest.raises(BusError):
+            machine.read_register(BASE + 12)
+        machine.reboot()
+        machine.hold_cpu()
+        machine.run(1)
+        assert block.read(4) == 0
+
+
+@pytest.mark.parametrize(("mark", "encoding"), [(codecs.BOM_UTF8, "utf-8"), (b"", "utf-16")])
+def test_a_byte_order_mark_and_crlf_change_nothing(mark, encoding):
+    text = Path("crc_unit.v").read_text().replace("\n", "\r\n")
+    Path("crc_unit.v").write_bytes(mark + text.encode(encoding))
+    assert simulate().status == 0
+    Path("crc_unit.v").write_bytes(mark + f"\r\n)({text}".encode(encoding))
+    assert_refused(simulate(), "crc_unit.v:2: syntax error")
+
+
+def test_a_platform_file_alone_runs_no_verilog():
+    add_verilog('integer file; initial file = $fopen("has run", "w");')
+    assert_refused(ringcheck(*RUN), "block crc is Verilog", "--rtl crc or --rtl all")
+    assert "verilog" in ringcheck("inspect", "chip.toml").out
+    change("chip.toml", '"virt"', '"npu"')
+    for command in ("conform", "conform --rtl mailbox", "fuzz --cases 1"):
+        ran = ringcheck(*command.split(), "--platform", "chip.toml")
+        assert_refused(ran, "block crc is Verilog")
+    assert not Path("has run").exists()
+    assert ringcheck("run", "--platform", "chip.toml", "--rtl", "all").status == 0
+    assert Path("has run").exists()
+
+
+def test_a_text_parameter_stays_text():
+    text = 'a")) x(); `include "y" \\\n z'
+    change("crc_unit.v", "#(", '#(parameter NAME = "", parameter signed [63:0] LOW = 0,')
+    add_verilog('initial $display("%0s %0d", NAME, LOW);')
+    values = (
+        f'{{ name = "NAME", value = {json.dumps(text)} }}, {{ name = "LOW", value = -{1 << 40} }}'
+    )
+    set_key(f"parameters = [{values}]")
+    ran = simulate("--json")
+    assert (ran.json["status"], ran.err) == ("passed", f"{text} -{1 << 40}\n")
+
+
+@pytest.mark.parametrize(
+    ("line", "causes"),
+    [
+        (
+            'module = "crc_unit x(); initial $finish; //"',
+            ["blocks.crc.module", "not a Verilog name"],
+        ),
+        ('ports.clock = "clk(), .rst"', ["blocks.crc.ports.clock", "not a Verilog name"]),
+        ('ports.clock = ""', ["blocks.crc.ports.clock", "not a Verilog name"]),
+        ('ports.clok = "clk"', ["unknown key", 'did you mean "clock"']),
+        ('prefix = "`x"', ["blocks.crc.prefix"]),
+        ('parameters = [{ name = "A(1), .B", value = 1 }]', ["parameters[1].name"]),
+        ('parameters = [{ name = "A", value = 1.5 }]', ["parameters[1].value"]),
+        ('parameters = [{ name = "WIDTH", value = 1 }]', ["parameter WIDTH not found"]),
+        ("sources = []", ["blocks.crc.sources"]),
+        ('sources = ["plugin.vpi"]', ["does not end in .v or .sv"]),
+        ('sources = ["a\\nb.v"]', ["control character"]),
+        ('sources = ["-mplugin.v"]', ["/-mplugin.v: cannot read"]),
+        ('module = "initial"', ["Unknown module type: initial"]),
+        ('ports.irq = "interrupt"', ["block crc: error: port ``interrupt'' is not a port"]),
+        ('ports.rdata = "s_axil_rresp"\nports.rresp = ""', ["expects 2 bits, got 32"]),
+    ],
+)
+def test_a_bad_entry_is_refused(line, causes):
+    set_key(line)
+    assert_refused(simulate(), *causes)
+
+
+def test_verilog_that_does_not_compile_is_refused_in_the_simulators_words():
+    change("crc_unit.v", "reg [3:0] bits_left;", "reg [3:0] bits_left")
+    ran = simulate("--json", "--waves", "w.vcd")
+    assert_refused(ran, "does not compile", "crc_unit.v:37: syntax error")
+    assert (ran.json["status"], Path("w.vcd").exists()) == ("error", False)
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "doing", "observed"),
+    [
+        (
+            "{writes, writes, reads}",
+            "{2'b0, reads}",
+            "write of crc+0x0",
+            "s_axil_awready is still 0",
+        ),
+        ("s_axil_bvalid <= 1;", "", "write of crc+0x0", "s_axil_bvalid is still 0"),
+        ("s_axil_rvalid <= 1;", "", "read of crc+0x4", "s_axil_rvalid is still 0"),
+        ("remainder <= ~32'd0;", "", "read of crc+0x4", "s_axil_rdata is unknown: 'bxxxx"),
+        ("{bits_left, irq,", "{bits_left,", "reset of crc", "irq is unknown"),
+        ("{bits_left, irq,", "{irq,", "reset of crc", "working is unknown"),
+    ],
+)
+def test_a_silent_or_unknown_port_fails_with_its_name_and_time(old, new, doing, observed):
+    change("crc_unit.v", old, new)
+    ran = simulate("--json", "--waves", "w.vcd")
+    failure = ran.json["failure"]
+    assert (ran.status, ran.json["status"]) == (1, "failed")
+    assert re.search(f"{re.escape(doing)} at cycle [0-9]", failure["what"])
+    assert re.fullmatch(rf"crc\.{observed}.*, at [\d,]+ ns of simulated time", failure["observed"])
+    assert failure["location"]
+    assert "s_axil_rdata" in Path("w.vcd").read_text()
+
+
+@pytest.mark.parametrize(
+    ("verilog", "cause"),
+    [
+        ("always @(posedge irq) $finish;", "called $finish"),
+        ("initial $stop;", "called $finish or $stop"),
+        ('always @(posedge irq) $fatal(1, "too hot");', "exited with status 1"),
+        (SPIN, "loop that takes no simulated time"),
+        ('always @(posedge irq) while (irq) $display("%0200d", 1);', "no simulated time"),
+    ],
+)
+def test_a_simulation_that_ends_or_spins_gives_a_reason(monkeypatch, verilog, cause):
+    if "while" in verilog:
+        monkeypatch.setattr(link, "SILENCE_SECONDS", 0.5)
+        monkeypatch.setattr(link, "MAX_PRINTED_BYTES", 10_000)
+    add_verilog(verilog)
+    ran = simulate()
+    assert ran.status == 1
+    assert cause in ran.out
+    assert ("too hot" in ran.err) == ("too hot" in verilog)
+    assert len(ran.err) < 100_000
+
+
+def test_what_verilog_prints_stays_text_and_out_of_the_json():
+    add_verilog('always @(posedge irq) $display("%c[2J done", 27);')
+    ran = simulate("--json")
+    assert ran.json["status"] == "passed"
+    assert ran.err == "\\x1b[2J done\n" * 9
+
+
+def is_gone(process):
+    try:
+        return process.status() == psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return True
+
+
+@pytest.mark.parametrize(
+    ("victim", "number", "status"),
+    [
+        ("ringcheck", signal.SIGINT, 130),
+        ("ringcheck", signal.SIGKILL, -signal.SIGKILL),
+        ("vvp", signal.SIGKILL, 1),
+    ],
+)
+def test_no_process_outlives_a_signal_even_if_it_spins(scratch, victim, number, status):
+    add_verilog(SPIN)
+    with subprocess.Popen(
+        [sys.executable, "-m", "ringcheck", *RUN, "--rtl", "all"],
+        stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE,
+        text=True,
+        env={**os.environ, "TMPDIR": str(scratch)},
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+    ) as process:
+        assert process.stderr.readline() == "spinning\n"
+        children = psutil.Process(process.pid).children(recursive=True)
+        (vvp,) = (child for child in children if child.name() == "vvp")
+        (vvp if victim == "vvp" else process).send_signal(number)
+        out, _ = process.communicate(timeout=60)
+    assert process.returncode == status
+    assert ("died of signal 9" in out) == (victim == "vvp")
+    deadline = time.monotonic() + 60
+    while not all(map(is_gone, children)) and time.monotonic() < deadline:
+        time.sleep(0.01)
+    assert all(map(is_gone, children))
