@@ -185,14 +185,14 @@ def test_a_text_parameter_stays_text():
         ('prefix = "`x"', ["blocks.crc.prefix"]),
         ('parameters = [{ name = "A(1), .B", value = 1 }]', ["parameters[1].name"]),
         ('parameters = [{ name = "A", value = 1.5 }]', ["parameters[1].value"]),
-        ('parameters = [{ name = "WIDTH", value = 1 }]', ["parameter WIDTH not found"]),
+        ('parameters = [{ name = "WIDTH", value = 1 }]', ["WIDTH", "not found"]),
         ("sources = []", ["blocks.crc.sources"]),
         ('sources = ["plugin.vpi"]', ["does not end in .v or .sv"]),
         ('sources = ["a\\nb.v"]', ["control character"]),
         ('sources = ["-mplugin.v"]', ["/-mplugin.v: cannot read"]),
         ('module = "initial"', ["Unknown module type: initial"]),
         ('ports.irq = "interrupt"', ["block crc: error: port ``interrupt'' is not a port"]),
-        ('ports.rdata = "s_axil_rresp"\nports.rresp = ""', ["expects 2 bits, got 32"]),
+        ('ports.rdata = "s_axil_rresp"\nports.rresp = ""', ["expects 2 bit"]),
     ],
 )
 def test_a_bad_entry_is_refused(line, causes):

@@ -3,6 +3,7 @@
 import contextlib
 from collections import Counter
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import click
 
@@ -15,7 +16,15 @@ from ringcheck.cli.options import (
     platform_option,
 )
 from ringcheck.cli.outcome import counted, detail_lines, examine, failure_json, labelled, short_form
-from ringcheck.cli.output import ExitStatus, command_line, device_modules, print_json, print_lines
+from ringcheck.cli.output import (
+    ExitStatus,
+    command_line,
+    device_modules,
+    print_json,
+    print_lines,
+    rtl_blocks,
+)
+from ringcheck.cli.progress import ProgressLine
 from ringcheck.cli.rtl import finish_rtl, rtl_options, with_rtl
 from ringcheck.files import Replacement, make_folder, require_distinct
 from ringcheck.host.user_transport import UserTransport
@@ -84,7 +93,7 @@ def conform(
             rig = TransportRig(firmware, link)
         require_distinct((junit,))  # Now with the platform and the modules.
         junit_file = None if junit is None else stack.enter_context(Replacement(junit))
-        findings = Run(rig).findings(chosen)
+        findings = Run(rig).findings(chosen, _progress(chosen, stack) if rtl_blocks() else None)
         if junit_file is not None:
             junit_file.write(
                 junit_xml(firmware.name, findings, lambda f: "\n".join(_explain(f, repeat(f))))
@@ -94,6 +103,12 @@ def conform(
         if folder is not None and finding.breach is not None:
             save_scenario(finding.breach.stimulus, folder / f"{finding.requirement.id}.toml")
     return _show_findings(findings, repeat, chosen, observing.figures | finish_rtl(), as_json)
+
+
+def _progress(chosen: list[str], stack: contextlib.ExitStack[Any]) -> Callable[[str], None]:
+    line = ProgressLine()
+    stack.callback(line.clear)
+    return lambda id_: line.show(f"{id_}: requirement {chosen.index(id_) + 1} of {len(chosen)}")
 
 
 def _show_findings(

@@ -51,7 +51,7 @@ class Simulation:
                 require_distinct([waves_path])
                 dump = workshop.folder / f"waves.{waves_format}"
                 command += [f"-{waves_format}", f"+ringcheck_waves={dump}"]
-                stack.callback(_save, dump, stack.enter_context(Replacement(waves_path)))
+                stack.callback(_save, dump, stack.enter_context(Replacement(waves_path)), show)
             self._link = link.Link(workshop, command, show)
             stack.push(self._close_link)
             self._stack = stack.pop_all()
@@ -86,9 +86,11 @@ def _waves_format(path: str) -> str:
     return suffix
 
 
-def _save(dump: Path, file: Replacement) -> None:
-    if dump.is_file():
-        with dump.open("rb") as source:
-            while chunk := source.read(_CHUNK_BYTES):
-                file.write(chunk)
-        file.commit()
+def _save(dump: Path, file: Replacement, show: Callable[[str], object]) -> None:
+    if not dump.is_file():
+        show("warning: --waves: nothing was saved; does the Verilog call $dumpfile itself?")
+        return
+    with dump.open("rb") as source:
+        while chunk := source.read(_CHUNK_BYTES):
+            file.write(chunk)
+    file.commit()
