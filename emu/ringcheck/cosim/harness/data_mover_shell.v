@@ -33,7 +33,7 @@ module ringcheck_data_mover_shell;
 
     // Two rings of open bursts. Each holds three, and the twin may offer more.
     reg [1:0] read_head, read_tail, write_head, write_tail;
-    reg [47:0] write_bursts[0:3];
+    reg [47:0] write_bursts[0:3];  // AWUSER and AWADDR, as _BEAT in interconnect.py starts.
     reg [21:0] read_bursts[0:3];
     reg [31:0] write_beat_bytes;
     reg [9:0] read_index, last_read_index;
@@ -111,8 +111,10 @@ module ringcheck_data_mover_shell;
         into_window = m_axi_araddr[31:3] - window_first;
         if (({1'b0, into_window} + m_axi_arlen < window_words) !== 1
             || m_axi_aruser[9:0] !== window_user) fetch_window;
-        read_bursts[read_tail] <=
-            {window_response[1:0], window, into_window[7:0], window, into_window[7:0] + m_axi_arlen};
+        // The response, and the places of the first and last words.
+        read_bursts[read_tail] <= {
+            window_response[1:0], window, into_window[7:0], window, into_window[7:0] + m_axi_arlen
+        };
         read_tail <= read_tail + 1;
     end
 
