@@ -147,6 +147,16 @@ def test_a_byte_order_mark_and_crlf_change_nothing(mark, encoding):
     assert_refused(simulate(), "crc_unit.v:2: syntax error")
 
 
+@pytest.mark.parametrize("name", ["with space", 'é $(touch run) `touch run` "'])
+def test_the_temporary_folder_may_have_any_name(monkeypatch, scratch, name):
+    (folder := scratch.with_name(name)).mkdir()
+    monkeypatch.setattr(tempfile, "tempdir", str(folder))
+    before = set(Path().iterdir())
+    ran = simulate("--waves", "w.vcd")
+    assert (ran.status, ran.err) == (0, "")
+    assert set(Path().iterdir()) - before == {Path("w.vcd")}
+
+
 def test_a_platform_file_alone_runs_no_verilog():
     add_verilog('integer file; initial file = $fopen("has run", "w");')
     assert_refused(ringcheck(*RUN), "block crc is Verilog", "--rtl crc or --rtl all")

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 import shutil
 import subprocess
 import tempfile
@@ -13,12 +14,15 @@ from ringcheck_protocol.errors import InputError
 
 # Its input ends when Ringcheck does, even by SIGKILL. A simulator that spins would never notice.
 _GUARD = 'read -r _; /bin/rm -rf -- "$1"; kill -s KILL 0'
+# Icarus passes its scratch files' names through a shell, and dumps waves only to an ASCII name.
+_AWKWARD_IN_PATH = re.compile(r'[^ -~]|["$`\\]')
 
 
 class Workshop:
     def __init__(self) -> None:
         try:
-            self.folder = Path(tempfile.mkdtemp(prefix="ringcheck-rtl-"))
+            parent = "/tmp" if _AWKWARD_IN_PATH.search(tempfile.gettempdir()) else None
+            self.folder = Path(tempfile.mkdtemp(prefix="ringcheck-rtl-", dir=parent))
         except OSError as error:
             raise InputError(f"cannot make a temporary folder: {error.strerror}") from None
         self._guard = subprocess.Popen(
@@ -42,7 +46,6 @@ class Workshop:
                 stderr=subprocess.STDOUT,
                 pass_fds=shared_fds,
                 process_group=self._guard.pid,
-                # The compiler passes the names of its scratch files through a shell.
                 env={**os.environ, **dict.fromkeys(("TMP", "TMPDIR"), str(self.folder))},
             )
         except OSError as error:
