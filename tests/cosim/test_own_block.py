@@ -147,6 +147,43 @@ def test_a_byte_order_mark_and_crlf_change_nothing(mark, encoding):
     assert_refused(simulate(), "crc_unit.v:2: syntax error")
 
 
+def include_parts():
+    """Moves the source into a folder, with one include beside it and one found from chip.toml."""
+    change("crc_unit.v", "remainder <= ~32'd0;", "remainder <= `SEED;")
+    Path("my rtl").mkdir()
+    Path("inc").mkdir()
+    Path("my rtl/crc.v").write_text('`include "defs.vh"\n' + Path("crc_unit.v").read_text())
+    Path("my rtl/defs.vh").write_text('`include "inc/seed.vh"\n')
+    Path("inc/seed.vh").write_text("`define SEED ~32'd0\n")
+    set_key('sources = ["my rtl/crc.v"]')
+
+
+def test_the_current_folder_hides_no_include(monkeypatch):
+    include_parts()
+    Path("elsewhere").mkdir()
+    monkeypatch.chdir("elsewhere")
+    for name in ("defs.vh", "ringcheck_shell.vh"):
+        Path(name).write_text("not Verilog")
+    assert ringcheck("run", "../crc.elf", "--platform", "../chip.toml", "--rtl", "crc").status == 0
+
+
+def test_an_include_may_have_a_byte_order_mark():
+    include_parts()
+    for name, encoding in (("my rtl/defs.vh", "utf-16"), ("inc/seed.vh", "utf-8-sig")):
+        Path(name).write_text(Path(name).read_text(), encoding=encoding, newline="\r\n")
+    assert simulate().status == 0
+
+
+def test_no_output_replaces_an_include():
+    include_parts()
+    assert_refused(simulate("--coverage", "inc/seed.vh"), "is also an input")
+
+
+def test_a_missing_include_is_refused_even_after_the_module():
+    change("crc_unit.v", "endmodule", 'endmodule\n`include "gone.vh"')
+    assert_refused(simulate(), "Include file gone.vh not found")
+
+
 @pytest.mark.parametrize("name", ["with space", 'é $(touch run) `touch run` "'])
 def test_the_temporary_folder_may_have_any_name(monkeypatch, scratch, name):
     (folder := scratch.with_name(name)).mkdir()

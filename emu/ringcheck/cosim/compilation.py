@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import codecs
+import os
 import re
 import subprocess
 from collections.abc import Sequence
@@ -12,7 +13,7 @@ from ringcheck.cosim import simulator
 from ringcheck.cosim.proxy import PATIENCE_CLOCKS
 from ringcheck.cosim.twins import TWINS
 from ringcheck.cosim.workshop import Workshop
-from ringcheck.files import read_file, write_file
+from ringcheck.files import make_folder, read_file, write_file
 from ringcheck.machine.regions import BlockSpec
 from ringcheck.machine.verilog_keys import VerilogSettings
 from ringcheck.tomlfile import decode_text
@@ -31,6 +32,8 @@ _OWN_WIRES = {"clock": "clk", "irq": "irq", "busy": "busy", "awprot": "3'b0", "a
 _SERIOUS_WARNING = re.compile(
     r"warning: (parameter \S+ not found|Port \d+ \((\S+)\) of .* expects)"
 )
+# Icarus 11 drops all that follows one, and may still succeed.
+_MISSING_INCLUDE = re.compile(r": Include file .* not found$")
 
 
 def compile_blocks(
@@ -46,31 +49,56 @@ def compile_blocks(
         files += [_HARNESS_FOLDER / f"{twin.type_name}_shell.v", *sources.files]
         folders.append(sources.include_folder)
     users = [spec.settings for spec in blocks if isinstance(spec.settings, VerilogSettings)]
-    for number, path in enumerate(dict.fromkeys(path for user in users for path in user.sources)):
-        files.append(_without_mark(path, workshop.folder / f"source{number}{path.suffix}"))
-        folders.append(path.parent)
+    copies = _UnmarkedCopies(workshop.folder / "unmarked")
+    files += [copies.readable(path) for user in users for path in user.sources]
+    for folder in dict.fromkeys(folder for user in users for folder in user.include_folders):
+        folders += [make_folder(copies.place_of(folder)), folder]
     includes = [f"-I{folder}" for folder in dict.fromkeys(folders)]
     options = ["-g2012", "-s", "ringcheck", "-o", str(program), *includes]
-    compiler = workshop.start([iverilog, *options, *dict.fromkeys(files)])
-    try:
-        output, _ = compiler.communicate(timeout=COMPILE_SECONDS)
-    except subprocess.TimeoutExpired:
-        raise InputError(
-            f"{subject}: Icarus was still compiling after {COMPILE_SECONDS} s"
-        ) from None
-    lines = output.decode(errors="backslashreplace").splitlines()
-    if not compiler.returncode:
+    while True:  # Only Icarus knows which files are included, so a mark in one costs another pass.
+        status, lines, included = _compile(
+            workshop, [iverilog, *options, *dict.fromkeys(files)], subject
+        )
+        copy_count = len(copies.made)
+        for path in included:
+            copies.readable(path)
+        if len(copies.made) == copy_count:
+            break
+    if not status:
         addresses = {user.ports[signal] for user in users for signal in ("awaddr", "araddr")}
         lines = [line for line in lines if _is_serious(line, top, addresses)]
-    if compiler.returncode or lines:
+    if status or lines:
         notes = [_without_top(line, top, top_text) for line in lines[:_SHOWN_LINES]]
         notes += [f"and {len(lines) - _SHOWN_LINES:,} more lines"] * (len(lines) > _SHOWN_LINES)
         raise InputError(f"{subject}: the Verilog does not compile; Icarus says:", *notes)
     return program
 
 
+def _compile(
+    workshop: Workshop, command: Sequence[str | Path], subject: str
+) -> tuple[int, list[str], list[Path]]:
+    """The exit status, the lines that it printed, and the files that it included."""
+    listing = workshop.folder / "included.txt"
+    write_file(listing, b"")
+    # Icarus looks for an include in its current folder first, where it could hide the right one.
+    compiler = workshop.start(
+        [command[0], f"-Minclude={listing}", *command[1:]], cwd=workshop.folder
+    )
+    try:
+        output, _ = compiler.communicate(timeout=COMPILE_SECONDS)
+    except subprocess.TimeoutExpired:
+        raise InputError(
+            f"{subject}: Icarus was still compiling after {COMPILE_SECONDS} s"
+        ) from None
+    names = dict.fromkeys(listing.read_bytes().splitlines())
+    included = [workshop.folder / os.fsdecode(name) for name in names]
+    return compiler.returncode, output.decode(errors="backslashreplace").splitlines(), included
+
+
 def _is_serious(line: str, top: Path, address_ports: set[str]) -> bool:
     """An address port may be of any width."""
+    if _MISSING_INCLUDE.search(line):
+        return True
     found = _SERIOUS_WARNING.search(line)
     return line.startswith(str(top)) and found is not None and found[2] not in address_ports
 
@@ -85,13 +113,26 @@ def _without_top(line: str, top: Path, top_text: str) -> str:
     return f"block {names[-1]}:{line[found.end() :]}" if names else line
 
 
-def _without_mark(path: Path, copy: Path) -> Path:
-    """Icarus cannot read a byte-order mark. The copy's errors name the original."""
-    data = read_file(path, MAX_SOURCE_BYTES)
-    if not data.startswith(_MARKS):
-        return path
-    write_file(copy, f'`line 1 "{path}" 0\n{decode_text(data, str(path))}'.encode())
-    return copy
+class _UnmarkedCopies:
+    """Icarus cannot read a byte-order mark. Copies keep their paths, so includes find them too."""
+
+    def __init__(self, root: Path) -> None:
+        self._root = root
+        self.made: set[Path] = set()
+
+    def place_of(self, path: Path) -> Path:
+        return self._root / os.path.normpath(path).lstrip("/")
+
+    def readable(self, path: Path) -> Path:
+        """The file or its copy, whose errors name the file. No output may then replace it."""
+        data = read_file(path, MAX_SOURCE_BYTES)
+        if not data.startswith(_MARKS):
+            return path
+        copy = self.place_of(path)
+        make_folder(copy.parent)
+        write_file(copy, f'`line 1 "{path}" 0\n{decode_text(data, str(path))}'.encode())
+        self.made.add(copy)
+        return copy
 
 
 def _top_module(blocks: Sequence[BlockSpec]) -> str:

@@ -35,7 +35,7 @@ class Workshop:
         self._children: list[subprocess.Popen[bytes]] = []
 
     def start(
-        self, command: Sequence[str | Path], shared_fds: Sequence[int] = ()
+        self, command: Sequence[str | Path], shared_fds: Sequence[int] = (), cwd: Path | None = None
     ) -> subprocess.Popen[bytes]:
         """All that it prints comes through `stdout`. Ctrl-C reaches Ringcheck alone."""
         try:
@@ -45,6 +45,7 @@ class Workshop:
                 stdout=subprocess.PIPE,
                 stderr=subprocess.STDOUT,
                 pass_fds=shared_fds,
+                cwd=cwd,
                 process_group=self._guard.pid,
                 env={**os.environ, **dict.fromkeys(("TMP", "TMPDIR"), str(self.folder))},
             )

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -31,6 +30,7 @@ _IDENTIFIER = re.compile(r"[A-Za-z_][A-Za-z0-9_]{0,127}")
 class VerilogSettings:
     sources: tuple[Path, ...]
     """Absolute, so that none can pass for an option."""
+    include_folders: tuple[Path, ...]
     module: str
     parameters: tuple[tuple[str, int | str], ...]
     ports: Mapping[str, str]
@@ -60,8 +60,11 @@ def refusal(source: str, block_name: str) -> InputError:
 
 
 def read_verilog(table: Table, has_interrupt: bool) -> VerilogSettings:
+    folder = table.file("sources").parent.absolute()
+    sources = _read_sources(table, folder)
     settings = VerilogSettings(
-        _read_sources(table),
+        sources,
+        (*(path.parent for path in sources), folder),
         _identifier(table, "module", table.string("module")),
         _read_parameters(table),
         _read_ports(table, has_interrupt),
@@ -73,19 +76,19 @@ def read_verilog(table: Table, has_interrupt: bool) -> VerilogSettings:
     return settings
 
 
-def _read_sources(table: Table) -> tuple[Path, ...]:
+def _read_sources(table: Table, folder: Path) -> tuple[Path, ...]:
     names = table.strings("sources")
     if not 0 < len(names) <= MAX_SOURCES:
         raise table.error("sources", f"names {len(names):,} files, not from 1 to {MAX_SOURCES:,}")
-    paths = tuple(table.file("sources").parent.absolute() / name for name in names)
-    for name, path in zip(names, map(os.fspath, paths), strict=True):
+    for name in names:
+        path = f"{folder}/{name}"  # The folder goes to Icarus even if the name is absolute.
         # Icarus gives other endings other meanings, and writes paths into its lists unquoted.
         if not path.lower().endswith((".v", ".sv")):
             raise table.error("sources", f"{quote(name)} does not end in .v or .sv")
         if not path.isprintable() or re.search(r'["\\]', path):
             cause = "has a quotation mark, a backslash or a control character"
             raise table.error("sources", f"the path of {quote(name)} {cause}")
-    return paths
+    return tuple(folder / name for name in names)
 
 
 def _read_parameters(table: Table) -> tuple[tuple[str, int | str], ...]:
