@@ -13,6 +13,7 @@ from support.command_line import assert_refused, ringcheck
 from support.firmware import edit
 from support.planted_bugs import PLANTED, planted_elf
 
+FIXTURES = Path(__file__).parents[2] / "fixtures"
 QUICK_REQUIREMENTS = "ENG-005,WDOG-002,WDOG-007,FAULT-007,EPOCH-004"
 
 
@@ -135,6 +136,23 @@ def test_a_fault_in_the_verilog_changes_the_result(monkeypatch, block, old, new,
 def test_bad_options_are_refused(arguments, causes):
     assert_refused(ringcheck(*arguments.split()), *causes)
     assert list(Path().iterdir()) == []
+
+
+@pytest.mark.parametrize("victim", ["scenario-v1.toml", "scenario-v1.bin"])
+def test_waves_replace_no_input_that_is_read_late(victim):
+    for name in ("scenario-v1.toml", "scenario-v1.bin"):
+        shutil.copy(FIXTURES / name, name)
+    Path("w.vcd").symlink_to(victim)
+    ran = ringcheck("run", "--scenario", "scenario-v1.toml", "--rtl", "mailbox", "--waves", "w.vcd")
+    assert_refused(ran, "w.vcd: is also an input")
+    assert Path(victim).read_bytes() == (FIXTURES / victim).read_bytes()
+
+
+def test_a_refusal_leaves_earlier_waves():
+    Path("w.vcd").write_text("earlier")
+    ran = ringcheck("run", "--scenario", "gone.toml", "--rtl", "mailbox", "--waves", "w.vcd")
+    assert_refused(ran, "gone.toml: cannot read")
+    assert [path.read_text() for path in Path().iterdir()] == ["earlier"]
 
 
 def test_with_no_simulator_the_refusal_says_how_to_get_one(monkeypatch, tmp_path):

@@ -179,6 +179,13 @@ def test_no_output_replaces_an_include():
     assert_refused(simulate("--coverage", "inc/seed.vh"), "is also an input")
 
 
+def test_no_output_of_replay_replaces_a_source():
+    change("chip.toml", '"virt"', '"npu"')
+    finding = ROOT / "fixtures" / "scenario-v1.toml"
+    options = ("--platform", "chip.toml", "--rtl", "crc", "--junit", "crc_unit.v")
+    assert_refused(ringcheck("replay", finding, *options), "is also an input")
+
+
 def test_a_missing_include_is_refused_even_after_the_module():
     change("crc_unit.v", "endmodule", 'endmodule\n`include "gone.vh"')
     assert_refused(simulate(), "Include file gone.vh not found")

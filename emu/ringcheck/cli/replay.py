@@ -126,6 +126,8 @@ def replay(
         )
     given = [n for p in plans for n in (p.scenario.source, p.image.name, p.platform.source)]
     given += python_files()
+    for plan in plans:
+        with_rtl(plan.platform)  # So that its Verilog compiles, and counts among the inputs.
     require_distinct([junit], given)
     is_suite = len(files) > 1 or Path(paths[0]).is_dir()
     results = []

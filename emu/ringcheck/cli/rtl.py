@@ -112,7 +112,7 @@ def _refuse_conflicts(given: dict[str, Any]) -> None:
     if given.get("transport") is not None:
         raise click.UsageError("--rtl needs the emulator, not --transport")
     for option in ("junit", "coverage", "instruction_trace", "cpu_profile"):
-        require_distinct([given.get(option), given["waves"]])
+        require_distinct([given.get(option), given["waves"]], [given.get("scenario")])
 
 
 def _show_failure(failure: RtlFailure, figures: dict[str, int], as_json: bool) -> None:

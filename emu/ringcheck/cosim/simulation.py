@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
-from collections.abc import Callable, Sequence
+import sys
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any, Self
@@ -27,7 +28,7 @@ _HURRIED_SECONDS = 1.0
 class Simulation:
     """Machines of its `platform` have proxies for the chosen blocks, and run one at a time.
 
-    The waves are saved as it closes, after a failure too.
+    The waves are saved as it closes, after a failure too, but not after a refusal.
     """
 
     def __init__(
@@ -48,10 +49,9 @@ class Simulation:
             if waves_path is None:
                 command.append("-none")  # Nor may the Verilog dump any by itself.
             else:
-                require_distinct([waves_path])
                 dump = workshop.folder / f"waves.{waves_format}"
                 command += [f"-{waves_format}", f"+ringcheck_waves={dump}"]
-                stack.callback(_save, dump, stack.enter_context(Replacement(waves_path)), show)
+                stack.enter_context(_saving(dump, waves_path, show))
             self._link = link.Link(workshop, command, show)
             stack.push(self._close_link)
             self._stack = stack.pop_all()
@@ -84,6 +84,18 @@ def _waves_format(path: str) -> str:
     if suffix not in _WAVES_FORMATS:
         raise InputError(f"--waves: {path}: must end in .vcd or .fst")
     return suffix
+
+
+@contextlib.contextmanager
+def _saving(dump: Path, path: str, show: Callable[[str], object]) -> Iterator[None]:
+    require_distinct([path])
+    with Replacement(path) as file:
+        try:
+            yield
+        finally:
+            if not isinstance(sys.exception(), InputError):
+                require_distinct([path])  # Now with the inputs that were read since.
+                _save(dump, file, show)
 
 
 def _save(dump: Path, file: Replacement, show: Callable[[str], object]) -> None:
