@@ -119,6 +119,25 @@ def test_a_fault_in_the_verilog_changes_the_result(monkeypatch, block, old, new,
 
 
 @pytest.mark.parametrize(
+    ("arguments", "repeat"),
+    [
+        ("conform --only WDOG-007", "conform --only WDOG-007 --rtl reset"),
+        ("replay .", "replay reset.toml --rtl reset"),
+    ],
+)
+def test_verilog_that_ends_a_suite_says_what_repeats_it(monkeypatch, arguments, repeat):
+    copy = shutil.copytree(simulator.MODELS_FOLDER, Path("models").absolute())
+    stop = "always @(posedge warm_reset) $finish;\nendmodule"
+    edit(copy, "reset_controller/reset_controller.v", "endmodule", stop)
+    monkeypatch.setattr(simulator, "MODELS_FOLDER", copy)
+    shutil.copy(PLANTED["waiter_survives_reset"].witness_path, "reset.toml")
+    ran = ringcheck(*arguments.split(), "--rtl", "reset")
+    assert ran.status == 1
+    assert "called $finish" in ran.out
+    assert ran.out.endswith(f"  repeat    ringcheck {repeat}\n")
+
+
+@pytest.mark.parametrize(
     ("arguments", "causes"),
     [
         ("run --rtl mialbox", ['has no block "mialbox"', 'did you mean "mailbox"']),

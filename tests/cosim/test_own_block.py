@@ -285,6 +285,7 @@ def test_a_silent_or_unknown_port_fails_with_its_name_and_time(old, new, doing, 
     assert re.search(f"{re.escape(doing)} at cycle [0-9]", failure["what"])
     assert re.fullmatch(rf"crc\.{observed}.*, at [\d,]+ ns of simulated time", failure["observed"])
     assert failure["location"]
+    assert ran.json["repeat"] == "ringcheck run crc.elf --platform chip.toml --rtl crc"
     assert "s_axil_rdata" in Path("w.vcd").read_text()
 
 

@@ -25,7 +25,7 @@ from ringcheck.cli.output import (
     rtl_blocks,
 )
 from ringcheck.cli.progress import ProgressLine
-from ringcheck.cli.rtl import finish_rtl, rtl_options, with_rtl
+from ringcheck.cli.rtl import finish_rtl, note_repeat, rtl_options, with_rtl
 from ringcheck.files import Replacement, make_folder, require_distinct
 from ringcheck.host.user_transport import UserTransport
 from ringcheck.scenario import save_scenario
@@ -75,10 +75,12 @@ def conform(
         flag = given[0].replace("_", "-")
         raise click.UsageError(f"--{flag} needs the emulator, not --transport")
 
+    def command_for(id_: str) -> str:
+        return command_line("conform", image, platform=platform, transport=transport, only=id_)
+
     def repeat(finding: Finding) -> str:
         case = finding.breach and finding.breach.case
-        id_ = case.requirement.id if case else BRING_UP
-        return command_line("conform", image, platform=platform, transport=transport, only=id_)
+        return command_for(case.requirement.id if case else BRING_UP)
 
     # Before the cases, which take long on a board. The other outputs may be meant to go in it.
     folder = None if out is None else make_folder(out)
@@ -93,7 +95,8 @@ def conform(
             rig = TransportRig(firmware, link)
         require_distinct((junit,))  # Now with the platform and the modules.
         junit_file = None if junit is None else stack.enter_context(Replacement(junit))
-        findings = Run(rig).findings(chosen, _progress(chosen, stack) if rtl_blocks() else None)
+        on_progress = _follow_rtl(chosen, command_for, stack) if rtl_blocks() else None
+        findings = Run(rig).findings(chosen, on_progress)
         if junit_file is not None:
             junit_file.write(
                 junit_xml(firmware.name, findings, lambda f: "\n".join(_explain(f, repeat(f))))
@@ -105,10 +108,19 @@ def conform(
     return _show_findings(findings, repeat, chosen, observing.figures | finish_rtl(), as_json)
 
 
-def _progress(chosen: list[str], stack: contextlib.ExitStack[Any]) -> Callable[[str], None]:
+def _follow_rtl(
+    chosen: list[str], command_for: Callable[[str], str], stack: contextlib.ExitStack[Any]
+) -> Callable[[str], None]:
+    """A suite on Verilog is slow, and any case may end it."""
     line = ProgressLine()
     stack.callback(line.clear)
-    return lambda id_: line.show(f"{id_}: requirement {chosen.index(id_) + 1} of {len(chosen)}")
+    note_repeat(command_for(BRING_UP))
+
+    def start(id_: str) -> None:
+        note_repeat(command_for(id_))
+        line.show(f"{id_}: requirement {chosen.index(id_) + 1} of {len(chosen)}")
+
+    return start
 
 
 def _show_findings(

@@ -28,7 +28,7 @@ from ringcheck.cli.output import (
     python_files,
     target_reference,
 )
-from ringcheck.cli.rtl import finish_rtl, rtl_options, with_rtl
+from ringcheck.cli.rtl import finish_rtl, note_repeat, rtl_options, with_rtl
 from ringcheck.files import require_distinct, write_file
 from ringcheck.fuzz.choice import load_target_scenario, make_target
 from ringcheck.fuzz.folder import FINDINGS, scenario_files
@@ -183,6 +183,7 @@ def _make_plans(files: list[Path], image: str | None, platform: str | None) -> l
 
 def _play(plan: _Plan, observe: Callable[[Machine], None], gdb_port: int | None) -> _Result:
     scenario = plan.scenario
+    note_repeat(plan.repeat)
     target = make_target(target_reference(), plan.image, with_rtl(plan.platform), observe)
     check_scenario(scenario, target.scenario_target, plan.platform)
     # The search needs snapshots, and so the models. A user's Verilog has none.

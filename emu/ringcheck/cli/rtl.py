@@ -29,6 +29,7 @@ class _Simulations(contextlib.ExitStack[None]):
         super().__init__()
         self._names, self._waves = names, waves
         self._by_source: dict[str, Simulation] = {}
+        self.repeat = ""
 
     def of(self, platform: Platform) -> Simulation:
         from ringcheck.cosim.simulation import Simulation
@@ -68,7 +69,7 @@ def rtl_options(command: _Command) -> _Command:
             with simulations:
                 return command(**arguments)
         except RtlFailure as failure:
-            _show_failure(failure, simulations.figures, arguments["as_json"])
+            _show_failure(failure, simulations, arguments["as_json"])
             return ExitStatus.FAILED
 
     decorated = click.option(
@@ -86,6 +87,12 @@ def with_rtl(platform: Platform) -> Platform:
     """The platform with the blocks that `--rtl` names, if any, in a simulator."""
     simulations = _simulations()
     return platform if simulations is None else simulations.of(platform).platform
+
+
+def note_repeat(command: str) -> None:
+    """What repeats the work that starts now, for if the Verilog fails in it."""
+    if (simulations := _simulations()) is not None:
+        simulations.repeat = command
 
 
 def finish_rtl() -> dict[str, int]:
@@ -115,8 +122,8 @@ def _refuse_conflicts(given: dict[str, Any]) -> None:
         require_distinct([given.get(option), given["waves"]], [given.get("scenario")])
 
 
-def _show_failure(failure: RtlFailure, figures: dict[str, int], as_json: bool) -> None:
-    from ringcheck.cli.outcome import failure_json
+def _show_failure(failure: RtlFailure, simulations: _Simulations, as_json: bool) -> None:
+    from ringcheck.cli.outcome import failure_json, short_form
     from ringcheck.scenario import Failure
 
     shown = Failure(
@@ -126,8 +133,8 @@ def _show_failure(failure: RtlFailure, figures: dict[str, int], as_json: bool) -
         location=failure.location,
     )
     if as_json:
-        print_json({"status": "failed", **figures, "failure": failure_json(shown, None)})
+        ending = {"failure": failure_json(shown, None), "repeat": simulations.repeat}
+        print_json({"status": "failed", **simulations.figures, **ending})
     else:
-        print_lines(
-            "", *(line for line in str(shown).split("\n") if not line.startswith("  step "))
-        )
+        lines = short_form(shown, simulations.repeat)
+        print_lines("", *(line for line in lines if not line.startswith("  step ")))

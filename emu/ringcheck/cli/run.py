@@ -17,7 +17,7 @@ from ringcheck.cli.options import (
 )
 from ringcheck.cli.outcome import show_outcome
 from ringcheck.cli.output import ExitStatus, command_line, print_lines, target_reference
-from ringcheck.cli.rtl import rtl_options, with_rtl
+from ringcheck.cli.rtl import note_repeat, rtl_options, with_rtl
 from ringcheck.fuzz.choice import load_target_scenario, require_rings
 from ringcheck.machine.host_folder import HostFolder
 from ringcheck.machine.machine import Machine
@@ -73,6 +73,7 @@ def run(
         load_address=None if load_address is None else hex(load_address),
         host_folder=host_folder,
     )
+    note_repeat(repeat)
     if (reference := target_reference()) is not None:
         from ringcheck.cli.own_run import run_own
 
