@@ -33,10 +33,11 @@ def test_a_wheel_built_from_the_source_archive_runs_with_no_extras(tmp_path):
     (wheel,) = tmp_path.glob("*.whl")
     with zipfile.ZipFile(wheel) as archive:
         archive.extractall(tmp_path / "site")
-    verilog = list((ROOT / "rtl_models").glob("ringcheck_models/*/*.v*"))
-    assert verilog
-    for source in verilog:
-        assert (tmp_path / "site" / source.relative_to(ROOT / "rtl_models")).exists()
+    for folder in (ROOT / "rtl_models", ROOT / "emu"):
+        verilog = list(folder.glob("ringcheck*/**/*.v*"))
+        assert verilog
+        for source in verilog:
+            assert (tmp_path / "site" / source.relative_to(folder)).exists()
     ran = subprocess.run(
         [sys.executable, "-c", textwrap.dedent(RUN_WITHOUT_EXTRAS), tmp_path / "site"],
         cwd=tmp_path,
