@@ -78,6 +78,10 @@ def test_the_example_prints_what_the_manual_shows():
     assert Path("chip.toml").read_text() in manual
 
 
+def test_its_type_names_a_block_too():
+    assert ringcheck(*RUN, "--rtl", "verilog").status == 0
+
+
 def test_a_parameter_reaches_the_module():
     change("chip.toml", "0xEDB8_8320", "0x82F6_3B78")
     assert simulate("--json").json["console"] == "e3069283\n"  # CRC-32C's check value.

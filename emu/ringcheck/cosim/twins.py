@@ -11,6 +11,7 @@ from ringcheck.cosim.proxy import Proxy
 from ringcheck.cosim.reset_controller import ResetControllerProxy
 from ringcheck.machine.platform import Platform
 from ringcheck.machine.regions import BlockSpec
+from ringcheck.machine.user_devices import BUILT_IN_TYPES
 from ringcheck.machine.verilog_keys import VerilogBlock, refusal
 from ringcheck.tomlfile import quote, suggestion
 from ringcheck_models.block import Block
@@ -64,5 +65,5 @@ def choose_blocks(platform: Platform, names: Sequence[str]) -> list[BlockSpec]:
 
 
 def _names_of(spec: BlockSpec) -> set[str]:
-    types = {name for name, model in BLOCK_TYPES.items() if model is spec.block_type}
+    types = {name for name, model in BUILT_IN_TYPES.items() if model is spec.block_type}
     return {spec.name, spec.name.removesuffix(str(spec.placement.index)), *types}
