@@ -158,14 +158,18 @@ def test_no_move_fails_on_right_firmware(firmware):
             assert worker.runner.run([*steps, *worker.ending]).failure is None, move.make.__name__
 
 
+def no_limit_on_multiplies(operation):
+    check = "tensors->multiplies > RC_MAX_MULTIPLIES"
+    others = f"job->operation != RC_COMPUTE_OPERATION_{operation}"
+    return "paged/command/compute.c", check, f"({check} && {others})"
+
+
 @pytest.mark.campaign
 @pytest.mark.parametrize(
     "edit",
     [
         ("paged/command/dispatch.c", "queue->work.records == RC_MAX_RECORDS", "0"),
-        ("paged/command/compute.c", "<= RC_MAX_MULTIPLIES", "!= 0"),
-        ("paged/fully_connected.c", " || multiplies > RC_MAX_MULTIPLIES", ""),
-        ("paged/softmax.c", " || elements > RC_MAX_MULTIPLIES", ""),
+        *map(no_limit_on_multiplies, ("CONVOLVE", "MATRIX", "SOFTMAX")),
     ],
 )
 def test_a_removed_limit_is_found(edit):

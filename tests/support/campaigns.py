@@ -15,7 +15,7 @@ import psutil
 
 from ringcheck.cli import progress
 from support.command_line import Ran, ringcheck
-from support.planted_bugs import PLANTED, PlantedBug, planted_elf
+from support.firmware import built_elf
 
 FIXTURES = Path(__file__).parents[2] / "fixtures"
 FINDING = FIXTURES / "finding-v1.toml"
@@ -24,15 +24,9 @@ NO_SPAN_CHECK = ("paged/command/transfer.c", " || end > side->memory.length_byte
 PATIENCE_SECONDS = 120
 
 
-@functools.cache
-def _edited_elf(edit):
-    with mock.patch.dict(PLANTED, edited=PlantedBug("edited", "", "", (edit,))):
-        return planted_elf("edited", "-w")
-
-
 def broken_image(folder, edit=NO_SPAN_CHECK):
     path = Path(folder, "broken.elf")
-    path.write_bytes(_edited_elf(edit))
+    path.write_bytes(built_elf(edit))
     return path
 
 
