@@ -41,10 +41,9 @@ generate: .venv/installed
 	$(BIN)/python -m ringcheck_protocol.generate
 
 bench: setup
-	$(BIN)/python benchmarks/instruction_rate.py
-	$(BIN)/python benchmarks/fuzz_jobs.py
-	$(BIN)/python benchmarks/fuzz_rate.py
-	$(BIN)/python benchmarks/inference.py
+	@status=0; for name in instruction_rate against_qemu fuzz_jobs fuzz_rate inference; do \
+		echo "benchmarks/$$name.py"; $(BIN)/python benchmarks/$$name.py || status=1; \
+	done; exit $$status
 
 setup: $(NATIVE_LIBRARY) $(REFERENCE_IMAGE)
 
