@@ -29,7 +29,7 @@ from support.campaigns import FINDING, NO_SPAN_CHECK, broken_image, seed_with_fa
 NPU = load_platform("npu")
 EDITS = {
     "span": NO_SPAN_CHECK,
-    "overlap": ("paged/command/compute.c", "meet(&all[0], &all[index])", "!meet"),
+    "overlap": ("paged/command/compute.c", "meet(&all[0], &all[index])", "0"),
     "mailbox": ("paged/mailbox/queue.c", "plan->priority >= RC_PRIORITY_LEVELS", "0"),
     "set-up": ("paged/mailbox/buffer.c", "map->length_bytes == 0", "map->length_bytes != 0"),
 }
