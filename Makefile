@@ -13,10 +13,10 @@ run: setup
 	@$(BIN)/ringcheck run
 
 test: setup icarus
-	$(BIN)/pytest -q -n auto
+	$(BIN)/pytest -q -n auto --dist worksteal
 
 campaigns: setup icarus
-	$(BIN)/pytest -q -n auto -m campaign
+	$(BIN)/pytest -q -n auto --dist worksteal -m campaign
 
 soak: setup
 	$(BIN)/python benchmarks/soak.py
