@@ -17,8 +17,8 @@ class SlowToFree:
         spin(5)
 
 
-@pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning")
-def test_a_limit_that_falls_in_a_finalizer_still_stops_the_work():
+@pytest.mark.filterwarnings("error::pytest.PytestUnraisableExceptionWarning")
+def test_a_limit_that_falls_in_a_finalizer_stops_the_work_with_no_traceback():
     def work():
         SlowToFree()
         spin(5)

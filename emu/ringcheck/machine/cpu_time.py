@@ -22,13 +22,19 @@ def cpu_time_limit(seconds: float) -> Iterator[None]:
         if not isinstance(sys.exception(), OutOfTime):
             raise OutOfTime
 
+    def report_dropped(dropped: "sys.UnraisableHookArgs") -> None:
+        if dropped.exc_type is not OutOfTime:
+            previous_hook(dropped)
+
     if threading.current_thread() is not threading.main_thread():
         yield
         return
     previous = signal.signal(signal.SIGVTALRM, give_up)
+    previous_hook, sys.unraisablehook = sys.unraisablehook, report_dropped
     try:
         signal.setitimer(signal.ITIMER_VIRTUAL, seconds, _REPEAT_SECONDS)
         yield
     finally:
         signal.setitimer(signal.ITIMER_VIRTUAL, 0)
         signal.signal(signal.SIGVTALRM, previous)
+        sys.unraisablehook = previous_hook
