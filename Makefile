@@ -1,6 +1,10 @@
 # Every target sets up what it needs, given Python 3.11 or later.
 PYTHON ?= python3
 BIN := .venv/bin
+# Many containers set this. Each process that a test starts would then compile Ringcheck afresh.
+unexport PYTHONDONTWRITEBYTECODE
+# A test worker for each core leaves none for BLAS's threads, which spin while they wait.
+PYTEST := OPENBLAS_NUM_THREADS=1 $(BIN)/pytest -q -n auto --dist worksteal
 
 NATIVE_LIBRARY := emu/ringcheck/cpu/libringcheck_core.so
 REFERENCE_IMAGE := firmware/ringcheck_firmware/reference.elf
@@ -13,10 +17,10 @@ run: setup
 	@$(BIN)/ringcheck run
 
 test: setup icarus
-	$(BIN)/pytest -q -n auto --dist worksteal
+	$(PYTEST)
 
 campaigns: setup icarus
-	$(BIN)/pytest -q -n auto --dist worksteal -m campaign
+	$(PYTEST) -m campaign
 
 soak: setup
 	$(BIN)/python benchmarks/soak.py

@@ -116,6 +116,7 @@ def test_no_other_requirement_is_blamed():
     assert "INT16 FULLY_CONNECTED" in findings_with_bugs()["COMP-017"].breach.failure.expected
 
 
+@pytest.mark.campaign
 def test_the_smallest_device_passes(tmp_path):
     platform = str(platform_file(tmp_path, SMALLEST_CHIP))
     findings = findings_without_monitors(built_image(*SMALLEST_OFFER), platform).values()
