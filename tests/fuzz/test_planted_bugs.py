@@ -16,7 +16,6 @@ from support.firmware import built_elf, built_image
 from support.planted_bugs import FOLDER, PLANTED, PlantedBug, planted_elf
 
 LEVELS = ("", "-O2")
-QUICK = ("last_channel_group", "lost_interrupt", "page_without_fence_i")
 BROKEN_REQUIREMENTS = {
     "doorbell_past_ring": "RING-010",
     "failed_job_keeps_engine": "FAULT-001",
@@ -89,7 +88,7 @@ def test_the_reference_passes_every_witness_at_o2():
 @pytest.mark.parametrize(
     ("name", "cflags"),
     [
-        pytest.param(name, cflags, marks=[pytest.mark.campaign] * bool(cflags or name not in QUICK))
+        pytest.param(name, cflags, marks=[pytest.mark.campaign] * bool(cflags))
         for name in PLANTED
         for cflags in LEVELS
     ],
