@@ -1,22 +1,19 @@
-"""What every engine shares: its registers, the life of a job, and its faults."""
+"""What every engine's model shares: its registers, and the life of a job."""
 
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
-from enum import IntEnum
 from functools import lru_cache
 from typing import Any, Generic, Protocol, TypeVar
 
-from ringcheck_models.block import Block, BusError, Placement, ResetKind, Soc
+from ringcheck_models.base_engine import INJECTED_REASON, BaseEngine, Hang
+from ringcheck_models.block import BusError, Placement, Soc
 from ringcheck_models.events import (
-    EngineReset,
     JobEnded,
-    JobHung,
     JobOutcome,
     JobStarted,
     StartIgnored,
 )
-from ringcheck_models.register_names import names_by_offset
 from ringcheck_models.settings import check_range, find_instances, find_memory, unknown_name
 from ringcheck_protocol.jobs import ComputeJob, DmaJob, EngineState
 from ringcheck_protocol.registers import EngineRegisters as Registers
@@ -60,21 +57,6 @@ class EngineSettings:
         check_range("max_slices", self.max_slices, 1, 65536)
 
 
-class Hang(IntEnum):
-    """In the order of how hard each is to cure."""
-
-    NONE = 0
-    UNTIL_ENGINE_RESET = 1
-    UNTIL_WARM_RESET = 2
-    UNTIL_COLD_RESET = 3
-
-
-HANGS = {
-    "hang": Hang.UNTIL_ENGINE_RESET,
-    "stuck": Hang.UNTIL_WARM_RESET,
-    "stuck_until_cold": Hang.UNTIL_COLD_RESET,
-}
-INJECTED_REASON = "an injected fault"
 # Plain integers, since looking up an enum's member is slow.
 _IDLE, _BUSY, _DONE, _ERROR, _ABORTED = map(int, EngineState)
 
@@ -116,6 +98,10 @@ class _Run:
         self.written_bytes = 0
         self.ticket: int | None = None
 
+    @property
+    def is_stopped(self) -> bool:
+        return self.stopped_at is not None
+
     def work_at(self, now: int) -> int:
         if now >= self.ends_at:
             return self.total_work
@@ -127,19 +113,9 @@ class _Run:
         return (until - self.started_at) & 0xFFFF_FFFF
 
 
-class Engine(Block, ABC, Generic[JobType]):
+class Engine(BaseEngine[_Run], Generic[JobType]):
     """A subclass names its job record, and turns one into `Work`."""
 
-    register_names = names_by_offset(Registers)
-    faults = (
-        *HANGS,
-        "error",
-        "late",
-        "drop_interrupt",
-        "late_interrupt",
-        "spurious_interrupt",
-        "disarm",
-    )
     job_type: type[JobType]
     shared_attributes = ("_decode",)
 
@@ -149,9 +125,7 @@ class Engine(Block, ABC, Generic[JobType]):
         # Most jobs are page-ins, whose few records come again and again.
         self._decode: Callable[[bytes], JobType] = lru_cache(maxsize=128)(self.job_type.unpack)
         self._state = _IDLE
-        self._run: _Run | None = None
         self._final_progress = 0
-        self._armed: tuple[tuple[str, int], ...] = ()
 
     @abstractmethod
     def prepare(self, job: JobType) -> Work:
@@ -183,43 +157,6 @@ class Engine(Block, ABC, Generic[JobType]):
                 run.ticket = self.soc.after(self._engine_settings.abort_cycles, self._end_abort)
         elif offset not in (Registers.STATE, Registers.PROGRESS):
             raise BusError
-
-    def reset_engine(self) -> None:
-        """Act on this engine's bit of ENGINE_RESET."""
-        stuck = self._run is not None and self._run.hang > Hang.UNTIL_ENGINE_RESET
-        self.soc.emit(EngineReset(self.soc.now, self.name, stuck))
-        if not stuck:
-            self._drop_job()
-
-    def reset(self, kind: ResetKind) -> None:
-        if kind is ResetKind.COLD:
-            self._armed = ()
-            self._drop_job()
-        elif self._run is not None and self._run.hang is Hang.UNTIL_WARM_RESET:
-            self._run.hang = Hang.UNTIL_ENGINE_RESET
-
-    def inject(self, fault: str, cycles: int) -> None:
-        run = self._run
-        if fault == "disarm":
-            self._armed = ()
-        elif fault == "spurious_interrupt":
-            self.raise_interrupt()
-        elif run is None:
-            self._armed += ((fault, cycles),)
-        elif fault in HANGS:
-            self._hang(run, HANGS[fault])
-        elif fault == "drop_interrupt":
-            run.drops_interrupt = True
-        elif fault == "late_interrupt":
-            run.interrupt_delay_cycles = cycles
-        elif run.stopped_at is not None:
-            return  # A job that is hung or aborting can neither fail nor slow down.
-        elif fault == "late":
-            self._slow_down(run, cycles)
-        elif fault == "error":
-            self._stop(run)
-            run.reason = run.reason or INJECTED_REASON
-            self._finish(run)
 
     def _start(self, address: int) -> None:
         now, memory, size_bytes = self.soc.now, self._job_memory, self.job_type.size_bytes
@@ -285,12 +222,10 @@ class Engine(Block, ABC, Generic[JobType]):
             run.stopped_at = self.soc.now
             self._land(run, run.stopped_at)
 
-    def _hang(self, run: _Run, hang: Hang) -> None:
-        was_hung = run.hang is not Hang.NONE
-        run.hang = max(run.hang, hang)
-        if not was_hung:
-            self._stop(run)
-            self.soc.emit(JobHung(self.soc.now, self.name))
+    def _fail(self, run: _Run) -> None:
+        self._stop(run)
+        run.reason = run.reason or INJECTED_REASON
+        self._finish(run)
 
     def _slow_down(self, run: _Run, extra_cycles: int) -> None:
         now = self.soc.now
@@ -333,11 +268,11 @@ class Engine(Block, ABC, Generic[JobType]):
 
 def find_engines(
     soc: Soc, key: str, entry: str, limit: int = MAX_ENGINES_OF_A_KIND
-) -> list[Engine[Any]]:
+) -> list[BaseEngine[Any]]:
     """The engines of the platform file's entry that a key names."""
-    engines = [block for block in find_instances(soc, entry) if isinstance(block, Engine)]
+    engines = [block for block in find_instances(soc, entry) if isinstance(block, BaseEngine)]
     if not engines:
-        known = (name for name, block in soc.blocks.items() if isinstance(block, Engine))
+        known = (name for name, block in soc.blocks.items() if isinstance(block, BaseEngine))
         raise unknown_name(key, entry, "engine", known)
     check_range(f"the count of {entry}", len(engines), 1, limit)
     return engines

@@ -8,13 +8,11 @@ from ringcheck.cosim.interconnect import BEAT_BYTES, Interconnect, Traffic
 from ringcheck.cosim.link import Link, Operation
 from ringcheck.cosim.proxy import Outputs, Proxy
 from ringcheck.cosim.slow_bus import SlowBus
+from ringcheck_models.base_engine import INJECTED_REASON, BaseEngine, Hang
 from ringcheck_models.block import Placement, ResetKind, Soc
 from ringcheck_models.data_mover.model import DataMoverSettings
-from ringcheck_models.engine import HANGS, INJECTED_REASON, Engine, Hang
 from ringcheck_models.events import (
-    EngineReset,
     JobEnded,
-    JobHung,
     JobOutcome,
     JobStarted,
     StartIgnored,
@@ -47,11 +45,12 @@ class _Job:
         self.interrupt_delay_cycles = 0
         self.single_steps = 0
 
+    @property
+    def is_stopped(self) -> bool:
+        return bool(self.hang) or self.is_stopping
 
-@Engine.register
-class DataMoverProxy(Proxy):
-    register_names = Engine.register_names
-    faults = Engine.faults
+
+class DataMoverProxy(Proxy, BaseEngine[_Job]):
     output_widths = MappingProxyType({"irq": 1, "state": 3})
 
     def __init__(
@@ -59,8 +58,6 @@ class DataMoverProxy(Proxy):
     ) -> None:
         super().__init__(link, number, soc, placement, settings)
         self._settings = settings
-        self._job: _Job | None = None
-        self._armed: tuple[tuple[str, int], ...] = ()
         self._is_stalled = False
         self._written_start = 0
 
@@ -71,7 +68,7 @@ class DataMoverProxy(Proxy):
 
     def write(self, offset: int, value: int) -> None:
         self._catch_up()
-        job = self._job
+        job = self._run
         if offset == Registers.START:
             self._start(value)
             return
@@ -93,7 +90,7 @@ class DataMoverProxy(Proxy):
         return self._interconnect.check(fields)
 
     def note(self, before: Outputs, after: Outputs) -> None:
-        job, has_pulsed = self._job, after["irq"] > before["irq"]
+        job, has_pulsed = self._run, after["irq"] > before["irq"]
         if has_pulsed and job is not None and job.drops_interrupt:
             has_pulsed = False
         elif has_pulsed and job is not None and job.interrupt_delay_cycles:
@@ -108,18 +105,18 @@ class DataMoverProxy(Proxy):
             self._note_start()
 
     def _start(self, address: int) -> None:
-        if self._job is None:
+        if self._run is None:
             self._stall(False)
         self._written_start, self._interconnect.record = address, b""
-        earlier = self._job
+        earlier = self._run
         super().write(Registers.START, address)
-        if self._job is earlier is not None:
+        if self._run is earlier is not None:
             self.soc.emit(StartIgnored(self.soc.now, self.name, address))
-        elif self._job is not None:
+        elif self._run is not None:
             armed, self._armed = self._armed, ()
             for fault, cycles in armed:
-                if fault == "error" and self._job is not None:
-                    self._interconnect.traffic.failing_from_bytes = self._job.total_bytes // 2
+                if fault == "error" and self._run is not None:
+                    self._interconnect.traffic.failing_from_bytes = self._run.total_bytes // 2
                 else:
                     self.inject(fault, cycles)
 
@@ -127,12 +124,12 @@ class DataMoverProxy(Proxy):
         """The response to START waits for the record, so the record has been seen by now."""
         fetched = self._interconnect.record
         record = DmaJob.unpack(fetched) if len(fetched) == DmaJob.size_bytes else None
-        self._job = _Job(record)
+        self._run = _Job(record)
         self.soc.emit(JobStarted(self.soc.now, self.name, self._written_start, record))
 
     def _note_end(self, outcome: JobOutcome, interrupted: bool) -> None:
         traffic, reason = self._interconnect.traffic, ""
-        self._job, self._interconnect.traffic = None, Traffic()
+        self._run, self._interconnect.traffic = None, Traffic()
         if outcome is JobOutcome.ERROR:
             injected_reason = INJECTED_REASON if traffic.has_injected_error else ""
             reason = injected_reason or traffic.refusal or "the channel refused its record"
@@ -142,7 +139,7 @@ class DataMoverProxy(Proxy):
     # Time
 
     def visit(self) -> None:
-        job, now = self._job, self.soc.now
+        job, now = self._run, self.soc.now
         slow_bus = job.slow_bus if job else None
         if job is None or slow_bus is None or now < slow_bus.next_cycle:
             super().visit()
@@ -151,11 +148,11 @@ class DataMoverProxy(Proxy):
         is_stalled = slow_bus.advance(now)
         if slow_bus.has_ended:
             job.slow_bus = None
-        self._stall(is_stalled and self._job is job)
+        self._stall(is_stalled and self._run is job)
         self.plan_visit()
 
     def next_visit_cycle(self) -> int | None:
-        job = self._job
+        job = self._run
         if job is None:
             return None
         cycles = [job.slow_bus.next_cycle] if job.slow_bus else []
@@ -187,20 +184,13 @@ class DataMoverProxy(Proxy):
     def reset_engine(self) -> None:
         """The bus of a stuck engine holds the reset back."""
         self._catch_up()
-        stuck = self._job is not None and self._job.hang > Hang.UNTIL_ENGINE_RESET
-        self.soc.emit(EngineReset(self.soc.now, self.name, stuck))
-        if not stuck:
-            self._assert_reset()
+        super().reset_engine()
 
     def reset(self, kind: ResetKind) -> None:
         self._catch_up()
-        if kind is ResetKind.COLD:
-            self._armed = ()
-            self._assert_reset()
-        elif self._job is not None and self._job.hang is Hang.UNTIL_WARM_RESET:
-            self._job.hang = Hang.UNTIL_ENGINE_RESET
+        super().reset(kind)
 
-    def _assert_reset(self) -> None:
+    def _drop_job(self) -> None:
         self._is_stalled = False
         self.command(Operation.RESET)
 
@@ -208,35 +198,21 @@ class DataMoverProxy(Proxy):
 
     def inject(self, fault: str, cycles: int) -> None:
         self._catch_up()
-        job = self._job
-        if fault == "disarm":
-            self._armed = ()
-        elif fault == "spurious_interrupt":
-            self.raise_interrupt()
-        elif job is None:
-            self._armed += ((fault, cycles),)
-        elif fault in HANGS:
-            self._hang(job, HANGS[fault])
-        elif fault == "drop_interrupt":
-            job.drops_interrupt = True
-        elif fault == "late_interrupt":
-            job.interrupt_delay_cycles = cycles
-        elif job.hang or job.is_stopping:
-            return
-        elif fault == "late":
-            owed_cycles = job.slow_bus.owed_cycles(self.soc.now) if job.slow_bus else 0
-            job.slow_bus = SlowBus(self.soc.now, owed_cycles + cycles, self._beats_left(job))
-            self._stall(True)
-        elif fault == "error":
-            self._interconnect.traffic.failing_from_bytes = 0
-            self._let_stop(job)
+        super().inject(fault, cycles)
         self.plan_visit()
 
-    def _hang(self, job: _Job, hang: Hang) -> None:
-        was_hung, job.hang, job.slow_bus = job.hang, max(job.hang, hang), None
-        if not was_hung:
-            self._stall(True)
-            self.soc.emit(JobHung(self.soc.now, self.name))
+    def _stop(self, run: _Job) -> None:
+        run.slow_bus = None
+        self._stall(True)
+
+    def _slow_down(self, run: _Job, extra_cycles: int) -> None:
+        owed_cycles = run.slow_bus.owed_cycles(self.soc.now) if run.slow_bus else 0
+        run.slow_bus = SlowBus(self.soc.now, owed_cycles + extra_cycles, self._beats_left(run))
+        self._stall(True)
+
+    def _fail(self, run: _Job) -> None:
+        self._interconnect.traffic.failing_from_bytes = 0
+        self._let_stop(run)
 
     def _let_stop(self, job: _Job) -> None:
         """A slow bus takes the last beats of a stopped job at full speed. A hung one never does."""

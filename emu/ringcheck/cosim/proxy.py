@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from typing import ClassVar, NamedTuple
 
@@ -27,7 +28,7 @@ class Reply(NamedTuple):
     data: int
 
 
-class Proxy(Block):
+class Proxy(Block, ABC):
     """The block lags behind the machine, and catches up at each command.
 
     Its first command powers it on with a real reset. So a snapshot from before that can be
@@ -51,9 +52,9 @@ class Proxy(Block):
         """Ahead of the machine's just after an access, which takes clocks but no cycles."""
         self.is_active = False
 
+    @abstractmethod
     def note(self, before: Outputs, after: Outputs) -> None:
         """Act on a change of the outputs."""
-        raise NotImplementedError
 
     def check_outputs(self, outputs: Outputs) -> None:
         """Raise SignalError for a value that means nothing."""

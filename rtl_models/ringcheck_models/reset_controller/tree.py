@@ -3,8 +3,9 @@
 from dataclasses import dataclass
 from typing import Any
 
+from ringcheck_models.base_engine import BaseEngine
 from ringcheck_models.block import ResetKind, Soc
-from ringcheck_models.engine import Engine, find_engines
+from ringcheck_models.engine import find_engines
 from ringcheck_models.events import ChipReset, ControllerReleased
 from ringcheck_models.settings import find_memory
 from ringcheck_protocol.control import ResetCause
@@ -33,7 +34,7 @@ class ResetTree:
             *self._assign_bits("code_dma", settings.code_dma, Registers.ENGINE_RESET_CODE_DMA),
         )
 
-    def _assign_bits(self, key: str, entry: str, field: int) -> list[tuple[int, Engine[Any]]]:
+    def _assign_bits(self, key: str, entry: str, field: int) -> list[tuple[int, BaseEngine[Any]]]:
         """Each engine's bit of ENGINE_RESET."""
         engines = find_engines(self._soc, key, entry, field.bit_count()) if entry else []
         lowest_bit = field & -field
@@ -62,10 +63,10 @@ class ResetTree:
         # Engines go first: the bytes that they have earned need the IOMMU and their sources.
         blocks = soc.blocks.values()
         for block in blocks:
-            if isinstance(block, Engine):
+            if isinstance(block, BaseEngine):
                 block.reset(ResetKind.COLD)
         for memory in self._cleared:
             memory.clear()
         for block in blocks:
-            if not isinstance(block, Engine):
+            if not isinstance(block, BaseEngine):
                 block.reset(ResetKind.COLD)
