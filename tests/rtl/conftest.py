@@ -1,22 +1,14 @@
 import itertools
-import os
 
 import pytest
 
-from ringcheck.cosim.simulator import find_simulator
-from ringcheck_protocol.errors import InputError
 from support import rtl_runner
+from support.simulator import require_simulator
 
 
 @pytest.fixture(scope="session")
 def simulator():
-    """Icarus Verilog. Without it a test skips, or fails where CI is set."""
-    try:
-        return find_simulator()
-    except InputError as error:
-        if os.environ.get("CI"):
-            raise
-        pytest.skip(f"{error.message}; {'; '.join(error.notes)}")
+    return require_simulator()
 
 
 @pytest.fixture
