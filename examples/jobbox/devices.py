@@ -27,7 +27,7 @@ class JobMailbox(Block):
         self.set_interrupt(self.words[GO] != 0)
         self.soc.set_host_interrupt(self.words[RESULT] != 0)
 
-    def inject(self, fault, cycles):
+    def inject(self, fault, amount):
         if fault == "spurious_doorbell":
             self.raise_interrupt()
             return
@@ -83,7 +83,7 @@ class Copier(Block):
             self.end_dma()
         self.words[STATE] = state
 
-    def inject(self, fault, cycles):
+    def inject(self, fault, amount):
         if fault == "spurious_interrupt":
             self.raise_interrupt()
         else:

@@ -38,6 +38,8 @@ STALL_CYCLES = 1_000_000
 WATCHDOG_CYCLES = 4_000_000
 BOOT_CYCLES = 4_000_000
 PAGE_FETCH_CYCLES = 100_000
+POWER_UP_CYCLES = 50_000
+MAX_THROTTLE = 256
 
 
 class Feature(IntFlag):
@@ -50,6 +52,12 @@ class Feature(IntFlag):
     COUNTERS = 1 << 4
     PRIORITIES = 1 << 5
     INT16 = 1 << 6
+    TRACE = 1 << 7
+    SUSPEND = 1 << 8
+    ECC = 1 << 9
+    THROTTLING = 1 << 10
+    DDR_PRIORITY = 1 << 11
+    NON_COHERENT = 1 << 12
 
 
 class Permission(IntFlag):

@@ -25,6 +25,7 @@ class SchedulerState(IntEnum):
     IDLE = 0
     BUSY = 1
     RECOVERING = 2
+    SUSPENDED = 3
 
 
 class QueueState(IntEnum):
@@ -40,6 +41,7 @@ class WaitReason(IntEnum):
     ENGINE_JOB = 3
     TOKEN = 4
     COMPLETION_SLOT = 5
+    RESUME = 6
 
 
 class FaultCause(IntEnum):
@@ -54,6 +56,7 @@ class FaultCause(IntEnum):
     PAGE_CORRUPT = 8
     PAGE_FETCH_FAILED = 9
     FIRMWARE_TRAP = 10
+    MEMORY_ERROR = 11
 
 
 class RecoveryAction(IntEnum):
@@ -91,7 +94,7 @@ class FaultRecord(Record):
     sequence: int = wire(U16, "Of the guilty command; zero if there is none.")
     status: int = wire(U16, "What that command completes with; zero if it does not.", names=Status)
     reserved0: int = reserved(U16)
-    detail: int = wire(U32, "For people: a doorbell value, an engine, or a code address.")
+    detail: int = wire(U32, "For people: a doorbell value, an engine, or an address.")
     reserved1: tuple[int, ...] = reserved(U32, count=11)
     descriptor: Descriptor = wire(Descriptor, "The guilty descriptor; zeros if there is none.")
 
@@ -120,7 +123,11 @@ class StatusPage(Record):
     reserved0: int = reserved(U16)
     free_tensor_bytes: int = wire(U32, "Tensor TCM in no context's share.")
     stale_doorbells: int = wire(U32, "Doorbells ignored for their epoch, in this epoch.")
-    reserved1: tuple[int, ...] = reserved(U32, count=9)
+    clock_mhz: int = wire(U16, "The clock's MHZ; may be zero without THROTTLING.")
+    throttle: int = wire(U16, "The clock's THROTTLE; may be zero without THROTTLING.")
+    correctable_errors: int = wire(U32, "The ECC unit's CORRECTABLE; may be zero without ECC.")
+    uncorrectable_errors: int = wire(U32, "Its UNCORRECTABLE; may be zero without ECC.")
+    reserved1: tuple[int, ...] = reserved(U32, count=6)
     capabilities: Capabilities = wire(Capabilities, "What the device offers.")
     fault: FaultRecord = wire(FaultRecord, "The latest fault. It outlives resets.")
     queues: tuple[QueueStatus, ...] = wire(QueueStatus, "By index.", count=MAX_QUEUES)

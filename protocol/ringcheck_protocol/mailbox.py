@@ -25,6 +25,9 @@ class RequestCode(IntEnum):
     CREATE_TOKEN = 0x40
     DESTROY_TOKEN = 0x41
     READ_TOKEN = 0x42
+    SET_TRACE = 0x50
+    SUSPEND = 0x60
+    RESUME = 0x61
 
 
 class MailboxRequest(Record):
@@ -123,6 +126,23 @@ class ReadToken(ObjectRequest):
     feature = Feature.TOKENS
 
 
+class SetTrace(Request):
+    code = RequestCode.SET_TRACE
+    feature = Feature.TRACE
+    address: int = wire(U32, "Of the `TraceHeader`, in DDR. The records follow it.")
+    entries: int = wire(U32, "A power of two; or zero, with an address of zero, to stop.")
+
+
+class Suspend(Request):
+    code = RequestCode.SUSPEND
+    feature = Feature.SUSPEND
+
+
+class Resume(Request):
+    code = RequestCode.RESUME
+    feature = Feature.SUSPEND
+
+
 REQUESTS: dict[int, type[Request]] = {
     request.code: request
     for request in (
@@ -137,5 +157,8 @@ REQUESTS: dict[int, type[Request]] = {
         CreateToken,
         DestroyToken,
         ReadToken,
+        SetTrace,
+        Suspend,
+        Resume,
     )
 }

@@ -7,6 +7,7 @@ RESET_BASE: Final = 0x10001000
 RESET_LINE: Final = 9
 INTC_BASE: Final = 0x10002000
 TIMER_BASE: Final = 0x10003000
+TIMER_LINE: Final = 11
 MAILBOX_BASE: Final = 0x10004000
 MAILBOX_LINE: Final = 0
 REMAP_BASE: Final = 0x10005000
@@ -18,6 +19,13 @@ DMA_LINE: Final = 16
 CORE_BASE: Final = 0x10009000
 CORE_STRIDE: Final = 0x100
 CORE_LINE: Final = 24
+CLOCK_BASE: Final = 0x1000A000
+CLOCK_LINE: Final = 10
+ARBITER_BASE: Final = 0x1000B000
+POWER_BASE: Final = 0x1000C000
+ECC_BASE: Final = 0x1000D000
+ECC_LINE: Final = 12
+CACHE_BASE: Final = 0x1000E000
 
 
 class ChipInfoRegisters:
@@ -114,3 +122,51 @@ class EngineRegisters:
     STATE: Final = 0x04
     PROGRESS: Final = 0x08
     ABORT: Final = 0x0C
+
+
+class ClockUnitRegisters:
+    MHZ: Final = 0x00
+    THROTTLE: Final = 0x04
+    ENGINE_NOW: Final = 0x08
+    REFERENCE_LOW: Final = 0x0C
+    REFERENCE_HIGH: Final = 0x10
+
+
+class DdrArbiterRegisters:
+    PRIORITY: Final = 0x00
+    PRIORITY_COUNT: Final = 8
+    PRIORITY_RANK: Final = 0x3
+    PRIORITY_RANK_SHIFT: Final = 0
+
+
+class PowerControllerRegisters:
+    CONTROL: Final = 0x00
+    CONTROL_RETAIN: Final = 0x1
+    CONTROL_RETAIN_SHIFT: Final = 0
+    CONTROL_ISOLATE: Final = 0x2
+    CONTROL_ISOLATE_SHIFT: Final = 1
+    CONTROL_OFF: Final = 0x4
+    CONTROL_OFF_SHIFT: Final = 2
+    STATUS: Final = 0x04
+    STATUS_GOOD: Final = 0x1
+    STATUS_GOOD_SHIFT: Final = 0
+
+
+class EccUnitRegisters:
+    CORRECTABLE: Final = 0x00
+    UNCORRECTABLE: Final = 0x04
+    FAILED_ENGINES: Final = 0x08
+    FAILED_ADDRESS: Final = 0x0C
+    SCRUB: Final = 0x10
+    RENEW_ADDRESS: Final = 0x14
+    RENEW_BYTES: Final = 0x18
+
+
+class CacheUnitRegisters:
+    COHERENT: Final = 0x00
+    INVALIDATE: Final = 0x04
+    HOST_ADDRESS: Final = 0x10
+    HOST_CLEAN_BYTES: Final = 0x14
+    HOST_INVALIDATE_BYTES: Final = 0x18
+    HOST_CACHED_BYTES: Final = 0x1C
+    HOST_UNCACHED_BYTES: Final = 0x20

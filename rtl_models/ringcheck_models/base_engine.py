@@ -76,24 +76,24 @@ class BaseEngine(Block, ABC, Generic[RunType]):
         elif self._run is not None and self._run.hang is Hang.UNTIL_WARM_RESET:
             self._run.hang = Hang.UNTIL_ENGINE_RESET
 
-    def inject(self, fault: str, cycles: int) -> None:
+    def inject(self, fault: str, amount: int) -> None:
         run = self._run
         if fault == "disarm":
             self._armed = ()
         elif fault == "spurious_interrupt":
             self.raise_interrupt()
         elif run is None:
-            self._armed += ((fault, cycles),)
+            self._armed += ((fault, amount),)
         elif fault in _HANGS:
             self._hang(run, _HANGS[fault])
         elif fault == "drop_interrupt":
             run.drops_interrupt = True
         elif fault == "late_interrupt":
-            run.interrupt_delay_cycles = cycles
+            run.interrupt_delay_cycles = amount
         elif run.is_stopped:
             return  # It can neither fail nor slow down.
         elif fault == "late":
-            self._slow_down(run, cycles)
+            self._slow_down(run, amount)
         elif fault == "error":
             self._fail(run)
 

@@ -227,8 +227,12 @@ class Block:
     def reset(self, kind: ResetKind) -> None:
         """Take part in a reset of the chip."""
 
-    def inject(self, fault: str, cycles: int) -> None:
-        """Misbehave in one of the ways in `faults`. Only some of them use `cycles`."""
+    def inject(self, fault: str, amount: int) -> None:
+        """Misbehave in one of the ways in `faults`. Only some of them use `amount`."""
+
+    def counters(self) -> dict[str, int]:
+        """What it has done so far, by name. No reset clears them, and reading changes nothing."""
+        return {}
 
     def raise_interrupt(self, line_offset: int = 0) -> None:
         """An edge. Wired straight to the controller, it lasts until the block is next accessed."""

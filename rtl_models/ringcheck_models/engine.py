@@ -180,9 +180,9 @@ class Engine(BaseEngine[_Run], Generic[JobType]):
         self._run = run
         self._state = _BUSY
         self._schedule(run, now)
-        for fault, cycles in armed:
+        for fault, amount in armed:
             if fault != "error":
-                self.inject(fault, cycles)
+                self.inject(fault, amount)
 
     def _schedule(self, run: _Run, now: int) -> None:
         settings = self._engine_settings

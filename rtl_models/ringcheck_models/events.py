@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from enum import Enum
-from typing import ClassVar
+from typing import ClassVar, NamedTuple
 
 from ringcheck_models.block import Event, ResetKind
 from ringcheck_protocol.control import ResetCause
@@ -14,6 +14,17 @@ class JobOutcome(Enum):
     ERROR = "error"
     ABORTED = "aborted"
     RESET = "reset"
+
+
+class Stalls(NamedTuple):
+    """The cycles that a job lost, by cause."""
+
+    bank_conflict: int = 0
+    ddr_traffic: int = 0
+    throttling: int = 0
+
+
+NO_STALLS = Stalls()
 
 
 @dataclass(frozen=True, slots=True)
@@ -54,6 +65,9 @@ class JobEnded(Event):
     """Why, for an ERROR."""
     injected: bool = False
     """Whether an ERROR came from an injected fault rather than from the job."""
+    spoiled_address: int | None = None
+    """The spoiled byte that caused an ERROR."""
+    stalls: Stalls = NO_STALLS
 
 
 @dataclass(frozen=True, slots=True)
@@ -138,3 +152,51 @@ class ChipReset(Event):
 @dataclass(frozen=True, slots=True)
 class ControllerReleased(Event):
     kind: ClassVar[str] = "release"
+
+
+@dataclass(frozen=True, slots=True)
+class ClockChanged(Event):
+    """The values that hold from now on."""
+
+    kind: ClassVar[str] = "clock_change"
+    mhz: int
+    throttle: int
+
+
+@dataclass(frozen=True, slots=True)
+class TrafficChanged(Event):
+    """What the rest of the SoC asks of DDR from now on."""
+
+    kind: ClassVar[str] = "traffic_change"
+    percent: int
+    priority: int
+
+
+@dataclass(frozen=True, slots=True)
+class PowerChanged(Event):
+    """A write to CONTROL, seen before its effects, or a change of GOOD. A reset is neither."""
+
+    kind: ClassVar[str] = "power_change"
+    control: int
+    is_good: bool
+
+
+@dataclass(frozen=True, slots=True)
+class BitsFlipped(Event):
+    """A memory error. An uncorrectable one has changed this byte, and failed no job yet."""
+
+    kind: ClassVar[str] = "memory_error"
+    address: int
+    is_correctable: bool
+
+
+@dataclass(frozen=True, slots=True)
+class Scrubbed(Event):
+    kind: ClassVar[str] = "scrub"
+
+
+@dataclass(frozen=True, slots=True)
+class Renewed(Event):
+    kind: ClassVar[str] = "renewal"
+    address: int
+    length_bytes: int

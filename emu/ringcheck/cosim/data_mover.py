@@ -114,11 +114,11 @@ class DataMoverProxy(Proxy, BaseEngine[_Job]):
             self.soc.emit(StartIgnored(self.soc.now, self.name, address))
         elif self._run is not None:
             armed, self._armed = self._armed, ()
-            for fault, cycles in armed:
+            for fault, amount in armed:
                 if fault == "error" and self._run is not None:
                     self._interconnect.traffic.failing_from_bytes = self._run.total_bytes // 2
                 else:
-                    self.inject(fault, cycles)
+                    self.inject(fault, amount)
 
     def _note_start(self) -> None:
         """The response to START waits for the record, so the record has been seen by now."""
@@ -196,9 +196,9 @@ class DataMoverProxy(Proxy, BaseEngine[_Job]):
 
     # Faults
 
-    def inject(self, fault: str, cycles: int) -> None:
+    def inject(self, fault: str, amount: int) -> None:
         self._catch_up()
-        super().inject(fault, cycles)
+        super().inject(fault, amount)
         self.plan_visit()
 
     def _stop(self, run: _Job) -> None:

@@ -46,6 +46,6 @@ class MailboxProxy(Proxy):
         if kind is ResetKind.COLD:
             self.command(Operation.PULSE)
 
-    def inject(self, fault: str, cycles: int) -> None:
+    def inject(self, fault: str, amount: int) -> None:
         for line in _LINES:
             self.raise_interrupt(line)

@@ -71,6 +71,6 @@ class ResetControllerProxy(Proxy):
             self.write(Registers.BARK_CYCLES, 0)
             self.write(Registers.BITE_CYCLES, 0)
 
-    def inject(self, fault: str, cycles: int) -> None:
+    def inject(self, fault: str, amount: int) -> None:
         is_cold = fault == "cold_reset"
         self.write(Registers.REQUEST, Registers.REQUEST_COLD if is_cold else Registers.REQUEST_WARM)

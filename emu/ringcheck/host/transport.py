@@ -6,7 +6,7 @@ from typing import Protocol
 class Transport(Protocol):
     """The emulator stands behind this, and so can a board or a simulator.
 
-    One that can make the chip misbehave also has `inject(block, fault, cycles)`, which raises
+    One that can make the chip misbehave also has `inject(block, fault, amount)`, which raises
     NotImplementedError for a fault that it lacks.
     """
 

@@ -56,10 +56,10 @@ class UserTransport:
             raise InputError(f"{self._name}: now stood still for {MAX_WAITS_WITHOUT_TIME:,} waits")
         return is_raised
 
-    def inject(self, block: str, fault: str, cycles: int) -> None:
+    def inject(self, block: str, fault: str, amount: int) -> None:
         if not hasattr(self._link, "inject"):
             raise NotImplementedError
-        self._call("inject", block, fault, cycles)
+        self._call("inject", block, fault, amount)
 
     def close(self) -> None:
         self._call("close")

@@ -94,7 +94,7 @@ class FaultInjected(Event):
 
     kind: ClassVar[str] = "fault_injected"
     fault: str
-    cycles: int
+    amount: int
 
 
 @dataclass(frozen=True, slots=True)

@@ -158,7 +158,7 @@ class Machine(RunLoop):
         self.emit(events.HostRegisterWrite(self._hart.cycle, "host", address, value))
         block.write(offset, value)
 
-    def inject(self, block_name: str, fault: str, cycles: int = 0) -> None:
+    def inject(self, block_name: str, fault: str, amount: int = 0) -> None:
         """Make a block, or "cpu", misbehave. A reset ends either of the `CPU_FAULTS`."""
         block = self.blocks.get(block_name)
         if block is None and block_name != "cpu":
@@ -169,9 +169,9 @@ class Machine(RunLoop):
         known = CPU_FAULTS if block is None else block.faults
         if fault not in known:
             raise InputError(f"{block_name}: has no fault {quote(fault)}", suggestion(fault, known))
-        self.emit(events.FaultInjected(self.now, block_name, fault, cycles))
+        self.emit(events.FaultInjected(self.now, block_name, fault, amount))
         if block is not None:
-            block.inject(fault, cycles)
+            block.inject(fault, amount)
         elif fault == "stall":
             self._hart.stalled = True
         elif not self._hart.livelock_armed:

@@ -69,10 +69,10 @@ class Session(ABC):
         assert self.machine is not None
         self.machine.run(max_cycles)
 
-    def inject(self, block: str, fault: str, cycles: int) -> None:
+    def inject(self, block: str, fault: str, amount: int) -> None:
         if self.faults is None:
             raise Inconclusive("the transport injects no faults")
-        self.faults.inject(block, fault, cycles)
+        self.faults.inject(block, fault, amount)
 
     def finish(self) -> None:  # noqa: B027 (optional)
         """Make the checks that are left until the end."""

@@ -52,8 +52,8 @@ class Fault(Step):
     fault: str = key(Name())
     block: str | None = key(Name(), None)
     """By default, the source of the event."""
-    cycles: int = key(Integer(), 0)
-    """How much, for a fault such as `late`."""
+    amount: int = key(Integer(), 0)
+    """For a fault that takes a number, such as the cycles of `late`."""
     after: Trigger | None = key(Nested(Trigger), None)
 
     def check(self, scope: Scope) -> None:
@@ -78,11 +78,11 @@ class Fault(Step):
     def play(self, session: Session) -> None:
         if self.after is None:
             assert self.block is not None
-            session.inject(self.block, self.fault, self.cycles)
+            session.inject(self.block, self.fault, self.amount)
         elif session.faults is None:
             raise Inconclusive("the transport cannot time a fault from an event")
         else:
-            session.faults.inject_later(self.block, self.fault, self.cycles, self.after)
+            session.faults.inject_later(self.block, self.fault, self.amount, self.after)
 
 
 def _sources_of(trigger: Trigger, key: str, blocks: Collection[str]) -> list[str]:

@@ -52,7 +52,7 @@ def faults_by_block(platform: Platform) -> dict[str, tuple[str, ...]]:
 class _Pending:
     fault: str
     block: str | None
-    cycles: int
+    amount: int
     trigger: Trigger
     events_left: int
     ticket: int | None = None
@@ -98,17 +98,17 @@ class FaultSchedule:
         self._injected_blocks: list[str] = []
         self._is_listening = False
 
-    def inject(self, block: str, fault: str, cycles: int, moment: str = "") -> None:
+    def inject(self, block: str, fault: str, amount: int, moment: str = "") -> None:
         self._tell(f"Injected the fault {fault} into {block}{moment}.")
         self._injected_blocks.append(block)
-        self._machine.inject(block, fault, cycles)
+        self._machine.inject(block, fault, amount)
 
-    def inject_later(self, block: str | None, fault: str, cycles: int, trigger: Trigger) -> None:
+    def inject_later(self, block: str | None, fault: str, amount: int, trigger: Trigger) -> None:
         """With no block, only events count whose source has this fault, and it gets it."""
         if not self._is_listening:
             self._is_listening = True
             self._machine.subscribe(Event, self._count)
-        self._pending.append(_Pending(fault, block, cycles, trigger, trigger.count))
+        self._pending.append(_Pending(fault, block, amount, trigger, trigger.count))
 
     def stop(self) -> None:
         """Withdraw the faults that wait for an event, or for an engine's next job."""
@@ -143,4 +143,4 @@ class FaultSchedule:
         self._pending.remove(pending)
         delay_cycles, event = pending.trigger.delay_cycles, pending.trigger.event
         moment = f", {delay_cycles:,} cycles after {event}" if delay_cycles else f", at {event}"
-        self.inject(block, pending.fault, pending.cycles, moment)
+        self.inject(block, pending.fault, pending.amount, moment)

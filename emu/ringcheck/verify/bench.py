@@ -135,9 +135,9 @@ class EmulatedDevice(Device):
         self.bench = bench
         super().__init__(bench.raw_device(), features, epoch)
 
-    def inject(self, block: str, fault: str, cycles: int = 0) -> None:
+    def inject(self, block: str, fault: str, amount: int = 0) -> None:
         """Give a block one of its faults, as in `inject("dma0", "hang")`."""
-        self.bench.inject(block, fault, cycles)
+        self.bench.inject(block, fault, amount)
 
 
 def open_device(

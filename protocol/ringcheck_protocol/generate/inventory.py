@@ -8,10 +8,10 @@ from importlib.resources import as_file, files
 from systemrdl.compiler import RDLCompiler
 from systemrdl.node import AddrmapNode, RegNode
 
-from ringcheck_protocol import commands, constants, control, image, jobs, mailbox, rings
+from ringcheck_protocol import commands, constants, control, image, jobs, mailbox, rings, trace
 from ringcheck_protocol.record import Record
 
-MODULES = (constants, commands, rings, mailbox, control, jobs, image)
+MODULES = (constants, commands, rings, mailbox, control, jobs, image, trace)
 
 
 @dataclass(frozen=True)

@@ -58,6 +58,6 @@ class Mailbox(Block):
             self._values[Registers.HOST_INTERRUPT] = 1
             self.soc.set_host_interrupt(True)
 
-    def inject(self, fault: str, cycles: int) -> None:
+    def inject(self, fault: str, amount: int) -> None:
         for line_offset in range(REQUEST_LINE + 1):
             self.raise_interrupt(line_offset)

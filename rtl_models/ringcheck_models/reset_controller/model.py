@@ -58,7 +58,7 @@ class ResetController(Block):
         self._bark_cycles = self._bite_cycles = 0
         self._feed()
 
-    def inject(self, fault: str, cycles: int) -> None:
+    def inject(self, fault: str, amount: int) -> None:
         self._request(Registers.REQUEST_COLD if fault == "cold_reset" else Registers.REQUEST_WARM)
 
     def _request(self, bits: int) -> None:

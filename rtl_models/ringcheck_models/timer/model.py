@@ -32,7 +32,7 @@ class Timer(Block):
     def reset(self, kind: ResetKind) -> None:
         self._set_alarm(0)
 
-    def inject(self, fault: str, cycles: int) -> None:
+    def inject(self, fault: str, amount: int) -> None:
         self._ring()
 
     def _set_alarm(self, delay_cycles: int) -> None:

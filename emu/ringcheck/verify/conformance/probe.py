@@ -206,10 +206,10 @@ class Probe:
         return True
 
     def fault(
-        self, block: str | None, fault: str, cycles: int = 0, after: Trigger | None = None
+        self, block: str | None, fault: str, amount: int = 0, after: Trigger | None = None
     ) -> None:
         """The case is skipped on a transport that cannot do this."""
-        self.play(Fault(fault, block, cycles, after))
+        self.play(Fault(fault, block, amount, after))
 
     def engines(self, kind: str) -> dict[str, int]:
         """The chip's "dma" or "core" blocks, by name, with the address of each."""

@@ -196,12 +196,12 @@ class RingSession(Session):
     def wait_until(self, condition: Callable[[], bool], max_cycles: int) -> None:
         (self.device if self.bare is None else self.raw).wait_until(condition, max_cycles)
 
-    def inject(self, block: str, fault: str, cycles: int) -> None:
+    def inject(self, block: str, fault: str, amount: int) -> None:
         if self.machine is not None or self._inject is None:
-            super().inject(block, fault, cycles)
+            super().inject(block, fault, amount)
             return
         try:
-            self._inject(block, fault, cycles)
+            self._inject(block, fault, amount)
         except NotImplementedError:
             raise Inconclusive("the transport cannot inject faults of this kind") from None
         self.tell(f"Injected the fault {fault} into {block}.")

@@ -33,6 +33,8 @@
 #define RC_WATCHDOG_CYCLES 4000000
 #define RC_BOOT_CYCLES 4000000
 #define RC_PAGE_FETCH_CYCLES 100000
+#define RC_POWER_UP_CYCLES 50000
+#define RC_MAX_THROTTLE 256
 #define RC_COMMAND_BYTES 52
 #define RC_REQUEST_PAYLOAD_BYTES 56
 #define RC_STATUS_MAGIC 1414742866
@@ -41,6 +43,11 @@
 #define RC_IMAGE_MAGIC 1296646994
 #define RC_IMAGE_FORMAT_VERSION 1
 #define RC_MAX_IMAGE_BYTES 4194304
+#define RC_TRACE_MAGIC 1381253970
+#define RC_TRACE_VERSION 1
+#define RC_MIN_TRACE_ENTRIES 8
+#define RC_MAX_TRACE_ENTRIES 65536
+#define RC_MAX_SYNC_CYCLES 1073741824
 #define RC_SIZEOF_COMMAND_HEADER 4
 #define RC_SIZEOF_COPY 40
 #define RC_SIZEOF_FILL 28
@@ -68,6 +75,7 @@
 #define RC_SIZEOF_CREATE_QUEUE 24
 #define RC_SIZEOF_CREATE_TOKEN 8
 #define RC_SIZEOF_OBJECT_REQUEST 4
+#define RC_SIZEOF_SET_TRACE 8
 #define RC_SIZEOF_CAPABILITIES 64
 #define RC_SIZEOF_FAULT_RECORD 128
 #define RC_SIZEOF_QUEUE_STATUS 32
@@ -80,6 +88,9 @@
 #define RC_SIZEOF_CHANNEL_SCALE 16
 #define RC_SIZEOF_IMAGE_HEADER 64
 #define RC_SIZEOF_PAGE_ENTRY 16
+#define RC_SIZEOF_TRACE_HEADER 64
+#define RC_SIZEOF_TRACE_RECORD 16
+#define RC_SIZEOF_CLOCK_SYNC 16
 
 #ifndef __ASSEMBLER__
 #include <stddef.h>
@@ -93,6 +104,12 @@ enum rc_feature {
     RC_FEATURE_COUNTERS = 0x10,
     RC_FEATURE_PRIORITIES = 0x20,
     RC_FEATURE_INT16 = 0x40,
+    RC_FEATURE_TRACE = 0x80,
+    RC_FEATURE_SUSPEND = 0x100,
+    RC_FEATURE_ECC = 0x200,
+    RC_FEATURE_THROTTLING = 0x400,
+    RC_FEATURE_DDR_PRIORITY = 0x800,
+    RC_FEATURE_NON_COHERENT = 0x1000,
 };
 
 enum rc_permission {
@@ -184,6 +201,9 @@ enum rc_request_code {
     RC_REQUEST_CODE_CREATE_TOKEN = 0x40,
     RC_REQUEST_CODE_DESTROY_TOKEN = 0x41,
     RC_REQUEST_CODE_READ_TOKEN = 0x42,
+    RC_REQUEST_CODE_SET_TRACE = 0x50,
+    RC_REQUEST_CODE_SUSPEND = 0x60,
+    RC_REQUEST_CODE_RESUME = 0x61,
 };
 
 enum rc_reset_cause {
@@ -196,6 +216,7 @@ enum rc_scheduler_state {
     RC_SCHEDULER_STATE_IDLE = 0x00,
     RC_SCHEDULER_STATE_BUSY = 0x01,
     RC_SCHEDULER_STATE_RECOVERING = 0x02,
+    RC_SCHEDULER_STATE_SUSPENDED = 0x03,
 };
 
 enum rc_queue_state {
@@ -211,6 +232,7 @@ enum rc_wait_reason {
     RC_WAIT_REASON_ENGINE_JOB = 0x03,
     RC_WAIT_REASON_TOKEN = 0x04,
     RC_WAIT_REASON_COMPLETION_SLOT = 0x05,
+    RC_WAIT_REASON_RESUME = 0x06,
 };
 
 enum rc_fault_cause {
@@ -225,6 +247,7 @@ enum rc_fault_cause {
     RC_FAULT_CAUSE_PAGE_CORRUPT = 0x08,
     RC_FAULT_CAUSE_PAGE_FETCH_FAILED = 0x09,
     RC_FAULT_CAUSE_FIRMWARE_TRAP = 0x0a,
+    RC_FAULT_CAUSE_MEMORY_ERROR = 0x0b,
 };
 
 enum rc_recovery_action {
@@ -267,6 +290,16 @@ enum rc_compute_operation {
     RC_COMPUTE_OPERATION_CONCATENATE = 0x0a,
     RC_COMPUTE_OPERATION_MOVE = 0x0b,
     RC_COMPUTE_OPERATION_RESCALE = 0x0c,
+};
+
+enum rc_trace_kind {
+    RC_TRACE_KIND_CLOCK_SYNC = 0x01,
+    RC_TRACE_KIND_COMMAND_STARTED = 0x02,
+    RC_TRACE_KIND_COMMAND_ENDED = 0x03,
+    RC_TRACE_KIND_JOB_STARTED = 0x04,
+    RC_TRACE_KIND_JOB_ENDED = 0x05,
+    RC_TRACE_KIND_WAIT = 0x06,
+    RC_TRACE_KIND_FAULT = 0x07,
 };
 
 struct rc_command_header {
@@ -787,6 +820,14 @@ struct rc_object_request {
 _Static_assert(sizeof(struct rc_object_request) == 4, "size");
 _Static_assert(offsetof(struct rc_object_request, handle) == 0, "offset");
 
+struct rc_set_trace {
+    uint32_t address; // Of the `TraceHeader`, in DDR. The records follow it.
+    uint32_t entries; // A power of two; or zero, with an address of zero, to stop.
+};
+_Static_assert(sizeof(struct rc_set_trace) == 8, "size");
+_Static_assert(offsetof(struct rc_set_trace, address) == 0, "offset");
+_Static_assert(offsetof(struct rc_set_trace, entries) == 4, "offset");
+
 struct rc_capabilities {
     uint32_t features; // The features that the device offers.
     uint32_t tensor_bytes; // Tensor TCM that contexts can share.
@@ -819,7 +860,7 @@ struct rc_fault_record {
     uint16_t sequence; // Of the guilty command; zero if there is none.
     uint16_t status; // What that command completes with; zero if it does not.
     uint16_t reserved0; // Zero.
-    uint32_t detail; // For people: a doorbell value, an engine, or a code address.
+    uint32_t detail; // For people: a doorbell value, an engine, or an address.
     uint32_t reserved1[11]; // Zero.
     struct rc_descriptor descriptor; // The guilty descriptor; zeros if there is none.
 };
@@ -870,7 +911,11 @@ struct rc_status_page {
     uint16_t reserved0; // Zero.
     uint32_t free_tensor_bytes; // Tensor TCM in no context's share.
     uint32_t stale_doorbells; // Doorbells ignored for their epoch, in this epoch.
-    uint32_t reserved1[9]; // Zero.
+    uint16_t clock_mhz; // The clock's MHZ; may be zero without THROTTLING.
+    uint16_t throttle; // The clock's THROTTLE; may be zero without THROTTLING.
+    uint32_t correctable_errors; // The ECC unit's CORRECTABLE; may be zero without ECC.
+    uint32_t uncorrectable_errors; // Its UNCORRECTABLE; may be zero without ECC.
+    uint32_t reserved1[6]; // Zero.
     struct rc_capabilities capabilities; // What the device offers.
     struct rc_fault_record fault; // The latest fault. It outlives resets.
     struct rc_queue_status queues[8]; // By index.
@@ -888,7 +933,11 @@ _Static_assert(offsetof(struct rc_status_page, busy_compute_cores) == 17, "offse
 _Static_assert(offsetof(struct rc_status_page, reserved0) == 18, "offset");
 _Static_assert(offsetof(struct rc_status_page, free_tensor_bytes) == 20, "offset");
 _Static_assert(offsetof(struct rc_status_page, stale_doorbells) == 24, "offset");
-_Static_assert(offsetof(struct rc_status_page, reserved1) == 28, "offset");
+_Static_assert(offsetof(struct rc_status_page, clock_mhz) == 28, "offset");
+_Static_assert(offsetof(struct rc_status_page, throttle) == 30, "offset");
+_Static_assert(offsetof(struct rc_status_page, correctable_errors) == 32, "offset");
+_Static_assert(offsetof(struct rc_status_page, uncorrectable_errors) == 36, "offset");
+_Static_assert(offsetof(struct rc_status_page, reserved1) == 40, "offset");
 _Static_assert(offsetof(struct rc_status_page, capabilities) == 64, "offset");
 _Static_assert(offsetof(struct rc_status_page, fault) == 128, "offset");
 _Static_assert(offsetof(struct rc_status_page, queues) == 256, "offset");
@@ -1108,6 +1157,54 @@ _Static_assert(offsetof(struct rc_page_entry, window_address) == 0, "offset");
 _Static_assert(offsetof(struct rc_page_entry, image_offset) == 4, "offset");
 _Static_assert(offsetof(struct rc_page_entry, length_bytes) == 8, "offset");
 _Static_assert(offsetof(struct rc_page_entry, crc) == 12, "offset");
+
+struct rc_trace_header {
+    uint32_t magic; // "RCTR".
+    uint32_t version; // `TRACE_VERSION`.
+    uint32_t written; // How many records the device has written. Written after each.
+    uint32_t lost; // How many events it has dropped.
+    uint32_t consumed; // How many records the host has read. The host writes it.
+    uint32_t reserved0[11]; // Zero.
+};
+_Static_assert(sizeof(struct rc_trace_header) == 64, "size");
+_Static_assert(offsetof(struct rc_trace_header, magic) == 0, "offset");
+_Static_assert(offsetof(struct rc_trace_header, version) == 4, "offset");
+_Static_assert(offsetof(struct rc_trace_header, written) == 8, "offset");
+_Static_assert(offsetof(struct rc_trace_header, lost) == 12, "offset");
+_Static_assert(offsetof(struct rc_trace_header, consumed) == 16, "offset");
+_Static_assert(offsetof(struct rc_trace_header, reserved0) == 20, "offset");
+
+struct rc_trace_record {
+    uint32_t timestamp; // The timer's NOW.
+    uint8_t kind; // What happened.
+    uint8_t queue; // The queue's index, or `NO_QUEUE`.
+    uint16_t detail; // As the kind defines.
+    uint32_t correlation_id; // Of the queue's command in hand; zero if there is none.
+    uint32_t value; // As the kind defines.
+};
+_Static_assert(sizeof(struct rc_trace_record) == 16, "size");
+_Static_assert(offsetof(struct rc_trace_record, timestamp) == 0, "offset");
+_Static_assert(offsetof(struct rc_trace_record, kind) == 4, "offset");
+_Static_assert(offsetof(struct rc_trace_record, queue) == 5, "offset");
+_Static_assert(offsetof(struct rc_trace_record, detail) == 6, "offset");
+_Static_assert(offsetof(struct rc_trace_record, correlation_id) == 8, "offset");
+_Static_assert(offsetof(struct rc_trace_record, value) == 12, "offset");
+
+struct rc_clock_sync {
+    uint32_t timestamp; // The timer's NOW.
+    uint8_t kind; // CLOCK_SYNC.
+    uint8_t reserved0; // Zero.
+    uint16_t mhz; // The clock's MHZ.
+    uint32_t reference_low; // The clock's REFERENCE_LOW.
+    uint32_t reference_high; // The clock's REFERENCE_HIGH.
+};
+_Static_assert(sizeof(struct rc_clock_sync) == 16, "size");
+_Static_assert(offsetof(struct rc_clock_sync, timestamp) == 0, "offset");
+_Static_assert(offsetof(struct rc_clock_sync, kind) == 4, "offset");
+_Static_assert(offsetof(struct rc_clock_sync, reserved0) == 5, "offset");
+_Static_assert(offsetof(struct rc_clock_sync, mhz) == 6, "offset");
+_Static_assert(offsetof(struct rc_clock_sync, reference_low) == 8, "offset");
+_Static_assert(offsetof(struct rc_clock_sync, reference_high) == 12, "offset");
 
 #endif
 #endif

@@ -68,7 +68,7 @@ _Static_assert(offsetof(struct rc_interrupt_controller_registers, enable) == 0x0
 
 // Counts cycles, and raises the machine timer interrupt.
 struct rc_timer_registers {
-    uint32_t now; // Cycles, modulo 2 to the 32nd. No reset changes it. A write sets it, and moves no alarm.
+    uint32_t now; // Cycles, modulo 2 to the 32nd. No reset changes it. A write sets it, pulses the timer's line, and moves no alarm.
     uint32_t alarm; // A write lowers the interrupt, and raises it again after this many cycles; zero for never.
 };
 _Static_assert(offsetof(struct rc_timer_registers, now) == 0x00, "offset");
@@ -144,11 +144,87 @@ _Static_assert(offsetof(struct rc_engine_registers, state) == 0x04, "offset");
 _Static_assert(offsetof(struct rc_engine_registers, progress) == 0x08, "offset");
 _Static_assert(offsetof(struct rc_engine_registers, abort) == 0x0c, "offset");
 
+// Shows the clock that the rest of the SoC gives the chip. It pulses its line when MHZ or THROTTLE changes.
+struct rc_clock_unit_registers {
+    uint32_t mhz; // The frequency of the chip's clock, 1 to 65,535.
+    uint32_t throttle; // The engines for commands get one cycle in this many, 1 to `MAX_THROTTLE`.
+    uint32_t engine_now; // The cycles that those engines have got, modulo 2 to the 32nd.
+    uint32_t reference_low; // The low half of a count of nanoseconds, which the host shares. A read latches the high half.
+    uint32_t reference_high; // The latched high half.
+};
+_Static_assert(offsetof(struct rc_clock_unit_registers, mhz) == 0x00, "offset");
+_Static_assert(offsetof(struct rc_clock_unit_registers, throttle) == 0x04, "offset");
+_Static_assert(offsetof(struct rc_clock_unit_registers, engine_now) == 0x08, "offset");
+_Static_assert(offsetof(struct rc_clock_unit_registers, reference_low) == 0x0c, "offset");
+_Static_assert(offsetof(struct rc_clock_unit_registers, reference_high) == 0x10, "offset");
+
+// Shares DDR's bandwidth between the data mover and the rest of the SoC.
+struct rc_ddr_arbiter_registers {
+    uint32_t priority[8]; // For each channel. It counts from the channel's next START.
+};
+_Static_assert(offsetof(struct rc_ddr_arbiter_registers, priority) == 0x00, "offset");
+#define RC_DDR_ARBITER_PRIORITY_RANK 0x00000003u
+#define RC_DDR_ARBITER_PRIORITY_RANK_SHIFT 0
+
+// Gates the power of the engines for commands and of tensor TCM.
+struct rc_power_controller_registers {
+    uint32_t control; // A write changes one bit. They are set from the lowest up, and cleared from the highest down.
+    uint32_t status; // The state of the supply.
+};
+_Static_assert(offsetof(struct rc_power_controller_registers, control) == 0x00, "offset");
+#define RC_POWER_CONTROLLER_CONTROL_RETAIN 0x00000001u
+#define RC_POWER_CONTROLLER_CONTROL_RETAIN_SHIFT 0
+#define RC_POWER_CONTROLLER_CONTROL_ISOLATE 0x00000002u
+#define RC_POWER_CONTROLLER_CONTROL_ISOLATE_SHIFT 1
+#define RC_POWER_CONTROLLER_CONTROL_OFF 0x00000004u
+#define RC_POWER_CONTROLLER_CONTROL_OFF_SHIFT 2
+_Static_assert(offsetof(struct rc_power_controller_registers, status) == 0x04, "offset");
+#define RC_POWER_CONTROLLER_STATUS_GOOD 0x00000001u
+#define RC_POWER_CONTROLLER_STATUS_GOOD_SHIFT 0
+
+// Finds flipped bits in tensor TCM and in mapped slots, and pulses its line for each error.
+struct rc_ecc_unit_registers {
+    uint32_t correctable; // How many correctable errors there have been.
+    uint32_t uncorrectable; // How many uncorrectable errors there have been.
+    uint32_t failed_engines; // The engines whose latest job failed on a spoiled byte, with the bits of ENGINE_RESET.
+    uint32_t failed_address; // The spoiled byte on which a job last failed.
+    uint32_t scrub; // Any write mends every correctable error.
+    uint32_t renew_address; // Where the next renewal starts.
+    uint32_t renew_bytes; // A write takes this many bytes of tensor TCM, as they stand, to be right.
+};
+_Static_assert(offsetof(struct rc_ecc_unit_registers, correctable) == 0x00, "offset");
+_Static_assert(offsetof(struct rc_ecc_unit_registers, uncorrectable) == 0x04, "offset");
+_Static_assert(offsetof(struct rc_ecc_unit_registers, failed_engines) == 0x08, "offset");
+_Static_assert(offsetof(struct rc_ecc_unit_registers, failed_address) == 0x0c, "offset");
+_Static_assert(offsetof(struct rc_ecc_unit_registers, scrub) == 0x10, "offset");
+_Static_assert(offsetof(struct rc_ecc_unit_registers, renew_address) == 0x14, "offset");
+_Static_assert(offsetof(struct rc_ecc_unit_registers, renew_bytes) == 0x18, "offset");
+
+// The two caches in front of DDR: the host's, and that of the channels for commands.
+struct rc_cache_unit_registers {
+    uint32_t coherent; // 1 if hardware keeps both right. It changes only at a reset.
+    uint32_t invalidate; // Any write empties the channels' cache.
+    uint32_t gap_08[2];
+    uint32_t host_address; // Where the next of the host's operations starts.
+    uint32_t host_clean_bytes; // A write sends what the host has written in this many bytes to DDR.
+    uint32_t host_invalidate_bytes; // A write makes the host's cache forget this many bytes, cleaned or not.
+    uint32_t host_cached_bytes; // A write makes this many bytes cacheable for the host.
+    uint32_t host_uncached_bytes; // A write makes this many bytes uncached again, as all DDR is at first, and forgets them.
+};
+_Static_assert(offsetof(struct rc_cache_unit_registers, coherent) == 0x00, "offset");
+_Static_assert(offsetof(struct rc_cache_unit_registers, invalidate) == 0x04, "offset");
+_Static_assert(offsetof(struct rc_cache_unit_registers, host_address) == 0x10, "offset");
+_Static_assert(offsetof(struct rc_cache_unit_registers, host_clean_bytes) == 0x14, "offset");
+_Static_assert(offsetof(struct rc_cache_unit_registers, host_invalidate_bytes) == 0x18, "offset");
+_Static_assert(offsetof(struct rc_cache_unit_registers, host_cached_bytes) == 0x1c, "offset");
+_Static_assert(offsetof(struct rc_cache_unit_registers, host_uncached_bytes) == 0x20, "offset");
+
 #define RC_INFO ((volatile struct rc_chip_info_registers *)0x10000000u)
 #define RC_RESET ((volatile struct rc_reset_controller_registers *)0x10001000u)
 #define RC_RESET_LINE 9
 #define RC_INTC ((volatile struct rc_interrupt_controller_registers *)0x10002000u)
 #define RC_TIMER ((volatile struct rc_timer_registers *)0x10003000u)
+#define RC_TIMER_LINE 11
 #define RC_MAILBOX ((volatile struct rc_mailbox_registers *)0x10004000u)
 #define RC_MAILBOX_LINE 0
 #define RC_REMAP ((volatile struct rc_remap_unit_registers *)0x10005000u)
@@ -158,4 +234,11 @@ _Static_assert(offsetof(struct rc_engine_registers, abort) == 0x0c, "offset");
 #define RC_DMA_LINE 16
 #define RC_CORE(index) ((volatile struct rc_engine_registers *)(0x10009000u + 0x100u * (index)))
 #define RC_CORE_LINE 24
+#define RC_CLOCK ((volatile struct rc_clock_unit_registers *)0x1000a000u)
+#define RC_CLOCK_LINE 10
+#define RC_ARBITER ((volatile struct rc_ddr_arbiter_registers *)0x1000b000u)
+#define RC_POWER ((volatile struct rc_power_controller_registers *)0x1000c000u)
+#define RC_ECC ((volatile struct rc_ecc_unit_registers *)0x1000d000u)
+#define RC_ECC_LINE 12
+#define RC_CACHE ((volatile struct rc_cache_unit_registers *)0x1000e000u)
 #endif
