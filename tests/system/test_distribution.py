@@ -36,7 +36,7 @@ def test_a_wheel_built_from_the_source_archive_runs_with_no_extras(tmp_path):
     for folder in (ROOT / "rtl_models", ROOT / "emu"):
         verilog = list(folder.glob("ringcheck*/**/*.v*"))
         assert verilog
-        for source in verilog:
+        for source in (*verilog, *folder.glob("**/*.css"), *folder.glob("**/*.js")):
             assert (tmp_path / "site" / source.relative_to(folder)).exists()
     ran = subprocess.run(
         [sys.executable, "-c", textwrap.dedent(RUN_WITHOUT_EXTRAS), tmp_path / "site"],
