@@ -10,6 +10,7 @@ from ringcheck.host.errors import StatusError
 from ringcheck_protocol.constants import Permission, Status
 from ringcheck_protocol.errors import InputError
 from ringcheck_protocol.mailbox import MapBuffer, UnmapBuffer
+from ringcheck_protocol.registers import CacheUnitRegisters as Cache
 
 if TYPE_CHECKING:
     from ringcheck.host.context import Context
@@ -40,6 +41,7 @@ class Buffer:
         self.device_address = self.physical_address - raw.ddr_base + _FIRST_DEVICE_ADDRESS
         self._users = 0
         self._is_freed = False
+        self._is_cached = False
         self._busy_at_completions: int | None = None
         raw.transport.write(self.physical_address, data.ljust(size_bytes, b"\0"))
         try:
@@ -51,13 +53,13 @@ class Buffer:
 
     def read(self, offset: int = 0, length_bytes: int | None = None) -> bytes:
         length_bytes = self.size_bytes - offset if length_bytes is None else length_bytes
-        return self.context.device.raw.transport.read(
-            self._address(offset, length_bytes), length_bytes
-        )
+        self._maintain(Cache.HOST_INVALIDATE_BYTES, offset, length_bytes)
+        return self._load(offset, length_bytes)
 
     def write(self, data: Data, offset: int = 0) -> None:
         content = as_bytes(data)
-        self.context.device.raw.transport.write(self._address(offset, len(content)), content)
+        self._store(content, offset)
+        self._maintain(Cache.HOST_CLEAN_BYTES, offset, len(content))
 
     def free(self) -> None:
         """Give it up. Its memory is released once no command uses it."""
@@ -65,6 +67,18 @@ class Buffer:
             self._is_freed = True
             self.context._buffers_to_free.append(self)
             self.context.device.poll()
+
+    def _load(self, offset: int, length_bytes: int) -> bytes:
+        address = self._address(offset, length_bytes)
+        return self.context.device.raw.transport.read(address, length_bytes)
+
+    def _store(self, content: bytes, offset: int) -> None:
+        self.context.device.raw.transport.write(self._address(offset, len(content)), content)
+
+    def _maintain(self, register: int, offset: int, length_bytes: int) -> None:
+        if self._is_cached:
+            address = self._address(offset, length_bytes)
+            self.context.device.raw.maintain_cache(register, address, length_bytes)
 
     def _require_live(self) -> None:
         if self._is_freed:
@@ -81,6 +95,11 @@ class Buffer:
 
     def _create(self) -> None:
         context = self.context
+        if not (context.device.is_coherent or self._is_cached):
+            self._is_cached = True
+            context.device.raw.maintain_cache(
+                Cache.HOST_CACHED_BYTES, self.physical_address, self.size_bytes
+            )
         request = MapBuffer(
             context=context.handle,
             device_address=self.device_address,
@@ -118,6 +137,8 @@ class Buffer:
     def _release(self) -> None:
         raw = self.context.device.raw
         raw.iommu_unmap(self.context.id, self.device_address)
+        if self._is_cached:
+            raw.maintain_cache(Cache.HOST_UNCACHED_BYTES, self.physical_address, self.size_bytes)
         raw.memory.release(self.physical_address)
         if self.handle:
             self.context.buffers.remove(self)

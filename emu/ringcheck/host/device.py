@@ -11,9 +11,11 @@ from ringcheck.host.errors import DeviceError, StatusError, known_status
 from ringcheck.host.raw import RawDevice
 from ringcheck.host.submission import DEFAULT_TIMEOUT_CYCLES
 from ringcheck.host.supervisor import Supervisor
+from ringcheck.host.trace_ring import DEFAULT_ENTRIES, TraceRing
+from ringcheck_models.block import Event
 from ringcheck_protocol.constants import RESPONSE_CYCLES, Feature, Status
 from ringcheck_protocol.control import RecoveryAction, StatusPage
-from ringcheck_protocol.mailbox import MailboxReply, Request
+from ringcheck_protocol.mailbox import MailboxReply, Request, Resume, Suspend
 
 ALL_FEATURES = ~Feature(0)
 MAX_RECOVERY_ATTEMPTS = 16
@@ -56,6 +58,10 @@ class Device:
         self.counts = Counts()
         self.contexts: dict[int, Context] = {}
         self.clients: list[Client] = []
+        self.trace = TraceRing(raw)
+        self.is_coherent = True
+        self.is_suspended = False
+        self._trace_entries = DEFAULT_ENTRIES
         self._is_advancing = False
         self._supervisor = Supervisor(raw, features, epoch)
         self._last_correlation_id = 0
@@ -63,6 +69,10 @@ class Device:
             raw.cold_reset()
         self._supervisor.bring_up()
         self.capabilities = raw.status().capabilities
+        try:
+            self._begin_epoch()
+        except EpochEnded:
+            self._recover()
 
     def __enter__(self) -> Self:
         return self
@@ -106,14 +116,43 @@ class Device:
             self.raw.warm_reset()
         self._recover()
 
+    def suspend(self, timeout_cycles: int = DEFAULT_TIMEOUT_CYCLES) -> None:
+        """Wait for every command's result, then have the engines' power gated.
+
+        Commands submitted meanwhile wait. A request, or a wait for a result, resumes the device.
+        """
+        if self.is_suspended:
+            return
+        if not self.wait_until(self._is_idle, timeout_cycles):
+            raise DeviceError(f"commands were still unfinished after {timeout_cycles:,} cycles")
+        self._despite_resets(lambda: self._request(Suspend()))
+        self.is_suspended = True
+
+    def resume(self) -> None:
+        if self.is_suspended:
+            self._despite_resets(self._wake)
+
+    def move_trace(self, entries: int, first_count: int = 0) -> None:
+        """Trace into a new ring of this many records, or with zero into none."""
+        old_address = self.trace.place(entries, first_count)
+        self._trace_entries = entries
+        self._despite_resets(self._start_trace)
+        if old_address:
+            self.raw.memory.release(old_address)
+
     def run(self, cycles: int) -> None:
         """Let time pass, collecting results and recovering from resets."""
-        self.wait_until(lambda: False, cycles)
+        self._pass_time(lambda: False, cycles)
 
     def wait_until(
         self, condition: Callable[[], object], timeout_cycles: int = DEFAULT_TIMEOUT_CYCLES
     ) -> bool:
         """As `run`, until the condition holds. False if the time ran out first."""
+        if self.is_suspended and not self._is_idle():
+            self.resume()
+        return self._pass_time(condition, timeout_cycles)
+
+    def _pass_time(self, condition: Callable[[], object], timeout_cycles: int) -> bool:
         transport = self.raw.transport
         end = transport.now + timeout_cycles
         while True:
@@ -135,6 +174,7 @@ class Device:
         while has_requested:
             if self._supervisor.needs_recovery():
                 self._recover()
+            self.trace.poll()
             for context in self.contexts.values():
                 context._collect()
             has_requested = any(map(Context._free_idle_buffer, self.contexts.values()))
@@ -143,7 +183,34 @@ class Device:
 
     def close(self) -> None:
         """Let go of the transport. The emulator's monitors make their last checks here."""
+        self.trace.drain()
         self.raw.transport.close()
+
+    def _note(self, event: Event) -> None:
+        self.raw.note(event)
+
+    def _is_idle(self) -> bool:
+        contexts = self.contexts.values()
+        return not any(queue._unfinished for context in contexts for queue in context.queues)
+
+    def _wake(self) -> None:
+        if self.is_suspended:
+            self.is_suspended = False
+            self._request(Resume())
+
+    def _begin_epoch(self) -> None:
+        self.is_coherent = self.raw.is_coherent()
+        if not self.is_coherent and not self.capabilities.features & Feature.NON_COHERENT:
+            raise DeviceError("the chip is not coherent, and the firmware lacks NON_COHERENT")
+        self.trace.drain()
+        if self._trace_entries and Feature.TRACE in self.features:
+            if not self.trace.plan.entries:
+                self.trace.place(self._trace_entries)
+            self._start_trace()
+
+    def _start_trace(self) -> None:
+        if Feature.TRACE in self.features:
+            self._request(self.trace.plan)
 
     def _advance_a_client(self) -> bool:
         if self._is_advancing:  # A client is itself waiting.
@@ -160,6 +227,7 @@ class Device:
 
     def _request(self, request: Request) -> MailboxReply:
         """One attempt, which must succeed unless the epoch ends."""
+        self._wake()
         reply = self.raw.request(request)
         if reply is None and not self.raw.has_epoch_ended():
             self.raw.warm_reset()
@@ -181,13 +249,14 @@ class Device:
     def _recover(self) -> None:
         self.counts.recoveries += 1
         for _ in range(MAX_RECOVERY_ATTEMPTS):
-            ended_epoch = self.epoch
+            ended_epoch, self.is_suspended = self.epoch, False
             self._supervisor.bring_up()
             fault = self.raw.fault()
             is_cause = fault.epoch == ended_epoch and fault.action >= RecoveryAction.WARM_RESET
             for context in self.contexts.values():
                 context._settle_lost_work(is_guilty=is_cause and fault.context_id == context.id)
             try:
+                self._begin_epoch()
                 for context in self.contexts.values():
                     context._create()
             except EpochEnded:

@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 from ringcheck.host.allocator import Allocator
 from ringcheck.host.transport import Transport
+from ringcheck_models.block import Event
 from ringcheck_protocol.constants import (
     ABI_MAJOR,
     ABI_MINOR,
@@ -18,10 +19,12 @@ from ringcheck_protocol.errors import InputError
 from ringcheck_protocol.image import read_header
 from ringcheck_protocol.mailbox import MailboxReply, MailboxRequest, Request
 from ringcheck_protocol.registers import (
+    CACHE_BASE,
     INFO_BASE,
     IOMMU_BASE,
     MAILBOX_BASE,
     RESET_BASE,
+    CacheUnitRegisters,
     ChipInfoRegisters,
     IommuRegisters,
     MailboxRegisters,
@@ -47,11 +50,16 @@ def request_cold_reset(transport: Transport) -> None:
     transport.write_register(register, ResetControllerRegisters.REQUEST_COLD)
 
 
+def _ignore(_: Event) -> None:
+    pass
+
+
 class RawDevice:
     """Places the image and the control block in DDR. The controller is left as it is."""
 
     def __init__(self, transport: Transport, image: bytes, image_name: str) -> None:
         self.transport = transport
+        self.note: Callable[[Event], None] = getattr(transport, "emit", _ignore)
         self.header = header = read_header(image, image_name)
         self.image = image[: header.image_bytes]
         if header.abi_major != ABI_MAJOR:
@@ -222,6 +230,16 @@ class RawDevice:
 
     def iommu_unmap(self, context_id: int, device_address: int) -> None:
         self.iommu_map(context_id, device_address, 0, 0, 0)
+
+    # The host's cache
+
+    def is_coherent(self) -> bool:
+        return bool(self.transport.read_register(CACHE_BASE + CacheUnitRegisters.COHERENT))
+
+    def maintain_cache(self, register: int, address: int, length_bytes: int) -> None:
+        """The register names the operation, as HOST_CLEAN_BYTES does."""
+        self.transport.write_register(CACHE_BASE + CacheUnitRegisters.HOST_ADDRESS, address)
+        self.transport.write_register(CACHE_BASE + register, length_bytes)
 
     def _read_control(self, offset: int, length_bytes: int) -> bytes:
         return self.transport.read(self.control_address + offset, length_bytes)

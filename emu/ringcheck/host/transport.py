@@ -7,7 +7,8 @@ class Transport(Protocol):
     """The emulator stands behind this, and so can a board or a simulator.
 
     One that can make the chip misbehave also has `inject(block, fault, amount)`, which raises
-    NotImplementedError for a fault that it lacks.
+    NotImplementedError for a fault that it lacks. One that has `emit(event)` gets the driver's
+    notes.
     """
 
     @property

@@ -89,7 +89,7 @@ class Bench:
             machine.subscribe(Trap, self._notice_storm)
         self.read, self.write = machine.read, machine.write
         self.read_register, self.write_register = machine.read_register, machine.write_register
-        self.inject = machine.inject
+        self.inject, self.emit = machine.inject, machine.emit
 
     @property
     def now(self) -> int:

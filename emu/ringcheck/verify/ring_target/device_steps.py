@@ -179,6 +179,9 @@ class Request(HandleMaker):
         value = f", with the value {reply.value:#x}" if reply.value else ""
         session.tell(f"The request {label} ended with {name_of(Status, reply.status)}{value}.")
         expect_result(label, (self.expect, self.expect_value), reply.status, reply.value)
+        is_power = message.code in (RequestCode.SUSPEND, RequestCode.RESUME)
+        if is_power and reply.status == Status.OK:
+            session.device.is_suspended = message.code == RequestCode.SUSPEND
         is_made = reply.status == Status.OK and message.code in _DESTROYERS
         if self.undo and is_made and not raw.has_epoch_ended():
             raw.request(_DESTROYERS[message.code](handle=reply.handle))

@@ -243,22 +243,30 @@ class _BufferBytes(Step):
 @dataclass(frozen=True)
 class Write(_BufferBytes):
     action = "write"
+    clean: bool = key(Boolean(), True)
+    """If not, the bytes stay in the host's cache on a chip that is not coherent."""
 
     def play(self, session: RingSession) -> None:
-        session.buffers[self.buffer].write(self.data, self.offset)
+        buffer = session.buffers[self.buffer]
+        (buffer.write if self.clean else buffer._store)(self.data, self.offset)
 
 
 @dataclass(frozen=True)
 class ExpectData(_BufferBytes):
     action = "expect_data"
+    invalidate: bool = key(Boolean(), True)
+    """If not, the host may read its own cache on a chip that is not coherent."""
 
     def play(self, session: RingSession) -> None:
-        expect_bytes(session, self.buffer, self.offset, self.data)
+        expect_bytes(session, self.buffer, self.offset, self.data, self.invalidate)
         session.tell(f"Buffer {self.buffer} holds the {len(self.data):,} bytes expected.")
 
 
-def expect_bytes(session: RingSession, name: str, offset: int, expected: bytes) -> None:
-    found = session.buffers[name].read(offset, len(expected))
+def expect_bytes(
+    session: RingSession, name: str, offset: int, expected: bytes, invalidate: bool = True
+) -> None:
+    buffer = session.buffers[name]
+    found = (buffer.read if invalidate else buffer._load)(offset, len(expected))
     session.note_read(found)
     if found != expected:
         first = next(index for index, byte in enumerate(found) if byte != expected[index])

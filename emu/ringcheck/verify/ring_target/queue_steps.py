@@ -87,7 +87,7 @@ class Submit(CommandMaker):
             session,
             epoch=ring.epoch,
             queue_generation=ring.generation,
-            correlation_id=session.command_count,
+            correlation_id=device._next_correlation_id(),
             command=self.command.encode(session),
         )
         label = f"{name_of(Opcode, self.command.opcode)} on queue {self.queue}"

@@ -58,6 +58,8 @@ class _BoundedTransport:
         self.read, self.write = transport.read, transport.write
         self.read_register = transport.read_register
         self.close = transport.close
+        if machine is not None:
+            self.emit = machine.emit
         self.interrupts = 0
         self.held_doorbells: Mapping[int, Queue] = {}
         """By address. A hold ends with its queue."""
@@ -147,6 +149,10 @@ class RingSession(Session):
         self.device = Device(self.raw, features, epoch)
         self._has_booted = True
 
+    def drain_trace(self) -> None:
+        if self._has_booted:
+            self.device.trace.drain()
+
     def require(self, features: Feature) -> None:
         if missing := features & ~self.device.features:
             raise Inconclusive(f"it needs {missing.name}, which the device has not granted")
@@ -194,7 +200,8 @@ class RingSession(Session):
         self.wait_until(lambda: False, cycles)
 
     def wait_until(self, condition: Callable[[], bool], max_cycles: int) -> None:
-        (self.device if self.bare is None else self.raw).wait_until(condition, max_cycles)
+        wait = self.device._pass_time if self.bare is None else self.raw.wait_until
+        wait(condition, max_cycles)
 
     def inject(self, block: str, fault: str, amount: int) -> None:
         if self.machine is not None or self._inject is None:

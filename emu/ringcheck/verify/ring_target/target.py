@@ -17,12 +17,18 @@ from ringcheck.scenario import (
 )
 from ringcheck.scenario.session import LineListener
 from ringcheck.verify.bench import Bench
-from ringcheck.verify.ring_target import device_steps, object_steps, queue_steps
+from ringcheck.verify.ring_target import device_steps, object_steps, queue_steps, service_steps
 from ringcheck.verify.ring_target.session import RingSession
 
 RING_TARGET = Target(
     "ring",
-    (*GENERIC_STEPS, *device_steps.STEPS, *object_steps.STEPS, *queue_steps.STEPS),
+    (
+        *GENERIC_STEPS,
+        *device_steps.STEPS,
+        *object_steps.STEPS,
+        *queue_steps.STEPS,
+        *service_steps.STEPS,
+    ),
     opening=device_steps.Boot(),
 )
 SAMPLE_PATH = Path(__file__).with_name("sample.toml")
@@ -40,6 +46,7 @@ class RingOutcome(Outcome):
 
     @classmethod
     def of(cls, outcome: Outcome, session: RingSession) -> RingOutcome:
+        session.drain_trace()
         return cls(
             **vars(outcome),
             epoch=session.raw.epoch,

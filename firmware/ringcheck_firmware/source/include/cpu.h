@@ -36,6 +36,17 @@ static inline void cpu_unmask_interrupts(void) {
     __asm__ volatile("csrsi mstatus, 8" ::: "memory");
 }
 
+// Masks interrupts, and returns what `cpu_restore_interrupts` needs.
+static inline uint32_t cpu_suspend_interrupts(void) {
+    uint32_t status;
+    __asm__ volatile("csrrci %0, mstatus, 8" : "=r"(status)::"memory");
+    return status & 8;
+}
+
+static inline void cpu_restore_interrupts(uint32_t saved) {
+    __asm__ volatile("csrs mstatus, %0" ::"r"(saved) : "memory");
+}
+
 // Spends about this many cycles, so that polling does not crowd the bus.
 static inline void cpu_delay(uint32_t cycles) {
     uint32_t turns = cycles / 2 + 1;

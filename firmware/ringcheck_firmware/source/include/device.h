@@ -6,7 +6,9 @@
 
 #define OFFERED_FEATURES                                                                           \
     (RC_FEATURE_TOKENS | RC_FEATURE_COMMAND_BUFFERS | RC_FEATURE_COMPUTE | RC_FEATURE_CANCEL |     \
-     RC_FEATURE_COUNTERS | RC_FEATURE_PRIORITIES | RC_FEATURE_INT16)
+     RC_FEATURE_COUNTERS | RC_FEATURE_PRIORITIES | RC_FEATURE_INT16 | RC_FEATURE_TRACE |           \
+     RC_FEATURE_SUSPEND | RC_FEATURE_ECC | RC_FEATURE_THROTTLING | RC_FEATURE_DDR_PRIORITY |       \
+     RC_FEATURE_NON_COHERENT)
 
 // Like all state outside `retention`, it is zero after every reset.
 struct device {
@@ -17,7 +19,10 @@ struct device {
     uint32_t tensor_base;
     uint32_t tensor_bytes;
     uint32_t granted_features;
+    uint32_t throttle;
     bool has_negotiated;
+    bool is_coherent;
+    bool is_suspended;
 };
 
 // Survives a warm reset, and is zero after a cold one.

@@ -13,8 +13,8 @@
 _Static_assert(RC_CORE_LINE - RC_DMA_LINE == FIRST_CORE, "lines follow the engine numbers");
 
 struct engine {
-    struct queue *queue; // Whose job it runs.
-    uint32_t watched_since;
+    struct queue *queue;    // Whose job it runs.
+    uint32_t watched_since; // In engine cycles.
     uint32_t progress;
     bool has_progress; // Whether `progress` has been read during this job.
 };

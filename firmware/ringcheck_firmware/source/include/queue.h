@@ -65,6 +65,7 @@ struct queue {
     uint16_t sequence;  // Of the oldest unfinished command.
     uint16_t consumed;
     bool may_have_consumed; // A doorbell has rung since CONSUMED was read.
+    uint8_t traced_wait;    // An `enum rc_wait_reason`.
     uint16_t descriptor_entries;
     uint16_t completion_entries;
     uint32_t descriptor_address;

@@ -6,6 +6,8 @@
 
 #define LINE_MAILBOX (1u << RC_REQUEST_LINE)
 #define LINE_BARK (1u << RC_RESET_LINE)
+#define LINES_OF_TIME (1u << RC_CLOCK_LINE | 1u << RC_TIMER_LINE)
+#define LINE_ECC (1u << RC_ECC_LINE)
 // No block has this line: it stands for the machine timer interrupt.
 #define LINE_ALARM (1u << 15)
 

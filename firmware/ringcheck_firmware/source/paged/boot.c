@@ -1,6 +1,7 @@
 #include "device.h"
 #include "engine.h"
 #include "fault.h"
+#include "soc.h"
 
 static const char *const reset_names[] = {
     [RC_RESET_CAUSE_COLD] = "a cold reset",
@@ -15,7 +16,7 @@ static _Noreturn void escalate_stuck_engine(uint32_t number) {
         fault_reset(RC_FAULT_CAUSE_ENGINE_STUCK, RC_RECOVERY_ACTION_COLD_RESET, NULL, number);
     }
     // The warm reset was for this engine, and its record still names the guilty command.
-    const struct queue guilty = {
+    struct queue guilty = {
         .context_id = record->context_id,
         .index = record->queue,
         .sequence = record->sequence,
@@ -69,11 +70,16 @@ void boot_announce(void) {
     device.ddr_bytes = RC_INFO->ddr_bytes;
     device.tensor_base = RC_INFO->tensor_base;
     device.tensor_bytes = RC_INFO->tensor_bytes;
+    device.is_coherent = RC_CACHE->coherent;
 
     if (cause == RC_RESET_CAUSE_WATCHDOG) {
         fault_record(RC_FAULT_CAUSE_WATCHDOG, RC_RECOVERY_ACTION_WARM_RESET, NULL, RC_STATUS_OK, 0);
     }
     reset_engines(channels, cores);
+    // A warm reset leaves the power gate as it was.
+    if (RC_POWER->control != 0) {
+        soc_power_up();
+    }
     show_fresh_status(cause, channels, cores);
 
     // Retained first: a reset in between then skips an epoch, and never repeats one.

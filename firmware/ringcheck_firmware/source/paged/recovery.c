@@ -45,6 +45,15 @@ void recovery_fail_command(struct queue *queue, enum rc_status status, enum rc_f
     ring_complete(queue, status);
 }
 
+void recovery_fail_job(struct queue *queue, uint32_t number) {
+    if (RC_ECC->failed_engines >> number & 1) {
+        recovery_fail_command(queue, RC_STATUS_ENGINE_ERROR, RC_FAULT_CAUSE_MEMORY_ERROR,
+                              RC_ECC->failed_address);
+    } else {
+        recovery_fail_command(queue, RC_STATUS_ENGINE_ERROR, RC_FAULT_CAUSE_ENGINE_ERROR, number);
+    }
+}
+
 void recovery_refuse_doorbell(struct queue *queue, uint32_t doorbell) {
     quarantine(queue);
     fault_record(RC_FAULT_CAUSE_BAD_DOORBELL, RC_RECOVERY_ACTION_QUARANTINE_QUEUE, queue,

@@ -1,6 +1,7 @@
 #include "fault.h"
 
 #include "device.h"
+#include "trace.h"
 
 static const char *const cause_names[] = {
     [RC_FAULT_CAUSE_COMMAND_REFUSED] = "command refused",
@@ -13,6 +14,7 @@ static const char *const cause_names[] = {
     [RC_FAULT_CAUSE_PAGE_CORRUPT] = "page failed its CRC",
     [RC_FAULT_CAUSE_PAGE_FETCH_FAILED] = "page not fetched",
     [RC_FAULT_CAUSE_FIRMWARE_TRAP] = "unexpected trap",
+    [RC_FAULT_CAUSE_MEMORY_ERROR] = "memory error",
 };
 
 static const char *const action_names[] = {
@@ -22,8 +24,8 @@ static const char *const action_names[] = {
     [RC_RECOVERY_ACTION_COLD_RESET] = "cold reset",
 };
 
-void fault_record(enum rc_fault_cause cause, enum rc_recovery_action action,
-                  const struct queue *guilty, enum rc_status status, uint32_t detail) {
+void fault_record(enum rc_fault_cause cause, enum rc_recovery_action action, struct queue *guilty,
+                  enum rc_status status, uint32_t detail) {
     static const struct rc_descriptor no_descriptor;
     volatile struct rc_fault_record *record = &device.control->status.fault;
     // A bad doorbell is the queue's fault, not that of the command it happens to have in hand.
@@ -42,12 +44,13 @@ void fault_record(enum rc_fault_cause cause, enum rc_recovery_action action,
     record->count++;
     // A host can be refused without end, which would push all else out of the log.
     if (action != RC_RECOVERY_ACTION_FAIL_COMMAND) {
+        trace_event(RC_TRACE_KIND_FAULT, guilty, cause, action);
         log_line("%s (0x%x): %s", cause_names[cause], (unsigned)detail, action_names[action]);
     }
 }
 
-void fault_reset(enum rc_fault_cause cause, enum rc_recovery_action action,
-                 const struct queue *guilty, uint32_t detail) {
+void fault_reset(enum rc_fault_cause cause, enum rc_recovery_action action, struct queue *guilty,
+                 uint32_t detail) {
     cpu_mask_interrupts();
     fault_record(cause, action, guilty, RC_STATUS_OK, detail);
     cpu_fence();

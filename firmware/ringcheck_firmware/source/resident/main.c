@@ -3,6 +3,8 @@
 #include "engine.h"
 #include "pager.h"
 #include "scheduler.h"
+#include "soc.h"
+#include "trace.h"
 #include "trap.h"
 #include "watchdog.h"
 
@@ -26,6 +28,12 @@ static void load_data(void) {
 }
 
 static void serve_lines(uint32_t lines) {
+    if (lines & LINES_OF_TIME) {
+        soc_note_clock();
+    }
+    if (lines & LINE_ECC) {
+        soc_scrub_memory();
+    }
     for (uint32_t index = 0; index < RC_MAX_QUEUES; index++) {
         if (lines >> (RC_MAILBOX_LINE + index) & 1 &&
             queues[index].state != RC_QUEUE_STATE_UNUSED) {
@@ -60,6 +68,8 @@ _Noreturn void firmware_main(void) {
     pager_init();
     boot_announce();
     trap_enable_interrupts();
+    // The reset may have swallowed their pulses.
+    serve_lines(LINES_OF_TIME | LINE_ECC);
     for (;;) {
         serve_lines(trap_take_lines());
         bool has_stepped = scheduler_step();
@@ -69,6 +79,7 @@ _Noreturn void firmware_main(void) {
             // An engine's interrupt can be lost.
             serve_lines(engines_busy << RC_DMA_LINE);
             scheduler_show_state();
+            trace_keep_time(now);
         }
         uint32_t idle_cycles = watchdog_check(now);
         if (!has_stepped && !has_beaten && idle_cycles != 0) {

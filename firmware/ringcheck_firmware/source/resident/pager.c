@@ -68,13 +68,14 @@ static uint32_t page_of(uint32_t address) {
 
 // The hardware keeps no use bits, so a page counts as used when a fault shows it to be the
 // caller's. The page of `pc` is never chosen: the instruction there may straddle into the new one.
-static uint32_t choose_victim(uint32_t pc, uint32_t caller) {
+static uint32_t choose_victim(uint32_t address, uint32_t pc, uint32_t caller) {
     uint32_t victim = first_slot;
     uint32_t victim_age = 0;
     use_count++;
     for (uint32_t index = first_slot; index < slot_end; index++) {
         struct slot *slot = &slots[index];
-        if (slot->window_address == 0) {
+        // A page that faults although it has a slot was spoiled there by a memory error.
+        if (slot->window_address == 0 || slot->window_address == page_of(address)) {
             return index;
         }
         if (slot->window_address == page_of(caller)) {
@@ -122,7 +123,7 @@ bool pager_load(uint32_t address, uint32_t pc, uint32_t caller) {
         return false;
     }
 
-    uint32_t victim = choose_victim(pc, caller);
+    uint32_t victim = choose_victim(address, pc, caller);
     uint32_t slot_address = victim * RC_PAGE_BYTES;
     RC_REMAP->slot[victim] = 0;
     for (int attempt = 1; !fetch(page, slot_address); attempt++) {

@@ -1,6 +1,7 @@
 #include "device.h"
 #include "fault.h"
 #include "queue.h"
+#include "trace.h"
 
 struct queue queues[RC_MAX_QUEUES];
 
@@ -45,18 +46,24 @@ bool ring_has_completion_slot(struct queue *queue) {
     return !is_completion_ring_full(queue);
 }
 
+static uint8_t opcode_in_hand(const struct queue *queue) {
+    return queue->descriptor.command[offsetof(struct rc_command_header, opcode)];
+}
+
 void ring_take_descriptor(struct queue *queue) {
     const volatile struct rc_descriptor *ring = (void *)queue->descriptor_address;
     queue->work.is_started = true;
     queue->work.started_at = RC_TIMER->now;
     copy_words(&queue->descriptor, &ring[queue->sequence & (queue->descriptor_entries - 1)],
                sizeof queue->descriptor);
+    trace_event(RC_TRACE_KIND_COMMAND_STARTED, queue, queue->sequence, opcode_in_hand(queue));
 }
 
 void ring_complete(struct queue *queue, enum rc_status status) {
     volatile struct rc_completion *ring = (void *)queue->completion_address;
     volatile struct rc_completion *slot = &ring[queue->sequence & (queue->completion_entries - 1)];
     volatile struct rc_queue_status *shown = &device.control->status.queues[queue->index];
+    trace_event(RC_TRACE_KIND_COMMAND_ENDED, queue, queue->sequence, status);
     slot->status = status;
     slot->sequence = queue->sequence;
     slot->epoch = (uint16_t)retention.epoch;
@@ -66,7 +73,7 @@ void ring_complete(struct queue *queue, enum rc_status status) {
     slot->records = queue->work.records;
     slot->started = queue->work.started_at;
     slot->finished = RC_TIMER->now;
-    slot->opcode = queue->descriptor.command[offsetof(struct rc_command_header, opcode)];
+    slot->opcode = opcode_in_hand(queue);
     slot->queue = queue->index;
     slot->reserved0 = 0;
     cpu_fence();

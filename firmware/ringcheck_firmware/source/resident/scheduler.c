@@ -4,6 +4,7 @@
 #include "device.h"
 #include "engine.h"
 #include "fault.h"
+#include "trace.h"
 
 // A queue that was passed over this often outranks every priority. Each of the others can then
 // go first about once more, which keeps well inside RC_STARVATION_BOUND.
@@ -13,8 +14,10 @@
 static enum rc_wait_reason wait_reason(struct queue *queue) {
     const struct work *work = &queue->work;
     if (!work->is_started) {
-        return ring_has_completion_slot(queue) ? RC_WAIT_REASON_NOTHING
-                                               : RC_WAIT_REASON_COMPLETION_SLOT;
+        if (!ring_has_completion_slot(queue)) {
+            return RC_WAIT_REASON_COMPLETION_SLOT;
+        }
+        return device.is_suspended ? RC_WAIT_REASON_RESUME : RC_WAIT_REASON_NOTHING;
     }
     if (work->must_drain && work->engines != 0) {
         return RC_WAIT_REASON_ENGINE_JOB;
@@ -29,7 +32,14 @@ static enum rc_wait_reason wait_reason(struct queue *queue) {
 }
 
 static bool is_ready(struct queue *queue) {
-    return !ring_is_empty(queue) && wait_reason(queue) == RC_WAIT_REASON_NOTHING;
+    if (ring_is_empty(queue)) {
+        return false;
+    }
+    enum rc_wait_reason reason = wait_reason(queue);
+    if (reason != queue->traced_wait) {
+        trace_event(RC_TRACE_KIND_WAIT, queue, reason, 0);
+    }
+    return reason == RC_WAIT_REASON_NOTHING;
 }
 
 static uint32_t rank(const struct queue *queue) {
@@ -136,5 +146,5 @@ void scheduler_show_state(void) {
     }
     show(&status->busy_dma_channels, engines_busy);
     show(&status->busy_compute_cores, engines_busy >> FIRST_CORE);
-    show(&status->scheduler_state, state);
+    show(&status->scheduler_state, device.is_suspended ? RC_SCHEDULER_STATE_SUSPENDED : state);
 }

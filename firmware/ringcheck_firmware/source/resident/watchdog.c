@@ -31,6 +31,7 @@ static uint32_t cycles_until(uint32_t due, uint32_t now) {
     return has_reached(now, due) ? 0 : due - now;
 }
 
+// Its times are engine cycles, so that throttling makes no job late.
 static uint32_t check_engine(uint32_t number, uint32_t now) {
     struct engine *engine = &engines[number];
     uint32_t deadline_cycles = engine->queue->descriptor.deadline_cycles;
@@ -43,7 +44,7 @@ static uint32_t check_engine(uint32_t number, uint32_t now) {
     if (deadline_cycles == 0 && (!engine->has_progress || progress != engine->progress)) {
         engine->has_progress = true;
         engine->progress = progress;
-        engine->watched_since = RC_TIMER->now;
+        engine->watched_since = RC_CLOCK->engine_now;
     } else {
         recovery_fail_command(engine->queue, RC_STATUS_ENGINE_TIMEOUT,
                               RC_FAULT_CAUSE_ENGINE_TIMEOUT, number);
@@ -71,9 +72,11 @@ static uint32_t check_wait(struct queue *queue, uint32_t now) {
 
 uint32_t watchdog_check(uint32_t now) {
     uint32_t left_cycles = cycles_until(last_beat_at + HEARTBEAT_CYCLES, now);
+    uint32_t engine_now = engines_busy != 0 ? RC_CLOCK->engine_now : 0;
     for (uint32_t number = 0; engines_busy >> number != 0; number++) {
         if (engines_busy >> number & 1) {
-            left_cycles = lower_of(left_cycles, check_engine(number, now));
+            uint32_t engine_cycles = lower_of(check_engine(number, engine_now), HEARTBEAT_CYCLES);
+            left_cycles = lower_of(left_cycles, engine_cycles * device.throttle);
         }
     }
     for (struct queue *queue = queues; queue != queues + RC_MAX_QUEUES; queue++) {

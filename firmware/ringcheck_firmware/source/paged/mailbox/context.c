@@ -30,6 +30,14 @@ static uint32_t find_share(uint32_t share_bytes) {
     return 0;
 }
 
+// Before the share is cleared: afterwards it would hide an error that came in between.
+static void renew_share(uint32_t address, uint32_t share_bytes) {
+    if (share_bytes != 0) {
+        RC_ECC->renew_address = address;
+        RC_ECC->renew_bytes = share_bytes;
+    }
+}
+
 // By the controller, since every channel may be busy or hung.
 static void clear_share(uint32_t address, uint32_t share_bytes) {
     for (uint32_t offset = 0; offset < share_bytes; offset += 8 * sizeof(uint32_t)) {
@@ -72,6 +80,7 @@ enum rc_status request_create_context(const union request *request, struct answe
     if (share_bytes != 0 && (address = find_share(share_bytes)) == 0) {
         return RC_STATUS_NO_RESOURCES;
     }
+    renew_share(address, share_bytes);
     clear_share(address, share_bytes);
     context_by_id(context_id)->tensor_address = address;
     context_by_id(context_id)->tensor_bytes = share_bytes;

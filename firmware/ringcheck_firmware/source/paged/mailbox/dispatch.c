@@ -36,6 +36,9 @@ static const struct request_type {
      RC_FEATURE_TOKENS},
     {request_destroy_token, RC_REQUEST_CODE_DESTROY_TOKEN, OBJECT_BYTES, RC_FEATURE_TOKENS},
     {request_read_token, RC_REQUEST_CODE_READ_TOKEN, OBJECT_BYTES, RC_FEATURE_TOKENS},
+    {request_set_trace, RC_REQUEST_CODE_SET_TRACE, sizeof(struct rc_set_trace), RC_FEATURE_TRACE},
+    {request_suspend, RC_REQUEST_CODE_SUSPEND, 0, RC_FEATURE_SUSPEND},
+    {request_resume, RC_REQUEST_CODE_RESUME, 0, RC_FEATURE_SUSPEND},
 };
 
 static enum rc_status run(const struct rc_mailbox_request *message, struct answer *answer) {
@@ -48,7 +51,8 @@ static enum rc_status run(const struct rc_mailbox_request *message, struct answe
             return RC_STATUS_BAD_OPCODE;
         }
     }
-    if (device.has_negotiated == (type->code == RC_REQUEST_CODE_HELLO)) {
+    if (device.has_negotiated == (type->code == RC_REQUEST_CODE_HELLO) ||
+        (device.is_suspended && type->code != RC_REQUEST_CODE_RESUME)) {
         return RC_STATUS_BAD_STATE;
     }
     union request request;

@@ -3,8 +3,7 @@
 #include "request.h"
 
 static bool is_ring_size(uint32_t entries) {
-    return entries >= RC_MIN_RING_ENTRIES && entries <= RC_MAX_RING_ENTRIES &&
-           (entries & (entries - 1)) == 0;
+    return request_is_ring_size(entries, RC_MIN_RING_ENTRIES, RC_MAX_RING_ENTRIES);
 }
 
 void request_drop_queue(struct queue *queue) {
