@@ -28,8 +28,8 @@ class TriageGuide:
 
     def scaled(self, step: Step, factor: float) -> Step:
         """The step with any duration in it, other than a delay, this many times as long."""
-        if isinstance(step, Fault):
-            return replace(step, cycles=min(int(step.cycles * factor), MAX_WORD))
+        if isinstance(step, Fault) and step.fault.startswith("late"):
+            return replace(step, amount=min(int(step.amount * factor), MAX_WORD))
         return step
 
 

@@ -6,6 +6,7 @@ import re
 from dataclasses import replace
 from random import Random
 
+from ringcheck.fuzz.ring.services import AMOUNTS
 from ringcheck.machine.platform import Platform
 from ringcheck.scenario import Fault, Run, Step, Trigger
 from ringcheck.scenario.triggers import faults_by_block
@@ -41,7 +42,7 @@ class FaultPicker:
                 kinds += [fault for fault in kinds if not fault.startswith("stuck")] * 2
                 self._engine_faults += [(family, fault) for fault in kinds]
             else:
-                self._chip_faults += [(block, fault) for fault in faults]
+                self._chip_faults += [(block, fault) for fault in faults if fault not in AMOUNTS]
 
     def engine_fault(self, random: Random) -> Fault:
         family, fault = random.choice(self._engine_faults)
@@ -85,10 +86,13 @@ class FaultPicker:
 
     def chip_fault(self, random: Random) -> Fault:
         block, fault = random.choice(self._chip_faults)
+        return Fault(fault, block, 0, self.moment(random))
+
+    def moment(self, random: Random) -> Trigger:
         event = random.choice(_MOMENTS).kind
         count = 1 if event == events.ChipReset.kind else random.randint(1, 4)
         delay_cycles = random.choice((_delay(random), random.randrange(5000)))
-        return Fault(fault, block, 0, Trigger(event, "*", count, delay_cycles))
+        return Trigger(event, "*", count, delay_cycles)
 
 
 def _delay(random: Random) -> int:

@@ -10,6 +10,7 @@ from typing import NamedTuple
 from ringcheck.fuzz.ring.calls import CallBuilder
 from ringcheck.fuzz.ring.faults import PAUSE_CYCLES, FaultPicker
 from ringcheck.fuzz.ring.mutation import Mutation
+from ringcheck.fuzz.ring.services import Services
 from ringcheck.fuzz.ring.valid import balanced, valid_command
 from ringcheck.fuzz.ring.world import Owner, World
 from ringcheck.machine.platform import Platform
@@ -40,6 +41,7 @@ class Kit:
     def __init__(self, world: World, platform: Platform) -> None:
         self.world = world
         self.faults = FaultPicker(platform)
+        self.services = Services(world, platform)
         offered = [shape for shape in COMMANDS.values() if shape.feature in world.features]
         plain = [shape for shape in offered if shape not in (commands.Call, commands.Loop)]
         self.shapes = balanced(plain + [commands.Copy] * 4 + [commands.Fill])

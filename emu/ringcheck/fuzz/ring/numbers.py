@@ -47,7 +47,7 @@ def _numbers(
 
     for name, value in holder.fields.items():
         # Any handle or address would let a request take what the driver is using.
-        is_free = not (shape.fields[name].is_handle or name.endswith("_address"))
+        is_free = not (shape.fields[name].is_handle or name.endswith("address"))
         if isinstance(value, int) and is_free:
             yield Number((shape.__name__, name), value, partial(replaced, name))
 

@@ -13,6 +13,7 @@ from ringcheck.verify.ring_target.fields import Value, integer_ranges
 from ringcheck_protocol.constants import ABI_MAJOR, MAX_RING_ENTRIES, PRIORITY_LEVELS, Feature
 from ringcheck_protocol.mailbox import REQUEST_PAYLOAD_BYTES, REQUESTS, RequestCode
 from ringcheck_protocol.rings import Completion, Descriptor
+from ringcheck_protocol.trace import MAX_TRACE_ENTRIES, MIN_TRACE_ENTRIES, TraceHeader, TraceRecord
 
 _MOST_OBJECTS = 256
 _RING_ENTRY_BYTES = {"descriptor": Descriptor.size_bytes, "completion": Completion.size_bytes}
@@ -26,7 +27,7 @@ def some_request(world: World, random: Random) -> Request:
     shape, fields = REQUESTS[code], _valid_fields(code, world, random)
     request, roll = Request(code, fields, undo=True), random.random()
     if roll < 0.02:
-        return Request(random.choice([each for each in range(0x50) if each not in REQUESTS]))
+        return Request(random.choice([each for each in range(0x70) if each not in REQUESTS]))
     if roll < 0.05:
         return replace(request, header={"epoch": random.choice((0, 1, 0x8000, 0xFFFE))})
     if roll < 0.1:
@@ -37,7 +38,10 @@ def some_request(world: World, random: Random) -> Request:
         if shape.fields[name].is_handle:
             handles: list[Value] = [0, 1, 0x8000_0001, *_harmless_names(code, world)]
             fields[name] = random.choice(handles)
-        elif (edges := _edges(name, fields, world)) and random.random() < 0.7:
+        # The device writes a trace ring at once, so only a spare address will do.
+        elif (edges := _edges(name, fields, world)) and (
+            name == "address" or random.random() < 0.7
+        ):
             fields[name] = wrapped(random.choice(edges), values)
         else:
             fields[name] = edge_value(_number(fields, name), values, random)
@@ -114,6 +118,8 @@ def _valid_fields(code: int, world: World, random: Random) -> dict[str, Value]:
                 "index": random.randrange(max(capabilities.max_queues, 1)) % 256,
                 "priority": random.randrange(PRIORITY_LEVELS) if has_priorities else 0,
             }
+        case RequestCode.SET_TRACE:
+            return {"address": spare, "entries": MIN_TRACE_ENTRIES << random.randrange(8)}
     names = _harmless_names(code, world)
     return {
         name: context if name == "context" else random.choice(names)
@@ -133,10 +139,13 @@ def _edges(name: str, fields: dict[str, Value], world: World) -> tuple[int, ...]
     if (ring := name.removesuffix("_address")) in _RING_ENTRY_BYTES:
         unit_bytes = _RING_ENTRY_BYTES[ring]
         length_bytes = _number(fields, f"{ring}_entries") * unit_bytes
+    elif name == "address":
+        unit_bytes = TraceHeader.size_bytes
+        length_bytes = unit_bytes + _number(fields, "entries") * TraceRecord.size_bytes
     match name:
         case "device_address":
             return (-length_bytes, 1 - length_bytes, -1)
-        case "physical_address" | "descriptor_address" | "completion_address":
+        case "physical_address" | "descriptor_address" | "completion_address" | "address":
             last = ddr.stop - length_bytes
             misaligned = last - unit_bytes // 2
             return (last, last + unit_bytes, ddr.start - unit_bytes, -unit_bytes, misaligned)
@@ -153,6 +162,8 @@ def _edges(name: str, fields: dict[str, Value], world: World) -> tuple[int, ...]
             return (PRIORITY_LEVELS - 1, PRIORITY_LEVELS)
         case "descriptor_entries" | "completion_entries":
             return (0, 1, 3, MAX_RING_ENTRIES, 2 * MAX_RING_ENTRIES)
+        case "entries":
+            return (0, MIN_TRACE_ENTRIES // 2, MIN_TRACE_ENTRIES + 1, 2 * MAX_TRACE_ENTRIES)
         case "permissions":
             return (0, 8, 0x101)
     return ()

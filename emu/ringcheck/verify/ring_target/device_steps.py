@@ -135,7 +135,7 @@ class Request(HandleMaker):
     name: str | None = key(Name(), None)
     """For the handle in the reply."""
     undo: bool = key(Boolean(), False)
-    """Whether to destroy at once any object that it makes."""
+    """Whether to destroy at once any object that it makes, or undo its SET_TRACE."""
     expect: Status | None = key(Member(Status), None)
     expect_value: int | None = key(Integer(), None)
 
@@ -185,6 +185,9 @@ class Request(HandleMaker):
         is_made = reply.status == Status.OK and message.code in _DESTROYERS
         if self.undo and is_made and not raw.has_epoch_ended():
             raw.request(_DESTROYERS[message.code](handle=reply.handle))
+        is_moved = reply.status == Status.OK and message.code == RequestCode.SET_TRACE
+        if self.undo and is_moved and session.bare is None and not raw.has_epoch_ended():
+            raw.request(session.device.trace.plan)
         session.poll()
 
 
