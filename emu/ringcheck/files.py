@@ -16,11 +16,13 @@ StrPath = str | os.PathLike[str]
 
 _reads: ContextVar[dict[Path, bytes] | None] = ContextVar("reads", default=None)
 _inputs: ContextVar[set[str] | None] = ContextVar("inputs", default=None)
+_confines: ContextVar[tuple[str, list[str]] | None] = ContextVar("confines", default=None)
 
 
 def read_file(path: StrPath, limit_bytes: int) -> bytes:
     """Read a regular file, refusing one past the limit without loading it."""
     try:
+        _require_within_confines(path)
         details = os.stat(path)
         if stat.S_ISDIR(details.st_mode):
             raise InputError(f"{path}: is a folder, not a file")
@@ -50,6 +52,26 @@ def noting_reads() -> Iterator[dict[Path, bytes]]:
         yield reads
     finally:
         _reads.reset(token)
+        if (outer := _reads.get()) is not None:
+            outer.update(reads | outer)
+
+
+@contextlib.contextmanager
+def confining_reads(owner: str, *folders: StrPath) -> Iterator[None]:
+    """In here, `read_file` refuses a file outside these folders, and blames the owner."""
+    token = _confines.set((owner, [os.path.realpath(folder) for folder in folders]))
+    try:
+        yield
+    finally:
+        _confines.reset(token)
+
+
+def _require_within_confines(path: StrPath) -> None:
+    if (confines := _confines.get()) is not None:
+        owner, folders = confines
+        real = Path(os.path.realpath(path))
+        if not any(map(real.is_relative_to, folders)):
+            raise InputError(f"{owner}: names a file outside itself: {real}")
 
 
 @contextlib.contextmanager

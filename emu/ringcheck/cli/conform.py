@@ -1,12 +1,14 @@
 """`conform`: which requirements of the specification a firmware meets."""
 
 import contextlib
+import os
 from collections import Counter
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import click
 
+from ringcheck.cli.bundling import Evidence, bundle_options, save_bundle
 from ringcheck.cli.observing import Observing, observing_options
 from ringcheck.cli.options import (
     chosen_platform,
@@ -28,6 +30,7 @@ from ringcheck.cli.progress import ProgressLine
 from ringcheck.cli.rtl import finish_rtl, note_repeat, rtl_options, with_rtl
 from ringcheck.files import Replacement, make_folder, require_distinct
 from ringcheck.host.user_transport import UserTransport
+from ringcheck.machine.image import Image
 from ringcheck.scenario import save_scenario
 from ringcheck.verify.conformance.case import cases_by_requirement
 from ringcheck.verify.conformance.junit import junit_xml
@@ -48,8 +51,10 @@ _COUNTED_AS = {Grade.WARNING: "warnings"}
 @click.option("--list", "listing", is_flag=True, help="List requirements and cases; run nothing.")
 @click.option("--transport", metavar="MODULE:NAME", help="Reach a board or simulator through this.")
 @click.option("--junit", metavar="F", help="Write the results as JUnit XML.")
+@click.option("--report", metavar="F", help="Write the results as an HTML page.")
 @click.option("--out", metavar="DIR", help="Save the stimulus of each failure as a scenario.")
-@observing_options()
+@observing_options("coverage", "instruction_trace", "cpu_profile")
+@bundle_options
 @json_option
 @rtl_options
 def conform(
@@ -59,6 +64,7 @@ def conform(
     listing: bool,
     transport: str | None,
     junit: str | None,
+    report: str | None,
     out: str | None,
     observing: Observing,
     as_json: bool,
@@ -68,7 +74,7 @@ def conform(
     if listing:
         _show_cases(chosen, as_json)
         return ExitStatus.PASSED
-    require_distinct((junit,), (image,))
+    require_distinct((junit, report), (image,))
     firmware = image_or_reference(image)
     if transport is not None and (platform is not None or device_modules() or observing.paths):
         given = [*observing.paths, "device_module" if platform is None else "platform"]
@@ -79,8 +85,7 @@ def conform(
         return command_line("conform", image, platform=platform, transport=transport, only=id_)
 
     def repeat(finding: Finding) -> str:
-        case = finding.breach and finding.breach.case
-        return command_for(case.requirement.id if case else BRING_UP)
+        return command_for(_case_id(finding))
 
     # Before the cases, which take long on a board. The other outputs may be meant to go in it.
     folder = None if out is None else make_folder(out)
@@ -88,13 +93,16 @@ def conform(
         rig: Rig
         if transport is None:
             chip = with_rtl(chosen_platform(platform))
-            observe = stack.enter_context(observing.record(firmware, other_files=[junit]))
+            observe = stack.enter_context(observing.record(firmware, other_files=[junit, report]))
             rig = EmulatorRig(firmware, chip, observe)
         else:
             link = stack.enter_context(contextlib.closing(UserTransport(transport)))
             rig = TransportRig(firmware, link)
-        require_distinct((junit,))  # Now with the platform and the modules.
-        junit_file = None if junit is None else stack.enter_context(Replacement(junit))
+        require_distinct((junit, report))  # Now with the platform and the modules.
+        junit_file, report_file = (
+            None if path is None else stack.enter_context(Replacement(path))
+            for path in (junit, report)
+        )
         on_progress = _follow_rtl(chosen, command_for, stack) if rtl_blocks() else None
         findings = Run(rig).findings(chosen, on_progress)
         if junit_file is not None:
@@ -102,6 +110,10 @@ def conform(
                 junit_xml(firmware.name, findings, lambda f: "\n".join(_explain(f, repeat(f))))
             )
             junit_file.commit()
+        if report_file is not None:
+            place = f"transport {transport}" if transport else f"platform {chip.source}"
+            report_file.write(_page(firmware, place, findings, repeat))
+            report_file.commit()
     for finding in findings:
         if folder is not None and finding.breach is not None:
             save_scenario(finding.breach.stimulus, folder / f"{finding.requirement.id}.toml")
@@ -123,6 +135,48 @@ def _follow_rtl(
     return start
 
 
+def _case_id(finding: Finding) -> str:
+    """The requirement in whose case it was broken."""
+    case = finding.breach and finding.breach.case
+    return case.requirement.id if case else BRING_UP
+
+
+def _bundle_of_first(findings: Sequence[Finding], repeat: Callable[[Finding], str]) -> str | None:
+    first = next((finding for finding in findings if finding.grade is Grade.FAILED), None)
+    if first is None or (breach := first.breach) is None:
+        return None
+    evidence = Evidence(
+        breach.failure,
+        repeat(first),
+        examine(breach.scene),
+        log=breach.log,
+        device=breach.device,
+        requirement=_case_id(first),
+        stimulus=breach.stimulus,
+    )
+    return save_bundle(evidence)
+
+
+def _status(findings: Sequence[Finding]) -> str:
+    grades = {finding.grade for finding in findings}
+    if Grade.FAILED in grades:
+        return "failed"
+    return "inconclusive" if Grade.UNTESTED in grades else "passed"
+
+
+def _page(
+    image: Image, place: str, findings: Sequence[Finding], repeat: Callable[[Finding], str]
+) -> bytes:
+    from ringcheck.debug.html.conformance import conformance_page
+
+    facts = [f"image {image.sha256[:12]}", place]
+    facts += [f"Verilog for {blocks}" for blocks in [rtl_blocks()] if blocks]
+    name, status = os.path.basename(image.name), _status(findings)
+    return conformance_page(
+        name, facts, status, findings, lambda f: _explain(f, repeat(f))
+    ).encode()
+
+
 def _show_findings(
     findings: Sequence[Finding],
     repeat: Callable[[Finding], str],
@@ -132,13 +186,11 @@ def _show_findings(
 ) -> ExitStatus:
     grades = Counter(finding.grade for finding in findings)
     counts = {_COUNTED_AS.get(grade, grade.value): grades[grade] for grade in Grade}
-    status = "inconclusive" if grades[Grade.UNTESTED] else "passed"
-    status = "failed" if grades[Grade.FAILED] else status
+    status, bundle = _status(findings), _bundle_of_first(findings, repeat)
     if as_json:
         results = [_describe(finding, repeat(finding)) for finding in findings]
-        print_json(
-            {"status": status, "requirements": len(findings), **counts, **more, "results": results}
-        )
+        totals = {"requirements": len(findings), **counts, **more}
+        print_json({"status": status, **totals, "bundle": bundle, "results": results})
     else:
         gaps: dict[tuple[Grade, str], list[str]] = {}
         is_brief = False
@@ -155,6 +207,8 @@ def _show_findings(
             print_lines(f"The Verilog ran for {more['rtl_cycles']:,} clock cycles.")
         if "lines" in more:
             print_lines(f"The cases ran {more['lines_run']:,} of {more['lines']:,} source lines.")
+        if bundle is not None:
+            print_lines(f"The first failure's bundle is {bundle}")
         figures = ", ".join(counted(count, name) for name, count in counts.items())
         print_lines(f"{status.upper()}  {counted(len(findings), 'requirements')}: {figures}")
     return ExitStatus.PASSED if status == "passed" else ExitStatus.FAILED

@@ -79,6 +79,7 @@ _LARGEST = (1 << 63) - 1
 )
 @click.option("--junit", metavar="F", help="Write the findings as JUnit XML.")
 @click.option("--sarif", metavar="F", help="Write the findings as SARIF.")
+@click.option("--report", metavar="F", help="Write coverage and findings as an HTML page.")
 @observing_options("coverage")
 @json_option
 def fuzz(
@@ -93,6 +94,7 @@ def fuzz(
     baseline: tuple[str, ...],
     junit: str | None,
     sarif: str | None,
+    report: str | None,
     observing: Observing,
     as_json: bool,
 ) -> ExitStatus:
@@ -102,6 +104,7 @@ def fuzz(
     from ringcheck.fuzz.campaign import Campaign
     from ringcheck.fuzz.choice import load_target_scenario, make_target
     from ringcheck.fuzz.folder import FINDINGS, require_outside_parts, scenario_files
+    from ringcheck.fuzz.history import load_histories
     from ringcheck.fuzz.inputs import Inputs, is_self_contained, load_and_copy
 
     if seconds is not None and not 0 < seconds < math.inf:
@@ -115,8 +118,9 @@ def fuzz(
     known_files = scenario_files(baseline, FINDINGS)
     known = [load_target_scenario(path, target_reference()) for path in known_files]
     given_files = [firmware.name, platform, *python_files(), *map(str, known_files)]
-    require_distinct((junit, sarif), given_files)
-    require_outside_parts((junit, sarif, *observing.paths.values()), out)
+    outputs = (junit, sarif, report)
+    require_distinct(outputs, given_files)
+    require_outside_parts((*outputs, *observing.paths.values()), out)
     progress = ProgressLine()
 
     def repeat(finding: Finding) -> str:
@@ -139,11 +143,10 @@ def fuzz(
         if crew is not None:
             stack.callback(crew.close)
         make_folder(out)  # The reports may be meant to go in it.
-        junit_file, sarif_file = (
-            None if path is None else stack.enter_context(Replacement(path))
-            for path in (junit, sarif)
+        junit_file, sarif_file, report_file = (
+            None if path is None else stack.enter_context(Replacement(path)) for path in outputs
         )
-        stack.enter_context(observing.record(firmware, other_files=[*given_files, junit, sarif]))
+        stack.enter_context(observing.record(firmware, other_files=[*given_files, *outputs]))
         campaign = Campaign(
             target,
             Path(out),
@@ -157,7 +160,7 @@ def fuzz(
             crew=crew,
             inputs=inputs,
             baseline=known,
-            wants_executed="coverage" in observing.paths,
+            wants_executed="coverage" in observing.paths or report is not None,
         )
         summary = _run_until_interrupted(campaign)
         observing.executed.extend(summary.executed)
@@ -167,6 +170,10 @@ def fuzz(
         if sarif_file is not None:
             sarif_file.write(reports.summary_sarif(summary, firmware, target, repeat))
             sarif_file.commit()
+        if report_file is not None:
+            runs = load_histories(out, warn)
+            report_file.write(reports.summary_page(summary, firmware, target, runs, repeat))
+            report_file.commit()
     status = ExitStatus.INTERRUPTED if summary.was_stopped else ExitStatus.PASSED
     status = ExitStatus.FAILED if summary.findings else status
     if as_json:

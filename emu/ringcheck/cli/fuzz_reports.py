@@ -1,16 +1,17 @@
-"""What `fuzz` says of a campaign: as text, JSON, JUnit and SARIF."""
+"""What `fuzz` says of a campaign: as text, JSON, JUnit, SARIF and HTML."""
 
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
-from ringcheck.cli.outcome import examine, short_form
+from ringcheck.cli.outcome import detail_lines, examine, short_form
 from ringcheck.fuzz.campaign import Summary, play_afresh
+from ringcheck.fuzz.history import History
 from ringcheck.fuzz.target import FuzzTarget
 from ringcheck.fuzz.triage import Finding, cause_of
 from ringcheck.machine.image import Image
-from ringcheck.machine.scene import keep_scene
+from ringcheck.machine.scene import Scene, keep_scene
 from ringcheck.verify.junit import JUnitCase, Mark, junit_document
 
 Repeat = Callable[[Finding], str]
@@ -88,13 +89,33 @@ def summary_sarif(summary: Summary, image: Image, target: FuzzTarget, repeat: Re
     from ringcheck.debug.sarif import SarifResult, sarif_document
 
     def result(finding: Finding, is_known: bool) -> SarifResult:
-        rig = target.new_rig(finding.scenario.seed)
-        rig.machine.debug.report_at_once()  # So that it stops at the access which is at fault.
-        play_afresh(target, finding.scenario, rig)
-        details = examine(keep_scene(rig.machine))
+        details = examine(_scene_of(finding, target))
         frames = details.backtrace if details else []
         cause = cause_of(finding.failure)
         return SarifResult(finding.failure, cause, frames, finding.path, repeat(finding), is_known)
 
     results = [result(finding, False) for finding in summary.findings]
     return sarif_document(image, results + [result(finding, True) for finding in summary.known])
+
+
+def summary_page(
+    summary: Summary, image: Image, target: FuzzTarget, runs: Sequence[History], repeat: Repeat
+) -> bytes:
+    from ringcheck.debug.html.campaign import campaign_page
+
+    def explain(finding: Finding) -> list[str]:
+        details = detail_lines(examine(_scene_of(finding, target)), ())
+        return short_form(finding.failure, repeat(finding)) + details
+
+    facts = [f"image {image.sha256[:12]}", f"platform {target.origin.platform}"]
+    facts.append(f"seed {summary.seed}")
+    facts += [f"resumed with {summary.resumed:,} cases"] * bool(summary.resumed)
+    facts += ["interrupted"] * summary.was_stopped
+    return campaign_page(image, facts, summary, runs, explain).encode()
+
+
+def _scene_of(finding: Finding, target: FuzzTarget) -> Scene:
+    rig = target.new_rig(finding.scenario.seed)
+    rig.machine.debug.report_at_once()  # So that it stops at the access which is at fault.
+    play_afresh(target, finding.scenario, rig)
+    return keep_scene(rig.machine)

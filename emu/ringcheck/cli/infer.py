@@ -5,6 +5,7 @@ from typing import Any
 import click
 from numpy.typing import NDArray
 
+from ringcheck.cli.bundling import bundle_options
 from ringcheck.cli.debugger import debuggable, gdb_option
 from ringcheck.cli.observing import Observing, observing_options
 from ringcheck.cli.options import (
@@ -51,6 +52,7 @@ SHOWN_VALUES = 16
 @platform_option
 @gdb_option
 @observing_options()
+@bundle_options
 @json_option
 def infer(
     model: str,

@@ -1,5 +1,6 @@
 """`inspect`: what a file is, and what is in it."""
 
+import dataclasses
 import json
 from collections.abc import Callable, Mapping
 from pathlib import Path
@@ -11,6 +12,7 @@ from ringcheck.cli.options import (
     chosen_platform,
     declared_format,
     device_module_option,
+    is_bundle,
     json_option,
     target_option,
 )
@@ -45,8 +47,10 @@ _CONTAINERS = {"elf": "an ELF", "hex": "an Intel HEX", "srec": "an S-record", "r
 @target_option
 @json_option
 def inspect(path: str, as_json: bool) -> ExitStatus:
-    """Explain an image, a model, a scenario, a platform file or a built-in platform."""
+    """Explain an image, a model, a scenario, a platform or a fault bundle."""
     is_built_in = path.lower() in built_in_platforms()
+    if not is_built_in and is_bundle(path):
+        return _inspect_bundle(path, as_json)
     data = b"" if is_built_in else read_file(path, MAX_IMAGE_BYTES)
     suffix = path.lower().rpartition(".")[2]
     declared = declared_format(data)
@@ -71,6 +75,20 @@ def inspect(path: str, as_json: bool) -> ExitStatus:
     else:
         show(path, report)
     return ExitStatus.PASSED if is_sound else ExitStatus.FAILED
+
+
+def _inspect_bundle(path: str, as_json: bool) -> ExitStatus:
+    from ringcheck.cli.bundle_text import queue_summary, show_bundle
+    from ringcheck.debug.bundle.archive import load_bundle
+
+    manifest = load_bundle(path).manifest
+    if as_json:
+        queues = list(map(queue_summary, manifest.device.queues)) if manifest.device else []
+        report = {"kind": "bundle", **dataclasses.asdict(manifest), "queues": queues}
+        print_json({"status": "passed", **report})
+    else:
+        show_bundle(path, manifest)
+    return ExitStatus.PASSED
 
 
 def _describe_image(image: Image) -> Report:

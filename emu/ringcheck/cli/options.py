@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import os
 import re
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, TypeVar, cast
@@ -11,6 +12,7 @@ from typing import TYPE_CHECKING, Any, TypeVar, cast
 import click
 
 from ringcheck.cli.output import DEVICE_MODULES, TARGET, command_line, device_modules, json_alone
+from ringcheck.files import StrPath
 from ringcheck_protocol.errors import InputError
 
 if TYPE_CHECKING:
@@ -111,10 +113,23 @@ def declared_format(data: bytes) -> str | None:
     return declared and declared[1].lower().decode()
 
 
+def is_bundle(path: StrPath) -> bool:
+    """Whether it is meant to be one, by its name or its first bytes."""
+    if os.fspath(path).lower().endswith(".zip"):
+        return True
+    with contextlib.suppress(OSError, ValueError):
+        if os.path.isfile(path):
+            with open(path, "rb") as file:
+                return file.read(4) == b"PK\x03\x04"
+    return False
+
+
 def _refuse_other_kinds(path: str, data: bytes) -> None:
     declared = declared_format(data)
     if data[4:8] == b"TFL3" or path.lower().endswith(".tflite"):
         what, command = "a TFLite model", command_line("infer", path, input="INPUT.npy")
+    elif is_bundle(path):
+        what, command = "a fault bundle", command_line("replay", path)
     elif declared == "ringcheck-platform":
         what, command = "a platform file", command_line("run", "IMAGE", platform=path)
     elif declared or path.lower().endswith(".toml"):

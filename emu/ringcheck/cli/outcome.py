@@ -6,6 +6,7 @@ import dataclasses
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
+from ringcheck.cli.bundling import Evidence, save_bundle
 from ringcheck.cli.output import ExitStatus, print_json, print_lines
 from ringcheck.cli.rtl import finish_rtl
 from ringcheck.machine.machine import Machine
@@ -38,6 +39,12 @@ def show_outcome(
         more |= {"epoch": outcome.epoch, "log": log}
     counts |= finish_rtl()
     details = examine(keep_scene(machine)) if outcome.failure else None
+    bundle = None
+    if outcome.failure is not None:
+        device = outcome.device if isinstance(outcome, RingOutcome) else None
+        words = log or str(more.get("console", "")).splitlines()
+        evidence = Evidence(outcome.failure, repeat, details, outcome.account, words, device)
+        bundle = save_bundle(evidence)
     if as_json:
         print_json(
             {
@@ -47,12 +54,13 @@ def show_outcome(
                 "failure": outcome.failure and failure_json(outcome.failure, details),
                 "doubts": outcome.doubts,
                 "repeat": repeat,
+                "bundle": bundle,
             }
         )
     else:
         print_lines("")
         if outcome.failure is not None:
-            print_lines(*short_form(outcome.failure, repeat), *detail_lines(details, log))
+            print_lines(*short_form(outcome.failure, repeat, bundle), *detail_lines(details, log))
         else:
             print_lines(*(f"In doubt: {doubt}" for doubt in outcome.doubts))
             figures = (counted(count, name) for name, count in counts.items())
@@ -75,8 +83,9 @@ def failure_json(failure: Failure, details: PostMortem | None) -> dict[str, obje
     return {**dataclasses.asdict(failure), **(details.as_json() if details else {})}
 
 
-def short_form(failure: Failure, repeat: str) -> list[str]:
-    return [*str(failure).split("\n"), *labelled("repeat", [repeat])]
+def short_form(failure: Failure, repeat: str, bundle: str | None = None) -> list[str]:
+    saved = labelled("bundle", [bundle] if bundle else [])
+    return [*str(failure).split("\n"), *labelled("repeat", [repeat]), *saved]
 
 
 def detail_lines(details: PostMortem | None, log: Sequence[str]) -> list[str]:

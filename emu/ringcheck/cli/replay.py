@@ -1,9 +1,9 @@
-"""`ringcheck replay`: one finding in full, or many as a regression suite."""
+"""`ringcheck replay`: one finding or fault bundle in full, or many as a regression suite."""
 
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable
+import os
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -15,29 +15,30 @@ from ringcheck.cli.options import (
     DEFAULT_PLATFORM,
     device_module_option,
     image_or_reference,
+    is_bundle,
     json_option,
     target_option,
 )
 from ringcheck.cli.outcome import detail_lines, examine, failure_json, labelled, short_form
 from ringcheck.cli.output import (
     ExitStatus,
-    command_line,
     device_modules,
     print_json,
     print_lines,
     python_files,
     target_reference,
 )
+from ringcheck.cli.replay_plan import Given, Observe, Plan, Played
 from ringcheck.cli.rtl import finish_rtl, note_repeat, rtl_options, with_rtl
 from ringcheck.files import require_distinct, write_file
 from ringcheck.fuzz.choice import load_target_scenario, make_target
 from ringcheck.fuzz.folder import FINDINGS, scenario_files
 from ringcheck.fuzz.inputs import is_same_platform, load_and_copy, recorded_image, recorded_platform
 from ringcheck.fuzz.replaying import suited
+from ringcheck.fuzz.triage import cause_of
 from ringcheck.machine.image import Image
-from ringcheck.machine.machine import Machine
 from ringcheck.machine.platform import Platform
-from ringcheck.machine.scene import Scene, keep_scene
+from ringcheck.machine.scene import keep_scene
 from ringcheck.machine.verilog_keys import VerilogBlock
 from ringcheck.scenario import Outcome, Player, Scenario, Verdict, check_scenario
 from ringcheck.verify.junit import JUnitCase, Mark, junit_document
@@ -48,48 +49,44 @@ _MARKS = {Verdict.PASSED: Mark.PASSED, Verdict.FAILED: Mark.FAILED}
 
 
 @dataclass(frozen=True)
-class _Plan:
-    scenario: Scenario
-    image: Image
-    platform: Platform
-    is_recorded_image: bool
-    is_recorded_platform: bool
-    repeat: str
+class _Result:
+    plan: Plan
+    played: Played
 
     @property
-    def notes(self) -> list[str]:
-        """What it is played on, and whether that is what it was found on."""
-        origin = self.scenario.origin
-        image = f"{self.image.name} ({self.image.sha256[:12]})"
-        if origin is None:
-            return labelled("image", [f"{image}; the scenario records none"])
-        if self.is_recorded_image:
-            return labelled("image", [f"{image}, as recorded"]) + self._platform_notes()
-        difference = f"{image}, which differs from the recorded {origin.image_sha256[:12]}"
-        return labelled("image", [difference]) + self._platform_notes()
+    def outcome(self) -> Outcome:
+        return self.played.outcome
 
-    def _platform_notes(self) -> list[str]:
-        if self.is_recorded_platform or (origin := self.scenario.origin) is None:
-            return []
-        difference = f"{self.platform.source}, which differs from the recorded {origin.platform}"
-        return labelled("platform", [difference])
-
-
-@dataclass(frozen=True)
-class _Result:
-    plan: _Plan
-    outcome: Outcome
-    scene: Scene | None
-    log: list[str]
-    """The firmware's, if its protocol has one."""
+    @property
+    def is_same_failure(self) -> bool | None:
+        """None unless it is of a bundle."""
+        recorded, failure = self.plan.recorded, self.outcome.failure
+        if recorded is None:
+            return None
+        return failure is not None and cause_of(failure) == cause_of(recorded)
 
     @property
     def lines(self) -> list[str]:
         outcome, repeat = self.outcome, self.plan.repeat
         if outcome.failure is not None:
-            return short_form(outcome.failure, repeat)
+            return short_form(outcome.failure, repeat) + self._comparison()
         doubts = labelled("in doubt", outcome.doubts)
-        return [outcome.verdict.name, *doubts, *labelled("repeat", [repeat] if doubts else [])]
+        repeats = labelled("repeat", [repeat] if doubts else [])
+        return [outcome.verdict.name, *doubts, *repeats, *self._comparison()]
+
+    def _comparison(self) -> list[str]:
+        recorded, failure = self.plan.recorded, self.outcome.failure
+        if recorded is None:
+            return []
+        if failure is None:
+            text = f"the recorded failure did not come: {recorded.heading}"
+        elif not self.is_same_failure:
+            text = f"this is not the recorded failure, which was {recorded.heading}"
+        elif failure.instructions == recorded.instructions:
+            text = "the recorded failure came again, at the same instruction"
+        else:
+            text = "the recorded failure came again"
+        return labelled("bundle", [text])
 
 
 @click.command()
@@ -98,6 +95,7 @@ class _Result:
 @click.option("--platform", metavar="NAME|FILE", help="The chip. [default: the recorded one]")
 @device_module_option
 @target_option
+@click.option("--host-folder", metavar="DIR", help="For a bundle of a run that had one.")
 @click.option("--junit", metavar="F", help="Write the results as JUnit XML.")
 @gdb_option
 @observing_options()
@@ -107,24 +105,25 @@ def replay(
     paths: tuple[str, ...],
     image: str | None,
     platform: str | None,
+    host_folder: str | None,
     junit: str | None,
     gdb_port: int | None,
     observing: Observing,
     as_json: bool,
 ) -> ExitStatus:
-    """Explain a finding, or run folders of findings as a regression suite."""
-    files = scenario_files(paths, FINDINGS)
+    """Run a finding or a fault bundle again, or folders of them as a regression suite."""
+    files = _files(paths)
     if not files:
         raise InputError(f"{', '.join(paths)}: has no findings to replay")
     if gdb_port is not None and len(files) > 1:
         raise InputError(f"--gdb: takes one finding, and there are {len(files)}")
-    plans = _make_plans(files, image, platform)
+    plans = _make_plans(files, Given(image, platform, host_folder, gdb_port))
     if observing.paths and len({plan.image.sha256 for plan in plans}) > 1:
         raise InputError(
             "the findings are of several images, which one recording cannot cover",
             "hint: choose one with --image IMAGE",
         )
-    given = [n for p in plans for n in (p.scenario.source, p.image.name, p.platform.source)]
+    given = [n for p in plans for n in (p.source, p.image.name, p.platform.source)]
     given += python_files()
     for plan in plans:
         with_rtl(plan.platform)  # So that its Verilog compiles, and counts among the inputs.
@@ -134,8 +133,9 @@ def replay(
     with observing.record(plans[0].image, other_files=[*given, junit]) as observe:
         for plan in plans:
             if not as_json:
-                print_lines(plan.scenario.source, *plan.notes, *[""] * (not is_suite))
-            results.append(result := _play(plan, observe, gdb_port))
+                print_lines(plan.source, *plan.notes, *[""] * (not is_suite))
+            note_repeat(plan.repeat)
+            results.append(result := _Result(plan, plan.play(observe)))
             if not as_json:
                 _show(result, is_suite)
     figures = observing.figures | finish_rtl()
@@ -152,62 +152,75 @@ def replay(
     return ExitStatus.PASSED if worst is Verdict.PASSED else ExitStatus.FAILED
 
 
-def _make_plans(files: list[Path], image: str | None, platform: str | None) -> list[_Plan]:
+def _files(paths: tuple[str, ...]) -> list[Path]:
+    folders = (Path(path) for path in paths if os.path.isdir(path))
+    files = scenario_files(paths, FINDINGS)
+    files += (file for folder in folders for file in sorted(folder.glob("[!.]*.[zZ][iI][pP]")))
+    return list(dict.fromkeys(files))
+
+
+def _make_plans(files: list[Path], given: Given) -> list[Plan]:
     """Every file is read and matched with its firmware before any is played."""
-    given_image = functools.cache(lambda: image_or_reference(image))
-    name = DEFAULT_PLATFORM if platform is None else platform
+    given_image = functools.cache(lambda: image_or_reference(given.image))
+    name = DEFAULT_PLATFORM if given.platform is None else given.platform
     given_platform = functools.cache(lambda: load_and_copy(name, device_modules()))
     images: dict[str, Image] = {}
-    plans = []
-    for file in files:
+
+    def plan(file: Path) -> Plan:
+        if is_bundle(file):
+            from ringcheck.cli.bundle_replay import bundle_plan
+
+            return bundle_plan(file, given)
         scenario = load_target_scenario(file, target_reference())
         origin = scenario.origin
-        firmware = recorded_image(scenario) if origin and image is None else given_image()
-        if origin and platform is None:
+        firmware = recorded_image(scenario) if origin and given.image is None else given_image()
+        firmware = images.setdefault(firmware.sha256, firmware)
+        if origin and given.platform is None:
             chip, copy = recorded_platform(scenario, device_modules())
         else:
             chip, copy = given_platform()
-        path = "./" * str(file).startswith("-") + str(file)
-        plans.append(
-            _Plan(
-                scenario,
-                images.setdefault(firmware.sha256, firmware),
-                chip,
-                origin is not None and origin.image_sha256 == firmware.sha256,
-                origin is not None and is_same_platform(origin.platform, copy),
-                command_line("replay", path, image=image, platform=platform),
-            )
+        return Plan(
+            scenario.source,
+            origin,
+            firmware,
+            chip,
+            origin is not None and is_same_platform(origin.platform, copy),
+            given.repeat(file),
+            functools.partial(_play, scenario, firmware, chip, given.gdb_port),
         )
-    return plans
+
+    return list(map(plan, files))
 
 
-def _play(plan: _Plan, observe: Callable[[Machine], None], gdb_port: int | None) -> _Result:
-    scenario = plan.scenario
-    note_repeat(plan.repeat)
-    target = make_target(target_reference(), plan.image, with_rtl(plan.platform), observe)
-    check_scenario(scenario, target.scenario_target, plan.platform)
+def _play(
+    scenario: Scenario, image: Image, platform: Platform, gdb_port: int | None, observe: Observe
+) -> Played:
+    target = make_target(target_reference(), image, with_rtl(platform), observe)
+    check_scenario(scenario, target.scenario_target, platform)
     # The search needs snapshots, and so the models. A user's Verilog has none.
-    if all(spec.block_type is not VerilogBlock for spec in plan.platform.blocks.values()):
-        scenario = suited(make_target(target_reference(), plan.image, plan.platform), scenario)
+    if all(spec.block_type is not VerilogBlock for spec in platform.blocks.values()):
+        scenario = suited(make_target(target_reference(), image, platform), scenario)
     rig = target.new_rig(scenario.seed)
     machine, player = rig.machine, Player(target.scenario_target, rig.session, scenario.source)
     machine.debug.report_at_once()  # So that it stops at the access which is at fault.
 
     def play() -> Outcome:
         player.play(scenario.steps)
-        return player.finish().doubted(scenario.doubts_on(plan.image.sha256))
+        return player.finish().doubted(scenario.doubts_on(image.sha256))
 
     outcome = debuggable(gdb_port, machine, play, host_state=player)
     scene = keep_scene(machine) if outcome.failure else None
     log = rig.session.raw.log() if isinstance(rig.session, RingSession) else []
-    return _Result(plan, outcome, scene, log)
+    return Played(outcome, scene, log)
 
 
 def _show(result: _Result, is_suite: bool) -> None:
     if is_suite:
         print_lines(*(f"  {line}" for line in result.lines), "")
     else:
-        details = detail_lines(examine(result.scene), result.log if result.scene else ())
+        details = detail_lines(
+            examine(result.played.scene), result.played.log if result.played.scene else ()
+        )
         print_lines(*result.outcome.account, "", *result.lines, *details)
 
 
@@ -216,20 +229,21 @@ def _junit_case(result: _Result) -> JUnitCase:
     message = outcome.failure.heading if outcome.failure else "; ".join(outcome.doubts)
     details = "\n".join((*result.lines, *plan.notes))
     mark = _MARKS.get(outcome.verdict, Mark.ERROR)
-    return JUnitCase("replay", plan.scenario.source, mark, message, details)
+    return JUnitCase("replay", plan.source, mark, message, details)
 
 
 def _describe(result: _Result) -> dict[str, object]:
     outcome, plan = result.outcome, result.plan
     return {
-        "scenario": plan.scenario.source,
+        "scenario": plan.source,
         "status": outcome.verdict.value,
         "image": plan.image.name,
         "recorded_image": plan.is_recorded_image,
         "recorded_platform": plan.is_recorded_platform,
-        "failure": outcome.failure and failure_json(outcome.failure, examine(result.scene)),
+        "same_failure": result.is_same_failure,
+        "failure": outcome.failure and failure_json(outcome.failure, examine(result.played.scene)),
         "doubts": outcome.doubts,
         "account": outcome.account,
-        "log": result.log,
+        "log": result.played.log,
         "repeat": plan.repeat,
     }

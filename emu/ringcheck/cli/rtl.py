@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from ringcheck.cli.bundling import Evidence, save_bundle
 from ringcheck.cli.output import RTL_BLOCKS, ExitStatus, print_error, print_json, print_lines
 from ringcheck.files import require_distinct
 from ringcheck_protocol.errors import InputError
@@ -132,9 +133,10 @@ def _show_failure(failure: RtlFailure, simulations: _Simulations, as_json: bool)
         instructions=failure.instructions,
         location=failure.location,
     )
+    bundle = save_bundle(Evidence(shown, simulations.repeat))
     if as_json:
         ending = {"failure": failure_json(shown, None), "repeat": simulations.repeat}
-        print_json({"status": "failed", **simulations.figures, **ending})
+        print_json({"status": "failed", **simulations.figures, **ending, "bundle": bundle})
     else:
-        lines = short_form(shown, simulations.repeat)
+        lines = short_form(shown, simulations.repeat, bundle)
         print_lines("", *(line for line in lines if not line.startswith("  step ")))

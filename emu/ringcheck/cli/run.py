@@ -4,6 +4,7 @@ from functools import partial
 
 import click
 
+from ringcheck.cli.bundling import bundle_options
 from ringcheck.cli.debugger import debuggable, gdb_option
 from ringcheck.cli.observing import Observing, observing_options
 from ringcheck.cli.options import (
@@ -47,6 +48,7 @@ from ringcheck_protocol.errors import InputError
 )
 @gdb_option
 @observing_options()
+@bundle_options
 @json_option
 @rtl_options
 def run(

@@ -119,12 +119,16 @@ class Campaign:
             worker = Worker(self._target, self._seed)
             history = HistoryWriter(self._folder, self._target.origin.image_sha256, self._seed)
             self._corpus.update(self._folder.files(CORPUS))
-            self._replay_findings()
-            if worker.start_failure is not None:
-                self._note(worker.start_failure, 0)
-            else:
-                with contextlib.closing(self._crew or self._local_crew(worker)) as crew:
-                    self._fuzz(worker, crew, history)
+            try:
+                self._replay_findings()
+                if worker.start_failure is not None:
+                    self._note(worker.start_failure, 0)
+                else:
+                    with contextlib.closing(self._crew or self._local_crew(worker)) as crew:
+                        self._fuzz(worker, crew, history)
+            except KeyboardInterrupt:
+                history.add(_sample(self.summary()), is_last=True)
+                raise
             summary = self.summary()
             history.add(_sample(summary), is_last=True)
         return summary

@@ -42,7 +42,7 @@ def element(tag: str, *children: Content, **attributes: str | float | bool | Non
 
 
 def preformatted(lines: Iterable[str], class_: str | None = None) -> Html:
-    return element("pre", Html("\n".join(map(_source, lines))), class_=class_)
+    return element("pre", (element("span", line, Html("\n")) for line in lines), class_=class_)
 
 
 def table(heading: Sequence[str], rows: Iterable[Sequence[Content]]) -> Html:
@@ -86,6 +86,27 @@ def figures(named: Iterable[tuple[str, Content]]) -> Html:
 
 def section(title: str, *children: Content, id_: str | None = None) -> Html:
     return element("section", element("h2", title), *children, id_=id_)
+
+
+def failure_card(
+    label: Html, title: Content, lines: Sequence[str], *more: Content, id_: str | None = None
+) -> Html:
+    """`lines` are as in the terminal. Those after the first empty one start folded."""
+    rows = [line.removeprefix("  ") for line in lines]
+    gap = rows.index("") if "" in rows else len(rows)
+    machine = folded("The machine at the failure", preformatted(rows[gap + 1 :]))
+    return element(
+        "article",
+        element("h3", label, " ", title),
+        preformatted(rows[:gap], "wrapped"),
+        machine if rows[gap + 1 :] else None,
+        *more,
+        id_=id_,
+    )
+
+
+def folded(summary: Content, *children: Content) -> Html:
+    return element("details", element("summary", summary), *children)
 
 
 def _source(content: Content) -> str:

@@ -15,6 +15,7 @@ from ringcheck.tomlfile import quote, suggestion
 from ringcheck.verify.conformance.case import Case, cases_by_requirement
 from ringcheck.verify.conformance.probe import Probe
 from ringcheck.verify.conformance.rigs import Rig
+from ringcheck.verify.device_state import DeviceState
 from ringcheck.verify.ring_target import RING_TARGET
 from ringcheck.verify.ring_target.device_steps import Boot
 from ringcheck_protocol.constants import Feature
@@ -46,6 +47,7 @@ class Breach:
     log: tuple[str, ...]
     scene: Scene | None
     """None on a board."""
+    device: DeviceState
 
 
 @dataclass(frozen=True)
@@ -179,7 +181,8 @@ class Run:
                 return self._attempt(play, case, monitors)
             finally:
                 session.machine.debug.report_at_once(False)
-        return Breach(failure, case, stimulus, tuple(session.raw.log()), scene)
+        log = tuple(session.raw.log())
+        return Breach(failure, case, stimulus, log, scene, session.device_state())
 
     def _record(self, id_: str, breach: Breach) -> None:
         failure = breach.failure

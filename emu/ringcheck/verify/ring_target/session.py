@@ -20,6 +20,7 @@ from ringcheck.machine.machine import Machine
 from ringcheck.scenario import GENERIC_STEPS, Failure, Inconclusive, Session, Step
 from ringcheck.scenario.session import LineListener
 from ringcheck.verify.bench import ViolationError
+from ringcheck.verify.device_state import DeviceState, read_device_state
 from ringcheck.verify.ring_target.bare_epochs import BareEpochs
 from ringcheck.verify.ring_target.rewrites import Rewrites
 from ringcheck_protocol.constants import Feature, Status
@@ -148,6 +149,9 @@ class RingSession(Session):
     def boot(self, features: Feature, epoch: int) -> None:
         self.device = Device(self.raw, features, epoch)
         self._has_booted = True
+
+    def device_state(self) -> DeviceState:
+        return read_device_state(self.raw, self.device if self._has_booted else None)
 
     def drain_trace(self) -> None:
         if self._has_booted:

@@ -17,6 +17,7 @@ from ringcheck.scenario import (
 )
 from ringcheck.scenario.session import LineListener
 from ringcheck.verify.bench import Bench
+from ringcheck.verify.device_state import DeviceState
 from ringcheck.verify.ring_target import device_steps, object_steps, queue_steps, service_steps
 from ringcheck.verify.ring_target.session import RingSession
 
@@ -43,6 +44,8 @@ class RingOutcome(Outcome):
     """The firmware's own. Its lines may hold any character."""
     data_sha256: str
     """Of every byte that the scenario read back, in order."""
+    device: DeviceState | None = None
+    """After a failure."""
 
     @classmethod
     def of(cls, outcome: Outcome, session: RingSession) -> RingOutcome:
@@ -53,6 +56,7 @@ class RingOutcome(Outcome):
             completions=session.completions,
             log=tuple(session.raw.log()),
             data_sha256=session.data_sha256,
+            device=session.device_state() if outcome.failure else None,
         )
 
 

@@ -1,0 +1,1 @@
+"""Fault bundles: one file that explains a failure, and repeats it on another machine."""

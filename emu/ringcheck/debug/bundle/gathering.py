@@ -1,0 +1,79 @@
+"""Copies of a run's platform and scenario that need no file outside them."""
+
+import os
+import tempfile
+import tomllib
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+import tomli_w
+
+import ringcheck
+from ringcheck.files import noting_reads
+from ringcheck.machine.platform import load_platform
+from ringcheck.machine.user_devices import BlockTypes
+from ringcheck.scenario import Scenario, save_scenario
+from ringcheck.tomlfile import decode_text
+
+PLATFORM_FOLDER = "platform"
+SCENARIO = "scenario/scenario.toml"
+
+
+def platform_files(name_or_path: str, device_modules: Iterable[str]) -> dict[str, bytes]:
+    """The platform's own file comes first.
+
+    Built-in files are copied too, since another version of Ringcheck may have other ones.
+    """
+    block_types = BlockTypes(device_modules)
+    with noting_reads() as read:
+        load_platform(name_or_path, block_types)
+    package = Path(os.path.abspath(ringcheck.__file__)).parent
+    own = [path for path in read if not path.is_relative_to(package)]
+    root = os.path.commonpath([path.parent for path in own]) if own else ""
+    names = {
+        path: f"{PLATFORM_FOLDER}/own/{path.relative_to(root)}"
+        if path in own
+        else f"{PLATFORM_FOLDER}/{path.name}"
+        for path in read
+    }
+    files = {names[path]: data for path, data in read.items()}
+    # Each file is read before the one that it extends, and all of them before any SystemRDL.
+    paths = list(read)
+    for path, base in zip(paths, [*paths[1:], None], strict=True):
+        document = tomllib.loads(decode_text(read[path], str(path)))
+        extends = next((key for key in document if key.lower() == "extends"), None)
+        relinked = _relinked(document, path, names)
+        if extends is not None and base is not None:
+            relinked[extends] = _link(names[path], names[base])
+        if relinked != document:
+            files[names[path]] = tomli_w.dumps(relinked).encode()
+        if extends is None:
+            break
+    return files
+
+
+def scenario_files(scenario: Scenario) -> dict[str, bytes]:
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder, SCENARIO)
+        path.parent.mkdir()
+        save_scenario(scenario, path)
+        saved = sorted(path.parent.iterdir())
+        return {str(each.relative_to(folder)): each.read_bytes() for each in saved}
+
+
+def _relinked(table: dict[str, Any], path: Path, names: Mapping[Path, str]) -> dict[str, Any]:
+    """With each `systemrdl` key leading to the copy of its file."""
+    copy = dict(table)
+    for key, value in table.items():
+        if isinstance(value, dict):
+            copy[key] = _relinked(value, path, names)
+        elif key.lower() == "systemrdl" and isinstance(value, str):
+            name = names.get(Path(os.path.abspath(path.parent / value)))
+            copy[key] = value if name is None else _link(names[path], name)
+    return copy
+
+
+def _link(source: str, destination: str) -> str:
+    """It starts with a dot, or it could pass for a built-in name."""
+    return "./" + os.path.relpath(f"/{destination}", os.path.dirname(f"/{source}"))
