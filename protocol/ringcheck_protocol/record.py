@@ -119,7 +119,9 @@ class Record:
     _decode: ClassVar[Any]
 
     def __init_subclass__(cls) -> None:
-        dataclass(frozen=True, kw_only=True)(cls)
+        # The methods that `dataclass` compiles for each class would slow every start.
+        cls.__doc__ = cls.__doc__ or cls.__name__
+        dataclass(init=False, repr=False, eq=False, frozen=True, kw_only=True)(cls)
         cls.fields = {}
         offset = 0
         for declared in dataclasses.fields(cls):  # type: ignore[arg-type]
@@ -137,6 +139,16 @@ class Record:
             field.count is None and not field.is_record for field in fields
         )
         cls.__init__, cls._decode = _compile(cls)  # type: ignore[method-assign]
+
+    def __eq__(self, other: object) -> bool:
+        return self.__dict__ == other.__dict__ if type(other) is type(self) else NotImplemented
+
+    def __hash__(self) -> int:
+        return hash(tuple(self.__dict__.values()))
+
+    def __repr__(self) -> str:
+        shown = ", ".join(f"{name}={value!r}" for name, value in self.__dict__.items())
+        return f"{type(self).__qualname__}({shown})"
 
     def pack(self) -> bytes:
         try:

@@ -1,6 +1,7 @@
 """The `ringcheck` command: finds the subcommand, and turns every outcome into an exit status."""
 
 import contextlib
+import gc
 import os
 import sys
 import traceback
@@ -86,4 +87,15 @@ def _refuse(arguments: list[str], message: str, status: ExitStatus) -> ExitStatu
 def main() -> NoReturn:
     # Our matrices are small: more threads only cost start-up time, and fight parallel jobs.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    _import_command(sys.argv[1:2])
     sys.exit(execute(sys.argv[1:]))
+
+
+def _import_command(names: list[str]) -> None:
+    """Modules live as long as the process, so looking for garbage among them is wasted time."""
+    gc.disable()
+    with contextlib.suppress(Exception):  # `execute` imports it again, and reports the error.
+        for name in names:
+            import_module(COMMANDS[name])
+    gc.freeze()
+    gc.enable()
