@@ -10,6 +10,7 @@ NATIVE_LIBRARY := emu/ringcheck/cpu/libringcheck_core.so
 REFERENCE_IMAGE := firmware/ringcheck_firmware/reference.elf
 FIRMWARE_SOURCES := $(shell find firmware/ringcheck_firmware/source)
 HANDWRITTEN_C := $(shell find firmware emu benchmarks fixtures examples -name '*.[ch]' ! -name 'ringcheck_*')
+BENCHMARKS := against_qemu fuzz_rate inference start_up scaling instruction_rate fuzz_jobs
 
 .PHONY: run test campaigns soak planted lint format generate bench setup icarus clean
 
@@ -45,7 +46,8 @@ generate: .venv/installed
 	$(BIN)/python -m ringcheck_protocol.generate
 
 bench: setup
-	@status=0; for name in instruction_rate against_qemu fuzz_jobs fuzz_rate inference; do \
+	@$(BIN)/python benchmarks/measuring.py
+	@status=0; for name in $(BENCHMARKS); do \
 		echo "benchmarks/$$name.py"; $(BIN)/python benchmarks/$$name.py || status=1; \
 	done; exit $$status
 

@@ -1,12 +1,11 @@
 """The emulator's speed on the virt platform against QEMU with `-icount shift=0`.
 
 Times are processor time. QEMU's start-up, measured with no rounds of work, is taken off its time.
-Exits with status 1 if Ringcheck is the slower on a workload that has no timer.
+Exits with status 1 if a median ratio is under 1.2, or with the timer under 0.8.
 """
 
 import resource
 import shutil
-import statistics
 import subprocess
 import sys
 import tempfile
@@ -14,13 +13,15 @@ import time
 from dataclasses import dataclass
 from pathlib import Path
 
+from measuring import ROUNDS, Ratios
 from ringcheck.machine.image import load_image
 from ringcheck.machine.machine import Machine
 from ringcheck.machine.platform import load_platform
 from ringcheck_models.block import ConsoleOutput
 
 QEMU = "qemu-system-riscv32"
-REPEATS = 9
+REQUIRED_RATIO = 1.2
+REQUIRED_RATIO_WITH_TIMER = 0.8
 TICKS_IN_10_000_INSTRUCTIONS = 100
 LINKER_SCRIPT = """SECTIONS {{
   . = 0x80000000;
@@ -103,35 +104,28 @@ def time_ringcheck(elf: Path) -> tuple[float, bytes, int]:
     return time.thread_time() - start, bytes(printed), machine.instructions
 
 
-def compare(folder: Path, case: Case) -> float:
-    """The median ratio of the speeds in neighbouring runs."""
+def compare(folder: Path, case: Case) -> bool:
     idle, busy = build(folder, case, 0), build(folder, case, case.rounds)
-    ours, theirs = [], []
-    for _ in range(REPEATS):
+    rates = []
+    for _ in range(ROUNDS):
         start_up, _ = time_qemu(idle)
         whole, expected = time_qemu(busy)
         elapsed, printed, instructions = time_ringcheck(busy)
         if printed != expected:
             raise SystemExit(f"{case}: the two emulators disagree")
-        ours.append(instructions / 1e6 / elapsed)
-        theirs.append(instructions / 1e6 / (whole - start_up))
-    ratios = [our / their for our, their in zip(ours, theirs, strict=True)]
-    ratio = statistics.median(ratios)
-    print(
-        f"{case!s:42}{statistics.median(ours):10.0f}{statistics.median(theirs):6.0f}"
-        f"{ratio:8.2f}x ({min(ratios):.2f} to {max(ratios):.2f})",
-        flush=True,
-    )
-    return ratio
+        rates.append((instructions / 1e6 / elapsed, instructions / 1e6 / (whole - start_up)))
+    ratios = Ratios(rates)
+    print(f"{case!s:42}{ratios.ours:10.0f}{ratios.theirs:6.0f}  {ratios}", flush=True)
+    return ratios.median >= (REQUIRED_RATIO_WITH_TIMER if case.has_timer else REQUIRED_RATIO)
 
 
 def main() -> int:
     if not shutil.which(QEMU):
         raise SystemExit(f"{QEMU} is not installed; Debian has it in qemu-system-misc")
-    print(f"{'Million instructions a second':42}{'Ringcheck':>10}{'QEMU':>6}{'Ratio':>9}")
+    print(f"{'Million instructions a second':42}{'Ringcheck':>10}{'QEMU':>6}  Ratio")
     with tempfile.TemporaryDirectory() as name:
-        ratios = {case: compare(Path(name), case) for case in CASES}
-    return 0 if all(ratio >= 1 or case.has_timer for case, ratio in ratios.items()) else 1
+        results = [compare(Path(name), case) for case in CASES]
+    return int(not all(results))
 
 
 if __name__ == "__main__":

@@ -5,7 +5,7 @@ a Python block hook to its Unicorn that counts edges, boots, and plays the set-u
 native core, whose stepper runs some code out of the hook's sight, and is not charged for making
 the cases. So it is quicker than a fuzzer built on Python hooks alone.
 
-Exits with status 1 if the fuzzer is less than 10 times as fast, or a campaign takes 300 MB.
+Exits with status 1 if the fuzzer is less than 20 times as fast, or a campaign takes 300 MB.
 """
 
 import gc
@@ -18,6 +18,7 @@ from pathlib import Path
 
 import unicorn
 
+from measuring import ROUNDS, Ratios
 from ringcheck.fuzz.campaign import Campaign
 from ringcheck.fuzz.corpus import Corpus
 from ringcheck.fuzz.dice import Dice
@@ -29,12 +30,11 @@ from ringcheck.machine.platform import load_platform
 from ringcheck.scenario import Player, Step, Verdict
 from ringcheck_firmware.reference import IMAGE_PATH
 
-REQUIRED_RATIO = 10
+REQUIRED_RATIO = 20
 MAX_MEGABYTES = 300
 SEED = 1
 CAMPAIGN_CASES = 3000
 WARM_UP_CASES = 200
-ROUNDS = 7
 CASES_A_ROUND = 30
 EDGE_COUNT = 1 << 16
 
@@ -117,11 +117,11 @@ def compare_rates(target: RingFuzzTarget) -> float:
             if any(run_afresh(target, steps, has_hook) != ending for steps, ending in cases):
                 raise SystemExit("a case ended differently on a fresh machine")
             rates.append(len(cases) / (time.thread_time() - start))
-    ratio = statistics.median(fast / slow for fast, slow in zip(tuned, fresh[True], strict=True))
-    report("fresh boot and Python block hook", statistics.median(fresh[True]))
+    ratios = Ratios(list(zip(tuned, fresh[True], strict=True)))
+    report("fresh boot and Python block hook", ratios.theirs)
     report("fresh boot alone", statistics.median(fresh[False]))
-    report("the fuzzer, on the same cases", statistics.median(tuned), f"{ratio:.1f}x")
-    return ratio
+    report("the fuzzer, on the same cases", ratios.ours, str(ratios))
+    return ratios.median
 
 
 def main() -> int:

@@ -3,11 +3,11 @@
 Ours is `Session.run` on a loaded model: the driver, the reference firmware instruction by
 instruction, the engines, and the monitors that `infer` has on without `--check`. Theirs is setting
 the input, invoking and reading the output of a loaded interpreter. The two take turns, each run
-has a new random input, and the outputs must be equal. A model's ratio is that of the median wall
-times; the ratio of CPU times is beside it, since it suffers less on a busy computer.
+has a new random input, and the outputs must be equal. A model's figure is the median of the
+turns' ratios of wall time; that of CPU time is beside it, since it suffers less on a busy computer.
 
 Give the models' folder, by default ../shared/models. Exits with status 1 if the geometric mean of
-the ratios is above 2.
+the ratios is above 1.5.
 """
 
 import statistics
@@ -18,6 +18,7 @@ from typing import Any
 
 import numpy as np
 
+from measuring import Ratios
 from ringcheck import open_session
 from ringcheck.machine.image import load_image
 from ringcheck.machine.platform import load_platform
@@ -25,7 +26,7 @@ from ringcheck.verify.bench import Bench, EmulatedDevice
 from ringcheck_firmware.reference import IMAGE_PATH
 
 MODELS = ("kws_ref_model", "vww_96_int8", "pretrainedResnet_quant", "ad01_int8")
-MAX_RATIO = 2
+MAX_RATIO = 1.5
 WARM_UP_ROUNDS = 2
 ROUNDS = 21
 
@@ -54,13 +55,13 @@ def measure(path: Path, interpreter: Any) -> tuple[float, float]:
             instructions = bench.machine.instructions - instructions
             if inference.cpu_operators or not np.array_equal(inference.outputs[0], expected):
                 sys.exit(f"{path.stem}: did not give TFLite Micro's result wholly on the NPU")
-    own, other = (np.median(times[WARM_UP_ROUNDS:], axis=0) for times in (ours, theirs))
-    wall_ratio, cpu_ratio = own / other
+    turns = list(zip(ours, theirs, strict=True))[WARM_UP_ROUNDS:]
+    wall, cpu = (Ratios([(own[n], other[n]) for own, other in turns]) for n in (0, 1))
     print(
-        f"{path.stem:24} {inference.records:8,} {instructions:12,} {own[0] * 1e3:12.2f}"
-        f" {other[0] * 1e3:15.2f} {wall_ratio:6.2f} {cpu_ratio:9.2f}"
+        f"{path.stem:24} {inference.records:8,} {instructions:12,} {wall.ours * 1e3:12.2f}"
+        f" {wall.theirs * 1e3:15.2f} {cpu.median:9.2f}  {wall}"
     )
-    return wall_ratio, cpu_ratio
+    return wall.median, cpu.median
 
 
 def main() -> int:
@@ -74,7 +75,7 @@ def main() -> int:
     except ImportError:
         print("Skipped: tflite-micro is not installed.")
         return 0
-    print(f"{'model':24} commands instructions Ringcheck ms TFLite Micro ms  ratio CPU ratio")
+    print(f"{'model':24} commands instructions Ringcheck ms TFLite Micro ms CPU ratio  ratio")
     ratios = [
         measure(path, Interpreter.from_bytes(path.read_bytes(), arena_size=1 << 20))
         for path in paths

@@ -23,7 +23,7 @@ from ringcheck.machine.platform import load_platform
 from ringcheck_models.block import Block, CpuInterrupt
 
 REQUIRED_RATIO = 50
-REPEATS = 7
+REPEATS = 9
 # Workload, optimisation, and rounds enough for a few milliseconds on the tuned path. -O2 unrolls
 # the CRC into one long block, which is the Python hook's best case.
 WORKLOADS = (("crc", "-Os", 40), ("crc", "-O2", 200), ("sort", "-O2", 15))
