@@ -358,3 +358,11 @@ def test_no_process_outlives_a_signal_even_if_it_spins(scratch, victim, number, 
     while not all(map(is_gone, children)) and time.monotonic() < deadline:
         time.sleep(0.01)
     assert all(map(is_gone, children))
+
+
+def test_a_failure_of_the_verilog_has_a_bundle_that_repeats_with_the_users_copy():
+    add_verilog("always @(posedge irq) $finish;")
+    assert simulate("--bundle", "b.zip", "--json").json["bundle"] == "b.zip"
+    assert_refused(ringcheck("replay", "b.zip", "--rtl", "all"), "never taken from a bundle")
+    ran = ringcheck("replay", "b.zip", "--rtl", "all", "--platform", "chip.toml", "--json")
+    assert (ran.status, ran.json["same_failure"]) == (1, True)

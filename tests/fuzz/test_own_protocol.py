@@ -255,3 +255,10 @@ def test_a_data_file_imports_nothing_and_the_error_names_the_option(folder):
 def test_a_mistake_in_a_scenario_is_refused(folder, step, cause):
     first_step(folder, f'{{ action = "send", {step} }},')
     assert_refused(run(), cause)
+
+
+def test_a_bundle_repeats_once_the_target_is_given_again(folder):
+    report = run("--max-instructions", 300, "--bundle", "b.zip", "--json").json
+    assert_refused(ringcheck("replay", "b.zip", *CHIP[2:]), '--target "jobbox.py:Jobbox"')
+    (result,) = ringcheck("replay", "b.zip", *CHIP[2:], *TARGET, "--json").json["results"]
+    assert (result["same_failure"], result["failure"]) == (True, report["failure"])

@@ -31,7 +31,7 @@ from ringcheck.scenario import Origin, Outcome, Scenario, Verdict
 from ringcheck.tomlfile import quote
 from ringcheck.verify.bench import Bench
 from ringcheck.verify.exact_stop import stopping_exactly
-from ringcheck.verify.free_run import run_freely
+from ringcheck.verify.free_run import FreeOutcome, run_freely
 from ringcheck.verify.ring_target import RingOutcome, run_scenario
 from ringcheck_firmware.reference import IMAGE_PATH
 from ringcheck_protocol.errors import InputError
@@ -199,14 +199,14 @@ class _Work:
         machine, path = Machine(with_rtl(self.platform)), self._given.host_folder
         machine.load(self.image)
         observe(machine)
-        console: list[str] = []
         folder = None if path is None else HostFolder(path)
-        played = self._played(machine, partial(run_freely, machine, limit, console.append, folder))
-        return dataclasses.replace(played, log=console)
+        return self._played(machine, partial(run_freely, machine, limit, None, folder))
 
     def _played(self, machine: Machine, work: Callable[[], Outcome]) -> Played:
         outcome = debuggable(self._given.gdb_port, machine, work)
         log = outcome.log if isinstance(outcome, RingOutcome) else ()
+        if isinstance(outcome, FreeOutcome):
+            log = tuple(outcome.console.splitlines())
         return Played(outcome, keep_scene(machine) if outcome.failure else None, log)
 
     def _name(self, member: str) -> str:

@@ -58,10 +58,13 @@ def queue_summary(queue: QueueState) -> str:
         words += f", and waits for {_awaited(reason)}"
     if rings is None:
         return f"Queue {queue.index} is {words}. The driver did not make it."
+    total = counted(rings.submitted, "commands")
     unfinished = [entry for entry, completion in _commands(rings) if completion is None]
-    words += f". Of {counted(rings.submitted, 'commands')}, {len(unfinished):,} did not complete"
     if unfinished:
-        words += f", from {_opcode(unfinished[0].get('opcode'))} {unfinished[0]['sequence']} on"
+        first = f"{_opcode(unfinished[0].get('opcode'))} {unfinished[0]['sequence']}"
+        words += f". Of {total}, {len(unfinished):,} did not complete, from {first} on"
+    elif rings.submitted:
+        words += f". Of {total}, all completed"
     return f"Queue {queue.index} of context {rings.context_id} is {words}."
 
 

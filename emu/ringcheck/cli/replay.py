@@ -28,14 +28,20 @@ from ringcheck.cli.output import (
     python_files,
     target_reference,
 )
-from ringcheck.cli.replay_plan import Given, Observe, Plan, Played
+from ringcheck.cli.replay_plan import (
+    Given,
+    Observe,
+    Plan,
+    Played,
+    comparison_lines,
+    is_same_failure,
+)
 from ringcheck.cli.rtl import finish_rtl, note_repeat, rtl_options, with_rtl
 from ringcheck.files import require_distinct, write_file
 from ringcheck.fuzz.choice import load_target_scenario, make_target
 from ringcheck.fuzz.folder import FINDINGS, scenario_files
 from ringcheck.fuzz.inputs import is_same_platform, load_and_copy, recorded_image, recorded_platform
 from ringcheck.fuzz.replaying import suited
-from ringcheck.fuzz.triage import cause_of
 from ringcheck.machine.image import Image
 from ringcheck.machine.platform import Platform
 from ringcheck.machine.scene import keep_scene
@@ -58,35 +64,14 @@ class _Result:
         return self.played.outcome
 
     @property
-    def is_same_failure(self) -> bool | None:
-        """None unless it is of a bundle."""
-        recorded, failure = self.plan.recorded, self.outcome.failure
-        if recorded is None:
-            return None
-        return failure is not None and cause_of(failure) == cause_of(recorded)
-
-    @property
     def lines(self) -> list[str]:
         outcome, repeat = self.outcome, self.plan.repeat
+        comparison = comparison_lines(self.plan.recorded, outcome.failure)
         if outcome.failure is not None:
-            return short_form(outcome.failure, repeat) + self._comparison()
+            return short_form(outcome.failure, repeat) + comparison
         doubts = labelled("in doubt", outcome.doubts)
         repeats = labelled("repeat", [repeat] if doubts else [])
-        return [outcome.verdict.name, *doubts, *repeats, *self._comparison()]
-
-    def _comparison(self) -> list[str]:
-        recorded, failure = self.plan.recorded, self.outcome.failure
-        if recorded is None:
-            return []
-        if failure is None:
-            text = f"the recorded failure did not come: {recorded.heading}"
-        elif not self.is_same_failure:
-            text = f"this is not the recorded failure, which was {recorded.heading}"
-        elif failure.instructions == recorded.instructions:
-            text = "the recorded failure came again, at the same instruction"
-        else:
-            text = "the recorded failure came again"
-        return labelled("bundle", [text])
+        return [outcome.verdict.name, *doubts, *repeats, *comparison]
 
 
 @click.command()
@@ -134,7 +119,7 @@ def replay(
         for plan in plans:
             if not as_json:
                 print_lines(plan.source, *plan.notes, *[""] * (not is_suite))
-            note_repeat(plan.repeat)
+            note_repeat(plan.repeat, plan.recorded)
             results.append(result := _Result(plan, plan.play(observe)))
             if not as_json:
                 _show(result, is_suite)
@@ -240,7 +225,7 @@ def _describe(result: _Result) -> dict[str, object]:
         "image": plan.image.name,
         "recorded_image": plan.is_recorded_image,
         "recorded_platform": plan.is_recorded_platform,
-        "same_failure": result.is_same_failure,
+        "same_failure": is_same_failure(plan.recorded, outcome.failure),
         "failure": outcome.failure and failure_json(outcome.failure, examine(result.played.scene)),
         "doubts": outcome.doubts,
         "account": outcome.account,

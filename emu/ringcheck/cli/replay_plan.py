@@ -6,6 +6,7 @@ from pathlib import Path
 
 from ringcheck.cli.outcome import labelled
 from ringcheck.cli.output import command_line
+from ringcheck.fuzz.triage import cause_of
 from ringcheck.machine.image import Image
 from ringcheck.machine.machine import Machine
 from ringcheck.machine.platform import Platform
@@ -70,3 +71,24 @@ class Plan:
             difference = f"which differs from the recorded {origin.platform}"
             notes += labelled("platform", [f"{self.platform.source}, {difference}"])
         return notes
+
+
+def is_same_failure(recorded: Failure | None, failure: Failure | None) -> bool | None:
+    """None unless a bundle recorded one."""
+    if recorded is None:
+        return None
+    return failure is not None and cause_of(failure) == cause_of(recorded)
+
+
+def comparison_lines(recorded: Failure | None, failure: Failure | None) -> list[str]:
+    if recorded is None:
+        return []
+    if failure is None:
+        text = f"the recorded failure did not come: {recorded.heading}"
+    elif not is_same_failure(recorded, failure):
+        text = f"this is not the recorded failure, which was {recorded.heading}"
+    elif failure.instructions == recorded.instructions:
+        text = "the recorded failure came again, at the same instruction"
+    else:
+        text = "the recorded failure came again"
+    return labelled("bundle", [text])

@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from ringcheck.cosim.failure import RtlFailure
     from ringcheck.cosim.simulation import Simulation
     from ringcheck.machine.platform import Platform
+    from ringcheck.scenario import Failure
 
 _Command = Callable[..., Any]
 _SIMULATIONS = "ringcheck.simulations"
@@ -31,6 +32,7 @@ class _Simulations(contextlib.ExitStack[None]):
         self._names, self._waves = names, waves
         self._by_source: dict[str, Simulation] = {}
         self.repeat = ""
+        self.recorded: Failure | None = None
 
     def of(self, platform: Platform) -> Simulation:
         from ringcheck.cosim.simulation import Simulation
@@ -90,10 +92,13 @@ def with_rtl(platform: Platform) -> Platform:
     return platform if simulations is None else simulations.of(platform).platform
 
 
-def note_repeat(command: str) -> None:
-    """What repeats the work that starts now, for if the Verilog fails in it."""
+def note_repeat(command: str, recorded: Failure | None = None) -> None:
+    """What repeats the work that starts now, for if the Verilog fails in it.
+
+    `recorded` is the failure of a bundle that is replayed.
+    """
     if (simulations := _simulations()) is not None:
-        simulations.repeat = command
+        simulations.repeat, simulations.recorded = command, recorded
 
 
 def finish_rtl() -> dict[str, int]:
@@ -125,18 +130,20 @@ def _refuse_conflicts(given: dict[str, Any]) -> None:
 
 def _show_failure(failure: RtlFailure, simulations: _Simulations, as_json: bool) -> None:
     from ringcheck.cli.outcome import failure_json, short_form
-    from ringcheck.scenario import Failure
+    from ringcheck.cli.replay_plan import comparison_lines, is_same_failure
+    from ringcheck.scenario.outcome import SteplessFailure
 
-    shown = Failure(
+    shown = SteplessFailure(
         failure.what,
         observed=failure.observed,
         instructions=failure.instructions,
         location=failure.location,
     )
-    bundle = save_bundle(Evidence(shown, simulations.repeat))
+    repeat, recorded = simulations.repeat, simulations.recorded
+    bundle = save_bundle(Evidence(shown, repeat))
     if as_json:
-        ending = {"failure": failure_json(shown, None), "repeat": simulations.repeat}
-        print_json({"status": "failed", **simulations.figures, **ending, "bundle": bundle})
+        ending = {"failure": failure_json(shown, None), "repeat": repeat, "bundle": bundle}
+        same = {"same_failure": is_same_failure(recorded, shown)} if recorded else {}
+        print_json({"status": "failed", **simulations.figures, **ending, **same})
     else:
-        lines = short_form(shown, simulations.repeat, bundle)
-        print_lines("", *(line for line in lines if not line.startswith("  step ")))
+        print_lines("", *short_form(shown, repeat, bundle), *comparison_lines(recorded, shown))

@@ -44,6 +44,15 @@ class Failure:
 
 
 @dataclass(frozen=True)
+class SteplessFailure(Failure):
+    """Of work that is no scenario, or in which the step is not known."""
+
+    @property
+    def step_text(self) -> str:
+        return ""
+
+
+@dataclass(frozen=True)
 class Outcome:
     verdict: Verdict
     failure: Failure | None

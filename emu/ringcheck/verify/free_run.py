@@ -13,6 +13,7 @@ from ringcheck.machine.scene import keep_scene
 from ringcheck.machine.semihosting import Semihosting
 from ringcheck.machine.tohost import Tohost
 from ringcheck.scenario import Failure, Outcome, Verdict
+from ringcheck.scenario.outcome import SteplessFailure
 from ringcheck.scenario.rounds import play_rounds
 from ringcheck.verify.console import Console
 from ringcheck.verify.endless import SAMPLE_INSTRUCTIONS, LoopSample, RetryCounter
@@ -28,13 +29,6 @@ _SAMPLE_INTERVAL_INSTRUCTIONS = 1 << 25
 _SLICE_CYCLES = 1 << 22
 _MSTATUS, _STATUS_MIE = 0x300, 1 << 3
 _MIE, _MEPC, _MCAUSE, _MTVAL, _MIP = 0x304, 0x341, 0x342, 0x343, 0x344
-
-
-@dataclass(frozen=True)
-class _FreeFailure(Failure):
-    @property
-    def step_text(self) -> str:
-        return ""  # There is no scenario.
 
 
 @dataclass(frozen=True)
@@ -183,7 +177,7 @@ class _FreeRun:
         machine = self._machine
         if self._exit is None and self._failure is None:
             keep_scene(machine, pc)
-            self._failure = _FreeFailure(
+            self._failure = SteplessFailure(
                 what,
                 observed=observed,
                 instructions=machine.instructions,

@@ -110,7 +110,7 @@ def _findings(summary: Summary, explain: Explain) -> Content:
 def _finding(finding: Finding, is_known: bool, lines: list[str]) -> Html:
     failure, steps = finding.failure, len(finding.scenario.steps)
     when = f"First in case {finding.case:,}, after {finding.seconds:.1f} seconds."
-    when = when if finding.case else "Before the first new case."
+    when = when if finding.case else "From the boot, an earlier run or a stored case."
     return failure_card(
         badge(failure.requirement or "failure", "muted" if is_known else "bad"),
         failure.what.replace("`", ""),

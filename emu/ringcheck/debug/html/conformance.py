@@ -40,7 +40,10 @@ def conformance_page(
     grades = Counter(finding.grade for finding in findings)
     verdict = badge(status.upper(), {"passed": "good", "failed": "bad"}.get(status, "warn"))
     counts = [
-        (grade.value, element("span", grades[grade], class_=tone if grades[grade] else "muted"))
+        (
+            grade.value + "s" * (grade is Grade.WARNING),
+            element("span", grades[grade], class_=tone if grades[grade] else "muted"),
+        )
         for grade, tone in _TONES.items()
     ]
     failures = [_failure(finding, explain(finding)) for finding in findings if finding.breach]
@@ -87,7 +90,7 @@ def _row(finding: Finding) -> Html:
     reason = finding.breach.failure.observed if finding.breach else finding.reason
     stimuli = element(
         "details",
-        element("summary", f"{finding.cases_passed} of {len(cases)} cases passed"),
+        element("summary", f"Cases passed: {finding.cases_passed} of {len(cases)}"),
         element("ul", (element("li", case.stimulus) for case in cases)),
     )
     link = element("a", requirement.id, href=f"#{requirement.id}")

@@ -20,13 +20,13 @@ def covered_source(files: Mapping[str, FileCoverage]) -> Content:
     """`files` are by absolute path, and there is at least one."""
     root = os.path.commonpath([os.path.dirname(path) for path in files])
     room_bytes, room_lines = MAX_TOTAL_BYTES, MAX_TOTAL_LINES
-    notes = [f"In {root}."]
+    notes = [f"The files are in {root}. Those with the most missed lines come first."]
     if not any(map(os.path.isfile, files)):
         notes.append("The sources are not on this machine, so only their line numbers are shown.")
     if len(files) > MAX_FILES:
         notes.append(f"These are the first {MAX_FILES:,} of {len(files):,} files.")
     entries = []
-    for path, file in sorted(files.items())[:MAX_FILES]:
+    for path, file in sorted(files.items(), key=_most_missed_first)[:MAX_FILES]:
         try:
             data = read_file(path, MAX_FILE_BYTES)
         except InputError as error:
@@ -43,6 +43,11 @@ def covered_source(files: Mapping[str, FileCoverage]) -> Content:
         summary = _summary(os.path.relpath(path, root), file)
         entries.append(element("details", summary, _idle_functions(file), shown, class_="file"))
     return element("p", " ".join(notes), class_="muted"), entries
+
+
+def _most_missed_first(entry: tuple[str, FileCoverage]) -> tuple[int, str]:
+    path, file = entry
+    return sum(file.lines.values()) - len(file.lines), path
 
 
 def _summary(name: str, file: FileCoverage) -> Html:
