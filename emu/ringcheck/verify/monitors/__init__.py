@@ -15,8 +15,10 @@ from ringcheck.verify.monitors.lifecycle import LifecycleMonitor
 from ringcheck.verify.monitors.liveness import LivenessMonitor
 from ringcheck.verify.monitors.mailbox import MailboxMonitor
 from ringcheck.verify.monitors.objects import ObjectMonitor
+from ringcheck.verify.monitors.power import PowerMonitor
 from ringcheck.verify.monitors.reporter import Reporter
 from ringcheck.verify.monitors.reset_writes import ResetWrites
+from ringcheck.verify.monitors.trace import TraceMonitor
 from ringcheck.verify.monitors.traffic import TrafficMonitor
 from ringcheck.verify.violation import Violation
 from ringcheck_protocol.image import page_table, read_header
@@ -37,7 +39,7 @@ class Monitors:
         code = self._code = CodeMonitor(device, image_bytes)
         reset_writes = ResetWrites("EPOCH-006")
         objects = ObjectMonitor(device, data, DoorbellMonitor(device))
-        mailbox = MailboxMonitor(device, objects)
+        mailbox = MailboxMonitor(device, objects, (PowerMonitor(device), TraceMonitor(device)))
         lifecycle = LifecycleMonitor(device, data, code, mailbox, reset_writes)
         JobMonitor(device, data, code, reset_writes)
         HostMonitor(device, data, code, objects, mailbox, lifecycle)

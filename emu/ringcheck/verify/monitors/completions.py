@@ -149,6 +149,12 @@ class CompletionMonitor:
         if fault is None:
             expected = f"{queue}: a {cause.name} record before its completion"
             raise Breach("FAULT-001", expected, "no new record names this queue")
+        if status == Status.ENGINE_ERROR:
+            causes = execution.error_causes
+            cause = FaultCause(fault.cause) if fault.cause in causes else min(causes)
+            if fault.cause != cause and FaultCause.MEMORY_ERROR in (cause, fault.cause):
+                observed = named(FaultCause, fault.cause)
+                raise Breach("ECC-002", f"{queue}: a fault with the cause {cause.name}", observed)
         if status in ENGINE_FAILURES:
             may_have_reset = queue.epoch.engine_resets > execution.engine_resets_at_start
             is_claimed = fault.action == RecoveryAction.RESET_ENGINE

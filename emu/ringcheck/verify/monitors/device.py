@@ -10,10 +10,10 @@ from typing import TYPE_CHECKING
 from ringcheck.machine.machine import Machine
 from ringcheck.verify.monitors.progress import Progress
 from ringcheck.verify.monitors.record_reads import RecordReads
-from ringcheck.verify.monitors.reporter import Breach, Reporter
+from ringcheck.verify.monitors.reporter import Breach, BrokenDuty, Reporter
 from ringcheck.verify.monitors.status_page import Fault, StatusCopy
 from ringcheck.verify.reference.commands import Accepted
-from ringcheck.verify.reference.objects import Context, ObjectTable
+from ringcheck.verify.reference.objects import Buffer, Context, ObjectTable
 from ringcheck.verify.reference.rows import Rows
 from ringcheck.verify.reference.tokens import Timeline
 from ringcheck_protocol.constants import MAX_QUEUES, RESPONSE_CYCLES
@@ -199,12 +199,22 @@ class Epoch:
         self.requested_handle = 0
         """What the pending request would destroy."""
         self.was_requested_in_use = False
+        self.trace_rings: list[range] = []
+        """The live ones. There are two while a SET_TRACE is pending."""
+        self.is_resuming = False
+        """It is suspended, but may have taken the pending RESUME."""
         self.unannounced: list[QueueModel] = []
         """Queues with completions that no host interrupt has told of."""
         self.publication_fence: int | None = None
 
     def executions(self) -> list[Execution]:
         return [queue.execution for queue in self.queues.values() if queue.execution is not None]
+
+    def offers(self, feature: int) -> bool:
+        return bool(self.table.capabilities.features & feature)
+
+    def must_stay_suspended(self) -> bool:
+        return self.table.is_suspended and not self.is_resuming
 
     def count_record_reads(self) -> None:
         if not any(execution.bodies or execution.is_loose for execution in self.executions()):
@@ -255,10 +265,19 @@ class Device:
 
     def reserved_ranges(self) -> list[range]:
         """The DDR that no buffer may overlap."""
-        ranges = [self.image, self.control]
+        ranges = [self.image, self.control, *self.epoch.trace_rings]
         for queue in self.epoch.queues.values():
             ranges += (queue.descriptors, queue.completions)
         return ranges
+
+    def require_room(self, addresses: range, sharing_context_id: int | None = None) -> None:
+        taken = self.reserved_ranges()
+        for buffer in self.epoch.table.of_kind(Buffer):
+            if buffer.context_id != sharing_context_id:
+                start = buffer.physical_address
+                taken.append(range(start, start + buffer.length_bytes))
+        if any(meets(other, addresses.start, addresses.stop) for other in taken):
+            raise BrokenDuty("HOST-002")
 
     def must_reset(self) -> bool:
         """Whether the device has a cause to stop everything."""

@@ -164,6 +164,8 @@ def require_command(device: Device, queue: QueueModel, requirement: str, what: s
         raise Breach(requirement, f"{queue}: nothing, since it was never submitted", what)
     if not queue.may_have_slot():
         raise Breach("RING-009", f"{queue}: not started until its completion slot is free", what)
+    if queue.epoch.must_stay_suspended():
+        raise Breach("POWER-004", f"{queue}: not started while the device is suspended", what)
     fetch_at(device, queue, queue.descriptor_of(queue.completed))
     assert queue.execution is not None
     return queue.execution

@@ -14,10 +14,12 @@ from ringcheck.verify.monitors.reporter import BrokenDuty
 from ringcheck_protocol.constants import MAX_QUEUES
 from ringcheck_protocol.control import ControlBlock
 from ringcheck_protocol.registers import (
+    CACHE_BASE,
     IOMMU_BASE,
     MAILBOX_BASE,
     RESET_BASE,
     TIMER_BASE,
+    CacheUnitRegisters,
     IommuRegisters,
     MailboxRegisters,
     ResetControllerRegisters,
@@ -31,6 +33,10 @@ _DOORBELLS = frozenset(
     for index in range(MAX_QUEUES)
 )
 _IOMMU = range(IOMMU_BASE, IOMMU_BASE + IommuRegisters.FAULTS + 4)
+_HOST_CACHE = range(
+    CACHE_BASE + CacheUnitRegisters.HOST_ADDRESS,
+    CACHE_BASE + CacheUnitRegisters.HOST_UNCACHED_BYTES + 4,
+)
 _RESET_BITS = ResetControllerRegisters.REQUEST_WARM | ResetControllerRegisters.REQUEST_COLD
 _DEVICE_FIELDS = tuple(
     range(part.offset, part.offset + part.size_bytes)
@@ -69,7 +75,7 @@ class HostMonitor:
             device.host_register = address if value & 1 else None
         elif address == _REQUEST:
             self._mailbox.on_ring()
-        elif address in _IOMMU or device.phase is Phase.HELD:
+        elif address in _IOMMU or address in _HOST_CACHE or device.phase is Phase.HELD:
             return
         elif address == RESET_BASE + ResetControllerRegisters.REQUEST:
             device.host_register = address if value & _RESET_BITS else None

@@ -16,6 +16,7 @@ from ringcheck.verify.reference.objects import Refusal
 from ringcheck.verify.reference.walk import Walk
 from ringcheck_protocol.commands import Call, Cancel, Loop, Nop, TokenSignal, TokenWait
 from ringcheck_protocol.constants import MAX_DEADLINE_CYCLES, STALL_CYCLES
+from ringcheck_protocol.control import FaultCause
 from ringcheck_protocol.rings import COMMAND_BYTES, Descriptor
 
 
@@ -57,6 +58,8 @@ class Execution:
         self.awaits_job = False
         self.failures: set[int] = set()
         """The engine failures that it may report."""
+        self.error_causes: set[FaultCause] = set()
+        """What it may record for ENGINE_ERROR."""
         self.has_failed = False
         """A job ended in ERROR or was stopped."""
         self.had_engine_reset = False
@@ -279,6 +282,8 @@ def take_next(device: Device, queue: QueueModel) -> Execution | None:
     """The command in hand. One is taken once it may start and the device has begun to read it."""
     fetch = queue.fetches.get(queue.completed)
     if queue.execution is None and fetch is not None and queue.may_have_slot():
+        if queue.epoch.must_stay_suspended():
+            return None
         note_quiet(queue.context, device.machine.now)
         queue.execution = execution = Execution(device, queue, fetch)
         if fetch.is_torn:

@@ -30,9 +30,11 @@ from ringcheck_protocol.constants import (
     RESPONSE_CYCLES,
     STALL_CYCLES,
     STARVATION_BOUND,
+    Feature,
     Permission,
     Status,
 )
+from ringcheck_protocol.control import FaultCause
 from ringcheck_protocol.jobs import AddressSpace, ComputeJob, DmaJob
 
 PROGRESS_PERIOD_CYCLES = 10_000
@@ -221,6 +223,7 @@ class JobMonitor:
             outcome is JobOutcome.ERROR
             and is_checked
             and not (event.injected or job.may_be_refused)
+            and event.spoiled_address is None
         ):
             raise Breach("ENG-001", f"a job that {job.engine} can run", f"ERROR: {event.reason}")
         self._data.job_ended(job, outcome is JobOutcome.DONE)
@@ -242,6 +245,10 @@ class JobMonitor:
             execution.failures.add(Status.ENGINE_TIMEOUT)
         if event.outcome is JobOutcome.ERROR:
             execution.failures.add(Status.ENGINE_ERROR)
+            is_told = event.spoiled_address is not None and self._device.epoch.offers(Feature.ECC)
+            execution.error_causes.add(
+                FaultCause.MEMORY_ERROR if is_told else FaultCause.ENGINE_ERROR
+            )
         if not (is_stopped or event.interrupted):
             looks_at = (
                 job.start_cycle + deadline_cycles if deadline_cycles else cycle + 2 * STALL_CYCLES

@@ -62,6 +62,11 @@ class LivenessMonitor:
     def _between_commands(self, queue: QueueModel) -> Iterator[Bound]:
         epoch = queue.epoch
         if queue.completed < queue.rung and queue.has_slot():
+            if epoch.table.is_suspended:
+                if not epoch.is_resuming:
+                    opcode = None if queue.fetches else 0
+                    yield from self._for_entry(queue, {WaitReason.RESUME}, opcode)
+                return
             requirement = "SCHED-001"
             if queue.is_quarantined:
                 requirement = "FAULT-004"
@@ -233,6 +238,8 @@ class LivenessMonitor:
                 expected = f"{name} going from {shown:#x} to {busy:#x}"
                 yield Bound(start, RESPONSE_CYCLES, "STAT-005", expected)
 
+        if epoch.table.is_suspended:
+            return
         state = SchedulerState.IDLE
         if any(queue.completed < queue.submitted for queue in queues):
             state = SchedulerState.BUSY

@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+from typing import Protocol
+
 from ringcheck.verify.monitors.device import Device, Phase
 from ringcheck.verify.monitors.objects import ObjectMonitor
 from ringcheck.verify.monitors.reporter import Breach, BrokenDuty
@@ -27,8 +30,18 @@ _MOST_READINGS = 2
 """One for the write that the device has noticed, and one for a write that is latched behind it."""
 
 
+class Service(Protocol):
+    """A monitor of requests that concern no object."""
+
+    def begin(self, request: Request | None) -> None:
+        """As `ObjectMonitor.begin`."""
+
+    def answered(self, request: Request, reply: MailboxReply) -> None: ...
+
+
 class MailboxMonitor:
-    def __init__(self, device: Device, objects: ObjectMonitor) -> None:
+    def __init__(self, device: Device, objects: ObjectMonitor, services: Sequence[Service]) -> None:
+        self._services = (objects, *services)
         self._device = device
         self._objects = objects
         self._ledger = ResultLedger(device.progress, "MBOX-001", RESPONSE_CYCLES)
@@ -137,7 +150,8 @@ class MailboxMonitor:
             verdict = self._verdict = validate_request(device.epoch.table, message)
             if isinstance(verdict, CreateContext):
                 device.progress.begin_extension(verdict.tensor_bytes)
-            self._objects.begin(None if isinstance(verdict, Refusal) else verdict)
+            for service in self._services:
+                service.begin(None if isinstance(verdict, Refusal) else verdict)
         self._is_owed |= is_owed
         description = f"a reply to {named(RequestCode, self._pending.code)}"
         self._ledger.request(self._pending.sequence, description, is_owed)
@@ -146,7 +160,8 @@ class MailboxMonitor:
         self._pending = self._verdict = None
         self._is_owed = self._is_read = False
         self._device.progress.end_extension()
-        self._objects.begin(None)
+        for service in self._services:
+            service.begin(None)
 
     def _on_reply(
         self, message: MailboxRequest, reply: MailboxReply, has_reserved_bits: bool, fence: int
@@ -166,7 +181,8 @@ class MailboxMonitor:
                 raise Breach(verdict.requirement, f"{name}: {verdict}", named(Status, reply.status))
             self._objects.refused(name, reply)
         else:
-            self._objects.answered(verdict, reply)
+            for service in self._services:
+                service.answered(verdict, reply)
         self._answered = message.sequence
         self._replaced = self._body_fence = None
         self._close()

@@ -100,6 +100,8 @@ class ObjectMonitor:
                 self._read_token(request.handle, reply)
             case mailbox.ResetQueue():
                 self._reset_queue(request.handle, reply)
+            case mailbox.SetTrace() | mailbox.Suspend() | mailbox.Resume():
+                _require(reply, "MBOX-001", name, 0, 0)
             case mailbox.ObjectRequest():
                 _require(reply, "MBOX-001", name, 0, 0)
                 self._destroy(request.handle, _PINNABLE.get(type(request), "OBJ-010"))
@@ -109,6 +111,8 @@ class ObjectMonitor:
 
     def _check_refusal(self, request: Request, status: int) -> None:
         epoch = self._device.epoch
+        if status == Status.BUSY and isinstance(request, mailbox.Suspend):
+            return  # The power monitor judges it.
         requirement = "OBJ-009" if status == Status.NO_RESOURCES else "MBOX-003"
         if status == Status.BUSY and type(request) in _PINNABLE:
             handle, requirement = epoch.requested_handle, _PINNABLE[type(request)]
@@ -161,7 +165,7 @@ class ObjectMonitor:
         device = self._device
         owner = device.epoch.table.objects[request.context].context_id
         addresses = range(request.physical_address, request.physical_address + request.length_bytes)
-        self._require_room(addresses, owner)
+        device.require_room(addresses, owner)
         buffer = Buffer(
             owner, request.device_address, addresses.start, len(addresses), request.permissions
         )
@@ -170,22 +174,13 @@ class ObjectMonitor:
         if request.permissions & Permission.EXECUTE:
             device.watch(reply.handle, addresses, reads=True)
 
-    def _require_room(self, addresses: range, sharing_context_id: int | None) -> None:
-        taken = self._device.reserved_ranges()
-        for buffer in self._device.epoch.table.of_kind(Buffer):
-            if buffer.context_id != sharing_context_id:
-                start = buffer.physical_address
-                taken.append(range(start, start + buffer.length_bytes))
-        if any(meets(other, addresses.start, addresses.stop) for other in taken):
-            raise BrokenDuty("HOST-002")
-
     def _open_queue(
         self, handle: int, layout: mailbox.CreateQueue, generation: int, context: ContextState
     ) -> None:
         device, epoch, index = self._device, self._device.epoch, layout.index
         queue = QueueModel(handle, layout, generation, context, epoch)
-        self._require_room(queue.descriptors, None)
-        self._require_room(queue.completions, None)
+        device.require_room(queue.descriptors)
+        device.require_room(queue.completions)
         if meets(queue.descriptors, queue.completions.start, queue.completions.stop):
             raise BrokenDuty("HOST-002")
         epoch.queues[index] = queue

@@ -50,6 +50,7 @@ _RESET_CAUSES = (FaultCause.ENGINE_STUCK, FaultCause.PAGE_CORRUPT, FaultCause.PA
 _COMMAND_CAUSES = (
     FaultCause.COMMAND_REFUSED,
     FaultCause.ENGINE_ERROR,
+    FaultCause.MEMORY_ERROR,
     FaultCause.ENGINE_TIMEOUT,
     FaultCause.DEPENDENCY_TIMEOUT,
 )
@@ -191,6 +192,8 @@ class TrafficMonitor:
             else:
                 raise _misplaced_completion(queue, address)
             return queue
+        if any(address in ring for ring in device.epoch.trace_rings):
+            return None
         observed = f"a store of {size} bytes at {address:#010x}"
         if self._data.holder_of(address):
             raise Breach("ENG-003", "buffers and shares change only by jobs", observed)

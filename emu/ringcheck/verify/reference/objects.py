@@ -85,6 +85,7 @@ class ObjectTable:
     objects: dict[int, Owned] = field(default_factory=dict)
     """By handle."""
     verdicts: Verdicts = field(default_factory=Verdicts)
+    is_suspended: bool = False
 
     def grant(self, features: int) -> None:
         self.granted, self.verdicts = features, Verdicts()

@@ -38,9 +38,12 @@ from ringcheck_protocol.mailbox import (
     ReadToken,
     Request,
     ResetQueue,
+    Resume,
+    SetTrace,
     UnmapBuffer,
 )
 from ringcheck_protocol.rings import Completion, Descriptor
+from ringcheck_protocol.trace import MAX_TRACE_ENTRIES, MIN_TRACE_ENTRIES, TraceHeader, TraceRecord
 
 _KINDS: dict[type[Request], type[Owned]] = {
     DestroyContext: Context,
@@ -65,8 +68,10 @@ def validate_request(
     request = kind.unpack(message.payload)
     has_priority = isinstance(request, CreateQueue) and request.priority
     disabled = table.refuse_feature(int(Feature.PRIORITIES if has_priority else kind.feature))
+    alternative = disabled.alternative if disabled else None
+    if table.is_suspended and kind is not Resume:
+        return Refusal(Status.BAD_STATE, "MBOX-003", "the device is suspended", alternative)
     if (table.granted is None) != (kind is Hello):
-        alternative = disabled.alternative if disabled else None
         return Refusal(Status.BAD_STATE, "BOOT-006", "HELLO comes first, once", alternative)
     if disabled:
         return disabled
@@ -90,6 +95,8 @@ def _refuse(table: ObjectTable, request: Request, pinned: Container[int]) -> Ref
             return _refuse_handle(table, request.context, Context) or _refuse_one_more(
                 table, Token, table.capabilities.max_tokens
             )
+        case SetTrace() if request.address or request.entries:
+            return _refuse_trace(table, request)
         case ObjectRequest():
             if refusal := _refuse_handle(table, request.handle, _KINDS[type(request)]):
                 return refusal
@@ -139,6 +146,22 @@ def _refuse_buffer(table: ObjectTable, request: MapBuffer) -> Refusal | None:
     if not _in_ddr(table, request.physical_address, length_bytes):
         return Refusal(Status.OUT_OF_RANGE, "MBOX-003", "the buffer is not all in DDR")
     return _refuse_one_more(table, Buffer, table.capabilities.max_buffers)
+
+
+def trace_addresses(request: SetTrace) -> range:
+    size_bytes = TraceHeader.size_bytes + request.entries * TraceRecord.size_bytes
+    return range(request.address, request.address + size_bytes)
+
+
+def _refuse_trace(table: ObjectTable, request: SetTrace) -> Refusal | None:
+    entries = request.entries
+    if entries.bit_count() != 1 or not MIN_TRACE_ENTRIES <= entries <= MAX_TRACE_ENTRIES:
+        return Refusal(Status.BAD_ARGUMENT, "MBOX-003", f"a trace ring of {entries:,} records")
+    if request.address % TraceHeader.size_bytes:
+        return Refusal(Status.MISALIGNED, "MBOX-003", "the ring is not aligned to its header")
+    if not _in_ddr(table, request.address, len(trace_addresses(request))):
+        return Refusal(Status.OUT_OF_RANGE, "MBOX-003", "the ring is not all in DDR")
+    return None
 
 
 def _refuse_queue(table: ObjectTable, request: CreateQueue) -> Refusal | None:
