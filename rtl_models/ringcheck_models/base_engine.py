@@ -1,15 +1,24 @@
-"""Which faults strike an engine and which resets cure them, whether it is a model or a twin."""
+"""What the rest of the chip does to an engine, whether it is a model or a twin."""
+
+from __future__ import annotations
 
 from abc import ABC, abstractmethod
+from collections import defaultdict
+from collections.abc import Callable
 from enum import IntEnum
-from typing import Generic, Protocol, TypeVar
+from typing import Any, Generic, Protocol, TypeVar
 
 from ringcheck_models.block import Block, Placement, ResetKind, Soc
-from ringcheck_models.events import EngineReset, JobHung
+from ringcheck_models.events import NO_STALLS, EngineReset, JobEnded, JobHung, JobOutcome
+from ringcheck_models.footprint import Footprint
+from ringcheck_models.pace import Cause, Pace
 from ringcheck_models.register_names import names_by_offset
 from ringcheck_protocol.registers import EngineRegisters
 
 INJECTED_REASON = "an injected fault"
+
+_COUNTERS = ("jobs", "active_cycles", "stalled_cycles")
+_STALL_COUNTERS = tuple(f"{cause}_cycles" for cause in NO_STALLS._fields)
 
 
 class Hang(IntEnum):
@@ -61,6 +70,86 @@ class BaseEngine(Block, ABC, Generic[RunType]):
         super().__init__(soc, placement, settings)
         self._run: RunType | None = None
         self._armed: tuple[tuple[str, int], ...] = ()
+        self.on_start: tuple[Callable[[BaseEngine[Any]], None], ...] = ()
+        self.on_stop: tuple[Callable[[BaseEngine[Any]], None], ...] = ()
+        """Called once a job does no more work: it has hung, is aborting, or has ended."""
+        self.on_landing: tuple[Callable[[BaseEngine[Any], int, int], None], ...] = ()
+        """Called with the numbers of the first byte that has landed, and of the next to land."""
+        self.is_working = False
+        """From `on_start` to `on_stop`."""
+        self.failed_address: int | None = None
+        """The spoiled byte on which the latest job ended in ERROR."""
+        self._spoiled_address: int | None = None
+        self._footprint: Footprint | None = None
+        self._pace = Pace()
+        self._worked_cycles = self._started_at = 0
+        self._tally = defaultdict(int, dict.fromkeys(_COUNTERS + _STALL_COUNTERS, 0))
+
+    def counters(self) -> dict[str, int]:
+        return dict(self._tally)
+
+    # For the services of the chip
+
+    def footprint(self) -> Footprint:
+        """Of the running job."""
+        if self._footprint is None:
+            assert self._run is not None
+            self._footprint = self._measure(self._run)
+        return self._footprint
+
+    def slow(self, cause: Cause, factor: float) -> None:
+        """From now on, this cause makes work take that many times as long."""
+        pace = self._pace
+        if pace.factors[cause] != factor:
+            old_factor = pace.factor
+            pace.change(self.soc.now, cause, factor)
+            if self.is_working and self._run is not None:
+                self._stretch(self._run, pace.factor, old_factor)
+
+    def fail_on(self, address: int) -> None:
+        """The working job reads this spoiled byte: it writes no more, and soon ends in ERROR."""
+        if self._spoiled_address is None and self._run is not None:
+            self._spoiled_address = address
+            self._doom(self._run, f"it reads the spoiled byte at {address:#010x}")
+
+    @abstractmethod
+    def catch_up(self) -> None:
+        """Land the bytes that the job has earned by now."""
+
+    # For a subclass, in the order of a job's life
+
+    def _begin_work(self) -> None:
+        self._started_at = self.soc.now
+        self._pace.begin(self._started_at)
+        self._footprint = self._spoiled_address = self.failed_address = None
+        self.is_working = True
+        for action in self.on_start:
+            action(self)
+
+    def _end_work(self, is_error: bool = False) -> None:
+        if self.is_working:
+            self.is_working = False
+            self.failed_address = self._spoiled_address if is_error else None
+            self._worked_cycles = self.soc.now - self._started_at
+            self._pace.end(self.soc.now)
+            for action in self.on_stop:
+                action(self)
+
+    def _report_end(
+        self, outcome: JobOutcome, written_bytes: int, interrupted: bool = False, reason: str = ""
+    ) -> None:
+        tally, stalls = self._tally, self._pace.stalls
+        tally["jobs"] += 1
+        tally["active_cycles"] += self._worked_cycles
+        if stalls is not NO_STALLS:
+            tally["active_cycles"] -= sum(stalls)
+            tally["stalled_cycles"] += sum(stalls)
+            for name, cycles in zip(_STALL_COUNTERS, stalls, strict=True):
+                tally[name] += cycles
+        facts = (interrupted, reason, reason == INJECTED_REASON, self.failed_address, stalls)
+        self.soc.emit(JobEnded(self.soc.now, self.name, outcome, written_bytes, *facts))
+
+    # Resets and faults
 
     def reset_engine(self) -> None:
         """Act on this engine's bit of ENGINE_RESET."""
@@ -103,6 +192,16 @@ class BaseEngine(Block, ABC, Generic[RunType]):
         if not was_hung:
             self._stop(run)
             self.soc.emit(JobHung(self.soc.now, self.name))
+
+    @abstractmethod
+    def _measure(self, run: RunType) -> Footprint: ...
+
+    @abstractmethod
+    def _stretch(self, run: RunType, factor: float, old_factor: float) -> None:
+        """Change the pace of what is left of the job."""
+
+    @abstractmethod
+    def _doom(self, run: RunType, reason: str) -> None: ...
 
     @abstractmethod
     def _stop(self, run: RunType) -> None:

@@ -124,6 +124,12 @@ class Soc(Protocol):
 
     def emit(self, event: Event) -> None: ...
 
+    def read(self, address: int, length_bytes: int) -> bytes:
+        """Read memory on the host's behalf."""
+
+    def write(self, address: int, data: bytes) -> None:
+        """Write memory on the host's behalf."""
+
     def pulse(self, line: int) -> None:
         """Signal one input of the platform's interrupt controller."""
 
@@ -191,6 +197,10 @@ class Block:
     """
     faults: ClassVar[tuple[str, ...]] = ()
     """The names that `inject` accepts."""
+    fault_amounts: ClassVar[Mapping[str, range]] = MappingProxyType({})
+    """The amounts that a fault takes, if not every one of 32 bits."""
+    address_faults: ClassVar[tuple[str, ...]] = ()
+    """The faults whose amount is an address in a memory."""
 
     def __init__(self, soc: Soc, placement: Placement, settings: object) -> None:
         self.soc = soc

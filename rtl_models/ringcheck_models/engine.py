@@ -9,11 +9,11 @@ from typing import Any, Generic, Protocol, TypeVar
 from ringcheck_models.base_engine import INJECTED_REASON, BaseEngine, Hang
 from ringcheck_models.block import BusError, Placement, Soc
 from ringcheck_models.events import (
-    JobEnded,
     JobOutcome,
     JobStarted,
     StartIgnored,
 )
+from ringcheck_models.footprint import Footprint
 from ringcheck_models.settings import check_range, find_instances, find_memory, unknown_name
 from ringcheck_protocol.jobs import ComputeJob, DmaJob, EngineState
 from ringcheck_protocol.registers import EngineRegisters as Registers
@@ -40,6 +40,12 @@ class Work(Protocol):
 
     def land(self, start: int, end: int) -> None:
         """Write those of its bytes, or none of them and raise JobError."""
+
+    def footprint(self, cycles: int) -> Footprint:
+        """Given its time with the set-up."""
+
+    def add_to(self, tally: dict[str, int], written_bytes: int) -> None:
+        """Add what it did to the engine's counters, once it has ended."""
 
 
 @dataclass(frozen=True)
@@ -72,6 +78,7 @@ class _Run:
         "drops_interrupt",
         "ends_at",
         "hang",
+        "has_failed",
         "interrupt_delay_cycles",
         "paced_at",
         "paced_work",
@@ -93,6 +100,7 @@ class _Run:
         self.ends_at = now + total_work
         self.stopped_at: int | None = None  # When it hung or was told to abort.
         self.hang = Hang.NONE
+        self.has_failed = False  # And so lands nothing more.
         self.drops_interrupt = False
         self.interrupt_delay_cycles = 0
         self.written_bytes = 0
@@ -179,10 +187,25 @@ class Engine(BaseEngine[_Run], Generic[JobType]):
                 run = _Run(now, setup_cycles + work.cycles, work, "")
         self._run = run
         self._state = _BUSY
+        if self._pace.factor != 1:
+            run.ends_at = now + int(run.total_work * self._pace.factor)
         self._schedule(run, now)
+        self._begin_work()
         for fault, amount in armed:
             if fault != "error":
                 self.inject(fault, amount)
+
+    def catch_up(self) -> None:
+        run, now = self._run, self.soc.now
+        if run is not None and self.is_working:
+            self._land(run, now)
+            if run.ends_at == now:
+                self._end_at(run, now)
+
+    def _measure(self, run: _Run) -> Footprint:
+        if run.work is None:
+            return Footprint(run.total_work)
+        return run.work.footprint(self._engine_settings.setup_cycles + run.work.cycles)
 
     def _schedule(self, run: _Run, now: int) -> None:
         settings = self._engine_settings
@@ -204,15 +227,17 @@ class Engine(BaseEngine[_Run], Generic[JobType]):
     def _land(self, run: _Run, now: int) -> None:
         """Write the bytes that the job has earned by now."""
         cycles = run.work_at(now) - self._engine_settings.setup_cycles
-        if run.work is None or cycles <= 0:
+        if run.work is None or run.has_failed or cycles <= 0:
             return
         earned_bytes = run.work.bytes_after(cycles)
         if earned_bytes > run.written_bytes:
             try:
                 run.work.land(run.written_bytes, earned_bytes)
             except JobError as error:
-                run.work, run.reason, run.ends_at = None, str(error), now
+                run.has_failed, run.reason, run.ends_at = True, str(error), now
             else:
+                for action in self.on_landing:
+                    action(self, run.written_bytes, earned_bytes)
                 run.written_bytes = earned_bytes
 
     def _stop(self, run: _Run) -> None:
@@ -221,21 +246,35 @@ class Engine(BaseEngine[_Run], Generic[JobType]):
         if run.stopped_at is None:
             run.stopped_at = self.soc.now
             self._land(run, run.stopped_at)
+            self._end_work()
 
     def _fail(self, run: _Run) -> None:
-        self._stop(run)
+        self.soc.cancel(run.ticket)
+        self._land(run, self.soc.now)
         run.reason = run.reason or INJECTED_REASON
         self._finish(run)
 
     def _slow_down(self, run: _Run, extra_cycles: int) -> None:
+        self._end_at(run, max(run.ends_at, self.soc.now) + max(extra_cycles, 0))
+
+    def _stretch(self, run: _Run, factor: float, old_factor: float) -> None:
         now = self.soc.now
-        run.paced_work, run.paced_at = run.work_at(now), now
-        run.ends_at = max(run.ends_at, now) + max(extra_cycles, 0)
+        if run.ends_at > now:
+            self._end_at(run, now + max(int((run.ends_at - now) * factor / old_factor), 1))
+
+    def _doom(self, run: _Run, reason: str) -> None:
+        run.has_failed, run.reason = True, reason
+        self._end_at(run, max(self.soc.now, run.started_at + self._engine_settings.setup_cycles))
+
+    def _end_at(self, run: _Run, cycle: int) -> None:
+        now = self.soc.now
+        run.paced_work, run.paced_at, run.ends_at = run.work_at(now), now, cycle
         self.soc.cancel(run.ticket)
         self._schedule(run, now)
 
     def _finish(self, run: _Run) -> None:
         now, reason = self.soc.now, run.reason
+        self._end_work(bool(reason))
         self._release(run, now, _ERROR if reason else _DONE)
         interrupted = not run.drops_interrupt and self.placement.interrupt is not None
         if interrupted and run.interrupt_delay_cycles:
@@ -244,26 +283,27 @@ class Engine(BaseEngine[_Run], Generic[JobType]):
         elif interrupted:
             self.raise_interrupt()
         outcome = JobOutcome.ERROR if reason else JobOutcome.DONE
-        injected = reason == INJECTED_REASON
-        self.soc.emit(
-            JobEnded(now, self.name, outcome, run.written_bytes, interrupted, reason, injected)
-        )
+        self._report_end(outcome, run.written_bytes, interrupted, reason)
 
     def _end_abort(self) -> None:
         run, now = self._run, self.soc.now
         assert run is not None
         self._release(run, now, _ABORTED)
-        self.soc.emit(JobEnded(now, self.name, JobOutcome.ABORTED, run.written_bytes, False))
+        self._report_end(JobOutcome.ABORTED, run.written_bytes)
 
     def _drop_job(self) -> None:
-        run, now = self._run, self.soc.now
-        self._run, self._state, self._final_progress = None, _IDLE, 0
+        run = self._run
         if run is not None:
             self._stop(run)
-            self.soc.emit(JobEnded(now, self.name, JobOutcome.RESET, run.written_bytes, False))
+            self._release(run, self.soc.now, _IDLE)
+        self._state, self._final_progress = _IDLE, 0
+        if run is not None:
+            self._report_end(JobOutcome.RESET, run.written_bytes)
 
     def _release(self, run: _Run, now: int, state: int) -> None:
         self._run, self._state, self._final_progress = None, state, run.progress_at(now)
+        if run.work is not None:
+            run.work.add_to(self._tally, run.written_bytes)
 
 
 def find_engines(

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from ringcheck_models.compute_core.arithmetic import multiply, product_type
-from ringcheck_models.compute_core.plan import activation_bound
+from ringcheck_models.compute_core.plan import Saturations, activation_bound
 from ringcheck_models.compute_core.scaling import requantize
 from ringcheck_protocol.commands import Precision
 from ringcheck_protocol.jobs import ChannelScale, ComputeJob
@@ -64,7 +64,9 @@ def random_sum(dice, lanes):
     totals = [_total(job, *lane) for lane in zip(activations, weights, strict=True)]
     scales = [_random_scale(dice, job, total) for total in totals]
     records = b"".join(scale.pack() for scale in scales)
-    results = requantize(job, np.array([totals], np.float64), records).ravel().tolist()
+    results = (
+        requantize(job, np.array([totals], np.float64), records, Saturations()).ravel().tolist()
+    )
     return Sum(job, activations, weights, scales, totals, results)
 
 

@@ -10,14 +10,16 @@ from ringcheck.cosim.proxy import Outputs, Proxy
 from ringcheck.cosim.slow_bus import SlowBus
 from ringcheck_models.base_engine import INJECTED_REASON, BaseEngine, Hang
 from ringcheck_models.block import Placement, ResetKind, Soc
+from ringcheck_models.data_mover.footprint import transfer_footprint
 from ringcheck_models.data_mover.model import DataMoverSettings
 from ringcheck_models.events import (
-    JobEnded,
     JobOutcome,
     JobStarted,
     StartIgnored,
 )
-from ringcheck_protocol.jobs import DmaJob, EngineState
+from ringcheck_models.footprint import Footprint
+from ringcheck_protocol.constants import MAX_TRANSFER_BYTES
+from ringcheck_protocol.jobs import DmaJob, DmaOperation, EngineState
 from ringcheck_protocol.registers import EngineRegisters as Registers
 
 MAX_LAG_CYCLES = 1024
@@ -36,6 +38,7 @@ class _Job:
 
     def __init__(self, record: DmaJob | None) -> None:
         rows, row_bytes = (record.planes * record.rows, record.row_bytes) if record else (0, 0)
+        self.record = record
         self.total_bytes = rows * row_bytes
         self.least_beats = rows * -(-row_bytes // BEAT_BYTES)
         self.hang = Hang.NONE
@@ -44,6 +47,7 @@ class _Job:
         self.drops_interrupt = False
         self.interrupt_delay_cycles = 0
         self.single_steps = 0
+        self.doom = ""
 
     @property
     def is_stopped(self) -> bool:
@@ -67,12 +71,13 @@ class DataMoverProxy(Proxy, BaseEngine[_Job]):
     # Registers and ports
 
     def write(self, offset: int, value: int) -> None:
-        self._catch_up()
+        self.catch_up()
         job = self._run
         if offset == Registers.START:
             self._start(value)
             return
         if offset == Registers.ABORT and job is not None:
+            self._end_work()
             self._let_stop(job)
         super().write(offset, value)
 
@@ -80,7 +85,12 @@ class DataMoverProxy(Proxy, BaseEngine[_Job]):
         return self._interconnect.writes_may_fail()
 
     def land(self, beats: bytes) -> None:
+        start = self._interconnect.traffic.written_bytes
         self._interconnect.land(beats)
+        end = self._interconnect.traffic.written_bytes
+        if self._run is not None and end > start:
+            for action in self.on_landing:
+                action(self, start, end)
 
     def serve_request(self, kind: bytes, fields: list[bytes]) -> bytes:
         if kind == b"w":
@@ -113,9 +123,12 @@ class DataMoverProxy(Proxy, BaseEngine[_Job]):
         if self._run is earlier is not None:
             self.soc.emit(StartIgnored(self.soc.now, self.name, address))
         elif self._run is not None:
+            if self._pace.factor != 1:
+                self._stretch(self._run, self._pace.factor, 1)
+            self._begin_work()
             armed, self._armed = self._armed, ()
             for fault, amount in armed:
-                if fault == "error" and self._run is not None:
+                if fault == "error" and self._run is not None and not self._run.doom:
                     self._interconnect.traffic.failing_from_bytes = self._run.total_bytes // 2
                 else:
                     self.inject(fault, amount)
@@ -128,13 +141,25 @@ class DataMoverProxy(Proxy, BaseEngine[_Job]):
         self.soc.emit(JobStarted(self.soc.now, self.name, self._written_start, record))
 
     def _note_end(self, outcome: JobOutcome, interrupted: bool) -> None:
-        traffic, reason = self._interconnect.traffic, ""
+        job, traffic, reason = self._run, self._interconnect.traffic, ""
+        assert job is not None
+        self._end_work(outcome is JobOutcome.ERROR)
         self._run, self._interconnect.traffic = None, Traffic()
         if outcome is JobOutcome.ERROR:
             injected_reason = INJECTED_REASON if traffic.has_injected_error else ""
-            reason = injected_reason or traffic.refusal or "the channel refused its record"
-        facts = (traffic.written_bytes, interrupted, reason, reason == INJECTED_REASON)
-        self.soc.emit(JobEnded(self.soc.now, self.name, outcome, *facts))
+            reason = job.doom or injected_reason or traffic.refusal
+            reason = reason or "the channel refused its record"
+        if job.record is not None and traffic.written_bytes:
+            self._count(job.record, traffic.written_bytes)
+        self._report_end(outcome, traffic.written_bytes, interrupted, reason)
+
+    def _count(self, record: DmaJob, written_bytes: int) -> None:
+        name_of = self._interconnect.reach.name_of
+        if record.operation == DmaOperation.COPY:
+            source = name_of(record.source_space, record.source_address)
+            self._tally[f"{source}_read_bytes"] += written_bytes
+        destination = name_of(record.destination_space, record.destination_address)
+        self._tally[f"{destination}_written_bytes"] += written_bytes
 
     # Time
 
@@ -175,7 +200,7 @@ class DataMoverProxy(Proxy, BaseEngine[_Job]):
     def _beats_left(self, job: _Job) -> int:
         return job.least_beats - self._interconnect.traffic.beats
 
-    def _catch_up(self) -> None:
+    def catch_up(self) -> None:
         if self.is_active and self.reached_cycle < self.soc.now:
             self.command(Operation.ADVANCE)
 
@@ -183,11 +208,11 @@ class DataMoverProxy(Proxy, BaseEngine[_Job]):
 
     def reset_engine(self) -> None:
         """The bus of a stuck engine holds the reset back."""
-        self._catch_up()
+        self.catch_up()
         super().reset_engine()
 
     def reset(self, kind: ResetKind) -> None:
-        self._catch_up()
+        self.catch_up()
         super().reset(kind)
 
     def _drop_job(self) -> None:
@@ -197,11 +222,39 @@ class DataMoverProxy(Proxy, BaseEngine[_Job]):
     # Faults
 
     def inject(self, fault: str, amount: int) -> None:
-        self._catch_up()
+        self.catch_up()
         super().inject(fault, amount)
         self.plan_visit()
 
+    def _measure(self, run: _Job) -> Footprint:
+        cycles = self._settings.setup_cycles + run.least_beats
+        if run.record is None or not 0 < run.total_bytes <= MAX_TRANSFER_BYTES:
+            return Footprint(cycles)
+        return transfer_footprint(run.record, cycles)
+
+    def _stretch(self, run: _Job, factor: float, old_factor: float) -> None:
+        """From where the twin last was: to catch up here could end a job while it is shared out."""
+        now, beats = self.soc.now, self._beats_left(run)
+        owed_cycles = run.slow_bus.owed_cycles(now) if run.slow_bus else 0
+        owed_cycles = int((owed_cycles + beats) * factor / old_factor) - beats
+        run.slow_bus = SlowBus(now, owed_cycles, beats) if owed_cycles > 0 else None
+        self.soc.after(0, self._follow_bus)
+
+    def _follow_bus(self) -> None:
+        self.catch_up()
+        if self._run is not None and not self._run.is_stopped:
+            self._stall(self._run.slow_bus is not None and self._run.slow_bus.is_stalled)
+            self.plan_visit()
+
+    def _doom(self, run: _Job, reason: str) -> None:
+        run.doom = reason
+        self._interconnect.traffic.failing_from_bytes = 0
+        self._interconnect.traffic.has_injected_error = True
+        run.slow_bus = None
+        self.soc.after(0, self._follow_bus)
+
     def _stop(self, run: _Job) -> None:
+        self._end_work()
         run.slow_bus = None
         self._stall(True)
 

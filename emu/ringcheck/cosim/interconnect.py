@@ -57,7 +57,7 @@ class Interconnect:
     """It asks afresh for a side's whole span at each use, as the model does for each slice."""
 
     def __init__(self, soc: Soc, settings: DataMoverSettings) -> None:
-        self._reach = Reach(soc, settings.reads, settings.writes, settings.iommu)
+        self.reach = Reach(soc, settings.reads, settings.writes, settings.iommu)
         self._job_memory = find_memory(soc, "job_memory", settings.job_memory)
         self.traffic = Traffic()
         self.record = b""
@@ -141,7 +141,7 @@ class Interconnect:
             return None
         space, context_id, span = side
         try:
-            memory, start = self._reach.find(
+            memory, start = self.reach.find(
                 space, context_id, span.start, span.stop - span.start, writing
             )
         except JobError as error:

@@ -16,6 +16,7 @@ from ringcheck.cpu.core import Core, CoreState, Span, WatchedRange
 from ringcheck.machine import events
 from ringcheck.machine.bus import find_ram
 from ringcheck.machine.debug_port import DebugPort
+from ringcheck.machine.fault_amounts import amount_problem
 from ringcheck.machine.image import Image
 from ringcheck.machine.interrupts import Wiring
 from ringcheck.machine.loader import device_tree_address, load_into, start_address
@@ -169,6 +170,8 @@ class Machine(RunLoop):
         known = CPU_FAULTS if block is None else block.faults
         if fault not in known:
             raise InputError(f"{block_name}: has no fault {quote(fault)}", suggestion(fault, known))
+        if problem := amount_problem(self.platform, block_name, fault, amount):
+            raise InputError(f"{block_name}: amount: {problem}")
         self.emit(events.FaultInjected(self.now, block_name, fault, amount))
         if block is not None:
             block.inject(fault, amount)
@@ -222,6 +225,11 @@ class Machine(RunLoop):
     def edges(self) -> NDArray[np.uint8]:
         """Live hit counts of hashed control-flow edges. A count stops at 255."""
         return self._core.edges
+
+    def counters(self) -> dict[str, dict[str, int]]:
+        """By block, for those that have any."""
+        by_block = ((name, block.counters()) for name, block in self.blocks.items())
+        return {name: counters for name, counters in by_block if counters}
 
     def clear_edges(self) -> None:
         self._core.set_edges(0)

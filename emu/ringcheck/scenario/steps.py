@@ -8,6 +8,7 @@ from collections.abc import Collection
 from dataclasses import dataclass
 from fnmatch import filter as matching
 
+from ringcheck.machine.fault_amounts import amount_problem
 from ringcheck.scenario.keys import MAX_CYCLES, Integer, Name, Nested, Text, key
 from ringcheck.scenario.model import Scope, Step, StepError
 from ringcheck.scenario.session import Inconclusive, Session
@@ -74,6 +75,9 @@ class Fault(Step):
         if self.fault not in known:
             cause = f"{quote(self.fault)} is not a fault of {', '.join(blocks)}"
             raise StepError("fault", cause, suggestion(self.fault, known))
+        for block in blocks:
+            if problem := amount_problem(scope.platform, block, self.fault, self.amount):
+                raise StepError("amount", problem)
 
     def play(self, session: Session) -> None:
         if self.after is None:

@@ -17,6 +17,8 @@ from ringcheck.tomlfile import quote
 from ringcheck.verify.monitors import attach_monitors
 from ringcheck.verify.violation import Violation
 from ringcheck_firmware.reference import IMAGE_PATH
+from ringcheck_models.cache_unit.host_cache import HostCache
+from ringcheck_models.cache_unit.model import CacheUnit
 from ringcheck_models.catalog import BLOCK_TYPES
 from ringcheck_models.events import SlotMapped, SlotUnmapped
 from ringcheck_protocol import registers
@@ -87,7 +89,9 @@ class Bench:
         self._trap_storm: Trap | None = None
         if not monitors:  # With them, the first unexpected trap ends the run.
             machine.subscribe(Trap, self._notice_storm)
-        self.read, self.write = machine.read, machine.write
+        caches = (each.host for each in machine.blocks.values() if isinstance(each, CacheUnit))
+        memory: HostCache | Machine = next(caches, None) or machine
+        self.read, self.write = memory.read, memory.write
         self.read_register, self.write_register = machine.read_register, machine.write_register
         self.inject, self.emit = machine.inject, machine.emit
 
@@ -138,6 +142,10 @@ class EmulatedDevice(Device):
     def inject(self, block: str, fault: str, amount: int = 0) -> None:
         """Give a block one of its faults, as in `inject("dma0", "hang")`."""
         self.bench.inject(block, fault, amount)
+
+    def counters(self) -> dict[str, dict[str, int]]:
+        """What each block has done so far, as in `counters()["core0"]["stalled_cycles"]`."""
+        return self.bench.machine.counters()
 
 
 def open_device(

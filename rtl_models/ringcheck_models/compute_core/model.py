@@ -3,15 +3,22 @@
 import functools
 from dataclasses import dataclass
 from operator import attrgetter
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from ringcheck_models.block import Memory, Placement, Soc
 from ringcheck_models.compute_core.operations import OPERATIONS
-from ringcheck_models.compute_core.plan import Operands, Plan, activation_type, output_channels
+from ringcheck_models.compute_core.plan import (
+    Operands,
+    Plan,
+    Saturations,
+    activation_type,
+    output_channels,
+)
 from ringcheck_models.engine import Engine, EngineSettings, JobError, Work
+from ringcheck_models.footprint import Footprint, Rows
 from ringcheck_models.settings import check_range, find_memory
 from ringcheck_protocol.constants import CORE_LANES, MAX_MULTIPLIES
 from ringcheck_protocol.jobs import ChannelScale, ComputeJob, Job
@@ -44,6 +51,7 @@ class ComputeCore(Engine[ComputeJob]):
     def __init__(self, soc: Soc, placement: Placement, settings: ComputeCoreSettings) -> None:
         super().__init__(soc, placement, settings)
         self._settings = settings
+        self._tally.update(lane_cycles=0, used_lane_cycles=0, saturations=0)
 
     def connect(self) -> None:
         super().connect()
@@ -58,14 +66,22 @@ class ComputeCore(Engine[ComputeJob]):
         )
         scale_words = plan.scale_count * ChannelScale.size_bytes // _WORD.itemsize
         scales = self._operand("scales", job.scales_address, scale_words, _WORD).tobytes()
-        result = plan.kernel(job, Operands(inputs, weights, scales))
+        operands = Operands(inputs, weights, scales, Saturations())
+        result = plan.kernel(job, operands)
         groups = -(-channels // self._settings.lanes)
         group_cycles = -(-plan.multiplies_per_output // self._settings.multiplies_per_lane)
+        cycles = plan.positions * groups * group_cycles
+        streamed_bytes = cycles * self._settings.multiplies_per_lane if plan.weight_elements else 0
         return _Result(
             self._memory,
-            job.output_address,
+            job,
             result.astype(element, copy=False).tobytes(),
-            plan.positions * groups * group_cycles,
+            cycles,
+            (inputs.nbytes, weights.nbytes, len(scales)),
+            max(streamed_bytes - inputs.nbytes, 0),
+            cycles * self._settings.lanes,
+            plan.positions * channels * group_cycles,
+            operands.saturations.count,
         )
 
     def _operand(self, name: str, address: int, count: int, element: np.dtype[Any]) -> NDArray[Any]:
@@ -108,15 +124,36 @@ def _plan(job: ComputeJob) -> Plan:
     return plan
 
 
-@dataclass(frozen=True, slots=True)
-class _Result:
+class _Result(NamedTuple):
     memory: Memory
-    address: int
+    job: ComputeJob
     data: bytes
     cycles: int
+    operand_bytes: tuple[int, int, int]
+    reread_bytes: int
+    """Weights stay in the core, and the input streams past them, some of it many times."""
+    lane_cycles: int
+    used_lane_cycles: int
+    saturations: int
 
     def bytes_after(self, cycles: int) -> int:
         return len(self.data) * cycles // self.cycles
 
     def land(self, start: int, end: int) -> None:
-        self.memory.write(self.address + start, self.data[start:end])
+        self.memory.write(self.job.output_address + start, self.data[start:end])
+
+    def footprint(self, cycles: int) -> Footprint:
+        job = self.job
+        addresses = (job.input_address, job.weights_address, job.scales_address)
+        reads = [Rows(*each) for each in zip(addresses, self.operand_bytes, strict=True) if each[1]]
+        output = Rows(job.output_address, len(self.data))
+        return Footprint(cycles, tuple(reads), (output,), 0, self.reread_bytes)
+
+    def add_to(self, tally: dict[str, int], written_bytes: int) -> None:
+        read_bytes, name = sum(self.operand_bytes) + self.reread_bytes, self.memory.name
+        tally[name + "_read_bytes"] += read_bytes * written_bytes // len(self.data)
+        tally[name + "_written_bytes"] += written_bytes
+        if written_bytes == len(self.data):
+            tally["lane_cycles"] += self.lane_cycles
+            tally["used_lane_cycles"] += self.used_lane_cycles
+            tally["saturations"] += self.saturations

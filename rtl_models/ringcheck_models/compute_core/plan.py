@@ -18,6 +18,12 @@ _ACTIVATION_TYPES: dict[int, np.dtype[Any]] = {
 }
 
 
+class Saturations:
+    """How many results a job has clamped to its limits, other than by a ReLU."""
+
+    count = 0
+
+
 class Operands(NamedTuple):
     """Views of the live memory, so a kernel writes none of them."""
 
@@ -25,6 +31,7 @@ class Operands(NamedTuple):
     weights: NDArray[Any]
     """Or the table, or the second input."""
     scales: bytes
+    saturations: Saturations
 
 
 Kernel = Callable[[ComputeJob, Operands], NDArray[Any]]

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ringcheck_models.compute_core.arithmetic import rows_to_join
-from ringcheck_models.compute_core.plan import activation_type
+from ringcheck_models.compute_core.plan import Saturations, activation_type
 from ringcheck_protocol.commands import Precision
 from ringcheck_protocol.jobs import ChannelScale, ComputeJob
 
@@ -22,22 +22,32 @@ _SCALE_LAYOUT = np.dtype(
 _WIDE = int(Precision.INT16)
 
 
-def requantize(job: ComputeJob, sums: NDArray[Any], records: bytes) -> NDArray[Any]:
+def requantize(
+    job: ComputeJob, sums: NDArray[Any], records: bytes, saturations: Saturations
+) -> NDArray[Any]:
     """The results of a layer with weights."""
     if job.precision == _WIDE:
-        return finish(job, _wide(sums, records))
-    return rescale(job, sums, records)
+        return finish(job, _wide(sums, records), saturations)
+    return rescale(job, sums, records, saturations)
 
 
-def rescale(job: ComputeJob, values: NDArray[Any], records: bytes) -> NDArray[Any]:
+def rescale(
+    job: ComputeJob, values: NDArray[Any], records: bytes, saturations: Saturations
+) -> NDArray[Any]:
     """`finish(narrow(values))`."""
     clamps_negatives = job.output_min >= job.output_zero_point
-    return finish(job, narrow(values, records, clamps_negatives))
+    return finish(job, narrow(values, records, clamps_negatives), saturations)
 
 
-def finish(job: ComputeJob, scaled: NDArray[np.int64]) -> NDArray[Any]:
+def finish(job: ComputeJob, scaled: NDArray[np.int64], saturations: Saturations) -> NDArray[Any]:
     zero_point = job.output_zero_point
-    clamp(scaled, job.output_min - zero_point, job.output_max - zero_point)
+    lowest, highest = job.output_min - zero_point, job.output_max - zero_point
+    if above := int(np.count_nonzero(scaled > highest)):
+        np.minimum(scaled, highest, out=scaled)
+    below = int(np.count_nonzero(scaled < lowest)) if lowest < 0 else 0
+    if below or lowest >= 0:
+        np.maximum(scaled, lowest, out=scaled)
+    saturations.count += above + below
     results = scaled.astype(activation_type(job))  # This may wrap, and the sum then wraps back.
     results += zero_point
     return results

@@ -5,9 +5,11 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from ringcheck_models.block import Placement, Soc
+from ringcheck_models.data_mover.footprint import transfer_footprint
 from ringcheck_models.data_mover.reach import Reach
 from ringcheck_models.data_mover.rows import Layout, Shape, copy_rows, fill_rows
 from ringcheck_models.engine import Engine, EngineSettings, JobError, Work
+from ringcheck_models.footprint import Footprint
 from ringcheck_models.settings import check_range
 from ringcheck_protocol.constants import MAX_TRANSFER_BYTES
 from ringcheck_protocol.jobs import AddressSpace, DmaJob, DmaOperation
@@ -88,6 +90,14 @@ class _Transfer:
         beats = into_row - settings.row_cycles
         partial_bytes = beats * settings.bytes_per_cycle if beats > 0 else 0
         return whole_rows * self._job.row_bytes + partial_bytes
+
+    def footprint(self, cycles: int) -> Footprint:
+        return transfer_footprint(self._job, cycles)
+
+    def add_to(self, tally: dict[str, int], written_bytes: int) -> None:
+        if self._source is not None:
+            tally[self._source[0].name + "_read_bytes"] += written_bytes
+        tally[self._destination[0].name + "_written_bytes"] += written_bytes
 
     def land(self, start: int, end: int) -> None:
         channel, job = self._channel, self._job

@@ -22,6 +22,13 @@ class Reach:
             raise unknown_name("iommu", iommu, "IOMMU", iommus)
         self._iommu = iommus[iommu] if iommu else None
 
+    def name_of(self, space: int, address: int) -> str:
+        """The memory behind a side that `find` has accepted."""
+        if space == _IOMMU and self._iommu is not None:
+            return self._iommu.memory.name
+        memories = self._readable + self._writable
+        return next((each.name for each in memories if each.holds(address, 1)), "unknown")
+
     def find(
         self, space: int, context_id: int, low: int, span_bytes: int, writing: bool
     ) -> tuple[Memory, int]:
@@ -34,7 +41,7 @@ class Reach:
         elif space == _IOMMU and self._iommu is not None:
             translated = self._iommu.translate(context_id, low, span_bytes, writing)
             if translated is not None:
-                return self._iommu.memory, translated
+                return self._iommu.cache or self._iommu.memory, translated
             problem = f"is refused by the IOMMU for context {context_id}"
         else:
             problem = f"is in space {space}, which this channel lacks"

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from ringcheck_models.block import Block, BusError, Placement, ResetKind, Soc
+from ringcheck_models.block import Block, BusError, Memory, Placement, ResetKind, Soc
 from ringcheck_models.events import IommuUpdated
 from ringcheck_models.register_names import names_by_offset
 from ringcheck_models.settings import find_memory
@@ -24,6 +24,8 @@ class Iommu(Block):
     def __init__(self, soc: Soc, placement: Placement, settings: IommuSettings) -> None:
         super().__init__(soc, placement, settings)
         self._settings = settings
+        self.cache: Memory | None = None
+        """What stands between the channels and `memory`."""
         self._values = dict.fromkeys(_OFFSETS, 0)
         # By context, then by device address, oldest first. Each is the update that made it.
         self._mappings: dict[int, dict[int, IommuUpdated]] = {}

@@ -32,9 +32,10 @@ class RemapUnit(Block):
         self._settings = settings
         self._values = [0] * Registers.SLOT_COUNT
         self._pages: list[int | None] = [None] * Registers.SLOT_COUNT  # What each slot shows.
+        self._spoiled: set[int] = set()
 
     def connect(self) -> None:
-        self._memory = find_memory(self.soc, "memory", self._settings.memory)
+        self.memory = find_memory(self.soc, "memory", self._settings.memory)
         first = self._settings.window_base
         try:  # The chip refuses a page that is in no window: better now than in a run.
             for page in range(first, first + self._settings.window_bytes, PAGE_BYTES):
@@ -54,6 +55,10 @@ class RemapUnit(Block):
         old_page = self._pages[slot]
         self._values[slot] = value & (Registers.SLOT_PAGE | Registers.SLOT_VALID)
         new_page = self._pages[slot] = self._shown_page(slot)
+        if slot in self._spoiled:
+            self._spoiled.remove(slot)
+            if old_page is not None:
+                self._route(old_page)
         if old_page == new_page:
             return
         if old_page is not None:
@@ -66,9 +71,21 @@ class RemapUnit(Block):
     def reset(self, kind: ResetKind) -> None:
         pages, self._pages = self._pages, [None] * Registers.SLOT_COUNT
         self._values = [0] * Registers.SLOT_COUNT
+        self._spoiled.clear()
         for page in pages:
             if page is not None:
                 self.soc.map_window_page(page, None)
+
+    def is_in_mapped_slot(self, address: int) -> bool:
+        slot = (address - self.memory.base) // PAGE_BYTES
+        return 0 <= slot < len(self._pages) and self._pages[slot] is not None
+
+    def spoil(self, address: int) -> None:
+        """The slot at this address shows nothing until its register is next written."""
+        slot = (address - self.memory.base) // PAGE_BYTES
+        if (page := self._pages[slot]) is not None:
+            self._spoiled.add(slot)
+            self._route(page)
 
     def _shown_page(self, slot: int) -> int | None:
         """A slot past the memory's end, or a page outside the window, shows nothing."""
@@ -76,7 +93,7 @@ class RemapUnit(Block):
         page = value & Registers.SLOT_PAGE
         if (
             value & Registers.SLOT_VALID
-            and slot * PAGE_BYTES < self._memory.size_bytes
+            and slot * PAGE_BYTES < self.memory.size_bytes
             and 0 <= page - self._settings.window_base < self._settings.window_bytes
         ):
             return page
@@ -85,6 +102,6 @@ class RemapUnit(Block):
     def _route(self, page: int) -> None:
         """Point the page at the lowest slot that shows it."""
         target = None
-        if page in self._pages:
-            target = self._memory.base + self._pages.index(page) * PAGE_BYTES
+        if page in self._pages and (slot := self._pages.index(page)) not in self._spoiled:
+            target = self.memory.base + slot * PAGE_BYTES
         self.soc.map_window_page(page, target)

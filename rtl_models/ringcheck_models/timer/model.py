@@ -26,6 +26,7 @@ class Timer(Block):
             self._set_alarm(value)
         elif offset == Registers.NOW:
             self._offset_cycles = value - self.soc.now
+            self.raise_interrupt()
         else:
             raise BusError
 

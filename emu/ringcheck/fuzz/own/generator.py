@@ -9,6 +9,7 @@ from random import Random
 from ringcheck.fuzz.own.protocol import OwnProtocol
 from ringcheck.fuzz.own.shapes import MAX_MESSAGE_BYTES
 from ringcheck.fuzz.own.steps import CheckProgress, Send, send_type
+from ringcheck.machine.fault_amounts import amount_ranges
 from ringcheck.machine.platform import Platform
 from ringcheck.scenario import Fault, Run, Step, Trigger
 from ringcheck.scenario.triggers import faults_by_block
@@ -26,6 +27,7 @@ class OwnGenerator:
         self, protocol: OwnProtocol, platform: Platform, allowed: Collection[str] | None
     ) -> None:
         self._messages = protocol.messages
+        self._platform = platform
         self._send = send_type(protocol.scenario_target)
         known = [
             (block, fault)
@@ -71,8 +73,10 @@ class OwnGenerator:
     def _fault(self, random: Random) -> Fault:
         block, fault = random.choice(self._faults)
         trigger = Trigger(random.choice(_EVENTS), delay_cycles=_cycles(random))
-        cycles = _cycles(random) if fault == "late" else 0
-        return Fault(fault, block, cycles, trigger if random.random() < 0.8 else None)
+        amount = _cycles(random) if fault == "late" else 0
+        if ranges := amount_ranges(self._platform, block, fault):
+            amount = random.choice(random.choice(ranges))
+        return Fault(fault, block, amount, trigger if random.random() < 0.8 else None)
 
 
 def _cycles(random: Random) -> int:

@@ -42,7 +42,8 @@ class FaultPicker:
                 kinds += [fault for fault in kinds if not fault.startswith("stuck")] * 2
                 self._engine_faults += [(family, fault) for fault in kinds]
             else:
-                self._chip_faults += [(block, fault) for fault in faults if fault not in AMOUNTS]
+                plain = [fault for fault in faults if fault not in (*AMOUNTS, "disarm")]
+                self._chip_faults += [(block, fault) for fault in plain]
 
     def engine_fault(self, random: Random) -> Fault:
         family, fault = random.choice(self._engine_faults)

@@ -53,7 +53,7 @@ def _add(job: ComputeJob, operands: Operands) -> NDArray[Any]:
     sums = _term(operands.inputs, job.input_zero_point, scales[:step]).reshape(sizes)
     addends = _term(operands.weights, job.addend_zero_point, scales[step : 2 * step])
     sums += addends.reshape(addend_sizes)
-    return rescale(job, sums.ravel(), scales[2 * step :])
+    return rescale(job, sums.ravel(), scales[2 * step :], operands.saturations)
 
 
 def _term(values: NDArray[Any], zero_point: int, scale: bytes) -> NDArray[np.int32]:

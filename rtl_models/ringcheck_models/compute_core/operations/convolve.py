@@ -43,4 +43,4 @@ def _convolve(job: ComputeJob, operands: Operands) -> NDArray[Any]:
         lambda taps: multiply(job, taps.reshape(len(taps), -1), weights),
         positions_first=True,
     )
-    return requantize(job, sums, operands.scales)
+    return requantize(job, sums, operands.scales, operands.saturations)

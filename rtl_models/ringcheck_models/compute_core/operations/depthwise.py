@@ -54,4 +54,4 @@ def _convolve(job: ComputeJob, operands: Operands) -> NDArray[Any]:
         return (taps.transpose(2, 1, 0) @ filters).transpose(1, 0, 2).reshape(-1, channels)
 
     sums = reduce_windows(job, operands.inputs, job.input_zero_point, weights.dtype, weigh)
-    return requantize(job, sums, operands.scales)
+    return requantize(job, sums, operands.scales, operands.saturations)

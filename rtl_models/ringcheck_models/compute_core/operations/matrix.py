@@ -34,4 +34,4 @@ def _connect(job: ComputeJob, operands: Operands) -> NDArray[Any]:
     weights = operands.weights.astype(element).reshape(-1, job.input_channels).T
     vectors = operands.inputs.astype(element).reshape(-1, job.input_channels)
     vectors -= job.input_zero_point
-    return requantize(job, multiply(job, vectors, weights), operands.scales)
+    return requantize(job, multiply(job, vectors, weights), operands.scales, operands.saturations)

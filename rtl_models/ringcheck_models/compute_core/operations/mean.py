@@ -31,4 +31,4 @@ def plan(job: ComputeJob) -> Plan:
 def _mean(job: ComputeJob, operands: Operands) -> NDArray[Any]:
     terms = operands.inputs.reshape(job.input_height, job.input_width, -1)
     sums = terms.sum(axis=1, dtype=np.int64) - job.input_width * job.input_zero_point
-    return rescale(job, sums, operands.scales)
+    return rescale(job, sums, operands.scales, operands.saturations)

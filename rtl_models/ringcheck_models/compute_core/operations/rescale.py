@@ -29,4 +29,9 @@ def plan(job: ComputeJob) -> Plan:
 
 
 def _rescale(job: ComputeJob, operands: Operands) -> NDArray[Any]:
-    return rescale(job, operands.inputs.astype(np.int32) - job.input_zero_point, operands.scales)
+    return rescale(
+        job,
+        operands.inputs.astype(np.int32) - job.input_zero_point,
+        operands.scales,
+        operands.saturations,
+    )

@@ -1,0 +1,1 @@
+"""The DDR arbiter."""
