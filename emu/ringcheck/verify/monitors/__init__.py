@@ -14,6 +14,7 @@ from ringcheck.verify.monitors.jobs import JobMonitor
 from ringcheck.verify.monitors.lifecycle import LifecycleMonitor
 from ringcheck.verify.monitors.liveness import LivenessMonitor
 from ringcheck.verify.monitors.mailbox import MailboxMonitor
+from ringcheck.verify.monitors.memory_errors import MemoryErrorMonitor
 from ringcheck.verify.monitors.objects import ObjectMonitor
 from ringcheck.verify.monitors.power import PowerMonitor
 from ringcheck.verify.monitors.reporter import Reporter
@@ -37,6 +38,7 @@ class Monitors:
         device = self._device = Device(reporter, header)
         data = self._data = DataMonitor(device, check_results)
         code = self._code = CodeMonitor(device, image_bytes)
+        MemoryErrorMonitor(device, data, code)
         reset_writes = ResetWrites("EPOCH-006")
         objects = ObjectMonitor(device, data, DoorbellMonitor(device))
         mailbox = MailboxMonitor(device, objects, (PowerMonitor(device), TraceMonitor(device)))

@@ -32,6 +32,7 @@ class CodeMonitor:
         self._allowed = DmaRanges("ENG-002", _FETCHES, ())
         self._judged = Verdicts()  # Of job records, for as long as `_allowed` holds.
         self._mapped: dict[int, int] = {}  # Window addresses, by slot.
+        self._spoiled: dict[int, int] = {}  # The same, until the slot is filled again.
         self._filling = range(0)
         self._read_only: tuple[Memory, bytes] | None = None
         device.reporter.listen(StaleFetch, self._on_stale_fetch)
@@ -79,7 +80,14 @@ class CodeMonitor:
 
     def reset(self) -> None:
         self._mapped.clear()
+        self._spoiled.clear()
         self._read_only = None
+
+    def slot_spoiled(self, address: int) -> None:
+        """It shows nothing now, so it may be filled as it stands."""
+        slot = (address - self._itcm.base) // PAGE_BYTES
+        if (window_address := self._mapped.pop(slot, None)) is not None:
+            self._spoiled[slot] = window_address
 
     def check(self) -> None:
         device = self._device
@@ -95,6 +103,7 @@ class CodeMonitor:
             self._judged.remember(record, fetch := self._judge_fetch(record))
         self._filling, address, page = fetch
         for slot in self._filling:
+            self._spoiled.pop(slot, None)
             if slot in self._mapped:
                 observed = f"it still shows the page at {self._mapped[slot]:#010x}"
                 raise Breach("CODE-004", f"slot {slot} unmapped before it is filled", observed)
@@ -123,7 +132,7 @@ class CodeMonitor:
         address = self._itcm.base + slot * PAGE_BYTES
         if page is None or not _holds_page(self._itcm, address, page):
             raise Breach(
-                "CODE-005",
+                "ECC-004" if self._spoiled.get(slot) == event.window_address else "CODE-005",
                 f"slot {slot} holds the page at {event.window_address:#010x}",
                 "its bytes fail that page's CRC" if page else "the image has no such page",
             )

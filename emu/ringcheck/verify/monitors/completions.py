@@ -98,9 +98,7 @@ class CompletionMonitor:
     def _check_times(self, execution: Execution, done: Completion, now: int) -> tuple[int, int]:
         """Returns the cycles of `started` and `finished`."""
         queue = execution.queue
-        while queue.submissions[0][0] <= queue.completed:
-            queue.submissions.popleft()
-        rung_cycle = queue.submissions[0][1]
+        rung_cycle = queue.rung_cycle()
         if not execution.is_timed():
             return rung_cycle, rung_cycle
         timer = self._device.machine.read_register(TIMER_BASE + TimerRegisters.NOW)

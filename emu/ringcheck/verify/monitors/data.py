@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 from numpy.typing import NDArray
 
-from ringcheck.verify.monitors.device import Device, Job, meets
+from ringcheck.verify.monitors.device import Device, Job, QueueModel, meets
 from ringcheck.verify.monitors.reporter import Breach, BrokenDuty
 from ringcheck.verify.reference.arithmetic import result_of
 from ringcheck.verify.reference.operations import BY_OPCODE
@@ -14,6 +14,7 @@ from ringcheck.verify.reference.work import BUS, IOMMU, Operand, Work
 from ringcheck_models.block import Memory
 from ringcheck_models.events import IommuUpdated
 from ringcheck_protocol.commands import Opcode, Precision
+from ringcheck_protocol.constants import Feature
 
 _CHUNK_BYTES = 1 << 14
 _ZEROS = bytes(_CHUNK_BYTES)
@@ -22,9 +23,11 @@ _ZEROS = bytes(_CHUNK_BYTES)
 class Shadow:
     """Its chunks are immutable, so that a snapshot shares them rather than copying them."""
 
-    def __init__(self, memory: Memory, addresses: range) -> None:
+    def __init__(self, memory: Memory, addresses: range, cycle: int) -> None:
         self.memory = memory
         self.low, self.high = addresses.start, addresses.stop
+        self.host_cycle = cycle
+        """The host has written none of it since."""
         chunks = map(self._live_chunk, addresses[::_CHUNK_BYTES])
         self._chunks = [_ZEROS if chunk == _ZEROS else chunk for chunk in chunks]
 
@@ -83,7 +86,8 @@ class DataMonitor:
 
     def track(self, handle: int, addresses: range) -> None:
         if addresses:
-            self._shadows[handle] = Shadow(self._memory_at(addresses.start), addresses)
+            memory, now = self._memory_at(addresses.start), self._device.machine.now
+            self._shadows[handle] = Shadow(memory, addresses, now)
 
     def release(self, handle: int) -> None:
         if handle in self._shadows:
@@ -112,7 +116,15 @@ class DataMonitor:
         return range(0)
 
     def host_wrote(self, low: int, high: int) -> None:
+        for shadow in self._shadows.values():
+            if shadow.low < high and low < shadow.high:
+                shadow.host_cycle = self._device.machine.now
         rows = dense(low, high - low)
+        self.accept_change(rows)
+        self._mend([rows], -1)
+
+    def accept_change(self, rows: Rows) -> None:
+        """Something other than the device has changed these bytes."""
         self._accept(rows)
         for job in self._device.jobs.values():
             job.is_raced |= any(map(rows.shares_bytes, job.reads + job.writes))
@@ -134,6 +146,8 @@ class DataMonitor:
                     if addresses.start < high and low < addresses.stop:
                         raise BrokenDuty("HOST-002")
                 job.is_raced |= any(map(rows.shares_bytes, job.reads))  # Through an alias.
+        if not self._device.is_coherent and job.execution is not None:
+            job.is_raced |= self._may_read_stale_bytes(job, job.execution.queue)
         for other in self._device.jobs.values():
             for first, second in ((job, other), (other, job)):
                 for rows in first.writes:
@@ -146,6 +160,29 @@ class DataMonitor:
             self._check_result(job, work, is_whole)
         for rows in job.writes:
             self._accept(rows)
+        if self._device.spoiled:
+            self._mend(job.writes, job.start_cycle if is_whole and work is not None else -1)
+
+    def _mend(self, writes: list[Rows], start_cycle: int) -> None:
+        """These bytes may have been written, and certainly were after this cycle, unless -1."""
+        spoiled = self._device.spoiled
+        for address, cycle in tuple(spoiled.items()):
+            if any(map(dense(address, 1).shares_bytes, writes)):
+                if cycle is not None and cycle < start_cycle:
+                    del spoiled[address]
+                else:
+                    spoiled[address] = None
+
+    def _may_read_stale_bytes(self, job: Job, queue: QueueModel) -> bool:
+        """The channels' cache may hide what reached DDR after the command's doorbell."""
+        is_promised = queue.epoch.offers(Feature.NON_COHERENT)
+        fresh_cycle = queue.rung_cycle() if is_promised else -1
+        return any(
+            shadow.host_cycle > fresh_cycle and shadow.low < rows.high and rows.low < shadow.high
+            for shadow in self._shadows.values()
+            if shadow.memory is self._device.ddr
+            for rows in job.reads
+        )
 
     def _check_result(self, job: Job, work: Work, is_whole: bool) -> None:
         rows = job.writes[0]

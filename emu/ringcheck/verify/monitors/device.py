@@ -16,6 +16,7 @@ from ringcheck.verify.reference.commands import Accepted
 from ringcheck.verify.reference.objects import Buffer, Context, ObjectTable
 from ringcheck.verify.reference.rows import Rows
 from ringcheck.verify.reference.tokens import Timeline
+from ringcheck_models.block import BusError
 from ringcheck_protocol.constants import MAX_QUEUES, RESPONSE_CYCLES
 from ringcheck_protocol.control import Capabilities, ControlBlock
 from ringcheck_protocol.image import ImageHeader
@@ -48,6 +49,10 @@ class Job:
     step: Accepted | None = None
     """The command or record that it serves, if that is known."""
     hung_cycle: int | None = None
+    earliest_timeout_cycle: int | None = None
+    latest_timeout_cycle: int | None = None
+    """Both are None while it has no deadline and has not hung."""
+    slowest_throttle: int = 1
     is_stuck: bool = False
     reads: list[Rows] = field(default_factory=list)
     writes: list[Rows] = field(default_factory=list)
@@ -159,6 +164,12 @@ class QueueModel:
         entry = self.sequence(count) % self.layout.descriptor_entries
         return self.descriptors.start + entry * Descriptor.size_bytes
 
+    def rung_cycle(self) -> int:
+        """No later than the doorbell of the oldest unfinished command, once it is submitted."""
+        while self.submissions[0][0] <= self.completed:
+            self.submissions.popleft()
+        return self.submissions[0][1]
+
     def may_have_slot(self) -> bool:
         return self.completed < self.consumed_at_most + self.layout.completion_entries
 
@@ -178,8 +189,9 @@ class QueueModel:
 class Epoch:
     """Everything that a reset ends. Between epochs there is an empty one, numbered 0."""
 
-    def __init__(self, table: ObjectTable) -> None:
+    def __init__(self, table: ObjectTable, throttle: int) -> None:
         self.table = table
+        self.slowest_throttle = throttle
         self.contexts: dict[int, ContextState] = {}
         self.queues: dict[int, QueueModel] = {}
         self.tokens: dict[int, Timeline] = {}
@@ -234,6 +246,10 @@ class Device:
         self.states: set[tuple[int, ...]] = set()
         self.status = StatusCopy()
 
+        self.throttle = 1
+        self.is_coherent = True
+        self.spoiled: dict[int, int | None] = {}
+        """Bytes of tensor TCM, and since which cycle. None if one may have been mended."""
         self.phase = Phase.HELD
         self.image = range(0)
         self.control = range(0)
@@ -256,7 +272,14 @@ class Device:
 
     def make_epoch(self, number: int, capabilities: Capabilities) -> Epoch:
         ddr = range(self.ddr.base, self.ddr.end)
-        return Epoch(ObjectTable(number, capabilities, ddr, self.tensor.base))
+        return Epoch(ObjectTable(number, capabilities, ddr, self.tensor.base), self.throttle)
+
+    def read_register(self, address: int, absent: int) -> int:
+        """For the blocks of a shared SoC, which a platform may leave out."""
+        try:
+            return self.machine.read_register(address)
+        except BusError:
+            return absent
 
     def control_field(self, name: str) -> range:
         part = ControlBlock.fields[name]

@@ -8,6 +8,7 @@ from ringcheck.verify.monitors.data import DataMonitor
 from ringcheck.verify.monitors.device import CODE_CHANNEL, ContextState, Device, Job, Phase, meets
 from ringcheck.verify.monitors.dma_ranges import DmaRanges, Window
 from ringcheck.verify.monitors.doorbells import require_command
+from ringcheck.verify.monitors.engine_time import EngineTime
 from ringcheck.verify.monitors.execution import Execution, run_ahead
 from ringcheck.verify.monitors.outcomes import accepted_job
 from ringcheck.verify.monitors.reporter import Breach
@@ -37,9 +38,6 @@ from ringcheck_protocol.constants import (
 from ringcheck_protocol.control import FaultCause
 from ringcheck_protocol.jobs import AddressSpace, ComputeJob, DmaJob
 
-PROGRESS_PERIOD_CYCLES = 10_000
-"""PROGRESS may have last changed this long before an engine hangs."""
-
 _OUTCOMES = {outcome: number for number, outcome in enumerate(JobOutcome)}
 
 
@@ -51,6 +49,7 @@ class JobMonitor:
         self._data = data
         self._code = code
         self._reset_writes = reset_writes
+        self._time = EngineTime(device)
         self._sees_fences = device.machine.memories["dtcm"].size_bytes <= MAX_SHADOWED_BYTES
         if self._sees_fences:
             device.machine.track_unfenced("dtcm")
@@ -128,6 +127,7 @@ class JobMonitor:
         if (execution := job.execution) is not None:
             device.jobs[job.engine] = job
             execution.jobs.append(job)
+            self._time.job_started(job, execution.descriptor.deadline_cycles)
             execution.queue.begin_turn(job.start_cycle)
             if job.step is not None:
                 execution.begin_job(job, job.step)
@@ -185,6 +185,7 @@ class JobMonitor:
         job = self._device.jobs.get(event.source)
         if job is not None and job.hung_cycle is None:
             job.hung_cycle = event.cycle
+            self._time.job_hung(job, event.cycle)
             self._device.fetch_has_failed |= job.engine == CODE_CHANNEL
 
     def _on_engine_reset(self, event: EngineReset) -> None:
@@ -241,7 +242,7 @@ class JobMonitor:
         execution.jobs.remove(job)
         execution.job_end_cycle = execution.context.active_cycle = cycle
         execution.queue.begin_turn(cycle)
-        if _may_time_out(job, execution, cycle):
+        if self._may_time_out(job, execution, cycle):
             execution.failures.add(Status.ENGINE_TIMEOUT)
         if event.outcome is JobOutcome.ERROR:
             execution.failures.add(Status.ENGINE_ERROR)
@@ -250,9 +251,9 @@ class JobMonitor:
                 FaultCause.MEMORY_ERROR if is_told else FaultCause.ENGINE_ERROR
             )
         if not (is_stopped or event.interrupted):
-            looks_at = (
-                job.start_cycle + deadline_cycles if deadline_cycles else cycle + 2 * STALL_CYCLES
-            )
+            looks_at = job.latest_timeout_cycle if deadline_cycles else None
+            if looks_at is None:
+                looks_at = self._time.latest(cycle, 2 * STALL_CYCLES)
             execution.silent[job.engine] = max(looks_at, cycle)
         if event.outcome is not JobOutcome.DONE:
             execution.has_failed = True
@@ -263,7 +264,7 @@ class JobMonitor:
 
     def _check_stop(self, job: Job, execution: Execution, cycle: int) -> None:
         device, queue = self._device, execution.queue
-        if any(_may_time_out(sibling, execution, cycle) for sibling in execution.jobs):
+        if any(self._may_time_out(sibling, execution, cycle) for sibling in execution.jobs):
             execution.failures.add(Status.ENGINE_TIMEOUT)
         if execution.failures or queue.is_dropping:
             return
@@ -288,13 +289,5 @@ class JobMonitor:
         observed = f"stopped {cycle - job.start_cycle:,} cycles after its start"
         raise Breach(requirement, f"{queue}: its job on {job.engine} runs until {limit}", observed)
 
-
-def _may_time_out(job: Job, execution: Execution, cycle: int) -> bool:
-    deadline_cycles = execution.descriptor.deadline_cycles
-    if not execution.is_timed():
-        return True
-    if deadline_cycles:
-        return cycle - job.start_cycle >= deadline_cycles
-    if job.hung_cycle is None:
-        return False
-    return cycle - max(job.hung_cycle - PROGRESS_PERIOD_CYCLES, job.start_cycle) >= STALL_CYCLES
+    def _may_time_out(self, job: Job, execution: Execution, cycle: int) -> bool:
+        return not execution.is_timed() or self._time.may_time_out(job, cycle)

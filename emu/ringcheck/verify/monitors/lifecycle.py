@@ -35,9 +35,15 @@ from ringcheck_protocol.control import (
     ResetCause,
     StatusPage,
 )
-from ringcheck_protocol.registers import MAILBOX_BASE, MailboxRegisters
+from ringcheck_protocol.registers import (
+    CACHE_BASE,
+    MAILBOX_BASE,
+    CacheUnitRegisters,
+    MailboxRegisters,
+)
 
 _EPOCHS = 0xFFFF
+_COHERENT = CACHE_BASE + CacheUnitRegisters.COHERENT
 _CAPABILITIES_OFFSET = StatusPage.offset_of("capabilities")
 
 
@@ -135,6 +141,7 @@ class LifecycleMonitor:
         if self._owes_watchdog_record and not device.has_recorded_watchdog:
             self._require_record({FaultCause.WATCHDOG}, RecoveryAction.WARM_RESET, "WDOG-007")
         device.phase = Phase.RUNNING
+        device.is_coherent = bool(device.read_register(_COHERENT, absent=1))
         device.latest_fault = None
         device.fetch_has_failed = device.has_recorded_watchdog = False
         self._owes_watchdog_record = False

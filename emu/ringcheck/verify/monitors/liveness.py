@@ -89,33 +89,32 @@ class LivenessMonitor:
             if execution.has_failed:
                 start = max([execution.job_end_cycle, *execution.silent.values()])
                 yield Bound(start, RESPONSE_CYCLES, "FAULT-002", expected)
-            if not execution.is_timed():
+            if job.latest_timeout_cycle is None or not execution.is_timed():
                 continue
-            if deadline_cycles:
-                yield Bound(
-                    job.start_cycle, deadline_cycles + RESPONSE_CYCLES, "WDOG-001", expected
-                )
-            elif job.hung_cycle is not None:
-                yield Bound(
-                    job.hung_cycle, 2 * STALL_CYCLES + RESPONSE_CYCLES, "WDOG-002", expected
-                )
+            start, requirement = job.start_cycle, "WDOG-001"
+            if not deadline_cycles and job.hung_cycle is not None:
+                start, requirement = job.hung_cycle, "WDOG-002"
+            cycles = job.latest_timeout_cycle - start + RESPONSE_CYCLES
+            yield Bound(start, cycles, requirement, expected)
 
     def _for_unknown_step(self, execution: Execution) -> Iterator[Bound]:
         """It was rewritten, or may be at a wait. Wherever it is, it is owed one completion."""
         queue, epoch = execution.queue, execution.queue.epoch
         if not (execution.is_timed() and queue.has_slot()):
             return
-        cycles = max(execution.longest_deadline_cycles(), 2 * STALL_CYCLES) + RESPONSE_CYCLES
+        timeout_cycles = max(execution.longest_deadline_cycles(), 2 * STALL_CYCLES)
+        job_cycles = timeout_cycles * epoch.slowest_throttle + RESPONSE_CYCLES
         for job in execution.jobs:
             if job.hung_cycle is not None:
                 expected = f"{queue}: a stop of its job on {job.engine}"
-                yield Bound(job.hung_cycle, cycles, "WDOG-002", expected)
+                yield Bound(job.hung_cycle, job_cycles, "WDOG-002", expected)
         others = [other for other in epoch.executions() if other is not execution]
         is_void = any(context.is_void for context in epoch.contexts.values())
         if self._device.jobs or is_void or any(other.silent for other in others):
             return  # It may be waiting for an engine.
+        cycles = timeout_cycles + RESPONSE_CYCLES
         if execution.silent:
-            cycles *= 2  # To notice that its job has ended, and then for a wait.
+            cycles += job_cycles  # To notice that its job has ended, and then for a wait.
         # It may run cached records before and after a wait, and so may those that it waits for.
         cycles += (1 + len(others)) * MAX_RECORDS * CACHED_RECORD_CYCLES
         start = max(epoch.step_cycle, epoch.engine_cycle, epoch.object_cycle)

@@ -145,9 +145,12 @@ class ObjectMonitor:
             expected = "an aligned share in free tensor TCM" if share else "address 0"
             raise Breach("OBJ-005", expected, f"{len(share):,} bytes at {share.start:#010x}")
         if share and not self.is_tensor_written:
-            dirty = device.tensor.view(share.start, len(share))
+            dirty = device.tensor.view(share.start, len(share)).astype(bool)
+            for address in device.spoiled:
+                if address in share:
+                    dirty[address - share.start] = False
             if dirty.any():
-                address = share.start + int(dirty.astype(bool).argmax())
+                address = share.start + int(dirty.argmax())
                 observed = f"{device.tensor.read(address, 1)[0]:#04x} at {address:#010x}"
                 raise Breach(
                     "OBJ-006", f"a share of zeros for context {request.context_id}", observed

@@ -49,8 +49,12 @@ class Reporter:
             except (Breach, BrokenDuty) as ending:
                 self.stop_checking(ending)
 
+    def pause(self) -> None:
+        """Something has happened that the device never promised to survive."""
+        self.is_checking = False
+
     def resume(self) -> None:
-        """Check again after a broken duty, once the device has started afresh."""
+        """Check again after a pause or a broken duty, once the device has started afresh."""
         self.is_checking = self.violation is None
 
     def stop_checking(self, ending: Breach | BrokenDuty) -> None:
