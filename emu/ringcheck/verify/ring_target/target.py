@@ -19,6 +19,7 @@ from ringcheck.scenario.session import LineListener
 from ringcheck.verify.bench import Bench
 from ringcheck.verify.device_state import DeviceState
 from ringcheck.verify.ring_target import device_steps, object_steps, queue_steps, service_steps
+from ringcheck.verify.ring_target.consume_trace import ConsumeTrace
 from ringcheck.verify.ring_target.session import RingSession
 
 RING_TARGET = Target(
@@ -29,6 +30,7 @@ RING_TARGET = Target(
         *object_steps.STEPS,
         *queue_steps.STEPS,
         *service_steps.STEPS,
+        ConsumeTrace,
     ),
     opening=device_steps.Boot(),
 )
