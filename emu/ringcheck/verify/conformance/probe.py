@@ -78,6 +78,7 @@ class Probe:
         self.is_setting_up = False
         """Whether the latest step only prepares, so that its failure says nothing of the case."""
         self._is_preparing = False
+        self._undoings: dict[tuple[str, str], int] = {}
         self._scope = Scope(session.machine.platform if session.machine else None)
 
     def play(self, step: Step) -> None:
@@ -210,6 +211,20 @@ class Probe:
     ) -> None:
         """The case is skipped on a transport that cannot do this."""
         self.play(Fault(fault, block, amount, after))
+
+    def lasting_fault(
+        self, block: str, fault: str, amount: int = 0, *, undo: str = "", usual: int = 0
+    ) -> None:
+        """One that a cold reset may not end. `undo`, or the same fault, with `usual` does."""
+        self.fault(block, fault, amount)
+        if (block, fault) not in self._undoings:
+            self._undoings[block, undo or fault] = usual
+
+    def undo_lasting_faults(self) -> None:
+        """A board has no snapshot to start the next case from."""
+        if self.session.machine is None:
+            for (block, fault), amount in self._undoings.items():
+                self.session.inject(block, fault, amount)
 
     def engines(self, kind: str) -> dict[str, int]:
         """The chip's "dma" or "core" blocks, by name, with the address of each."""

@@ -158,7 +158,10 @@ class Run:
     ) -> Breach | None:
         session = self._rig.session(monitors)
         probe = Probe(session)
-        failure = explained(session, lambda: play(probe))
+        try:
+            failure = explained(session, lambda: play(probe))
+        finally:
+            probe.undo_lasting_faults()
         if failure is None or failure.requirement is None:
             # A monitor's verdict says more than the symptom at which the case gave up.
             failure = explained(session, self._rig.check) or failure
