@@ -23,10 +23,8 @@ from ringcheck_protocol.constants import (
     Status,
 )
 from ringcheck_protocol.control import STATUS_MAGIC, QueueStatus, ResetCause, StatusPage
-from ringcheck_protocol.mailbox import RequestCode
+from ringcheck_protocol.mailbox import REQUESTS, RequestCode
 from ringcheck_protocol.registers import RESET_BASE, ChipInfoRegisters, ResetControllerRegisters
-
-_TOKEN_REQUESTS = (RequestCode.CREATE_TOKEN, RequestCode.DESTROY_TOKEN, RequestCode.READ_TOKEN)
 
 
 def _expect_announcement(probe: Probe, kind: str) -> None:
@@ -159,7 +157,7 @@ def requests_before_hello(probe: Probe) -> None:
             if code is RequestCode.HELLO:
                 continue
             status = probe.send(Request(code)).status
-            is_unknown = code in _TOKEN_REQUESTS and not probe.offers(Feature.TOKENS)
+            is_unknown = not probe.offers(REQUESTS[code].feature)
             probe.check(
                 status == Status.BAD_STATE or (is_unknown and status == Status.BAD_OPCODE),
                 f"{code.name} before HELLO: BAD_STATE",

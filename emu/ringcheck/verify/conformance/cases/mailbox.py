@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from ringcheck.verify.conformance.case import case
 from ringcheck.verify.conformance.probe import NOP, Probe
+from ringcheck.verify.conformance.tracing import WatchedRing
 from ringcheck.verify.conformance.workloads import (
     SHARE_BYTES,
     App,
@@ -29,10 +30,11 @@ from ringcheck_protocol.constants import (
 )
 from ringcheck_protocol.mailbox import REQUEST_PAYLOAD_BYTES, REQUESTS, MailboxReply
 from ringcheck_protocol.mailbox import RequestCode as Code
+from ringcheck_protocol.trace import MAX_TRACE_ENTRIES, MIN_TRACE_ENTRIES, TraceHeader, TraceRecord
 
 _CREATING = (Code.CREATE_CONTEXT, Code.MAP_BUFFER, Code.CREATE_QUEUE, Code.CREATE_TOKEN)
 _WITH_VALUE = (Code.HELLO, Code.CREATE_CONTEXT, Code.RESET_QUEUE, Code.READ_TOKEN)
-_UNKNOWN_CODES = (0, 0x02, 0x12, 0x22, 0x33, 0x43, 0x0110, 0xFFFF)
+_UNKNOWN_CODES = (0, 0x02, 0x12, 0x22, 0x33, 0x43, 0x51, 0x62, 0x0110, 0xFFFF)
 _STALE_HANDLE = 0x7777_0002
 
 
@@ -85,6 +87,9 @@ def every_reply(probe: Probe) -> None:
         for use in uses:
             _answered(probe, Request(use, {"handle": handle}))
     _answered(probe, Request(Code.DESTROY_CONTEXT, {"handle": context}))
+    for code in (Code.SET_TRACE, Code.SUSPEND, Code.RESUME):
+        if probe.offers(REQUESTS[code].feature):
+            _answered(probe, Request(code))
 
 
 @case("MBOX-001")
@@ -186,6 +191,22 @@ def _queue_rows(probe: Probe, app: App) -> Iterator[Request]:
     yield _row(code, Status.BUSY, valid, index=0)
 
 
+def _trace_rows(probe: Probe) -> Iterator[Request]:
+    code, low, end = Code.SET_TRACE, probe.raw.ddr_base, probe.raw.ddr_base + probe.raw.ddr_bytes
+    header_bytes = TraceHeader.size_bytes
+    last = end - header_bytes - MIN_TRACE_ENTRIES * TraceRecord.size_bytes
+    valid: dict[str, Value] = {"address": last, "entries": MIN_TRACE_ENTRIES}
+    yield _row(code, Status.OK, valid)
+    yield _row(code, Status.OK, valid, address=0, entries=0)
+    for entries in (0, 1, MIN_TRACE_ENTRIES // 2, 12, 2 * MAX_TRACE_ENTRIES, 1 << 28, 1 << 31):
+        yield _row(code, Status.BAD_ARGUMENT, valid, entries=entries, address=last + 1)
+    for address in (last + 1, last + header_bytes // 2, 16):
+        yield _row(code, Status.MISALIGNED, valid, address=address)
+    for address in (0, 0x4_0000, low - header_bytes, (1 << 32) - header_bytes, last + header_bytes):
+        yield _row(code, Status.OUT_OF_RANGE, valid, address=address)
+    yield _row(code, Status.OUT_OF_RANGE, valid, entries=MAX_TRACE_ENTRIES)
+
+
 def _frame_rows(probe: Probe) -> Iterator[Request]:
     """The checks that come before any field's."""
     for unknown in _UNKNOWN_CODES:
@@ -231,18 +252,21 @@ def checks_before_hello(probe: Probe) -> None:
 
 @case("MBOX-003")
 def features_not_granted(probe: Probe) -> None:
-    """Ask for no feature, then for a priority and for tokens, with stray bytes as well."""
+    """Ask for no feature, then for a priority and each feature's requests, with stray bytes."""
     probe.play(Boot(Feature(0)))
     fields = queue_fields(probe, probe.context(), 0)
     for priority in (1, 0xFF):
         row = _row(Code.CREATE_QUEUE, Status.FEATURE_DISABLED, fields, priority=priority)
         _expect_rows(probe, iter((row, replace(row, trailing=b"\1"))))
-    allowed = {Status.FEATURE_DISABLED}
-    if not probe.offers(Feature.TOKENS):
-        allowed.add(Status.BAD_OPCODE)
-    for code in (Code.CREATE_TOKEN, Code.DESTROY_TOKEN, Code.READ_TOKEN):
-        status = probe.send(Request(code, trailing=b"\1")).status
-        probe.check(status in allowed, f"{code.name}: FEATURE_DISABLED", name_of(Status, status))
+    for code, shape in REQUESTS.items():
+        if shape.feature:
+            status = probe.send(Request(code, trailing=b"\1")).status
+            is_unknown = status == Status.BAD_OPCODE and not probe.offers(shape.feature)
+            probe.check(
+                status == Status.FEATURE_DISABLED or is_unknown,
+                f"{name_of(Code, code)}: FEATURE_DISABLED",
+                name_of(Status, status),
+            )
 
 
 @case("MBOX-003")
@@ -251,6 +275,12 @@ def field_checks(probe: Probe) -> None:
     app = make_app(probe, SHARE_BYTES)
     for rows in (_context_rows(probe), _buffer_rows(probe, app), _queue_rows(probe, app)):
         _expect_rows(probe, rows)
+
+
+@case("MBOX-003", features=Feature.TRACE)
+def trace_ring_checks(probe: Probe) -> None:
+    """Name trace rings with each field on both sides of each limit."""
+    _expect_rows(probe, _trace_rows(probe))
 
 
 def _visible_state(probe: Probe) -> dict[str, object]:
@@ -296,3 +326,16 @@ def refusals_change_nothing(probe: Probe) -> None:
     for number in range(offered.max_buffers - 1):
         reply = probe.send(Request(Code.MAP_BUFFER, buffer_fields(probe, app.context, number)))
         probe.equal(f"MAP_BUFFER {number + 2} of {offered.max_buffers}", reply.status, Status.OK)
+
+
+@case("MBOX-004", features=Feature.TRACE)
+def refusals_keep_the_trace_ring(probe: Probe) -> None:
+    """Have SET_TRACE refused with each status, and run a NOP after each."""
+    app, ring = make_app(probe), WatchedRing(probe)
+    rows = {row.expect: row for row in _trace_rows(probe) if row.expect != Status.OK}
+    for row in (*rows.values(), Request(Code.SET_TRACE, trailing=b"\1")):
+        if probe.send(replace(row, expect=None)).status == Status.OK:
+            probe.skip("the device accepted a request that MBOX-003 refuses")
+        ring.new_records()
+        probe.expect(app.queue, NOP, Status.OK)
+        probe.check(ring.new_records(), f"the same ring live after {_describe(row)}", "no record")
