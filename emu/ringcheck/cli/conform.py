@@ -53,7 +53,7 @@ _COUNTED_AS = {Grade.WARNING: "warnings"}
 @click.option("--junit", metavar="F", help="Write the results as JUnit XML.")
 @click.option("--report", metavar="F", help="Write the results as an HTML page.")
 @click.option("--out", metavar="DIR", help="Save the stimulus of each failure as a scenario.")
-@observing_options("coverage", "instruction_trace", "cpu_profile")
+@observing_options("coverage", "instruction_trace", "cpu_profile", "trace")
 @bundle_options
 @json_option
 @rtl_options

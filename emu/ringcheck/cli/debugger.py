@@ -39,7 +39,7 @@ def debuggable(
         return work()
     from ringcheck.debug.gdb import debug_run
 
-    for name in ("instruction_trace", "cpu_profile"):
+    for name in ("instruction_trace", "cpu_profile", "trace", "report"):
         if click.get_current_context().params.get(name) is not None:
             raise InputError(
                 f"--gdb: cannot be used with --{name.replace('_', '-')}, "

@@ -1,5 +1,6 @@
 """`infer`: a TFLite model, through the rings and the firmware."""
 
+from pathlib import PurePath
 from typing import Any
 
 import click
@@ -89,13 +90,25 @@ def infer(
 
     timing, rows = LayerTiming(bench.machine), None
     other_files = (*read_files, output, layers, scenario)
-    with observing.record(bench.image, bench.machine, other_files=other_files):
+    repeat = command_line(
+        "infer",
+        model,
+        image=image,
+        input=inputs,
+        layers=layers,
+        check=check,
+        profile=profile,
+        platform=platform,
+    )
+    title = f"Inference of {PurePath(model).name}"
+    with observing.record(bench.image, bench.machine, other_files=other_files, title=title):
         outcome, inference = debuggable(
             gdb_port,
             bench.machine,
             lambda: stopping_exactly(bench, lambda: run_inference(bench, network, arrays)),
             lambda result: result[0],
         )
+        observing.conclude(outcome, repeat, outcome.log)
     if inference is not None:
         if output is not None and is_archive:
             write_tensors(output, {f"output{n}": each for n, each in enumerate(inference.outputs)})
@@ -118,16 +131,7 @@ def infer(
         outcome,
         bench.machine,
         bench.paging,
-        repeat=command_line(
-            "infer",
-            model,
-            image=image,
-            input=inputs,
-            layers=layers,
-            check=check,
-            profile=profile,
-            platform=platform,
-        ),
+        repeat=repeat,
         as_json=as_json,
         operators=sum(len(stage.layers) for stage in network.stages),
         cpu_operators=network.cpu_operators,

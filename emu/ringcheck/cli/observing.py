@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import contextlib
 import functools
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
+from pathlib import PurePath
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -15,19 +16,24 @@ from ringcheck.files import Replacement, StrPath, require_distinct
 from ringcheck_protocol.errors import InputError
 
 if TYPE_CHECKING:
+    from ringcheck.debug.html.run import Ending
     from ringcheck.debug.recorder import Recorder
+    from ringcheck.debug.timeline.files import TimelineFiles
     from ringcheck.machine.image import Image
     from ringcheck.machine.machine import Machine
+    from ringcheck.scenario import Outcome
 
 _Command = Callable[..., Any]
 _OPTIONS = {
     "coverage": "Write the firmware's line and function coverage as LCOV.",
     "instruction_trace": "Write every instruction and trap, up to 1 GiB.",
     "cpu_profile": "Write counts by function: a table, or JSON if F ends in .json.",
+    "trace": "Write a Perfetto trace.",
+    "report": "Write an HTML page with the timeline, and where the time went.",
 }
 
 
-@dataclass(frozen=True)
+@dataclass
 class Observing:
     paths: dict[str, str]
     """By option, for those that were given."""
@@ -35,10 +41,16 @@ class Observing:
     """Keys for the command's JSON, once the files are written."""
     executed: list[tuple[int, int]] = field(default_factory=list)
     """Ranges of addresses that count as covered, from machines that were not observed."""
+    _timeline: TimelineFiles | None = None
+    _endings: list[Ending] = field(default_factory=list)
 
     @contextlib.contextmanager
     def record(
-        self, image: Image, *machines: Machine, other_files: Iterable[StrPath | None] = ()
+        self,
+        image: Image,
+        *machines: Machine,
+        other_files: Iterable[StrPath | None] = (),
+        title: str | None = None,
     ) -> Iterator[Callable[[Machine], None]]:
         """Observe these machines, and those given to the function that this yields.
 
@@ -57,14 +69,45 @@ class Observing:
         with contextlib.ExitStack() as stack:
             files = {name: stack.enter_context(Replacement(at)) for name, at in self.paths.items()}
             recorder = _make_recorder(image, files)
-            for machine in machines:
+            timeline = self._timeline = _make_timeline(files)
+
+            def attach(machine: Machine) -> None:
                 recorder.attach(machine)
+                if timeline is not None:
+                    timeline.recorder.attach(machine)
+
+            for machine in machines:
+                attach(machine)
             try:
-                yield recorder.attach
+                yield attach
             except KeyboardInterrupt:
+                self._finish_timeline(image, title, is_interrupted=True)
                 self._save(image, recorder, files)
                 raise
+            self._finish_timeline(image, title, is_interrupted=False)
             self._save(image, recorder, files)
+
+    def conclude(self, outcome: Outcome, repeat: str, log: Sequence[str] = ()) -> None:
+        """Say how a run ended, inside `record` and before the next run."""
+        if self._timeline is not None:
+            from ringcheck.debug.html.run import Ending
+
+            self._endings.append(Ending(outcome, repeat, log))
+            if outcome.failure is not None:
+                failure = outcome.failure
+                self._timeline.recorder.note_failure(failure.requirement or failure.what)
+
+    def _finish_timeline(self, image: Image, title: str | None, is_interrupted: bool) -> None:
+        if (timeline := self._timeline) is None:
+            return
+        from ringcheck.debug.html.run import Story
+
+        name = PurePath(image.name).name
+        platforms = dict.fromkeys(each.platform.name for each in timeline.recorder.machines)
+        facts = [f"firmware {name} ({image.sha256[:12]})", f"platform {', '.join(platforms)}"]
+        timeline.finish(Story(title or f"Run of {name}", facts, self._endings, is_interrupted))
+        if timeline.trace is not None and timeline.trace.is_full:
+            print_error(f"warning: {self.paths['trace']}: ends early, at its size limit")
 
     def _save(self, image: Image, recorder: Recorder, files: dict[str, Replacement]) -> None:
         from ringcheck.debug.coverage import lcov, measure
@@ -104,6 +147,15 @@ def observing_options(*names: str) -> Callable[[_Command], _Command]:
         return decorated
 
     return decorate
+
+
+def _make_timeline(files: dict[str, Replacement]) -> TimelineFiles | None:
+    writers = [files[name].write if name in files else None for name in ("trace", "report")]
+    if not any(writers):
+        return None
+    from ringcheck.debug.timeline.files import TimelineFiles
+
+    return TimelineFiles(*writers)
 
 
 def _make_recorder(image: Image, files: dict[str, Replacement]) -> Recorder:

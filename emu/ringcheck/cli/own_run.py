@@ -31,6 +31,7 @@ def run_own(
     inputs = [platform.source, scenario.source, *python_files()]
     with observing.record(image, session.machine, other_files=inputs):
         outcome = debuggable(gdb_port, session.machine, partial(target.play, session, scenario))
+        observing.conclude(outcome, repeat)
     return show_outcome(
         outcome,
         session.machine,

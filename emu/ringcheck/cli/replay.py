@@ -115,12 +115,14 @@ def replay(
     require_distinct([junit], given)
     is_suite = len(files) > 1 or Path(paths[0]).is_dir()
     results = []
-    with observing.record(plans[0].image, other_files=[*given, junit]) as observe:
+    title = f"Replay of {f'{len(files):,} files' if len(files) > 1 else files[0].name}"
+    with observing.record(plans[0].image, other_files=[*given, junit], title=title) as observe:
         for plan in plans:
             if not as_json:
                 print_lines(plan.source, *plan.notes, *[""] * (not is_suite))
             note_repeat(plan.repeat, plan.recorded)
             results.append(result := _Result(plan, plan.play(observe)))
+            observing.conclude(result.outcome, plan.repeat, result.played.log)
             if not as_json:
                 _show(result, is_suite)
     figures = observing.figures | finish_rtl()
@@ -195,8 +197,10 @@ def _play(
 
     outcome = debuggable(gdb_port, machine, play, host_state=player)
     scene = keep_scene(machine) if outcome.failure else None
-    log = rig.session.raw.log() if isinstance(rig.session, RingSession) else []
-    return Played(outcome, scene, log)
+    if not isinstance(rig.session, RingSession):
+        return Played(outcome, scene, [])
+    rig.session.drain_trace()
+    return Played(outcome, scene, rig.session.raw.log())
 
 
 def _show(result: _Result, is_suite: bool) -> None:

@@ -1,6 +1,7 @@
 """`run`: one image, one scenario."""
 
 from functools import partial
+from pathlib import PurePath
 
 import click
 
@@ -106,6 +107,7 @@ def run(
         work = partial(run_freely, machine, max_instructions, show, folder)
         with observing.record(firmware, machine):
             ending = debuggable(gdb_port, machine, work)
+            observing.conclude(ending, repeat, ending.console.splitlines())
         return show_outcome(
             ending,
             machine,
@@ -125,8 +127,10 @@ def run(
     play = partial(
         stopping_exactly, bench, partial(quietly, None if as_json else print_lines), quietly
     )
-    with observing.record(firmware, bench.machine):
+    title = None if scenario is None else f"Run of {PurePath(scenario).name}"
+    with observing.record(firmware, bench.machine, title=title):
         outcome = debuggable(gdb_port, bench.machine, play)
+        observing.conclude(outcome, repeat, outcome.log)
     return show_outcome(
         outcome,
         bench.machine,

@@ -12,7 +12,6 @@ from ringcheck.host.raw import RawDevice
 from ringcheck.host.submission import DEFAULT_TIMEOUT_CYCLES
 from ringcheck.host.supervisor import Supervisor
 from ringcheck.host.trace_ring import DEFAULT_ENTRIES, TraceRing
-from ringcheck_models.block import Event
 from ringcheck_protocol.constants import RESPONSE_CYCLES, Feature, Status
 from ringcheck_protocol.control import RecoveryAction, StatusPage
 from ringcheck_protocol.mailbox import MailboxReply, Request, Resume, Suspend
@@ -185,9 +184,6 @@ class Device:
         """Let go of the transport. The emulator's monitors make their last checks here."""
         self.trace.drain()
         self.raw.transport.close()
-
-    def _note(self, event: Event) -> None:
-        self.raw.note(event)
 
     def _is_idle(self) -> bool:
         contexts = self.contexts.values()

@@ -65,6 +65,7 @@ class Queue:
         if correlation_id is None:
             correlation_id = device._next_correlation_id()
         submission = Submission(self, command, deadline_cycles, correlation_id, replay)
+        submission._announce()
         epoch, breaks = device.epoch, self._breaks
         if self.raw.is_full and not device.wait_until(lambda: not self.raw.is_full):
             submission._finish(Result(Status.DISCARDED))

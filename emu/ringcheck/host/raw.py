@@ -3,6 +3,7 @@
 from collections.abc import Callable
 
 from ringcheck.host.allocator import Allocator
+from ringcheck.host.notes import Answered, Asked, EpochAdopted
 from ringcheck.host.transport import Transport
 from ringcheck_models.block import Event
 from ringcheck_protocol.constants import (
@@ -121,6 +122,7 @@ class RawDevice:
         if epoch == self.epoch or self.is_held():
             return False
         self.epoch = epoch
+        self.note(EpochAdopted(self.transport.now, "host", epoch))
         return True
 
     # Time
@@ -197,11 +199,14 @@ class RawDevice:
         def is_answered() -> bool:
             return self._read_control(_REPLY, len(sequence)) == sequence
 
+        self.note(Asked(self.transport.now, "host", message))
         self.post(message)
         # Clearing a share may take a cycle for each byte.
         allowed_cycles = SILENCE_CYCLES + self._tensor_bytes
         self.wait_until(lambda: is_answered() or self.has_epoch_ended(), allowed_cycles)
-        return self.reply() if is_answered() else None
+        reply = self.reply() if is_answered() else None
+        self.note(Answered(self.transport.now, "host", message, reply))
+        return reply
 
     # Doorbells and the IOMMU
 

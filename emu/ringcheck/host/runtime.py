@@ -12,6 +12,7 @@ from ringcheck.host.cpu_fallback import CpuFallback
 from ringcheck.host.device import Device
 from ringcheck.host.errors import DeviceError, StatusError, whole_number
 from ringcheck.host.network import CpuStage, Network
+from ringcheck.host.notes import OperatorRanOnCpu, ProgramSubmitted
 from ringcheck.host.npu_stages import NpuStages, Tensors, require_chip
 from ringcheck.host.program import Program
 from ringcheck.host.submission import DEFAULT_TIMEOUT_CYCLES, Result, Submission
@@ -200,7 +201,7 @@ class Session:
         return True
 
     def _start_stage(self, job: Job) -> None:
-        stage = self.network.stages[job._stage]
+        stage, raw = self.network.stages[job._stage], self.device.raw
         if isinstance(stage, CpuStage):
             assert self._cpu is not None
             try:
@@ -208,11 +209,18 @@ class Session:
             except InputError as error:
                 self._end(job, error)
             else:
+                for layer in stage.layers:
+                    operator = layer.operator_index, layer.operator_name
+                    raw.note(OperatorRanOnCpu(raw.transport.now, "host", *operator))
                 pairs = zip(stage.outputs, outputs, strict=True)
                 self._pass_stage(job, {spec.index: array for spec, array in pairs})
         else:
             assert self._npu is not None
-            job._call = self._npu.start(stage, job._tensors)
+            call = job._call = self._npu.start(stage, job._tensors)
+            command = call.queue.index, call.correlation_id
+            raw.note(
+                ProgramSubmitted(raw.transport.now, "host", *command, self.network.source, stage)
+            )
 
     def _take_result(self, job: Job, call: Submission, result: Result) -> None:
         program = self.network.stages[job._stage]

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 from ringcheck.host.buffer import Buffer
 from ringcheck.host.errors import DeviceError, StatusError
+from ringcheck.host.notes import Finished, Submitted
 from ringcheck_protocol.commands import Barrier, Cancel, Command, Copy, Fill, Nop
 from ringcheck_protocol.constants import Status
 from ringcheck_protocol.errors import InputError
@@ -58,6 +59,7 @@ class Submission:
         self._replays_left = 0
         if isinstance(command, Descriptor):
             command.pack()  # Refuses a field that does not fit, before anything changes.
+            self.correlation_id = command.correlation_id
             return
         handles = _handles(command)
         for buffer in queue.context.buffers if handles else ():
@@ -125,8 +127,20 @@ class Submission:
             command = command.replace(**changes)
         return self.queue.raw.descriptor(command, self._deadline_cycles, self.correlation_id)
 
+    def _announce(self) -> None:
+        command, raw = self.command, self.queue.raw.raw
+        if isinstance(command, Descriptor):
+            opcode = command.command[0] if command.command else 0
+        else:
+            opcode = command.opcode
+        raw.note(
+            Submitted(raw.transport.now, "host", self.queue.index, self.correlation_id, opcode)
+        )
+
     def _finish(self, result: Result) -> None:
         self.result = result
+        raw, index = self.queue.raw.raw, self.queue.index
+        raw.note(Finished(raw.transport.now, "host", index, self.correlation_id, result.status))
         for buffer in self._buffers.values():
             buffer._users -= 1
 

@@ -3,7 +3,8 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from ringcheck_protocol.commands import COMMANDS, Command, CommandHeader, Loop
+from ringcheck_protocol.commands import COMMANDS, Command, CommandHeader, Copy, Fill, Loop
+from ringcheck_protocol.constants import Feature
 
 
 @dataclass(frozen=True)
@@ -12,6 +13,10 @@ class Record:
     end_offset: int
     flags: int
     command: Command
+
+
+def starts_a_job(record: Record) -> bool:
+    return isinstance(record.command, Copy | Fill) or Feature.COMPUTE in record.command.feature
 
 
 def records_in(commands: bytes, offset: int = 0, end_offset: int | None = None) -> Iterator[Record]:

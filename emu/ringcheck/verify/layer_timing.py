@@ -6,10 +6,8 @@ from ringcheck.host.network import Network
 from ringcheck.host.program import Program
 from ringcheck.host.runtime import Inference
 from ringcheck.machine.machine import Machine
-from ringcheck.verify.command_records import records_run
+from ringcheck.verify.command_records import records_run, starts_a_job
 from ringcheck_models.events import JobEnded, JobStarted
-from ringcheck_protocol.commands import Copy, Fill
-from ringcheck_protocol.constants import Feature
 
 
 class LayerTiming:
@@ -52,9 +50,7 @@ def _shares(program: Program, ends: dict[tuple[int, str], int]) -> list[int]:
     """Records start their jobs in order, one each."""
     jobs = iter(sorted(ends.items()))
     record_ends = [
-        next(jobs, (None, 0))[1]
-        if isinstance(record.command, Copy | Fill) or Feature.COMPUTE in record.command.feature
-        else 0
+        next(jobs, (None, 0))[1] if starts_a_job(record) else 0
         for record in records_run(program.commands)
     ]
     shares, now = [], min((start_cycle for start_cycle, _ in ends), default=0)

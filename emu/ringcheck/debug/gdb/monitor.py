@@ -87,7 +87,7 @@ class MonitorCommands:
     def _events(self, _: str) -> list[str]:
         rows = [
             (f"{event.cycle:,}", event.source, event.kind, _fields(event))
-            for event in list(self._machine.event_log)[-SHOWN_EVENTS:]
+            for event in [each for each in self._machine.event_log if each.kind][-SHOWN_EVENTS:]
         ]
         return _table([("cycle", "source", "event", ""), *rows])
 

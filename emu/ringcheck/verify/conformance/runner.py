@@ -165,6 +165,7 @@ class Run:
         if failure is None or failure.requirement is None:
             # A monitor's verdict says more than the symptom at which the case gave up.
             failure = explained(session, self._rig.check) or failure
+        explained(session, session.drain_trace)  # So that --trace shows how the case ended.
         if failure is None:
             if doubts := session.doubts():
                 raise Inconclusive(doubts[0])

@@ -1,0 +1,176 @@
+"""What a run's page says first: which queue is stuck, what is slow, and why."""
+
+from collections import Counter
+from collections.abc import Iterator
+
+from ringcheck.debug.html.markup import Content, Html, badge, element
+from ringcheck.debug.html.run_timeline import link_to
+from ringcheck.debug.timeline.items import Area, Item, Kind
+from ringcheck.debug.timeline.stalls import NOTABLE_SHARE, STALL_CAUSES, blamed
+from ringcheck.debug.timeline.totals import Total, Totals, length_ns
+from ringcheck.debug.timeline.words import LAYER_PHASES, WAITS, duration
+from ringcheck_protocol.control import WaitReason
+
+SHOWN_STATUSES = 3
+NOTABLE_WAIT_SHARE = 0.1
+"""Of the run."""
+
+_REMEDIES = {
+    "bank_conflict": "Jobs, or another user of TCM, wanted the same bank at the same time.",
+    "ddr_traffic": "The rest of the SoC took DDR's bandwidth.",
+    "throttling": "The SoC slowed the engines' clock.",
+}
+
+
+def findings(totals: Totals, end_ns: int) -> list[Html]:
+    return [
+        *_stuck_queues(totals),
+        *_stalls(totals),
+        *_slowest_layer(totals),
+        *_long_waits(totals, end_ns),
+        *_failed_calls(totals),
+        *_gaps(totals),
+    ]
+
+
+def why_slow(layer: Total) -> tuple[str, str]:
+    """The colour of the cause, and the cause in words."""
+    if (cause := blamed(layer.job_cycles, layer.stalls)) is not None:
+        share = percent(layer.stalls[cause], layer.job_cycles)
+        return cause, f"{STALL_CAUSES[cause]}, {share} of its jobs' cycles"
+    phase = max(LAYER_PHASES, key=layer.phases_ns.__getitem__)
+    share = percent(layer.phases_ns[phase], layer.total_ns)
+    return phase, f"{LAYER_PHASES[phase]}, {share} of its time"
+
+
+def percent(part: int, whole: int) -> str:
+    share = part / whole if whole else 0
+    return "<1%" if 0 < share < 0.005 else f"{share:.0%}"
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
+def command_name(item: Item) -> str:
+    return item.name if item.correlation_id is None else f"{item.name} (ID {item.correlation_id})"
+
+
+def _finding(label: str, tone: str, *text: Content) -> Html:
+    return element("li", badge(label, tone), element("span", *text))
+
+
+def _stuck_queues(totals: Totals) -> Iterator[Html]:
+    for call in totals.unfinished:
+        if call.kind is Kind.CALL:
+            queue, waiting = call.details["queue"], int(call.details["unfinished_commands"])
+            yield _finding(
+                "stuck",
+                "bad",
+                f"Queue {queue} had {counted(waiting, 'unfinished command')} at the end. ",
+                link_to(call, command_name(call)),
+                f" had been its oldest for {duration(length_ns(call))}. ",
+                _obstacles(totals, call),
+            )
+
+
+def _obstacles(totals: Totals, call: Item) -> Iterator[str]:
+    queue = call.details["queue"]
+    at_end = [item for item in totals.unfinished if item.end_ns == call.end_ns]
+    waits = [item for item in at_end if item.kind is Kind.WAIT and item.track.queue == queue]
+    jobs = [item for item in at_end if item.track.area is Area.ENGINES]
+    for wait in waits:
+        yield f"The queue had waited {duration(length_ns(wait))} for {wait.name}. "
+    wanted = {
+        Kind.TRANSFER: WAITS[WaitReason.DMA_CHANNEL],
+        Kind.COMPUTE: WAITS[WaitReason.COMPUTE_CORE],
+    }
+    for job in jobs:
+        is_own = job.details.get("queue") == queue
+        if is_own or any(wait.name == wanted[job.kind] for wait in waits):
+            whose = "its " if is_own else f"queue {job.details.get('queue', 'none')}'s "
+            hang = ", and had hung" if "hung" in job.details else ""
+            took = duration(length_ns(job))
+            yield f"{job.track.name} had run {whose}{job.name} for {took}{hang}. "
+    if not waits and totals.is_traced and not totals.lost_events:
+        is_taken = any(i.kind is Kind.DESCRIPTOR and i.track.queue == queue for i in at_end)
+        yield "The firmware " + (
+            "had taken it, and traced no wait." if is_taken else "had no command of it in hand."
+        )
+
+
+def _stalls(totals: Totals) -> Iterator[Html]:
+    engines = totals.engines
+    lost = sum((each.stalls for each in engines.values()), Counter[str]())
+    for cause, cycles in lost.most_common():
+        track = max(engines, key=lambda each: engines[each].stalls[cause])
+        hit = (*engines.values(), *totals.layers.values())
+        if any(each.stalls[cause] >= max(NOTABLE_SHARE * each.job_cycles, 1) for each in hit):
+            share = percent(cycles, sum(each.job_cycles for each in engines.values()))
+            yield _finding(
+                "stalls",
+                "warn",
+                "Jobs lost ",
+                element("b", f"{cycles:,} cycles to {STALL_CAUSES[cause]}"),
+                f", {share} of all their cycles, most on {track.name}. {_REMEDIES[cause]}",
+            )
+
+
+def _slowest_layer(totals: Totals) -> Iterator[Html]:
+    if layers := list(totals.layers.values()):
+        layer = max(layers, key=lambda each: each.total_ns)
+        share = percent(layer.total_ns, sum(each.total_ns for each in layers))
+        yield _finding(
+            "slowest",
+            "muted",
+            link_to(layer.longest, f"Layer {layer.longest.name}"),
+            f" took {duration(layer.total_ns)}, {share} of all layers' time. Main cause: ",
+            element("b", why_slow(layer)[1]),
+            ".",
+        )
+
+
+def _long_waits(totals: Totals, end_ns: int) -> Iterator[Html]:
+    """A queue that waits for its own job is at work, unless that job hung."""
+    for (queue, reason), wait in sorted(totals.waits.items()):
+        if reason != WAITS[WaitReason.ENGINE_JOB] and wait.total_ns > NOTABLE_WAIT_SHARE * end_ns:
+            yield _finding(
+                "waits",
+                "muted",
+                f"Queue {queue} waited {duration(wait.total_ns)} for ",
+                link_to(wait.longest, reason),
+                f", {percent(wait.total_ns, end_ns)} of the run.",
+            )
+
+
+def _failed_calls(totals: Totals) -> Iterator[Html]:
+    ranked = sorted(totals.failed_calls.items(), key=lambda pair: -pair[1].total_ns)
+    for status, calls in ranked[:SHOWN_STATUSES]:
+        call = calls.longest
+        causes = [
+            fault.name
+            for fault in totals.faults
+            if fault.correlation_id == call.correlation_id
+            and 0 <= fault.start_ns - call.start_ns <= length_ns(call)
+        ]
+        yield _finding(
+            "status",
+            "warn",
+            link_to(call, command_name(call)),
+            f" on queue {call.details['queue']} ended as {status}",
+            f" after {duration(length_ns(call))}",
+            f" ({'; '.join(causes)})" if causes else None,
+            f", as did {calls.slices - 1:,} more." if calls.slices > 1 else ".",
+        )
+
+
+def _gaps(totals: Totals) -> Iterator[Html]:
+    if totals.lost_events:
+        lost = counted(totals.lost_events, "event")
+        text = f"The firmware's trace ring was full for {lost}, so the queues' tracks have gaps."
+        yield _finding("gaps", "warn", text)
+    elif totals.calls and not totals.is_traced:
+        text = "The firmware traced no command, so descriptors and waits are not shown."
+        yield _finding("gaps", "muted", text)
+    if totals.rows_left_out:
+        yield _finding("gaps", "warn", f"The tables leave out {totals.rows_left_out:,} slices.")

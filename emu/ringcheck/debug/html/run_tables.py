@@ -1,0 +1,146 @@
+"""The tables of a run's page. Each is None if the run gave it nothing to show."""
+
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import PurePath
+
+from ringcheck.debug.html.markup import Content, Html, element, section, table
+from ringcheck.debug.html.run_findings import percent, why_slow
+from ringcheck.debug.html.run_timeline import MAX_TEXT, legend, link_to, swatch
+from ringcheck.debug.timeline.stalls import STALL_CAUSES
+from ringcheck.debug.timeline.totals import Total, Totals, length_ns
+from ringcheck.debug.timeline.words import LAYER_PHASES, duration
+
+
+def layers_section(totals: Totals) -> Html | None:
+    if not totals.layers:
+        return None
+    longest_ns = max(layer.total_ns for layer in totals.layers.values())
+    has_several_models = len({model for model, _ in totals.layers}) > 1
+    rows = []
+    for (model, name), layer in totals.layers.items():
+        tone, cause = why_slow(layer)
+        tensor = str(layer.longest.details["tensor"])[:MAX_TEXT]
+        rows.append(
+            (
+                link_to(layer.longest, f"{PurePath(model).name}: " * has_several_models + name),
+                element("span", tensor, class_="clipped muted", title=tensor),
+                layer.slices,
+                _time(layer.total_ns),
+                _bar([(phase, layer.phases_ns[phase]) for phase in LAYER_PHASES], longest_ns),
+                (swatch(tone), cause),
+            )
+        )
+    heading = ("Layer", "Output", "Runs", "Time", "", "Main cause")
+    return section("Time by layer", legend(LAYER_PHASES), table(heading, rows), id_="layers")
+
+
+def waits_section(totals: Totals, end_ns: int) -> Html | None:
+    ranked = sorted(totals.waits.items(), key=lambda pair: -pair[1].total_ns)
+    rows = [
+        (
+            f"queue {queue}",
+            reason,
+            wait.slices,
+            _time(wait.total_ns),
+            _bar([("wait", wait.total_ns)], end_ns),
+            link_to(wait.longest, duration(length_ns(wait.longest))),
+        )
+        for (queue, reason), wait in ranked
+    ]
+    heading = ("Queue", "Waits for", "Times", "Time", "Of the run", "Longest")
+    return _section("Time by wait reason", "waits", heading, rows)
+
+
+def stalls_section(totals: Totals, end_ns: int) -> Html | None:
+    def lost(engine: Total, cause: str) -> Content:
+        if not (cycles := engine.stalls[cause]):
+            return element("span", "none", class_="muted")
+        return swatch(cause), f"{cycles:,} cycles, {percent(cycles, engine.job_cycles)}"
+
+    rows = [
+        (
+            link_to(engine.longest, track.name),
+            engine.slices,
+            _time(engine.total_ns),
+            _bar([(engine.longest.kind.value, engine.total_ns)], end_ns),
+            *(lost(engine, cause) for cause in STALL_CAUSES),
+        )
+        for track, engine in sorted(totals.engines.items())
+    ]
+    causes = (f"Lost to {words}" for words in STALL_CAUSES.values())
+    heading = ("Engine", "Jobs", "Busy", "Of the run", *causes)
+    return _section("Stalls by cause", "stalls", heading, rows)
+
+
+def residency_section(totals: Totals, end_ns: int) -> Html | None:
+    rows = [
+        (
+            track.name,
+            link_to(resident.longest, name),
+            element("span", str(resident.longest.details.get("holds", "")), class_="muted"),
+            resident.slices,
+            _time(resident.total_ns),
+            _bar([("residency", resident.total_ns)], end_ns),
+        )
+        for (track, name), resident in sorted(totals.residents.items())
+    ]
+    heading = ("Place", "Holds", "Largest functions", "Times", "Resident", "Of the run")
+    faults = sum(page.slices for page in totals.page_ins.values())
+    paging_ns = sum(page.total_ns for page in totals.page_ins.values())
+    cost = (
+        f"Page faults: {faults:,}. They took {duration(paging_ns)},"
+        f" {percent(paging_ns, end_ns)} of the run."
+    )
+    note = element("p", cost, class_="muted") if faults else None
+    return _section("TCM residency", "residency", heading, rows, note)
+
+
+def faults_section(totals: Totals) -> Html | None:
+    rows = [
+        (
+            link_to(fault, duration(fault.start_ns)),
+            fault.name,
+            "" if fault.correlation_id is None else str(fault.correlation_id),
+            ", ".join(f"{key} {value}" for key, value in fault.details.items()),
+        )
+        for fault in sorted(totals.faults, key=lambda fault: fault.start_ns)
+    ]
+    cut = f"These are the last {len(rows):,} of {totals.fault_count:,}."
+    note = element("p", cut, class_="muted") if totals.fault_count > len(rows) else None
+    return _section("Faults", "faults", ("At", "What", "ID", "Where"), rows, note)
+
+
+def counters_section(counters: Mapping[str, Counter[str]]) -> Html | None:
+    """Blocks that have the same counters share a table."""
+    alike: dict[tuple[str, ...], list[str]] = {}
+    for block, counts in counters.items():
+        if counts:
+            alike.setdefault(tuple(counts), []).append(block)
+    tables = [
+        table(
+            ("", *blocks),
+            ((name.replace("_", " "), *(counters[b][name] for b in blocks)) for name in names),
+        )
+        for names, blocks in alike.items()
+    ]
+    return section("Counters", element("div", tables), id_="counters") if tables else None
+
+
+def _section(
+    title: str, id_: str, heading: Sequence[str], rows: Sequence[Sequence[Content]], *more: Content
+) -> Html | None:
+    return section(title, table(heading, rows), *more, id_=id_) if rows else None
+
+
+def _time(nanoseconds: int) -> Html:
+    return element("span", duration(nanoseconds), class_="time")
+
+
+def _bar(parts: Iterable[tuple[str, int]], whole: int) -> Html:
+    pieces = (
+        element("i", style=f"width:{100 * part / whole:.2f}%;background:var(--{tone})")
+        for tone, part in parts
+        if part and whole
+    )
+    return element("span", pieces, class_="bar")

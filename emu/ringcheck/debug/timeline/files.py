@@ -1,0 +1,50 @@
+"""The timeline of one command, and the files that it becomes."""
+
+from collections import Counter, defaultdict
+from collections.abc import Callable
+
+from ringcheck.debug.html.run import RunReport, Story, run_page
+from ringcheck.debug.timeline.items import Sink
+from ringcheck.debug.timeline.overview import Overview
+from ringcheck.debug.timeline.recorder import TimelineRecorder, clock_of
+from ringcheck.debug.timeline.totals import Totals
+
+Write = Callable[[bytes], None]
+
+
+class TimelineFiles:
+    def __init__(self, write_trace: Write | None, write_report: Write | None) -> None:
+        self._write_report = write_report
+        self._overview, self._totals = Overview(), Totals()
+        sinks: list[Sink] = [self._overview, self._totals] if write_report else []
+        self.trace = None
+        if write_trace is not None:
+            from ringcheck.debug.timeline.perfetto_file import PerfettoFile  # Slow to load.
+
+            self.trace = PerfettoFile(write_trace)
+            sinks.append(self.trace)
+        self.recorder = TimelineRecorder(sinks)
+
+    def finish(self, story: Story) -> None:
+        self.recorder.close()
+        if self.trace is not None:
+            self.trace.flush()
+        if self._write_report is not None:
+            self._write_report(run_page(self._report(story)).encode())
+
+    def _report(self, story: Story) -> RunReport:
+        machines = self.recorder.machines
+        counters: dict[str, Counter[str]] = defaultdict(Counter)
+        for machine in machines:
+            for block, counts in machine.counters().items():
+                counters[block].update(counts)
+        return RunReport(
+            story,
+            self._overview,
+            self._totals,
+            self.recorder.end_ns,
+            has_clock=all(map(clock_of, machines)),
+            cycles=sum(machine.now for machine in machines),
+            instructions=sum(machine.instructions for machine in machines),
+            counters=counters,
+        )
