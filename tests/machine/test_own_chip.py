@@ -12,7 +12,7 @@ from ringcheck.machine import systemrdl
 from ringcheck.machine.machine import Machine
 from ringcheck.machine.platform import load_platform
 from ringcheck.machine.user_devices import BlockTypes
-from ringcheck_models.block import BusError
+from ringcheck_models.block import Block, BusError
 from ringcheck_protocol.errors import InputError
 from support.command_line import assert_refused, ringcheck
 from support.firmware import needs_gcc
@@ -277,7 +277,8 @@ def test_built_in_platforms_explain_themselves_and_name_their_registers(name):
     assert [b["name"] for b in ringcheck("inspect", name, "--json").json["blocks"]] == [
         *machine.blocks
     ]
-    assert all(b.register_name(0) or b.register_name(4) for b in machine.blocks.values())
+    with_registers = [b for b in machine.blocks.values() if type(b).read is not Block.read]
+    assert all(b.register_name(0) or b.register_name(4) for b in with_registers)
 
 
 def test_register_names_tell_registers_from_fields():

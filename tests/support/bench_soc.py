@@ -18,13 +18,21 @@ _BLOCKS = {
     "info": ("chip_info", None, None, {}),
     "reset": ("reset_controller", None, 9, {}),
     "intc": ("interrupt_controller", None, None, {}),
-    "timer": ("timer", None, None, {}),
+    "timer": ("timer", None, 11, {}),
     "mailbox": ("mailbox", None, 0, {}),
     "remap": ("remap_unit", None, None, {}),
     "iommu": ("iommu", None, None, {}),
     "code_dma": ("data_mover", None, None, {"reads": ("ddr",), "writes": ("itcm",)}),
     "dma": ("data_mover", 2, 16, {"reads": ("tensor",), "writes": ("tensor",), "iommu": "iommu"}),
     "core": ("compute_core", 3, 24, {}),
+}
+_SERVICES = {
+    "clock": ("clock_unit", None, 10, {}),
+    "arbiter": ("ddr_arbiter", None, None, {}),
+    "power": ("power_controller", None, None, {}),
+    "ecc": ("ecc_unit", None, 12, {}),
+    "cache": ("cache_unit", None, None, {}),
+    "banks": ("tcm_banks", None, None, {}),
 }
 
 
@@ -63,7 +71,7 @@ class BenchMemory:
 class BenchSoc:
     """Much like the reference chip. A keyword gives an entry's settings: `dma={...}`."""
 
-    def __init__(self, engines_per_entry=None, **settings):
+    def __init__(self, engines_per_entry=None, shared=False, **settings):
         self.now = 0
         self.events, self.pulses, self.cpu_requests = [], [], []
         self.cpu_interrupts = dict.fromkeys(CpuInterrupt, False)
@@ -82,7 +90,9 @@ class BenchSoc:
             )
         }
         self.blocks = {}
-        for entry, (type_name, count, line, usual) in _BLOCKS.items():
+        for entry, (type_name, count, line, usual) in (
+            _BLOCKS | _SERVICES if shared else _BLOCKS
+        ).items():
             block_type = BLOCK_TYPES[type_name]
             chosen = block_type.settings_type(**usual | settings.get(entry, {}))
             for index in range((engines_per_entry or count) if count else 1):
@@ -105,6 +115,12 @@ class BenchSoc:
 
     def emit(self, event):
         self.events.append(event)
+
+    def read(self, address, length_bytes):
+        return self.memories["ddr"].read(address, length_bytes)
+
+    def write(self, address, data):
+        self.memories["ddr"].write(address, data)
 
     def pulse(self, line):
         self.pulses.append(line)

@@ -51,6 +51,7 @@ def show_outcome(
                 "status": outcome.verdict.value,
                 **counts,
                 **more,
+                "counters": machine.counters(),
                 "failure": outcome.failure and failure_json(outcome.failure, details),
                 "doubts": outcome.doubts,
                 "repeat": repeat,
