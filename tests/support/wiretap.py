@@ -124,7 +124,7 @@ class Rig:
     def alter_stores(self, address, value):
         self.on_access(lambda a: [a._replace(value=value)] if a.address == address else None)
 
-    def patch(self, kind, address, **changes):
+    def patch(self, kind, address, /, **changes):
         record = kind.unpack(self.ddr.read(address, kind.size_bytes))
         self.ddr.write(address, record.replace(**changes).pack())
 

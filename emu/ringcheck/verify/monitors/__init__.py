@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from ringcheck_protocol.image import page_table, read_header
+
 from ringcheck.machine.machine import Machine
 from ringcheck.verify.monitors.code import CodeMonitor
 from ringcheck.verify.monitors.completions import CompletionMonitor
@@ -22,7 +24,6 @@ from ringcheck.verify.monitors.reset_writes import ResetWrites
 from ringcheck.verify.monitors.trace import TraceMonitor
 from ringcheck.verify.monitors.traffic import TrafficMonitor
 from ringcheck.verify.violation import Violation
-from ringcheck_protocol.image import page_table, read_header
 
 __all__ = ["Monitors", "attach_monitors"]
 
@@ -41,12 +42,16 @@ class Monitors:
         MemoryErrorMonitor(device, data, code)
         reset_writes = ResetWrites("EPOCH-006")
         objects = ObjectMonitor(device, data, DoorbellMonitor(device))
-        mailbox = MailboxMonitor(device, objects, (PowerMonitor(device), TraceMonitor(device)))
-        lifecycle = LifecycleMonitor(device, data, code, mailbox, reset_writes)
-        JobMonitor(device, data, code, reset_writes)
-        HostMonitor(device, data, code, objects, mailbox, lifecycle)
-        TrafficMonitor(device, data, CompletionMonitor(device), mailbox, lifecycle)
+        trace = TraceMonitor(device)
+        mailbox = MailboxMonitor(device, objects, (PowerMonitor(device), trace))
+        lifecycle = LifecycleMonitor(device, data, code, mailbox, reset_writes, trace.events)
+        JobMonitor(device, data, code, reset_writes, trace.events)
+        HostMonitor(device, data, code, objects, mailbox, lifecycle, trace)
+        TrafficMonitor(
+            device, data, CompletionMonitor(device, trace.events), mailbox, lifecycle, trace
+        )
         LivenessMonitor(device)
+        trace.follow_resets()
 
     @property
     def violation(self) -> Violation | None:

@@ -2,6 +2,13 @@
 
 from __future__ import annotations
 
+from ringcheck_models.events import HostInterrupted
+from ringcheck_protocol.commands import Opcode
+from ringcheck_protocol.constants import STARVATION_BOUND, Status
+from ringcheck_protocol.control import FaultCause, QueueState, RecoveryAction
+from ringcheck_protocol.registers import TIMER_BASE, TimerRegisters
+from ringcheck_protocol.rings import Completion, completion_phase, doorbell_value
+
 from ringcheck.verify.monitors.device import Device, Phase, QueueModel
 from ringcheck.verify.monitors.doorbells import require_command
 from ringcheck.verify.monitors.execution import Execution, take_next
@@ -9,14 +16,9 @@ from ringcheck.verify.monitors.outcomes import ENGINE_FAILURES, REFUSALS, check_
 from ringcheck.verify.monitors.reporter import Breach
 from ringcheck.verify.monitors.states import State
 from ringcheck.verify.monitors.status_page import Fault
+from ringcheck.verify.monitors.trace_events import EventCheck
 from ringcheck.verify.monitors.wording import differences, named
 from ringcheck.verify.reference.objects import Refusal
-from ringcheck_models.events import HostInterrupted
-from ringcheck_protocol.commands import Opcode
-from ringcheck_protocol.constants import STARVATION_BOUND, Status
-from ringcheck_protocol.control import FaultCause, QueueState, RecoveryAction
-from ringcheck_protocol.registers import TIMER_BASE, TimerRegisters
-from ringcheck_protocol.rings import Completion, completion_phase, doorbell_value
 
 PHASE_OFFSET = Completion.offset_of("phase")
 
@@ -38,8 +40,9 @@ _OPCODES = frozenset(Opcode)
 
 
 class CompletionMonitor:
-    def __init__(self, device: Device) -> None:
+    def __init__(self, device: Device, trace: EventCheck) -> None:
         self._device = device
+        self._trace = trace
         device.reporter.listen(HostInterrupted, self._on_interrupt)
 
     def on_phase_store(self, queue: QueueModel, phase: int, fence: int) -> None:
@@ -74,6 +77,7 @@ class CompletionMonitor:
         self._check_fault(execution, done)
         self._check_entry(execution, done)
         self._check_turn(execution, done)
+        self._trace.command_ended(execution, done)
         self._note_states(execution, done)
         queue.context.active_cycle = max(queue.context.active_cycle, finished_cycle)
         self._retire(execution, done, now)

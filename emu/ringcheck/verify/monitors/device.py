@@ -7,6 +7,14 @@ from dataclasses import dataclass, field
 from enum import Enum
 from typing import TYPE_CHECKING
 
+from ringcheck_models.block import BusError
+from ringcheck_protocol.constants import MAX_QUEUES, RESPONSE_CYCLES
+from ringcheck_protocol.control import Capabilities, ControlBlock
+from ringcheck_protocol.image import ImageHeader
+from ringcheck_protocol.mailbox import CreateQueue
+from ringcheck_protocol.registers import ResetControllerRegisters
+from ringcheck_protocol.rings import Completion, Descriptor
+
 from ringcheck.machine.machine import Machine
 from ringcheck.verify.monitors.progress import Progress
 from ringcheck.verify.monitors.record_reads import RecordReads
@@ -16,17 +24,20 @@ from ringcheck.verify.reference.commands import Accepted
 from ringcheck.verify.reference.objects import Buffer, Context, ObjectTable
 from ringcheck.verify.reference.rows import Rows
 from ringcheck.verify.reference.tokens import Timeline
-from ringcheck_models.block import BusError
-from ringcheck_protocol.constants import MAX_QUEUES, RESPONSE_CYCLES
-from ringcheck_protocol.control import Capabilities, ControlBlock
-from ringcheck_protocol.image import ImageHeader
-from ringcheck_protocol.mailbox import CreateQueue
-from ringcheck_protocol.rings import Completion, Descriptor
 
 if TYPE_CHECKING:
     from ringcheck.verify.monitors.execution import Execution
 
 CODE_CHANNEL = "code_dma"
+ENGINE_BITS = {
+    f"{prefix}{number}": first + number
+    for prefix, first in (
+        ("dma", ResetControllerRegisters.ENGINE_RESET_DMA_SHIFT),
+        ("core", ResetControllerRegisters.ENGINE_RESET_CORE_SHIFT),
+    )
+    for number in range(ResetControllerRegisters.ENGINE_RESET_DMA.bit_count())
+}
+"""Each engine's bit number in ENGINE_RESET."""
 _NO_CAPABILITIES = Capabilities()
 
 
@@ -64,10 +75,27 @@ class Job:
 
 
 @dataclass(eq=False, slots=True)
+class Story:
+    """What the trace has told of one command, and what it has yet to."""
+
+    cycle: int
+    """When the device began to read its descriptor."""
+    losses_before: int
+    untraced: int = 2
+    """Its own start and end, and those of its jobs so far."""
+    is_begun: bool = False
+    traced_status: int | None = None
+    job_starts: dict[int, int] = field(default_factory=dict)
+    """The record that started each, by engine bit."""
+    job_ends: list[int] = field(default_factory=list)
+
+
+@dataclass(eq=False, slots=True)
 class Fetch:
     """A descriptor that the device has begun to read."""
 
     data: bytes
+    story: Story
     read_mask: int = 0
     is_torn: bool = False
     deadline_bits: int = 0
@@ -213,6 +241,7 @@ class Epoch:
         self.was_requested_in_use = False
         self.trace_rings: list[range] = []
         """The live ones. There are two while a SET_TRACE is pending."""
+        self.trace_losses = 0
         self.is_resuming = False
         """It is suspended, but may have taken the pending RESUME."""
         self.unannounced: list[QueueModel] = []

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from ringcheck.verify.monitors.device import Device, Fetch, QueueModel
-from ringcheck.verify.monitors.execution import Execution, take_next
-from ringcheck.verify.monitors.reporter import Breach
-from ringcheck.verify.monitors.states import State
 from ringcheck_models.events import DoorbellRead, DoorbellWritten
 from ringcheck_protocol.constants import RESPONSE_CYCLES
 from ringcheck_protocol.rings import Descriptor
+
+from ringcheck.verify.monitors.device import Device, Fetch, QueueModel, Story
+from ringcheck.verify.monitors.execution import Execution, take_next
+from ringcheck.verify.monitors.reporter import Breach
+from ringcheck.verify.monitors.states import State
 
 _REMEMBERED_REFUSALS = 16
 
@@ -143,8 +144,8 @@ def fetch_at(device: Device, queue: QueueModel, address: int) -> Fetch | None:
     fetch = queue.fetches.get(count)
     if fetch is None:
         data = device.ddr.read(queue.descriptor_of(count), Descriptor.size_bytes)
-        fetch = queue.fetches[count] = Fetch(data)
         queue.epoch.step_cycle = now = device.machine.now
+        fetch = queue.fetches[count] = Fetch(data, Story(now, queue.epoch.trace_losses))
         if ahead == 0:
             queue.turn_cycle = now
             take_next(device, queue)

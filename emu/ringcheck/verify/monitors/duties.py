@@ -2,15 +2,6 @@
 
 from __future__ import annotations
 
-from ringcheck.machine.events import HostRegisterWrite, HostWrite
-from ringcheck.verify.monitors.code import CodeMonitor
-from ringcheck.verify.monitors.data import DataMonitor
-from ringcheck.verify.monitors.device import Device, Phase, QueueModel, meets
-from ringcheck.verify.monitors.execution import Execution, run_ahead
-from ringcheck.verify.monitors.lifecycle import LifecycleMonitor
-from ringcheck.verify.monitors.mailbox import MailboxMonitor
-from ringcheck.verify.monitors.objects import ObjectMonitor
-from ringcheck.verify.monitors.reporter import BrokenDuty
 from ringcheck_protocol.constants import MAX_QUEUES
 from ringcheck_protocol.control import ControlBlock
 from ringcheck_protocol.registers import (
@@ -26,6 +17,17 @@ from ringcheck_protocol.registers import (
     TimerRegisters,
 )
 from ringcheck_protocol.rings import Descriptor
+
+from ringcheck.machine.events import HostRegisterWrite, HostWrite
+from ringcheck.verify.monitors.code import CodeMonitor
+from ringcheck.verify.monitors.data import DataMonitor
+from ringcheck.verify.monitors.device import Device, Phase, QueueModel, meets
+from ringcheck.verify.monitors.execution import Execution, run_ahead
+from ringcheck.verify.monitors.lifecycle import LifecycleMonitor
+from ringcheck.verify.monitors.mailbox import MailboxMonitor
+from ringcheck.verify.monitors.objects import ObjectMonitor
+from ringcheck.verify.monitors.reporter import BrokenDuty
+from ringcheck.verify.monitors.trace import TraceMonitor
 
 _DOORBELLS = frozenset(
     MAILBOX_BASE + first + 4 * index
@@ -56,6 +58,7 @@ class HostMonitor:
         objects: ObjectMonitor,
         mailbox: MailboxMonitor,
         lifecycle: LifecycleMonitor,
+        trace: TraceMonitor,
     ) -> None:
         self._device = device
         self._data = data
@@ -63,6 +66,7 @@ class HostMonitor:
         self._objects = objects
         self._mailbox = mailbox
         self._lifecycle = lifecycle
+        self._trace = trace
         device.reporter.listen(HostWrite, self._on_write)
         device.reporter.listen(HostRegisterWrite, self._on_register_write)
 
@@ -121,6 +125,7 @@ class HostMonitor:
                     return
             if meets(queue.completions, low, high):
                 self._check_ring_write(queue)
+        self._trace.on_host_write(low, high)
         for execution in device.epoch.executions():
             if any(meets(body, low, high) for body in execution.bodies):
                 _loosen(execution)

@@ -2,22 +2,6 @@
 
 from __future__ import annotations
 
-from ringcheck.cpu.core import MAX_SHADOWED_BYTES
-from ringcheck.verify.monitors.code import CodeMonitor
-from ringcheck.verify.monitors.data import DataMonitor
-from ringcheck.verify.monitors.device import CODE_CHANNEL, ContextState, Device, Job, Phase, meets
-from ringcheck.verify.monitors.dma_ranges import DmaRanges, Window
-from ringcheck.verify.monitors.doorbells import require_command
-from ringcheck.verify.monitors.engine_time import EngineTime
-from ringcheck.verify.monitors.execution import Execution, run_ahead
-from ringcheck.verify.monitors.outcomes import accepted_job
-from ringcheck.verify.monitors.reporter import Breach
-from ringcheck.verify.monitors.reset_writes import ResetWrites
-from ringcheck.verify.monitors.states import State
-from ringcheck.verify.monitors.wording import differences
-from ringcheck.verify.reference.layer import Layer
-from ringcheck.verify.reference.objects import Buffer, Refusal
-from ringcheck.verify.reference.work import Work, work_of_job
 from ringcheck_models.events import (
     EngineReset,
     JobEnded,
@@ -38,17 +22,41 @@ from ringcheck_protocol.constants import (
 from ringcheck_protocol.control import FaultCause
 from ringcheck_protocol.jobs import AddressSpace, ComputeJob, DmaJob
 
+from ringcheck.cpu.core import MAX_SHADOWED_BYTES
+from ringcheck.verify.monitors.code import CodeMonitor
+from ringcheck.verify.monitors.data import DataMonitor
+from ringcheck.verify.monitors.device import CODE_CHANNEL, ContextState, Device, Job, Phase, meets
+from ringcheck.verify.monitors.dma_ranges import DmaRanges, Window
+from ringcheck.verify.monitors.doorbells import require_command
+from ringcheck.verify.monitors.engine_time import EngineTime
+from ringcheck.verify.monitors.execution import Execution, run_ahead
+from ringcheck.verify.monitors.outcomes import accepted_job
+from ringcheck.verify.monitors.reporter import Breach
+from ringcheck.verify.monitors.reset_writes import ResetWrites
+from ringcheck.verify.monitors.states import State
+from ringcheck.verify.monitors.trace_events import EventCheck
+from ringcheck.verify.monitors.wording import differences
+from ringcheck.verify.reference.layer import Layer
+from ringcheck.verify.reference.objects import Buffer, Refusal
+from ringcheck.verify.reference.work import Work, work_of_job
+
 _OUTCOMES = {outcome: number for number, outcome in enumerate(JobOutcome)}
 
 
 class JobMonitor:
     def __init__(
-        self, device: Device, data: DataMonitor, code: CodeMonitor, reset_writes: ResetWrites
+        self,
+        device: Device,
+        data: DataMonitor,
+        code: CodeMonitor,
+        reset_writes: ResetWrites,
+        trace: EventCheck,
     ) -> None:
         self._device = device
         self._data = data
         self._code = code
         self._reset_writes = reset_writes
+        self._trace = trace
         self._time = EngineTime(device)
         self._sees_fences = device.machine.memories["dtcm"].size_bytes <= MAX_SHADOWED_BYTES
         if self._sees_fences:
@@ -127,6 +135,7 @@ class JobMonitor:
         if (execution := job.execution) is not None:
             device.jobs[job.engine] = job
             execution.jobs.append(job)
+            self._trace.job_started(job, execution)
             self._time.job_started(job, execution.descriptor.deadline_cycles)
             execution.queue.begin_turn(job.start_cycle)
             if job.step is not None:
@@ -240,6 +249,7 @@ class JobMonitor:
     ) -> None:
         cycle, deadline_cycles = event.cycle, execution.descriptor.deadline_cycles
         execution.jobs.remove(job)
+        self._trace.job_ended(job, execution)
         execution.job_end_cycle = execution.context.active_cycle = cycle
         execution.queue.begin_turn(cycle)
         if self._may_time_out(job, execution, cycle):

@@ -2,17 +2,6 @@
 
 from __future__ import annotations
 
-from ringcheck.machine.events import FaultInjected
-from ringcheck.verify.monitors.code import CodeMonitor
-from ringcheck.verify.monitors.data import DataMonitor
-from ringcheck.verify.monitors.device import CODE_CHANNEL, Device, Phase, meets
-from ringcheck.verify.monitors.mailbox import MailboxMonitor
-from ringcheck.verify.monitors.progress import Bound
-from ringcheck.verify.monitors.reporter import Breach, BrokenDuty
-from ringcheck.verify.monitors.reset_writes import ResetWrites
-from ringcheck.verify.monitors.states import State
-from ringcheck.verify.monitors.status_page import Fault
-from ringcheck.verify.monitors.wording import differences, named
 from ringcheck_models.block import ResetKind
 from ringcheck_models.events import ChipReset, ControllerReleased, WatchdogBarked
 from ringcheck_protocol.constants import (
@@ -42,6 +31,19 @@ from ringcheck_protocol.registers import (
     MailboxRegisters,
 )
 
+from ringcheck.machine.events import FaultInjected
+from ringcheck.verify.monitors.code import CodeMonitor
+from ringcheck.verify.monitors.data import DataMonitor
+from ringcheck.verify.monitors.device import CODE_CHANNEL, Device, Phase, meets
+from ringcheck.verify.monitors.mailbox import MailboxMonitor
+from ringcheck.verify.monitors.progress import Bound
+from ringcheck.verify.monitors.reporter import Breach, BrokenDuty
+from ringcheck.verify.monitors.reset_writes import ResetWrites
+from ringcheck.verify.monitors.states import State
+from ringcheck.verify.monitors.status_page import Fault
+from ringcheck.verify.monitors.trace_events import EventCheck
+from ringcheck.verify.monitors.wording import differences, named
+
 _EPOCHS = 0xFFFF
 _COHERENT = CACHE_BASE + CacheUnitRegisters.COHERENT
 _CAPABILITIES_OFFSET = StatusPage.offset_of("capabilities")
@@ -55,12 +57,14 @@ class LifecycleMonitor:
         code: CodeMonitor,
         mailbox: MailboxMonitor,
         reset_writes: ResetWrites,
+        trace: EventCheck,
     ) -> None:
         self._device = device
         self._data = data
         self._code = code
         self._mailbox = mailbox
         self._reset_writes = reset_writes
+        self._trace = trace
         self._next_epoch = 0
         self._skippable_epochs = 0  # One for each reset that has interrupted this boot.
         self._cause = ResetCause.COLD
@@ -243,6 +247,7 @@ class LifecycleMonitor:
                 self._owes_watchdog_record = False
             self._data.check()
             self._code.check()
+            self._trace.check_at_reset(not is_requested and event.cause != ResetCause.WATCHDOG)
         busy = (bool(device.jobs), CODE_CHANNEL in device.jobs, bool(epoch.executions()))
         device.states.add((State.RESET, event.cause, is_requested, phase is Phase.BOOTING, *busy))
 

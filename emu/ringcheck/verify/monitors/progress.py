@@ -83,8 +83,8 @@ class Progress:
             bounds += source()
         if not bounds:
             return
-        nearest = min(bounds, key=self._due_cycle)
-        now, due_cycle = self._machine.now, self._due_cycle(nearest)
+        nearest = min(bounds, key=self.due_cycle)
+        now, due_cycle = self._machine.now, self.due_cycle(nearest)
         if now <= due_cycle:
             if due_cycle + 1 < self._timer_cycle:
                 self._set_timer(due_cycle + 1)
@@ -94,6 +94,10 @@ class Progress:
             f"{nearest.expected} within {nearest.cycles:,} cycles of cycle {nearest.start_cycle:,}",
             f"none by cycle {now:,}; the controller is {self.describe_activity(nearest.cycles)}",
         )
+
+    def due_cycle(self, bound: Bound) -> int:
+        extra = sum(cycles for end, cycles in self._extensions if end >= bound.start_cycle)
+        return bound.start_cycle + bound.cycles + extra
 
     def describe_activity(self, period_cycles: int) -> str:
         """What the controller is doing, and has been for the latter half of this period."""
@@ -105,10 +109,6 @@ class Progress:
         self._bounds[key] = bound
         if bound.start_cycle + bound.cycles + 1 < self._timer_cycle:
             self._set_timer(bound.start_cycle + bound.cycles + 1)
-
-    def _due_cycle(self, bound: Bound) -> int:
-        extra = sum(cycles for end, cycles in self._extensions if end >= bound.start_cycle)
-        return bound.start_cycle + bound.cycles + extra
 
     def _set_timer(self, cycle: int) -> None:
         machine = self._machine

@@ -5,6 +5,17 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator
 from struct import Struct
 
+from ringcheck_protocol.constants import RESPONSE_CYCLES
+from ringcheck_protocol.control import (
+    ControlBlock,
+    FaultCause,
+    QueueState,
+    RecoveryAction,
+    StatusPage,
+)
+from ringcheck_protocol.mailbox import MailboxReply, MailboxRequest
+from ringcheck_protocol.rings import Completion, Descriptor
+
 from ringcheck.machine.access_log import WORD_BYTES, AccessFields, AccessLog
 from ringcheck.machine.events import WatchedAccesses
 from ringcheck.verify.monitors.completions import PHASE_OFFSET, CompletionMonitor
@@ -22,17 +33,9 @@ from ringcheck.verify.monitors.status_page import (
     STALE_DOORBELLS_OFFSET,
     Fault,
 )
+from ringcheck.verify.monitors.trace import TraceMonitor
+from ringcheck.verify.monitors.trace_ring import RECORD_BYTES
 from ringcheck.verify.monitors.wording import named
-from ringcheck_protocol.constants import RESPONSE_CYCLES
-from ringcheck_protocol.control import (
-    ControlBlock,
-    FaultCause,
-    QueueState,
-    RecoveryAction,
-    StatusPage,
-)
-from ringcheck_protocol.mailbox import MailboxReply, MailboxRequest
-from ringcheck_protocol.rings import Completion, Descriptor
 
 _NOWHERE = range(0)
 _REQUEST_BYTES = MailboxRequest.size_bytes
@@ -64,18 +67,20 @@ class TrafficMonitor:
         completions: CompletionMonitor,
         mailbox: MailboxMonitor,
         lifecycle: LifecycleMonitor,
+        trace: TraceMonitor,
     ) -> None:
         self._device = device
         self._data = data
         self._completions = completions
         self._mailbox = mailbox
         self._lifecycle = lifecycle
+        self._trace = trace
         self._found_fetch: Fetch | None = None
         device.reporter.listen(WatchedAccesses, self._on_accesses)
 
     def _on_accesses(self, event: WatchedAccesses) -> None:
         """The hot loop. It remembers the descriptor, buffer and completion last touched."""
-        device = self._device
+        device, trace = self._device, self._trace
         status, control = device.status, device.control.start
         page, request = status.data, control + _REQUEST_OFFSET
         buffer = self._data.latest_holder
@@ -118,6 +123,10 @@ class TrafficMonitor:
                     status.store_fence = fence
                 elif queue is not None and 0 <= address - queue.slot_address <= PHASE_OFFSET - size:
                     queue.slot_fence = fence
+                elif 0 <= address - trace.ring.slot_address <= RECORD_BYTES - size:
+                    trace.ring.slot_fence = fence
+                elif address == trace.ring.written_address and size == WORD_BYTES:
+                    trace.on_written(value, fence, pc)
                 elif 0 <= offset - _REPLY_OFFSET <= _REPLY_BYTES - size:
                     value &= _VALUE_MASKS[size]
                     self._mailbox.on_reply_store(offset - _REPLY_OFFSET, size, value, fence)
@@ -125,7 +134,7 @@ class TrafficMonitor:
                 else:
                     queue, fetch, buffer = self._on_other_store(access), None, _NOWHERE
         except Breach as breach:
-            breach.pc = pc
+            breach.pc = pc if breach.pc is None else breach.pc
             raise
 
     def _thinned(self, log: AccessLog) -> Iterator[AccessFields]:
@@ -137,6 +146,8 @@ class TrafficMonitor:
             address, size, index, is_write, _, _ = access
             self._found_fetch = None
             yield log.fields(index)
+            if is_write and 0 <= address - self._trace.ring.slot_address <= RECORD_BYTES - size:
+                continue
             if not (
                 self._take_stores(address, log.words(index, size))
                 if is_write
@@ -192,14 +203,14 @@ class TrafficMonitor:
             else:
                 raise _misplaced_completion(queue, address)
             return queue
-        if any(address in ring for ring in device.epoch.trace_rings):
+        if self._trace.take_store(access):
             return None
         observed = f"a store of {size} bytes at {address:#010x}"
         if self._data.holder_of(address):
             raise Breach("ENG-003", "buffers and shares change only by jobs", observed)
         if not device.ddr.holds(address, 1) or address in device.control_field("log"):
             return None  # Someone else's watch.
-        expected = "stores only to the status page, the reply, the log and the next completions"
+        expected = "stores only to the status page, reply, log, trace ring and next completions"
         raise Breach("RING-014", expected, observed)
 
     def _on_significant_store(self, offset: int, access: AccessFields) -> None:
@@ -232,6 +243,7 @@ class TrafficMonitor:
     def _on_fault(self, fault: Fault) -> None:
         device = self._device
         device.latest_fault = fault
+        self._trace.events.fault_recorded(fault)
         device.has_recorded_watchdog |= fault[:3] == _WATCHDOG_RECORD
         device.states.add((State.FAULT, fault.cause, fault.action))
         queue = device.epoch.queues.get(fault.queue)
