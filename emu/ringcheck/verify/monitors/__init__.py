@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from ringcheck_protocol.image import page_table, read_header
-
 from ringcheck.machine.machine import Machine
 from ringcheck.verify.monitors.code import CodeMonitor
 from ringcheck.verify.monitors.completions import CompletionMonitor
@@ -24,6 +22,7 @@ from ringcheck.verify.monitors.reset_writes import ResetWrites
 from ringcheck.verify.monitors.trace import TraceMonitor
 from ringcheck.verify.monitors.traffic import TrafficMonitor
 from ringcheck.verify.violation import Violation
+from ringcheck_protocol.image import page_table, read_header
 
 __all__ = ["Monitors", "attach_monitors"]
 

@@ -4,19 +4,18 @@ from __future__ import annotations
 
 import zlib
 
-from ringcheck_models.block import Memory
-from ringcheck_models.events import JobEnded, JobOutcome, SlotMapped, SlotUnmapped
-from ringcheck_protocol.commands import Opcode
-from ringcheck_protocol.constants import PAGE_BYTES, PAGE_FETCH_CYCLES
-from ringcheck_protocol.image import PageEntry, page_table
-from ringcheck_protocol.jobs import ComputeJob, DmaJob
-
 from ringcheck.machine.events import StaleFetch
 from ringcheck.verify.monitors.device import CODE_CHANNEL, Device, Job, Phase
 from ringcheck.verify.monitors.dma_ranges import DmaRanges, Window
 from ringcheck.verify.monitors.reporter import Breach
 from ringcheck.verify.reference.objects import Verdicts
 from ringcheck.verify.reference.work import work_of_job
+from ringcheck_models.block import Memory
+from ringcheck_models.events import JobEnded, JobOutcome, SlotMapped, SlotUnmapped
+from ringcheck_protocol.commands import Opcode
+from ringcheck_protocol.constants import PAGE_BYTES, PAGE_FETCH_CYCLES
+from ringcheck_protocol.image import PageEntry, page_table
+from ringcheck_protocol.jobs import ComputeJob, DmaJob
 
 _FETCHES = "from the image to a slot past the resident bytes"
 

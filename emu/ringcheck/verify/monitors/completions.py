@@ -2,13 +2,6 @@
 
 from __future__ import annotations
 
-from ringcheck_models.events import HostInterrupted
-from ringcheck_protocol.commands import Opcode
-from ringcheck_protocol.constants import STARVATION_BOUND, Status
-from ringcheck_protocol.control import FaultCause, QueueState, RecoveryAction
-from ringcheck_protocol.registers import TIMER_BASE, TimerRegisters
-from ringcheck_protocol.rings import Completion, completion_phase, doorbell_value
-
 from ringcheck.verify.monitors.device import Device, Phase, QueueModel
 from ringcheck.verify.monitors.doorbells import require_command
 from ringcheck.verify.monitors.execution import Execution, take_next
@@ -19,6 +12,12 @@ from ringcheck.verify.monitors.status_page import Fault
 from ringcheck.verify.monitors.trace_events import EventCheck
 from ringcheck.verify.monitors.wording import differences, named
 from ringcheck.verify.reference.objects import Refusal
+from ringcheck_models.events import HostInterrupted
+from ringcheck_protocol.commands import Opcode
+from ringcheck_protocol.constants import STARVATION_BOUND, Status
+from ringcheck_protocol.control import FaultCause, QueueState, RecoveryAction
+from ringcheck_protocol.registers import TIMER_BASE, TimerRegisters
+from ringcheck_protocol.rings import Completion, completion_phase, doorbell_value
 
 PHASE_OFFSET = Completion.offset_of("phase")
 

@@ -4,10 +4,6 @@ from __future__ import annotations
 
 import numpy as np
 from numpy.typing import NDArray
-from ringcheck_models.block import Memory
-from ringcheck_models.events import IommuUpdated
-from ringcheck_protocol.commands import Opcode, Precision
-from ringcheck_protocol.constants import Feature
 
 from ringcheck.verify.monitors.device import Device, Job, QueueModel, meets
 from ringcheck.verify.monitors.reporter import Breach, BrokenDuty
@@ -15,6 +11,10 @@ from ringcheck.verify.reference.arithmetic import result_of
 from ringcheck.verify.reference.operations import BY_OPCODE
 from ringcheck.verify.reference.rows import Rows, dense
 from ringcheck.verify.reference.work import BUS, IOMMU, Operand, Work
+from ringcheck_models.block import Memory
+from ringcheck_models.events import IommuUpdated
+from ringcheck_protocol.commands import Opcode, Precision
+from ringcheck_protocol.constants import Feature
 
 _CHUNK_BYTES = 1 << 14
 _ZEROS = bytes(_CHUNK_BYTES)

@@ -7,14 +7,6 @@ from dataclasses import dataclass, field
 from enum import Enum
 from typing import TYPE_CHECKING
 
-from ringcheck_models.block import BusError
-from ringcheck_protocol.constants import MAX_QUEUES, RESPONSE_CYCLES
-from ringcheck_protocol.control import Capabilities, ControlBlock
-from ringcheck_protocol.image import ImageHeader
-from ringcheck_protocol.mailbox import CreateQueue
-from ringcheck_protocol.registers import ResetControllerRegisters
-from ringcheck_protocol.rings import Completion, Descriptor
-
 from ringcheck.machine.machine import Machine
 from ringcheck.verify.monitors.progress import Progress
 from ringcheck.verify.monitors.record_reads import RecordReads
@@ -24,6 +16,13 @@ from ringcheck.verify.reference.commands import Accepted
 from ringcheck.verify.reference.objects import Buffer, Context, ObjectTable
 from ringcheck.verify.reference.rows import Rows
 from ringcheck.verify.reference.tokens import Timeline
+from ringcheck_models.block import BusError
+from ringcheck_protocol.constants import MAX_QUEUES, RESPONSE_CYCLES
+from ringcheck_protocol.control import Capabilities, ControlBlock
+from ringcheck_protocol.image import ImageHeader
+from ringcheck_protocol.mailbox import CreateQueue
+from ringcheck_protocol.registers import ResetControllerRegisters
+from ringcheck_protocol.rings import Completion, Descriptor
 
 if TYPE_CHECKING:
     from ringcheck.verify.monitors.execution import Execution

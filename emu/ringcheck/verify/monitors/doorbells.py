@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-from ringcheck_models.events import DoorbellRead, DoorbellWritten
-from ringcheck_protocol.constants import RESPONSE_CYCLES
-from ringcheck_protocol.rings import Descriptor
-
 from ringcheck.verify.monitors.device import Device, Fetch, QueueModel, Story
 from ringcheck.verify.monitors.execution import Execution, take_next
 from ringcheck.verify.monitors.reporter import Breach
 from ringcheck.verify.monitors.states import State
+from ringcheck_models.events import DoorbellRead, DoorbellWritten
+from ringcheck_protocol.constants import RESPONSE_CYCLES
+from ringcheck_protocol.rings import Descriptor
 
 _REMEMBERED_REFUSALS = 16
 

@@ -2,6 +2,16 @@
 
 from __future__ import annotations
 
+from ringcheck.machine.events import HostRegisterWrite, HostWrite
+from ringcheck.verify.monitors.code import CodeMonitor
+from ringcheck.verify.monitors.data import DataMonitor
+from ringcheck.verify.monitors.device import Device, Phase, QueueModel, meets
+from ringcheck.verify.monitors.execution import Execution, run_ahead
+from ringcheck.verify.monitors.lifecycle import LifecycleMonitor
+from ringcheck.verify.monitors.mailbox import MailboxMonitor
+from ringcheck.verify.monitors.objects import ObjectMonitor
+from ringcheck.verify.monitors.reporter import BrokenDuty
+from ringcheck.verify.monitors.trace import TraceMonitor
 from ringcheck_protocol.constants import MAX_QUEUES
 from ringcheck_protocol.control import ControlBlock
 from ringcheck_protocol.registers import (
@@ -17,17 +27,6 @@ from ringcheck_protocol.registers import (
     TimerRegisters,
 )
 from ringcheck_protocol.rings import Descriptor
-
-from ringcheck.machine.events import HostRegisterWrite, HostWrite
-from ringcheck.verify.monitors.code import CodeMonitor
-from ringcheck.verify.monitors.data import DataMonitor
-from ringcheck.verify.monitors.device import Device, Phase, QueueModel, meets
-from ringcheck.verify.monitors.execution import Execution, run_ahead
-from ringcheck.verify.monitors.lifecycle import LifecycleMonitor
-from ringcheck.verify.monitors.mailbox import MailboxMonitor
-from ringcheck.verify.monitors.objects import ObjectMonitor
-from ringcheck.verify.monitors.reporter import BrokenDuty
-from ringcheck.verify.monitors.trace import TraceMonitor
 
 _DOORBELLS = frozenset(
     MAILBOX_BASE + first + 4 * index

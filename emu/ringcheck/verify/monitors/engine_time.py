@@ -6,10 +6,9 @@ rounded in the device's favour, since the phase of the engines' clock is not see
 
 from __future__ import annotations
 
+from ringcheck.verify.monitors.device import Device, Job
 from ringcheck_models.events import ClockChanged
 from ringcheck_protocol.constants import STALL_CYCLES, Feature
-
-from ringcheck.verify.monitors.device import Device, Job
 
 PROGRESS_PERIOD_CYCLES = 10_000
 """PROGRESS may have last changed this many engine cycles before an engine hangs."""

@@ -10,15 +10,14 @@ from __future__ import annotations
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from ringcheck_protocol.commands import Call, Cancel, Loop, Nop, TokenSignal, TokenWait
-from ringcheck_protocol.constants import MAX_DEADLINE_CYCLES, STALL_CYCLES
-from ringcheck_protocol.control import FaultCause
-from ringcheck_protocol.rings import COMMAND_BYTES, Descriptor
-
 from ringcheck.verify.monitors.device import ContextState, Device, Fetch, Job, QueueModel, meets
 from ringcheck.verify.reference.commands import ASYNC, HEADER_BYTES, Accepted
 from ringcheck.verify.reference.objects import Refusal
 from ringcheck.verify.reference.walk import Walk
+from ringcheck_protocol.commands import Call, Cancel, Loop, Nop, TokenSignal, TokenWait
+from ringcheck_protocol.constants import MAX_DEADLINE_CYCLES, STALL_CYCLES
+from ringcheck_protocol.control import FaultCause
+from ringcheck_protocol.rings import COMMAND_BYTES, Descriptor
 
 
 class Passed(NamedTuple):

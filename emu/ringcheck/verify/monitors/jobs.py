@@ -2,6 +2,23 @@
 
 from __future__ import annotations
 
+from ringcheck.cpu.core import MAX_SHADOWED_BYTES
+from ringcheck.verify.monitors.code import CodeMonitor
+from ringcheck.verify.monitors.data import DataMonitor
+from ringcheck.verify.monitors.device import CODE_CHANNEL, ContextState, Device, Job, Phase, meets
+from ringcheck.verify.monitors.dma_ranges import DmaRanges, Window
+from ringcheck.verify.monitors.doorbells import require_command
+from ringcheck.verify.monitors.engine_time import EngineTime
+from ringcheck.verify.monitors.execution import Execution, run_ahead
+from ringcheck.verify.monitors.outcomes import accepted_job
+from ringcheck.verify.monitors.reporter import Breach
+from ringcheck.verify.monitors.reset_writes import ResetWrites
+from ringcheck.verify.monitors.states import State
+from ringcheck.verify.monitors.trace_events import EventCheck
+from ringcheck.verify.monitors.wording import differences
+from ringcheck.verify.reference.layer import Layer
+from ringcheck.verify.reference.objects import Buffer, Refusal
+from ringcheck.verify.reference.work import Work, work_of_job
 from ringcheck_models.events import (
     EngineReset,
     JobEnded,
@@ -21,24 +38,6 @@ from ringcheck_protocol.constants import (
 )
 from ringcheck_protocol.control import FaultCause
 from ringcheck_protocol.jobs import AddressSpace, ComputeJob, DmaJob
-
-from ringcheck.cpu.core import MAX_SHADOWED_BYTES
-from ringcheck.verify.monitors.code import CodeMonitor
-from ringcheck.verify.monitors.data import DataMonitor
-from ringcheck.verify.monitors.device import CODE_CHANNEL, ContextState, Device, Job, Phase, meets
-from ringcheck.verify.monitors.dma_ranges import DmaRanges, Window
-from ringcheck.verify.monitors.doorbells import require_command
-from ringcheck.verify.monitors.engine_time import EngineTime
-from ringcheck.verify.monitors.execution import Execution, run_ahead
-from ringcheck.verify.monitors.outcomes import accepted_job
-from ringcheck.verify.monitors.reporter import Breach
-from ringcheck.verify.monitors.reset_writes import ResetWrites
-from ringcheck.verify.monitors.states import State
-from ringcheck.verify.monitors.trace_events import EventCheck
-from ringcheck.verify.monitors.wording import differences
-from ringcheck.verify.reference.layer import Layer
-from ringcheck.verify.reference.objects import Buffer, Refusal
-from ringcheck.verify.reference.work import Work, work_of_job
 
 _OUTCOMES = {outcome: number for number, outcome in enumerate(JobOutcome)}
 

@@ -2,6 +2,18 @@
 
 from __future__ import annotations
 
+from ringcheck.machine.events import FaultInjected
+from ringcheck.verify.monitors.code import CodeMonitor
+from ringcheck.verify.monitors.data import DataMonitor
+from ringcheck.verify.monitors.device import CODE_CHANNEL, Device, Phase, meets
+from ringcheck.verify.monitors.mailbox import MailboxMonitor
+from ringcheck.verify.monitors.progress import Bound
+from ringcheck.verify.monitors.reporter import Breach, BrokenDuty
+from ringcheck.verify.monitors.reset_writes import ResetWrites
+from ringcheck.verify.monitors.states import State
+from ringcheck.verify.monitors.status_page import Fault
+from ringcheck.verify.monitors.trace_events import EventCheck
+from ringcheck.verify.monitors.wording import differences, named
 from ringcheck_models.block import ResetKind
 from ringcheck_models.events import ChipReset, ControllerReleased, WatchdogBarked
 from ringcheck_protocol.constants import (
@@ -30,19 +42,6 @@ from ringcheck_protocol.registers import (
     CacheUnitRegisters,
     MailboxRegisters,
 )
-
-from ringcheck.machine.events import FaultInjected
-from ringcheck.verify.monitors.code import CodeMonitor
-from ringcheck.verify.monitors.data import DataMonitor
-from ringcheck.verify.monitors.device import CODE_CHANNEL, Device, Phase, meets
-from ringcheck.verify.monitors.mailbox import MailboxMonitor
-from ringcheck.verify.monitors.progress import Bound
-from ringcheck.verify.monitors.reporter import Breach, BrokenDuty
-from ringcheck.verify.monitors.reset_writes import ResetWrites
-from ringcheck.verify.monitors.states import State
-from ringcheck.verify.monitors.status_page import Fault
-from ringcheck.verify.monitors.trace_events import EventCheck
-from ringcheck.verify.monitors.wording import differences, named
 
 _EPOCHS = 0xFFFF
 _COHERENT = CACHE_BASE + CacheUnitRegisters.COHERENT

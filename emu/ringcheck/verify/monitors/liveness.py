@@ -8,16 +8,15 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from ringcheck_protocol.commands import Opcode
-from ringcheck_protocol.constants import MAX_RECORDS, RESPONSE_CYCLES, STALL_CYCLES
-from ringcheck_protocol.control import QueueState, SchedulerState, WaitReason
-
 from ringcheck.verify.monitors.device import Device, Phase, QueueModel
 from ringcheck.verify.monitors.execution import Execution
 from ringcheck.verify.monitors.outcomes import settle_if_idle
 from ringcheck.verify.monitors.progress import Bound
 from ringcheck.verify.monitors.wording import named
 from ringcheck.verify.reference.commands import Accepted
+from ringcheck_protocol.commands import Opcode
+from ringcheck_protocol.constants import MAX_RECORDS, RESPONSE_CYCLES, STALL_CYCLES
+from ringcheck_protocol.control import QueueState, SchedulerState, WaitReason
 
 CACHED_RECORD_CYCLES = 200
 """Allowed for each record, since a device that keeps a loop's body runs it with no reads."""

@@ -5,6 +5,14 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Protocol
 
+from ringcheck.verify.monitors.device import Device, Phase
+from ringcheck.verify.monitors.objects import ObjectMonitor
+from ringcheck.verify.monitors.reporter import Breach, BrokenDuty
+from ringcheck.verify.monitors.results import ResultLedger
+from ringcheck.verify.monitors.states import State
+from ringcheck.verify.monitors.wording import differences, named
+from ringcheck.verify.reference.objects import Refusal
+from ringcheck.verify.reference.requests import validate_request
 from ringcheck_protocol.constants import RESPONSE_CYCLES, Status
 from ringcheck_protocol.mailbox import (
     REQUESTS,
@@ -14,15 +22,6 @@ from ringcheck_protocol.mailbox import (
     Request,
     RequestCode,
 )
-
-from ringcheck.verify.monitors.device import Device, Phase
-from ringcheck.verify.monitors.objects import ObjectMonitor
-from ringcheck.verify.monitors.reporter import Breach, BrokenDuty
-from ringcheck.verify.monitors.results import ResultLedger
-from ringcheck.verify.monitors.states import State
-from ringcheck.verify.monitors.wording import differences, named
-from ringcheck.verify.reference.objects import Refusal
-from ringcheck.verify.reference.requests import validate_request
 
 _SEQUENCE_BYTES = MailboxReply.offset_of("epoch")
 _RESERVED_OFFSET = MailboxReply.offset_of("reserved0")

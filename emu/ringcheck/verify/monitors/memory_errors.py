@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-from ringcheck_models.block import ResetKind
-from ringcheck_models.events import BitsFlipped, ChipReset, Renewed
-from ringcheck_protocol.constants import Feature
-
 from ringcheck.verify.monitors.code import CodeMonitor
 from ringcheck.verify.monitors.data import DataMonitor
 from ringcheck.verify.monitors.device import Device
 from ringcheck.verify.reference.rows import dense
+from ringcheck_models.block import ResetKind
+from ringcheck_models.events import BitsFlipped, ChipReset, Renewed
+from ringcheck_protocol.constants import Feature
 
 
 class MemoryErrorMonitor:

@@ -4,6 +4,16 @@ from __future__ import annotations
 
 from collections import deque
 
+from ringcheck.verify.monitors.completions import abandon, gone
+from ringcheck.verify.monitors.data import DataMonitor
+from ringcheck.verify.monitors.device import ContextState, Device, QueueModel, meets
+from ringcheck.verify.monitors.doorbells import DoorbellMonitor, void_context
+from ringcheck.verify.monitors.execution import run_ahead
+from ringcheck.verify.monitors.reporter import Breach, BrokenDuty
+from ringcheck.verify.monitors.status_page import ACTIVE, QUARANTINED, Entry
+from ringcheck.verify.monitors.wording import differences, named
+from ringcheck.verify.reference.objects import Buffer, Context, Owned, Queue, Token
+from ringcheck.verify.reference.tokens import Timeline
 from ringcheck_protocol import mailbox
 from ringcheck_protocol.constants import (
     MAX_QUEUES,
@@ -15,17 +25,6 @@ from ringcheck_protocol.constants import (
 )
 from ringcheck_protocol.mailbox import MailboxReply, Request
 from ringcheck_protocol.rings import doorbell_value
-
-from ringcheck.verify.monitors.completions import abandon, gone
-from ringcheck.verify.monitors.data import DataMonitor
-from ringcheck.verify.monitors.device import ContextState, Device, QueueModel, meets
-from ringcheck.verify.monitors.doorbells import DoorbellMonitor, void_context
-from ringcheck.verify.monitors.execution import run_ahead
-from ringcheck.verify.monitors.reporter import Breach, BrokenDuty
-from ringcheck.verify.monitors.status_page import ACTIVE, QUARANTINED, Entry
-from ringcheck.verify.monitors.wording import differences, named
-from ringcheck.verify.reference.objects import Buffer, Context, Owned, Queue, Token
-from ringcheck.verify.reference.tokens import Timeline
 
 _REUSE_DISTANCE = 255
 _PINNABLE: dict[type[Request], str] = {

@@ -2,10 +2,6 @@
 
 from __future__ import annotations
 
-from ringcheck_protocol.commands import Counter, Opcode, ReadCounter, TokenWait
-from ringcheck_protocol.constants import RESPONSE_CYCLES, STALL_CYCLES, Status
-from ringcheck_protocol.rings import Completion
-
 from ringcheck.verify.monitors.device import Epoch
 from ringcheck.verify.monitors.execution import Execution, note_quiet
 from ringcheck.verify.monitors.reporter import Breach
@@ -14,6 +10,9 @@ from ringcheck.verify.reference.commands import ASYNC, HEADER_BYTES, Accepted
 from ringcheck.verify.reference.objects import Refusal
 from ringcheck.verify.reference.tokens import crosses_wrap
 from ringcheck.verify.reference.work import Work
+from ringcheck_protocol.commands import Counter, Opcode, ReadCounter, TokenWait
+from ringcheck_protocol.constants import RESPONSE_CYCLES, STALL_CYCLES, Status
+from ringcheck_protocol.rings import Completion
 
 REFUSALS = range(Status.STALE_EPOCH, Status.LIMIT_EXCEEDED + 1)
 ENGINE_FAILURES = (Status.ENGINE_ERROR, Status.ENGINE_TIMEOUT)

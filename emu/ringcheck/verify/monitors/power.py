@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-from ringcheck_protocol.constants import Status
-from ringcheck_protocol.mailbox import MailboxReply, Request, Resume, Suspend
-
 from ringcheck.verify.monitors.device import Device
 from ringcheck.verify.monitors.execution import take_next
+from ringcheck_protocol.constants import Status
+from ringcheck_protocol.mailbox import MailboxReply, Request, Resume, Suspend
 
 
 class PowerMonitor:

@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
+from ringcheck.verify.monitors.reporter import Breach
 from ringcheck_protocol.constants import MAX_RECORDS
 from ringcheck_protocol.rings import COMMAND_BYTES
-
-from ringcheck.verify.monitors.reporter import Breach
 
 
 class RecordReads:

@@ -5,11 +5,10 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any, TypeVar
 
-from ringcheck_models.block import Event
-
 from ringcheck.machine.machine import Machine
 from ringcheck.machine.scene import keep_scene
 from ringcheck.verify.violation import Violation
+from ringcheck_models.block import Event
 
 _E = TypeVar("_E", bound=Event)
 

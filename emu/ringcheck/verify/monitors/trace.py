@@ -4,17 +4,6 @@ from __future__ import annotations
 
 from struct import Struct
 
-from ringcheck_models.events import ChipReset
-from ringcheck_protocol.mailbox import MailboxReply, Request, SetTrace
-from ringcheck_protocol.trace import (
-    TRACE_MAGIC,
-    TRACE_VERSION,
-    ClockSync,
-    TraceHeader,
-    TraceKind,
-    TraceRecord,
-)
-
 from ringcheck.machine.access_log import WORD_BYTES, AccessFields
 from ringcheck.verify.monitors.device import Device, meets
 from ringcheck.verify.monitors.reporter import BrokenDuty
@@ -29,6 +18,16 @@ from ringcheck.verify.monitors.trace_ring import (
 from ringcheck.verify.monitors.trace_times import TimeCheck
 from ringcheck.verify.monitors.wording import differences
 from ringcheck.verify.reference.requests import trace_addresses
+from ringcheck_models.events import ChipReset
+from ringcheck_protocol.mailbox import MailboxReply, Request, SetTrace
+from ringcheck_protocol.trace import (
+    TRACE_MAGIC,
+    TRACE_VERSION,
+    ClockSync,
+    TraceHeader,
+    TraceKind,
+    TraceRecord,
+)
 
 _RECORD = Struct("<" + "".join(field.element.fmtstr[1] for field in TraceRecord.fields.values()))
 _CLOCK_SYNC = int(TraceKind.CLOCK_SYNC)

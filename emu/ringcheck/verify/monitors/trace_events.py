@@ -13,11 +13,6 @@ from collections import deque
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from ringcheck_protocol.constants import RESPONSE_CYCLES, Status
-from ringcheck_protocol.control import NO_QUEUE, FaultCause, RecoveryAction
-from ringcheck_protocol.rings import Completion, Descriptor
-from ringcheck_protocol.trace import TraceKind
-
 from ringcheck.verify.monitors.device import ENGINE_BITS, Device, Job, QueueModel
 from ringcheck.verify.monitors.execution import Execution
 from ringcheck.verify.monitors.progress import Bound
@@ -25,6 +20,10 @@ from ringcheck.verify.monitors.reporter import Breach
 from ringcheck.verify.monitors.status_page import Fault
 from ringcheck.verify.monitors.trace_ring import Ring
 from ringcheck.verify.monitors.wording import differences, named
+from ringcheck_protocol.constants import RESPONSE_CYCLES, Status
+from ringcheck_protocol.control import NO_QUEUE, FaultCause, RecoveryAction
+from ringcheck_protocol.rings import Completion, Descriptor
+from ringcheck_protocol.trace import TraceKind
 
 _STARTED, _ENDED = int(TraceKind.COMMAND_STARTED), int(TraceKind.COMMAND_ENDED)
 _JOB_STARTED, _JOB_ENDED = int(TraceKind.JOB_STARTED), int(TraceKind.JOB_ENDED)

@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-from ringcheck_protocol.trace import TraceHeader, TraceRecord
-
 from ringcheck.verify.monitors.reporter import Breach
+from ringcheck_protocol.trace import TraceHeader, TraceRecord
 
 WRITTEN_OFFSET = TraceHeader.offset_of("written")
 LOST_OFFSET = TraceHeader.offset_of("lost")

@@ -5,16 +5,15 @@ from __future__ import annotations
 from collections import deque
 from collections.abc import Iterator
 
-from ringcheck_models.events import ClockChanged
-from ringcheck_protocol.constants import RESPONSE_CYCLES
-from ringcheck_protocol.registers import CLOCK_BASE, TIMER_BASE, ClockUnitRegisters, TimerRegisters
-from ringcheck_protocol.trace import MAX_SYNC_CYCLES, ClockSync
-
 from ringcheck.machine.events import HostRegisterWrite
 from ringcheck.verify.monitors.device import Device
 from ringcheck.verify.monitors.progress import Bound
 from ringcheck.verify.monitors.reporter import Breach
 from ringcheck.verify.monitors.trace_ring import Ring
+from ringcheck_models.events import ClockChanged
+from ringcheck_protocol.constants import RESPONSE_CYCLES
+from ringcheck_protocol.registers import CLOCK_BASE, TIMER_BASE, ClockUnitRegisters, TimerRegisters
+from ringcheck_protocol.trace import MAX_SYNC_CYCLES, ClockSync
 
 SYNC_READING_CYCLES = 1_000
 """A sync's other fields are read this close to its timestamp."""
@@ -109,10 +108,11 @@ class TimeCheck:
     def _check_fields(self, sync: ClockSync, first_cycle: int, last_cycle: int) -> None:
         """Works back from the clock as it is now, through its changes."""
         # Reading REFERENCE_LOW would latch the high half, and a monitor must change nothing.
-        least = most = getattr(self._machine.blocks.get("clock"), "nanoseconds", None)
+        count: int | None = getattr(self._machine.blocks.get("clock"), "nanoseconds", None)
         changes = self._mhz_changes
-        if least is None or (len(changes) == changes.maxlen and changes[0][0] > first_cycle):
+        if count is None or (len(changes) == changes.maxlen and changes[0][0] > first_cycle):
             return
+        least = most = count
         end, mhz, frequencies = self._machine.now, self._mhz, set()
         for start, replaced in (*reversed(changes), (0, 0)):
             least -= (end - max(start, first_cycle)) * 1000 // mhz + 2

@@ -5,17 +5,6 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator
 from struct import Struct
 
-from ringcheck_protocol.constants import RESPONSE_CYCLES
-from ringcheck_protocol.control import (
-    ControlBlock,
-    FaultCause,
-    QueueState,
-    RecoveryAction,
-    StatusPage,
-)
-from ringcheck_protocol.mailbox import MailboxReply, MailboxRequest
-from ringcheck_protocol.rings import Completion, Descriptor
-
 from ringcheck.machine.access_log import WORD_BYTES, AccessFields, AccessLog
 from ringcheck.machine.events import WatchedAccesses
 from ringcheck.verify.monitors.completions import PHASE_OFFSET, CompletionMonitor
@@ -36,6 +25,16 @@ from ringcheck.verify.monitors.status_page import (
 from ringcheck.verify.monitors.trace import TraceMonitor
 from ringcheck.verify.monitors.trace_ring import RECORD_BYTES
 from ringcheck.verify.monitors.wording import named
+from ringcheck_protocol.constants import RESPONSE_CYCLES
+from ringcheck_protocol.control import (
+    ControlBlock,
+    FaultCause,
+    QueueState,
+    RecoveryAction,
+    StatusPage,
+)
+from ringcheck_protocol.mailbox import MailboxReply, MailboxRequest
+from ringcheck_protocol.rings import Completion, Descriptor
 
 _NOWHERE = range(0)
 _REQUEST_BYTES = MailboxRequest.size_bytes
