@@ -65,7 +65,7 @@ def stall_in_engine_cycles(probe: Probe) -> None:
 @case("CLOCK-001")
 def throttle_comes_and_goes(probe: Probe) -> None:
     """Hang a job with a deadline, throttle it fully for longer than that, and then let go."""
-    lane, deadline_cycles = make_lane(probe), 200_000
+    lane, deadline_cycles = make_lane(probe), RESPONSE_CYCLES
     set_throttle(probe, 1)
     job = start(lane, "dma", "hang", deadline_cycles=deadline_cycles)
     if probe.now - job.earliest > deadline_cycles // 2:
