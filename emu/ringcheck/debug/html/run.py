@@ -94,7 +94,7 @@ def _figures(report: RunReport) -> list[tuple[str, Content]]:
     named += [("cycles", report.cycles), ("instructions", report.instructions)]
     if totals.calls:
         jobs = sum(engine.slices for engine in totals.engines.values())
-        named += [("commands", totals.calls), ("engine jobs", jobs)]
+        named += [("command" + "s" * (totals.calls > 1), totals.calls), ("engine jobs", jobs)]
     faults = element("span", totals.fault_count, class_="bad" if totals.fault_count else None)
     return [*named, ("faults", faults)]
 

@@ -12,11 +12,10 @@ from ringcheck.debug.timeline.words import LAYER_PHASES, WAITS, duration
 from ringcheck_protocol.control import WaitReason
 
 SHOWN_STATUSES = 3
-NOTABLE_WAIT_SHARE = 0.1
-"""Of the run."""
+NOTABLE_RUN_SHARE = 0.1
 
-_REMEDIES = {
-    "bank_conflict": "Jobs, or another user of TCM, wanted the same bank at the same time.",
+_EXPLANATIONS = {
+    "bank_conflict": "Two users of tensor TCM wanted one bank.",
     "ddr_traffic": "The rest of the SoC took DDR's bandwidth.",
     "throttling": "The SoC slowed the engines' clock.",
 }
@@ -28,19 +27,23 @@ def findings(totals: Totals, end_ns: int) -> list[Html]:
         *_stalls(totals),
         *_slowest_layer(totals),
         *_long_waits(totals, end_ns),
+        *_paging(totals, end_ns),
         *_failed_calls(totals),
         *_gaps(totals),
     ]
 
 
-def why_slow(layer: Total) -> tuple[str, str]:
-    """The colour of the cause, and the cause in words."""
-    if (cause := blamed(layer.job_cycles, layer.stalls)) is not None:
-        share = percent(layer.stalls[cause], layer.job_cycles)
-        return cause, f"{STALL_CAUSES[cause]}, {share} of its jobs' cycles"
+def largest_part(layer: Total) -> tuple[str, str]:
+    """Its key in `LAYER_PHASES`, and the same in words with its share."""
     phase = max(LAYER_PHASES, key=layer.phases_ns.__getitem__)
-    share = percent(layer.phases_ns[phase], layer.total_ns)
-    return phase, f"{LAYER_PHASES[phase]}, {share} of its time"
+    return phase, f"{LAYER_PHASES[phase]}, {percent(layer.phases_ns[phase], layer.total_ns)}"
+
+
+def worst_stall(layer: Total) -> tuple[str, str] | None:
+    """Its key in `STALL_CAUSES`, and the same in words with its share of the jobs' cycles."""
+    if (cause := blamed(layer.job_cycles, layer.stalls)) is None:
+        return None
+    return cause, f"{STALL_CAUSES[cause]}, {percent(layer.stalls[cause], layer.job_cycles)}"
 
 
 def percent(part: int, whole: int) -> str:
@@ -100,19 +103,23 @@ def _obstacles(totals: Totals, call: Item) -> Iterator[str]:
 
 
 def _stalls(totals: Totals) -> Iterator[Html]:
+    """Each cause that took a notable part of one engine's cycles, or of one layer's."""
     engines = totals.engines
     lost = sum((each.stalls for each in engines.values()), Counter[str]())
     for cause, cycles in lost.most_common():
-        track = max(engines, key=lambda each: engines[each].stalls[cause])
-        hit = (*engines.values(), *totals.layers.values())
-        if any(each.stalls[cause] >= max(NOTABLE_SHARE * each.job_cycles, 1) for each in hit):
+        victims = [(f"layer {each.longest.name}", each) for each in totals.layers.values()]
+        victims += [(track.name, each) for track, each in engines.items()]
+        name, worst = max(victims, key=lambda pair: pair[1].stalled_share(cause))
+        if worst.stalled_share(cause) >= NOTABLE_SHARE:
             share = percent(cycles, sum(each.job_cycles for each in engines.values()))
             yield _finding(
                 "stalls",
                 "warn",
                 "Jobs lost ",
                 element("b", f"{cycles:,} cycles to {STALL_CAUSES[cause]}"),
-                f", {share} of all their cycles, most on {track.name}. {_REMEDIES[cause]}",
+                f", {share} of all theirs and {worst.stalled_share(cause):.0%} in ",
+                link_to(worst.longest, name),
+                f". {_EXPLANATIONS[cause]}",
             )
 
 
@@ -120,20 +127,36 @@ def _slowest_layer(totals: Totals) -> Iterator[Html]:
     if layers := list(totals.layers.values()):
         layer = max(layers, key=lambda each: each.total_ns)
         share = percent(layer.total_ns, sum(each.total_ns for each in layers))
+        stall = worst_stall(layer)
         yield _finding(
             "slowest",
             "muted",
             link_to(layer.longest, f"Layer {layer.longest.name}"),
-            f" took {duration(layer.total_ns)}, {share} of all layers' time. Main cause: ",
-            element("b", why_slow(layer)[1]),
+            f" took {duration(layer.total_ns)}, {share} of all layers' time. Its largest part is ",
+            element("b", largest_part(layer)[1]),
+            stall and (". It was slowed by ", element("b", stall[1]), " of its jobs' cycles"),
             ".",
+        )
+
+
+def _paging(totals: Totals, end_ns: int) -> Iterator[Html]:
+    pages = totals.page_ins.values()
+    if (paging_ns := sum(page.total_ns for page in pages)) > NOTABLE_RUN_SHARE * end_ns:
+        worst = max(pages, key=lambda page: page.total_ns)
+        yield _finding(
+            "paging",
+            "muted",
+            f"{counted(sum(page.slices for page in pages), 'page fault')} took",
+            f" {duration(paging_ns)}, {percent(paging_ns, end_ns)} of the run. The costliest is ",
+            link_to(worst.longest, f"page {worst.longest.details['page']}"),
+            f", with {duration(worst.total_ns)}.",
         )
 
 
 def _long_waits(totals: Totals, end_ns: int) -> Iterator[Html]:
     """A queue that waits for its own job is at work, unless that job hung."""
     for (queue, reason), wait in sorted(totals.waits.items()):
-        if reason != WAITS[WaitReason.ENGINE_JOB] and wait.total_ns > NOTABLE_WAIT_SHARE * end_ns:
+        if reason != WAITS[WaitReason.ENGINE_JOB] and wait.total_ns > NOTABLE_RUN_SHARE * end_ns:
             yield _finding(
                 "waits",
                 "muted",

@@ -3,9 +3,10 @@
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import PurePath
+from string import digits
 
 from ringcheck.debug.html.markup import Content, Html, element, section, table
-from ringcheck.debug.html.run_findings import percent, why_slow
+from ringcheck.debug.html.run_findings import largest_part, percent, worst_stall
 from ringcheck.debug.html.run_timeline import MAX_TEXT, legend, link_to, swatch
 from ringcheck.debug.timeline.stalls import STALL_CAUSES
 from ringcheck.debug.timeline.totals import Total, Totals, length_ns
@@ -19,7 +20,6 @@ def layers_section(totals: Totals) -> Html | None:
     has_several_models = len({model for model, _ in totals.layers}) > 1
     rows = []
     for (model, name), layer in totals.layers.items():
-        tone, cause = why_slow(layer)
         tensor = str(layer.longest.details["tensor"])[:MAX_TEXT]
         rows.append(
             (
@@ -28,10 +28,11 @@ def layers_section(totals: Totals) -> Html | None:
                 layer.slices,
                 _time(layer.total_ns),
                 _bar([(phase, layer.phases_ns[phase]) for phase in LAYER_PHASES], longest_ns),
-                (swatch(tone), cause),
+                _keyed(largest_part(layer)),
+                _keyed(worst_stall(layer)),
             )
         )
-    heading = ("Layer", "Output", "Runs", "Time", "", "Main cause")
+    heading = ("Layer", "Output", "Runs", "Time", "", "Largest part", "Jobs slowed by")
     return section("Time by layer", legend(LAYER_PHASES), table(heading, rows), id_="layers")
 
 
@@ -86,14 +87,7 @@ def residency_section(totals: Totals, end_ns: int) -> Html | None:
         for (track, name), resident in sorted(totals.residents.items())
     ]
     heading = ("Place", "Holds", "Largest functions", "Times", "Resident", "Of the run")
-    faults = sum(page.slices for page in totals.page_ins.values())
-    paging_ns = sum(page.total_ns for page in totals.page_ins.values())
-    cost = (
-        f"Page faults: {faults:,}. They took {duration(paging_ns)},"
-        f" {percent(paging_ns, end_ns)} of the run."
-    )
-    note = element("p", cost, class_="muted") if faults else None
-    return _section("TCM residency", "residency", heading, rows, note)
+    return _section("TCM residency", "residency", heading, rows)
 
 
 def faults_section(totals: Totals) -> Html | None:
@@ -112,18 +106,16 @@ def faults_section(totals: Totals) -> Html | None:
 
 
 def counters_section(counters: Mapping[str, Counter[str]]) -> Html | None:
-    """Blocks that have the same counters share a table."""
-    alike: dict[tuple[str, ...], list[str]] = {}
+    """Blocks that differ only in their number share a table."""
+    families: dict[str, list[str]] = {}
     for block, counts in counters.items():
         if counts:
-            alike.setdefault(tuple(counts), []).append(block)
-    tables = [
-        table(
-            ("", *blocks),
-            ((name.replace("_", " "), *(counters[b][name] for b in blocks)) for name in names),
-        )
-        for names, blocks in alike.items()
-    ]
+            families.setdefault(block.rstrip(digits), []).append(block)
+    tables = []
+    for blocks in families.values():
+        names = dict.fromkeys(name for block in blocks for name in counters[block])
+        rows = ((name.replace("_", " "), *(counters[b][name] for b in blocks)) for name in names)
+        tables.append(table(("", *blocks), rows))
     return section("Counters", element("div", tables), id_="counters") if tables else None
 
 
@@ -131,6 +123,10 @@ def _section(
     title: str, id_: str, heading: Sequence[str], rows: Sequence[Sequence[Content]], *more: Content
 ) -> Html | None:
     return section(title, table(heading, rows), *more, id_=id_) if rows else None
+
+
+def _keyed(cause: tuple[str, str] | None) -> Content:
+    return cause and (swatch(cause[0]), cause[1])
 
 
 def _time(nanoseconds: int) -> Html:

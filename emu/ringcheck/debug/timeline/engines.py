@@ -8,7 +8,7 @@ from ringcheck.debug.timeline.stalls import STALL_CAUSES, stall_details
 from ringcheck.debug.timeline.words import named
 from ringcheck.machine.machine import Machine
 from ringcheck_models.block import DmaEnded, DmaStarted
-from ringcheck_models.events import EngineReset, JobEnded, JobHung, JobStarted
+from ringcheck_models.events import EngineReset, JobEnded, JobHung, JobOutcome, JobStarted
 from ringcheck_protocol.jobs import ComputeJob, ComputeOperation, DmaJob, DmaOperation
 from ringcheck_protocol.registers import CODE_DMA_BASE
 
@@ -58,7 +58,7 @@ class Engines(Tracker):
         for cause in filter(lost.get, lost):
             self._pen.raise_count(_LOST[cause], lost[cause])
         self._pen.end(self._tracks[event.source], None, **details)
-        self._layers.end_job(event.source, cycles, lost)
+        self._layers.end_job(event.source, cycles, lost, event.outcome is JobOutcome.DONE)
 
     @on(JobHung)
     def _on_hang(self, event: JobHung) -> None:

@@ -88,14 +88,14 @@ class Layers(Tracker):
             self._show_next(call)
         return layer.operator_index
 
-    def end_job(self, engine: str, cycles: int, lost: Mapping[str, int]) -> None:
+    def end_job(self, engine: str, cycles: int, lost: Mapping[str, int], is_done: bool) -> None:
         self._account()
         job = self._jobs.pop(engine, None)
         if job is None or (call := job.call) is None:
             return
         if self._calls.get(call.note.queue) is call:
             ended = call.ended[job.position]
-            ended.jobs += 1
+            ended.jobs += is_done  # If not, its layer is where the call ends.
             ended.cycles += cycles
             ended.lost.update(lost)
             while call.has_shown_layer_ended:

@@ -31,6 +31,9 @@ class Total:
     """Cycles, by field of `Stalls`."""
     phases_ns: Counter[str] = field(default_factory=Counter)
 
+    def stalled_share(self, cause: str) -> float:
+        return self.stalls[cause] / max(self.job_cycles, 1)
+
     def add(self, item: Item) -> None:
         self.slices += 1
         self.total_ns += length_ns(item)

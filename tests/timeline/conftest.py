@@ -1,0 +1,10 @@
+import pytest
+
+from support.browser import browser
+
+__all__ = ["browser"]
+
+
+@pytest.fixture(autouse=True)
+def _in_scratch_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
