@@ -5,7 +5,16 @@ from __future__ import annotations
 from ringcheck.cpu.core import MAX_SHADOWED_BYTES
 from ringcheck.verify.monitors.code import CodeMonitor
 from ringcheck.verify.monitors.data import DataMonitor
-from ringcheck.verify.monitors.device import CODE_CHANNEL, ContextState, Device, Job, Phase, meets
+from ringcheck.verify.monitors.device import (
+    CODE_CHANNEL,
+    ENGINE_BITS,
+    ContextState,
+    Device,
+    Job,
+    Phase,
+    QueueModel,
+    meets,
+)
 from ringcheck.verify.monitors.dma_ranges import DmaRanges, Window
 from ringcheck.verify.monitors.doorbells import require_command
 from ringcheck.verify.monitors.engine_time import EngineTime
@@ -20,11 +29,13 @@ from ringcheck.verify.reference.layer import Layer
 from ringcheck.verify.reference.objects import Buffer, Refusal
 from ringcheck.verify.reference.work import Work, work_of_job
 from ringcheck_models.events import (
+    NO_STALLS,
     EngineReset,
     JobEnded,
     JobHung,
     JobOutcome,
     JobStarted,
+    Stalls,
     StartIgnored,
 )
 from ringcheck_protocol.commands import Opcode
@@ -38,7 +49,9 @@ from ringcheck_protocol.constants import (
 )
 from ringcheck_protocol.control import FaultCause
 from ringcheck_protocol.jobs import AddressSpace, ComputeJob, DmaJob
+from ringcheck_protocol.registers import ARBITER_BASE, DdrArbiterRegisters
 
+_PRIORITY = ARBITER_BASE + DdrArbiterRegisters.PRIORITY
 _OUTCOMES = {outcome: number for number, outcome in enumerate(JobOutcome)}
 
 
@@ -118,6 +131,8 @@ class JobMonitor:
         else:
             job.execution = require_command(device, queue, "ENG-002", "a job")
             self._match(job, job.execution, record, work)
+            if isinstance(record, DmaJob) and epoch.offers(Feature.DDR_PRIORITY):
+                self._check_rank(job, queue)
 
         kind = isinstance(record, ComputeJob)
         epoch.jobs_started[kind] += 1
@@ -174,6 +189,13 @@ class JobMonitor:
                 requirement = "SCHED-003" if turns else "SCHED-002"
                 raise Breach(requirement, f"{queue}: {allowance}", f"{overtakes:,}")
 
+    def _check_rank(self, job: Job, queue: QueueModel) -> None:
+        priority = queue.layout.priority
+        rank = self._device.read_register(_PRIORITY + 4 * ENGINE_BITS[job.engine], absent=priority)
+        if rank != priority:
+            expected = f"{queue}: PRIORITY {priority} for {job.engine} at its START"
+            raise Breach("SHARE-002", expected, str(rank))
+
     def _confine_to_context(self, context: ContextState, work: Work | None) -> None:
         share = context.share
         windows = [Window(range(share.share_address, share.share_address + share.share_bytes))]
@@ -221,7 +243,7 @@ class JobMonitor:
         is_stopped = outcome in (JobOutcome.ABORTED, JobOutcome.RESET)
         is_checked = execution is not None and not execution.is_loose
         if execution is not None and is_checked and is_stopped:
-            self._check_stop(job, execution, cycle)
+            self._check_stop(job, execution, cycle, event.stalls)
         del device.jobs[job.engine]
         self._reset_writes.job_ended(job.engine)
         device.progress.met(job)
@@ -271,7 +293,9 @@ class JobMonitor:
             execution.advance()
         run_ahead((execution,), execution.context)
 
-    def _check_stop(self, job: Job, execution: Execution, cycle: int) -> None:
+    def _check_stop(
+        self, job: Job, execution: Execution, cycle: int, stalls: Stalls = NO_STALLS
+    ) -> None:
         device, queue = self._device, execution.queue
         if any(self._may_time_out(sibling, execution, cycle) for sibling in execution.jobs):
             execution.failures.add(Status.ENGINE_TIMEOUT)
@@ -279,7 +303,7 @@ class JobMonitor:
             return
         if execution.may_be_cancelled() or device.must_reset():
             return
-        requirement = "WDOG-003"
+        requirement, deadline_cycles = "WDOG-003", execution.descriptor.deadline_cycles
         if isinstance(execution.walk.step, Refusal):
             requirement = "CALL-002"
         elif job.hung_cycle is None and (
@@ -291,7 +315,12 @@ class JobMonitor:
             )
         ):
             requirement = "FAULT-005"
-        deadline_cycles = execution.descriptor.deadline_cycles
+        elif (
+            not deadline_cycles
+            and job.hung_cycle is None
+            and (stalls.bank_conflict or stalls.ddr_traffic)
+        ):
+            requirement = "SHARE-001"
         limit = f"its deadline of {deadline_cycles:,} cycles"
         if not deadline_cycles:
             limit = f"it has stood still for {STALL_CYCLES:,} cycles"
