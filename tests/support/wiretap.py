@@ -2,7 +2,7 @@
 
 import dataclasses
 
-from ringcheck.host.device import Device
+from ringcheck.host.device import ALL_FEATURES, Device
 from ringcheck.machine.events import WatchedAccesses
 from ringcheck.machine.image import load_image
 from ringcheck.machine.platform import load_platform
@@ -13,7 +13,7 @@ from ringcheck_models.block import Event
 from ringcheck_models.events import JobStarted
 from ringcheck_protocol.commands import Copy, Fill, encode_commands
 from ringcheck_protocol.constants import Permission
-from ringcheck_protocol.control import ControlBlock, QueueStatus, StatusPage
+from ringcheck_protocol.control import Capabilities, ControlBlock, QueueStatus, StatusPage
 from ringcheck_protocol.mailbox import MailboxReply
 from ringcheck_protocol.rings import Completion, Descriptor
 
@@ -50,14 +50,17 @@ class Wiretap:
 class Rig:
     """A booted device with one context, two queues, two buffers and a token."""
 
-    def __init__(self, image, check_results=True):
+    def __init__(self, image, check_results=True, withheld=0):
+        """The monitors believe that the device does not offer the `withheld` features."""
         self.bench = bench = Bench(image, load_platform("npu"), monitors=False)
         self.machine, self.inject = bench.machine, bench.inject
         self.ddr = self.machine.memories["ddr"]
         self.tap = Wiretap(self.machine)
         self.monitors = bench.monitors = attach_monitors(self.tap, bench.image_bytes, check_results)
-        self.device = Device(bench.raw_device())
-        self.raw = self.device.raw
+        self.raw = bench.raw_device()
+        if withheld:
+            self._withhold(withheld)
+        self.device = Device(self.raw, ALL_FEATURES & ~withheld)
         self.context = context = self.device.context(4096)
         self.queue, self.other = context.queue(entries=4), context.queue(entries=4)
         self.source, self.target = context.buffer(bytes(range(1, 65))), context.buffer(64)
@@ -90,6 +93,15 @@ class Rig:
     def reply_address(self):
         return self.raw.control_address + ControlBlock.offset_of("reply")
 
+    @property
+    def control(self):
+        return range(self.raw.control_address, self.raw.control_address + ControlBlock.size_bytes)
+
+    @property
+    def share_address(self):
+        """The reference firmware gives the first context the first bytes."""
+        return self.machine.memories["tensor"].base
+
     def is_phase(self, access, queue=None):
         plan = (queue or self.queue).raw.plan
         offset = access.address + access.size - plan.completion_address
@@ -116,6 +128,16 @@ class Rig:
             return [dataclasses.replace(event, accesses=tuple(kept))]
 
         self.on(WatchedAccesses, rewrite)
+
+    def _withhold(self, features):
+        offset = StatusPage.offset_of("capabilities") + Capabilities.offset_of("features")
+
+        def rule(access):
+            if access.is_write and access.address == self.raw.control_address + offset:
+                return [access._replace(value=access.value & ~int(features))]
+            return None
+
+        self.on_access(rule)
 
     def hide_stores(self, address, length_bytes=1):
         hidden = range(address, address + length_bytes)

@@ -216,8 +216,9 @@ class QueueModel:
 class Epoch:
     """Everything that a reset ends. Between epochs there is an empty one, numbered 0."""
 
-    def __init__(self, table: ObjectTable, throttle: int) -> None:
+    def __init__(self, table: ObjectTable, cycle: int, throttle: int) -> None:
         self.table = table
+        self.start_cycle = cycle
         self.slowest_throttle = throttle
         self.contexts: dict[int, ContextState] = {}
         self.queues: dict[int, QueueModel] = {}
@@ -300,7 +301,8 @@ class Device:
 
     def make_epoch(self, number: int, capabilities: Capabilities) -> Epoch:
         ddr = range(self.ddr.base, self.ddr.end)
-        return Epoch(ObjectTable(number, capabilities, ddr, self.tensor.base), self.throttle)
+        table = ObjectTable(number, capabilities, ddr, self.tensor.base)
+        return Epoch(table, self.machine.now, self.throttle)
 
     def read_register(self, address: int, absent: int) -> int:
         """For the blocks of a shared SoC, which a platform may leave out."""

@@ -1,4 +1,4 @@
-"""When a job may and must time out, on a chip whose engines can be throttled.
+"""Follows the clock unit, and so when a job may and must time out.
 
 Those moments are kept in cycles of the chip's clock, and moved when THROTTLE changes. Each is
 rounded in the device's favour, since the phase of the engines' clock is not seen.
@@ -7,16 +7,24 @@ rounded in the device's favour, since the phase of the engines' clock is not see
 from __future__ import annotations
 
 from ringcheck.verify.monitors.device import Device, Job
+from ringcheck.verify.monitors.mirrors import Mirror
 from ringcheck_models.events import ClockChanged
 from ringcheck_protocol.constants import STALL_CYCLES, Feature
+from ringcheck_protocol.registers import CLOCK_BASE, ClockUnitRegisters
 
 PROGRESS_PERIOD_CYCLES = 10_000
 """PROGRESS may have last changed this many engine cycles before an engine hangs."""
+
+_SHOWN = {
+    "clock_mhz": CLOCK_BASE + ClockUnitRegisters.MHZ,
+    "throttle": CLOCK_BASE + ClockUnitRegisters.THROTTLE,
+}
 
 
 class EngineTime:
     def __init__(self, device: Device) -> None:
         self._device = device
+        Mirror(device, "CLOCK-002", Feature.THROTTLING, _SHOWN, ClockChanged)
         # No reset changes the clock, so it is followed while nothing is checked, too.
         device.machine.subscribe(ClockChanged, self._on_change)
 

@@ -304,6 +304,7 @@ class JobMonitor:
         if execution.may_be_cancelled() or device.must_reset():
             return
         requirement, deadline_cycles = "WDOG-003", execution.descriptor.deadline_cycles
+        is_throttled = job.slowest_throttle > 1 and queue.epoch.offers(Feature.THROTTLING)
         if isinstance(execution.walk.step, Refusal):
             requirement = "CALL-002"
         elif job.hung_cycle is None and (
@@ -315,15 +316,18 @@ class JobMonitor:
             )
         ):
             requirement = "FAULT-005"
+        elif is_throttled and cycle - job.start_cycle >= (deadline_cycles or STALL_CYCLES):
+            requirement = "CLOCK-001"
         elif (
             not deadline_cycles
             and job.hung_cycle is None
             and (stalls.bank_conflict or stalls.ddr_traffic)
         ):
             requirement = "SHARE-001"
-        limit = f"its deadline of {deadline_cycles:,} cycles"
+        unit = "engine cycles" if is_throttled else "cycles"
+        limit = f"its deadline of {deadline_cycles:,} {unit}"
         if not deadline_cycles:
-            limit = f"it has stood still for {STALL_CYCLES:,} cycles"
+            limit = f"it has stood still for {STALL_CYCLES:,} {unit}"
         observed = f"stopped {cycle - job.start_cycle:,} cycles after its start"
         raise Breach(requirement, f"{queue}: its job on {job.engine} runs until {limit}", observed)
 
