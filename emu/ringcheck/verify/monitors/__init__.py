@@ -42,7 +42,7 @@ class Monitors:
         reset_writes = ResetWrites("EPOCH-006")
         objects = ObjectMonitor(device, data, DoorbellMonitor(device))
         trace = TraceMonitor(device)
-        mailbox = MailboxMonitor(device, objects, (PowerMonitor(device), trace))
+        mailbox = MailboxMonitor(device, objects, (PowerMonitor(device, data), trace))
         lifecycle = LifecycleMonitor(device, data, code, mailbox, reset_writes, trace.events)
         JobMonitor(device, data, code, reset_writes, trace.events)
         HostMonitor(device, data, code, objects, mailbox, lifecycle, trace)

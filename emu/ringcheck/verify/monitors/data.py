@@ -52,7 +52,7 @@ class Shadow:
             self._chunks[index] = b"".join((chunk[:skip], piece, chunk[skip + len(piece) :]))
             index, skip, taken = index + 1, 0, taken + len(piece)
 
-    def compare(self, in_flux: list[Rows]) -> None:
+    def compare(self, in_flux: list[Rows], requirement: str = "ENG-003") -> None:
         for address, chunk in zip(
             range(self.low, self.high, _CHUNK_BYTES), self._chunks, strict=True
         ):
@@ -66,7 +66,7 @@ class Shadow:
                     changed[low - address : high - address] = False
             for offset in np.flatnonzero(changed)[:1].tolist():
                 raise Breach(
-                    "ENG-003",
+                    requirement,
                     f"{chunk[offset]:#04x} at {address + offset:#010x}, which no job wrote",
                     f"{live[offset]:#04x}",
                 )
@@ -94,10 +94,10 @@ class DataMonitor:
             self.latest_holder = range(0)
             self._shadows.pop(handle).compare(self._in_flux())
 
-    def check(self) -> None:
+    def check(self, requirement: str = "ENG-003") -> None:
         in_flux = self._in_flux()
         for shadow in self._shadows.values():
-            shadow.compare(in_flux)
+            shadow.compare(in_flux, requirement)
 
     def reset(self, is_cold: bool) -> None:
         self._shadows.clear()

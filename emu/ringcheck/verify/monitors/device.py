@@ -244,6 +244,7 @@ class Epoch:
         self.trace_losses = 0
         self.is_resuming = False
         """It is suspended, but may have taken the pending RESUME."""
+        self.resume_cycle = -1
         self.unannounced: list[QueueModel] = []
         """Queues with completions that no host interrupt has told of."""
         self.publication_fence: int | None = None
@@ -277,6 +278,7 @@ class Device:
 
         self.throttle = 1
         self.is_coherent = True
+        self.power_control = 0
         self.spoiled: dict[int, int | None] = {}
         """Bytes of tensor TCM, and since which cycle. None if one may have been mended."""
         self.phase = Phase.HELD

@@ -94,6 +94,9 @@ class JobMonitor:
         job = Job(event.source, event.cycle, record.context_id)
         if event.source == CODE_CHANNEL:
             self._code.fetch_started(record)
+        elif device.power_control:
+            observed = f"{event.source} started while it is {device.power_control:#x}"
+            raise Breach("POWER-003", "no job until CONTROL is zero", observed)
         elif record.context_id == 0:
             self._check_own_fill(job, work_of_job(record))
         else:

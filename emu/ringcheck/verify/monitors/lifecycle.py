@@ -141,6 +141,9 @@ class LifecycleMonitor:
         device.publish("the status page and its epoch", data_fence, fence)
         self._check_page(capabilities)
         self._check_capabilities(capabilities)
+        if device.power_control and device.epoch.offers(Feature.SUSPEND):
+            observed = f"{device.power_control:#x}"
+            raise Breach("POWER-006", "CONTROL zero at an announcement", observed)
         if self._owes_watchdog_record and not device.has_recorded_watchdog:
             self._require_record({FaultCause.WATCHDOG}, RecoveryAction.WARM_RESET, "WDOG-007")
         device.phase = Phase.RUNNING

@@ -21,7 +21,7 @@ from ringcheck_protocol.control import QueueState, SchedulerState, WaitReason
 CACHED_RECORD_CYCLES = 200
 """Allowed for each record, since a device that keeps a loop's body runs it with no reads."""
 
-_ON_THE_STATUS_PAGE = ("STAT-004", "STAT-005", "STAT-006")
+_ON_THE_STATUS_PAGE = ("STAT-004", "STAT-005", "STAT-006", "POWER-004")
 _ENGINES = (("dma", "busy_dma_channels"), ("core", "busy_compute_cores"))
 
 
@@ -70,6 +70,8 @@ class LivenessMonitor:
             requirement = "SCHED-001"
             if queue.is_quarantined:
                 requirement = "FAULT-004"
+            elif queue.turn_cycle == epoch.resume_cycle:
+                requirement = "POWER-005"
             elif queue.rung - queue.completed == queue.layout.descriptor_entries:
                 requirement = "RING-007"
             elif queue.sequence(queue.rung) < queue.sequence(queue.completed):
@@ -217,7 +219,8 @@ class LivenessMonitor:
                 expected += f" and opcode {named(Opcode, opcode)}"
             shown = f"{named(WaitReason, entry.wait_reason)} and {named(Opcode, entry.opcode)}"
             expected = f"the status of queue {queue.index} going from {shown} to {expected}"
-            yield Bound(start, RESPONSE_CYCLES, "STAT-004", expected)
+            requirement = "POWER-004" if WaitReason.RESUME in reasons else "STAT-004"
+            yield Bound(start, RESPONSE_CYCLES, requirement, expected)
         if queue.is_quarantined and entry.state != QueueState.QUARANTINED:
             yield Bound(
                 start, RESPONSE_CYCLES, "RING-010", f"queue {queue.index} shown QUARANTINED"

@@ -14,3 +14,4 @@ class State:
     RESET: Final = 5
     FAULT: Final = 6
     RING: Final = 7
+    POWER: Final = 8

@@ -13,6 +13,7 @@ from ringcheck.verify.monitors.device import Device, Fetch, Phase, QueueModel
 from ringcheck.verify.monitors.doorbells import fetch_at
 from ringcheck.verify.monitors.lifecycle import LifecycleMonitor
 from ringcheck.verify.monitors.mailbox import MailboxMonitor
+from ringcheck.verify.monitors.power import check_suspended
 from ringcheck.verify.monitors.reporter import Breach
 from ringcheck.verify.monitors.states import State
 from ringcheck.verify.monitors.status_page import (
@@ -119,6 +120,8 @@ class TrafficMonitor:
                         self._on_significant_store(offset, access)
                     else:
                         _STORE[size](page, offset, value & _VALUE_MASKS[size])
+                        if device.power_control and device.epoch.must_stay_suspended():
+                            check_suspended(device)
                     status.store_fence = fence
                 elif queue is not None and 0 <= address - queue.slot_address <= PHASE_OFFSET - size:
                     queue.slot_fence = fence
@@ -170,6 +173,8 @@ class TrafficMonitor:
         """As `_take_loads`."""
         start = address - self._device.control.start
         end = start + len(data)
+        if self._device.power_control:
+            return False
         if not 0 <= start < end <= _STATUS_BYTES or not _SIGNIFICANT.isdisjoint(
             range(start, end, WORD_BYTES)
         ):
@@ -205,6 +210,8 @@ class TrafficMonitor:
         if self._trace.take_store(access):
             return None
         observed = f"a store of {size} bytes at {address:#010x}"
+        if device.power_control and device.tensor.holds(address, 1):
+            raise Breach("POWER-003", "no store to tensor TCM until CONTROL is zero", observed)
         if self._data.holder_of(address):
             raise Breach("ENG-003", "buffers and shares change only by jobs", observed)
         if not device.ddr.holds(address, 1) or address in device.control_field("log"):
