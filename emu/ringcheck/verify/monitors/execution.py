@@ -60,6 +60,7 @@ class Execution:
         """The engine failures that it may report."""
         self.error_causes: set[FaultCause] = set()
         """What it may record for ENGINE_ERROR."""
+        self.has_read_spoiled_byte = False
         self.has_failed = False
         """A job ended in ERROR or was stopped."""
         self.had_engine_reset = False

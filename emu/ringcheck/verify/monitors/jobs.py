@@ -280,6 +280,7 @@ class JobMonitor:
             execution.failures.add(Status.ENGINE_TIMEOUT)
         if event.outcome is JobOutcome.ERROR:
             execution.failures.add(Status.ENGINE_ERROR)
+            execution.has_read_spoiled_byte |= event.spoiled_address is not None
             is_told = event.spoiled_address is not None and self._device.epoch.offers(Feature.ECC)
             execution.error_causes.add(
                 FaultCause.MEMORY_ERROR if is_told else FaultCause.ENGINE_ERROR

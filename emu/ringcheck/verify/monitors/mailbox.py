@@ -31,12 +31,13 @@ _MOST_READINGS = 2
 
 
 class Service(Protocol):
-    """A monitor of requests that concern no object."""
+    """A monitor that follows the valid requests."""
 
     def begin(self, request: Request | None) -> None:
         """As `ObjectMonitor.begin`."""
 
-    def answered(self, request: Request, reply: MailboxReply) -> None: ...
+    def answered(self, request: Request, reply: MailboxReply) -> None:
+        """The status is OK, or else BUSY for a request that can find its object in use."""
 
 
 class MailboxMonitor:

@@ -2,13 +2,25 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+
 from ringcheck.verify.monitors.code import CodeMonitor
 from ringcheck.verify.monitors.data import DataMonitor
-from ringcheck.verify.monitors.device import Device
+from ringcheck.verify.monitors.device import Device, Phase, meets
+from ringcheck.verify.monitors.mirrors import Mirror
+from ringcheck.verify.monitors.progress import Bound
+from ringcheck.verify.monitors.reporter import Breach
 from ringcheck.verify.reference.rows import dense
 from ringcheck_models.block import ResetKind
-from ringcheck_models.events import BitsFlipped, ChipReset, Renewed
-from ringcheck_protocol.constants import Feature
+from ringcheck_models.events import BitsFlipped, ChipReset, Renewed, Scrubbed
+from ringcheck_protocol.constants import RESPONSE_CYCLES, Feature
+from ringcheck_protocol.mailbox import CreateContext, MailboxReply, Request
+from ringcheck_protocol.registers import ECC_BASE, EccUnitRegisters
+
+_SHOWN = {
+    "correctable_errors": ECC_BASE + EccUnitRegisters.CORRECTABLE,
+    "uncorrectable_errors": ECC_BASE + EccUnitRegisters.UNCORRECTABLE,
+}
 
 
 class MemoryErrorMonitor:
@@ -16,29 +28,65 @@ class MemoryErrorMonitor:
         self._device = device
         self._data = data
         self._code = code
+        self._request_cycle = 0
+        self._unscrubbed_cycle: int | None = None
+        Mirror(device, "ECC-006", Feature.ECC, _SHOWN, BitsFlipped)
         device.reporter.listen(BitsFlipped, self._on_error)
+        device.reporter.listen(Scrubbed, self._on_scrub)
         device.reporter.listen(Renewed, self._on_renewal)
         device.machine.subscribe(ChipReset, self._on_reset)
+        device.progress.add_source(self._bounds)
+
+    def begin(self, request: Request | None) -> None:
+        self._request_cycle = self._device.machine.now
+
+    def answered(self, request: Request, reply: MailboxReply) -> None:
+        if not isinstance(request, CreateContext) or not self._device.epoch.offers(Feature.ECC):
+            return
+        for address, cycle in self._device.spoiled.items():
+            is_in_share = 0 <= address - reply.value < request.tensor_bytes
+            if is_in_share and cycle is not None and cycle < self._request_cycle:
+                observed = f"{address:#010x} has been spoiled since cycle {cycle:,}"
+                raise Breach("ECC-003", "no spoiled byte in a new share", observed)
 
     def _on_error(self, event: BitsFlipped) -> None:
         device = self._device
         if event.is_correctable:
-            return
-        if device.tensor.holds(event.address, 1):
+            if self._unscrubbed_cycle is None:
+                self._unscrubbed_cycle = event.cycle
+        elif device.tensor.holds(event.address, 1):
             device.spoiled[event.address] = event.cycle
             self._data.accept_change(dense(event.address, 1))
-            return
-        self._code.slot_spoiled(event.address)
-        # Until the first announcement, the capabilities are unknown and all zero.
-        if device.epoch.table.capabilities.max_queues and not device.epoch.offers(Feature.ECC):
-            device.reporter.pause()
+        else:
+            self._code.slot_spoiled(event.address)
+            # Until the first announcement, the capabilities are unknown and all zero.
+            if device.epoch.table.capabilities.max_queues and not device.epoch.offers(Feature.ECC):
+                device.reporter.pause()
+
+    def _on_scrub(self, event: Scrubbed) -> None:
+        self._unscrubbed_cycle = None
+
+    def _bounds(self) -> Iterator[Bound]:
+        epoch, cycle = self._device.epoch, self._unscrubbed_cycle
+        if cycle is not None and self._device.phase is Phase.RUNNING and epoch.offers(Feature.ECC):
+            yield Bound(max(cycle, epoch.start_cycle), RESPONSE_CYCLES, "ECC-005", "a SCRUB")
 
     def _on_renewal(self, event: Renewed) -> None:
-        spoiled = self._device.spoiled
-        for address in tuple(spoiled):
-            if 0 <= address - event.address < event.length_bytes:
-                del spoiled[address]
+        device, epoch = self._device, self._device.epoch
+        renewed = range(event.address, event.address + event.length_bytes)
+        dying = epoch.table.objects.get(epoch.requested_handle)
+        for context in epoch.contexts.values():
+            share, low = context.share, context.share.share_address
+            is_live = share.share_bytes and share is not dying
+            if is_live and renewed and meets(renewed, low, low + share.share_bytes):
+                expected = f"no renewal in the share of context {share.context_id}"
+                observed = f"one of {len(renewed):,} bytes at {renewed.start:#010x}"
+                raise Breach("ECC-001", expected, observed)
+        for address in tuple(device.spoiled):
+            if address in renewed:
+                del device.spoiled[address]
 
     def _on_reset(self, event: ChipReset) -> None:
         if event.reset_kind is ResetKind.COLD:
             self._device.spoiled.clear()
+            self._unscrubbed_cycle = None

@@ -133,6 +133,8 @@ def _wrong_failure(execution: Execution, done: Completion) -> Breach:
     expected = " or ".join(named(Status, status) for status in sorted(failures))
     if not failures:
         return _wrong("CANCEL-001", execution, "CANCELLED, since its job was stopped", done)
+    if execution.has_read_spoiled_byte and done.status == Status.OK:
+        return _wrong("ECC-001", execution, f"{expected}, since it read a spoiled byte", done)
     if Status.ENGINE_ERROR in failures:
         return _wrong("WDOG-004" if execution.silent else "FAULT-002", execution, expected, done)
     requirement = "WDOG-001" if execution.descriptor.deadline_cycles else "WDOG-002"

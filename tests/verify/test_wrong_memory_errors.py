@@ -1,0 +1,91 @@
+"""Wrong handling of flipped bits, shown to the monitors of a good system."""
+
+import pytest
+
+from ringcheck_models.events import JobEnded, Renewed, Scrubbed, SlotMapped
+from ringcheck_protocol.constants import PAGE_BYTES, TENSOR_HANDLE, Feature, Status
+from ringcheck_protocol.mailbox import CreateContext
+from support.wiretap import Rig
+
+SHARE = CreateContext(context_id=2, tensor_bytes=64)
+
+
+def read_spoiled_byte(rig):
+    rig.inject("ecc", "uncorrectable", rig.share_address + 5)
+    return rig.queue.submit(rig.copy.replace(source=TENSOR_HANDLE))
+
+
+def spoil_a_slot(rig):
+    """Returns the page-in that it undoes."""
+    mapped = []
+    rig.on(SlotMapped, mapped.append)
+    rig.device.reset()
+    itcm = rig.machine.memories["itcm"]
+    rig.inject("ecc", "uncorrectable", itcm.base + mapped[-1].slot * PAGE_BYTES)
+    return mapped[-1]
+
+
+def test_errors_in_a_share_in_free_memory_and_in_a_slot_are_accepted(rig):
+    def live():
+        assert read_spoiled_byte(rig).wait().status == Status.ENGINE_ERROR
+        rig.other.submit(rig.copy.replace(destination=TENSOR_HANDLE)).check()
+        rig.other.submit(rig.copy.replace(source=TENSOR_HANDLE)).check()
+        rig.inject("ecc", "correctable", rig.share_address)
+        rig.inject("ecc", "uncorrectable", rig.share_address + 4096)
+        rig.device.context(64)
+        spoil_a_slot(rig)
+        rig.device.context(64)
+
+    assert rig.verdict(live) is None
+
+
+def test_success_after_a_spoiled_byte(rig):
+    rig.alter_completion(status=Status.OK)
+    assert rig.verdict(lambda: read_spoiled_byte(rig)) == "ECC-001"
+
+
+def test_a_live_share_is_renewed(rig):
+    assert rig.verdict(lambda: rig.show(Renewed, "ecc", rig.share_address + 4095, 8)) == "ECC-001"
+
+
+def test_a_memory_error_is_recorded_as_an_engine_error(rig):
+    rig.inject("dma0", "error")
+    rig.alter(JobEnded, spoiled_address=rig.share_address)
+    assert rig.verdict(lambda: rig.queue.submit(rig.copy)) == "ECC-002"
+
+
+def test_an_engine_error_is_recorded_as_a_memory_error(rig):
+    rig.alter(JobEnded, spoiled_address=None, injected=True)
+    assert rig.verdict(lambda: read_spoiled_byte(rig)) == "ECC-002"
+
+
+def test_a_new_share_holds_a_spoiled_byte(rig):
+    rig.inject("ecc", "uncorrectable", rig.share_address + 4096 + 63)
+    rig.device.run(1)
+    rig.hide(Renewed)
+    assert rig.verdict(lambda: rig.raw.request(SHARE)) == "ECC-003"
+
+
+def test_a_spoiled_slot_is_mapped_again_as_it_stands(rig):
+    page_in = spoil_a_slot(rig)
+    assert rig.verdict(lambda: rig.tap.show(page_in)) == "ECC-004"
+
+
+def test_a_device_without_ecc_need_not_survive_a_spoiled_slot(image):
+    rig = Rig(image, withheld=Feature.ECC)
+    page_in = spoil_a_slot(rig)
+    assert rig.verdict(lambda: rig.tap.show(page_in)) is None
+
+
+@pytest.mark.parametrize("is_in_a_boot", [False, True])
+def test_no_scrub(rig, is_in_a_boot):
+    rig.hide(Scrubbed)
+    if is_in_a_boot:
+        rig.inject("reset", "warm_reset")
+    assert rig.verdict(lambda: rig.inject("ecc", "correctable", rig.share_address)) == "ECC-005"
+
+
+@pytest.mark.parametrize("fault", ["correctable", "uncorrectable"])
+def test_the_status_page_does_not_show_an_error(rig, fault):
+    rig.hide_stores(rig.status_address(f"{fault}_errors"))
+    assert rig.verdict(lambda: rig.inject("ecc", fault, rig.share_address)) == "ECC-006"
