@@ -154,3 +154,22 @@ def test_a_completion_counts_only_if_it_is_the_one_expected(field):
     assert ring.take() is None
     device.bench.write(ring.completion_address(5), right.pack())
     assert ring.take() == right
+
+
+@pytest.mark.duty("HOST-015")
+def test_buffers_are_cleaned_and_invalidated_while_the_chip_is_not_coherent(device, context, queue):
+    source, result = context.buffer(4), context.buffer(4)
+    for mode in ("non_coherent", "coherent", "non_coherent"):
+        device.inject("cache", mode)
+        device.reset()
+        assert device.is_coherent == (mode == "coherent")
+        for number in range(2):
+            word = f"{mode[:3]}{number}".encode()
+            source.write(word)
+            queue.copy(source, result).check()
+            assert result.read() == word
+    address = result.physical_address
+    result.free()
+    other = context.queue(entries=2)
+    assert address <= other.raw.plan.descriptor_address
+    assert other.submit(Nop()).wait(100_000).ok

@@ -203,8 +203,11 @@ class DataMonitor:
         plane, row, byte = place = tuple(map(int, np.unravel_index(wrong.argmax(), wrong.shape)))
         address = rows.address + plane * rows.plane_stride + row * rows.row_stride + byte
         subject = f"{job.execution.queue}: " if job.execution else ""
+        requirement = _result_requirement(work) if is_whole else "ENG-003"
+        if not self._device.is_coherent and any(source.space == IOMMU for source in work.sources):
+            requirement = "CACHE-001"
         raise Breach(
-            _result_requirement(work) if is_whole else "ENG-003",
+            requirement,
             f"{subject}{work.opcode.name} leaves {expected[place]:#04x} at {address:#010x}"
             + ("" if is_whole else ", or the old byte"),
             f"{observed[place]:#04x}; {int(wrong.sum()):,} of {wrong.size:,} bytes are wrong",
