@@ -33,7 +33,7 @@ def some_request(world: World, random: Random) -> Request:
     if roll < 0.1:
         zeros = bytes(random.randrange(REQUEST_PAYLOAD_BYTES - shape.size_bytes))
         return replace(request, trailing=zeros + b"\x01")
-    if roll < 0.9:
+    if roll < 0.9 and shape.fields:
         name, values = random.choice(list(integer_ranges(shape).items()))
         if shape.fields[name].is_handle:
             handles: list[Value] = [0, 1, 0x8000_0001, *_harmless_names(code, world)]
