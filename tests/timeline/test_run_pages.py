@@ -207,8 +207,8 @@ def test_a_stuck_queue_says_what_it_waits_for_and_who_has_that():
         step("run", cycles=200_000),
     )
     ringcheck("run", *steps, "--report", PAGE)
-    first, _, third, fourth = (line for line in findings() if line.startswith("stuck"))
-    assert "Queue 0 had 2 unfinished commands" in first
+    first, _, third, fourth = (line for line in findings() if line.startswith("unfinished"))
+    assert "Queue 0 had 2 commands with no result" in first
     assert "for its engine job" in first
     assert "had run its COPY" in first
     assert "and had hung" in first

@@ -1,4 +1,6 @@
+import contextlib
 import random
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
@@ -11,10 +13,12 @@ from ringcheck.host.notes import TraceRead
 from ringcheck.machine.machine import Machine
 from ringcheck.machine.platform import load_platform
 from ringcheck.scenario.triggers import event_kinds
-from ringcheck_protocol.trace import TraceRecord
+from ringcheck_models.block import Event
+from ringcheck_protocol.trace import ClockSync, TraceKind, TraceRecord
 from support.campaigns import FINDING, broken_image
 from support.command_line import assert_refused, ringcheck
 from support.firmware import needs_gcc
+from support.programs import small_platform
 from support.small_models import Sample, split_network
 from support.traces import (
     OBJECTS,
@@ -107,39 +111,58 @@ def test_a_full_ring_is_counted_and_leaves_no_slice_open():
     assert descriptor.details["outcome"] == "not traced"
 
 
-def test_a_write_to_the_timer_moves_no_record():
-    steps = (load_tensor(wait=False), step("run", cycles=100), step("set_timer", now=3 << 30))
-    _, trace = traced("run", *scenario(*OBJECTS, load_tensor(), *steps, load_tensor()))
-    pairs = zip(trace.on("Host/calls"), trace.on("Queue 0/descriptors"), strict=True)
-    for call, descriptor in pairs:
-        assert call.start <= descriptor.start < descriptor.end <= call.end
+@contextlib.contextmanager
+def recording(platform):
+    """Yields a machine with no image, and a list that ends up with its trace."""
+    chunks, traces = [], []
+    file, machine = PerfettoFile(chunks.append), Machine(platform)
+    recorder = TimelineRecorder([file])
+    recorder.attach(machine)
+    machine.hold_cpu()
+    yield machine, traces
+    recorder.close()
+    file.flush()
+    traces.append(ParsedTrace(b"".join(chunks)))
+
+
+def test_a_record_between_a_write_to_the_timer_and_its_sync_stays_before_that_sync():
+    started, ended, written = TraceKind.COMMAND_STARTED, TraceKind.COMMAND_ENDED, 3 << 30
+    records = (
+        ClockSync(timestamp=0, mhz=1000),
+        TraceRecord(timestamp=100, kind=started),
+        TraceRecord(timestamp=written, kind=ended),
+        ClockSync(timestamp=written + 50, mhz=500, reference_low=2000),
+        TraceRecord(timestamp=written + 150, kind=started),
+        TraceRecord(timestamp=written + 250, kind=ended),
+    )
+    with recording(load_platform("npu")) as (machine, traces):
+        machine.run(10_000)
+        machine.emit(TraceRead(machine.now, "host", b"".join(r.pack() for r in records), 0))
+    descriptors = traces[0].on("Queue 0/descriptors")
+    assert [(each.start, each.end) for each in descriptors] == [(100, 2000), (2200, 2400)]
 
 
 def test_any_bytes_in_the_ring_give_a_sound_trace():
-    chunks, dice = [], random.Random(1)
-    file, machine = PerfettoFile(chunks.append), Machine(load_platform("npu"))
-    recorder = TimelineRecorder([file])
-    recorder.attach(machine)
-    for _ in range(50):
-        machine.run(10_000)
-        records = (
-            TraceRecord(
-                timestamp=dice.getrandbits(dice.choice((12, 32))),
-                kind=dice.randrange(10),
-                queue=dice.choice((0, 7, 8, 255)),
-                detail=dice.getrandbits(dice.choice((3, 16))),
-                correlation_id=dice.getrandbits(32),
-                value=dice.getrandbits(32),
+    dice = random.Random(1)
+    with recording(load_platform("npu")) as (machine, traces):
+        for _ in range(50):
+            machine.run(10_000)
+            records = (
+                TraceRecord(
+                    timestamp=dice.getrandbits(dice.choice((12, 32))),
+                    kind=dice.randrange(10),
+                    queue=dice.choice((0, 7, 8, 255)),
+                    detail=dice.getrandbits(dice.choice((3, 16))),
+                    correlation_id=dice.getrandbits(32),
+                    value=dice.getrandbits(32),
+                )
+                for _ in range(40)
             )
-            for _ in range(40)
-        )
-        data = b"".join(record.pack() for record in records)
-        machine.emit(TraceRead(machine.now, "host", data, dice.randrange(2)))
-    recorder.close()
-    file.flush()
-    trace = ParsedTrace(b"".join(chunks))
+            data = b"".join(record.pack() for record in records)
+            machine.emit(TraceRead(machine.now, "host", data, dice.randrange(2)))
+    (trace,) = traces
     assert len(trace.on("Queue 7")) > 100
-    assert max(each.end or each.start for each in trace.slices) == recorder.end_ns
+    assert max(each.end or each.start for each in trace.slices) == 500_000 * 1000 // 800
 
 
 def test_an_operator_on_the_cpu_is_marked_between_two_calls():
@@ -165,6 +188,26 @@ def test_another_platform_shows_its_console_traps_and_exit(tmp_path):
     trap, end = trace.on("Controller/events")
     assert (trap.kind, trap.details["function"], end.name) == ("fault", "faulty", "exit 0")
     assert trace.on("Host/runs")[0].end == result["cycles"]
+
+
+def test_a_users_host_transfers_and_events_are_shown():
+    @dataclass(frozen=True)
+    class Overflowed(Event):
+        level: int
+
+    with recording(small_platform()) as (machine, traces):
+        block = machine.blocks["probe"]
+        machine.write_register(block.placement.base, 0x2A)
+        block.begin_dma(reads=[range(64)], writes=[range(100, 116)])
+        machine.run(500)
+        block.end_dma()
+        machine.emit(Overflowed(machine.now, "probe", 9))
+    (trace,) = traces
+    assert trace.names("Host/register writes") == ["probe.0x0 = 0x2a"]
+    (transfer,) = trace.on("Engines/probe")
+    assert (transfer.end, transfer.details) == (500, {"read_bytes": 64, "written_bytes": 16})
+    mark = trace.on("SoC/probe")[-1]
+    assert (mark.name, mark.start, mark.details) == ("Overflowed", 500, {"fields": "level 9"})
 
 
 def test_conformance_cases_follow_each_other_and_share_no_flow():

@@ -68,9 +68,9 @@ def _stuck_queues(totals: Totals) -> Iterator[Html]:
         if call.kind is Kind.CALL:
             queue, waiting = call.details["queue"], int(call.details["unfinished_commands"])
             yield _finding(
-                "stuck",
+                "unfinished",
                 "bad",
-                f"Queue {queue} had {counted(waiting, 'unfinished command')} at the end. ",
+                f"Queue {queue} had {counted(waiting, 'command')} with no result at the end. ",
                 link_to(call, command_name(call)),
                 f" had been its oldest for {duration(length_ns(call))}. ",
                 _obstacles(totals, call),

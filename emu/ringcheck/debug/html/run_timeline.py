@@ -105,9 +105,8 @@ def timeline_data(overview: Overview, end_ns: int) -> dict[str, object]:
 
 def _tone(item: Item) -> str:
     """The name of a colour in run.css."""
-    if item.details.get("outcome") not in _GOOD_OUTCOMES or (
-        item.kind is Kind.COMPLETION and item.name != "OK"
-    ):
+    outcome = item.name if item.kind is Kind.COMPLETION else item.details.get("outcome")
+    if outcome not in _GOOD_OUTCOMES or "hung" in item.details:
         return "fault"
     return _STALL_TONES.get(str(item.details.get("slowed_by")), item.kind.value)
 

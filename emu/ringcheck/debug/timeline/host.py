@@ -9,6 +9,8 @@ from ringcheck.debug.timeline.pen import Pen
 from ringcheck.debug.timeline.routing import Tracker, on
 from ringcheck.debug.timeline.words import named
 from ringcheck.host import notes
+from ringcheck.machine.events import HostRegisterWrite
+from ringcheck.machine.machine import Machine
 from ringcheck_models.events import ChipReset
 from ringcheck_protocol.commands import Opcode
 from ringcheck_protocol.constants import Status
@@ -16,6 +18,7 @@ from ringcheck_protocol.mailbox import CreateContext, DestroyContext, RequestCod
 
 _REQUESTS = Track(Area.HOST, 0, 0, "requests")
 _COMMANDS = Track(Area.HOST, 0, 1, "submissions")
+_WRITES = Track(Area.HOST, 0, 1, "register writes")
 _CPU = Track(Area.HOST, 0, 1_000, "CPU operators")
 _SHARED = Track(Area.TCM, 0, 1_000, "tensor TCM in shares", "bytes")
 _MAX_CONTEXT_ID = 0xFF
@@ -77,6 +80,20 @@ class Host(Tracker):
             oldest = commands[0]
             name = named(Opcode, oldest.opcode)
             self._pen.begin(track, Kind.CALL, name, oldest.correlation_id, queue=queue)
+
+
+class OtherHost(Tracker):
+    """The host of a user's protocol has no notes, but its doorbells show."""
+
+    def __init__(self, pen: Pen, machine: Machine) -> None:
+        self._pen, self._blocks = pen, machine.blocks
+
+    @on(HostRegisterWrite)
+    def _on_write(self, event: HostRegisterWrite) -> None:
+        for block in self._blocks.values():
+            if 0 <= (offset := event.address - block.placement.base) < block.size_bytes:
+                name = f"{block.name}.{block.register_name(offset) or hex(offset)}"
+                self._pen.mark(_WRITES, Kind.REQUEST, f"{name} = {event.value:#x}")
 
 
 class Shares(Tracker):

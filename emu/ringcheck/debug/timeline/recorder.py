@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from ringcheck.debug.timeline.controller import MARKS, Controller, Pager, Surroundings
 from ringcheck.debug.timeline.engines import Engines
-from ringcheck.debug.timeline.host import Host, Shares
+from ringcheck.debug.timeline.host import Host, OtherHost, Shares
 from ringcheck.debug.timeline.items import Area, Kind, Sink, Track
 from ringcheck.debug.timeline.layers import Layers
 from ringcheck.debug.timeline.pen import Pen
@@ -99,7 +99,7 @@ class _Run:
         self._surroundings = Surroundings(pen, clock.mhz if clock else None)
         self._trackers = (
             layers,
-            Host(pen),
+            Host(pen) if machine.platform.target == "ring" else OtherHost(pen, machine),
             Shares(pen),
             Queues(pen, self._origin_ns),
             Engines(pen, machine, layers),
