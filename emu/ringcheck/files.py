@@ -32,7 +32,7 @@ def read_file(path: StrPath, limit_bytes: int) -> bytes:
         if details.st_size > limit_bytes:
             raise InputError(f"{path}: is {details.st_size:,} bytes; the limit is {limit_bytes:,}")
         with open(path, "rb") as file:
-            data = file.read(limit_bytes)
+            data = file.read(details.st_size)  # A read reserves all that it asks for.
     except OSError as error:
         raise InputError(f"{path}: cannot read: {error.strerror}") from None
     except ValueError:

@@ -21,8 +21,8 @@ _SIZE = re.compile(r"(\d{1,12}|0x[0-9a-f]{1,12}) ?(?:([kmg])i?)?b?", re.ASCII)
 _UNIT_BYTES = {"": 1, "k": 1 << 10, "m": 1 << 20, "g": 1 << 30}
 # tomllib takes quadratic time over a dotted key, so a very long one is refused unparsed.
 _LONG_DOTTED_KEY = re.compile(
-    r"""^[ \t\[]*+(?:(?:[\w-]++|"[^"\n]*+"|'[^'\n]*+')[ \t]*+\.[ \t]*+){64}"""
-    r"""|[{,][ \t]*+(?:[\w-]++[ \t]*+\.[ \t]*+){64}""",
+    r"(?:^[ \t\[]*+|[{,][ \t]*+)"
+    r"""(?:(?:[\w-]++|"(?:[^"\\\n]++|\\.)*+"|'[^'\n]*+')[ \t]*+\.[ \t]*+){64}""",
     re.MULTILINE,
 )
 _KIND_NAMES = {

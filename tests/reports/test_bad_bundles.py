@@ -80,13 +80,11 @@ def test_a_damaged_byte_is_refused_or_changes_nothing():
 
 
 @pytest.mark.parametrize(("declared_bytes", "cause"), [(None, "unpacks to"), (10, "is damaged")])
-def test_a_zip_bomb_is_refused_without_being_unpacked(monkeypatch, declared_bytes, cause):
+def test_a_zip_bomb_is_refused_without_being_unpacked(declared_bytes, cause):
     path = edited_sample()
     with zipfile.ZipFile(path, "a", zipfile.ZIP_DEFLATED) as bomb:
         bomb.writestr("zeros", bytes(24 << 20))
         bomb.getinfo("zeros").file_size = declared_bytes or 24 << 20
-    # read_file reserves its whole limit, which would count here though it is never touched.
-    monkeypatch.setattr(archive, "read_file", lambda path, _: path.read_bytes())
     tracemalloc.start()
     try:
         with pytest.raises(InputError, match=cause):

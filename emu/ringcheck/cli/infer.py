@@ -77,9 +77,9 @@ def infer(
         if path is not None and not path.lower().endswith(suffixes):
             raise InputError(f"{path}: must end in {' or '.join(suffixes)}")
     chip = chosen_platform(platform)
-    bench = Bench(image_or_reference(image), chip, check_results=check)
     network = load_network(model, ProfileChoice.on_platform(profile, chip), layers is not None)
     arrays = [read_tensor(path) for path in inputs]
+    bench = Bench(image_or_reference(image), chip, check_results=check)
     require_distinct((output, layers, scenario))  # Now with the files that those name.
     network.check_inputs(arrays, inputs)
     is_archive = output is not None and output.lower().endswith(".npz")

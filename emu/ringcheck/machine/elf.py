@@ -12,6 +12,7 @@ from ringcheck.machine.segment import MAX_IMAGE_BYTES, MAX_SEGMENTS, Segment, in
 from ringcheck_protocol.errors import InputError
 
 ELF_MAGIC = b"\x7fELF"
+MAX_TABLE_BYTES = 4 << 20
 
 _HEADER_BYTES = 52
 _SYMBOL_BYTES = 16
@@ -30,31 +31,50 @@ class ElfContents:
     host_symbols: dict[str, int]
 
 
+class _MeteredStream(io.BytesIO):
+    """pyelftools reads a table or a name again for each entry that points to it."""
+
+    read_bytes = 0
+
+    def read(self, size: int | None = -1, /) -> bytes:
+        data = super().read(size)
+        self.read_bytes += len(data)
+        if self.read_bytes > MAX_TABLE_BYTES:
+            raise OverflowError
+        return data
+
+
 def parse_elf(data: bytes, name: str) -> ElfContents:
     _require_bytes(data, name, _HEADER_BYTES, "the ELF header")
     if data[4] == 2:
         raise InputError(f"{name}: is a 64-bit ELF file; the controller is 32-bit RISC-V")
     if data[5] == 2:
         raise InputError(f"{name}: is a big-endian ELF file; the controller is little-endian")
+    stream = _MeteredStream(data)
     try:
-        return _read(data, name)
+        return _read(data, stream, name)
     except InputError:
         raise
     except Exception as error:  # pyelftools raises many kinds of error on damaged input.
+        if stream.read_bytes > MAX_TABLE_BYTES:
+            raise InputError(
+                f"{name}: its headers and their names unfold past the limit of"
+                f" {MAX_TABLE_BYTES:,} bytes"
+            ) from None
         raise InputError(f"{name}: is a damaged ELF file, or cut short: {error!r}") from None
 
 
-def _read(data: bytes, name: str) -> ElfContents:
+def _read(data: bytes, stream: io.BytesIO, name: str) -> ElfContents:
     from elftools.elf.constants import SH_FLAGS
     from elftools.elf.elffile import ELFFile
 
     header = _check_header(data, name)
-    elf = ELFFile(io.BytesIO(data))
+    elf = ELFFile(stream)
     sections = list(itertools.islice(elf.iter_sections(), header.e_shnum))
     placed = [s for s in sections if s["sh_flags"] & SH_FLAGS.SHF_ALLOC and s["sh_size"]]
     filled = sorted((s["sh_offset"], s.name) for s in placed if s["sh_type"] != "SHT_NOBITS")
     headers_end = header.e_phoff + header.e_phnum * header.e_phentsize
-    segments = []
+    spans = []
     total_bytes = 0
     for number, segment in enumerate(elf.iter_segments("PT_LOAD")):
         start, end = segment["p_offset"], segment["p_offset"] + segment["p_filesz"]
@@ -71,7 +91,8 @@ def _read(data: bytes, name: str) -> ElfContents:
         if total_bytes > MAX_IMAGE_BYTES:
             raise InputError(f"{name}: loads more than the limit of {MAX_IMAGE_BYTES:,} bytes")
         if first < end:
-            segments.append(Segment(segment["p_paddr"] + first - start, data[first:end], label))
+            spans.append((segment["p_paddr"] + first - start, slice(first, end), label))
+    segments = (Segment(address, data[span], label) for address, span, label in spans)
     zeroed = tuple(
         range(section["sh_addr"], section["sh_addr"] + section["sh_size"])
         for section in placed
@@ -99,7 +120,7 @@ def _check_header(data: bytes, name: str) -> Any:
     if header.e_type == "ET_REL":
         raise InputError(f"{name}: is an object file that has not been linked")
     if header.e_phnum > MAX_SEGMENTS:
-        raise InputError(f"{name}: has {header.e_phnum} segments; the limit is {MAX_SEGMENTS}")
+        raise InputError(f"{name}: has {header.e_phnum:,} segments; the limit is {MAX_SEGMENTS:,}")
     segment_table_end = header.e_phoff + header.e_phnum * header.e_phentsize
     section_table_end = header.e_shoff + header.e_shnum * header.e_shentsize
     _require_bytes(data, name, segment_table_end, "the segment table")

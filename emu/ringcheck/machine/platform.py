@@ -75,8 +75,10 @@ def load_platform(
         )
     name, root = _read_with_bases(path, depth=0)
     memories = [_read_memory(*entry) for entry in _entries(root, "memories", MAX_REGIONS)]
-    room = MAX_REGIONS - len(memories)
-    aliases = [_read_alias(*entry, memories) for entry in _entries(root, "aliases", room)]
+    aliases = [_read_alias(*entry, memories) for entry in _entries(root, "aliases", MAX_REGIONS)]
+    if len(memories) + len(aliases) > MAX_REGIONS:
+        cause = f"has too many entries; the limit is {MAX_REGIONS}, with the memories"
+        raise root.error("aliases", cause)
     windows = [_read_window(*entry) for entry in _entries(root, "windows", MAX_REGIONS)]
     block_entries = list(_entries(root, "blocks", MAX_BLOCKS))
     names = [memory.name for memory in memories] + [key for key, _ in block_entries]

@@ -93,7 +93,7 @@ class _Reader:
         from bincopy import Error
 
         shape = re.compile(start + r"(?:[0-9A-F]{2}){4,260}")
-        for number, line in enumerate(re.split(r"\r*\n|\r", self._text), 1):
+        for number, line in _filled_lines(self._text):
             record = line.strip(" \t\x1a\0\ufeff").upper()
             if not record or record.startswith(_COMMENTS):
                 continue
@@ -120,6 +120,16 @@ class _Reader:
             raise self.error(f"the file has more than {MAX_PIECES:,} separate pieces")
         elif data:
             self.pieces.append((address, bytearray(data), self._line))
+
+
+def _filled_lines(text: str) -> Iterator[tuple[int, str]]:
+    """Each with its number. A list of all lines could take many times the file's size."""
+    text = text.replace("\r\r\n", "\n").replace("\r\n", "\n").replace("\r", "\n")
+    number, position = 1, 0
+    for line in re.finditer(r".+", text):
+        number += text.count("\n", position, line.start())
+        position = line.end()
+        yield number, line[0]
 
 
 def _decode(data: bytes) -> str:

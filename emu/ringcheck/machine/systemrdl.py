@@ -6,6 +6,7 @@ and it is given one file that holds no Perl and no include.
 
 from __future__ import annotations
 
+import math
 import re
 import tempfile
 from pathlib import Path
@@ -99,10 +100,15 @@ def _expand(path: Path, sizes: list[int]) -> list[tuple[str, str]]:
 def _registers(top: Any, path: Path) -> list[StubRegister]:
     from systemrdl.node import RegNode
 
+    too_many = InputError(f"{path}: has more than the limit of {MAX_REGISTERS:,} registers")
+    # Unrolling an array begins with a list of all its indices.
+    for node in top.descendants():
+        if math.prod(getattr(node, "array_dimensions", None) or ()) > MAX_REGISTERS:
+            raise too_many
     by_offset: dict[int, StubRegister] = {}
     for number, node in enumerate(top.descendants(unroll=True)):
         if len(by_offset) > MAX_REGISTERS or number > 33 * MAX_REGISTERS:
-            raise InputError(f"{path}: has more than the limit of {MAX_REGISTERS:,} registers")
+            raise too_many
         if isinstance(node, RegNode):
             register = _register(node, node.get_rel_path(top))
             if register.size_bytes > 256:

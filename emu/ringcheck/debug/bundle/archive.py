@@ -123,7 +123,10 @@ def _check_members(source: str, sizes: list[tuple[str, int]], room_bytes: int) -
     for name in by_name:
         parts = name.split("/")
         if {"", ".", ".."} & set(parts) or len(parts) > MAX_NAME_DEPTH:
-            raise InputError(f"{source}: member {quote(name)} is not a plain path inside it")
+            raise InputError(
+                f"{source}: member {quote(name)} is not a plain path inside it,"
+                f" of up to {MAX_NAME_DEPTH} parts"
+            )
     for what, size_bytes, limit_bytes in (
         (f"{MANIFEST} is", by_name[MANIFEST], MAX_MANIFEST_BYTES),
         ("unpacks to", sum(by_name.values()), room_bytes),
