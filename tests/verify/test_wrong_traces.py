@@ -199,6 +199,12 @@ def test_a_sync_that_found_the_ring_full_is_forgotten(rig, change):
     assert rig.verdict(lambda: rig.queue.submit(Nop())) == "TRACE-006"
 
 
+def test_stuck_firmware_owes_no_sync(rig):
+    rig.inject("cpu", "livelock")
+    rig.device.run(600_000)
+    assert rig.verdict(lambda: rig.inject("clock", "set_mhz", 400)) is None
+
+
 def test_a_record_is_too_long_after_its_sync(rig, monkeypatch):
     monkeypatch.setattr("ringcheck.verify.monitors.trace_times.MAX_SYNC_CYCLES", 2_000_000)
     rig.device.run(2_000_000)

@@ -63,7 +63,8 @@ class TimeCheck:
                 expected = "the sync that SET_TRACE owes as the next record"
                 raise Breach("TRACE-006", expected, "another kind")
         elif owed is not None:
-            if cycle > self._device.progress.due_cycle(owed):
+            # A stuck controller owes nothing promptly, though it may trace the watchdog's fault.
+            if cycle > self._device.progress.due_cycle(owed) and not self._device.was_cpu_stuck:
                 expected = f"{owed.expected} at cycle {owed.start_cycle:,} as the next record"
                 raise Breach("TRACE-006", expected, "another kind")
         elif cycle - self._sync_cycle > MAX_SYNC_CYCLES:
