@@ -61,5 +61,3 @@ class Footprint(NamedTuple):
     writes: tuple[Rows, ...] = ()
     mapped_bytes: int = 0
     """Read or written through the IOMMU, and so in neither of the above."""
-    reread_bytes: int = 0
-    """How much more than once it reads the first of `reads`."""

@@ -59,12 +59,15 @@ def test_a_raw_image_runs_as_its_elf_does(plain):
 @pytest.mark.parametrize("steps_before", [0, 2, 11, 15])
 def test_a_run_restored_from_a_snapshot_agrees(plain, steps_before):
     bench, steps = new_bench(), sample_scenario().steps
-    player = Player(RING_TARGET, bench_session(bench))
+    session = bench_session(bench)
+    player = Player(RING_TARGET, session)
     player.play(steps[:steps_before])
     snapshot = bench.machine.snapshot(player)
     for _ in range(3):
         player.play(steps[steps_before:])
-        assert all_of(bench, player.finish()) | {"edges": plain["edges"]} == plain
+        outcome = player.finish()
+        session.device.trace.drain()  # As the end of a whole run does.
+        assert all_of(bench, outcome) | {"edges": plain["edges"]} == plain
         bench.machine.restore(snapshot)
 
 

@@ -7,7 +7,7 @@ from ringcheck_protocol.constants import CORE_LANES
 
 RECORD_CYCLES = 1200
 """For the firmware to read and check a record, and start its job."""
-PAGE_IN_CYCLES = 2200
+PAGE_IN_CYCLES = 1450
 """To fetch and check a kernel. As a rule, only the latest one is still in its slot."""
 CALL_CYCLES = 6000
 """For the descriptor, the pages that it needs, and its completion."""

@@ -71,14 +71,12 @@ class ComputeCore(Engine[ComputeJob]):
         groups = -(-channels // self._settings.lanes)
         group_cycles = -(-plan.multiplies_per_output // self._settings.multiplies_per_lane)
         cycles = plan.positions * groups * group_cycles
-        streamed_bytes = cycles * self._settings.multiplies_per_lane if plan.weight_elements else 0
         return _Result(
             self._memory,
             job,
             result.astype(element, copy=False).tobytes(),
             cycles,
             (inputs.nbytes, weights.nbytes, len(scales)),
-            max(streamed_bytes - inputs.nbytes, 0),
             cycles * self._settings.lanes,
             plan.positions * channels * group_cycles,
             operands.saturations.count,
@@ -130,8 +128,6 @@ class _Result(NamedTuple):
     data: bytes
     cycles: int
     operand_bytes: tuple[int, int, int]
-    reread_bytes: int
-    """Weights stay in the core, and the input streams past them, some of it many times."""
     lane_cycles: int
     used_lane_cycles: int
     saturations: int
@@ -147,10 +143,10 @@ class _Result(NamedTuple):
         addresses = (job.input_address, job.weights_address, job.scales_address)
         reads = [Rows(*each) for each in zip(addresses, self.operand_bytes, strict=True) if each[1]]
         output = Rows(job.output_address, len(self.data))
-        return Footprint(cycles, tuple(reads), (output,), 0, self.reread_bytes)
+        return Footprint(cycles, tuple(reads), (output,))
 
     def add_to(self, tally: dict[str, int], written_bytes: int) -> None:
-        read_bytes, name = sum(self.operand_bytes) + self.reread_bytes, self.memory.name
+        read_bytes, name = sum(self.operand_bytes), self.memory.name
         tally[name + "_read_bytes"] += read_bytes * written_bytes // len(self.data)
         tally[name + "_written_bytes"] += written_bytes
         if written_bytes == len(self.data):

@@ -91,11 +91,9 @@ class TcmBanks(Service):
         base, bank_bytes = self._memory.base, self._bank_bytes
         capacity_bytes = footprint.cycles * self._settings.bytes_per_cycle
         loads: Loads = {}
-        extra_bytes = footprint.reread_bytes
         for operand in footprint.reads + footprint.writes:
             span = operand.span
-            density = (operand.total_bytes + extra_bytes) / (span.stop - span.start)
-            extra_bytes = 0
+            density = operand.total_bytes / (span.stop - span.start)
             low, high = span.start - base, span.stop - base
             if low < 0 or high > self._memory.size_bytes:
                 continue

@@ -34,13 +34,13 @@ static void serve_lines(uint32_t lines) {
     if (lines & LINE_ECC) {
         soc_scrub_memory();
     }
-    for (uint32_t index = 0; index < RC_MAX_QUEUES; index++) {
-        if (lines >> (RC_MAILBOX_LINE + index) & 1 &&
-            queues[index].state != RC_QUEUE_STATE_UNUSED) {
+    uint32_t doorbells = lines >> RC_MAILBOX_LINE & ((1u << RC_MAX_QUEUES) - 1);
+    for (uint32_t index = 0; doorbells >> index != 0; index++) {
+        if (doorbells >> index & 1 && queues[index].state != RC_QUEUE_STATE_UNUSED) {
             ring_read_doorbell(&queues[index]);
         }
     }
-    for (uint32_t number = 0; engines_busy >> number != 0; number++) {
+    for (uint32_t number = 0; (lines >> RC_DMA_LINE & engines_busy) >> number != 0; number++) {
         if ((lines >> RC_DMA_LINE & engines_busy) >> number & 1) {
             engine_collect(number);
         }

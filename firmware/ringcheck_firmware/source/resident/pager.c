@@ -1,5 +1,6 @@
 #include "pager.h"
 
+#include "crc.h"
 #include "device.h"
 #include "fault.h"
 
@@ -22,25 +23,6 @@ static struct slot slots[SLOT_LIMIT];
 static uint32_t first_slot;
 static uint32_t slot_end;
 static uint32_t use_count;
-static uint32_t crc_table[256];
-
-static void crc_init(void) {
-    for (uint32_t byte = 0; byte < COUNT_OF(crc_table); byte++) {
-        uint32_t remainder = byte;
-        for (int bit = 0; bit < 8; bit++) {
-            remainder = remainder >> 1 ^ (0xedb88320u & -(remainder & 1));
-        }
-        crc_table[byte] = remainder;
-    }
-}
-
-static uint32_t crc_of(const uint8_t *bytes, uint32_t length_bytes) {
-    uint32_t crc = UINT32_MAX;
-    for (const uint8_t *end = bytes + length_bytes; bytes != end; bytes++) {
-        crc = crc >> 8 ^ crc_table[(crc ^ *bytes) & 0xff];
-    }
-    return ~crc;
-}
 
 static void reset_code_channel(void) {
     RC_RESET->engine_reset = RC_RESET_CONTROLLER_ENGINE_RESET_CODE_DMA;
@@ -134,7 +116,7 @@ bool pager_load(uint32_t address, uint32_t pc, uint32_t caller) {
         }
     }
     cpu_fence();
-    if (crc_of((const uint8_t *)slot_address, page->length_bytes) != page->crc) {
+    if (crc_of((const void *)slot_address, page->length_bytes) != page->crc) {
         fault_reset(RC_FAULT_CAUSE_PAGE_CORRUPT, RC_RECOVERY_ACTION_COLD_RESET, NULL,
                     page->window_address);
     }

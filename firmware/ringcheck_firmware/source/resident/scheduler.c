@@ -31,10 +31,8 @@ static enum rc_wait_reason wait_reason(struct queue *queue) {
     return scheduler_awaits_token(queue) ? RC_WAIT_REASON_TOKEN : RC_WAIT_REASON_NOTHING;
 }
 
-static bool is_ready(struct queue *queue) {
-    if (ring_is_empty(queue)) {
-        return false;
-    }
+// Likewise.
+static bool can_step(struct queue *queue) {
     enum rc_wait_reason reason = wait_reason(queue);
     if (reason != queue->traced_wait) {
         trace_event(RC_TRACE_KIND_WAIT, queue, reason, 0);
@@ -88,7 +86,7 @@ static void perform(struct queue *queue) {
 bool scheduler_step(void) {
     struct queue *chosen = NULL;
     for (struct queue *queue = queues; queue != queues + RC_MAX_QUEUES; queue++) {
-        if (is_ready(queue)) {
+        if (!ring_is_empty(queue) && can_step(queue)) {
             queue->passed_over++;
             if (chosen == NULL || rank(queue) > rank(chosen)) {
                 chosen = queue;
@@ -104,7 +102,7 @@ bool scheduler_step(void) {
     } else if (chosen->work.action == ACTION_TAKE_RECORD) {
         command_take_record(chosen);
     }
-    if (is_ready(chosen)) {
+    if (!ring_is_empty(chosen) && can_step(chosen)) {
         perform(chosen);
     }
     return true;

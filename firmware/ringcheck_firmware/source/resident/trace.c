@@ -2,6 +2,13 @@
 
 #include "device.h"
 
+union record {
+    struct rc_trace_record event;
+    struct rc_clock_sync sync;
+    uint32_t words[4];
+};
+_Static_assert(sizeof(union record) == sizeof(uint32_t[4]), "append copies four words");
+
 static struct {
     volatile struct rc_trace_header *header;
     uint32_t entries;
@@ -12,13 +19,17 @@ static struct {
 } ring;
 
 // False if the ring is full.
-static bool append(const void *record) {
-    volatile struct rc_trace_record *slots = (volatile void *)(ring.header + 1);
+static bool append(const union record *record) {
+    volatile union record *slots = (volatile void *)(ring.header + 1);
     uint32_t unread = ring.written - ring.header->consumed;
     if (unread >= ring.entries) {
         return false;
     }
-    copy_words(&slots[ring.written & (ring.entries - 1)], record, sizeof *slots);
+    volatile uint32_t *words = slots[ring.written & (ring.entries - 1)].words;
+    words[0] = record->words[0];
+    words[1] = record->words[1];
+    words[2] = record->words[2];
+    words[3] = record->words[3];
     cpu_fence();
     ring.header->written = ++ring.written;
     if (unread + 1 == ring.entries / 2) {
@@ -33,7 +44,7 @@ static void append_sync(void) {
     sync.timestamp = ring.synced_at = RC_TIMER->now;
     sync.reference_low = RC_CLOCK->reference_low;
     sync.reference_high = RC_CLOCK->reference_high;
-    ring.owes_sync = !append(&sync);
+    ring.owes_sync = !append(&(union record){.sync = sync});
 }
 
 void trace_start(uint32_t address, uint32_t entries) {
@@ -65,18 +76,18 @@ void trace_event(enum rc_trace_kind kind, struct queue *queue, uint32_t detail, 
     if (ring.entries == 0) {
         return;
     }
-    struct rc_trace_record record = {
-        .kind = kind, .queue = RC_NO_QUEUE, .detail = (uint16_t)detail, .value = value};
+    union record record = {
+        .event = {.kind = kind, .queue = RC_NO_QUEUE, .detail = (uint16_t)detail, .value = value}};
     if (queue != NULL) {
-        record.queue = queue->index;
-        record.correlation_id = queue->work.is_started ? queue->descriptor.correlation_id : 0;
+        record.event.queue = queue->index;
+        record.event.correlation_id = queue->work.is_started ? queue->descriptor.correlation_id : 0;
         queue->traced_wait = kind == RC_TRACE_KIND_WAIT ? detail : RC_WAIT_REASON_NOTHING;
     }
     uint32_t interrupts = cpu_suspend_interrupts();
     if (ring.owes_sync) {
         append_sync();
     }
-    record.timestamp = RC_TIMER->now;
+    record.event.timestamp = RC_TIMER->now;
     if (ring.owes_sync || !append(&record)) {
         ring.header->lost = ++ring.lost;
     }
