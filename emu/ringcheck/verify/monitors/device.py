@@ -29,14 +29,14 @@ if TYPE_CHECKING:
 
 CODE_CHANNEL = "code_dma"
 ENGINE_BITS = {
-    f"{prefix}{number}": first + number
+    f"{prefix}{number}": first + int(number or 0)
     for prefix, first in (
         ("dma", ResetControllerRegisters.ENGINE_RESET_DMA_SHIFT),
         ("core", ResetControllerRegisters.ENGINE_RESET_CORE_SHIFT),
     )
-    for number in range(ResetControllerRegisters.ENGINE_RESET_DMA.bit_count())
+    for number in ("", *range(ResetControllerRegisters.ENGINE_RESET_DMA.bit_count()))
 }
-"""Each engine's bit number in ENGINE_RESET."""
+"""Each engine's bit number in ENGINE_RESET. The only one of its kind may have no number."""
 _NO_CAPABILITIES = Capabilities()
 
 
