@@ -1,7 +1,6 @@
 """One module, so that its tests share one browser."""
 
 import html
-import os
 import re
 import subprocess
 import sys
@@ -237,11 +236,14 @@ def test_a_long_run_is_merged_but_keeps_its_sums_its_faults_and_its_end(browser,
 
 
 def peak_mib(*arguments):
-    command = [sys.executable, "-m", "ringcheck", *arguments]
-    with subprocess.Popen(command, stdout=subprocess.DEVNULL) as process:
-        _, status, usage = os.wait4(process.pid, 0)
-    assert status == 0
-    return usage.ru_maxrss / 1024
+    """A child's peak starts at its parent's, so a small process stands between."""
+    launcher = (
+        "import resource, subprocess, sys;"
+        "subprocess.run(sys.argv[1:], check=True, stdout=subprocess.DEVNULL, timeout=1800);"
+        "print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)"
+    )
+    command = [sys.executable, "-c", launcher, sys.executable, "-m", "ringcheck", *arguments]
+    return int(subprocess.check_output(command)) / 1024
 
 
 def count_events(path):
