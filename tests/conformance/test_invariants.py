@@ -94,6 +94,11 @@ BROKEN = {
         {"CODE-004"},
     ),
     "8 fences": (("resident/engine.c", "    cpu_fence();\n", ""), one_fill, {"RING-015"}),
+    "8 fences of the trace": (
+        ("resident/trace.c", "    cpu_fence();\n", ""),
+        one_fill,
+        {"RING-015"},
+    ),
 }
 
 

@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from ringcheck_firmware.reference import SOURCE_FOLDER
 from support.command_line import ringcheck
 from support.debugger import needs_gdb, serving, virt_elf
 from support.firmware import built_elf
@@ -52,7 +53,8 @@ def test_gdb_runs_back_from_a_failed_invariant_to_the_store_that_caused_it(tmp_p
     assert failure["location"] in failed
     assert re.search(r"\bs[bhw]\b", at)
     assert re.search(r"#0 .*ring_complete.*firmware_main", stack, re.DOTALL)
-    assert re.search(r"Old value = 5\nNew value = 1\n.*ring_take_descriptor.*ring.c:51", found)
+    line = (SOURCE_FOLDER / BROKEN[0]).read_text().splitlines(True).index(BROKEN[1]) + 2
+    assert re.search(rf"Old value = 5\nNew value = 1\n.*ring_take_descriptor.*ring.c:{line}", found)
     assert re.search(r"\bsh\b", store)
     assert instruction(stored) < instruction(failed) - 100
     assert "Old value = 1\nNew value = 5" in again

@@ -23,6 +23,7 @@ from ringcheck.verify.ring_target import load_ring_scenario, run_scenario
 from ringcheck.verify.ring_target.commands import CommandSpec
 from ringcheck_firmware.reference import IMAGE_PATH
 from ringcheck_protocol.commands import Opcode
+from support.campaigns import first_failure
 from support.firmware import built_image
 from support.minimal_firmware import minimal_elf
 from support.planted_bugs import planted_elf
@@ -40,18 +41,6 @@ QUICK_BUGS = (
 
 def planted(name):
     return RingFuzzTarget(parse_image(planted_elf(name), name), NPU)
-
-
-def first_failure(target, max_cases, first_steps=()):
-    worker = Worker(target, 1)
-    corpus = worker.new_corpus(1)
-    for number in range(max_cases):
-        is_given = first_steps and number == 0
-        steps = list(first_steps) if is_given else corpus.next_case(worker.runner.playable)
-        if failure := worker.runner.run([*steps, *worker.ending]).failure:
-            return failure, worker.whole(steps)
-        corpus.consider(steps)
-    pytest.fail(f"nothing failed in {max_cases} cases")
 
 
 def finding_of(target, folder, failure, steps):

@@ -146,7 +146,7 @@ def test_a_point_that_leaves_a_step_unplayable_is_no_pass(monkeypatch):
     path = edited('{ action = "wait" },', '{ action = "wait" }, { action = "run", cycles = 1 },')
     ran = ringcheck("sweep", path, "--kind", "reset", "--stride", 9000, "--json")
     assert (ran.status, ran.json["status"]) == (1, "inconclusive")
-    assert ran.json["kinds"]["reset"]["untested"] == 2
+    assert ran.json["kinds"]["reset"]["untested"] == ran.json["points"] > 0
     assert "it is gone" in ran.json["doubts"][0]
 
 

@@ -12,8 +12,10 @@ from pathlib import Path
 from unittest import mock
 
 import psutil
+import pytest
 
 from ringcheck.cli import progress
+from ringcheck.fuzz.worker import Worker
 from support.command_line import Ran, ringcheck
 from support.firmware import built_elf
 
@@ -87,3 +89,15 @@ def running(*arguments, stderr=subprocess.PIPE):
             yield Running(process)
         finally:
             process.kill()
+
+
+def first_failure(target, max_cases, first_steps=()):
+    worker = Worker(target, 1)
+    corpus = worker.new_corpus(1)
+    for number in range(max_cases):
+        is_given = first_steps and number == 0
+        steps = list(first_steps) if is_given else corpus.next_case(worker.runner.playable)
+        if failure := worker.runner.run([*steps, *worker.ending]).failure:
+            return failure, worker.whole(steps)
+        corpus.consider(steps)
+    pytest.fail(f"nothing failed in {max_cases} cases")

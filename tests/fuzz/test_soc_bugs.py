@@ -1,0 +1,31 @@
+"""The fuzzer and the monitors, against firmware that mishandles the trace ring or a shared SoC."""
+
+import pytest
+
+from ringcheck.fuzz.ring import RingFuzzTarget
+from ringcheck.machine.platform import load_platform
+from support.campaigns import first_failure
+from support.firmware import built_image
+
+POWER = "paged/mailbox/power.c"
+BUGS = {
+    "TRACE-002": ("resident/trace.c", "unread >= ring.entries", "unread > ring.entries"),
+    "TRACE-006": ("resident/soc.c", "    trace_sync();\n", ""),
+    "SHARE-002": ("resident/engine.c", "[number] != queue->priority", "[number] < queue->priority"),
+    "CLOCK-001": ("resident/watchdog.c", "(number, engine_now)", "(number, now)"),
+    "POWER-001": (POWER, "!ring_is_empty(queue)", "false"),
+    "POWER-003": (POWER, "    while (!(RC_POWER->status", "    if (!(RC_POWER->status"),
+    "POWER-006": ("paged/boot.c", "        soc_power_up();\n", ""),
+    "ECC-002": ("paged/recovery.c", "RC_ECC->failed_engines >> number & 1", "false"),
+    "ECC-003": ("paged/mailbox/context.c", "    renew_share(address, share_bytes);\n", ""),
+    "ECC-005": ("resident/soc.c", "    RC_ECC->scrub = 1;\n", ""),
+    "CACHE-001": ("resident/engine.c", "        RC_CACHE->invalidate = 1;\n", ""),
+}
+
+
+@pytest.mark.campaign
+@pytest.mark.parametrize("requirement", BUGS)
+def test_the_fuzzer_finds_it(requirement):
+    target = RingFuzzTarget(built_image(BUGS[requirement]), load_platform("npu"))
+    failure, _ = first_failure(target, 3000)
+    assert failure.requirement == requirement
