@@ -8,11 +8,16 @@ from support.campaigns import first_failure
 from support.firmware import built_image
 
 POWER = "paged/mailbox/power.c"
+# One or more of: a file, its old text, and the new.
 BUGS = {
     "TRACE-002": ("resident/trace.c", "unread >= ring.entries", "unread > ring.entries"),
     "TRACE-006": ("resident/soc.c", "    trace_sync();\n", ""),
     "SHARE-002": ("resident/engine.c", "[number] != queue->priority", "[number] < queue->priority"),
-    "CLOCK-001": ("resident/watchdog.c", "(number, engine_now)", "(number, now)"),
+    "CLOCK-001": (
+        *("resident/watchdog.c", "(number, engine_now)", "(number, now)"),
+        *("resident/watchdog.c", "since = RC_CLOCK->engine_now", "since = now"),
+        *("resident/engine.c", "RC_CLOCK->engine_now", "RC_TIMER->now"),
+    ),
     "POWER-001": (POWER, "!ring_is_empty(queue)", "false"),
     "POWER-003": (POWER, "    while (!(RC_POWER->status", "    if (!(RC_POWER->status"),
     "POWER-006": ("paged/boot.c", "        soc_power_up();\n", ""),
@@ -26,6 +31,8 @@ BUGS = {
 @pytest.mark.campaign
 @pytest.mark.parametrize("requirement", BUGS)
 def test_the_fuzzer_finds_it(requirement):
-    target = RingFuzzTarget(built_image(BUGS[requirement]), load_platform("npu"))
+    words = BUGS[requirement]
+    edits = [words[at : at + 3] for at in range(0, len(words), 3)]
+    target = RingFuzzTarget(built_image(*edits), load_platform("npu"))
     failure, _ = first_failure(target, 3000)
     assert failure.requirement == requirement
