@@ -22,7 +22,7 @@ from ringcheck.verify.ring_target import (
 )
 from ringcheck.verify.ring_target import session as session_module
 from ringcheck.verify.ring_target.commands import CommandSpec
-from ringcheck.verify.ring_target.device_steps import Boot, ExpectFault, Request
+from ringcheck.verify.ring_target.device_steps import Boot, ExpectFault, Request, Reset
 from ringcheck.verify.ring_target.object_steps import (
     ExpectData,
     MakeBuffer,
@@ -218,3 +218,10 @@ def test_our_own_exception_is_not_a_failure_of_the_firmware():
 
 def test_narration_stays_one_line_of_text():
     assert play(Say("a\nb\x1b[2J")).account[-1] == "a\\nb\\x1b[2J"
+
+
+@pytest.mark.parametrize(("stalls", "verdict"), [(1, Verdict.INCONCLUSIVE), (0, Verdict.PASSED)])
+def test_firmware_is_not_blamed_for_a_stall_before_its_first_instruction(stalls, verdict):
+    stall = [Fault("stall", "cpu", after=Trigger("reset"))] * stalls
+    steps = (*stall, Reset(recover=False), Request(RequestCode.HELLO))
+    assert run_scenario(new_bench(), Scenario("ring", steps)).verdict is verdict

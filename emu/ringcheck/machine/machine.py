@@ -108,6 +108,11 @@ class Machine(RunLoop):
         return Activity.ASLEEP if hart.asleep else Activity.RUNNING
 
     @property
+    def has_cpu_fault(self) -> bool:
+        """Whether one of the `CPU_FAULTS` has been injected since the last reset."""
+        return bool(self._hart.stalled or self._hart.livelock_armed)
+
+    @property
     def is_waking(self) -> bool:
         """Whether the controller is asleep with an interrupt pending that will wake it."""
         return self.activity is Activity.ASLEEP and bool(self._hart.mie & self._hart.mip)

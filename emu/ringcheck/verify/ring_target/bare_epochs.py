@@ -3,14 +3,17 @@
 from ringcheck.host.errors import DeviceError
 from ringcheck.host.raw import RawDevice
 from ringcheck.host.supervisor import MAX_BOOT_ATTEMPTS
+from ringcheck.machine.machine import Machine
+from ringcheck.scenario import Inconclusive
 from ringcheck_protocol.constants import next_nonzero
 from ringcheck_protocol.mailbox import MailboxReply
 from ringcheck_protocol.registers import MAILBOX_BASE, MailboxRegisters
 
 
 class BareEpochs:
-    def __init__(self, raw: RawDevice) -> None:
+    def __init__(self, raw: RawDevice, machine: Machine | None) -> None:
         self._raw = raw
+        self._machine = machine
         self._drivers_epoch = self._latest_epoch = raw.epoch
         self._is_booting = False
         self._reply_at_reset = MailboxReply()
@@ -37,6 +40,9 @@ class BareEpochs:
                 return
             if not raw.is_held():
                 break
+        if self._machine is not None and self._machine.has_cpu_fault:
+            # Before the watchdog is armed only the driver can end that, and it has been left out.
+            raise Inconclusive("an injected fault stopped the controller before it announced")
         raise DeviceError("the firmware announced no epoch after a reset")
 
     def hand_back(self) -> None:

@@ -101,7 +101,7 @@ class Reset(Step):
         if self.recover and session.bare is None:
             session.device.reset(cold=cold)
         else:
-            session.bare = session.bare or BareEpochs(session.raw)
+            session.bare = session.bare or BareEpochs(session.raw, session.machine)
             session.bare.reset(cold)
             if not self.recover:
                 session.tell(f"{self.kind.capitalize()} reset, with no recovery by the driver.")
