@@ -227,7 +227,7 @@ class UnrulyHost:
         self.bench.write(client.code_address + offset, records)
         return commands.Call(
             buffer=client.code,
-            offset=offset,
+            offset=offset + 2 * (self.random.random() < 0.03),  # Now and then MISALIGNED.
             body_bytes=len(records),
             binding_count=1,
             bindings=(self.random.choice(client.buffers), *[0] * 7),

@@ -217,6 +217,27 @@ def test_requests(table, request_, status):
     assert status_of(validate_request(table, message, pinned={DATA})) == status
 
 
+@pytest.mark.parametrize(
+    ("address", "entries", "status"),
+    [
+        (DDR.start, 8, "OK"),
+        (0, 0, "OK"),
+        (DDR.start, 0, "BAD_ARGUMENT"),
+        (DDR.start + 1, 4, "BAD_ARGUMENT"),
+        (DDR.start, 12, "BAD_ARGUMENT"),
+        (16, 8, "MISALIGNED"),
+        (DDR.stop - 128, 8, "OUT_OF_RANGE"),
+    ],
+)
+def test_trace_rings(table, address, entries, status):
+    table.grant(Feature.TRACE)
+    request = mailbox.SetTrace(address=address, entries=entries)
+    message = mailbox.MailboxRequest(epoch=5, code=request.code, payload=request.pack())
+    assert status_of(validate_request(table, message)) == status
+    table.is_suspended = True
+    assert status_of(validate_request(table, message)) == "BAD_STATE"
+
+
 def test_an_offered_signal_is_possible_but_not_certain():
     timeline = Timeline(2**32 - 1)
     timeline.offer("first", 2)
