@@ -21,6 +21,7 @@ from support.traces import MODELS, ParsedTrace, traced
 MODEL = MODELS / "pretrainedResnet_quant.tflite"
 LAYER = 0
 FAST_MHZ, SLOW_MHZ = 800, 250
+FAST_NS = 1000 / FAST_MHZ
 RECORD_DELAY_CYCLES = 300
 """From START to the firmware's record of it."""
 
@@ -99,10 +100,14 @@ def test_a_layer_is_followed_by_its_id_across_a_clock_change_and_a_timestamp_wra
     stamps = [r.timestamp for r in run.records if r.kind == TraceKind.JOB_STARTED]
     assert stamps[0] > 1 << 31 > stamps[len(jobs) - 1]
     marks = [each for each in own if each.name.startswith("start ")]
+    sync = [each for each in run.records if each.kind == TraceKind.CLOCK_SYNC][-1]
+    sync_cycle = wrap_cycle + sync.timestamp
+    assert change_cycle < sync_cycle < starts[len(jobs)].cycle
     for mark, start in zip(marks, starts, strict=True):
         assert mark.name == f"start {start.source}"
-        bounds = nanoseconds(start.cycle), nanoseconds(start.cycle + RECORD_DELAY_CYCLES)
-        assert bounds[0] <= mark.start <= bounds[1]
+        # Until the sync, the specification has a reader go on at the old frequency.
+        earliest = nanoseconds(start.cycle) if start.cycle > sync_cycle else start.cycle * FAST_NS
+        assert earliest - 1 <= mark.start <= nanoseconds(start.cycle + RECORD_DELAY_CYCLES)
     change_ns = pytest.approx(nanoseconds(change_cycle), abs=1)
     assert run.trace.counters["SoC/clock"] == [(0, FAST_MHZ), (change_ns, SLOW_MHZ)]
 
