@@ -4,9 +4,9 @@ from abc import abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import Any, Generic, Protocol, TypeVar
+from typing import Any, Generic, TypeVar
 
-from ringcheck_models.base_engine import INJECTED_REASON, BaseEngine, Hang
+from ringcheck_models.base_engine import INJECTED_REASON, BaseEngine
 from ringcheck_models.block import BusError, Placement, Soc
 from ringcheck_models.events import (
     JobOutcome,
@@ -14,6 +14,7 @@ from ringcheck_models.events import (
     StartIgnored,
 )
 from ringcheck_models.footprint import Footprint
+from ringcheck_models.job_run import JobRun, Work
 from ringcheck_models.settings import check_range, find_instances, find_memory, unknown_name
 from ringcheck_protocol.jobs import ComputeJob, DmaJob, EngineState
 from ringcheck_protocol.registers import EngineRegisters as Registers
@@ -26,26 +27,6 @@ JobType = TypeVar("JobType", DmaJob, ComputeJob)
 
 class JobError(Exception):
     """Ends a job in ERROR. The message is the reason."""
-
-
-class Work(Protocol):
-    """A job that has passed its checks. Its bytes land in one fixed order."""
-
-    @property
-    def cycles(self) -> int:
-        """How long it takes after the set-up: at least 1."""
-
-    def bytes_after(self, cycles: int) -> int:
-        """How many bytes that much of `cycles` earns."""
-
-    def land(self, start: int, end: int) -> None:
-        """Write those of its bytes, or none of them and raise JobError."""
-
-    def footprint(self, cycles: int) -> Footprint:
-        """Given its time with the set-up."""
-
-    def add_to(self, tally: dict[str, int], written_bytes: int) -> None:
-        """Add what it did to the engine's counters, once it has ended."""
 
 
 @dataclass(frozen=True)
@@ -67,61 +48,7 @@ class EngineSettings:
 _IDLE, _BUSY, _DONE, _ERROR, _ABORTED = map(int, EngineState)
 
 
-class _Run:
-    """One job, from START to its end.
-
-    Its work is counted in the cycles of an undisturbed run. That rises evenly from
-    `paced_work` at cycle `paced_at` to `total_work` at cycle `ends_at`.
-    """
-
-    __slots__ = (
-        "drops_interrupt",
-        "ends_at",
-        "hang",
-        "has_failed",
-        "interrupt_delay_cycles",
-        "paced_at",
-        "paced_work",
-        "reason",
-        "started_at",
-        "stopped_at",
-        "ticket",
-        "total_work",
-        "work",
-        "written_bytes",
-    )
-
-    def __init__(self, now: int, total_work: int, work: Work | None, reason: str) -> None:
-        self.work = work
-        self.reason = reason  # Why it will end in ERROR, if it will.
-        self.started_at = self.paced_at = now
-        self.paced_work = 0
-        self.total_work = total_work
-        self.ends_at = now + total_work
-        self.stopped_at: int | None = None  # When it hung or was told to abort.
-        self.hang = Hang.NONE
-        self.has_failed = False  # And so lands nothing more.
-        self.drops_interrupt = False
-        self.interrupt_delay_cycles = 0
-        self.written_bytes = 0
-        self.ticket: int | None = None
-
-    @property
-    def is_stopped(self) -> bool:
-        return self.stopped_at is not None
-
-    def work_at(self, now: int) -> int:
-        if now >= self.ends_at:
-            return self.total_work
-        remaining = self.total_work - self.paced_work
-        return self.paced_work + remaining * (now - self.paced_at) // (self.ends_at - self.paced_at)
-
-    def progress_at(self, now: int) -> int:
-        until = now if self.stopped_at is None else self.stopped_at
-        return (until - self.started_at) & 0xFFFF_FFFF
-
-
-class Engine(BaseEngine[_Run], Generic[JobType]):
+class Engine(BaseEngine[JobRun], Generic[JobType]):
     """A subclass names its job record, and turns one into `Work`."""
 
     job_type: type[JobType]
@@ -179,12 +106,12 @@ class Engine(BaseEngine[_Run], Generic[JobType]):
                 raise JobError(f"{address:#010x} is not the address of a record in {memory.name}")
             work = self.prepare(job)
         except JobError as error:
-            run = _Run(now, setup_cycles, None, str(error))
+            run = JobRun(now, setup_cycles, None, str(error))
         else:
             if armed and any(fault == "error" for fault, _ in armed):
-                run = _Run(now, setup_cycles + work.cycles // 2, work, INJECTED_REASON)
+                run = JobRun(now, setup_cycles + work.cycles // 2, work, INJECTED_REASON)
             else:
-                run = _Run(now, setup_cycles + work.cycles, work, "")
+                run = JobRun(now, setup_cycles + work.cycles, work, "")
         self._run = run
         self._state = _BUSY
         if self._pace.factor != 1:
@@ -202,12 +129,12 @@ class Engine(BaseEngine[_Run], Generic[JobType]):
             if run.ends_at == now:
                 self._end_at(run, now)
 
-    def _measure(self, run: _Run) -> Footprint:
+    def _measure(self, run: JobRun) -> Footprint:
         if run.work is None:
             return Footprint(run.total_work)
         return run.work.footprint(self._engine_settings.setup_cycles + run.work.cycles)
 
-    def _schedule(self, run: _Run, now: int) -> None:
+    def _schedule(self, run: JobRun, now: int) -> None:
         settings = self._engine_settings
         delay_cycles = run.ends_at - now
         if delay_cycles > settings.slice_cycles:
@@ -224,7 +151,7 @@ class Engine(BaseEngine[_Run], Generic[JobType]):
         else:
             self._schedule(run, now)
 
-    def _land(self, run: _Run, now: int) -> None:
+    def _land(self, run: JobRun, now: int) -> None:
         """Write the bytes that the job has earned by now."""
         cycles = run.work_at(now) - self._engine_settings.setup_cycles
         if run.work is None or run.has_failed or cycles <= 0:
@@ -240,7 +167,7 @@ class Engine(BaseEngine[_Run], Generic[JobType]):
                     action(self, run.written_bytes, earned_bytes)
                 run.written_bytes = earned_bytes
 
-    def _stop(self, run: _Run) -> None:
+    def _stop(self, run: JobRun) -> None:
         """Cut the job short. The engine stays BUSY."""
         self.soc.cancel(run.ticket)
         if run.stopped_at is None:
@@ -248,31 +175,31 @@ class Engine(BaseEngine[_Run], Generic[JobType]):
             self._land(run, run.stopped_at)
             self._end_work()
 
-    def _fail(self, run: _Run) -> None:
+    def _fail(self, run: JobRun) -> None:
         self.soc.cancel(run.ticket)
         self._land(run, self.soc.now)
         run.reason = run.reason or INJECTED_REASON
         self._finish(run)
 
-    def _slow_down(self, run: _Run, extra_cycles: int) -> None:
+    def _slow_down(self, run: JobRun, extra_cycles: int) -> None:
         self._end_at(run, max(run.ends_at, self.soc.now) + max(extra_cycles, 0))
 
-    def _stretch(self, run: _Run, factor: float, old_factor: float) -> None:
+    def _stretch(self, run: JobRun, factor: float, old_factor: float) -> None:
         now = self.soc.now
         if run.ends_at > now:
             self._end_at(run, now + max(int((run.ends_at - now) * factor / old_factor), 1))
 
-    def _doom(self, run: _Run, reason: str) -> None:
+    def _doom(self, run: JobRun, reason: str) -> None:
         run.has_failed, run.reason = True, reason
         self._end_at(run, max(self.soc.now, run.started_at + self._engine_settings.setup_cycles))
 
-    def _end_at(self, run: _Run, cycle: int) -> None:
+    def _end_at(self, run: JobRun, cycle: int) -> None:
         now = self.soc.now
         run.paced_work, run.paced_at, run.ends_at = run.work_at(now), now, cycle
         self.soc.cancel(run.ticket)
         self._schedule(run, now)
 
-    def _finish(self, run: _Run) -> None:
+    def _finish(self, run: JobRun) -> None:
         now, reason = self.soc.now, run.reason
         self._end_work(bool(reason))
         self._release(run, now, _ERROR if reason else _DONE)
@@ -300,7 +227,7 @@ class Engine(BaseEngine[_Run], Generic[JobType]):
         if run is not None:
             self._report_end(JobOutcome.RESET, run.written_bytes)
 
-    def _release(self, run: _Run, now: int, state: int) -> None:
+    def _release(self, run: JobRun, now: int, state: int) -> None:
         self._run, self._state, self._final_progress = None, state, run.progress_at(now)
         if run.work is not None:
             run.work.add_to(self._tally, run.written_bytes)

@@ -17,8 +17,9 @@ from ringcheck_models.compute_core.plan import (
     activation_type,
     output_channels,
 )
-from ringcheck_models.engine import Engine, EngineSettings, JobError, Work
+from ringcheck_models.engine import Engine, EngineSettings, JobError
 from ringcheck_models.footprint import Footprint, Rows
+from ringcheck_models.job_run import Work
 from ringcheck_models.settings import check_range, find_memory
 from ringcheck_protocol.constants import CORE_LANES, MAX_MULTIPLIES
 from ringcheck_protocol.jobs import ChannelScale, ComputeJob, Job

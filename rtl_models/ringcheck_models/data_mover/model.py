@@ -8,8 +8,9 @@ from ringcheck_models.block import Placement, Soc
 from ringcheck_models.data_mover.footprint import transfer_footprint
 from ringcheck_models.data_mover.reach import Reach
 from ringcheck_models.data_mover.rows import Layout, Shape, copy_rows, fill_rows
-from ringcheck_models.engine import Engine, EngineSettings, JobError, Work
+from ringcheck_models.engine import Engine, EngineSettings, JobError
 from ringcheck_models.footprint import Footprint
+from ringcheck_models.job_run import Work
 from ringcheck_models.settings import check_range
 from ringcheck_protocol.constants import MAX_TRANSFER_BYTES
 from ringcheck_protocol.jobs import AddressSpace, DmaJob, DmaOperation
