@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from ringcheck.cli.output import print_error, python_files
+from ringcheck.cli.output import of_this_command, print_error, python_files
 from ringcheck.files import noting_reads, require_distinct
 from ringcheck_protocol.errors import InputError
 
@@ -72,8 +72,7 @@ def bundle_options(command: _Command) -> _Command:
 
 def save_bundle(evidence: Evidence) -> str | None:
     """Returns the path, unless bundles are off or this one cannot be saved."""
-    context = click.get_current_context(silent=True)
-    save: Callable[[Evidence], str] | None = context.meta.get(_SAVE) if context else None
+    save: Callable[[Evidence], str] | None = of_this_command(_SAVE)
     try:
         return save(evidence) if save else None
     except Exception as error:  # Not even a bug of ours may hide the firmware's failure.

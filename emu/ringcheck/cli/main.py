@@ -3,6 +3,7 @@
 import contextlib
 import gc
 import os
+import signal
 import sys
 import traceback
 from importlib import import_module
@@ -87,6 +88,8 @@ def _refuse(arguments: list[str], message: str, status: ExitStatus) -> ExitStatu
 def main() -> NoReturn:
     # Our matrices are small: more threads only cost start-up time, and fight parallel jobs.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    # As when CI cancels a job: half-written files and simulators must go, as they do on Ctrl-C.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
     _import_command(sys.argv[1:2])
     sys.exit(execute(sys.argv[1:]))
 

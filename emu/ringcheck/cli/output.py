@@ -8,7 +8,7 @@ import sys
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextvars import ContextVar
 from enum import IntEnum
-from typing import TextIO
+from typing import Any, TextIO, cast
 
 import click
 
@@ -78,22 +78,25 @@ def print_table(heading: Sequence[str], rows: Iterable[Sequence[object]]) -> Non
     print_lines(*("  " + "  ".join(row).rstrip() for row in cells))
 
 
+def of_this_command(key: str) -> Any:
+    """What an option has left in the running command's `meta`, or None."""
+    context = click.get_current_context(silent=True)
+    return context.meta.get(key) if context else None
+
+
 def device_modules() -> tuple[str, ...]:
     """Those that this command was given."""
-    context = click.get_current_context(silent=True)
-    return tuple(context.meta.get(DEVICE_MODULES, ())) if context else ()
+    return tuple(of_this_command(DEVICE_MODULES) or ())
 
 
 def target_reference() -> str | None:
     """The `--target` that this command was given."""
-    context = click.get_current_context(silent=True)
-    return context.meta.get(TARGET) if context else None
+    return cast("str | None", of_this_command(TARGET))
 
 
 def rtl_blocks() -> str | None:
     """The `--rtl` that this command was given."""
-    context = click.get_current_context(silent=True)
-    return context.meta.get(RTL_BLOCKS) if context else None
+    return cast("str | None", of_this_command(RTL_BLOCKS))
 
 
 def python_files() -> list[str]:

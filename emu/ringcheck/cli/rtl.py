@@ -10,7 +10,14 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from ringcheck.cli.bundling import Evidence, save_bundle
-from ringcheck.cli.output import RTL_BLOCKS, ExitStatus, print_error, print_json, print_lines
+from ringcheck.cli.output import (
+    RTL_BLOCKS,
+    ExitStatus,
+    of_this_command,
+    print_error,
+    print_json,
+    print_lines,
+)
 from ringcheck.files import require_distinct
 from ringcheck_protocol.errors import InputError
 
@@ -111,8 +118,8 @@ def finish_rtl() -> dict[str, int]:
 
 
 def _simulations() -> _Simulations | None:
-    context = click.get_current_context(silent=True)
-    return context.meta.get(_SIMULATIONS) if context else None
+    simulations: _Simulations | None = of_this_command(_SIMULATIONS)
+    return simulations
 
 
 def _refuse_conflicts(given: dict[str, Any]) -> None:

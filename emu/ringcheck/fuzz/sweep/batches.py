@@ -88,6 +88,7 @@ def _start_worker(parents: Sweeper) -> None:
     """A machine's memory may be shared across a fork, so a worker makes its own."""
     global _sweeper
     signal.signal(signal.SIGINT, signal.SIG_IGN)
+    signal.signal(signal.SIGTERM, signal.SIG_DFL)
     threading.Thread(target=_end_with_parent, daemon=True).start()
     _sweeper = Sweeper(parents.target, parents.scenario, parents.faults)
 
