@@ -114,7 +114,9 @@ def counters_section(counters: Mapping[str, Counter[str]]) -> Html | None:
     tables = []
     for blocks in families.values():
         names = dict.fromkeys(name for block in blocks for name in counters[block])
-        rows = ((name.replace("_", " "), *(counters[b][name] for b in blocks)) for name in names)
+        rows: list[Sequence[Content]] = [
+            [name.replace("_", " "), *(counters[block][name] for block in blocks)] for name in names
+        ]
         tables.append(table(("", *blocks), rows))
     return section("Counters", element("div", tables), id_="counters") if tables else None
 
