@@ -14,6 +14,7 @@ from pathlib import Path
 from ringcheck_firmware.pack import pack
 from ringcheck_protocol.constants import PAGE_BYTES
 from ringcheck_protocol.errors import InputError
+from ringcheck_protocol.extras import install_hint
 
 COMPILE_SECONDS = 300
 COMMON_FLAGS = (
@@ -32,7 +33,6 @@ COMMON_FLAGS = (
     "-fno-sanitize=undefined",
     "-Iinclude",
 )
-ZIG_REQUIREMENT = "ziglang==0.17.1"
 ZIG_FLAGS = ("-target", "riscv32-freestanding-none", "-mcpu=generic_rv32+m+c+zicsr+zifencei")
 TARGET_FLAGS = ("-march=rv32imc_zicsr_zifencei", "-mabi=ilp32")
 
@@ -115,7 +115,7 @@ def _find_compiler(cc: str | None) -> Compiler:
         if importlib.util.find_spec("ziglang") is None:
             raise InputError(
                 "building firmware needs a compiler",
-                f"hint: run `{shlex.quote(sys.executable)} -m pip install {ZIG_REQUIREMENT}`",
+                install_hint("build"),
                 "hint: or name your own, as in --cc riscv64-unknown-elf-gcc",
             )
         return Compiler((sys.executable, "-m", "ziglang", "cc", *ZIG_FLAGS))

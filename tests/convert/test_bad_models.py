@@ -60,7 +60,7 @@ def test_a_file_reads_back_as_it_was_written(good_file, tmp_path):
 
 def test_without_the_extra_the_refusal_says_how_to_install_it(good_file, monkeypatch):
     monkeypatch.setitem(sys.modules, "ai_edge_litert", None)
-    assert "pip install ai-edge-litert" in refusal_of(good_file)
+    assert "pip install 'ai-edge-litert>=" in refusal_of(good_file)
 
 
 def test_files_that_are_no_models(tmp_path):

@@ -170,4 +170,4 @@ def test_a_malformed_address_is_refused(address):
 
 def test_a_missing_extra_names_its_install_command(monkeypatch):
     monkeypatch.setitem(sys.modules, "distributed", None)
-    assert_refused(fuzz("--scheduler", "unused", cases=1), "pip install 'ringcheck[distributed]'")
+    assert_refused(fuzz("--scheduler", "unused", cases=1), "pip install 'distributed>=")

@@ -7,9 +7,12 @@ from dataclasses import dataclass
 from unittest import mock
 from xml.etree import ElementTree
 
-from cocotb_tools.runner import get_runner
-
 from ringcheck.cosim.simulator import MODELS_FOLDER, find_simulator, twin_sources
+
+try:
+    from cocotb_tools.runner import get_runner
+except ImportError as error:
+    raise ImportError("the benches need cocotb: run `pip install -e '.[rtl]'`") from error
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,7 @@
 """`--gdb`, for every command that makes one run."""
 
 import shlex
+import shutil
 from collections.abc import Callable
 from typing import TypeVar
 
@@ -14,6 +15,7 @@ from ringcheck_firmware.reference import IMAGE_PATH, SOURCE_FOLDER
 from ringcheck_protocol.errors import InputError
 
 _T = TypeVar("_T")
+_INSTALL_GDB = "sudo apt-get install gdb-multiarch"
 
 gdb_option = click.option(
     "--gdb",
@@ -54,7 +56,8 @@ def debuggable(
             words += ["-d", str(SOURCE_FOLDER)] * (image.name == str(IMAGE_PATH))
             words.append("./" * image.name.startswith("-") + image.name)
         words += ["-ex", f"target remote 127.0.0.1:{port}"]
-        print_error(f"Waiting for a debugger on port {port}:", f"  {shlex.join(words)}")
+        advice = "" if shutil.which(words[0]) else f" (get one with `{_INSTALL_GDB}`)"
+        print_error(f"Waiting for a debugger on port {port}{advice}:", f"  {shlex.join(words)}")
 
     return debug_run(gdb_port, machine, work, outcome_of or _itself, announce, host_state)
 

@@ -5,9 +5,7 @@ This checks the file's structure and nothing of its meaning, so that any model c
 
 import dataclasses
 import functools
-import shlex
 import struct
-import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -15,6 +13,7 @@ from typing import Any
 from ringcheck.convert.model import Model, Operator, Options, Quantization, Tensor
 from ringcheck.files import StrPath, read_file
 from ringcheck_protocol.errors import InputError
+from ringcheck_protocol.extras import install_hint
 
 MAX_MODEL_BYTES = 256 << 20
 MAX_OPERATORS = 4096
@@ -58,7 +57,7 @@ def parse_model(data: bytes, source: str = "model") -> Model:
     except ImportError as error:
         raise InputError(
             f"{source}: reading a TFLite model needs ai-edge-litert ({error})",
-            f"hint: run `{shlex.quote(sys.executable)} -m pip install ai-edge-litert`",
+            install_hint("models"),
         ) from None
     with _reading(source):
         return _Reader(schema, data, source).model()

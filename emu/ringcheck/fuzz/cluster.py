@@ -23,6 +23,7 @@ from ringcheck.fuzz.crew import Loss
 from ringcheck.fuzz.recipe import FOLDER_PREFIX, Recipe
 from ringcheck.fuzz.worker import Breakdown, Order, Report, Worker
 from ringcheck_protocol.errors import InputError
+from ringcheck_protocol.extras import install_hint
 
 CONNECT_SECONDS = 3.0
 NO_WORKER_SECONDS = 30.0
@@ -51,7 +52,7 @@ class Cluster:
         except ImportError:
             raise InputError(
                 f"{self._place}: needs dask.distributed",
-                "hint: pip install 'ringcheck[distributed]'",
+                install_hint("distributed"),
             ) from None
         # Dask would take no address as a wish for a cluster of its own, and hangs on a bad one.
         if not (match := _ADDRESS.fullmatch(address)) or not 0 < int(match[1]) < 1 << 16:
@@ -123,7 +124,7 @@ class Cluster:
         except ImportError as error:
             raise InputError(
                 f"{self._place}: worker {remote.address} cannot run Ringcheck: {error}",
-                "hint: pip install 'ringcheck[distributed]' on every machine",
+                "hint: on every machine, run `pip install '.[distributed]'` in a checkout",
             ) from None
         except (KilledWorker, OSError, futures.CancelledError):
             return loss

@@ -4,6 +4,7 @@ LiteRT trusts a model: a malformed one can crash it, or loop for ever. So it get
 """
 
 import contextlib
+import importlib.util
 import re
 import subprocess
 import sys
@@ -18,6 +19,7 @@ from numpy.typing import NDArray
 from ringcheck.host import litert_process
 from ringcheck.host.network import CpuStage, Network, form_of, size_bytes_of
 from ringcheck_protocol.errors import InputError
+from ringcheck_protocol.extras import install_hint
 
 TIME_LIMIT_SECONDS = 120
 
@@ -26,6 +28,11 @@ class CpuFallback:
     """Loads every CPU stage of a network, and refuses one that LiteRT cannot prepare."""
 
     def __init__(self, network: Network) -> None:
+        if importlib.util.find_spec("ai_edge_litert") is None:
+            raise InputError(
+                f"{network.source}: running operators on the CPU needs ai-edge-litert",
+                install_hint("models"),
+            )
         self._network = network
         self._process = subprocess.Popen(
             [sys.executable, "-P", "-m", litert_process.__name__],

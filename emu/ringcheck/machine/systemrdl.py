@@ -17,6 +17,7 @@ from ringcheck.machine.cpu_time import OutOfTime, cpu_time_limit
 from ringcheck.tomlfile import decode_text
 from ringcheck_models.stub.model import MASKS, StubRegister
 from ringcheck_protocol.errors import InputError
+from ringcheck_protocol.extras import install_hint
 
 MAX_SOURCE_BYTES = 1 << 20
 MAX_FILES = 64
@@ -37,7 +38,7 @@ def read_systemrdl(path: Path, addrmap: str | None) -> list[StubRegister]:
     except ImportError:
         raise InputError(
             f"{path}: reading SystemRDL needs systemrdl-compiler",
-            "hint: pip install 'ringcheck[registers]'",
+            install_hint("registers"),
         ) from None
     lines = _expand(path, [])
     errors: list[str] = []

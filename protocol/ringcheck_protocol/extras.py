@@ -1,0 +1,26 @@
+"""The optional packages, and the command that installs one."""
+
+import importlib.util
+import shlex
+import shutil
+import sys
+
+EXTRAS = {
+    "build": "ziglang==0.17.1",
+    "distributed": "distributed>=2025.1",
+    "models": "ai-edge-litert>=2.4",
+    "registers": "systemrdl-compiler>=1.33",
+}
+"""As in pyproject.toml."""
+
+
+def install_hint(extra: str) -> str:
+    """Names this Python, since the `pip` on PATH may belong to another."""
+    python, package = shlex.quote(sys.executable), shlex.quote(EXTRAS[extra])
+    if importlib.util.find_spec("pip"):
+        command = f"{python} -m pip install {package}"
+    elif shutil.which("uv"):
+        command = f"uv pip install --python {python} {package}"
+    else:
+        command = f"{python} -m ensurepip && {python} -m pip install {package}"
+    return f"hint: run `{command}`"
