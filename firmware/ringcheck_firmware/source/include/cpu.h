@@ -19,6 +19,13 @@
         value_;                                                                                    \
     })
 
+// Ends a debugger's backtrace at the function that says this, since nothing called it.
+#ifdef __GCC_HAVE_DWARF2_CFI_ASM
+#define OUTERMOST_FRAME() __asm__(".cfi_undefined ra")
+#else
+#define OUTERMOST_FRAME()
+#endif
+
 // Orders every earlier memory and device access before every later one.
 static inline void cpu_fence(void) {
     __asm__ volatile("fence" ::: "memory");

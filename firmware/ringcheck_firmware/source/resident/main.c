@@ -63,6 +63,7 @@ static void sleep_for(uint32_t now, uint32_t cycles) {
 }
 
 _Noreturn void firmware_main(void) {
+    OUTERMOST_FRAME();
     watchdog_arm();
     load_data();
     pager_init();
