@@ -29,6 +29,7 @@ def init(folder: str, as_json: bool) -> None:
             f"Copied the reference firmware to {folder}. Next:",
             f"  {command_line('build', folder, '-o', 'firmware.elf')}",
             f"  {command_line('run', 'firmware.elf')}",
+            f"  {command_line('fuzz', 'firmware.elf', time=30)}",
         )
 
 

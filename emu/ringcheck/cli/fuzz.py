@@ -111,7 +111,7 @@ def fuzz(
         raise click.BadParameter(f"{seconds:g} is not a time above zero", param_hint="--time")
     seed = secrets.randbits(32) if seed is None else seed
     firmware = image_or_reference(image)
-    platform = DEFAULT_PLATFORM if platform is None else platform
+    given_platform, platform = platform, DEFAULT_PLATFORM if platform is None else platform
     chip, platform_copy = load_and_copy(platform, device_modules())
     inputs = Inputs(firmware, platform_copy)
     target = make_target(target_reference(), firmware, chip)
@@ -181,6 +181,14 @@ def fuzz(
         print_json({"status": status.name.lower(), **keys, **observing.figures})
     else:
         print_lines(*reports.summary_lines(summary, out))
+        print_lines(f"  image     {'the reference firmware' if image is None else image}")
+        if summary.findings:
+            folder = "./" * out.startswith("-") + out
+            check = command_line("replay", folder, image=image or "IMAGE", platform=given_platform)
+            print_lines(
+                "To debug a finding, add --gdb 0 to its repeat command. To check a new build:",
+                f"  {check}",
+            )
     return status
 
 

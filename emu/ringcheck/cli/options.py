@@ -100,6 +100,11 @@ def image_or_reference(path: str | None, load_address: int | None = None) -> Ima
     from ringcheck.machine.image import load_image
     from ringcheck_firmware.reference import IMAGE_PATH
 
+    if path is not None and os.path.isdir(path):
+        raise InputError(
+            f"{path}: is a folder, not a firmware image",
+            f"hint: if it holds the sources, {command_line('build', path, '-o', 'firmware.elf')}",
+        )
     image = load_image(IMAGE_PATH if path is None else path, load_address)
     if image.container == "raw":
         _refuse_other_kinds(image.name, image.data)
@@ -115,12 +120,18 @@ def declared_format(data: bytes) -> str | None:
 
 def is_bundle(path: StrPath) -> bool:
     """Whether it is meant to be one, by its name or its first bytes."""
-    if os.fspath(path).lower().endswith(".zip"):
-        return True
+    return os.fspath(path).lower().endswith(".zip") or _begins_with(path, b"PK\x03\x04")
+
+
+def is_elf(path: StrPath) -> bool:
+    return _begins_with(path, b"\x7fELF")
+
+
+def _begins_with(path: StrPath, magic: bytes) -> bool:
     with contextlib.suppress(OSError, ValueError):
         if os.path.isfile(path):
             with open(path, "rb") as file:
-                return file.read(4) == b"PK\x03\x04"
+                return file.read(len(magic)) == magic
     return False
 
 

@@ -16,12 +16,14 @@ from ringcheck.cli.options import (
     device_module_option,
     image_or_reference,
     is_bundle,
+    is_elf,
     json_option,
     target_option,
 )
 from ringcheck.cli.outcome import detail_lines, examine, failure_json, labelled, short_form
 from ringcheck.cli.output import (
     ExitStatus,
+    command_line,
     device_modules,
     print_json,
     print_lines,
@@ -97,6 +99,12 @@ def replay(
     as_json: bool,
 ) -> ExitStatus:
     """Run a finding or a fault bundle again, or folders of them as a regression suite."""
+    if elf := next(filter(is_elf, paths), None):
+        others = [path for path in paths if path != elf] or ["FINDING"]
+        raise InputError(
+            f"{elf}: is a firmware image, not a finding",
+            f"hint: {command_line('replay', *others, image=elf, platform=platform)}",
+        )
     files = _files(paths)
     if not files:
         raise InputError(f"{', '.join(paths)}: has no findings to replay")
@@ -136,6 +144,8 @@ def replay(
         print_json({"status": worst.value, **counts, **figures, "results": described})
     elif is_suite:
         print_lines(", ".join(f"{count:,} {name}" for name, count in counts.items()))
+    if image is None and not as_json and any(r.plan.origin and r.outcome.failure for r in results):
+        print_lines("hint: this played the recorded image. To check a new build, add --image IMAGE")
     return ExitStatus.PASSED if worst is Verdict.PASSED else ExitStatus.FAILED
 
 
