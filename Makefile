@@ -1,4 +1,4 @@
-# Every target sets up what it needs, given Python 3.11 or later.
+# Every target sets up what it needs, given Python 3.11 to 3.14: LiteRT and cocotb go no further.
 PYTHON ?= python3
 BIN := .venv/bin
 # Many containers set this. Each process that a test starts would then compile Ringcheck afresh.
@@ -60,7 +60,7 @@ clean:
 	rm -rf .venv $(NATIVE_LIBRARY) $(REFERENCE_IMAGE)
 
 .venv/installed: pyproject.toml constraints.txt
-	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Ringcheck needs Python 3.11 or later: try make PYTHON=python3.11")'
+	@$(PYTHON) -c 'import sys; sys.exit(0 if (3, 11) <= sys.version_info < (3, 15) else "The make targets need Python 3.11 to 3.14: try make PYTHON=python3.14")'
 	@echo "Installing Ringcheck and its extras in .venv"
 	@$(PYTHON) -m venv .venv
 	@$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable '.[build,distributed,models,rtl,dev]'
