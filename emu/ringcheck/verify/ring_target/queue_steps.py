@@ -91,7 +91,8 @@ class Submit(CommandMaker):
             command=self.command.encode(session),
         )
         label = f"{name_of(Opcode, self.command.opcode)} on queue {self.queue}"
-        sent = Sent(label, queue.submit(descriptor), self.expect, self.expect_value)
+        submission = queue.submit(descriptor, correlation_id=descriptor.correlation_id)
+        sent = Sent(label, submission, self.expect, self.expect_value)
         session.unreported.append(sent)
         if self.name is not None:
             session.commands[self.name] = sent
