@@ -78,7 +78,7 @@ def test_the_guide_finds_the_planted_bug_and_nothing_once_it_is_mended(folder):
         else:
             shell(line, folder)
     assert len(failures) == 2
-    assert re.search(r"```\n(FAILED.*?)```", GUIDE, re.S)[1] in failures[0]
+    assert re.search(r"```text\n(FAILED.*?)```", GUIDE, re.S)[1] in failures[0]
     (finding,) = Path("fuzz-out/findings").glob("*.toml")
     (step,) = ringcheck("inspect", finding, *TARGET, "--json").json["steps"]
     assert step["message"] == "copy"

@@ -193,7 +193,7 @@ def test_the_sample_says_which_queue_is_stuck_on_what_and_still_repeats():
     assert "Queue 0 of context 1 is active. Of 1 command, all completed." in text
     assert "completed command 0 with OK" in text
     shown = re.search(
-        r"bundle-v1.zip`:\s+```\n(.*?)```", (ROOT / "docs/reports.md").read_text(), re.S
+        r"bundle-v1.zip`:\s+```text\n(.*?)```", (ROOT / "docs/reports.md").read_text(), re.S
     )
     assert all(part in text for part in shown[1].split("      ...\n"))
     (result,) = ringcheck("replay", SAMPLE, "--json").json["results"]

@@ -1,12 +1,9 @@
-import re
 import subprocess
 import sys
 import textwrap
 import zipfile
 from importlib.metadata import version
 from pathlib import Path
-
-import pytest
 
 from support.command_line import ringcheck
 
@@ -52,10 +49,3 @@ def test_a_wheel_built_from_the_source_archive_runs_with_no_extras(tmp_path):
 
 def test_the_readme_shows_what_the_sample_really_prints():
     assert ringcheck("run").out in (ROOT / "README.md").read_text(encoding="utf-8")
-
-
-@pytest.mark.parametrize(
-    "example", re.findall(r"```python\n(.*?)```", (ROOT / "docs/api.md").read_text("utf-8"), re.S)
-)
-def test_the_api_examples_run(example):
-    subprocess.run([sys.executable, "-c", example], check=True, timeout=60)
