@@ -7,6 +7,9 @@
 // Uses no data, so it can run before anything else.
 void watchdog_arm(void);
 
+// NOW may have been written, so the time since the last beat is unknown: one is due.
+void watchdog_note_timer(void);
+
 // Beats the heart and feeds the hardware watchdog, if that is due. Only code that is making
 // progress may call it: never an interrupt handler.
 bool watchdog_beat(uint32_t now);

@@ -31,6 +31,9 @@ static void serve_lines(uint32_t lines) {
     if (lines & LINES_OF_TIME) {
         soc_note_clock();
     }
+    if (lines & 1u << RC_TIMER_LINE) {
+        watchdog_note_timer();
+    }
     if (lines & LINE_ECC) {
         soc_scrub_memory();
     }

@@ -48,6 +48,11 @@ static void append_sync(void) {
 }
 
 void trace_start(uint32_t address, uint32_t entries) {
+    for (struct queue *queue = queues; queue != queues + RC_MAX_QUEUES; queue++) {
+        queue->traced_wait = RC_WAIT_REASON_NOTHING; // The new ring has yet to hear of it.
+    }
+    // A bark must not find half of the old ring and half of the new.
+    uint32_t interrupts = cpu_suspend_interrupts();
     ring.header = (void *)address;
     ring.entries = entries;
     if (entries != 0) {
@@ -55,8 +60,9 @@ void trace_start(uint32_t address, uint32_t entries) {
         ring.header->version = RC_TRACE_VERSION;
         ring.written = ring.header->written;
         ring.lost = ring.header->lost;
-        trace_sync();
+        append_sync();
     }
+    cpu_restore_interrupts(interrupts);
 }
 
 // Interrupts are masked around each record, since the watchdog's bark writes one too.

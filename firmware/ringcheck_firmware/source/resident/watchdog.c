@@ -17,6 +17,10 @@ void watchdog_arm(void) {
     RC_RESET->feed = 1;
 }
 
+void watchdog_note_timer(void) {
+    last_beat_at = RC_TIMER->now - HEARTBEAT_CYCLES;
+}
+
 bool watchdog_beat(uint32_t now) {
     if (now - last_beat_at < HEARTBEAT_CYCLES) {
         return false;
