@@ -1,6 +1,5 @@
-from soak import soak
-
 from ringcheck import Status
+from soak import soak
 
 
 def test_a_short_soak_loses_and_repeats_no_result():

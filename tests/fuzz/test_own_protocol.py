@@ -262,3 +262,25 @@ def test_a_bundle_repeats_once_the_target_is_given_again(folder):
     assert_refused(ringcheck("replay", "b.zip", *CHIP[2:]), '--target "jobbox.py:Jobbox"')
     (result,) = ringcheck("replay", "b.zip", *CHIP[2:], *TARGET, "--json").json["results"]
     assert (result["same_failure"], result["failure"]) == (True, report["failure"])
+
+
+def test_the_console_is_in_the_report_and_the_bundle(folder):
+    with Path("devices.py").open("a") as file:
+        file.write(
+            "\nclass Talker(DEVICES['job_mailbox']):\n"
+            "    def write(self, offset, value):\n"
+            "        self.print(b'last words\\n')\n"
+            "        super().write(offset, value)\n"
+            "DEVICES['job_mailbox'] = Talker\n"
+        )
+    first_step(
+        folder,
+        '{ action = "fault", block = "cpu", fault = "stall", after = { event = "message_sent" } },',
+    )
+    report = run("--report", "run.html", "--bundle", "run.zip", "--json").json
+    assert report["status"] == "failed"
+    assert 'id="log"' in Path("run.html").read_text("utf-8")
+    assert "last words" in ringcheck("inspect", "run.zip", "--json").json["log"]
+    for given in (["run.zip"], ["jobs.toml", "--image", "jobbox.elf"]):
+        (result,) = ringcheck("replay", *given, *CHIP, *TARGET, "--json").json["results"]
+        assert "last words" in result["log"]

@@ -84,6 +84,20 @@ def test_the_reference_firmware_passes_at_every_instruction():
     assert_passes_whole(1, "--jobs", 2)
 
 
+@pytest.mark.parametrize("stride", [11, pytest.param(1, marks=pytest.mark.campaign)])
+def test_a_bark_while_the_trace_ring_moves_writes_to_one_ring_or_the_other(stride):
+    Path("move.toml").write_text(
+        HEADING
+        + """steps = [
+            { action = "trace", first_count = 500 },
+            { action = "trace", entries = 8 },
+            { action = "trace", entries = 0 },
+        ]"""
+    )
+    ran = ringcheck("sweep", "move.toml", "--kind", "hang", "--from-step", 2, "--stride", stride)
+    assert ran.status == 0, ran.out
+
+
 def test_a_sweep_finds_a_race_that_a_plain_run_misses():
     Path("lost.elf").write_bytes(planted_elf("lost_interrupt"))
     assert ringcheck("run", "lost.elf", "--scenario", SCENARIO).status == 0

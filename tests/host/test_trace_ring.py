@@ -51,6 +51,20 @@ def test_a_full_ring_counts_what_it_drops_and_delays_nothing(device, queue):
     assert full <= roomy
 
 
+def test_a_wait_that_began_with_no_ring_is_traced_in_the_next(device, context, queue):
+    token = context.token()
+    earlier = queue.wait_for(token, 1, deadline_cycles=10**8)
+    device.run(300_000)
+    device.move_trace(0)
+    context.queue().signal(token, 1).check()
+    earlier.check()
+    waiter = queue.wait_for(token, 2, deadline_cycles=10**8)
+    device.run(300_000)
+    device.move_trace(64)
+    device.run(300_000)
+    assert story(device, waiter.correlation_id) == [(TraceKind.WAIT, WaitReason.TOKEN, 0)]
+
+
 def test_the_driver_keeps_up_with_a_small_ring(device, queue):
     device.move_trace(8)
     reads = []

@@ -26,6 +26,7 @@ from ringcheck_models.events import BitsFlipped, JobStarted, SlotMapped, Watchdo
 from ringcheck_protocol.commands import Copy, Opcode
 from ringcheck_protocol.constants import MAX_THROTTLE, STALL_CYCLES, TENSOR_HANDLE
 from ringcheck_protocol.control import FaultCause, SchedulerState, WaitReason
+from ringcheck_protocol.registers import TIMER_BASE, TimerRegisters
 from support.firmware import platform_file
 from support.minimal_firmware import minimal_elf
 
@@ -50,6 +51,14 @@ def test_throttling_trips_no_watchdog(device):
     status = device.status()
     assert (status.fault.count, device.epoch, barks) == (0, 1, [])
     assert status.throttle == MAX_THROTTLE
+
+
+def test_setting_the_timer_back_again_and_again_trips_no_watchdog(device):
+    barks = seen(device, WatchdogBarked)
+    for _ in range(14):
+        device.bench.write_register(TIMER_BASE + TimerRegisters.NOW, 1_000_000)
+        device.run(200_000)
+    assert (barks, device.raw.epoch) == ([], 1)
 
 
 def test_a_hang_is_still_caught_while_throttled(device):

@@ -57,7 +57,7 @@ def _read_range(context: click.Context, option: click.Parameter, text: str | Non
     "kinds",
     type=click.Choice(list(KINDS), case_sensitive=False),
     multiple=True,
-    help="What to inject. May be repeated. [default: all that the chip has]",
+    help="What to inject. May be repeated. [default: all that the chip has, but hang]",
 )
 @click.option(
     "--from-step", metavar="N", type=Number(1, _LARGEST), help="[default: the first after set-up]"

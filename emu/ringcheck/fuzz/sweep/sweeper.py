@@ -18,8 +18,12 @@ KINDS = {
     "doorbell": "spurious_doorbell",
     "engine": "spurious_interrupt",
     "timer": "spurious_alarm",
+    "hang": "livelock",
 }
 """The fault that a block must have, for each kind of injection."""
+DEFAULT_KINDS = ("reset", "doorbell", "engine", "timer")
+"""Only firmware with a watchdog survives a hang."""
+_RESETTING_KINDS = frozenset({"reset", "hang"})
 
 
 @dataclass(frozen=True)
@@ -33,9 +37,9 @@ class Mishap:
 
 
 def faults_by_kind(platform: Platform, kinds: Sequence[str]) -> dict[str, Faults]:
-    """With no kinds, all that the platform has. Every engine with a line pulses it at once."""
+    """With no kinds, the default ones that the platform has. Every engine pulses at once."""
     found: dict[str, Faults] = {}
-    for kind in kinds or KINDS:
+    for kind in kinds or DEFAULT_KINDS:
         fault = KINDS[kind]
         specs = platform.blocks
         blocks = [name for name, spec in specs.items() if fault in spec.block_type.faults]
@@ -44,12 +48,14 @@ def faults_by_kind(platform: Platform, kinds: Sequence[str]) -> dict[str, Faults
             blocks = [
                 n for n, p in places.items() if (p.interrupt, p.cpu_interrupt) != (None, None)
             ]
+        elif kind == "hang":
+            blocks = ["cpu"]
         if blocks:
             found[kind] = [(block, fault) for block in blocks]
         elif kinds:
             raise InputError(f"--kind {kind}: no block of {platform.source} has the fault {fault}")
     if not found:
-        faults = ", ".join(KINDS.values())
+        faults = ", ".join(KINDS[kind] for kind in DEFAULT_KINDS)
         raise InputError(f"{platform.source}: no block has any of the faults {faults}")
     return found
 
@@ -63,7 +69,7 @@ class Sweeper:
         self._plain = self._after_reset = Course(
             target, dataclasses.replace(scenario, steps=steps), dialect.progress_type
         )
-        if "reset" in faults and relaxed != steps:
+        if _RESETTING_KINDS.intersection(faults) and relaxed != steps:
             self._after_reset = Course(
                 target, dataclasses.replace(scenario, steps=relaxed), dialect.progress_type
             )
@@ -116,4 +122,4 @@ class Sweeper:
         return scenario, failure
 
     def _course(self, kind: str) -> Course:
-        return self._after_reset if kind == "reset" else self._plain
+        return self._after_reset if kind in _RESETTING_KINDS else self._plain
