@@ -102,6 +102,10 @@ class Replacement:
     def __init__(self, path: StrPath) -> None:
         self._path = path
         self._error: OSError | None = None
+        if not os.fspath(path):
+            raise InputError("an output's file name is empty")
+        if os.fspath(path).endswith(os.sep):  # `realpath` would make a file's name of it.
+            raise InputError(f"{path}: cannot write: it names a folder")
         try:
             self._target = Path(os.path.realpath(path))
             if self._target.exists() and not self._target.is_file():

@@ -141,6 +141,12 @@ def test_a_platform_with_no_rings_gives_a_bundle_without_them():
     assert "virt, which differs from the recorded chip.toml" in other
 
 
+def test_a_platform_whose_name_is_not_utf8_is_bundled():
+    name = os.fsdecode(b"caf\xe9.toml")
+    Path(name).write_text(f'{PLATFORM}extends = "virt"\n')
+    assert_repeats(failing("--platform", name).json)
+
+
 def test_repeats_leave_one_file_in_a_folder_that_git_ignores(monkeypatch):
     path = failing(*ON_VIRT).json["bundle"]
     assert f"  bundle    {path}\n" in ringcheck("run", "illegal.bin", *ON_VIRT).out

@@ -127,6 +127,17 @@ def test_the_page_of_a_failure_has_it_first_and_the_log_stays_text(browser, tmp_
         assert shown.locator("img").count() == 0
 
 
+def test_the_figures_and_counters_are_those_of_every_case_on_the_page(tmp_path):
+    ringcheck("conform", hostile_image(tmp_path), "--only", BROKEN, "--bundle", "case.zip")
+    _, trace = traced("replay", "case.zip", "--report", PAGE)
+    cycles = [run.details["cycles"] for run in trace.on("Host/runs")]
+    assert len(cycles) > 1
+    text = Path(PAGE).read_text("utf-8")
+    assert f"<dt>cycles</dt><dd>{sum(cycles):,}</dd>" in text
+    assert "<dt>fault</dt>" in text
+    assert f"jobs{len(trace.on('Pager/code_dma'))}" == parts("counters", "tr")[1]
+
+
 @pytest.mark.parametrize(
     ("disturbance", "cause"),
     [

@@ -1,5 +1,7 @@
 import contextlib
+import gc
 import random
+import weakref
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -18,6 +20,7 @@ from ringcheck_protocol.trace import ClockSync, TraceKind, TraceRecord
 from support.campaigns import FINDING, broken_image
 from support.command_line import assert_refused, ringcheck
 from support.firmware import needs_gcc
+from support.hostile_firmware import BROKEN, hostile_image
 from support.programs import small_platform
 from support.small_models import Sample, split_network
 from support.traces import (
@@ -267,6 +270,10 @@ def test_bad_uses_are_refused_and_leave_no_file(flag):
     steps = scenario(*OBJECTS)
     assert_refused(ringcheck("run", *steps, flag, steps[1]), "is also an input")
     assert_refused(ringcheck("run", flag, "absent/out"), "absent/out: cannot write")
+    assert_refused(ringcheck("run", flag, "absent/"), "absent/: cannot write: it names a folder")
+    assert_refused(ringcheck("run", flag, ""), "an output's file name is empty")
+    assert_refused(ringcheck("conform", flag, "out", "--junit", "out"), "another output")
+    assert_refused(ringcheck("replay", steps[1], flag, "out", "--junit", "out"), "another output")
     assert_refused(ringcheck("run", flag, "out", "--gdb", 0), f"cannot be used with {flag}")
     assert_refused(ringcheck("run", flag, "out", "--coverage", "out"), "another output")
     assert [path.name for path in Path().iterdir()] == [steps[1]]
@@ -274,3 +281,30 @@ def test_bad_uses_are_refused_and_leave_no_file(flag):
 
 def test_no_fault_can_be_timed_from_a_note():
     assert TraceRead.kind not in event_kinds()
+
+
+def test_each_failed_conformance_case_is_marked_in_its_own_run(tmp_path):
+    image = hostile_image(tmp_path)
+    only = ("--only", BROKEN, "--only", "DMA-005", "--bundle", "case.zip")
+    for command in (("conform", image, *only), ("replay", "case.zip")):
+        _, trace = traced(*command)
+        (mark,) = (each for each in trace.slices if each.name.startswith("FAILED"))
+        assert mark.name == f"FAILED {BROKEN}"
+        assert mark.start == trace.on("Host/runs")[1].end  # The first is the bring-up.
+
+
+def test_a_suite_keeps_no_machine_of_a_run_that_is_over(monkeypatch):
+    steps = [scenario(*OBJECTS, name=f"{number}.toml")[1] for number in range(4)]
+    machines, alive, attach = weakref.WeakSet(), [], TimelineRecorder.attach
+
+    def counting(recorder, machine):
+        attach(recorder, machine)
+        machines.add(machine)
+        gc.collect()
+        alive.append(len(machines))
+
+    monkeypatch.setattr(TimelineRecorder, "attach", counting)
+    recordings = (*BOTH, "--coverage", "run.info", "--cpu-profile", "run.txt", "--json")
+    lines_run = ringcheck("replay", *steps, *recordings).json["lines_run"]
+    assert alive == [1, 1, 1, 1]
+    assert lines_run == ringcheck("replay", steps[0], *recordings).json["lines_run"] > 0

@@ -30,8 +30,9 @@ from ringcheck.machine.verilog_keys import VerilogBlock
 from ringcheck.scenario import Origin, Outcome, Scenario, Verdict
 from ringcheck.tomlfile import quote
 from ringcheck.verify.bench import Bench
+from ringcheck.verify.console import quiet_console
 from ringcheck.verify.exact_stop import stopping_exactly
-from ringcheck.verify.free_run import FreeOutcome, run_freely
+from ringcheck.verify.free_run import run_freely
 from ringcheck.verify.ring_target import RingOutcome, run_scenario
 from ringcheck_firmware.reference import IMAGE_PATH
 from ringcheck_protocol.errors import InputError
@@ -203,10 +204,9 @@ class _Work:
         return self._played(machine, partial(run_freely, machine, limit, None, folder))
 
     def _played(self, machine: Machine, work: Callable[[], Outcome]) -> Played:
+        console = quiet_console(machine)
         outcome = debuggable(self._given.gdb_port, machine, work)
-        log = outcome.log if isinstance(outcome, RingOutcome) else ()
-        if isinstance(outcome, FreeOutcome):
-            log = tuple(outcome.console.splitlines())
+        log = outcome.log if isinstance(outcome, RingOutcome) else console.text.splitlines()
         return Played(outcome, keep_scene(machine) if outcome.failure else None, log)
 
     def _name(self, member: str) -> str:

@@ -93,7 +93,7 @@ def conform(
         rig: Rig
         if transport is None:
             chip = with_rtl(chosen_platform(platform))
-            observe = stack.enter_context(observing.record(firmware, other_files=[junit, report]))
+            observe = stack.enter_context(observing.record(firmware, other_outputs=[junit, report]))
             rig = EmulatorRig(firmware, chip, observe)
         else:
             link = stack.enter_context(contextlib.closing(UserTransport(transport)))

@@ -146,7 +146,7 @@ def fuzz(
         junit_file, sarif_file, report_file = (
             None if path is None else stack.enter_context(Replacement(path)) for path in outputs
         )
-        stack.enter_context(observing.record(firmware, other_files=[*given_files, *outputs]))
+        stack.enter_context(observing.record(firmware, inputs=given_files, other_outputs=outputs))
         campaign = Campaign(
             target,
             Path(out),

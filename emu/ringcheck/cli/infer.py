@@ -89,7 +89,7 @@ def infer(
         require_traffic(network)
 
     timing, rows = LayerTiming(bench.machine), None
-    other_files = (*read_files, output, layers, scenario)
+    outputs = (output, layers, scenario)
     repeat = command_line(
         "infer",
         model,
@@ -101,7 +101,9 @@ def infer(
         platform=platform,
     )
     title = f"Inference of {PurePath(model).name}"
-    with observing.record(bench.image, bench.machine, other_files=other_files, title=title):
+    with observing.record(
+        bench.image, bench.machine, inputs=read_files, other_outputs=outputs, title=title
+    ):
         outcome, inference = debuggable(
             gdb_port,
             bench.machine,

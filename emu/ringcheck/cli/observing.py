@@ -41,6 +41,7 @@ class Observing:
     """Keys for the command's JSON, once the files are written."""
     executed: list[tuple[int, int]] = field(default_factory=list)
     """Ranges of addresses that count as covered, from machines that were not observed."""
+    _recorder: Recorder | None = None
     _timeline: TimelineFiles | None = None
     _endings: list[Ending] = field(default_factory=list)
 
@@ -49,18 +50,19 @@ class Observing:
         self,
         image: Image,
         *machines: Machine,
-        other_files: Iterable[StrPath | None] = (),
+        inputs: Iterable[StrPath | None] = (),
+        other_outputs: Iterable[StrPath | None] = (),
         title: str | None = None,
     ) -> Iterator[Callable[[Machine], None]]:
         """Observe these machines, and those given to the function that this yields.
 
-        `other_files` are the command's other outputs, and inputs not yet read. The files are
-        written when the block ends or is interrupted, but not if it raises an error.
+        `inputs` need only name those not yet read. The files are written when the block ends or
+        is interrupted, but not if it raises an error.
         """
         if not self.paths:
             yield lambda _: None
             return
-        require_distinct(self.paths.values(), other_files)
+        require_distinct([*other_outputs, *self.paths.values()], inputs)
         if "coverage" in self.paths and not image.line_ranges():
             raise InputError(
                 f"{image.name}: has no line information, which --coverage needs",
@@ -68,7 +70,7 @@ class Observing:
             )
         with contextlib.ExitStack() as stack:
             files = {name: stack.enter_context(Replacement(at)) for name, at in self.paths.items()}
-            recorder = _make_recorder(image, files)
+            recorder = self._recorder = _make_recorder(image, files)
             timeline = self._timeline = _make_timeline(files)
 
             def attach(machine: Machine) -> None:
@@ -89,13 +91,15 @@ class Observing:
 
     def conclude(self, outcome: Outcome, repeat: str, log: Sequence[str] = ()) -> None:
         """Say how a run ended, inside `record` and before the next run."""
+        if self._recorder is not None:
+            self._recorder.let_go()
         if self._timeline is not None:
             from ringcheck.debug.html.run import Ending
 
             self._endings.append(Ending(outcome, repeat, log))
-            if outcome.failure is not None:
-                failure = outcome.failure
-                self._timeline.recorder.note_failure(failure.requirement or failure.what)
+            failure = outcome.failure
+            heading = (failure.requirement or failure.what) if failure else None
+            self._timeline.recorder.conclude(heading)
 
     def _finish_timeline(self, image: Image, title: str | None, is_interrupted: bool) -> None:
         if (timeline := self._timeline) is None:
@@ -103,7 +107,7 @@ class Observing:
         from ringcheck.debug.html.run import Story
 
         name = PurePath(image.name).name
-        platforms = dict.fromkeys(each.platform.name for each in timeline.recorder.machines)
+        platforms = timeline.recorder.platforms
         facts = [f"firmware {name} ({image.sha256[:12]})", f"platform {', '.join(platforms)}"]
         timeline.finish(Story(title or f"Run of {name}", facts, self._endings, is_interrupted))
         if timeline.trace is not None and timeline.trace.is_full:

@@ -11,6 +11,7 @@ from ringcheck.fuzz.own.protocol import load_protocol
 from ringcheck.machine.image import Image
 from ringcheck.machine.platform import Platform
 from ringcheck.scenario import Scenario
+from ringcheck.verify.console import quiet_console
 
 
 def run_own(
@@ -28,10 +29,11 @@ def run_own(
     target = OwnFuzzTarget(load_protocol(reference), image, platform)
     session = target.new_session(scenario.seed, None if as_json else print_lines)
     session.max_instructions = max_instructions
+    console = quiet_console(session.machine)
     inputs = [platform.source, scenario.source, *python_files()]
-    with observing.record(image, session.machine, other_files=inputs):
+    with observing.record(image, session.machine, inputs=inputs):
         outcome = debuggable(gdb_port, session.machine, partial(target.play, session, scenario))
-        observing.conclude(outcome, repeat)
+        observing.conclude(outcome, repeat, console.text.splitlines())
     return show_outcome(
         outcome,
         session.machine,
@@ -39,5 +41,6 @@ def run_own(
         repeat=repeat,
         as_json=as_json,
         account=outcome.account,
+        console=console.text,
         **observing.figures,
     )

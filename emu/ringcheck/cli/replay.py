@@ -49,6 +49,7 @@ from ringcheck.machine.platform import Platform
 from ringcheck.machine.scene import keep_scene
 from ringcheck.machine.verilog_keys import VerilogBlock
 from ringcheck.scenario import Outcome, Player, Scenario, Verdict, check_scenario
+from ringcheck.verify.console import quiet_console
 from ringcheck.verify.junit import JUnitCase, Mark, junit_document
 from ringcheck.verify.ring_target import RingSession
 from ringcheck_protocol.errors import InputError
@@ -124,7 +125,10 @@ def replay(
     is_suite = len(files) > 1 or Path(paths[0]).is_dir()
     results = []
     title = f"Replay of {f'{len(files):,} files' if len(files) > 1 else files[0].name}"
-    with observing.record(plans[0].image, other_files=[*given, junit], title=title) as observe:
+    image_played = plans[0].image
+    with observing.record(
+        image_played, inputs=given, other_outputs=[junit], title=title
+    ) as observe:
         for plan in plans:
             if not as_json:
                 print_lines(plan.source, *plan.notes, *[""] * (not is_suite))
@@ -200,6 +204,7 @@ def _play(
     rig = target.new_rig(scenario.seed)
     machine, player = rig.machine, Player(target.scenario_target, rig.session, scenario.source)
     machine.debug.report_at_once()  # So that it stops at the access which is at fault.
+    console = quiet_console(machine)
 
     def play() -> Outcome:
         player.play(scenario.steps)
@@ -208,7 +213,7 @@ def _play(
     outcome = debuggable(gdb_port, machine, play, host_state=player)
     scene = keep_scene(machine) if outcome.failure else None
     if not isinstance(rig.session, RingSession):
-        return Played(outcome, scene, [])
+        return Played(outcome, scene, console.text.splitlines())
     rig.session.drain_trace()
     return Played(outcome, scene, rig.session.raw.log())
 

@@ -26,6 +26,8 @@ class Recorder(Shared):
     def __init__(self, trace: InstructionTrace | None, profile: CpuProfile | None) -> None:
         self.trace, self.profile = trace, profile
         self._machines: list[Machine] = []
+        self._executed: set[tuple[int, int]] = set()
+        """By the machines that have been let go."""
         self._traced: list[Machine] = []
         self._pending: list[NDArray[Any]] = []
         self._pending_entries = 0
@@ -42,7 +44,13 @@ class Recorder(Shared):
             machine.subscribe(SlotMapped, partial(self._on_page_in, machine))
 
     def executed_ranges(self) -> list[tuple[int, int]]:
-        return [run for machine in self._machines for run in machine.executed_ranges()]
+        held = (run for machine in self._machines for run in machine.executed_ranges())
+        return sorted(self._executed.union(held))
+
+    def let_go(self) -> None:
+        """The machines so far will run no more, and a suite has too many to keep."""
+        self._executed.update(self.executed_ranges())
+        self._machines, self._traced = [], []
 
     def flush(self) -> None:
         if not self._pending:

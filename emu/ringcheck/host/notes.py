@@ -69,6 +69,13 @@ class ProgramSubmitted(Note):
 
 
 @dataclass(frozen=True, slots=True)
+class CaseFailed(Note):
+    """The conformance case that has just ended broke a requirement that is a MUST."""
+
+    requirement: str
+
+
+@dataclass(frozen=True, slots=True)
 class OperatorRanOnCpu(Note):
     """It takes none of the chip's time."""
 

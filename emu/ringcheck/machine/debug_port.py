@@ -41,6 +41,8 @@ class DebugPort(Shared):
         self._core = core
         self._rams = rams
         self._trace_listeners: list[TraceListener] = []
+        self.before_restore: list[Callable[[], object]] = []
+        """Called while the machine is still as its run left it."""
 
     def set_breakpoints(self, addresses: Collection[int]) -> None:
         """A run stops with BREAKPOINT once one of these is fetched, and before it executes."""

@@ -221,6 +221,8 @@ class Machine(RunLoop):
         self._require_stopped("restore")
         if snapshot.owner is not self._core:
             raise ValueError("the snapshot is of another machine")
+        for action in self.debug.before_restore:
+            action()
         self._core.restore(snapshot.core)
         snapshot.objects.restore()
 

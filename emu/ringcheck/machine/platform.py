@@ -135,7 +135,8 @@ def _find(name_or_path: StrPath, folder: Path) -> Path | None:
 
 def _read_with_bases(path: Path, depth: int) -> tuple[str, Table]:
     table = load_toml(path, FORMAT_NAME, FORMAT_VERSION)
-    name = "".join(filter(str.isprintable, table.string("name", ""))).strip() or path.stem
+    name = "".join(filter(str.isprintable, table.string("name", ""))).strip()
+    name = name or os.fsencode(path.stem).decode(errors="replace")  # It is stored as UTF-8.
     if "extends" not in table:
         return name, table
     base_name = table.string("extends")

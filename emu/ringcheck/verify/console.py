@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
+from ringcheck.machine.machine import Machine
 from ringcheck_models.block import ConsoleOutput
 
 KEPT_BYTES = 1 << 20
@@ -45,6 +46,13 @@ class Console:
         line, self._line = self._line, b""
         if self._show is not None and line.strip(b"\r"):
             self._show(_as_text(line))
+
+
+def quiet_console(machine: Machine) -> Console:
+    """It keeps what the machine prints from now on, and shows nothing."""
+    console = Console(None)
+    machine.subscribe(ConsoleOutput, console.add)
+    return console
 
 
 def _as_text(line: bytes) -> str:

@@ -32,7 +32,7 @@ def platform_files(name_or_path: str, device_modules: Iterable[str]) -> dict[str
     own = [path for path in read if not path.is_relative_to(package)]
     root = os.path.commonpath([path.parent for path in own]) if own else ""
     names = {
-        path: f"{PLATFORM_FOLDER}/own/{path.relative_to(root)}"
+        path: f"{PLATFORM_FOLDER}/own/{_in_utf8(path.relative_to(root))}"
         if path in own
         else f"{PLATFORM_FOLDER}/{path.name}"
         for path in read
@@ -60,6 +60,11 @@ def scenario_files(scenario: Scenario) -> dict[str, bytes]:
         save_scenario(scenario, path)
         saved = sorted(path.parent.iterdir())
         return {str(each.relative_to(folder)): each.read_bytes() for each in saved}
+
+
+def _in_utf8(path: Path) -> str:
+    """A zip file can hold no other name."""
+    return os.fsencode(path).decode(errors="backslashreplace")
 
 
 def _relinked(table: dict[str, Any], path: Path, names: Mapping[Path, str]) -> dict[str, Any]:

@@ -16,6 +16,7 @@ from ringcheck.debug.html.markup import (
     figures,
     folded,
     heading,
+    noun,
     preformatted,
     section,
     table,
@@ -41,8 +42,9 @@ def campaign_page(
 ) -> str:
     """`runs` are the folder's, oldest first. `explain` gives a finding as `replay` shows it."""
     verdict = badge("INTERRUPTED", "warn") if summary.was_stopped else badge("PASSED", "good")
+    found = len(summary.findings)
     counts: list[tuple[str, Content]] = [
-        ("findings", element("span", len(summary.findings), class_="bad" * bool(summary.findings))),
+        (noun("finding", found), element("span", found, class_="bad" * bool(found))),
         ("cases", summary.cases),
         ("seconds", f"{summary.seconds:,.1f}"),
         ("commands", summary.commands),

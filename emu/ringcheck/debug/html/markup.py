@@ -84,6 +84,10 @@ def figures(named: Iterable[tuple[str, Content]]) -> Html:
     return element("dl", tiles, class_="figures")
 
 
+def noun(singular: str, count: int) -> str:
+    return singular + "s" * (count != 1)
+
+
 def section(title: str, *children: Content, id_: str | None = None) -> Html:
     return element("section", element("h2", title), *children, id_=id_)
 

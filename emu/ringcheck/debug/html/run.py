@@ -13,6 +13,7 @@ from ringcheck.debug.html.markup import (
     failure_card,
     figures,
     heading,
+    noun,
     preformatted,
     section,
 )
@@ -94,9 +95,9 @@ def _figures(report: RunReport) -> list[tuple[str, Content]]:
     named += [("cycles", report.cycles), ("instructions", report.instructions)]
     if totals.calls:
         jobs = sum(engine.slices for engine in totals.engines.values())
-        named += [("command" + "s" * (totals.calls > 1), totals.calls), ("engine jobs", jobs)]
+        named += [(noun("command", totals.calls), totals.calls), (noun("engine job", jobs), jobs)]
     faults = element("span", totals.fault_count, class_="bad" if totals.fault_count else None)
-    return [*named, ("faults", faults)]
+    return [*named, (noun("fault", totals.fault_count), faults)]
 
 
 def _card(ending: Ending) -> Content:

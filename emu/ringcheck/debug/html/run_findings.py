@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator
 
-from ringcheck.debug.html.markup import Content, Html, badge, element
+from ringcheck.debug.html.markup import Content, Html, badge, element, noun
 from ringcheck.debug.html.run_timeline import link_to
 from ringcheck.debug.timeline.items import Area, Item, Kind
 from ringcheck.debug.timeline.stalls import NOTABLE_SHARE, STALL_CAUSES, blamed
@@ -51,8 +51,8 @@ def percent(part: int, whole: int) -> str:
     return "<1%" if 0 < share < 0.005 else f"{share:.0%}"
 
 
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
+def counted(count: int, singular: str) -> str:
+    return f"{count:,} {noun(singular, count)}"
 
 
 def command_name(item: Item) -> str:

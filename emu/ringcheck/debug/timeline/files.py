@@ -1,12 +1,11 @@
 """The timeline of one command, and the files that it becomes."""
 
-from collections import Counter, defaultdict
 from collections.abc import Callable
 
 from ringcheck.debug.html.run import RunReport, Story, run_page
 from ringcheck.debug.timeline.items import Sink
 from ringcheck.debug.timeline.overview import Overview
-from ringcheck.debug.timeline.recorder import TimelineRecorder, clock_of
+from ringcheck.debug.timeline.recorder import TimelineRecorder
 from ringcheck.debug.timeline.totals import Totals
 
 Write = Callable[[bytes], None]
@@ -33,18 +32,14 @@ class TimelineFiles:
             self._write_report(run_page(self._report(story)).encode())
 
     def _report(self, story: Story) -> RunReport:
-        machines = self.recorder.machines
-        counters: dict[str, Counter[str]] = defaultdict(Counter)
-        for machine in machines:
-            for block, counts in machine.counters().items():
-                counters[block].update(counts)
+        recorder = self.recorder
         return RunReport(
             story,
             self._overview,
             self._totals,
-            self.recorder.end_ns,
-            has_clock=all(map(clock_of, machines)),
-            cycles=sum(machine.now for machine in machines),
-            instructions=sum(machine.instructions for machine in machines),
-            counters=counters,
+            recorder.end_ns,
+            has_clock=recorder.has_clock,
+            cycles=recorder.cycles,
+            instructions=recorder.instructions,
+            counters=recorder.counters,
         )

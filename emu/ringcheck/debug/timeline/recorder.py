@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+from collections import Counter, defaultdict
 from collections.abc import Sequence
+from functools import partial
 
 from ringcheck.debug.timeline.controller import MARKS, Controller, Pager, Surroundings
 from ringcheck.debug.timeline.engines import Engines
@@ -12,6 +14,7 @@ from ringcheck.debug.timeline.layers import Layers
 from ringcheck.debug.timeline.pen import Pen
 from ringcheck.debug.timeline.queues import Queues
 from ringcheck.debug.timeline.routing import handlers_of
+from ringcheck.host.notes import CaseFailed
 from ringcheck.machine.machine import Machine
 from ringcheck.machine.state import Shared
 from ringcheck_models.block import Event
@@ -24,73 +27,71 @@ class TimelineRecorder(Shared):
     """Attach a machine before its first snapshot. A restore, or another machine, begins a run."""
 
     def __init__(self, sinks: Sequence[Sink]) -> None:
-        self.machines: list[Machine] = []
-        self.end_ns = 0
-        """Of the runs that are over."""
+        # These are of the runs that are over.
+        self.end_ns = self.cycles = self.instructions = 0
+        self.counters: dict[str, Counter[str]] = defaultdict(Counter)
+        self.platforms: list[str] = []
+        self.has_clock = True
         self._sinks = sinks
         self._run: _Run | None = None
-        self._runs = self._heard = 0
+        self._runs = 0
+        self._has_marked_cases = False
 
     def attach(self, machine: Machine) -> None:
-        self.machines.append(machine)
+        if machine.platform.name not in self.platforms:
+            self.platforms.append(machine.platform.name)
+        self.has_clock &= clock_of(machine) is not None
         machine.debug.report_at_once()  # Or a run that fails would be played twice.
-        ear = _Ear(self, machine, self._heard)
-        machine.subscribe(Event, ear.hear)
-        self._begin_run(ear)
+        machine.subscribe(Event, partial(self._hear, machine))
+        machine.debug.before_restore.append(self._on_restore)
+        self._begin_run(machine)
 
-    def note_failure(self, heading: str) -> None:
-        """Of the latest run, which has just ended."""
-        if (run := self._run) is not None:
-            self._catch_up(run)
-            run.pen.mark(MARKS, Kind.FAULT, f"FAILED {heading}")
+    def conclude(self, failure_heading: str | None) -> None:
+        """The latest run has just ended. Conformance cases have marked their own failures."""
+        if self._run is not None and failure_heading and not self._has_marked_cases:
+            self._run.mark_failure(failure_heading)
+        self._has_marked_cases = False
+        self._end_run()
 
     def close(self) -> None:
         self._end_run()
 
-    def _hear(self, ear: _Ear, event: Event) -> None:
+    def _end_run(self) -> None:
+        if (run := self._run) is not None:
+            run.finish()
+            self._run, self.end_ns = None, run.pen.now_ns
+            self.cycles += run.machine.now
+            self.instructions += run.machine.instructions
+            for block, counts in run.machine.counters().items():
+                self.counters[block].update(counts)
+
+    def _on_restore(self) -> None:
+        if self._run is not None and self._run.has_events:
+            self._end_run()
+
+    def _hear(self, machine: Machine, event: Event) -> None:
         run = self._run
-        if run is None or run.ear is not ear or ear.heard != self._heard:
-            run = self._begin_run(ear)
-        ear.heard = self._heard = self._heard + 1
+        if run is None or run.machine is not machine:
+            run = self._begin_run(machine)
+        if isinstance(event, CaseFailed):
+            self._has_marked_cases = True
+            run.mark_failure(event.requirement)
         run.draw(event)
 
-    def _begin_run(self, ear: _Ear) -> _Run:
+    def _begin_run(self, machine: Machine) -> _Run:
         self._end_run()
         self._runs += 1
         for sink in self._sinks:
             sink.begin_run()
-        run = self._run = _Run(ear, Pen(self._sinks, self.end_ns))
-        run.pen.begin(_RUNS, Kind.NOTE, f"run {self._runs}", platform=ear.machine.platform.name)
+        run = self._run = _Run(machine, Pen(self._sinks, self.end_ns))
+        run.pen.begin(_RUNS, Kind.NOTE, f"run {self._runs}", platform=machine.platform.name)
         return run
-
-    def _end_run(self) -> None:
-        if (run := self._run) is not None:
-            self._catch_up(run)
-            run.finish()
-            self._run, self.end_ns = None, run.pen.now_ns
-
-    def _catch_up(self, run: _Run) -> None:
-        """Time may have passed since the last event, unless the machine has been restored."""
-        if run.ear.heard == self._heard:
-            run.read_clock()
-
-
-class _Ear:
-    """Snapshots hold it, unlike the recorder, so its count shows when one has been restored."""
-
-    def __init__(self, recorder: TimelineRecorder, machine: Machine, heard: int) -> None:
-        self.heard = heard
-        self.machine = machine
-        self._recorder = recorder
-
-    def hear(self, event: Event) -> None:
-        self._recorder._hear(self, event)
 
 
 class _Run:
-    def __init__(self, ear: _Ear, pen: Pen) -> None:
-        self.ear, self.pen = ear, pen
-        machine = self._machine = ear.machine
+    def __init__(self, machine: Machine, pen: Pen) -> None:
+        self.machine, self.pen = machine, pen
+        self.has_events = False
         self._origin_ns = pen.now_ns
         self._position = 0, 0
         self._clock = clock = clock_of(machine)
@@ -110,12 +111,17 @@ class _Run:
         self._handlers = handlers_of(self._trackers)
 
     def read_clock(self) -> None:
-        machine, clock = self._machine, self._clock
+        machine, clock = self.machine, self._clock
         self._position = machine.now, machine.instructions
         self.pen.now_ns = self._origin_ns + (clock.nanoseconds if clock else machine.now)
         self._controller.sample(*self._position)
 
+    def mark_failure(self, heading: str) -> None:
+        self.read_clock()
+        self.pen.mark(MARKS, Kind.FAULT, f"FAILED {heading}")
+
     def draw(self, event: Event) -> None:
+        self.has_events = True
         handlers = self._handlers.get(type(event))
         if handlers is None:
             is_ours = type(event).__module__.startswith(("ringcheck.", "ringcheck_models."))
@@ -126,6 +132,7 @@ class _Run:
             handler(event)
 
     def finish(self) -> None:
+        self.read_clock()
         self._controller.sample(*self._position, is_last=True)
         for tracker in self._trackers:
             tracker.finish()

@@ -8,6 +8,8 @@ from dataclasses import dataclass
 from enum import Enum
 from fnmatch import fnmatchcase
 
+from ringcheck.host.notes import CaseFailed
+from ringcheck.machine.machine import Machine
 from ringcheck.machine.scene import Scene, keep_scene
 from ringcheck.scenario import Failure, Inconclusive, Scenario
 from ringcheck.scenario.player import explained
@@ -84,6 +86,7 @@ class Run:
         self._rig = rig
         self._breaches: dict[str, Breach] = {}
         self._offered = Feature(0)
+        self._latest_machine: Machine | None = None
 
     def findings(
         self, chosen: Sequence[str], on_progress: Callable[[str], object] | None = None
@@ -157,7 +160,7 @@ class Run:
         self, play: Callable[[Probe], None], case: Case | None, monitors: bool
     ) -> Breach | None:
         session = self._rig.session(monitors)
-        probe = Probe(session)
+        probe, self._latest_machine = Probe(session), session.machine
         try:
             failure = explained(session, lambda: play(probe))
         finally:
@@ -189,7 +192,9 @@ class Run:
         return Breach(failure, case, stimulus, log, scene, session.device_state())
 
     def _record(self, id_: str, breach: Breach) -> None:
-        failure = breach.failure
+        failure, machine = breach.failure, self._latest_machine
+        if machine is not None and requirements()[id_].level is Level.MUST:
+            machine.emit(CaseFailed(machine.now, "host", id_))
         if failure.requirement is None:
             expected = failure.expected or "the case to run to its end"
             observed = ": ".join(filter(None, (failure.what, failure.observed)))
