@@ -1,6 +1,5 @@
 """Wrong suspends and resumes, shown to the monitors of a good system."""
 
-
 import pytest
 
 from ringcheck.machine.events import Access, HostRegisterWrite, WatchedAccesses
