@@ -122,3 +122,29 @@ def test_attributes_come_back_however_they_were_set(given, change):
         change(meter)
         saved.restore()
         assert vars(meter) == {"count": 0, "notes": [], **given}
+
+
+def test_objects_that_share_one_dictionary_still_do_after_a_capture():
+    class Part:
+        pass
+
+    first, second = Part(), Part()
+    second.__dict__ = first.__dict__
+    first.level = 1
+    saved = capture(first, second)
+    first.level = 2
+    assert second.level == 2
+    saved.restore()
+    assert (first.level, second.level) == (1, 1)
+
+
+def test_an_earlier_capture_outlives_a_later_one():
+    class Part:
+        level = 0
+
+    part, saved = Part(), []
+    for level in (1, 2):
+        part.level = level
+        saved.append(capture(part))
+    saved[0].restore()
+    assert part.level == 1

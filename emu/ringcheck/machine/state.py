@@ -8,8 +8,10 @@ functions, read-only arrays, and instances of `Shared`. A class can also list at
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import random
+import sys
 import types
 from array import array
 from collections import deque
@@ -112,9 +114,7 @@ class SavedState:
             return []
         attributes = dict(getattr(item, "__dict__", ()))
         if hasattr(item, "__dict__"):
-            # CPython reads attributes slowly from the key-sharing table that `__dict__` starts as.
-            item.__dict__.clear()
-            item.__dict__.update(attributes)
+            _unshare_keys(item)
             self._attributes.append((item.__dict__, dict(attributes)))
         kind: type = type(item)
         for slot in _slots(kind):
@@ -127,6 +127,14 @@ class SavedState:
 
 def capture(*roots: object) -> SavedState:
     return SavedState(roots)
+
+
+def _unshare_keys(item: Any) -> None:
+    """CPython reads attributes slowly from the key-sharing table that `__dict__` starts as."""
+    is_held_elsewhere = sys.getrefcount(item.__dict__) > 2
+    if not is_held_elsewhere:
+        with contextlib.suppress(AttributeError, TypeError):
+            object.__setattr__(item, "__dict__", dict(item.__dict__.items()))
 
 
 @functools.cache
