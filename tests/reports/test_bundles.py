@@ -229,3 +229,12 @@ def test_any_bytes_in_the_control_block_and_the_rings_can_be_bundled_and_shown(s
     assert ran.status == 0, ran.err
     assert "Of 3 commands, 3 did not complete" in ran.out
     assert "The last events of the trace" in ran.out
+
+
+def test_a_bundle_to_which_an_archiver_added_a_comment_opens_the_same():
+    shutil.copy(SAMPLE, "a.zip")
+    plain = ringcheck("inspect", "a.zip")
+    with zipfile.ZipFile("a.zip", "a") as archive:
+        archive.comment = b"From the nightly run"
+    commented = ringcheck("inspect", "a.zip")
+    assert (commented.status, commented.out) == (0, plain.out)

@@ -6,7 +6,6 @@ import functools
 import operator
 import traceback
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from importlib import metadata
 from types import CodeType
 from typing import Any
 
@@ -63,7 +62,9 @@ class BlockTypes(Mapping[str, type[Block]]):
         return len(self._types.keys() | self._installed.keys())
 
     @functools.cached_property
-    def _installed(self) -> dict[str, metadata.EntryPoint]:
+    def _installed(self) -> dict[str, Any]:
+        from importlib import metadata  # Slow to import, and most platforms never ask.
+
         entries = metadata.entry_points(group=ENTRY_POINT_GROUP)
         return {entry.name.lower(): entry for entry in entries}
 

@@ -22,7 +22,8 @@ MAX_EXPANSION = 100
 MAX_INDEX_BYTES = 4 << 20
 MAX_NAME_DEPTH = 32
 
-_END = struct.Struct("<4s8xI6x")
+_END = struct.Struct("<12xI6x")
+_MAX_COMMENT_BYTES = 0xFFFF
 _END_MAGIC, _ZIP64_MAGIC, _ZIP64_LOCATOR_BYTES = b"PK\x05\x06", b"PK\x06\x07", 20
 _DAMAGE = (
     zipfile.BadZipFile,
@@ -102,10 +103,14 @@ def _check_index(data: bytes, source: str) -> None:
     """zipfile would parse an index of any size before there was a chance to refuse it."""
     if not data.startswith(b"PK"):
         raise InputError(f"{source}: is not a fault bundle, which is a zip file")
-    magic, index_bytes = _END.unpack(data[-_END.size :].rjust(_END.size))
-    if magic != _END_MAGIC:
+    # Some archivers put a comment after the record that ends the index.
+    start = len(data) - _END.size
+    if start < 0 or not (data.startswith(_END_MAGIC, start) and data.endswith(bytes(2))):
+        start = data.rfind(_END_MAGIC, max(start - _MAX_COMMENT_BYTES, 0))
+    if not 0 <= start <= len(data) - _END.size:
         raise InputError(f"{source}: is truncated or damaged: it does not end in its index")
-    is_zip64 = data[-_END.size - _ZIP64_LOCATOR_BYTES :].startswith(_ZIP64_MAGIC)
+    (index_bytes,) = _END.unpack_from(data, start)
+    is_zip64 = data.startswith(_ZIP64_MAGIC, max(start - _ZIP64_LOCATOR_BYTES, 0))
     if index_bytes > MAX_INDEX_BYTES or is_zip64:
         raise InputError(f"{source}: has an index past the limit of {format_size(MAX_INDEX_BYTES)}")
 
