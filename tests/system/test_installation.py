@@ -87,7 +87,8 @@ def test_the_wheel_runs_bare_and_each_hint_installs_what_is_missing(
 def test_the_git_url_installs_with_its_extras(version, tmp_path):
     """It is the last commit that is installed."""
     extras = set(PROJECT["optional-dependencies"]) - {"dev", *LACKING.get(version, ())}
-    requirement = f"ringcheck[{','.join(extras)}] @ git+{ROOT.as_uri()}"
+    url = ROOT.as_uri().replace("://", "://localhost", 1)  # An old pip wants a host.
+    requirement = f"ringcheck[{','.join(extras)}] @ git+{url}"
     run(["venv/bin/pip", "install", requirement], tmp_path)
     assert "PASSED" in run("venv/bin/ringcheck run", tmp_path)
     for need in NEEDS:
