@@ -14,9 +14,10 @@ from ringcheck.host.runtime import Session
 from ringcheck.machine.platform import load_platform
 from ringcheck.verify.bench import Bench, open_device
 from ringcheck.verify.reference.objects import REMEMBERED_VERDICTS
-from ringcheck_models.events import WatchdogBarked
+from ringcheck_models.events import ChipReset, WatchdogBarked
 from ringcheck_protocol.commands import Copy, Loop, Nop, TokenSignal
-from ringcheck_protocol.constants import MAX_RECORDS, Permission, Status
+from ringcheck_protocol.constants import MAX_RECORDS, WATCHDOG_CYCLES, Permission, Status
+from ringcheck_protocol.control import ResetCause
 from ringcheck_protocol.image import page_table
 from support.tflite_builder import tflite_schema
 from support.unruly_host import UnrulyHost
@@ -66,6 +67,15 @@ def test_a_corrupt_page_may_lead_to_a_cold_reset(rig):
         rig.bench.write(rig.raw.image_address + page.image_offset, b"\0\0")
     assert rig.verdict(lambda: (rig.queue.submit(rig.copy).wait(), rig.context.token())) is None
     assert rig.device.epoch == 2
+
+
+def test_a_bite_needs_no_record_if_the_boot_must_ask_for_a_reset_first(rig):
+    resets = []
+    rig.machine.subscribe(ChipReset, lambda event: resets.append(event.cause))
+    rig.inject("cpu", "stall")
+    rig.inject("code_dma", "stuck")
+    assert rig.verdict(lambda: rig.device.run(WATCHDOG_CYCLES)) is None
+    assert resets[:2] == [ResetCause.WATCHDOG, ResetCause.WARM_REQUEST]
 
 
 def kept_items(root):

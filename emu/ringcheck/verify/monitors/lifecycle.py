@@ -239,17 +239,17 @@ class LifecycleMonitor:
         device.host_register = self._injected_cycle = None
         phase, epoch = device.phase, device.epoch
         if phase is not Phase.HELD:
-            if event.cause == ResetCause.WATCHDOG:
-                if device.cpu_fault is None:
-                    raise self._watchdog_breach("bit")
-                self._owes_watchdog_record = phase is Phase.RUNNING
-            elif not is_requested:
+            is_bite = event.cause == ResetCause.WATCHDOG
+            if is_bite and device.cpu_fault is None:
+                raise self._watchdog_breach("bit")
+            is_own = not is_bite and not is_requested
+            if is_own:
                 self._check_own_reset(is_cold)
-            else:
-                self._owes_watchdog_record = False
+            # FAULT-001: a later reset, whoever asks for it, ends the duty to record a bite.
+            self._owes_watchdog_record = is_bite and phase is Phase.RUNNING
             self._data.check()
             self._code.check()
-            self._trace.check_at_reset(not is_requested and event.cause != ResetCause.WATCHDOG)
+            self._trace.check_at_reset(is_own)
         busy = (bool(device.jobs), CODE_CHANNEL in device.jobs, bool(epoch.executions()))
         device.states.add((State.RESET, event.cause, is_requested, phase is Phase.BOOTING, *busy))
 
