@@ -266,7 +266,7 @@ CASES = [
         blamed="block.rdl",
         slow=True,
         room_mib=1024,
-        cpu_seconds=20,  # The cap counts the time of page faults too, and the limit does not.
+        cpu_seconds=10,
     ),
     case("Verilog block: sources", ON_CHIP, lambda n: crafted.verilog_chip('"a.v",' * n), "files"),
     case(

@@ -1,3 +1,4 @@
+import os
 import signal
 import time
 
@@ -25,7 +26,17 @@ def test_a_limit_that_falls_in_a_finalizer_stops_the_work_with_no_traceback():
 
     with pytest.raises(OutOfTime), cpu_time_limit(0.02):
         work()
-    assert signal.getitimer(signal.ITIMER_VIRTUAL) == (0, 0)
+    assert signal.getitimer(signal.ITIMER_PROF) == (0, 0)
+
+
+def test_time_in_the_kernel_counts():
+    def work():
+        end = time.process_time() + 1
+        while time.process_time() < end:
+            os.urandom(1 << 20)
+
+    with pytest.raises(OutOfTime), cpu_time_limit(0.2):
+        work()
 
 
 def test_slow_cleaning_up_after_the_limit_is_not_cut_short():

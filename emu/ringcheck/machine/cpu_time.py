@@ -16,7 +16,7 @@ class OutOfTime(BaseException):
 
 @contextmanager
 def cpu_time_limit(seconds: float) -> Iterator[None]:
-    """Only the main thread can be given one."""
+    """It counts time in the kernel too, as for page faults. Only the main thread has one."""
 
     def give_up(*_: object) -> None:
         if not isinstance(sys.exception(), OutOfTime):
@@ -29,12 +29,12 @@ def cpu_time_limit(seconds: float) -> Iterator[None]:
     if threading.current_thread() is not threading.main_thread():
         yield
         return
-    previous = signal.signal(signal.SIGVTALRM, give_up)
+    previous = signal.signal(signal.SIGPROF, give_up)
     previous_hook, sys.unraisablehook = sys.unraisablehook, report_dropped
     try:
-        signal.setitimer(signal.ITIMER_VIRTUAL, seconds, _REPEAT_SECONDS)
+        signal.setitimer(signal.ITIMER_PROF, seconds, _REPEAT_SECONDS)
         yield
     finally:
-        signal.setitimer(signal.ITIMER_VIRTUAL, 0)
-        signal.signal(signal.SIGVTALRM, previous)
+        signal.setitimer(signal.ITIMER_PROF, 0)
+        signal.signal(signal.SIGPROF, previous)
         sys.unraisablehook = previous_hook
