@@ -5,7 +5,14 @@ from __future__ import annotations
 from collections.abc import Iterable
 from pathlib import Path
 
-from ringcheck.fuzz.folder import CORPUS, CampaignFolder, Warn, case_name, readable_scenarios
+from ringcheck.fuzz.folder import (
+    CORPUS,
+    CampaignFolder,
+    Warn,
+    case_name,
+    readable_scenarios,
+    remove_case,
+)
 from ringcheck.fuzz.target import FuzzTarget
 from ringcheck.fuzz.worker import Steps, Worker
 from ringcheck.scenario import Target
@@ -41,7 +48,7 @@ def minimize(folder: CampaignFolder, target: FuzzTarget, warn: Warn) -> int:
         needed.reverse()
         redundant += dropped
     for path in redundant:
-        folder.remove(path)
+        remove_case(path)
     return len(redundant)
 
 

@@ -67,14 +67,18 @@ class CampaignFolder:
         save_scenario(scenario, path)
         return path
 
-    def remove(self, path: Path) -> None:
-        """The scenario goes before its data, so that it never names a file that is not there."""
-        data_name = f"{glob.escape(path.stem)}-{'?' * 12}.bin"
-        try:
-            for file in (path, *path.parent.glob(data_name)):
-                file.unlink()
-        except OSError as error:
-            raise InputError(f"{error.filename}: cannot remove: {error.strerror}") from None
+
+def remove_case(path: Path) -> None:
+    """The scenario goes before its data, so that it never names a file that is not there."""
+    _remove((path, *_data_files(path)))
+
+
+def remove_unused_data(path: Path, steps: Iterable[Step]) -> None:
+    """Of a scenario that was saved again with only these steps."""
+    used = DataFolder(path)
+    for step in steps:
+        write_keys(step, used)
+    _remove(file for file in _data_files(path) if file not in used.files)
 
 
 def require_outside_parts(reports: Iterable[StrPath | None], folder: StrPath) -> None:
@@ -124,3 +128,15 @@ def _scenarios_in(folder: Path) -> list[Path]:
     except OSError as error:
         raise InputError(f"{folder}: cannot read: {error.strerror}") from None
     return [folder / name for name in names if name.lower().endswith(".toml") and name[0] != "."]
+
+
+def _data_files(path: Path) -> list[Path]:
+    return list(path.parent.glob(f"{glob.escape(path.stem)}-{'?' * 12}.bin"))
+
+
+def _remove(files: Iterable[Path]) -> None:
+    for file in files:
+        try:
+            file.unlink(missing_ok=True)
+        except OSError as error:
+            raise InputError(f"{file}: cannot remove: {error.strerror}") from None

@@ -9,6 +9,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from ringcheck.fuzz.folder import remove_case, remove_unused_data
 from ringcheck.fuzz.guide import guide_of
 from ringcheck.fuzz.minimise import Minimiser
 from ringcheck.fuzz.runner import Runner
@@ -81,9 +82,10 @@ class Triage:
             self._by_other_symptom[cause] = known
             known.hits += 1
             del self.findings[cause]
-            path.unlink(missing_ok=True)
+            remove_case(path)
             return None
         finding.failure, finding.scenario = self._confirm_and_save(steps, is_fragile, failure, path)
+        remove_unused_data(path, steps)
         return finding
 
     def adopt(self, finding: Finding) -> bool:
