@@ -15,6 +15,7 @@ from ringcheck_protocol.errors import InputError
 
 MAX_FILE_BYTES = 4 << 20
 MAX_DEPTH = 16
+MAX_NUMBER_CHARACTERS = 1000
 MAX_WORD = 0xFFFF_FFFF
 
 _SIZE = re.compile(r"(\d{1,12}|0x[0-9a-f]{1,12}) ?(?:([kmg])i?)?b?", re.ASCII)
@@ -25,6 +26,8 @@ _LONG_DOTTED_KEY = re.compile(
     r"""(?:(?:[\w-]++|"(?:[^"\\\n]++|\\.)*+"|'[^'\n]*+')[ \t]*+\.[ \t]*+){64}""",
     re.MULTILINE,
 )
+# And it takes over a hundred bytes of memory for each digit of a number.
+_LONG_NUMBER = re.compile(rf"[=\[,]\s*+[+-]?(\d[\w.+-]{{{MAX_NUMBER_CHARACTERS}}})")
 _KIND_NAMES = {
     bool: "true or false",
     int: "a whole number",
@@ -48,6 +51,11 @@ def parse_toml(data: bytes, name: str, format_name: str, version: int) -> Table:
     text = decode_text(data, name)
     if _LONG_DOTTED_KEY.search(text):
         raise _too_deep(name)
+    if number := _LONG_NUMBER.search(text):
+        line = text.count("\n", 0, number.start(1)) + 1
+        raise InputError(
+            f"{name}: line {line} has a number of over {MAX_NUMBER_CHARACTERS:,} characters"
+        )
     try:
         document = tomllib.loads(text)
     except RecursionError:

@@ -17,6 +17,7 @@ from ringcheck_protocol.errors import InputError
 from ringcheck_protocol.extras import install_hint
 
 COMPILE_SECONDS = 300
+MAX_SCRIPT_BYTES = 1 << 20
 COMMON_FLAGS = (
     "-std=gnu11",
     "-Os",
@@ -73,6 +74,7 @@ def build(folder: Path, cc: str | None = None, cflags: str = "") -> bytes:
             f"{folder}: is not a firmware folder: it needs link.ld and resident/",
             "hint: `ringcheck init DIR` makes one",
         )
+    script = _read_script(folder / "link.ld")
     compiler = _find_compiler(cc)
     flags = [*COMMON_FLAGS, *_split("--cflags", cflags)]
     sources = sorted(
@@ -93,14 +95,22 @@ def build(folder: Path, cc: str | None = None, cflags: str = "") -> bytes:
         with ThreadPoolExecutor(os.cpu_count()) as pool:
             list(pool.map(compile_one, sources, objects))
         # One script, since a linker's cache does not notice a change in an included one.
-        script = (folder / "link.ld").read_bytes()
         script = script.replace(b"INCLUDE paged_sections.ld", _paged_sections(objects).encode())
-        (scratch / "link.ld").write_bytes(script.removeprefix(b"\xef\xbb\xbf"))
+        (scratch / "link.ld").write_bytes(script)
         link = [*flags, *compiler.link_flags, "-nostdlib", "-Wl,-T,link.ld", *objects]
         compiler.run([*link, "-o", "image.elf"], scratch, folder / "link.ld")
         if not (scratch / "image.elf").is_file():
             raise InputError(f"{compiler.command[0]}: succeeded, but wrote no image")
         return pack((scratch / "image.elf").read_bytes(), str(folder))
+
+
+def _read_script(path: Path) -> bytes:
+    try:
+        if (size_bytes := path.stat().st_size) > MAX_SCRIPT_BYTES:
+            raise InputError(f"{path}: is {size_bytes:,} bytes; the limit is {MAX_SCRIPT_BYTES:,}")
+        return path.read_bytes().removeprefix(b"\xef\xbb\xbf")
+    except OSError as error:
+        raise InputError(f"{path}: cannot read: {error.strerror}") from None
 
 
 def _split(option: str, words: str) -> list[str]:

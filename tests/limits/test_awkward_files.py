@@ -46,7 +46,7 @@ CASES = {
         "nested too deeply",
     ),
     "escaped dotted key": ("inspect", lambda: chip('"\\"".' * DEEP + "a = 1"), "nested too deeply"),
-    "long number": ("inspect", lambda: chip("tohost = " + "9" * 5000), "is not valid TOML"),
+    "long number": ("inspect", lambda: chip("tohost = " + "9" * 4_000_000), "has a number of"),
     "manifest": ("inspect", lambda: crafted.converted(lambda _: "[" * DEEP), "is not JSON"),
     "bundle.json": (
         "inspect",

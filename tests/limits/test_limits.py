@@ -28,6 +28,12 @@ def figure(row):
     return int(number.replace(",", "")) * UNITS.get(unit, 1)
 
 
+def with_linker_script(size_bytes):
+    os.makedirs("firmware/resident")
+    written("firmware/link.ld", "", size_bytes)
+    return "firmware"
+
+
 def extending(count):
     for number in range(count):
         written(f"chip{number}.toml", f'{PLATFORM}extends = "chip{number + 1}.toml"')
@@ -153,10 +159,18 @@ CASES = [
         lambda n: elf([segment(n)], [crafted.section(length_bytes=n, flags=2)], size_bytes=2 * n),
         "an image ends at",
     ),
+    case(
+        "Linker script, for `build`",
+        "build -o fw.elf",
+        with_linker_script,
+        "the limit",
+        blamed="firmware/link.ld",
+    ),
     too_large("TOML file", ON_CHIP, "chip.toml"),
     too_large("TOML file", PLAY, "steps.toml"),
     too_large("TOML file", f"convert {crafted.CONVERTED} --profile", "profile.toml"),
     case("TOML: nesting", ON_CHIP, lambda n: chip(f"a = {'[' * n}{']' * n}"), "nested too"),
+    case("TOML: one number", ON_CHIP, lambda n: chip(f"a = [\n{'9' * n}]"), "has a number of"),
     case("Platform: chain of `extends`", ON_CHIP, extending, "a chain", blamed="chip8.toml"),
     case(
         "Platform: memories and aliases",
