@@ -131,7 +131,8 @@ def test_ordinary_variations_read_the_same(tmp_path, content):
         ("name = \n", "not valid TOML.*line 4"),
         ("a = " + "[" * 5000, "nested too deeply"),
         ("a." * 500_000 + "a = 1", "nested too deeply"),
-        ("cpu.boot_address = 0x" + "f" * 9000, "so large a number"),
+        ("cpu.boot_address = 0x" + "f" * 998, "so large a number"),
+        ("cpu.boot_address = 0x" + "f" * 9000, "line 4 has a number of over 1,000 characters"),
     ],
     ids=lambda text: text[:30],
 )
