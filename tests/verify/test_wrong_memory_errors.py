@@ -2,7 +2,7 @@
 
 import pytest
 
-from ringcheck_models.events import JobEnded, Renewed, Scrubbed, SlotMapped
+from ringcheck_models.events import BitsFlipped, JobEnded, Renewed, Scrubbed, SlotMapped
 from ringcheck_protocol.constants import PAGE_BYTES, TENSOR_HANDLE, Feature, Status
 from ringcheck_protocol.mailbox import CreateContext
 from support.wiretap import Rig
@@ -59,11 +59,22 @@ def test_an_engine_error_is_recorded_as_a_memory_error(rig):
     assert rig.verdict(lambda: read_spoiled_byte(rig)) == "ECC-002"
 
 
-def test_a_new_share_holds_a_spoiled_byte(rig):
+@pytest.mark.parametrize("cycles_before_request", [0, 1])
+def test_a_new_share_holds_a_spoiled_byte(rig, cycles_before_request):
     rig.inject("ecc", "uncorrectable", rig.share_address + 4096 + 63)
-    rig.device.run(1)
+    if cycles_before_request:
+        rig.device.run(cycles_before_request)
     rig.hide(Renewed)
     assert rig.verdict(lambda: rig.raw.request(SHARE)) == "ECC-003"
+
+
+@pytest.mark.parametrize("was_spoiled", [False, True])
+def test_a_byte_that_is_spoiled_during_the_request_may_stay_so(rig, was_spoiled):
+    address = rig.share_address + 4096 + 63
+    if was_spoiled:
+        rig.inject("ecc", "uncorrectable", address)
+    rig.on(Renewed, lambda event: [event, BitsFlipped(event.cycle, "ecc", address, False)])
+    assert rig.verdict(lambda: rig.raw.request(SHARE)) is None
 
 
 def test_a_spoiled_slot_is_mapped_again_as_it_stands(rig):

@@ -28,7 +28,7 @@ class MemoryErrorMonitor:
         self._device = device
         self._data = data
         self._code = code
-        self._request_cycle = 0
+        self._spoiled_at_request: dict[int, int | None] = {}
         self._unscrubbed_cycle: int | None = None
         Mirror(device, "ECC-006", Feature.ECC, _SHOWN, BitsFlipped)
         device.reporter.listen(BitsFlipped, self._on_error)
@@ -38,14 +38,14 @@ class MemoryErrorMonitor:
         device.progress.add_source(self._bounds)
 
     def begin(self, request: Request | None) -> None:
-        self._request_cycle = self._device.machine.now
+        self._spoiled_at_request = dict(self._device.spoiled)
 
     def answered(self, request: Request, reply: MailboxReply) -> None:
         if not isinstance(request, CreateContext) or not self._device.epoch.offers(Feature.ECC):
             return
         for address, cycle in self._device.spoiled.items():
             is_in_share = 0 <= address - reply.value < request.tensor_bytes
-            if is_in_share and cycle is not None and cycle < self._request_cycle:
+            if is_in_share and cycle is not None and cycle == self._spoiled_at_request.get(address):
                 observed = f"{address:#010x} has been spoiled since cycle {cycle:,}"
                 raise Breach("ECC-003", "no spoiled byte in a new share", observed)
 
