@@ -32,6 +32,13 @@ def test_a_timeout_counts_the_chips_cycles(image, deadline_cycles, is_promised):
     assert rig.verdict(lambda: None) == ("CLOCK-001" if is_promised else None)
 
 
+@pytest.mark.parametrize(("throttle", "requirement"), [(1, "WDOG-003"), (256, "CLOCK-001")])
+def test_a_job_that_ended_in_time_is_reported_as_timed_out(rig, throttle, requirement):
+    rig.inject("clock", "throttle", throttle)
+    rig.alter_completion(status=Status.ENGINE_TIMEOUT)
+    assert rig.verdict(lambda: rig.queue.submit(rig.copy, deadline_cycles=2000)) == requirement
+
+
 def test_a_timeout_stays_slow_after_the_throttle_has_gone(rig):
     rig.inject("clock", "throttle", 8)
     rig.inject("dma0", "hang")

@@ -54,6 +54,14 @@ class EngineTime:
             and cycle - job.start_cycle >= STALL_CYCLES
         )
 
+    def is_throttled(self, job: Job) -> bool:
+        return job.slowest_throttle > 1 and self._counts_engine_cycles()
+
+    def looks_overdue(self, job: Job, deadline_cycles: int, cycle: int) -> bool:
+        """To a device that promised to count engine cycles, but counts the chip's."""
+        elapsed_cycles = cycle - job.start_cycle
+        return self.is_throttled(job) and elapsed_cycles >= (deadline_cycles or STALL_CYCLES)
+
     def latest(self, cycle: int, engine_cycles: int) -> int:
         """By when the engines have certainly got this many more cycles."""
         return cycle + engine_cycles * self._device.throttle

@@ -64,6 +64,8 @@ class Execution:
         self.has_failed = False
         """A job ended in ERROR or was stopped."""
         self.had_engine_reset = False
+        self.has_looked_overdue = False
+        """Throttling made a job outlast its limit in the chip's cycles."""
         self.silent: dict[str, int] = {}
         """Engines that ended without an interrupt, and the cycle by which the device must look."""
         self.quiet_cycle = 0

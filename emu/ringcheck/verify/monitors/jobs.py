@@ -278,6 +278,7 @@ class JobMonitor:
         execution.queue.begin_turn(cycle)
         if self._may_time_out(job, execution, cycle):
             execution.failures.add(Status.ENGINE_TIMEOUT)
+        execution.has_looked_overdue |= self._time.looks_overdue(job, deadline_cycles, cycle)
         if event.outcome is JobOutcome.ERROR:
             execution.failures.add(Status.ENGINE_ERROR)
             execution.has_read_spoiled_byte |= event.spoiled_address is not None
@@ -308,7 +309,6 @@ class JobMonitor:
         if execution.may_be_cancelled() or device.must_reset():
             return
         requirement, deadline_cycles = "WDOG-003", execution.descriptor.deadline_cycles
-        is_throttled = job.slowest_throttle > 1 and queue.epoch.offers(Feature.THROTTLING)
         if isinstance(execution.walk.step, Refusal):
             requirement = "CALL-002"
         elif job.hung_cycle is None and (
@@ -320,7 +320,7 @@ class JobMonitor:
             )
         ):
             requirement = "FAULT-005"
-        elif is_throttled and cycle - job.start_cycle >= (deadline_cycles or STALL_CYCLES):
+        elif self._time.looks_overdue(job, deadline_cycles, cycle):
             requirement = "CLOCK-001"
         elif (
             not deadline_cycles
@@ -328,7 +328,7 @@ class JobMonitor:
             and (stalls.bank_conflict or stalls.ddr_traffic)
         ):
             requirement = "SHARE-001"
-        unit = "engine cycles" if is_throttled else "cycles"
+        unit = "engine cycles" if self._time.is_throttled(job) else "cycles"
         limit = f"its deadline of {deadline_cycles:,} {unit}"
         if not deadline_cycles:
             limit = f"it has stood still for {STALL_CYCLES:,} {unit}"

@@ -119,7 +119,8 @@ def _wrong_status(execution: Execution, done: Completion) -> Breach:
     if done.status in ENGINE_FAILURES:
         requirement = "FAULT-002"
         if done.status == Status.ENGINE_TIMEOUT:
-            requirement = "WDOG-004" if execution.silent else "WDOG-003"
+            too_early = "CLOCK-001" if execution.has_looked_overdue else "WDOG-003"
+            requirement = "WDOG-004" if execution.silent else too_early
     elif isinstance(step, Refusal):
         if step.allows(done.status):
             requirement = "CALL-001"
