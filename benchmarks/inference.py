@@ -1,7 +1,7 @@
 """A whole emulated inference, against TFLite Micro on the same host, for the MLPerf Tiny models.
 
 Ours is `Session.run` on a loaded model: the driver, the reference firmware instruction by
-instruction, the engines, and the monitors that `infer` has on without `--check`. Theirs is setting
+instruction, the engines, and the monitors that `infer --no-check` has on. Theirs is setting
 the input, invoking and reading the output of a loaded interpreter. The two take turns, each run
 has a new random input, and the outputs must be equal. A model's figure is the median of the
 turns' ratios of wall time; that of CPU time is beside it, since it suffers less on a busy computer.

@@ -15,7 +15,7 @@ from ringcheck.cli.options import (
     json_option,
     platform_option,
 )
-from ringcheck.cli.outcome import show_outcome
+from ringcheck.cli.outcome import labelled, show_outcome
 from ringcheck.cli.output import ExitStatus, command_line, print_lines, python_files
 from ringcheck.cli.routes import print_operators, profile_file, profile_option
 from ringcheck.convert.artifact import ProfileChoice, load_network
@@ -26,7 +26,7 @@ from ringcheck.host.tensor_files import read_tensor, write_tensor, write_tensors
 from ringcheck.scenario import Origin, save_scenario
 from ringcheck.verify.bench import Bench
 from ringcheck.verify.exact_stop import stopping_exactly
-from ringcheck.verify.inference import run_inference
+from ringcheck.verify.inference import run_inference, unchecked_parts
 from ringcheck.verify.layer_timing import LayerTiming
 from ringcheck.verify.model_scenario import model_scenario, require_traffic
 from ringcheck_protocol.errors import InputError
@@ -42,12 +42,16 @@ SHOWN_VALUES = 16
 )
 @click.option("--output", metavar="F.npy|F.npz", help="Save the outputs.")
 @click.option("--layers", metavar="F.npz", help="Save every operator's output, by tensor index.")
-@click.option("--check", is_flag=True, help="Recompute the results with the reference model.")
+@click.option(
+    "--check/--no-check",
+    default=True,
+    help="Recompute the results with the reference model. [default: check]",
+)
 @click.option(
     "--save-scenario",
     "scenario",
     metavar="F.toml",
-    help="Save the traffic as a scenario that expects its results. Implies --check.",
+    help="Save the traffic as a scenario that expects its results.",
 )
 @profile_option
 @platform_option
@@ -72,7 +76,8 @@ def infer(
     """Run a TFLite model, source or converted, on the emulated NPU."""
     read_files = (model, platform, profile_file(profile), *inputs, *python_files())
     require_distinct((output, layers, scenario), (image, *read_files))
-    check |= scenario is not None  # Or it might expect a wrong result.
+    if scenario is not None and not check:  # It might expect a wrong result.
+        raise click.UsageError("--save-scenario needs checked results, so it refuses --no-check")
     for path, suffixes in ((output, (".npy", ".npz")), (layers, (".npz",))):
         if path is not None and not path.lower().endswith(suffixes):
             raise InputError(f"{path}: must end in {' or '.join(suffixes)}")
@@ -96,7 +101,7 @@ def infer(
         image=image,
         input=inputs,
         layers=layers,
-        check=check,
+        no_check=not check,
         profile=profile,
         platform=platform,
     )
@@ -129,12 +134,15 @@ def infer(
         if not as_json:
             print_operators(rows, ("outputs", "commands", "cycles"))
             _print_results(network, inference)
-    return show_outcome(
+    unchecked = unchecked_parts(bench, network)
+    status = show_outcome(
         outcome,
         bench.machine,
         bench.paging,
         repeat=repeat,
         as_json=as_json,
+        image={"name": bench.image.name, "sha256": bench.image.sha256},
+        unchecked=unchecked,
         operators=sum(len(stage.layers) for stage in network.stages),
         cpu_operators=network.cpu_operators,
         layers=rows,
@@ -143,6 +151,10 @@ def infer(
         inference_cycles=inference and inference.cycles,
         **observing.figures,
     )
+    if not as_json:
+        print_lines(*labelled("image", [f"{bench.image.name} ({bench.image.sha256[:12]})"]))
+        print_lines(*(f"  unchecked  {sentence}" for sentence in unchecked))
+    return status
 
 
 def _print_results(network: Network, inference: Inference) -> None:

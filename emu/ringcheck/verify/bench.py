@@ -80,6 +80,7 @@ class Bench:
         self.machine = machine = Machine(platform)
         machine.image = image
         self.max_instructions = max_instructions
+        self.checks_results = monitors and check_results
         self.paging = PagingCounts()
         machine.subscribe(SlotMapped, self.paging.count_page_in)
         machine.subscribe(SlotUnmapped, self.paging.count_eviction)

@@ -46,3 +46,17 @@ def run_inference(
     if isinstance(result := step.results[0], InputError):
         raise result
     return outcome, result
+
+
+def unchecked_parts(bench: Bench, network: Network) -> list[str]:
+    """A sentence for each thing that an inference's verdict says nothing about."""
+    sentences = []
+    if not bench.checks_results:
+        sentences.append("The engines' results were not recomputed, so wrong outputs would pass.")
+    if not network.programs:
+        sentences.append("No operator runs on the NPU, so only the firmware's boot was tested.")
+    elif count := network.cpu_operators:
+        sentences.append(f"LiteRT runs {count:,} of the operators, and its results are trusted.")
+    if bench.monitors is not None and (duties := bench.monitors.broken_duties):
+        sentences.append(f"The host broke {', '.join(sorted(duties))}, so some checks were off.")
+    return sentences
