@@ -200,7 +200,8 @@ def test_every_command_and_option_that_a_page_names_exists(page):
         command = command_group.get_command(context, name)
         assert command is not None, name
         commands = [command, *getattr(command, "commands", {}).values()]
-        options = {flag for each in commands for key in each.params for flag in key.opts}
+        keys = [key for each in commands for key in each.params]
+        options = {flag for key in keys for flag in (*key.opts, *key.secondary_opts)}
         assert set(re.findall(r"(?<![\w-])--[a-z-]+", rest)) <= options, (name, rest)
 
 
