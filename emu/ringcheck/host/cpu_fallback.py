@@ -10,14 +10,12 @@ import subprocess
 import sys
 import threading
 import weakref
-from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from ringcheck.host import litert_process
-from ringcheck.host.network import CpuStage, Network, form_of, size_bytes_of
+from ringcheck.host.network import CpuStage, Network, form_of, name_of, size_bytes_of
+from ringcheck.host.npu_stages import Tensors
 from ringcheck_protocol.errors import InputError
 from ringcheck_protocol.extras import install_hint
 
@@ -34,6 +32,7 @@ class CpuFallback:
                 install_hint("models"),
             )
         self._network = network
+        self._used: set[int] = set()
         self._process = subprocess.Popen(
             [sys.executable, "-P", "-m", litert_process.__name__],
             stdin=subprocess.PIPE,
@@ -49,17 +48,22 @@ class CpuFallback:
             self.close()
             raise
 
-    def run(self, position: int, inputs: Sequence[NDArray[Any]]) -> list[NDArray[Any]]:
+    def run(self, position: int, tensors: Tensors, is_first: bool) -> Tensors:
+        """A stage's outputs and new state. `is_first` runs it as if it had just been loaded."""
         stage = self._network.stages[position]
         assert isinstance(stage, CpuStage)
-        parts = self._ask(litert_process.RUN, position, stage, [each.tobytes() for each in inputs])
-        outputs = []
-        for spec, data in zip(stage.outputs, parts, strict=True):
+        if is_first and position in self._used:  # Or its CALL_ONCE would do nothing.
+            self._ask(litert_process.LOAD, position, stage, [stage.model])
+        self._used.add(position)
+        inputs = [tensors[spec.index].tobytes() for spec in (*stage.inputs, *stage.state)]
+        parts = self._ask(litert_process.RUN, position, stage, inputs)
+        results = {}
+        for spec, data in zip((*stage.outputs, *stage.state), parts, strict=True):
             if len(data) != size_bytes_of(spec):
-                cause = f"tensor {spec.index} is {form_of(spec)}, but it gave {len(data):,} bytes"
+                cause = f"{name_of(spec)} is {form_of(spec)}, but it gave {len(data):,} bytes"
                 raise self._refusal(stage, cause)
-            outputs.append(np.frombuffer(data, spec.dtype).reshape(spec.shape).copy())
-        return outputs
+            results[spec.index] = np.frombuffer(data, spec.dtype).reshape(spec.shape).copy()
+        return results
 
     def _ask(self, verb: bytes, position: int, stage: CpuStage, parts: list[bytes]) -> list[bytes]:
         process = self._process
@@ -87,8 +91,9 @@ class CpuFallback:
 
     def _refusal(self, stage: CpuStage, cause: str) -> InputError:
         layers = stage.layers
-        if node := re.search(r"Node number (\d+)", cause):
-            layers = layers[int(node[1]) :][:1] or layers
+        node = re.search(r"Node number (\d+)", cause)
+        if node and (position := int(node[1]) - stage.first_node) in range(len(layers)):
+            layers = (layers[position],)
         ends = dict.fromkeys((layers[0], layers[-1]))
         place = " to ".join(f"operator {at.operator_index} ({at.operator_name})" for at in ends)
         return InputError(

@@ -53,7 +53,6 @@ def _load(model: bytes) -> Any:
 
 
 def _run(interpreter: Any, inputs: Sequence[bytes]) -> list[bytes]:
-    interpreter.reset_all_variables()  # So that an inference depends on its inputs alone.
     for tensor, data in zip(interpreter.get_input_details(), inputs, strict=True):
         values = np.frombuffer(data, tensor["dtype"]).reshape(tensor["shape"])
         interpreter.set_tensor(tensor["index"], values)

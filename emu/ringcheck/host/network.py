@@ -36,10 +36,14 @@ class CpuStage:
     """Operators that LiteRT runs."""
 
     model: bytes = field(repr=False)
-    """A TFLite file of them alone, with these inputs and outputs."""
+    """A TFLite file of them, with these inputs and outputs, and `state` after each of the two."""
     inputs: tuple[TensorSpec, ...]
     outputs: tuple[TensorSpec, ...]
     layers: tuple[CpuLayer, ...]
+    state: tuple[TensorSpec, ...] = ()
+    """The variables that it may read and change. They last from one inference to the next."""
+    first_node: int = 0
+    """Where the first layer stands among the file's operators."""
 
 
 Stage = Program | CpuStage
@@ -67,6 +71,11 @@ class Network:
     @property
     def cpu_stages(self) -> list[CpuStage]:
         return [stage for stage in self.stages if isinstance(stage, CpuStage)]
+
+    @property
+    def state(self) -> dict[int, TensorSpec]:
+        """Its variables, by index. None is on the NPU, so a reset of the device loses nothing."""
+        return {spec.index: spec for stage in self.cpu_stages for spec in stage.state}
 
     @property
     def cpu_operators(self) -> int:
@@ -140,6 +149,17 @@ class Network:
 
 def size_bytes_of(spec: TensorSpec) -> int:
     return math.prod(spec.shape) * np.dtype(spec.dtype).itemsize
+
+
+def initial_value(spec: TensorSpec) -> NDArray[Any]:
+    """Of a variable. TFLite applies the zero point to int8 alone."""
+    byte = spec.zero_point & 0xFF if spec.dtype == "int8" else 0
+    return np.full(size_bytes_of(spec), byte, np.uint8).view(spec.dtype).reshape(spec.shape)
+
+
+def name_of(spec: TensorSpec) -> str:
+    """A resource variable has no index in the model."""
+    return f"variable {spec.name!r}" if spec.index < 0 else f"tensor {spec.index}"
 
 
 def layout_of(spec: TensorSpec) -> str:

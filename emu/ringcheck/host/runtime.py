@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from ringcheck.host.cpu_fallback import CpuFallback
 from ringcheck.host.device import Device
 from ringcheck.host.errors import DeviceError, StatusError, whole_number
-from ringcheck.host.network import CpuStage, Network
+from ringcheck.host.network import CpuStage, Network, initial_value
 from ringcheck.host.notes import OperatorRanOnCpu, ProgramSubmitted
 from ringcheck.host.npu_stages import NpuStages, Tensors, require_chip
 from ringcheck.host.program import Program
@@ -54,12 +54,24 @@ class Inference:
         return sum(result.cycles for result in self.calls.values())
 
 
+class _State:
+    """A network's variables, as the last inference to succeed left them."""
+
+    def __init__(self, network: Network) -> None:
+        self.tensors = {index: initial_value(spec) for index, spec in network.state.items()}
+        self.is_initial = True
+
+
 class Job:
     """An inference that has been submitted."""
 
-    def __init__(self, session: Session, inputs: Tensors, deadline_cycles: int | None) -> None:
+    def __init__(
+        self, session: Session, inputs: Tensors, state: _State, deadline_cycles: int | None
+    ) -> None:
         self._session = session
         self._tensors = inputs
+        """With its own changes to the state, which count only once it has succeeded."""
+        self._state = state
         self._deadline_cycles = deadline_cycles
         now = session.device.raw.transport.now
         self._due_cycle = None if deadline_cycles is None else now + deadline_cycles
@@ -117,6 +129,7 @@ class Session:
         self._priority = priority
         self._bound: dict[int, NDArray[Any]] = {}
         self._jobs: deque[Job] = deque()
+        self._state = _State(network)
         self._is_closed = False
         self._cpu = CpuFallback(network) if network.cpu_stages else None
         try:
@@ -166,12 +179,17 @@ class Session:
         arrays = inputs or [self._bound[position] for position in sorted(self._bound)]
         network.check_inputs(arrays)
         pairs = zip(network.inputs, arrays, strict=True)
-        job = Job(self, {spec.index: array.copy() for spec, array in pairs}, deadline_cycles)
+        copies = {spec.index: array.copy() for spec, array in pairs}
+        job = Job(self, copies, self._state, deadline_cycles)
         if not self._jobs:
             self.device.clients.append(self)
         self._jobs.append(job)
         self.device.poll()
         return job
+
+    def reset_state(self) -> None:
+        """The next inference to be submitted finds the model as it was loaded."""
+        self._state = _State(self.network)
 
     def close(self) -> None:
         """Unfinished inferences end as DISCARDED."""
@@ -204,16 +222,16 @@ class Session:
         stage, raw = self.network.stages[job._stage], self.device.raw
         if isinstance(stage, CpuStage):
             assert self._cpu is not None
+            state = job._state
             try:
-                outputs = self._cpu.run(job._stage, [job._tensors[s.index] for s in stage.inputs])
+                results = self._cpu.run(job._stage, state.tensors | job._tensors, state.is_initial)
             except InputError as error:
                 self._end(job, error)
             else:
                 for layer in stage.layers:
                     operator = layer.operator_index, layer.operator_name
                     raw.note(OperatorRanOnCpu(raw.transport.now, "host", *operator))
-                pairs = zip(stage.outputs, outputs, strict=True)
-                self._pass_stage(job, {spec.index: array for spec, array in pairs})
+                self._pass_stage(job, results)
         else:
             assert self._npu is not None
             call = job._call = self._npu.start(stage, job._tensors)
@@ -244,10 +262,13 @@ class Session:
         job._stage += 1
         job._stage_retries = 0
         if job._stage == len(network.stages):
-            inputs = {spec.index for spec in network.inputs}
+            state = job._state
+            state.tensors = {index: tensors[index].copy() for index in state.tensors}
+            state.is_initial = False
+            given = {*state.tensors, *(spec.index for spec in network.inputs)}
             inference = Inference(
                 outputs=tuple(tensors[spec.index] for spec in network.outputs),
-                layers={index: array for index, array in tensors.items() if index not in inputs},
+                layers={index: array for index, array in tensors.items() if index not in given},
                 cpu_operators=network.cpu_operators,
                 retries=job._retries,
                 calls=job._calls,

@@ -115,10 +115,12 @@ class Artifact:
         found = self._graph.model.operators[first : first + len(partition.layers)]
         if [each.name for each in found] != [each.operator_name for each in partition.layers]:
             raise Damaged("its operators are not those of its manifest")
-        indices = {old: new for new, old in enumerate(self._manifest.source_tensors)}
+        tensors = self._manifest.source_tensors
+        if len(tensors) != len(self._graph.model.tensors):
+            raise Damaged("its tensors are not those of its manifest")
         try:
             operators = range(first, first + len(found))
-            return partition.stage(self._graph, operators, indices.__getitem__, keep_layers)
+            return partition.stage(self._graph, operators, tensors, keep_layers)
         except KeyError as error:
             raise Damaged(f"it lacks tensor {error}") from None
 

@@ -2,12 +2,12 @@
 
 import functools
 import hashlib
-import math
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Self
 
 from ringcheck.convert.artifact.container import is_artifact, pack_artifact
-from ringcheck.convert.artifact.cpu_partition import CpuPartition
+from ringcheck.convert.artifact.cpu_partition import CpuPartition, tensor_spec
 from ringcheck.convert.artifact.graph import Graph
 from ringcheck.convert.artifact.npu_operator import CUSTOM_CODE, NpuOperator, Origin
 from ringcheck.convert.artifact.records import Damaged
@@ -77,11 +77,11 @@ class Conversion:
         self._lower = functools.cache(functools.partial(lower, model, profile=profile))
 
     def network(self, keep_layers: bool = False) -> Network:
-        model = self._model
+        model, tensors = self._model, range(len(self._model.tensors))
         stages: list[Stage] = [
             self._lower(each, keep_layers=keep_layers)
             if each.processor is Processor.NPU
-            else self._cpu_partition(each).stage(self._graph, each.operators, int, keep_layers)
+            else self._cpu_partition(each).stage(self._graph, each.operators, tensors, keep_layers)
             for each in self.route.partitions
         ]
         inputs, outputs = self._specs(model.inputs), self._specs(model.outputs)
@@ -119,18 +119,14 @@ class Conversion:
             )
             for each in (self.route.operators[index] for index in partition.operators)
         )
-        # A variable is state inside its operator, and no input from the host.
-        inputs = [at for at in partition.inputs if model.tensors[at].storage != "variable"]
-        return CpuPartition(self._specs(tuple(inputs)), self._specs(partition.outputs), layers)
+        # A variable tensor comes with the session's state, and a handle is made where it is used.
+        handles = self._graph.handles
+        inputs = (at for at in partition.inputs if model.tensors[at].storage != "variable")
+        return CpuPartition(
+            self._specs(at for at in inputs if at not in handles),
+            self._specs(at for at in partition.outputs if at not in handles),
+            layers,
+        )
 
-    def _specs(self, indices: tuple[int, ...]) -> tuple[TensorSpec, ...]:
-        return tuple(map(self._spec, indices))
-
-    def _spec(self, index: int) -> TensorSpec:
-        """A scale of zero stands for a tensor that has no single one."""
-        tensor, scale, zero_point = self._model.tensors[index], 0.0, 0
-        found = tensor.quantization
-        if found and len(found.scales) == len(found.zero_points) == 1:
-            scale = found.scales[0] if math.isfinite(found.scales[0]) else 0.0
-            zero_point = found.zero_points[0]
-        return TensorSpec(tensor.name, index, tensor.shape, tensor.dtype, scale, zero_point, None)
+    def _specs(self, indices: Iterable[int]) -> tuple[TensorSpec, ...]:
+        return tuple(tensor_spec(self._model.tensors[index], index) for index in indices)

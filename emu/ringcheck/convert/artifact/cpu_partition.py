@@ -1,10 +1,13 @@
 """Operators that stay in TFLite's own form, for the CPU."""
 
-from collections.abc import Callable, Sequence
+import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from ringcheck.convert.artifact.graph import Graph
+from ringcheck.convert.artifact.resource_variables import NODES_PER_VARIABLE
 from ringcheck.convert.artifact.soundness import NUMBER_TYPES
+from ringcheck.convert.model import Tensor
 from ringcheck.host.network import CpuLayer, CpuStage
 from ringcheck.host.program import TensorSpec
 
@@ -19,20 +22,43 @@ class CpuPartition:
         self,
         graph: Graph,
         operators: Sequence[int],
-        index_in_graph: Callable[[int], int],
+        source_tensors: Sequence[int],
         keep_layers: bool,
     ) -> CpuStage:
-        """`operators` are its own, in the graph, whose tensors may be numbered anew."""
-        outputs = self.outputs
+        """`operators` are its own, in the graph, whose tensors have those indices in the source."""
+        outputs, model = self.outputs, graph.model
         if keep_layers:
             every = (spec for layer in self.layers for spec in layer.outputs)
             outputs = tuple(dict.fromkeys((*outputs, *filter(_holds_numbers, every))))
-        model, _ = graph.rewrite(
-            operators,
-            [index_in_graph(spec.index) for spec in self.inputs],
-            [index_in_graph(spec.index) for spec in outputs],
+        own = [model.operators[position] for position in operators]
+        named = sorted({at for each in own for at in each.inputs + each.outputs if at is not None})
+        state = [
+            tensor_spec(tensor, source_tensors[at])
+            for at in named
+            if (tensor := model.tensors[at]).storage == "variable" and tensor.elements
+        ]
+        # A handle means nothing to another interpreter, so each partition makes those that it uses.
+        earlier = sorted({graph.handles[at] for at in named if at in graph.handles} - {*operators})
+        variables = graph.resource_variables
+        in_graph = {index: at for at, index in enumerate(source_tensors)}
+        rewritten, _ = graph.rewrite(
+            [*earlier, *operators],
+            [in_graph[spec.index] for spec in (*self.inputs, *state)],
+            [in_graph[spec.index] for spec in (*outputs, *state)],
+            variables,
         )
-        return CpuStage(model, self.inputs, outputs, self.layers)
+        state += (each.spec for each in variables)
+        first_node = NODES_PER_VARIABLE * len(variables) + len(earlier)
+        return CpuStage(rewritten, self.inputs, outputs, self.layers, tuple(state), first_node)
+
+
+def tensor_spec(tensor: Tensor, index: int) -> TensorSpec:
+    """A scale of zero stands for a tensor that has no single one."""
+    found, scale, zero_point = tensor.quantization, 0.0, 0
+    if found and len(found.scales) == len(found.zero_points) == 1:
+        scale = found.scales[0] if math.isfinite(found.scales[0]) else 0.0
+        zero_point = found.zero_points[0]
+    return TensorSpec(tensor.name, index, tensor.shape, tensor.dtype, scale, zero_point, None)
 
 
 def _holds_numbers(spec: TensorSpec) -> bool:

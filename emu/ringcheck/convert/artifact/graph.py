@@ -1,12 +1,19 @@
 """Makes a new TFLite file from some of another's operators, and custom ones."""
 
-from collections.abc import Sequence
+import functools
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from ringcheck.convert.artifact.npu_operator import CUSTOM_CODE
+from ringcheck.convert.artifact.resource_variables import (
+    ResourceVariable,
+    expose_variables,
+    find_variables,
+)
 from ringcheck.convert.reader import MAX_MODEL_BYTES, MAX_OPERATORS, MAX_TENSORS, parse_model
 from ringcheck_protocol.errors import InputError
 
@@ -32,19 +39,55 @@ class Graph:
         self._flatbuffers, self._schema = flatbuffers, schema
         self._data = data
 
+    @functools.cached_property
+    def handles(self) -> dict[int, int]:
+        """By tensor, the operator that makes it the handle of a resource variable."""
+        return {
+            tensor: position
+            for position, operator in enumerate(self.model.operators)
+            if operator.name == "VAR_HANDLE"
+            for tensor in operator.outputs
+        }
+
+    @functools.cached_property
+    def resource_variables(self) -> tuple[ResourceVariable, ...]:
+        with self._refusing():
+            old = self._schema.Model.GetRootAs(self._data)
+            if not self.handles and old.SubgraphsLength() == 1:
+                return ()
+            every = range(len(self.model.operators))
+            root = _Rewriter(self._schema, self._data).root(every, (), ())
+            return find_variables(self._schema, root, self.model.source)
+
     def rewrite(
-        self, operators: Sequence[int | Custom], inputs: Sequence[int], outputs: Sequence[int]
+        self,
+        operators: Sequence[int | Custom],
+        inputs: Sequence[int],
+        outputs: Sequence[int],
+        variables: Sequence[ResourceVariable] = (),
     ) -> tuple[bytes, list[int]]:
-        """The new file, and the old index of each of its tensors. What is unused is left out."""
-        try:
+        """The new file, and the old index of each of its tensors. What is unused is left out.
+
+        The values of `variables` follow its inputs, and its outputs.
+        """
+        with self._refusing():
             rewriter = _Rewriter(self._schema, self._data)
             root = rewriter.root(operators, inputs, outputs)
+            if variables:
+                expose_variables(self._schema, root, variables)
             builder = self._flatbuffers.Builder()
             builder.Finish(root.Pack(builder), b"TFL3")
+        return bytes(builder.Output()), list(rewriter.tensors)
+
+    @contextmanager
+    def _refusing(self) -> Iterator[None]:
+        try:
+            yield
+        except InputError:
+            raise
         except Exception as error:  # The generated code raises many kinds for a bad offset.
             cause = error if isinstance(error, _TooLarge) else "the file is truncated or corrupt"
             raise InputError(f"{self.model.source}: {cause}") from None
-        return bytes(builder.Output()), list(rewriter.tensors)
 
 
 class _TooLarge(Exception):

@@ -2,7 +2,7 @@
 
 from ringcheck.convert.artifact.records import Damaged
 from ringcheck.convert.reader import MAX_RANK
-from ringcheck.host.network import Network, form_of, size_bytes_of
+from ringcheck.host.network import Network, form_of, name_of, size_bytes_of
 from ringcheck.host.program import Program, TensorSpec
 
 MAX_TENSOR_BYTES = 256 << 20
@@ -34,6 +34,8 @@ def check_network(network: Network) -> None:
         if isinstance(stage, Program):
             _check_arena(stage, place)
             written += tuple(each.output for each in stage.layers if each.output.offset is not None)
+        else:
+            written += stage.state
         for spec in written:
             if known.setdefault(spec.index, _checked_form(spec)) != form_of(spec):
                 raise Damaged(f"{place}: tensor {spec.index} has two shapes or types")
@@ -51,10 +53,11 @@ def _check_arena(program: Program, place: str) -> None:
 
 
 def _checked_form(spec: TensorSpec) -> str:
+    name = name_of(spec)
     if spec.dtype not in NUMBER_TYPES:
-        raise Damaged(f"tensor {spec.index} is of type {spec.dtype}, which a host cannot pass")
+        raise Damaged(f"{name} is of type {spec.dtype}, which a host cannot pass")
     if len(spec.shape) > MAX_RANK or min(spec.shape, default=1) < 1:
-        raise Damaged(f"tensor {spec.index} has a shape that is empty or not fixed")
+        raise Damaged(f"{name} has a shape that is empty or not fixed")
     if size_bytes_of(spec) > MAX_TENSOR_BYTES:
-        raise Damaged(f"tensor {spec.index} passes the limit of {MAX_TENSOR_BYTES:,} bytes")
+        raise Damaged(f"{name} passes the limit of {MAX_TENSOR_BYTES:,} bytes")
     return form_of(spec)
