@@ -11,6 +11,7 @@ PENDING, ENABLE, THRESHOLD, CLAIM = 0x1000, 0x2000, 0x20_0000, 0x20_0004
 _ENABLE_STRIDE, _CONTEXT_STRIDE = 0x80, 0x1000
 _CONTEXTS = 2
 _LINES = 128
+_ALL_LINES = (1 << _LINES) - 2  # There is no line 0.
 _PRIORITY_MASK = 7
 
 # The kind of register at each offset, its context, and its line or word.
@@ -27,7 +28,7 @@ _RESERVED = ("", 0, 0)
 @dataclass(frozen=True)
 class PlicSettings:
     retrigger: bool = True
-    """Whether a line that is still high at its completion is pending again. Not on QEMU."""
+    """Whether a line that is still high at its completion is pending again, as specified."""
 
 
 class Plic(InterruptSink):
@@ -39,7 +40,7 @@ class Plic(InterruptSink):
     def __init__(self, soc: Soc, placement: Placement, settings: PlicSettings) -> None:
         super().__init__(soc, placement, settings)
         self._retriggers = settings.retrigger
-        self._levels = self._pending = 0
+        self._levels = 0
         self._clear()
 
     def register_name(self, offset: int) -> str | None:
@@ -51,17 +52,20 @@ class Plic(InterruptSink):
         return True
 
     def latch(self, line: int) -> None:
-        self._pending |= 1 << line
+        self._edges |= 1 << line
         self._drive()
 
     def set_level(self, line: int, level: bool) -> None:
         self._levels = self._levels & ~(1 << line) | level << line
-        self._pending = self._pending & ~(1 << line) | level << line
         self._drive()
 
     def reset(self, kind: ResetKind) -> None:
         self._clear()
-        self._drive()
+        self.soc.set_cpu_interrupt(CpuInterrupt.EXTERNAL, False)
+        if self._levels:
+            # Blocks are reset one by one, and a line that is about to fall must leave no request.
+            self._claimed = _ALL_LINES
+            self.soc.after(0, self._open_gateways)
 
     def read(self, offset: int) -> int:
         kind, context, index = _LAYOUT.get(offset, _RESERVED)
@@ -69,6 +73,8 @@ class Plic(InterruptSink):
             line = self._best(context)
             self._pending &= ~(1 << line)
             self._claimed |= 1 << line
+            if not self._retriggers:
+                self._levels &= ~(1 << line)
             self._drive()
             return line
         if kind in ("PENDING", "ENABLE"):
@@ -84,27 +90,33 @@ class Plic(InterruptSink):
             self._thresholds[context] = value & _PRIORITY_MASK
         elif kind == "ENABLE":
             others = self._enabled[context] & ~(0xFFFF_FFFF << 32 * index)
-            self._enabled[context] = others | value << 32 * index
-        elif kind == "CLAIM" and value < _LINES:
+            self._enabled[context] = (others | value << 32 * index) & _ALL_LINES
+        elif kind == "CLAIM" and self._enabled[context] >> value & 1:
             self._claimed &= ~(1 << value)
-            if self._retriggers:
-                self._pending |= self._levels & 1 << value
         self._drive()
 
     def _clear(self) -> None:
-        self._pending, self._claimed = self._levels, 0
+        self._pending = self._claimed = self._edges = 0
         self._priorities = [0] * _LINES
         self._enabled = [0] * _CONTEXTS
         self._thresholds = [0] * _CONTEXTS
 
+    def _open_gateways(self) -> None:
+        self._claimed = 0
+        self._drive()
+
     def _best(self, context: int) -> int:
-        """The line to claim, or 0. The lowest line wins a tie."""
-        ready = self._pending & ~self._claimed & self._enabled[context] & (1 << _LINES) - 1
-        best, priority = 0, self._thresholds[context]
+        """The line to claim, or 0, whatever the threshold. The lowest line wins a tie."""
+        ready = self._pending & self._enabled[context]
+        best = 0
         for line in range(ready.bit_length()):
-            if ready >> line & 1 and self._priorities[line] > priority:
-                best, priority = line, self._priorities[line]
+            if ready >> line & 1 and self._priorities[line] > self._priorities[best]:
+                best = line
         return best
 
     def _drive(self) -> None:
-        self.soc.set_cpu_interrupt(CpuInterrupt.EXTERNAL, self._best(0) != 0)
+        """A gateway forwards nothing while its line is claimed, and never takes a request back."""
+        self._pending |= (self._levels | self._edges) & ~self._claimed
+        self._edges &= self._claimed
+        notifies = self._priorities[self._best(0)] > self._thresholds[0]
+        self.soc.set_cpu_interrupt(CpuInterrupt.EXTERNAL, notifies)
