@@ -17,7 +17,7 @@ from ringcheck_firmware.reference import IMAGE_PATH, SOURCE_FOLDER
 @dataclass(frozen=True)
 class FileCoverage:
     lines: dict[int, bool] = field(default_factory=dict)
-    """Whether any of a line's instructions ran."""
+    """Whether any of a line's instructions ran, or the function that it begins."""
     functions: dict[str, tuple[int, bool]] = field(default_factory=dict)
     """By name: the first line, and whether any copy ran, inlined ones included."""
 
@@ -39,9 +39,12 @@ def measure(image: Image, executed: Iterable[tuple[int, int]]) -> dict[str, File
         lines[span.line] = lines.get(span.line, False) or has_run(span.start, span.end)
     for function in image.debug_info.functions:
         if function.file and function.line > 0 and resolve(function.file) in files:
-            functions = files[resolve(function.file)].functions
-            line, ran = functions.get(function.name, (function.line, False))
-            functions[function.name] = line, ran or any(has_run(*each) for each in function.ranges)
+            file = files[resolve(function.file)]
+            line, ran = file.functions.get(function.name, (function.line, False))
+            ran = ran or any(has_run(*each) for each in function.ranges)
+            file.functions[function.name] = line, ran
+            # A first line often has no instruction, and lcov 2 refuses a function without one.
+            file.lines[line] = file.lines.get(line, False) or ran
     # genhtml stops at a missing file, such as one of the compiler's own library.
     return {path: file for path, file in files.items() if os.path.isfile(path)} or dict(files)
 
@@ -50,10 +53,7 @@ def lcov(files: Mapping[str, FileCoverage]) -> bytes:
     """Each count is 1 or 0: the emulator notes that code ran, not how often."""
     rows = ["TN:"]
     for path, file in sorted(files.items()):
-        functions = [
-            (line, name.replace(",", ";"), has_run)  # A comma would end the field.
-            for name, (line, has_run) in sorted(file.functions.items(), key=lambda item: item[::-1])
-        ]
+        functions = _lcov_functions(file)
         rows.append(f"SF:{printable(path)}")
         rows += [f"FN:{line},{name}" for line, name, _ in functions]
         rows += [f"FNDA:{int(has_run)},{name}" for _, name, has_run in functions]
@@ -61,6 +61,25 @@ def lcov(files: Mapping[str, FileCoverage]) -> bytes:
         rows += [f"DA:{line},{int(has_run)}" for line, has_run in sorted(file.lines.items())]
         rows += [f"LF:{len(file.lines)}", f"LH:{sum(file.lines.values())}", "end_of_record"]
     return "\n".join([*rows, ""]).encode()
+
+
+def _lcov_functions(file: FileCoverage) -> list[tuple[int, str, bool]]:
+    """lcov 2 takes a function to reach to the next, and refuses a line that ran in one that did
+    not. Such a line is other code, as from `#line` or an inlined copy that the compiler did not
+    record, so it gets an entry of its own.
+    """
+    functions = [
+        (line, name.replace(",", ";"), has_run)  # A comma would end the field.
+        for name, (line, has_run) in file.functions.items()
+    ]
+    starts = {line: has_run for line, _, has_run in sorted(functions, key=lambda each: each[2])}
+    may_run = True
+    for line, has_run in sorted(file.lines.items()):
+        may_run = starts.get(line, may_run)
+        if has_run and not may_run:
+            functions.append((line, f"(code at line {line})", True))
+            may_run = True
+    return sorted(functions)
 
 
 def source_path(image: Image, recorded: str) -> str:
