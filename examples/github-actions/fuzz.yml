@@ -10,8 +10,13 @@ on:
     - cron: "17 3 * * *"
 
 permissions:
+  actions: read  # upload-sarif needs it in a private repository.
   contents: read
   security-events: write
+
+# Of two runs at once, the one that saved its cache last would drop the other's findings.
+concurrency:
+  group: fuzz-${{ github.ref }}
 
 jobs:
   fuzz:
@@ -31,11 +36,15 @@ jobs:
         if: hashFiles('fuzz/fixed/*.toml') != ''
         run: ringcheck replay fuzz/fixed --image firmware.elf --junit replay.xml
 
+      # GitHub closes each alert that an upload lacks. The fuzzer plays the findings of earlier runs
+      # first, so those that still fail stay open, however short this run is.
       - uses: actions/cache/restore@v4
         with:
-          path: fuzz-out/corpus
-          key: fuzz-corpus-${{ github.run_id }}-${{ github.run_attempt }}
-          restore-keys: fuzz-corpus-
+          path: |
+            fuzz-out/corpus
+            fuzz-out/findings
+          key: fuzz-out-${{ github.run_id }}-${{ github.run_attempt }}
+          restore-keys: fuzz-out-
 
       - name: Fuzz
         env:
@@ -50,10 +59,12 @@ jobs:
         run: ringcheck corpus minimize fuzz-out --image firmware.elf
 
       - uses: actions/cache/save@v4
-        if: ${{ !cancelled() && hashFiles('fuzz-out/corpus/*.toml') != '' }}
+        if: ${{ always() && hashFiles('fuzz-out/corpus/*.toml', 'fuzz-out/findings/*.toml') != '' }}
         with:
-          path: fuzz-out/corpus
-          key: fuzz-corpus-${{ github.run_id }}-${{ github.run_attempt }}
+          path: |
+            fuzz-out/corpus
+            fuzz-out/findings
+          key: fuzz-out-${{ github.run_id }}-${{ github.run_attempt }}
 
       - uses: github/codeql-action/upload-sarif@v4
         if: ${{ !cancelled() && hashFiles('fuzz.sarif') != '' }}
