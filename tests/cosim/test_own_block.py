@@ -230,6 +230,28 @@ def test_a_text_parameter_stays_text():
     assert (ran.json["status"], ran.err) == ("passed", f"{text} -{1 << 40}\n")
 
 
+def add_inputs():
+    ports = "input wire Scan, input wire signed [69:0] seed, inout wire pad, output wire spare,"
+    change("crc_unit.v", "input  wire        clk,", f"input wire clk, {ports}")
+    add_verilog('initial #1 $display("%b %0d", Scan, seed);')
+
+
+def test_an_unconnected_input_is_refused_by_name():
+    add_inputs()
+    set_key('ports.wstrb = ""')
+    ran = simulate()
+    assert_refused(ran, "chip.toml: block crc: ", "Scan, seed, s_axil_wstrb\n", "tie_offs")
+
+
+def test_a_tied_input_holds_its_value_which_must_fit():
+    add_inputs()
+    set_key('tie_offs = [{ name = "Scan", value = true }, { name = "seed", value = 5 }]')
+    ran = simulate()
+    assert (ran.status, ran.err) == (0, "1 5\n")
+    change("chip.toml", "value = true", "value = 2")
+    assert_refused(simulate(), "block crc: ", "(Scan)", "expects 1 bit")
+
+
 @pytest.mark.parametrize(
     ("line", "causes"),
     [
@@ -244,6 +266,12 @@ def test_a_text_parameter_stays_text():
         ('parameters = [{ name = "A(1), .B", value = 1 }]', ["parameters[1].name"]),
         ('parameters = [{ name = "A", value = 1.5 }]', ["parameters[1].value"]),
         ('parameters = [{ name = "WIDTH", value = 1 }]', ["WIDTH", "not found"]),
+        ('tie_offs = [{ name = "a(), .b", value = 0 }]', ["tie_offs[1].name"]),
+        ('tie_offs = [{ name = "a", value = "1)" }]', ["tie_offs[1].value"]),
+        ('tie_offs = [{ name = "a", value = -1 }]', ["tie_offs[1].value"]),
+        ('tie_offs = [{ name = "rst", value = 0 }]', ["tie_offs", "rst is already connected"]),
+        ('tie_offs = [{ name = "absent", value = 0 }]', ["``absent'' is not a port"]),
+        ('ports.busy = ""\ntie_offs = [{ name = "working", value = 0 }]', ["Output", "working"]),
         ("sources = []", ["blocks.crc.sources"]),
         ('sources = ["plugin.vpi"]', ["does not end in .v or .sv"]),
         ('sources = ["a\\nb.v"]', ["control character"]),

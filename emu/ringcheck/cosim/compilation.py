@@ -29,9 +29,9 @@ _TIMESCALE = "`timescale 1ns / 1ps"
 _MARKS = (codecs.BOM_UTF8, codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
 _OWN_WIRES = {"clock": "clk", "irq": "irq", "busy": "busy", "awprot": "3'b0", "arprot": "3'b0"}
 # Icarus only warns of an unknown parameter and of a port's wrong width.
-_SERIOUS_WARNING = re.compile(
-    r"warning: (parameter \S+ not found|Port \d+ \((\S+)\) of .* expects)"
-)
+_UNKNOWN_PARAMETER = re.compile(r"warning: parameter \S+ not found")
+_WRONG_WIDTH = re.compile(r"warning: Port \d+ \((\S+)\) of .* expects (\d+)\D+(\d+)")
+_UNCONNECTED = re.compile(r"warning: Instantiating .* dangling input port \d+ \((\S+)\)")
 # Icarus 11 drops all that follows one, and may still succeed.
 _MISSING_INCLUDE = re.compile(r": Include file .* not found$")
 
@@ -54,7 +54,7 @@ def compile_blocks(
     for folder in dict.fromkeys(folder for user in users for folder in user.include_folders):
         folders += [make_folder(copies.place_of(folder)), folder]
     includes = [f"-I{folder}" for folder in dict.fromkeys(folders)]
-    options = ["-g2012", "-s", "ringcheck", "-o", str(program), *includes]
+    options = ["-g2012", "-Wportbind", "-s", "ringcheck", "-o", str(program), *includes]
     while True:  # Only Icarus knows which files are included, so a mark in one costs another pass.
         status, lines, included = _compile(
             workshop, [iverilog, *options, *dict.fromkeys(files)], subject
@@ -64,14 +64,31 @@ def compile_blocks(
             copies.readable(path)
         if len(copies.made) == copy_count:
             break
-    if not status:
-        addresses = {user.ports[signal] for user in users for signal in ("awaddr", "araddr")}
-        lines = [line for line in lines if _is_serious(line, top, addresses)]
-    if status or lines:
-        notes = [_without_top(line, top, top_text) for line in lines[:_SHOWN_LINES]]
-        notes += [f"and {len(lines) - _SHOWN_LINES:,} more lines"] * (len(lines) > _SHOWN_LINES)
-        raise InputError(f"{subject}: the Verilog does not compile; Icarus says:", *notes)
+    _judge(status, [_placed(line, top, top_text, blocks) for line in lines], subject)
     return program
+
+
+def _judge(status: int, lines: Sequence[tuple[BlockSpec | None, str]], subject: str) -> None:
+    """Refuses what Icarus refused, and the faults of wiring of which it only warns."""
+    faults: list[str] = []
+    floating: dict[str, list[str]] = {}
+    for spec, line in lines:
+        if found := _UNCONNECTED.search(line):
+            if spec is not None:
+                floating.setdefault(spec.name, []).append(found[1])
+        elif status or _MISSING_INCLUDE.search(line) or (spec and _is_serious(line, spec.settings)):
+            faults.append(f"block {spec.name}:{line}" if spec else line)
+    if status or faults:
+        notes = faults[:_SHOWN_LINES]
+        notes += [f"and {len(faults) - _SHOWN_LINES:,} more lines"] * (len(faults) > _SHOWN_LINES)
+        raise InputError(f"{subject}: the Verilog does not compile; Icarus says:", *notes)
+    for name, ports in floating.items():
+        raise InputError(
+            f"{subject}: block {name}: nothing is connected to the"
+            f" input{'s' * (len(ports) > 1)} {', '.join(ports)}",
+            f'hint: name a bus signal in ports, or add tie_offs = [{{ name = "{ports[0]}",'
+            " value = 0 }]",
+        )
 
 
 def _compile(
@@ -95,22 +112,25 @@ def _compile(
     return compiler.returncode, output.decode(errors="backslashreplace").splitlines(), included
 
 
-def _is_serious(line: str, top: Path, address_ports: set[str]) -> bool:
-    """An address port may be of any width."""
-    if _MISSING_INCLUDE.search(line):
-        return True
-    found = _SERIOUS_WARNING.search(line)
-    return line.startswith(str(top)) and found is not None and found[2] not in address_ports
+def _is_serious(line: str, settings: object) -> bool:
+    """An address port may be of any width, and a tied one of any that holds its value."""
+    found = _WRONG_WIDTH.search(line)
+    if found is None or not isinstance(settings, VerilogSettings):
+        return _UNKNOWN_PARAMETER.search(line) is not None
+    if found[1] in settings.tie_offs:
+        return int(found[3]) > int(found[2])
+    return found[1] not in (settings.ports["awaddr"], settings.ports["araddr"])
 
 
-def _without_top(line: str, top: Path, top_text: str) -> str:
-    """A place in the generated file means nothing to the user: name the block instead."""
-    found = re.match(rf"{re.escape(str(top))}:(\d+):", line)
-    if found is None:
-        return line
-    before = "\n".join(top_text.splitlines()[: int(found[1])])
-    names = re.findall(r"^module ringcheck_(\w+)_own_shell", before, re.MULTILINE)
-    return f"block {names[-1]}:{line[found.end() :]}" if names else line
+def _placed(
+    line: str, top: Path, top_text: str, blocks: Sequence[BlockSpec]
+) -> tuple[BlockSpec | None, str]:
+    """A place in the generated file means nothing to the user: give its block instead."""
+    if found := re.match(rf"{re.escape(str(top))}:(\d+):", line):
+        before = "\n".join(top_text.splitlines()[: int(found[1])])
+        if names := re.findall(r"^module ringcheck_(\w+)_own_shell", before, re.MULTILINE):
+            return next(spec for spec in blocks if spec.name == names[-1]), line[found.end() :]
+    return None, line
 
 
 class _UnmarkedCopies:
@@ -170,6 +190,10 @@ def _own_shell(name: str, settings: VerilogSettings) -> list[str]:
     connections = [
         f".\\{port} ({wires.get(signal, f's_axil_{signal}')})"
         for signal, port in settings.ports.items()
+    ]
+    connections += [
+        f".\\{port} ({value.bit_length() or 1}'d{value})"
+        for port, value in settings.tie_offs.items()
     ]
     return [
         f"module {name};",

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TypeVar
 
 from ringcheck.tomlfile import Table, quote
 from ringcheck_models.block import Block, Placement, Soc
@@ -24,6 +25,7 @@ BUS_SIGNALS = (
 
 _OPTIONAL = ("wstrb", "bresp", "rresp", "awprot", "arprot", "busy")
 _IDENTIFIER = re.compile(r"[A-Za-z_][A-Za-z0-9_]{0,127}")
+_Value = TypeVar("_Value")
 
 
 @dataclass(frozen=True)
@@ -35,6 +37,8 @@ class VerilogSettings:
     parameters: tuple[tuple[str, int | str], ...]
     ports: Mapping[str, str]
     """The module's name for each signal that it has."""
+    tie_offs: Mapping[str, int]
+    """The constant at each of its other inputs."""
     is_reset_low: bool
     pulses: bool
     """Whether the interrupt is each rising edge of its port, rather than its level."""
@@ -66,12 +70,16 @@ def read_verilog(table: Table, has_interrupt: bool) -> VerilogSettings:
         sources,
         (*(path.parent for path in sources), folder),
         _identifier(table, "module", table.string("module")),
-        _read_parameters(table),
+        tuple(_read_named(table, "parameters", _parameter).items()),
         _read_ports(table, has_interrupt),
+        _read_named(table, "tie_offs", _number),
         table.choice("reset_active", ("high", "low"), "high") == "low",
         table.choice("interrupt_kind", ("level", "pulse"), "level") == "pulse",
         table.integer("sync_cycles", 64, minimum=1, maximum=MAX_SYNC_CYCLES),
     )
+    for port in settings.ports.values():
+        if port in settings.tie_offs:
+            raise table.error("tie_offs", f"{port} is already connected")
     table.finish()
     return settings
 
@@ -91,26 +99,33 @@ def _read_sources(table: Table, folder: Path) -> tuple[Path, ...]:
     return tuple(folder / name for name in names)
 
 
-def _read_parameters(table: Table) -> tuple[tuple[str, int | str], ...]:
+def _read_named(table: Table, key: str, read: Callable[[Table], _Value]) -> dict[str, _Value]:
     """An array, since a table's keys would lose their case."""
-    entries = table.tables("parameters")
+    entries = table.tables(key)
     if len(entries) > MAX_PARAMETERS:
-        raise table.error("parameters", f"has too many entries; the limit is {MAX_PARAMETERS}")
-    parameters: dict[str, int | str] = {}
+        raise table.error(key, f"has too many entries; the limit is {MAX_PARAMETERS}")
+    values: dict[str, _Value] = {}
     for entry in entries:
-        name, value = _identifier(entry, "name", entry.string("name")), entry.value("value")
-        if name in parameters:
+        name = _identifier(entry, "name", entry.string("name"))
+        if name in values:
             raise entry.error("name", f"{name} is given twice")
-        if isinstance(value, bool):
-            parameters[name] = int(value)
-        elif not isinstance(value, str):
-            parameters[name] = entry.integer("value", minimum=-(1 << 63), maximum=(1 << 64) - 1)
-        elif len(value.encode()) <= MAX_TEXT_BYTES:
-            parameters[name] = value
-        else:
-            raise entry.error("value", f"is longer than {MAX_TEXT_BYTES:,} bytes")
+        values[name] = read(entry)
         entry.finish()
-    return tuple(parameters.items())
+    return values
+
+
+def _number(entry: Table, minimum: int = 0) -> int:
+    if isinstance(value := entry.value("value"), bool):
+        return int(value)
+    return entry.integer("value", minimum=minimum, maximum=(1 << 64) - 1)
+
+
+def _parameter(entry: Table) -> int | str:
+    if not isinstance(value := entry.value("value"), str):
+        return _number(entry, -(1 << 63))
+    if len(value.encode()) > MAX_TEXT_BYTES:
+        raise entry.error("value", f"is longer than {MAX_TEXT_BYTES:,} bytes")
+    return value
 
 
 def _read_ports(table: Table, has_interrupt: bool) -> dict[str, str]:
