@@ -1,16 +1,24 @@
 """Python that a user names on the command line, as MODULE:NAME. Data files never come here."""
 
+import functools
 import importlib
 import importlib.util
 import os
 import sys
+import sysconfig
 import traceback
+from collections.abc import Callable
 from pathlib import Path
 from types import ModuleType
 from typing import Any
 
 from ringcheck.files import note_input
-from ringcheck_protocol.errors import InputError
+from ringcheck_protocol.errors import InputError, RingcheckError
+
+_OWN_PACKAGES = {"ringcheck", "ringcheck_firmware", "ringcheck_models", "ringcheck_protocol"}
+_INSTALLED_FOLDERS = {"site-packages", "dist-packages"}
+
+_users_packages: set[str] = set()
 
 
 def load_object(option: str, reference: str) -> Any:
@@ -39,6 +47,54 @@ def load_module(option: str, module_name: str) -> ModuleType:
     if file := getattr(module, "__file__", None):
         note_input(file)
     return module
+
+
+def is_ringchecks(module_name: str) -> bool:
+    return module_name.partition(".")[0] in _OWN_PACKAGES
+
+
+@functools.cache
+def is_users(module_name: str) -> bool:
+    """Whether a module is neither Ringcheck, Python's own, nor an installed library."""
+    package = module_name.partition(".")[0]
+    file = getattr(sys.modules.get(module_name), "__file__", None)
+    if package in _OWN_PACKAGES:
+        return False
+    if file is None:
+        return package not in sys.stdlib_module_names
+    if _INSTALLED_FOLDERS.intersection(Path(file).parts):
+        return package in _users_packages
+    return not Path(file).is_relative_to(sysconfig.get_path("stdlib"))
+
+
+def note_users_class(kind: type) -> None:
+    """The packages that define a target or a device are the user's, even if they are installed."""
+    _users_packages.update(base.__module__.partition(".")[0] for base in kind.__mro__)
+    is_users.cache_clear()
+
+
+def code_place(function: object) -> str | None:
+    code = getattr(function, "__code__", None)
+    return code and f"{code.co_filename}: line {code.co_firstlineno}: {code.co_qualname}"
+
+
+def error_place(error: BaseException) -> str | None:
+    """The innermost line of the user's code that the error came through."""
+    for frame, line in reversed(list(traceback.walk_tb(error.__traceback__))):
+        if is_users(frame.f_globals.get("__name__", "")):
+            return f"{frame.f_code.co_filename}: line {line}: {frame.f_code.co_qualname}"
+    return None
+
+
+def call_users(function: Callable[..., Any], *arguments: object) -> Any:
+    """Whatever goes wrong in the function is bad input, and no bug in Ringcheck."""
+    try:
+        return function(*arguments)
+    except RingcheckError:
+        raise
+    except (Exception, SystemExit) as error:
+        place = error_place(error) or code_place(function)
+        raise InputError(f"{place}: {type(error).__name__}: {error}") from None
 
 
 def _last_place(error: Exception) -> str:

@@ -55,11 +55,15 @@ class DmaStarted(Event):
     kind: ClassVar[str] = "dma_started"
     reads: tuple[range, ...]
     writes: tuple[range, ...]
+    transfer: int
+    """Its number among those of the block, from 1."""
 
 
 @dataclass(frozen=True, slots=True)
 class DmaEnded(Event):
     kind: ClassVar[str] = "dma_ended"
+    transfer: int | None
+    """None for the latest of those that still run."""
 
 
 class ResetKind(Enum):
@@ -182,8 +186,8 @@ class NoSettings:
 class Block:
     """A device with 32-bit registers.
 
-    A snapshot captures a block's attributes and the containers and objects they reach, so a
-    block keeps its state there, never in a closure or a generator.
+    A snapshot captures a block's attributes and the containers and objects they reach. It does
+    not look into the closures of a built-in block.
     """
 
     size_bytes: int = 0x100
@@ -201,6 +205,7 @@ class Block:
     """The amounts that a fault takes, if not every one of 32 bits."""
     address_faults: ClassVar[tuple[str, ...]] = ()
     """The faults whose amount is an address in a memory."""
+    _transfer_count = 0
 
     def __init__(self, soc: Soc, placement: Placement, settings: object) -> None:
         self.soc = soc
@@ -259,14 +264,21 @@ class Block:
             source = f"{self.name} level {line_offset}"
             self.soc.set_cpu_interrupt(self.placement.cpu_interrupt, bool(level), source)
 
-    def begin_dma(self, reads: Iterable[range] = (), writes: Iterable[range] = ()) -> None:
-        """Show the monitors a transfer, before the hardware checks or makes it."""
-        spans = [tuple(range(each.start, each.stop) for each in side) for side in (reads, writes)]
-        self.soc.emit(DmaStarted(self.soc.now, self.name, *spans))
+    def begin_dma(self, reads: Iterable[range] = (), writes: Iterable[range] = ()) -> int:
+        """Show the monitors a transfer before the hardware checks or makes it. Gives its number."""
+        sources, destinations = (
+            tuple(range(each.start, each.stop) for each in side) for side in (reads, writes)
+        )
+        for span in (*sources, *destinations):
+            if span.stop < span.start:  # It would count as empty, and so pass every check.
+                raise ValueError(f"range({span.start:#x}, {span.stop:#x}) ends before it starts")
+        transfer = self._transfer_count = self._transfer_count + 1
+        self.soc.emit(DmaStarted(self.soc.now, self.name, sources, destinations, transfer))
+        return transfer
 
-    def end_dma(self) -> None:
-        """The transfer will touch nothing more."""
-        self.soc.emit(DmaEnded(self.soc.now, self.name))
+    def end_dma(self, transfer: int | None = None) -> None:
+        """One transfer will touch nothing more: by default, the latest that still runs."""
+        self.soc.emit(DmaEnded(self.soc.now, self.name, transfer))
 
     def print(self, data: bytes) -> None:
         """Send bytes to the console."""

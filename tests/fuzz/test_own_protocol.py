@@ -13,6 +13,12 @@ import pytest
 from elftools.elf.elffile import ELFFile
 
 import ringcheck as public
+from ringcheck.fuzz.own.fuzz_target import OwnFuzzTarget
+from ringcheck.fuzz.own.protocol import load_protocol
+from ringcheck.machine.image import load_image
+from ringcheck.machine.platform import load_platform
+from ringcheck.machine.user_devices import BlockTypes
+from ringcheck_models.block import DmaStarted
 from ringcheck_protocol.jobs import DmaJob, DmaOperation
 from ringcheck_protocol.registers import EngineRegisters
 from support.command_line import assert_refused, ringcheck
@@ -284,3 +290,211 @@ def test_the_console_is_in_the_report_and_the_bundle(folder):
     for given in (["run.zip"], ["jobs.toml", "--image", "jobbox.elf"]):
         (result,) = ringcheck("replay", *given, *CHIP, *TARGET, "--json").json["results"]
         assert "last words" in result["log"]
+
+
+def add_members(folder, *lines):
+    text = "".join(f"    {line}\n" for line in lines)
+    edit(folder, "jobbox.py", "    def start(self):", f"{text}\n    def start(self):")
+
+
+def begin_method(folder, method, line):
+    (heading,) = re.findall(rf"def {method}\(.*\n", Path("jobbox.py").read_text())
+    edit(folder, "jobbox.py", heading, f"{heading}        {line}\n")
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "member"),
+    [
+        ("dma_reads =", "dma_read =", "dma_reads"),
+        ("dma_writes =", "DMA_WRITES =", "dma_writes"),
+        ("def check(", "def checks(", "check"),
+        ("def check(", "def chekc(", "check"),
+        ("def is_ready(", "def ready(", "is_ready"),
+        ("def is_ready(", "def isReady(", "is_ready"),
+        ("def receive(", "def recieve(", "receive"),
+        ("stack =", "stacks =", "stack"),
+        ("= result_cycles =", "= results_cycle =", "result_cycles"),
+        ("stack = range", "@property\n    def stak(self): return range", "stack"),
+        ("self.chip.write(INPUT, INPUT_DATA)", "self.dma_read = []", "dma_reads"),
+        ("self.output_before =", "self.dma_write = []; self.output_before =", "dma_writes"),
+        ("stack = range", "def top(self): return self.Stack.stop\n    Stack = range", "stack"),
+    ],
+)
+def test_a_near_miss_of_a_member_is_refused(folder, old, new, member):
+    edit(folder, "jobbox.py", old, new)
+    assert_refused(run(), "--target jobbox.py:Jobbox: ", f'did you mean "{member}"')
+
+
+def test_a_misspelt_override_is_refused(folder):
+    with Path("jobbox.py").open("a") as file:
+        file.write("\nclass Jobbox(Jobbox):\n    def checks(self, message, result): pass\n")
+    assert_refused(run(), 'did you mean "check"')
+
+
+def test_helpers_may_have_names_like_members(folder):
+    add_members(
+        folder,
+        "checks = 0",
+        "def dma_read(self, address): pass",
+        "def check_crc(self): pass",
+        "def checksum(self): pass",
+        "def restart(self): pass",
+        "def _stack(self): pass",
+    )
+    begin_method(folder, "start", "self.sent = self.received = self.started = self.fault = None")
+    begin_method(folder, "send", "self.message, self.ready, self.stacks = message, True, []")
+    begin_method(folder, "check", "self.checks += 1; self.stacks.append(result)")
+    assert run().status == 0
+
+
+@pytest.mark.parametrize(
+    ("method", "line", "cause"),
+    [
+        ("check", "return False", "may not return False"),
+        ("check", "return True", "may not return True"),
+        ("check", "return ['wrong sum']", "may not return a list"),
+        ("check", "return CheckFailed('SUM', 1, 2)", "may not return a CheckFailed"),
+        ("check", "yield", "is a generator"),
+        ("check", "return (each for each in ())", "is a generator"),
+        ("receive", "return CheckFailed('SUM', 1, 2)", "may not return a CheckFailed"),
+        ("is_ready", "yield", "is a generator"),
+        ("start", "return False", "may not return False"),
+        ("send", "yield", "is a generator"),
+    ],
+)
+def test_a_verdict_that_is_returned_is_refused(folder, method, line, cause):
+    begin_method(folder, method, line)
+    assert_refused(run(), "jobbox.py: line ", f"Jobbox.{method}: {cause}")
+
+
+def test_a_check_that_is_a_coroutine_is_refused(folder):
+    edit(folder, "jobbox.py", "def check(", "async def check(")
+    assert_refused(run(), "Jobbox.check: is a generator or coroutine")
+
+
+@pytest.mark.parametrize(
+    ("method", "line", "rule"),
+    [
+        ("start", "self.stack = range(0x2_0FFC, 0x2_1000)", "STACK"),
+        ("start", "self.boot_cycles = 1", "BOOT"),
+        ("start", "self.result_cycles = 1", "ONE-RESULT"),
+        ("send", "self.result_cycles = 1", "ONE-RESULT"),
+    ],
+)
+def test_a_setting_may_be_made_in_a_method(folder, method, line, rule):
+    begin_method(folder, method, line)
+    assert run("--json").json["failure"]["requirement"] == rule
+
+
+@pytest.mark.parametrize(("method", "size", "status"), [("start", 1024, 0), ("send", 1, 1)])
+def test_a_property_may_use_what_a_method_sets(folder, method, size, status):
+    given = "dma_reads = (range(INPUT, INPUT + SIZE),)"
+    edit(folder, "jobbox.py", given, "dma_reads = property(lambda self: [self.window])")
+    begin_method(folder, method, f"self.window = range(INPUT, INPUT + {size})")
+    ran = run()
+    assert (ran.status, "FAILED DMA-RANGE" in ran.out) == (status, bool(status))
+
+
+@pytest.mark.parametrize("line", ["stack = range(8)", "demand_paged = [range(8)]"])
+def test_a_setting_that_its_monitor_cannot_follow_may_not_change(folder, line):
+    begin_method(folder, "send", f"self.{line}")
+    assert_refused(run(), f"{line.split()[0]}: may not change")
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "rule"),
+    [
+        ("self.begin_dma(); self.begin_dma(); self.end_dma()", "pass", "RESET-WRITES"),
+        ("self.begin_dma()", "self.begin_dma(); self.end_dma()", "RESET-WRITES"),
+        ("self.begin_dma(); self.begin_dma(); self.end_dma()", "self.end_dma()", None),
+        ("old = self.begin_dma()", "self.begin_dma(); self.end_dma(old)", None),
+        ("self.begin_dma(); new = self.begin_dma()", "self.end_dma(new); " * 2, "RESET-WRITES"),
+    ],
+)
+def test_each_transfer_of_a_block_must_end(folder, before, after, rule):
+    restart = "self.soc.restart_cpu()"
+    edit(folder, "devices.py", restart, f"{before}; {restart}; self.soc.after(1, later)")
+    later = f"        def later():\n            {after}\n"
+    edit(folder, "devices.py", "        for offset in", f"{later}        for offset in")
+    first_step(folder, RESET % "message_sent")
+    assert (run("--json").json.get("failure") or {}).get("requirement") == rule
+
+
+@pytest.mark.parametrize(
+    ("kept", "use"),
+    [
+        ("hashlib.sha256()", "self.kept.update(b'a') or self.kept.digest()"),
+        ("io.BytesIO()", "self.kept.write(b'a') and self.kept.tell()"),
+        ("None", "self.log.append(1) or len(self.log)"),
+    ],
+)
+def test_no_case_sees_what_an_earlier_one_left_in_the_target(folder, kept, use):
+    edit(folder, "jobbox.py", "import construct", "import hashlib, io\nimport construct")
+    add_members(
+        folder,
+        "log = []",
+        "def __init__(self, chip):",
+        f"    super().__init__(chip); self.kept, self.count = {kept}, 0",
+    )
+    note = (
+        f"self.count += 1; print(self.count, {use}, file=(log := open('seen', 'a'))); log.close()"
+    )
+    begin_method(folder, "send", note)
+    assert fuzz("--cases", 20).status in (0, 1)
+    lines = Path("seen").read_text().splitlines()
+    assert len(lines) > len(set(lines)) == len({line.split()[0] for line in lines})
+
+
+def test_an_object_that_first_appears_after_the_boot_is_refused_by_name(folder):
+    begin_method(folder, "send", "self.tags = {'next': iter(range(9))}")
+    assert run().status == 0
+    sweep = ringcheck("sweep", "jobs.toml", "--image", "jobbox.elf", *CHIP, *TARGET, "--stride", 99)
+    assert_refused(sweep, "jobbox.py: Jobbox: ", "self.tags['next']", "save_snapshot")
+
+
+def booted_session():
+    platform = load_platform("chip.toml", BlockTypes(["devices.py"]))
+    target = OwnFuzzTarget(load_protocol(TARGET[1]), load_image("jobbox.elf"), platform)
+    session = target.new_session(0)
+    session.boot()
+    return session
+
+
+def test_a_session_says_which_checks_have_had_nothing_to_check(folder):
+    session, copy = booted_session(), bytes([1, 0, 200, 0, 0, 0, 0, 0])
+    no_reset = "RESET-WRITES: no reset came while DMA ran"
+    assert session.unchecked() == (
+        "ONE-RESULT: no message was sent",
+        "results: no message had a result",
+        "DMA-RANGE: no DMA ran",
+        no_reset,
+    )
+    session.exchange("copy", copy)
+    assert session.unchecked() == (no_reset,)
+    machine = session.machine
+    machine.subscribe(DmaStarted, lambda _: machine.inject("mailbox", "warm_reset"))
+    session.exchange("copy", copy)
+    assert session.unchecked() == ()
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "gap"),
+    [
+        ("stack =", "_stack =", "STACK: the target gives no stack"),
+        ("0x2_0C00, 0x2_1000", "4, 8", "STACK: the stack pointer was never in the target's stack"),
+        ("dma_reads =", "_reads =", "DMA-RANGE: the target gives no dma_reads"),
+        (
+            "(range(OUTPUT, OUTPUT + SIZE),)",
+            "property(lambda self: None)",
+            "DMA-RANGE: the target gives no dma_writes",
+        ),
+        ("def check(", "def _check(", "results: the target defines no check"),
+        ("def is_ready(", "def _is_ready(", "BOOT: the target defines no is_ready"),
+    ],
+)
+def test_a_session_says_which_checks_are_off(folder, old, new, gap):
+    edit(folder, "jobbox.py", old, new)
+    session = booted_session()
+    session.run(2000)
+    session.exchange("copy", bytes([1, 0, 4, 0, 0, 0, 0, 0]))
+    assert set(session.unchecked()) == {gap, "RESET-WRITES: no reset came while DMA ran"}

@@ -314,3 +314,79 @@ def test_systemrdl_that_takes_for_ever_is_refused(monkeypatch):
     lines = ["reg t0 { field {} bit0; };", *types, "addrmap gpio { t30 whole; };"]
     Path("gpio.rdl").write_text("\n".join(lines))
     assert_refused(ringcheck("inspect", "stubs.toml"), "gpio.rdl: takes more than the limit")
+
+
+def add_member(text):
+    edit("countdown.py", "    def expire(self):", f"    {text}\n\n    def expire(self):")
+
+
+@pytest.mark.parametrize(
+    ("member", "cause"),
+    [
+        ("def rest(self, kind): pass", 'did you mean "reset"'),
+        ("def conect(self): pass", 'did you mean "connect"'),
+        ("def isSteady(self, offset): return True", 'did you mean "is_steady"'),
+        ("def counter(self): return {}", 'did you mean "counters"'),
+        ("fault = ('hang',)", 'did you mean "faults"'),
+        ("size_byte = 4", 'did you mean "size_bytes"'),
+        ("def connect(self): self.registers_name = {}", 'did you mean "register_names"'),
+        ("def connect(self): self.faults = ('hang',)", "faults: must be set in the class"),
+        ("faults = ('hang',)", "defines no inject"),
+        ("faults = 'hang'", "must be a tuple of names"),
+        ("def reset(self, kind): yield", "Countdown.reset: is a generator"),
+        ("async def inject(self, fault, amount): pass", "Countdown.inject: is a generator or co"),
+        ("def connect(self): return False", "Countdown.connect: may not return False"),
+        ("def connect(self): return ValueError('no')", "may not return a ValueError"),
+    ],
+)
+def test_a_member_of_a_device_that_would_go_unused_is_refused(member, cause):
+    add_member(member)
+    with pytest.raises(InputError, match=cause):
+        chip()
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "cause"),
+    [
+        ("raise BusError", "return BusError", "Countdown.write: may not return BusError"),
+        ("raise BusError", "return False", "Countdown.write: may not return False"),
+        ("self.done += 1", "yield", "Countdown.write: TypeError: the action is a generator"),
+    ],
+)
+def test_a_refusal_or_an_action_that_would_be_lost_is_refused(old, new, cause):
+    edit("countdown.py", old, new)
+    with pytest.raises(InputError, match=cause):
+        chip().write_register(ALARM + 4 * old.startswith("raise"), 1)
+
+
+def test_a_device_s_helpers_may_have_names_like_members():
+    add_member(
+        "def read8(self, offset): pass\n"
+        "    def get_interrupt(self): pass\n"
+        "    def reset_counters(self): pass\n"
+        "    def counter(self): return self.resets\n"
+        "    def connect(self):\n"
+        "        self.resets = self.reads = self.ready = self.injects = 0\n"
+        "        self.fault, self.connected = None, self.counter()"
+    )
+    assert chip().blocks["alarm"].connected == 0
+
+
+@pytest.mark.parametrize("name", ["npu", "virt"])
+def test_every_built_in_model_can_be_a_user_s_base(name):
+    Path("countdown.py").write_text(
+        "from ringcheck_models.catalog import BLOCK_TYPES\n"
+        "mine = {'__module__': __name__}\n"
+        "DEVICES = {name: type('Mine', (base,), mine) for name, base in BLOCK_TYPES.items()}"
+    )
+    machine = chip(name)
+    machine.reboot()
+    machine.run(0)
+    machine.restore(machine.snapshot())
+    assert machine.counters() == Machine(load_platform(name)).counters()
+
+
+def test_a_transfer_that_ends_before_it_starts_is_refused():
+    add_member("def connect(self): self.begin_dma(writes=[range(0x2000_0000, 64)])")
+    with pytest.raises(InputError, match=r"range\(0x20000000, 0x40\) ends before it starts"):
+        chip()

@@ -45,6 +45,7 @@ class Holder:
         ((bytearray(b"ab"),), lambda item: item[0].extend(b"c")),
         (np.arange(4), lambda item: item.fill(9)),
         (Slotted(), Slotted.bump),
+        (Frozen([]), lambda item: item.items.append(1)),
     ],
 )
 def test_contents_come_back_in_the_same_object(item, change):
@@ -78,12 +79,11 @@ def test_objects_are_reached_through_callbacks_and_cycles():
 
 def test_shared_objects_are_left_alone():
     holder = Holder()
-    holder.cache, holder.frozen, holder.statistics = {}, Frozen([]), Statistics()
+    holder.cache, holder.statistics = {}, Statistics()
     saved = capture(holder)
     holder.cache[1] = holder.statistics.runs = 1
-    holder.frozen.items.append(1)
     saved.restore()
-    assert (holder.cache, holder.frozen.items, holder.statistics.runs) == ({1: 1}, [1], 1)
+    assert (holder.cache, holder.statistics.runs) == ({1: 1}, 1)
 
 
 def test_an_iterator_is_refused_rather_than_left_to_drift():

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from functools import partial
 from operator import attrgetter
 from typing import TYPE_CHECKING
 
@@ -27,7 +28,7 @@ from ringcheck.machine.run_loop import RunLoop
 from ringcheck.machine.scene import Scene
 from ringcheck.machine.state import SavedState, capture
 from ringcheck.machine.status import Activity, Stop, StopReason
-from ringcheck.machine.user_devices import blame_device, blame_snapshot
+from ringcheck.machine.user_devices import blame_device, checked_after, states_as_loaded
 from ringcheck.tomlfile import quote, suggestion
 from ringcheck_models.block import CpuInterrupt, InterruptSink, ResetKind
 from ringcheck_protocol.errors import InputError
@@ -212,10 +213,7 @@ class Machine(RunLoop):
     def snapshot(self, *extra_roots: object) -> Snapshot:
         """Save the chip, its listeners and whatever else is given. Coverage is not saved."""
         self._require_stopped("snapshot")
-        try:
-            return Snapshot(self._core, self._core.save(), capture(self, *extra_roots))
-        except TypeError as error:
-            raise blame_snapshot(error, self.blocks.values()) or error from None
+        return Snapshot(self._core, self._core.save(), capture(self, *extra_roots))
 
     def restore(self, snapshot: Snapshot) -> None:
         self._require_stopped("restore")
@@ -250,6 +248,11 @@ class Machine(RunLoop):
         hart = self._hart
         hart.stack_low, hart.stack_high, hart.stack_limited = low, high, True
         hart.stack_entered = low <= hart.x[2] <= high
+
+    @property
+    def is_in_stack(self) -> bool:
+        """Whether sp is inside the limits that `limit_stack` set."""
+        return bool(self._hart.stack_limited and self._hart.stack_entered)
 
     def watch(
         self, address: int, length_bytes: int, reads: bool = False, *, at_once: bool = False
@@ -345,6 +348,10 @@ class Machine(RunLoop):
         self._hart.stalled |= not self._hart.livelocked
 
     def _build_blocks(self) -> None:
+        if states := states_as_loaded(spec.block_type for spec in self.platform.blocks.values()):
+            self.after = partial(checked_after, self.after)
+            for state in states:
+                state.restore()
         for name, spec in self.platform.blocks.items():
             with self._blaming(name):
                 make = spec.stand_in or spec.block_type

@@ -5,13 +5,13 @@ from __future__ import annotations
 import functools
 import operator
 import traceback
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from types import CodeType
-from typing import Any
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from typing import Any, cast
 
-from ringcheck.machine.state import capture
+from ringcheck.machine.state import SavedState, capture_class
+from ringcheck.machine.user_members import Members, is_deferred, public_members, refuse_returned
 from ringcheck.machine.verilog_keys import VerilogBlock
-from ringcheck.user_modules import load_module
+from ringcheck.user_modules import code_place, load_module, note_users_class
 from ringcheck_models.block import Block, BusError
 from ringcheck_models.catalog import BLOCK_TYPES
 from ringcheck_protocol.errors import InputError, RingcheckError
@@ -22,8 +22,11 @@ BUILT_IN_TYPES: Mapping[str, type[Block]] = {**BLOCK_TYPES, "verilog": VerilogBl
 _OPTION = "--device-module"
 _READS = ("read", "read_narrow")
 _ACCESSES = (*_READS, "write", "write_narrow")
-_METHODS = (*_ACCESSES, "__init__", "connect", "reset", "inject", "register_name", "is_steady")
-_SINK_METHODS = ("latch", "set_level")
+_QUERIES = (*_READS, "register_name", "is_steady", "counters")
+_SET_UP = ("__init__", "connect", "reset")
+_METHODS = {*_ACCESSES, *_QUERIES, *_SET_UP, "inject", "latch", "set_level"}
+_SERVICES = ("raise_interrupt", "set_interrupt", "begin_dma", "end_dma", "print", "finish")
+_RAISE_HINT = "hint: raise BusError to refuse an access, or ValueError to refuse a setting"
 
 
 class BlockTypes(Mapping[str, type[Block]]):
@@ -83,23 +86,20 @@ def blame_device(error: BaseException, models: Iterable[type[Block]]) -> InputEr
     action: Any = frames[-1][0].f_locals.get("action") if frames else None
     action = getattr(action, "func", action)
     if getattr(action, "__module__", None) in modules and hasattr(action, "__code__"):
-        return InputError(f"{_place(action.__code__)}: {type(error).__name__}: {error}")
+        return InputError(f"{code_place(action)}: {type(error).__name__}: {error}")
     return None
 
 
-def blame_snapshot(error: TypeError, blocks: Iterable[Block]) -> InputError | None:
-    """The error in the user's terms, if one of their devices holds what cannot be saved."""
-    for block in blocks:
-        if hasattr(block, "_user_modules"):
-            try:
-                capture([value for value in vars(block).values() if value is not block.soc])
-            except TypeError:
-                return InputError(f"{type(block).__name__} {block.name}: {error}")
-    return None
+def states_as_loaded(models: Iterable[type[Block]]) -> list[SavedState]:
+    """The class attributes and globals of those that are users', before any run."""
+    return [vars(model)["_as_loaded"] for model in models if "_as_loaded" in vars(model)]
 
 
-def _place(code: CodeType) -> str:
-    return f"{code.co_filename}: line {code.co_firstlineno}: {code.co_qualname}"
+def checked_after(after: Callable[..., int], delay_cycles: int, action: Callable[[], None]) -> int:
+    """`Soc.after`, for a machine that has a user's device."""
+    if is_deferred(action):
+        raise TypeError("the action is a generator or coroutine, so its body would never run")
+    return after(delay_cycles, action)
 
 
 def _guarded(model: object, origin: str) -> type[Block]:
@@ -108,20 +108,34 @@ def _guarded(model: object, origin: str) -> type[Block]:
         raise InputError(f"{origin}: is not a subclass of ringcheck.Block")
     if not isinstance(model.size_bytes, int) or model.size_bytes < 1:
         raise InputError(f"{origin}: size_bytes is {model.size_bytes!r}, not a number of bytes")
+    note_users_class(model)
+    defaults = {name: each for name, each in public_members(model).items() if name not in _SERVICES}
+    known = Members(model, defaults, origin)
+    if not _are_names(model.faults):
+        raise InputError(f"{origin}: faults: must be a tuple of names, not {model.faults!r}")
+    if model.faults and model.inject is Block.inject:
+        raise InputError(f"{origin}: has faults, and defines no inject")
     modules = {base.__module__ for base in (*model.__mro__, model.settings_type)}
     members: dict[str, object] = {
-        name: _guard(model, name, origin)
-        for name in (*_METHODS, *_SINK_METHODS)
-        if hasattr(model, name)
+        name: _guard(model, name, origin, known) for name in _METHODS if hasattr(model, name)
     }
-    members["_user_modules"] = {name for name in modules if not name.startswith("ringcheck_models")}
-    return type(model.__name__, (model,), members)
+    members |= {"__module__": model.__module__, "shared_attributes": ("_as_loaded",)}
+    members["_user_modules"] = frozenset(
+        name for name in modules if not name.startswith("ringcheck_models")
+    )
+    guarded: Any = type(model.__name__, (model,), members)
+    guarded._as_loaded = capture_class(guarded)
+    return cast(type[Block], guarded)
 
 
-def _guard(model: type[Block], name: str, origin: str) -> Callable[..., Any]:
+def _are_names(faults: object) -> bool:
+    is_many = isinstance(faults, Collection) and not isinstance(faults, str)
+    return is_many and all(isinstance(each, str) for each in faults)  # type: ignore[attr-defined]
+
+
+def _guard(model: type[Block], name: str, origin: str, known: Members) -> Callable[..., Any]:
     method = getattr(model, name)
-    code = getattr(method, "__code__", None)
-    place = _place(code) if code else origin
+    place = code_place(method) or origin
 
     def guarded(block: Block, *arguments: object) -> Any:
         try:
@@ -135,7 +149,15 @@ def _guard(model: type[Block], name: str, origin: str) -> Callable[..., Any]:
             raise blame_device(error, [type(block)]) or fallback from None
         if name == "__init__" and not hasattr(block, "placement"):
             raise InputError(f"{place}: does not call super().__init__(soc, placement, settings)")
+        if name in _SET_UP:
+            known.check_instance(block)
+            # Scenarios and the fuzzer ask the class, before there is a block.
+            if _are_names(block.faults) and not set(block.faults) <= set(model.faults):
+                raise InputError(f"{origin}: faults: must be set in the class, not in {name}")
         if name not in _READS:
+            if result is not None:
+                is_verdict = result is False and name not in _QUERIES
+                refuse_returned(method, result, is_verdict, place, _RAISE_HINT)
             return result
         try:
             return operator.index(result) & 0xFFFF_FFFF

@@ -40,6 +40,7 @@ class OwnFuzzTarget:
         self._probe = drawn[0]
 
     def new_session(self, seed: int, on_line: LineListener | None = None) -> OwnSession:
+        self._protocol.as_loaded.restore()
         machine = Machine(self._platform)
         machine.load(self._image)
         if self._observe is not None:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 from ringcheck.fuzz.own.protocol import OwnProtocol
 from ringcheck.fuzz.own.target import Target
@@ -17,6 +17,7 @@ from ringcheck.verify.monitors.results import ResultLedger
 from ringcheck.verify.reference.rows import strided
 from ringcheck_models.block import DmaEnded, DmaStarted, Event
 from ringcheck_models.events import JobEnded, JobStarted
+from ringcheck_protocol.errors import InputError
 from ringcheck_protocol.jobs import DmaJob, DmaOperation
 
 RULES = {
@@ -32,39 +33,82 @@ RULES = {
 
 class GeneralMonitors:
     def __init__(self, machine: Machine, protocol: OwnProtocol, target: Target) -> None:
-        self._protocol, self._target = protocol, target
+        self._machine, self._protocol, self._target = machine, protocol, target
         reporter = self.reporter = Reporter(machine)
         self.progress = Progress(reporter)
-        result_cycles = protocol.setting(target, "result_cycles")
-        self.results = ResultLedger(self.progress, "ONE-RESULT", result_cycles)
+        self.results = ResultLedger(self.progress, "ONE-RESULT", 0)
         self.reset_writes = ResetWrites("RESET-WRITES")
-        paged = protocol.setting(target, "demand_paged")
-        pages = (range(span.start & -PAGE_BYTES, span.stop, PAGE_BYTES) for span in paged)
-        TrapMonitor(reporter, "TRAP", (page for each in pages for page in each))
-        if (stack := protocol.setting(target, "stack")) is not None:
-            StackMonitor(reporter, "STACK", stack.start, stack.stop)
-        for name in ("dma_reads", "dma_writes"):
-            protocol.setting(target, name)
+        self._fixed: dict[str, object] = {}
+        self._has_used_stack = self._has_seen_dma = False
+        self._missing_windows: frozenset[str] = frozenset()
         reporter.listen(DmaStarted, self._on_dma)
         reporter.listen(JobStarted, self._on_built_in_job)
-        reporter.listen(DmaEnded, self._on_end)
-        reporter.listen(JobEnded, self._on_end)
+        reporter.listen(DmaEnded, self._on_dma_end)
+        reporter.listen(JobEnded, self._on_built_in_end)
+
+    def configure(self) -> None:
+        """Take up the target's stack and paged ranges, which `start` and later methods may set."""
+        paged = tuple(self._protocol.setting(self._target, "demand_paged"))
+        if self._fix("demand_paged", paged):
+            pages = (range(span.start & -PAGE_BYTES, span.stop, PAGE_BYTES) for span in paged)
+            TrapMonitor(self.reporter, "TRAP", (page for each in pages for page in each))
+        stack = self._protocol.setting(self._target, "stack")
+        if self._fix("stack", stack):
+            StackMonitor(self.reporter, "STACK", stack.start, stack.stop)
+        self._has_used_stack |= self._machine.is_in_stack
+
+    def expect_result(self, key: str, description: str, cycles: int) -> None:
+        """Only one result is ever due, so each can have a ledger with its own deadline."""
+        self.results = ResultLedger(self.progress, "ONE-RESULT", cycles)
+        self.results.request(key, description)
+
+    def unchecked(self) -> Iterator[str]:
+        if "stack" not in self._fixed:
+            yield "STACK: the target gives no stack"
+        elif not (self._has_used_stack or self._machine.is_in_stack):
+            yield "STACK: the stack pointer was never in the target's stack"
+        for name in ("dma_reads", "dma_writes"):
+            if name in self._missing_windows or not self._protocol.gives(self._target, name):
+                yield f"DMA-RANGE: the target gives no {name}"
+        if not self._has_seen_dma:
+            yield "DMA-RANGE: no DMA ran"
+        if not self.reset_writes.has_had_survivors:
+            yield "RESET-WRITES: no reset came while DMA ran"
+
+    def _fix(self, name: str, value: object) -> bool:
+        """Whether this is a setting's first value. Its monitor could not follow a second."""
+        first = self._fixed.get(name)
+        if first is None and value is not None:
+            self._fixed[name] = value
+            return True
+        if value != first:
+            raise InputError(
+                f"{self._protocol.place}: {name}: may not change, and went from {first} to {value}",
+                "hint: set it in the class, in __init__ or in start",
+            )
+        return False
 
     def _on_dma(self, event: DmaStarted) -> None:
-        self._begin(event, event.reads, event.writes)
+        self._has_seen_dma = True
+        self._begin(event, event.reads, event.writes, event.transfer)
 
     def _on_built_in_job(self, event: JobStarted) -> None:
         job, reads, writes = event.job, [], []
         if isinstance(job, DmaJob) and job.row_bytes and job.rows and job.planes:
             writes.append(_span(job, "destination"))
             reads += [_span(job, "source")] * (job.operation == DmaOperation.COPY)
+        self._has_seen_dma |= bool(writes)
         self._begin(event, reads, writes)
 
-    def _begin(self, event: Event, reads: Iterable[range], writes: Iterable[range]) -> None:
-        self.reset_writes.job_started(event.source, event.cycle)
+    def _begin(
+        self, event: Event, reads: Iterable[range], writes: Iterable[range], transfer: int = 0
+    ) -> None:
+        self.reset_writes.job_started(event.source, event.cycle, transfer)
         for name, spans in (("dma_reads", reads), ("dma_writes", writes)):
             allowed = self._protocol.setting(self._target, name)
-            if allowed is not None:
+            if allowed is None:
+                self._missing_windows |= {name}
+            else:
                 listed = (f"{each.start:#010x} to {each.stop:#010x}" for each in allowed)
                 ranges = DmaRanges(
                     "DMA-RANGE", ", ".join(listed) or "nothing", map(Window, allowed)
@@ -72,7 +116,10 @@ class GeneralMonitors:
                 for span in filter(None, spans):
                     ranges.check(span, is_write=name == "dma_writes")
 
-    def _on_end(self, event: Event) -> None:
+    def _on_dma_end(self, event: DmaEnded) -> None:
+        self.reset_writes.job_ended(event.source, event.transfer)
+
+    def _on_built_in_end(self, event: JobEnded) -> None:
         self.reset_writes.job_ended(event.source)
 
 

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import functools
+import inspect
 import re
-import traceback
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -13,12 +13,16 @@ from ringcheck import scenario
 from ringcheck.fuzz.own.messages import Message, read_message
 from ringcheck.fuzz.own.steps import make_current, scenario_target
 from ringcheck.fuzz.own.target import CheckFailed, Target
+from ringcheck.machine.state import SavedState, capture_class
+from ringcheck.machine.user_members import Members, public_members, refuse_returned
 from ringcheck.scenario.keys import MAX_CYCLES
-from ringcheck.user_modules import load_object
+from ringcheck.user_modules import error_place, load_object, note_users_class
 from ringcheck_protocol.errors import InputError
 
 _NAME = re.compile(r"[A-Za-z][A-Za-z0-9_-]{0,39}")
 _NAME_RULE = "up to 40 letters, digits, - and _"
+_RAISE_HINT = "hint: raise CheckFailed(rule, expected, observed) to fail, and else return nothing"
+_COMPUTED = (property, functools.cached_property)
 
 
 @dataclass(frozen=True)
@@ -28,6 +32,9 @@ class OwnProtocol:
     target_type: type[Target]
     messages: Mapping[str, Message]
     scenario_target: scenario.Target
+    members: Members
+    as_loaded: SavedState
+    """The class's attributes and globals, before any run."""
 
     def call(self, function: Callable[..., Any], *arguments: object) -> Any:
         """Run the user's code. Only CheckFailed is about the firmware."""
@@ -46,6 +53,26 @@ class OwnProtocol:
         except CheckFailed as error:
             raise InputError(f"{self._line_of(error)}: may not raise CheckFailed") from None
 
+    def ask(self, target: Target, name: str, *arguments: object) -> Any:
+        """Call a method, and refuse what it did that Ringcheck would otherwise overlook."""
+        method = self.call(getattr, target, name)
+        value = self.call(method, *arguments)
+        self.members.check_instance(target)
+        if value is not None and (name != "receive" or isinstance(value, CheckFailed)):
+            is_verdict = name == "check" or (value is False and name != "is_ready")
+            refuse_returned(method, value, is_verdict, f"{self.place}: {name}", _RAISE_HINT)
+        return value
+
+    def gives(self, target: Target, name: str) -> bool:
+        """Whether the target has its own value for a member. No property is evaluated."""
+        return inspect.getattr_static(target, name) is not getattr(Target, name)
+
+    def check_settings(self, target: Target) -> None:
+        """All but properties, which may need a message or a booted chip."""
+        for name in _SETTINGS:
+            if not isinstance(inspect.getattr_static(target, name), _COMPUTED):
+                self.setting(target, name)
+
     def setting(self, target: Target, name: str) -> Any:
         """An attribute, which may be a property."""
         value = self.call_plainly(getattr, target, name)
@@ -55,16 +82,14 @@ class OwnProtocol:
         return value
 
     def _line_of(self, error: BaseException) -> str:
-        modules = {base.__module__ for base in self.target_type.__mro__} - {Target.__module__}
-        for frame, line in reversed(list(traceback.walk_tb(error.__traceback__))):
-            if frame.f_globals.get("__name__") in modules:
-                return f"{frame.f_code.co_filename}: line {line}: {frame.f_code.co_qualname}"
-        return self.place
+        return error_place(error) or self.place
 
 
 @functools.cache
 def _read(target_type: Any, reference: str) -> OwnProtocol:
     place = f"--target {reference}"
+    note_users_class(target_type)
+    members = Members(target_type, {"name": "", **public_members(Target)}, place)
     name, definitions = getattr(target_type, "name", None), target_type.messages
     if not isinstance(name, str) or not _NAME.fullmatch(name) or name.lower() == "ring":
         raise InputError(f'{place}: name: must be {_NAME_RULE}, and not "ring"')
@@ -79,7 +104,7 @@ def _read(target_type: Any, reference: str) -> OwnProtocol:
             raise InputError(f"{place}: messages: {label!r} must be its own name, of {_NAME_RULE}")
         messages[label.lower()] = read_message(definition, f"{place}: messages.{label}")
     steps = scenario_target(name.lower(), messages)
-    return OwnProtocol(place, target_type, messages, steps)
+    return OwnProtocol(place, target_type, messages, steps, members, capture_class(target_type))
 
 
 def load_protocol(reference: str) -> OwnProtocol:

@@ -11,7 +11,6 @@ from ringcheck.fuzz.own.protocol import OwnProtocol
 from ringcheck.fuzz.own.target import CheckFailed, Chip
 from ringcheck.machine.events import CpuRestart, FaultInjected
 from ringcheck.machine.machine import Machine, StopReason
-from ringcheck.machine.state import capture
 from ringcheck.scenario import Failure, Session, StepFailed
 from ringcheck.scenario.session import LineListener
 from ringcheck.scenario.triggers import faults_by_block
@@ -54,13 +53,13 @@ class OwnSession(Session):
         self.target = protocol.call_plainly(protocol.target_type, self._chip)
         if getattr(self.target, "chip", None) is not self._chip:
             raise InputError(f"{protocol.place}: __init__ does not call super().__init__(chip)")
+        protocol.members.check_instance(self.target)
         self._monitors = GeneralMonitors(machine, protocol, self.target)
-        self._boot_cycles = protocol.setting(self.target, "boot_cycles")
-        self._result_cycles = protocol.setting(self.target, "result_cycles")
+        self._result_cycles: int | None = None
         self._faults: tuple[FaultInjected, ...] = ()
         self._fault_count = self._reset_count = self._due_cycle = 0
         self._must_start = True
-        self._is_starting = self._is_ready = self._has_result = False
+        self._is_starting = self._is_ready = self._has_result = self._has_checked = False
         self._awaited: tuple[str, bytes] | None = None
         self._last_label = ""
         machine.subscribe(FaultInjected, self._on_fault)
@@ -69,10 +68,6 @@ class OwnSession(Session):
 
     def boot(self) -> None:
         self._wait_until(lambda: self._is_ready)
-        try:
-            capture([value for value in vars(self.target).values() if value is not self._chip])
-        except TypeError as error:
-            raise InputError(f"{self._protocol.place}: {error}") from None
 
     def exchange(self, label: str, message: bytes) -> bool:
         """Send a message and wait. Returns whether it had a result, and not a reset."""
@@ -80,9 +75,12 @@ class OwnSession(Session):
         self.command_count += 1
         self.states.add((self._last_label, label))
         self._awaited, self._last_label, self._has_result = (label, message), label, False
-        self._monitors.results.request(_KEY, f"the result of a {label} message")
-        self._due_cycle = self.machine.now + self._result_cycles
-        self._ask(self.target.send, message)
+        self._ask("send", message)
+        self._monitors.configure()
+        cycles = self._result_cycles = self._protocol.setting(self.target, "result_cycles")
+        if self._awaited is not None:  # Or else sending it has reset the chip.
+            self._monitors.expect_result(_KEY, f"the result of a {label} message", cycles)
+        self._due_cycle = self.machine.now + cycles
         self.machine.emit(MessageSent(self.machine.now, "host"))
         self._wait_until(lambda: self._awaited is None)
         return self._has_result
@@ -104,7 +102,20 @@ class OwnSession(Session):
     def finish(self) -> None:
         """A second result, or a boot that never ends, may take a while to show."""
         self._wait_until(lambda: self._is_ready)
-        self.run(self._result_cycles)
+        self.run(self._result_cycles or self._protocol.setting(self.target, "result_cycles"))
+
+    def unchecked(self) -> tuple[str, ...]:
+        """The checks that were off, or had nothing to check, in the run so far."""
+        gaps = []
+        if not self._protocol.gives(self.target, "is_ready"):
+            gaps.append("BOOT: the target defines no is_ready")
+        if not self.command_count:
+            gaps.append("ONE-RESULT: no message was sent")
+        if not self._protocol.gives(self.target, "check"):
+            gaps.append("results: the target defines no check")
+        elif not self._has_checked:
+            gaps.append("results: no message had a result")
+        return (*gaps, *self._monitors.unchecked())
 
     def explain(self, error: Exception) -> Failure | None:
         if not isinstance(error, ViolationError):
@@ -146,25 +157,30 @@ class OwnSession(Session):
         if self._must_start:
             self._start()
         elif not self._is_ready:
-            if self._ask(self.target.is_ready):
+            if self._ask("is_ready"):
                 self._is_ready = True
+                monitors.configure()
                 monitors.progress.met("boot")
                 self._check(monitors.reset_writes.ready)
                 self.tell(f"The firmware was ready at cycle {self.machine.now:,}.")
-        elif (result := self._ask(self.target.receive)) is not None:
+        elif (result := self._ask("receive")) is not None:
             self._check(monitors.results.result, _KEY)
             assert self._awaited is not None
             (label, message), self._awaited, self._has_result = self._awaited, None, True
             shown = " ".join(str(self._protocol.call(repr, result)).split())
             self.tell(f"A {label} message of {len(message):,} bytes had the result {shown:.200}.")
-            self._ask(self.target.check, message, result)
+            self._has_checked = True
+            self._ask("check", message, result)
 
     def _start(self) -> None:
         self._must_start, fault_count = False, self._fault_count
-        self._monitors.progress.expect("boot", self._boot_cycles, "BOOT", "a ready firmware")
-        self._due_cycle = self.machine.now + self._boot_cycles
         self._is_starting = True  # A restart that the host asks for here is part of this boot.
-        self._ask(self.target.start)
+        self._ask("start")
+        self._protocol.check_settings(self.target)
+        self._monitors.configure()
+        boot_cycles = self._protocol.setting(self.target, "boot_cycles")
+        self._monitors.progress.expect("boot", boot_cycles, "BOOT", "a ready firmware")
+        self._due_cycle = self.machine.now + boot_cycles
         self.machine.run(0)
         self._is_starting = False
         self._must_start = self._fault_count != fault_count and self._must_start
@@ -190,9 +206,9 @@ class OwnSession(Session):
             self._chip.injected |= {event.fault}
             self.states.add((event.source, event.fault, self._awaited and self._awaited[0]))
 
-    def _ask(self, method: Callable[..., Any], *arguments: object) -> Any:
+    def _ask(self, name: str, *arguments: object) -> Any:
         try:
-            return self._protocol.call(method, *arguments)
+            return self._protocol.ask(self.target, name, *arguments)
         except CheckFailed as failed:
             breach = Breach(failed.rule, failed.expected, failed.observed)
             self._monitors.reporter.stop_checking(breach)

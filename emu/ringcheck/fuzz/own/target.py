@@ -70,4 +70,7 @@ class Target:
         raise NotImplementedError
 
     def check(self, message: bytes, result: Any) -> None:
-        """Raise CheckFailed unless this result, and all else that the message did, is right."""
+        """Raise CheckFailed unless this result, and all else that the message did, is right.
+
+        It returns nothing.
+        """
