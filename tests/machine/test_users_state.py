@@ -193,6 +193,8 @@ def assert_rewinds(machine):
         ("open('data.txt')", "it.readline()"),
         ("open('data.txt', 'rb')", "it.read(2)"),
         ("None", "bump(self, 'late')"),
+        ("0", "setattr(self, '__dict__', vars(self) | {'kept': it + 1}) or it"),
+        ("Frozen([])", "type(it), object.__setattr__(it, '__class__', Base)"),
     ],
 )
 def test_it_is_restored(kept, use):

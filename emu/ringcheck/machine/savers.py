@@ -173,11 +173,20 @@ def _clear_slot(item: object, slot: Any) -> None:
 def _save_users(saved: SavedState, item: Any) -> None:
     kind = type(item)
     saved.follow(item, (kind,), _PART)
+    saved.calls.append((_rebind, item, (kind, item.__dict__ if kind.__dictoffset__ else None)))
     save, restore = (getattr(kind, name, None) for name in ("save_snapshot", "restore_snapshot"))
     if save and restore:
         saved.hooks.append((functools.partial(call_users, restore), item, call_users(save, item)))
     elif save or restore:
         raise InputError(f"{kind.__name__}: needs both save_snapshot and restore_snapshot")
+
+
+def _rebind(item: object, state: tuple[type, object]) -> None:
+    kind, attributes = state
+    if type(item) is not kind:
+        object.__setattr__(item, "__class__", kind)
+    if attributes is not None and item.__dict__ is not attributes:
+        object.__setattr__(item, "__dict__", attributes)
 
 
 def _save_class(saved: SavedState, kind: type) -> None:
