@@ -2,46 +2,65 @@
 
 from __future__ import annotations
 
-import dataclasses
 import itertools
+from dataclasses import replace
 from typing import Any
 
-from ringcheck.machine.systemrdl import MAX_REGISTERS, read_systemrdl
-from ringcheck.tomlfile import Table, quote
+from ringcheck.machine.systemrdl import read_systemrdl
+from ringcheck.machine.systemrdl_registers import IGNORABLE, MAX_REGISTERS
+from ringcheck.tomlfile import Table, quote, suggestion
 from ringcheck_models.stub.model import MASKS, StubRegister, StubSettings
 
 
 def read_stub(table: Table) -> StubSettings:
     """Entries of `registers` add to those of the SystemRDL file, or change them by name."""
-    described: list[StubRegister] = []
-    if "systemrdl" in table:
-        path = table.file("systemrdl").parent / table.string("systemrdl")
-        described = read_systemrdl(path, table.string("addrmap", "") or None)
-    registers = {register.name.lower(): register for register in described}
+    registers = {register.name: register for register in _read_described(table)}
+    spellings: dict[str, list[str]] = {}  # Keys ignore case, and SystemRDL does not.
+    for name in registers:
+        spellings.setdefault(name.lower(), []).append(name)
     group = table.table("registers")
-    for name in group:
-        if len(registers) == MAX_REGISTERS:
+    for key in group:
+        name, *others = spellings.get(key, [key.upper()])
+        if others:
+            raise group.error(key, f"could be either of {quote(name)} and {quote(others[0])}")
+        if len(registers) == MAX_REGISTERS and name not in registers:
             raise group.error(None, f"has too many entries; the limit is {MAX_REGISTERS:,}")
-        registers[name] = _read_register(name, group.table(name), registers.get(name))
-    ordered = sorted(registers.values(), key=lambda register: register.offset)
-    for lower, upper in itertools.pairwise(ordered):
-        if lower.offset + lower.size_bytes > upper.offset:
-            pair = f"{quote(lower.name)} and {quote(upper.name)}"
-            raise group.error(None, f"{pair} overlap at offset {upper.offset:#x}")
-    others = table.choice("others", ("fault", "zero", "store"), "fault" if ordered else "zero")
+        entry = group.table(key)
+        register = registers[name] = _read_register(name, entry, registers.get(name))
+        if "value" in entry:
+            holder = registers[register.primary or name]
+            registers[holder.name] = replace(holder, value=register.value, survives_reset=0)
+    rest = table.choice("others", ("fault", "zero", "store"), "fault" if registers else "zero")
+    settings = StubSettings(tuple(registers.values()), rest)
+    for side in settings.sides:
+        for lower, upper in itertools.pairwise(side):
+            if lower.end > upper.offset:
+                pair = f"{quote(lower.name)} and {quote(upper.name)}"
+                raise group.error(None, f"{pair} overlap at offset {upper.offset:#x}")
     table.finish()
-    return StubSettings(tuple(ordered), others)
+    return settings
 
 
 def extent_bytes(settings: StubSettings) -> int:
     """To the end of the word that holds the last register."""
-    end = max((register.offset + register.size_bytes for register in settings.registers), default=0)
+    end = max((register.end for register in settings.registers), default=0)
     return end + -end % 4
+
+
+def _read_described(table: Table) -> list[StubRegister]:
+    if "systemrdl" not in table:
+        return []
+    ignored = table.strings("ignore", ())
+    for name in ignored:
+        if name not in IGNORABLE:
+            raise table.error("ignore", f"unknown value {quote(name)}", suggestion(name, IGNORABLE))
+    path = table.file("systemrdl").parent / table.string("systemrdl")
+    return read_systemrdl(path, table.string("addrmap", "") or None, ignored)
 
 
 def _read_register(name: str, table: Table, base: StubRegister | None) -> StubRegister:
     offset = table.integer("offset", base.offset if base else None)
-    base = base or StubRegister(name.upper(), offset)
+    base = base or StubRegister(name, offset)
     size_bytes = table.size("size", base.size_bytes, minimum=1, maximum=8)
     if size_bytes not in (1, 2, 4, 8):
         raise table.error("size", f"must be 1, 2, 4 or 8 bytes, not {size_bytes}")
@@ -53,4 +72,4 @@ def _read_register(name: str, table: Table, base: StubRegister | None) -> StubRe
         else:
             bits[key] = table.integer(key, getattr(base, key), maximum=all_bits)
     table.finish()
-    return dataclasses.replace(base, offset=offset, size_bytes=size_bytes, **bits)
+    return replace(base, offset=offset, size_bytes=size_bytes, **bits)

@@ -6,22 +6,22 @@ and it is given one file that holds no Perl and no include.
 
 from __future__ import annotations
 
-import math
 import re
 import tempfile
+from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
 from ringcheck.files import read_file
 from ringcheck.machine.cpu_time import OutOfTime, cpu_time_limit
+from ringcheck.machine.systemrdl_registers import RegisterReader
 from ringcheck.tomlfile import decode_text
-from ringcheck_models.stub.model import MASKS, StubRegister
+from ringcheck_models.stub.model import StubRegister
 from ringcheck_protocol.errors import InputError
 from ringcheck_protocol.extras import install_hint
 
 MAX_SOURCE_BYTES = 1 << 20
 MAX_FILES = 64
-MAX_REGISTERS = 16_384
 # A few lines of nested types can describe billions of registers.
 COMPILE_CPU_SECONDS = 5.0
 COMPILE_CPU_SECONDS_PER_MIB = 100.0
@@ -30,7 +30,7 @@ _STRING_OR_COMMENT = re.compile(r'"(?:\\.|[^"\\])*+"|//[^\n]*+|/\*.*?(?:\*/|\Z)'
 _INCLUDE = re.compile(r'\s*`include\s+(?:"([^"]+)"|<([^>]+)>)\s*')
 
 
-def read_systemrdl(path: Path, addrmap: str | None) -> list[StubRegister]:
+def read_systemrdl(path: Path, addrmap: str | None, ignored: Collection[str]) -> list[StubRegister]:
     """Offsets count from the start of the named `addrmap`, by default the file's last."""
     try:
         from systemrdl.compiler import RDLCompiler
@@ -43,12 +43,14 @@ def read_systemrdl(path: Path, addrmap: str | None) -> list[StubRegister]:
     lines = _expand(path, [])
     errors: list[str] = []
 
+    def place_of(source: Any) -> str:
+        number = getattr(source, "line", None)
+        return lines[min(number, len(lines)) - 1][0] if number else str(path)
+
     class Collector(MessagePrinter):
         def print_message(self, severity: Any, text: str, src_ref: Any) -> None:
             if severity >= Severity.ERROR:
-                number = getattr(src_ref, "line", None)
-                place = lines[min(number, len(lines)) - 1][0] if number else path
-                errors.append(f"{place}: {text[:300]}")
+                errors.append(f"{place_of(src_ref)}: {text[:300]}")
 
     with tempfile.TemporaryDirectory() as folder:
         whole = Path(folder, "whole.rdl")
@@ -58,7 +60,9 @@ def read_systemrdl(path: Path, addrmap: str | None) -> list[StubRegister]:
             with cpu_time_limit(seconds):
                 compiler = RDLCompiler(message_printer=Collector())
                 compiler.compile_file(str(whole))
-                return _registers(compiler.elaborate(addrmap).top, path)
+                return RegisterReader(
+                    compiler.elaborate(addrmap).top, ignored, place_of
+                ).registers()
         except OutOfTime:
             raise InputError(
                 f"{path}: takes more than the limit of {seconds:.0f} CPU seconds to compile"
@@ -96,46 +100,3 @@ def _expand(path: Path, sizes: list[int]) -> list[tuple[str, str]]:
         else:
             lines.append((place, line))
     return lines
-
-
-def _registers(top: Any, path: Path) -> list[StubRegister]:
-    from systemrdl.node import RegNode
-
-    too_many = InputError(f"{path}: has more than the limit of {MAX_REGISTERS:,} registers")
-    # Unrolling an array begins with a list of all its indices.
-    for node in top.descendants():
-        if math.prod(getattr(node, "array_dimensions", None) or ()) > MAX_REGISTERS:
-            raise too_many
-    by_offset: dict[int, StubRegister] = {}
-    for number, node in enumerate(top.descendants(unroll=True)):
-        if len(by_offset) > MAX_REGISTERS or number > 33 * MAX_REGISTERS:
-            raise too_many
-        if isinstance(node, RegNode):
-            register = _register(node, node.get_rel_path(top))
-            if register.size_bytes > 256:
-                raise InputError(f"{path}: {register.name} is wider than the limit of 2,048 bits")
-            # A read-only and a write-only register may share an address.
-            if node.has_sw_readable or register.offset not in by_offset:
-                by_offset[register.offset] = register
-    return list(by_offset.values())
-
-
-def _register(node: Any, name: str) -> StubRegister:
-    masks = dict.fromkeys(MASKS, 0)
-    value = writable = 0
-    for field in node.fields():
-        bits = (1 << min(field.width, 2048)) - 1 << min(field.low, 2048)
-        reset = field.get_property("reset")
-        value |= reset << min(field.low, 2048) if isinstance(reset, int) else 0
-        writable |= bits * field.is_sw_writable
-        on_write, on_read = (
-            getattr(field.get_property(key), "name", "") for key in ("onwrite", "onread")
-        )
-        masks["write_only"] |= bits * (
-            not field.is_sw_readable or field.get_property("singlepulse")
-        )
-        masks["write_one_to_clear"] |= bits * (on_write == "woclr")
-        masks["write_one_to_set"] |= bits * (on_write == "woset")
-        masks["read_to_clear"] |= bits * (on_read == "rclr")
-    masks["read_only"] = (1 << 8 * min(node.size, 256)) - 1 & ~writable
-    return StubRegister(name, node.absolute_address, node.size, value, **masks)

@@ -1,11 +1,17 @@
-"""Registers that hold values and do nothing else, at any width of access."""
+"""Registers and memories that hold values, with no hardware behind them."""
 
+from bisect import bisect_right
 from dataclasses import dataclass
 from functools import cached_property
+from operator import attrgetter
 
 from ringcheck_models.block import Block, BusError, Placement, ResetKind, Soc
 
-MASKS = ("read_only", "write_only", "write_one_to_clear", "write_one_to_set", "read_to_clear")
+MASKS = (
+    *("read_only", "write_only", "write_once", "read_to_clear", "read_to_set"),
+    *("write_one_to_clear", "write_one_to_set", "write_one_to_toggle"),
+    *("write_zero_to_clear", "write_zero_to_set", "write_zero_to_toggle"),
+)
 
 
 @dataclass(frozen=True)
@@ -18,9 +24,32 @@ class StubRegister:
     value: int = 0
     read_only: int = 0
     write_only: int = 0
+    write_once: int = 0
+    read_to_clear: int = 0
+    read_to_set: int = 0
     write_one_to_clear: int = 0
     write_one_to_set: int = 0
-    read_to_clear: int = 0
+    write_one_to_toggle: int = 0
+    write_zero_to_clear: int = 0
+    write_zero_to_set: int = 0
+    write_zero_to_toggle: int = 0
+    reads_as_one: int = 0
+    survives_reset: int = 0
+    min_access_bytes: int = 1
+    entries: int = 1
+    """A memory is many alike, one after another."""
+    primary: str = ""
+    """The register of which this is an alias. Its `value` and `survives_reset` apply."""
+    is_write_side: bool = False
+    """Whether it takes the writes at an address where another register takes the reads."""
+
+    @property
+    def end(self) -> int:
+        return self.offset + self.size_bytes * self.entries
+
+
+_OTHER_BYTES = StubRegister("", 0, 1, entries=1 << 32)
+_offset_of = attrgetter("offset")
 
 
 @dataclass(frozen=True)
@@ -30,8 +59,25 @@ class StubSettings:
     """What the bytes outside every register do: "fault", "zero" or "store"."""
 
     @cached_property
-    def by_byte(self) -> dict[int, StubRegister]:
-        return {r.offset + byte: r for r in self.registers for byte in range(r.size_bytes)}
+    def by_name(self) -> dict[str, StubRegister]:
+        return {register.name: register for register in (*self.registers, _OTHER_BYTES)}
+
+    @cached_property
+    def sides(self) -> tuple[list[StubRegister], ...]:
+        """The registers that are not a write side, and those that are, each in order."""
+        ordered = sorted(self.registers, key=_offset_of)
+        return tuple([r for r in ordered if r.is_write_side == side] for side in (False, True))
+
+    def register_at(self, offset: int, is_write: bool = False) -> StubRegister | None:
+        for side in (self.sides[is_write], self.sides[not is_write]):
+            count = bisect_right(side, offset, key=_offset_of)
+            if count and offset < side[count - 1].end:
+                return side[count - 1]
+        return None
+
+
+_Cell = tuple[str, int]
+"""Where a value is kept: the name of a register that is no alias, and an entry's index."""
 
 
 class Stub(Block):
@@ -40,17 +86,24 @@ class Stub(Block):
     def __init__(self, soc: Soc, placement: Placement, settings: StubSettings) -> None:
         super().__init__(soc, placement, settings)
         self._settings = settings
-        self._changed: dict[int, int] = {}  # By each register's offset.
+        self._changed: dict[_Cell, int] = {}
+        self._written_once: dict[_Cell, int] = {}
 
     def register_name(self, offset: int) -> str | None:
-        register = self._settings.by_byte.get(offset)
-        return register.name if register else None
+        register = self._settings.register_at(offset)
+        if register is None or register.entries == 1:
+            return register.name if register else None
+        return f"{register.name}[{(offset - register.offset) // register.size_bytes}]"
 
     def is_steady(self, offset: int) -> bool:
         return True
 
     def reset(self, kind: ResetKind) -> None:
-        self._changed.clear()
+        self._written_once.clear()
+        for cell, value in self._changed.items():
+            register = self._settings.by_name[cell[0]]
+            kept = register.survives_reset
+            self._changed[cell] = value & kept | register.value & ~kept
 
     def read(self, offset: int) -> int:
         return self.read_narrow(offset, 4)
@@ -60,37 +113,62 @@ class Stub(Block):
 
     def read_narrow(self, offset: int, size_bytes: int) -> int:
         result = 0
-        for register, lanes in self._touched(offset, size_bytes):
-            old = self._changed.get(register.offset, register.value)
-            result |= _moved(old & lanes & ~register.write_only, register.offset - offset)
-            if register.read_to_clear:
-                self._changed[register.offset] = old & ~(lanes & register.read_to_clear)
+        for register, cell, start, lanes in self._touched(offset, size_bytes, is_write=False):
+            old = self._value(cell)
+            shown = old & ~register.write_only | register.reads_as_one
+            result |= _moved(shown & lanes, start - offset)
+            if register.read_to_clear or register.read_to_set:
+                cleared = old & ~(lanes & register.read_to_clear)
+                self._changed[cell] = cleared | lanes & register.read_to_set
         return result
 
     def write_narrow(self, offset: int, size_bytes: int, value: int) -> None:
-        for register, lanes in self._touched(offset, size_bytes):
-            old = self._changed.get(register.offset, register.value)
+        for register, cell, start, lanes in self._touched(offset, size_bytes, is_write=True):
             lanes &= ~register.read_only
-            ones = _moved(value, offset - register.offset) & lanes
-            plain = lanes & ~register.write_one_to_clear & ~register.write_one_to_set
-            new = old & ~plain | ones
-            self._changed[register.offset] = new & ~(ones & register.write_one_to_clear)
+            if register.write_once:
+                spent = self._written_once.get(cell, 0)
+                self._written_once[cell] = spent | lanes & register.write_once
+                lanes &= ~(spent & register.write_once)
+            ones = _moved(value, offset - start) & lanes
+            self._changed[cell] = _written(register, self._value(cell), ones, lanes & ~ones)
 
-    def _touched(self, offset: int, size_bytes: int) -> list[tuple[StubRegister, int]]:
-        """The registers under an access, each with the mask of its bits that the access covers."""
+    def _value(self, cell: _Cell) -> int:
+        return self._changed.get(cell, self._settings.by_name[cell[0]].value)
+
+    def _touched(
+        self, offset: int, size_bytes: int, is_write: bool
+    ) -> list[tuple[StubRegister, _Cell, int, int]]:
+        """Each entry under an access: its register, cell and offset, and the bits covered."""
         settings, touched = self._settings, []
+        other = _OTHER_BYTES if settings.others == "store" else None
         at, end = offset, offset + size_bytes
         while at < end:
-            register = settings.by_byte.get(at)
-            if register is None and settings.others == "store":
-                register = StubRegister("", at, 1)
-            stop = min(end, register.offset + register.size_bytes) if register else at + 1
-            if register is not None:
-                touched.append((register, (1 << 8 * (stop - at)) - 1 << 8 * (at - register.offset)))
-            at = stop
+            count = 1
+            if register := settings.register_at(at, is_write) or other:
+                if size_bytes < register.min_access_bytes:
+                    raise BusError
+                entry, byte = divmod(at - register.offset, register.size_bytes)
+                if not settings.sides[True]:  # Or another register may take the next byte.
+                    count = min(end - at, register.size_bytes - byte)
+                cell = register.primary or register.name, entry
+                touched.append((register, cell, at - byte, (1 << 8 * count) - 1 << 8 * byte))
+            at += count
         if not touched and settings.others == "fault":
             raise BusError
         return touched
+
+
+def _written(register: StubRegister, old: int, ones: int, zeros: int) -> int:
+    effects = (
+        (register.write_one_to_set, register.write_zero_to_set),
+        (register.write_one_to_toggle, register.write_zero_to_toggle),
+        (register.write_one_to_clear, register.write_zero_to_clear),
+    )
+    plain = ones | zeros
+    for on_one, on_zero in effects:
+        plain &= ~(on_one | on_zero)
+    sets, toggles, clears = (ones & on_one | zeros & on_zero for on_one, on_zero in effects)
+    return ((old & ~plain | ones & plain | sets) ^ toggles) & ~clears
 
 
 def _moved(value: int, up_bytes: int) -> int:
