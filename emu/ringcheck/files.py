@@ -2,20 +2,20 @@
 
 import contextlib
 import os
-import secrets
 import stat
-import tempfile
 from collections.abc import Iterable, Iterator
 from contextvars import ContextVar
 from pathlib import Path
 from typing import Self
 
 from ringcheck_protocol.errors import InputError
+from ringcheck_protocol.scratch import clear_abandoned, scratch_file
+from ringcheck_protocol.scratch import scratch_folder as scratch_folder
 
 StrPath = str | os.PathLike[str]
 
 _reads: ContextVar[dict[Path, bytes] | None] = ContextVar("reads", default=None)
-_inputs: ContextVar[set[str] | None] = ContextVar("inputs", default=None)
+_outputs: ContextVar[dict[str, os.stat_result | None] | None] = ContextVar("outputs", default=None)
 _confines: ContextVar[tuple[str, list[str]] | None] = ContextVar("confines", default=None)
 
 
@@ -23,6 +23,7 @@ def read_file(path: StrPath, limit_bytes: int) -> bytes:
     """Read a regular file, refusing one past the limit without loading it."""
     try:
         _require_within_confines(path)
+        note_input(path)
         details = os.stat(path)
         if stat.S_ISDIR(details.st_mode):
             raise InputError(f"{path}: is a folder, not a file")
@@ -37,7 +38,6 @@ def read_file(path: StrPath, limit_bytes: int) -> bytes:
         raise InputError(f"{path}: cannot read: {error.strerror}") from None
     except ValueError:
         raise InputError(f"{os.fspath(path)!r}: is not a possible file name") from None
-    note_input(path)
     if (reads := _reads.get()) is not None:
         reads[Path(os.path.abspath(path))] = data
     return data
@@ -75,18 +75,59 @@ def _require_within_confines(path: StrPath) -> None:
 
 
 @contextlib.contextmanager
-def guarding_inputs() -> Iterator[None]:
-    """In here, `require_distinct` counts as an input every file that has been read so far."""
-    token = _inputs.set(set())
+def reserving_outputs(paths: Iterable[StrPath]) -> Iterator[None]:
+    """In here, none of these may be read as an input, and each keeps its mode even if removed."""
+    token = _outputs.set({os.path.realpath(path): _details(path) for path in paths})
     try:
         yield
     finally:
-        _inputs.reset(token)
+        _outputs.reset(token)
 
 
 def note_input(path: StrPath) -> None:
-    if (inputs := _inputs.get()) is not None:
-        inputs.add(os.path.abspath(path))
+    if outputs := _outputs.get():
+        require_distinct(outputs, [path])
+
+
+def peek(path: StrPath, length_bytes: int) -> bytes | None:
+    """The start of a file that is not an input. None unless it is regular and can be read."""
+    with contextlib.suppress(OSError, ValueError):
+        if os.path.isfile(path):
+            with open(path, "rb") as file:
+                return file.read(min(length_bytes, os.path.getsize(path)))
+    return None
+
+
+def is_read_only(path: StrPath) -> bool:
+    """By its mode too, since the system lets root write anything."""
+    details = _details(path)
+    return details is not None and not (details.st_mode & stat.S_IWUSR and os.access(path, os.W_OK))
+
+
+def require_writable(path: StrPath) -> None:
+    """Refuse a name that is not that of a new file, or of a regular one that may be written."""
+    if not os.fspath(path):
+        raise InputError("an output's file name is empty")
+    if os.fspath(path).endswith(os.sep):  # `realpath` would make a file's name of it.
+        raise InputError(f"{path}: cannot write: it names a folder")
+    if os.path.exists(path) and not os.path.isfile(path):
+        raise InputError(f"{path}: cannot write: it is not a regular file")
+    if is_read_only(path):
+        raise InputError(f"{path}: cannot write: it is read-only")
+
+
+def _details(path: StrPath) -> os.stat_result | None:
+    try:
+        return os.stat(path)
+    except OSError:
+        return None
+
+
+def remove_file(path: StrPath) -> None:
+    try:
+        Path(path).unlink(missing_ok=True)
+    except OSError as error:
+        raise InputError(f"{path}: cannot remove: {error.strerror}") from None
 
 
 def write_file(path: StrPath, data: bytes) -> None:
@@ -102,26 +143,25 @@ class Replacement:
     def __init__(self, path: StrPath) -> None:
         self._path = path
         self._error: OSError | None = None
-        if not os.fspath(path):
-            raise InputError("an output's file name is empty")
-        if os.fspath(path).endswith(os.sep):  # `realpath` would make a file's name of it.
-            raise InputError(f"{path}: cannot write: it names a folder")
-        try:
-            self._target = Path(os.path.realpath(path))
-            if self._target.exists() and not self._target.is_file():
-                raise InputError(f"{path}: cannot write: it is not a regular file")
-            self._scratch = self._target.with_name(f".{secrets.token_hex(8)}.tmp")
-            self._file = open(self._scratch, "xb")  # noqa: SIM115 (closed by __exit__)
-        except OSError as error:
-            raise InputError(f"{path}: cannot write: {error.strerror}") from None
+        require_writable(path)
+        self._target = Path(os.path.realpath(path))
+        with contextlib.ExitStack() as stack:
+            try:
+                earlier = _details(path) or (_outputs.get() or {}).get(str(self._target))
+                self._scratch, descriptor = stack.enter_context(scratch_file(self._target.parent))
+            except OSError as error:
+                raise InputError(f"{path}: cannot write: {error.strerror}") from None
+            if earlier is not None:
+                _copy_access(earlier, descriptor)
+            self._file = open(descriptor, "wb", closefd=False)  # noqa: SIM115 (see __exit__)
+            self._stack = stack.pop_all()
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
-        with contextlib.suppress(OSError):
+        with self._stack, contextlib.suppress(OSError):
             self._file.close()
-        self._scratch.unlink(missing_ok=True)
 
     def write(self, data: bytes) -> None:
         """An error waits for `commit`, so that a full disk does not break off a run."""
@@ -142,17 +182,22 @@ class Replacement:
             raise InputError(f"{self._path}: cannot write: {error.strerror}") from None
 
 
-def require_distinct(
-    outputs: Iterable[StrPath | None], inputs: Iterable[StrPath | None] = ()
-) -> None:
-    """Refuse an output that would replace an input or another output. None stands for no file."""
-    known = (*inputs, *(_inputs.get() or ()))
-    taken = {os.path.realpath(path): "an input" for path in known if path is not None}
+def _copy_access(earlier: os.stat_result, descriptor: int) -> None:
+    """As much as this user and this file system allow."""
+    for owner, group in ((-1, earlier.st_gid), (earlier.st_uid, -1)):
+        with contextlib.suppress(OSError):
+            os.fchown(descriptor, owner, group)
+    with contextlib.suppress(OSError):
+        os.fchmod(descriptor, earlier.st_mode & 0o777)
+
+
+def require_distinct(outputs: Iterable[StrPath], inputs: Iterable[StrPath] = ()) -> None:
+    """Refuse an output that would replace an input or another output."""
+    taken = {os.path.realpath(path): (path, "an input") for path in inputs}
     for path in outputs:
-        if path is not None:
-            if role := taken.get(os.path.realpath(path)):
-                raise InputError(f"{path}: is also {role}, which writing it would destroy")
-            taken[os.path.realpath(path)] = "another output"
+        if clash := taken.get(os.path.realpath(path)):
+            raise InputError(f"{clash[0]}: is also {clash[1]}, which writing it would destroy")
+        taken[os.path.realpath(path)] = path, "another output"
 
 
 def make_folder(path: StrPath) -> Path:
@@ -166,17 +211,18 @@ def make_folder(path: StrPath) -> Path:
 def copy_folder(source: Path, path: StrPath) -> None:
     """Make a writable copy at a path that is new or an empty folder. A failure leaves no file."""
     target = Path(path)
+    clear_abandoned(target)
     try:
         if target.exists() and (not target.is_dir() or any(target.iterdir())):
             raise InputError(f"{path}: already exists, and is not an empty folder")
         target.mkdir(parents=True, exist_ok=True)
         # Inside the target, since that may be the current folder, which cannot be replaced.
-        with tempfile.TemporaryDirectory(dir=target, prefix=".") as scratch:
+        with scratch_folder(target) as scratch:
             for file in filter(Path.is_file, source.rglob("*")):
-                copy = Path(scratch, file.relative_to(source))
+                copy = scratch / file.relative_to(source)
                 copy.parent.mkdir(parents=True, exist_ok=True)
                 copy.write_bytes(file.read_bytes())
-            for entry in list(Path(scratch).iterdir()):
+            for entry in list(scratch.iterdir()):
                 entry.rename(target / entry.name)
     except OSError as error:
         raise InputError(f"{path}: cannot write: {error.strerror}") from None

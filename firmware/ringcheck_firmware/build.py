@@ -6,7 +6,6 @@ import re
 import shlex
 import subprocess
 import sys
-import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
@@ -15,6 +14,7 @@ from ringcheck_firmware.pack import pack
 from ringcheck_protocol.constants import PAGE_BYTES
 from ringcheck_protocol.errors import InputError
 from ringcheck_protocol.extras import install_hint
+from ringcheck_protocol.scratch import scratch_folder
 
 COMPILE_SECONDS = 300
 MAX_SCRIPT_BYTES = 1 << 20
@@ -84,8 +84,7 @@ def build(folder: Path, cc: str | None = None, cflags: str = "") -> bytes:
         if not path.name.startswith(".")
     )
     objects = [_object_path(source) for source in sources]
-    with tempfile.TemporaryDirectory(prefix="ringcheck-") as name:
-        scratch = Path(name)
+    with scratch_folder() as scratch:
 
         def compile_one(source: Path, output: str) -> None:
             (scratch / output).parent.mkdir(parents=True, exist_ok=True)

@@ -34,9 +34,9 @@ def test_init_overwrites_nothing(folder):
 
 def test_a_failed_build_shows_the_compilers_message_and_keeps_the_old_image(folder):
     edit(folder, "paged/fill.c", "fill->pattern", "fill->patern")
-    (folder / "fw.elf").write_text("old")
+    (folder / "fw.elf").write_bytes(IMAGE_PATH.read_bytes())
     assert_refused(ringcheck("build", folder, "-o", folder / "fw.elf"), "fill.c:", "patern")
-    assert (folder / "fw.elf").read_text() == "old"
+    assert (folder / "fw.elf").read_bytes() == IMAGE_PATH.read_bytes()
 
 
 def test_build_names_what_it_lacks(tmp_path):

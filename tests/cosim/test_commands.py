@@ -162,16 +162,18 @@ def test_waves_replace_no_input_that_is_read_late(victim):
     for name in ("scenario-v1.toml", "scenario-v1.bin"):
         shutil.copy(FIXTURES / name, name)
     Path("w.vcd").symlink_to(victim)
-    ran = ringcheck("run", "--scenario", "scenario-v1.toml", "--rtl", "mailbox", "--waves", "w.vcd")
-    assert_refused(ran, "w.vcd: is also an input")
+    options = ("--rtl", "mailbox", "--waves", "w.vcd", "--force")
+    ran = ringcheck("run", "--scenario", "scenario-v1.toml", *options)
+    assert_refused(ran, victim, "is also an input")
     assert Path(victim).read_bytes() == (FIXTURES / victim).read_bytes()
 
 
-def test_a_refusal_leaves_earlier_waves():
-    Path("w.vcd").write_text("earlier")
-    ran = ringcheck("run", "--scenario", "gone.toml", "--rtl", "mailbox", "--waves", "w.vcd")
+@pytest.mark.parametrize("name", ["w.vcd", "w.fst"])
+def test_a_refusal_leaves_no_earlier_waves(name):
+    assert ringcheck("run", "--rtl", "mailbox", "--waves", name).status == 0
+    ran = ringcheck("run", "--scenario", "gone.toml", "--rtl", "mailbox", "--waves", name)
     assert_refused(ran, "gone.toml: cannot read")
-    assert [path.read_text() for path in Path().iterdir()] == ["earlier"]
+    assert list(Path().iterdir()) == []
 
 
 def test_with_no_simulator_the_refusal_says_how_to_get_one(monkeypatch, tmp_path):

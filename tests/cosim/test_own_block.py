@@ -11,6 +11,7 @@ import sys
 import tempfile
 import time
 from pathlib import Path
+from xml.etree import ElementTree
 
 import psutil
 import pytest
@@ -180,13 +181,27 @@ def test_an_include_may_have_a_byte_order_mark():
 
 def test_no_output_replaces_an_include():
     include_parts()
-    assert_refused(simulate("--coverage", "inc/seed.vh"), "is also an input")
+    assert_refused(simulate("--coverage", "inc/seed.vh", "--force"), "is also an input")
+
+
+@pytest.mark.parametrize(
+    "command", [("replay", ROOT / "fixtures" / "scenario-v1.toml"), ("conform", "--only=CMD-009")]
+)
+def test_a_fault_in_the_verilog_is_an_error_in_junit(command):
+    change("chip.toml", '"virt"', '"npu"')
+    options = ("--platform", "chip.toml", "--rtl", "crc", "--junit", "j.xml", "--report", "r.html")
+    assert ringcheck(*command, *options).status == 0
+    add_verilog("always @(posedge clk) $finish;")
+    ran = ringcheck(*command, *options, "--json")
+    (error,) = ElementTree.parse("j.xml").iter("error")
+    assert (ran.status, Path("r.html").exists()) == (1, False)
+    assert ran.json["failure"]["what"] in error.get("message")
 
 
 def test_no_output_of_replay_replaces_a_source():
     change("chip.toml", '"virt"', '"npu"')
     finding = ROOT / "fixtures" / "scenario-v1.toml"
-    options = ("--platform", "chip.toml", "--rtl", "crc", "--junit", "crc_unit.v")
+    options = ("--platform", "chip.toml", "--rtl", "crc", "--junit", "crc_unit.v", "--force")
     assert_refused(ringcheck("replay", finding, *options), "is also an input")
 
 

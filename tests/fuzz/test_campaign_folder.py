@@ -16,7 +16,7 @@ from ringcheck.fuzz.ring import RingFuzzTarget
 from ringcheck.fuzz.worker import Worker
 from ringcheck.machine.image import load_image
 from ringcheck.machine.platform import load_platform
-from ringcheck.scenario import Say, save_scenario
+from ringcheck.scenario import Say
 from ringcheck.verify.ring_target import load_ring_scenario
 from ringcheck.verify.ring_target.queue_steps import Submit
 from ringcheck_firmware.reference import IMAGE_PATH, SOURCE_FOLDER
@@ -152,7 +152,7 @@ def test_merging_adds_each_case_once_and_minimizing_keeps_the_coverage(earlier):
 
     case = load_ring_scenario(min(Path("all/corpus").glob("*.toml")))
     steps = (case.steps[0], Say("Nothing new."), *case.steps[1:])
-    save_scenario(replace(case, steps=steps), "all/corpus/echo.toml")
+    CampaignFolder("all").save("corpus", replace(case, steps=steps))
     ran = ringcheck("corpus", "minimize", "all", "--image", IMAGE_PATH, "--json")
     assert 0 < ran.json["removed"] == count + 1 - len(stored("all", "corpus"))
     report = fuzz("--out", "all", cases=1).json

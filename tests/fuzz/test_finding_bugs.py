@@ -143,6 +143,7 @@ def test_two_symptoms_of_the_same_steps_are_one_finding(tmp_path):
 def test_only_the_data_files_of_steps_that_were_cut_are_removed(tmp_path):
     path, steps = tmp_path / "case [1].toml", [Write("b", bytes([n]) * 100) for n in range(2)]
     save_scenario(Scenario("ring", tuple(steps)), path)
+    save_scenario(Scenario("ring", tuple(steps[1:])), path)
     remove_unused_data(path, steps[1:])
     assert [file.read_bytes() for file in tmp_path.glob("*.bin")] == [steps[1].data]
 

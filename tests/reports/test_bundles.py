@@ -161,14 +161,22 @@ def test_repeats_leave_one_file_in_a_folder_that_git_ignores(monkeypatch):
     assert_refused(ringcheck("run", "chosen"), "is a fault bundle", "ringcheck replay chosen")
 
 
+def test_a_repeat_leaves_a_bundle_that_was_changed():
+    path = Path(failing(*ON_VIRT).json["bundle"])
+    path.write_bytes(annotated := path.read_bytes() + b"notes")
+    assert "has been changed" in failing(*ON_VIRT).err
+    assert path.read_bytes() == annotated
+
+
 def test_a_bundle_replaces_no_input_and_hides_no_failure(monkeypatch):
     assert_refused(ringcheck("run", "illegal.bin", "--bundle", "./illegal.bin"), "is also an input")
     Path("base.toml").write_text(base := f'{PLATFORM}extends = "virt"\n')
     Path("chip.toml").write_text(f'{PLATFORM}extends = "base.toml"\n')
-    for path, cause in (("base.toml", "is also an input"), ("absent/b.zip", "cannot write")):
-        ran = failing("--platform", "chip.toml", "--bundle", path)
-        assert f"warning: no fault bundle was saved: {path}: {cause}" in ran.err
-        assert ran.json["bundle"] is None
+    options = ("--platform", "chip.toml", "--bundle", "base.toml", "--force")
+    assert_refused(ringcheck("run", "illegal.bin", *options), "base.toml: is also an input")
+    ran = failing("--platform", "chip.toml", "--bundle", "absent/b.zip")
+    assert "warning: no fault bundle was saved: absent/b.zip: cannot write" in ran.err
+    assert ran.json["bundle"] is None
     assert Path("base.toml").read_text() == base
     monkeypatch.setattr(bundle_writing, "pack_bundle", lambda *_: 1 // 0)
     assert "ZeroDivisionError" in failing(*ON_VIRT).err

@@ -11,6 +11,7 @@ from importlib import import_module
 from pathlib import Path
 
 from ringcheck.cli.main import COMMANDS
+from ringcheck_protocol.exhaustion import OUT_OF_MEMORY
 from support.command_line import Ran, ringcheck
 
 _LOADED_ON_DEMAND = (
@@ -41,7 +42,9 @@ class CappedCommands:
         request = [os.getcwd(), list(map(str, arguments)), room_mib, cpu_seconds]
         print(json.dumps(request), file=self._server.stdin, flush=True)
         ran = Ran(*json.loads(self._server.stdout.readline()))
-        assert "MemoryError" not in ran.err, ran.err  # A reader may take that for damage.
+        # Both are status 2, as a refusal is: a reader may take the first for damage.
+        assert "MemoryError" not in ran.err, ran.err
+        assert OUT_OF_MEMORY not in ran.err, ran.err
         return ran
 
     def close(self):

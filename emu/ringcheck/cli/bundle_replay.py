@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import dataclasses
-import tempfile
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
@@ -19,6 +18,7 @@ from ringcheck.debug.bundle.archive import Bundle, load_bundle
 from ringcheck.debug.bundle.gathering import PLATFORM_FOLDER, platform_files
 from ringcheck.debug.bundle.manifest import ConformWork, InferWork, RunWork
 from ringcheck.debug.bundle.unpacking import reading, unpack
+from ringcheck.files import scratch_folder
 from ringcheck.fuzz.choice import load_target_scenario, require_rings
 from ringcheck.machine.host_folder import HostFolder
 from ringcheck.machine.image import Image, parse_image
@@ -44,9 +44,9 @@ def bundle_plan(path: Path, given: Given) -> Plan:
     bundle = load_bundle(path)
     manifest = bundle.manifest
     _require_absent(bundle, given)
-    scratch = click.get_current_context().with_resource(tempfile.TemporaryDirectory())
-    unpack(bundle, Path(scratch))
-    work = _Work(bundle, Path(scratch), given)
+    scratch = click.get_current_context().with_resource(scratch_folder())
+    unpack(bundle, scratch)
+    work = _Work(bundle, scratch, given)
     if manifest.run is not None:
         play = work.run(manifest.run)
     elif manifest.infer is not None:

@@ -26,7 +26,7 @@ from ringcheck.debug.bundle.manifest import (
     PlatformRecord,
     RunWork,
 )
-from ringcheck.files import make_folder, noting_reads, require_distinct, write_file
+from ringcheck.files import make_folder, noting_reads, peek, write_file
 from ringcheck.fuzz.choice import load_target_scenario
 from ringcheck.machine.image import parse_image
 from ringcheck.verify.ring_target import sample_scenario
@@ -60,7 +60,10 @@ def write_bundle(
         path = str(make_folder(folder) / name)
         if is_new:
             write_file(Path(folder, ".gitignore"), b"*\n")
-    require_distinct([path])  # Now with the files that the inputs name.
+        if (earlier := peek(path, len(packed) + 1)) == packed:
+            return path
+        if earlier:
+            raise InputError(f"{path}: has been changed since it was saved, so it is left as it is")
     write_file(path, packed)
     return path
 

@@ -10,8 +10,10 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from ringcheck.cli.output import of_this_command, print_error, python_files
-from ringcheck.files import noting_reads, require_distinct
+from ringcheck.cli.file_kinds import BUNDLE
+from ringcheck.cli.output import of_this_command, print_error
+from ringcheck.cli.output_files import Output
+from ringcheck.files import noting_reads
 from ringcheck_protocol.errors import InputError
 
 if TYPE_CHECKING:
@@ -48,9 +50,7 @@ def bundle_options(command: _Command) -> _Command:
         folder = os.environ.get(FOLDER_VARIABLE, DEFAULT_FOLDER)
         if bundle is not None and no_bundle:
             raise click.UsageError("--bundle and --no-bundle contradict each other")
-        if bundle is not None:
-            _require_unused(bundle, context.params)
-        elif no_bundle or not folder:
+        if bundle is None and (no_bundle or not folder):
             return command(**arguments)
         with noting_reads() as reads:
 
@@ -66,6 +66,7 @@ def bundle_options(command: _Command) -> _Command:
     return click.option(
         "--bundle",
         metavar="F",
+        type=Output(BUNDLE, is_optional=True),
         help=f"Where a failure's bundle goes. [default: a file in {DEFAULT_FOLDER}]",
     )(decorated)
 
@@ -79,12 +80,3 @@ def save_bundle(evidence: Evidence) -> str | None:
         cause = error.message if isinstance(error, InputError) else repr(error)
         print_error(f"warning: no fault bundle was saved: {cause}")
         return None
-
-
-def _require_unused(bundle: str, options: dict[str, Any]) -> None:
-    require_distinct([bundle], python_files())
-    for name, given in options.items():
-        for value in given if isinstance(given, tuple) else (given,):
-            is_path = isinstance(value, str) and name != "bundle" and "\0" not in value
-            if is_path and os.path.realpath(value) == os.path.realpath(bundle):
-                raise InputError(f"{bundle}: is also an input or another output of this command")

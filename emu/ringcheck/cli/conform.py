@@ -4,11 +4,13 @@ import contextlib
 import os
 from collections import Counter
 from collections.abc import Callable, Sequence
+from pathlib import Path
 from typing import Any
 
 import click
 
 from ringcheck.cli.bundling import Evidence, bundle_options, save_bundle
+from ringcheck.cli.file_kinds import JUNIT, PAGE
 from ringcheck.cli.observing import Observing, observing_options
 from ringcheck.cli.options import (
     chosen_platform,
@@ -22,16 +24,19 @@ from ringcheck.cli.output import (
     ExitStatus,
     command_line,
     device_modules,
+    print_error,
     print_json,
     print_lines,
     rtl_blocks,
 )
+from ringcheck.cli.output_files import Output, OutputFolder, WritingCommand, outputs_of_command
 from ringcheck.cli.progress import ProgressLine
 from ringcheck.cli.rtl import finish_rtl, note_repeat, rtl_options, with_rtl
-from ringcheck.files import Replacement, make_folder, require_distinct
+from ringcheck.files import make_folder, write_file
+from ringcheck.fuzz.folder import save_case
 from ringcheck.host.user_transport import UserTransport
 from ringcheck.machine.image import Image
-from ringcheck.scenario import save_scenario
+from ringcheck.user_modules import load_object
 from ringcheck.verify.conformance.case import cases_by_requirement
 from ringcheck.verify.conformance.junit import junit_xml
 from ringcheck.verify.conformance.rigs import EmulatorRig, Rig, TransportRig
@@ -42,7 +47,7 @@ SHOWN_CALLERS = 3
 _COUNTED_AS = {Grade.WARNING: "warnings"}
 
 
-@click.command()
+@click.command(cls=WritingCommand)
 @image_argument
 @platform_option
 @click.option(
@@ -50,9 +55,14 @@ _COUNTED_AS = {Grade.WARNING: "warnings"}
 )
 @click.option("--list", "listing", is_flag=True, help="List requirements and cases; run nothing.")
 @click.option("--transport", metavar="MODULE:NAME", help="Reach a board or simulator through this.")
-@click.option("--junit", metavar="F", help="Write the results as JUnit XML.")
-@click.option("--report", metavar="F", help="Write the results as an HTML page.")
-@click.option("--out", metavar="DIR", help="Save the stimulus of each failure as a scenario.")
+@click.option("--junit", metavar="F", type=Output(JUNIT), help="Write the results as JUnit XML.")
+@click.option("--report", metavar="F", type=Output(PAGE), help="Write the results as an HTML page.")
+@click.option(
+    "--out",
+    metavar="DIR",
+    type=OutputFolder(),
+    help="Save the stimulus of each failure as a scenario.",
+)
 @observing_options("coverage", "instruction_trace", "cpu_profile", "trace")
 @bundle_options
 @json_option
@@ -71,15 +81,15 @@ def conform(
 ) -> ExitStatus:
     """Test a firmware against every device requirement of the specification."""
     chosen = select(only)
-    if listing:
-        _show_cases(chosen, as_json)
-        return ExitStatus.PASSED
-    require_distinct((junit, report), (image,))
     firmware = image_or_reference(image)
     if transport is not None and (platform is not None or device_modules() or observing.paths):
         given = [*observing.paths, "device_module" if platform is None else "platform"]
         flag = given[0].replace("_", "-")
         raise click.UsageError(f"--{flag} needs the emulator, not --transport")
+    if listing:
+        _check_unused_options(platform, transport)
+        _show_cases(chosen, as_json)
+        return ExitStatus.PASSED
 
     def command_for(id_: str) -> str:
         return command_line("conform", image, platform=platform, transport=transport, only=id_)
@@ -87,37 +97,47 @@ def conform(
     def repeat(finding: Finding) -> str:
         return command_for(_case_id(finding))
 
-    # Before the cases, which take long on a board. The other outputs may be meant to go in it.
     folder = None if out is None else make_folder(out)
     with contextlib.ExitStack() as stack:
         rig: Rig
         if transport is None:
             chip = with_rtl(chosen_platform(platform))
-            observe = stack.enter_context(observing.record(firmware, other_outputs=[junit, report]))
+            observe = stack.enter_context(observing.record(firmware))
             rig = EmulatorRig(firmware, chip, observe)
         else:
             link = stack.enter_context(contextlib.closing(UserTransport(transport)))
             rig = TransportRig(firmware, link)
-        require_distinct((junit, report))  # Now with the platform and the modules.
-        junit_file, report_file = (
-            None if path is None else stack.enter_context(Replacement(path))
-            for path in (junit, report)
-        )
         on_progress = _follow_rtl(chosen, command_for, stack) if rtl_blocks() else None
         findings = Run(rig).findings(chosen, on_progress)
-        if junit_file is not None:
-            junit_file.write(
-                junit_xml(firmware.name, findings, lambda f: "\n".join(_explain(f, repeat(f))))
+        if junit is not None:
+            write_file(
+                junit,
+                junit_xml(firmware.name, findings, lambda f: "\n".join(_explain(f, repeat(f)))),
             )
-            junit_file.commit()
-        if report_file is not None:
+        if report is not None:
             place = f"transport {transport}" if transport else f"platform {chip.source}"
-            report_file.write(_page(firmware, place, findings, repeat))
-            report_file.commit()
-    for finding in findings:
-        if folder is not None and finding.breach is not None:
-            save_scenario(finding.breach.stimulus, folder / f"{finding.requirement.id}.toml")
+            write_file(report, _page(firmware, place, findings, repeat))
+    if folder is not None:
+        _save_stimuli(findings, folder)
     return _show_findings(findings, repeat, chosen, observing.figures | finish_rtl(), as_json)
+
+
+def _check_unused_options(platform: str | None, transport: str | None) -> None:
+    """A command that lists should also run once --list is left out."""
+    if flags := outputs_of_command().flags:
+        raise click.UsageError(f"--list runs nothing, so it has nothing to write to {flags[0]}")
+    if transport is None:
+        with_rtl(chosen_platform(platform))
+    else:
+        load_object("--transport", transport)
+
+
+def _save_stimuli(findings: Sequence[Finding], folder: Path) -> None:
+    for finding in findings:
+        if finding.breach is not None:
+            path = folder / f"{finding.requirement.id}.toml"
+            if (saved := save_case(finding.breach.stimulus, path)) != path:
+                print_error(f"warning: {path}: may be your work, so the stimulus is in {saved}")
 
 
 def _follow_rtl(

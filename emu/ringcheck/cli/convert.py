@@ -4,20 +4,28 @@ import dataclasses
 
 import click
 
+from ringcheck.cli.file_kinds import CONVERTED_MODEL
 from ringcheck.cli.options import chosen_platform, device_module_option, json_option
 from ringcheck.cli.output import ExitStatus, print_error, print_json, print_lines
-from ringcheck.cli.routes import print_costs, print_operators, profile_file, profile_option
+from ringcheck.cli.output_files import Output, WritingCommand
+from ringcheck.cli.routes import print_costs, print_operators, profile_option
 from ringcheck.convert.artifact import Conversion, ProfileChoice
 from ringcheck.convert.reader import MAX_MODEL_BYTES
-from ringcheck.files import read_file, require_distinct, write_file
+from ringcheck.files import read_file, write_file
 from ringcheck.host.cpu_fallback import CpuFallback
 from ringcheck.host.network import Network
 from ringcheck_protocol.errors import InputError
 
 
-@click.command()
+@click.command(cls=WritingCommand)
 @click.argument("model")
-@click.option("-o", "--output", metavar="F.tflite", help="Without it, only the report is printed.")
+@click.option(
+    "-o",
+    "--output",
+    metavar="F.tflite",
+    type=Output(CONVERTED_MODEL),
+    help="Without it, only the report is printed.",
+)
 @profile_option
 @click.option(
     "--platform", metavar="NAME|FILE", help="The chip to plan for. [default: the profile's]"
@@ -31,7 +39,6 @@ def convert(
     choice = ProfileChoice.on_platform(
         profile, None if platform is None else chosen_platform(platform)
     )
-    require_distinct((output,), (model, profile_file(profile)))
     conversion = Conversion(read_file(model, MAX_MODEL_BYTES), model, choice)
     if not as_json:
         print_lines(f"{model}: route for profile {conversion.origin.profile}", "")

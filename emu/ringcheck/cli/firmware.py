@@ -4,10 +4,12 @@ from pathlib import Path
 
 import click
 
+from ringcheck.cli.file_kinds import PACKED_IMAGE, REFERENCE_BUILD
 from ringcheck.cli.options import json_option
 from ringcheck.cli.output import command_line, print_json, print_lines
-from ringcheck.files import copy_folder, read_file, write_file
-from ringcheck.machine.image import MAX_IMAGE_BYTES, load_image, parse_image
+from ringcheck.cli.output_files import Output, WritingCommand, outputs_of_command
+from ringcheck.files import copy_folder, write_file
+from ringcheck.machine.image import load_image, parse_image
 from ringcheck_firmware.build import build as build_folder
 from ringcheck_firmware.build import is_firmware_folder
 from ringcheck_firmware.pack import pack as pack_elf
@@ -33,9 +35,16 @@ def init(folder: str, as_json: bool) -> None:
         )
 
 
-@click.command()
+@click.command(cls=WritingCommand)
 @click.argument("folder", metavar="[DIR]", required=False)
-@click.option("-o", "--output", metavar="F.elf", required=True, help="The image to write.")
+@click.option(
+    "-o",
+    "--output",
+    metavar="F.elf",
+    type=Output(PACKED_IMAGE),
+    required=True,
+    help="The image to write.",
+)
 @click.option(
     "--cc", metavar="C", help="A compiler such as riscv64-unknown-elf-gcc. [default: zig]"
 )
@@ -51,15 +60,24 @@ def build(
     if folder is None:
         around = (Path(), *Path.cwd().parents)
         source = next((each for each in around if is_firmware_folder(each)), SOURCE_FOLDER)
+        if source == SOURCE_FOLDER:
+            hint = f"hint: there are no sources here; {command_line('build', 'DIR', '-o', output)}"
+            outputs_of_command().require_kind("output", REFERENCE_BUILD, hint + " builds yours")
     else:
         source = Path(folder)
     subject = "the reference firmware" if source == SOURCE_FOLDER else str(source)
     _save(build_folder(source, cc, " ".join(cflags)), output, f"Built {subject} as", as_json)
 
 
-@click.command()
+@click.command(cls=WritingCommand)
 @click.argument("path", metavar="F.elf")
-@click.option("-o", "--output", metavar="F.elf", help="Write here instead of in place.")
+@click.option(
+    "-o",
+    "--output",
+    metavar="F.elf",
+    type=Output(PACKED_IMAGE, is_in_place=True),
+    help="Write here instead of in place.",
+)
 @json_option
 def pack(path: str, output: str | None, as_json: bool) -> None:
     """Fill in the header of an ELF from any build system."""
@@ -71,8 +89,6 @@ def pack(path: str, output: str | None, as_json: bool) -> None:
 
 def _save(elf: bytes, output: str, verb: str, as_json: bool) -> None:
     header = read_header(parse_image(elf, output).flatten(0), output)
-    if Path(output).is_file() and read_file(output, MAX_IMAGE_BYTES)[:4] not in (b"", elf[:4]):
-        raise InputError(f"{output}: exists and is not an ELF file, so it is left as it is")
     write_file(output, elf)
     if as_json:
         print_json(

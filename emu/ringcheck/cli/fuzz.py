@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 
 import click
 
+from ringcheck.cli.file_kinds import JUNIT, PAGE, SARIF
 from ringcheck.cli.observing import Observing, observing_options
 from ringcheck.cli.options import (
     DEFAULT_PLATFORM,
@@ -28,11 +29,11 @@ from ringcheck.cli.output import (
     print_error,
     print_json,
     print_lines,
-    python_files,
     target_reference,
 )
+from ringcheck.cli.output_files import Output, OutputFolder, WritingCommand
 from ringcheck.cli.progress import ProgressLine
-from ringcheck.files import Replacement, make_folder, require_distinct
+from ringcheck.files import write_file
 
 if TYPE_CHECKING:
     from ringcheck.fuzz.campaign import Campaign, Summary
@@ -45,7 +46,13 @@ MAX_JOBS = 1024
 _LARGEST = (1 << 63) - 1
 
 
-@click.command()
+def _require_outside_parts(report: str, out: str) -> None:
+    from ringcheck.fuzz.folder import require_outside_parts
+
+    require_outside_parts(report, out)
+
+
+@click.command(cls=WritingCommand)
 @image_argument
 @platform_option
 @target_option
@@ -67,6 +74,7 @@ _LARGEST = (1 << 63) - 1
 @click.option(
     "--out",
     metavar="DIR",
+    type=OutputFolder(_require_outside_parts),
     default="fuzz-out",
     show_default=True,
     help="For findings and the corpus. A campaign that is there is resumed.",
@@ -77,9 +85,11 @@ _LARGEST = (1 << 63) - 1
     multiple=True,
     help="Known findings, which do not fail the run. May be repeated.",
 )
-@click.option("--junit", metavar="F", help="Write the findings as JUnit XML.")
-@click.option("--sarif", metavar="F", help="Write the findings as SARIF.")
-@click.option("--report", metavar="F", help="Write coverage and findings as an HTML page.")
+@click.option("--junit", metavar="F", type=Output(JUNIT), help="Write the findings as JUnit XML.")
+@click.option("--sarif", metavar="F", type=Output(SARIF), help="Write the findings as SARIF.")
+@click.option(
+    "--report", metavar="F", type=Output(PAGE), help="Write coverage and findings as an HTML page."
+)
 @observing_options("coverage")
 @json_option
 def fuzz(
@@ -103,7 +113,7 @@ def fuzz(
     from ringcheck.cli.outcome import short_form
     from ringcheck.fuzz.campaign import Campaign
     from ringcheck.fuzz.choice import load_target_scenario, make_target
-    from ringcheck.fuzz.folder import FINDINGS, require_outside_parts, scenario_files
+    from ringcheck.fuzz.folder import FINDINGS, scenario_files
     from ringcheck.fuzz.history import load_histories
     from ringcheck.fuzz.inputs import Inputs, is_self_contained, load_and_copy
 
@@ -117,10 +127,6 @@ def fuzz(
     target = make_target(target_reference(), firmware, chip)
     known_files = scenario_files(baseline, FINDINGS)
     known = [load_target_scenario(path, target_reference()) for path in known_files]
-    given_files = [firmware.name, platform, *python_files(), *map(str, known_files)]
-    outputs = (junit, sarif, report)
-    require_distinct(outputs, given_files)
-    require_outside_parts((*outputs, *observing.paths.values()), out)
     progress = ProgressLine()
 
     def repeat(finding: Finding) -> str:
@@ -142,11 +148,7 @@ def fuzz(
         crew = None if scheduler is None else _cluster(scheduler, inputs, seed, jobs)
         if crew is not None:
             stack.callback(crew.close)
-        make_folder(out)  # The reports may be meant to go in it.
-        junit_file, sarif_file, report_file = (
-            None if path is None else stack.enter_context(Replacement(path)) for path in outputs
-        )
-        stack.enter_context(observing.record(firmware, inputs=given_files, other_outputs=outputs))
+        stack.enter_context(observing.record(firmware))
         campaign = Campaign(
             target,
             Path(out),
@@ -164,16 +166,13 @@ def fuzz(
         )
         summary = _run_until_interrupted(campaign)
         observing.executed.extend(summary.executed)
-        if junit_file is not None:
-            junit_file.write(reports.summary_junit(summary, firmware, out, repeat))
-            junit_file.commit()
-        if sarif_file is not None:
-            sarif_file.write(reports.summary_sarif(summary, firmware, target, repeat))
-            sarif_file.commit()
-        if report_file is not None:
+        if junit is not None:
+            write_file(junit, reports.summary_junit(summary, firmware, out, repeat))
+        if sarif is not None:
+            write_file(sarif, reports.summary_sarif(summary, firmware, target, repeat))
+        if report is not None:
             runs = load_histories(out, warn)
-            report_file.write(reports.summary_page(summary, firmware, target, runs, repeat))
-            report_file.commit()
+            write_file(report, reports.summary_page(summary, firmware, target, runs, repeat))
     status = ExitStatus.INTERRUPTED if summary.was_stopped else ExitStatus.PASSED
     status = ExitStatus.FAILED if summary.findings else status
     if as_json:

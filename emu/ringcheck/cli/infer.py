@@ -1,13 +1,16 @@
 """`infer`: a TFLite model, through the rings and the firmware."""
 
-from pathlib import PurePath
+import dataclasses
+from pathlib import Path, PurePath
 from typing import Any
 
 import click
+import numpy as np
 from numpy.typing import NDArray
 
 from ringcheck.cli.bundling import bundle_options
 from ringcheck.cli.debugger import debuggable, gdb_option
+from ringcheck.cli.file_kinds import SCENARIO, TENSORS
 from ringcheck.cli.observing import Observing, observing_options
 from ringcheck.cli.options import (
     chosen_platform,
@@ -16,10 +19,10 @@ from ringcheck.cli.options import (
     platform_option,
 )
 from ringcheck.cli.outcome import labelled, show_outcome
-from ringcheck.cli.output import ExitStatus, command_line, print_lines, python_files
-from ringcheck.cli.routes import print_operators, profile_file, profile_option
+from ringcheck.cli.output import ExitStatus, command_line, print_lines
+from ringcheck.cli.output_files import Output, WritingCommand, outputs_of_command
+from ringcheck.cli.routes import print_operators, profile_option
 from ringcheck.convert.artifact import ProfileChoice, load_network
-from ringcheck.files import require_distinct
 from ringcheck.host.network import Network
 from ringcheck.host.runtime import Inference
 from ringcheck.host.tensor_files import read_tensor, write_tensor, write_tensors
@@ -34,14 +37,19 @@ from ringcheck_protocol.errors import InputError
 SHOWN_VALUES = 16
 
 
-@click.command()
+@click.command(cls=WritingCommand)
 @click.argument("model")
 @click.option("--image", metavar="IMAGE", help="The firmware. [default: the reference one]")
 @click.option(
     "--input", "inputs", metavar="F.npy", multiple=True, required=True, help="One for each input."
 )
-@click.option("--output", metavar="F.npy|F.npz", help="Save the outputs.")
-@click.option("--layers", metavar="F.npz", help="Save every operator's output, by tensor index.")
+@click.option("--output", metavar="F.npy|F.npz", type=Output(TENSORS), help="Save the outputs.")
+@click.option(
+    "--layers",
+    metavar="F.npz",
+    type=Output(TENSORS),
+    help="Save every operator's output, by tensor index.",
+)
 @click.option(
     "--check/--no-check",
     default=True,
@@ -51,6 +59,7 @@ SHOWN_VALUES = 16
     "--save-scenario",
     "scenario",
     metavar="F.toml",
+    type=Output(SCENARIO),
     help="Save the traffic as a scenario that expects its results.",
 )
 @profile_option
@@ -74,8 +83,6 @@ def infer(
     as_json: bool,
 ) -> ExitStatus:
     """Run a TFLite model, source or converted, on the emulated NPU."""
-    read_files = (model, platform, profile_file(profile), *inputs, *python_files())
-    require_distinct((output, layers, scenario), (image, *read_files))
     if scenario is not None and not check:  # It might expect a wrong result.
         raise click.UsageError("--save-scenario needs checked results, so it refuses --no-check")
     for path, suffixes in ((output, (".npy", ".npz")), (layers, (".npz",))):
@@ -85,16 +92,15 @@ def infer(
     network = load_network(model, ProfileChoice.on_platform(profile, chip), layers is not None)
     arrays = [read_tensor(path) for path in inputs]
     bench = Bench(image_or_reference(image), chip, check_results=check)
-    require_distinct((output, layers, scenario))  # Now with the files that those name.
     network.check_inputs(arrays, inputs)
     is_archive = output is not None and output.lower().endswith(".npz")
     if output is not None and not is_archive and len(network.outputs) != 1:
         raise InputError(f"{output}: the model has {len(network.outputs)} outputs: use a .npz file")
     if scenario is not None:
         require_traffic(network)
+    _withdraw_results(network, output)
 
     timing, rows = LayerTiming(bench.machine), None
-    outputs = (output, layers, scenario)
     repeat = command_line(
         "infer",
         model,
@@ -106,9 +112,7 @@ def infer(
         platform=platform,
     )
     title = f"Inference of {PurePath(model).name}"
-    with observing.record(
-        bench.image, bench.machine, inputs=read_files, other_outputs=outputs, title=title
-    ):
+    with observing.record(bench.image, bench.machine, title=title):
         outcome, inference = debuggable(
             gdb_port,
             bench.machine,
@@ -155,6 +159,28 @@ def infer(
         print_lines(*labelled("image", [f"{bench.image.name} ({bench.image.sha256[:12]})"]))
         print_lines(*(f"  unchecked  {sentence}" for sentence in unchecked))
     return status
+
+
+def _withdraw_results(network: Network, output: str | None) -> None:
+    """Only once the inputs are known to be good, or swapping two options would lose an input."""
+    outputs = outputs_of_command()
+    if output is not None:
+        kind = dataclasses.replace(TENSORS, matches=lambda path: not _is_input_of(network, path))
+        outputs.require_kind("output", kind, "note: it has the type and shape of the model's input")
+    outputs.withdraw("output")
+    outputs.withdraw("layers")
+
+
+def _is_input_of(network: Network, path: Path) -> bool:
+    """Whether the array in this file fits one of the model's inputs, and none of its outputs."""
+    try:
+        array = np.lib.format.open_memmap(path, "r")
+    except Exception:  # It is an archive, or damaged. NumPy's header parser raises many kinds.
+        return False
+    inputs, outputs = (
+        {(spec.shape, spec.dtype) for spec in specs} for specs in (network.inputs, network.outputs)
+    )
+    return (array.shape, array.dtype.name) in inputs - outputs
 
 
 def _print_results(network: Network, inference: Inference) -> None:

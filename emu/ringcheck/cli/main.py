@@ -1,19 +1,23 @@
 """The `ringcheck` command: finds the subcommand, and turns every outcome into an exit status."""
 
 import contextlib
+import ctypes
 import gc
+import io
 import os
 import signal
 import sys
 import traceback
+from collections.abc import Iterator
 from importlib import import_module
 from typing import NoReturn
 
 import click
 
-from ringcheck.cli.output import ExitStatus, print_error, print_json
-from ringcheck.files import guarding_inputs
+from ringcheck.cli.output import ExitStatus, flush_output, print_error, print_json, write_error
 from ringcheck_protocol.errors import InputError
+from ringcheck_protocol.exhaustion import MEMORY_HINT, OUT_OF_MEMORY, exhaustion_of
+from ringcheck_protocol.scratch import clear_abandoned
 
 # Each name is a click command in that module, which is imported only if it is needed.
 COMMANDS = {
@@ -43,9 +47,9 @@ class LazyGroup(click.Group):
         return command
 
     def invoke(self, ctx: click.Context) -> object:
+        clear_abandoned()
         try:
-            with guarding_inputs():
-                return super().invoke(ctx)
+            return super().invoke(ctx)
         except SystemExit as error:  # From a user's module. Its status could read as a pass.
             last = traceback.extract_tb(error.__traceback__)[-1]
             place = f"{last.filename}: line {last.lineno}"
@@ -64,18 +68,30 @@ def ringcheck() -> None:
 
 def execute(arguments: list[str]) -> int:
     try:
-        return int(ringcheck.main(arguments, "ringcheck", standalone_mode=False) or 0)
+        return _run(arguments)
     except click.ClickException as error:
-        error.show()
+        error.show(text := io.StringIO())
+        write_error(text.getvalue())
         return _refuse(arguments, error.format_message(), ExitStatus.BAD_INPUT)
-    except InputError as error:
-        print_error(f"error: {error.message}", *(f"  {note}" for note in error.notes))
-        return _refuse(arguments, str(error), ExitStatus.BAD_INPUT)
     except click.Abort:
         return _refuse(arguments, "interrupted", ExitStatus.INTERRUPTED)
     except Exception as error:
+        if refusal := error if isinstance(error, InputError) else exhaustion_of(error):
+            return _show_refusal(arguments, refusal)
         print_error(*traceback.format_exc().splitlines(), "This is a bug in Ringcheck.")
         return _refuse(arguments, repr(error), ExitStatus.OWN_BUG)
+
+
+def _run(arguments: list[str]) -> int:
+    try:
+        return int(ringcheck.main(arguments, "ringcheck", standalone_mode=False) or 0)
+    finally:
+        flush_output()  # If that failed as Python exits, the status would be 120.
+
+
+def _show_refusal(arguments: list[str], error: InputError) -> ExitStatus:
+    print_error(f"error: {error.message}", *(f"  {note}" for note in error.notes))
+    return _refuse(arguments, str(error), ExitStatus.BAD_INPUT)
 
 
 def _refuse(arguments: list[str], message: str, status: ExitStatus) -> ExitStatus:
@@ -90,8 +106,32 @@ def main() -> NoReturn:
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     # As when CI cancels a job: half-written files and simulators must go, as they do on Ctrl-C.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    _import_command(sys.argv[1:2])
-    sys.exit(execute(sys.argv[1:]))
+    with _catching_native_exit(sys.argv[1:]):
+        _import_command(sys.argv[1:2])
+        status = execute(sys.argv[1:])
+    sys.exit(status)
+
+
+@contextlib.contextmanager
+def _catching_native_exit(arguments: list[str]) -> Iterator[None]:
+    """Out of memory, Unicorn and OpenBLAS call C's `exit(1)`, which would blame the firmware."""
+    libc, is_running = ctypes.CDLL(None), True
+    if not hasattr(libc, "gnu_get_libc_version"):  # Only glibc can take a handler back.
+        yield
+        return
+
+    def on_exit(_: object) -> None:
+        if is_running:
+            cause = f"a native library ended the run, most likely as it was {OUT_OF_MEMORY}"
+            os._exit(_show_refusal(arguments, InputError(cause, MEMORY_HINT)))
+
+    handler = ctypes.CFUNCTYPE(None, ctypes.c_void_p)(on_exit)
+    libc["__cxa_atexit"](handler, None, handler)
+    try:
+        yield
+    finally:
+        is_running = False
+        libc["__cxa_finalize"](handler)  # Or it would be called after Python has shut down.
 
 
 def _import_command(names: list[str]) -> None:

@@ -4,15 +4,17 @@ from __future__ import annotations
 
 import contextlib
 import functools
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import PurePath
 from typing import TYPE_CHECKING, Any
 
 import click
 
+from ringcheck.cli.file_kinds import CPU_PROFILE, INSTRUCTION_TRACE, LCOV, PAGE, TRACE
 from ringcheck.cli.output import print_error
-from ringcheck.files import Replacement, StrPath, require_distinct
+from ringcheck.cli.output_files import Output
+from ringcheck.files import Replacement
 from ringcheck_protocol.errors import InputError
 
 if TYPE_CHECKING:
@@ -25,11 +27,11 @@ if TYPE_CHECKING:
 
 _Command = Callable[..., Any]
 _OPTIONS = {
-    "coverage": "Write the firmware's line and function coverage as LCOV.",
-    "instruction_trace": "Write every instruction and trap, up to 1 GiB.",
-    "cpu_profile": "Write counts by function: a table, or JSON if F ends in .json.",
-    "trace": "Write a Perfetto trace.",
-    "report": "Write an HTML page with the timeline, and where the time went.",
+    "coverage": (LCOV, "Write the firmware's line and function coverage as LCOV."),
+    "instruction_trace": (INSTRUCTION_TRACE, "Write every instruction and trap, up to 1 GiB."),
+    "cpu_profile": (CPU_PROFILE, "Write counts by function: a table, or JSON if F ends in .json."),
+    "trace": (TRACE, "Write a Perfetto trace."),
+    "report": (PAGE, "Write an HTML page with the timeline, and where the time went."),
 }
 
 
@@ -50,19 +52,15 @@ class Observing:
         self,
         image: Image,
         *machines: Machine,
-        inputs: Iterable[StrPath | None] = (),
-        other_outputs: Iterable[StrPath | None] = (),
         title: str | None = None,
     ) -> Iterator[Callable[[Machine], None]]:
         """Observe these machines, and those given to the function that this yields.
 
-        `inputs` need only name those not yet read. The files are written when the block ends or
-        is interrupted, but not if it raises an error.
+        The files are written when the block ends or is interrupted, but not if it raises an error.
         """
         if not self.paths:
             yield lambda _: None
             return
-        require_distinct([*other_outputs, *self.paths.values()], inputs)
         if "coverage" in self.paths and not image.line_ranges():
             raise InputError(
                 f"{image.name}: has no line information, which --coverage needs",
@@ -146,8 +144,8 @@ def observing_options(*names: str) -> Callable[[_Command], _Command]:
 
         decorated: _Command = gather
         for name in reversed(names or tuple(_OPTIONS)):
-            flag = "--" + name.replace("_", "-")
-            decorated = click.option(flag, metavar="F", help=_OPTIONS[name])(decorated)
+            flag, (kind, text) = "--" + name.replace("_", "-"), _OPTIONS[name]
+            decorated = click.option(flag, metavar="F", type=Output(kind), help=text)(decorated)
         return decorated
 
     return decorate

@@ -7,10 +7,12 @@ import functools
 import os
 import re
 from collections.abc import Callable
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 import click
 
+from ringcheck.cli.file_kinds import is_zip
 from ringcheck.cli.output import DEVICE_MODULES, TARGET, command_line, device_modules, json_alone
 from ringcheck.files import StrPath
 from ringcheck_protocol.errors import InputError
@@ -120,19 +122,7 @@ def declared_format(data: bytes) -> str | None:
 
 def is_bundle(path: StrPath) -> bool:
     """Whether it is meant to be one, by its name or its first bytes."""
-    return os.fspath(path).lower().endswith(".zip") or _begins_with(path, b"PK\x03\x04")
-
-
-def is_elf(path: StrPath) -> bool:
-    return _begins_with(path, b"\x7fELF")
-
-
-def _begins_with(path: StrPath, magic: bytes) -> bool:
-    with contextlib.suppress(OSError, ValueError):
-        if os.path.isfile(path):
-            with open(path, "rb") as file:
-                return file.read(len(magic)) == magic
-    return False
+    return os.fspath(path).lower().endswith(".zip") or is_zip(Path(path))
 
 
 def _refuse_other_kinds(path: str, data: bytes) -> None:

@@ -65,6 +65,11 @@ def print_json(report: Mapping[str, object]) -> None:
     _write(_json_stream.get(sys.stdout), json.dumps(report, indent=2, allow_nan=False) + "\n")
 
 
+def flush_output() -> None:
+    """Of what others printed, such as click or a user's module."""
+    _write(sys.stdout, "")
+
+
 def print_table(heading: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
     """Columns of integers are aligned to the right."""
     body = list(rows)

@@ -5,7 +5,7 @@ from functools import partial
 from ringcheck.cli.debugger import debuggable
 from ringcheck.cli.observing import Observing
 from ringcheck.cli.outcome import show_outcome
-from ringcheck.cli.output import ExitStatus, print_lines, python_files
+from ringcheck.cli.output import ExitStatus, print_lines
 from ringcheck.fuzz.own.fuzz_target import OwnFuzzTarget
 from ringcheck.fuzz.own.protocol import load_protocol
 from ringcheck.machine.image import Image
@@ -30,8 +30,7 @@ def run_own(
     session = target.new_session(scenario.seed, None if as_json else print_lines)
     session.max_instructions = max_instructions
     console = quiet_console(session.machine)
-    inputs = [platform.source, scenario.source, *python_files()]
-    with observing.record(image, session.machine, inputs=inputs):
+    with observing.record(image, session.machine):
         outcome = debuggable(gdb_port, session.machine, partial(target.play, session, scenario))
         observing.conclude(outcome, repeat, console.text.splitlines())
     return show_outcome(

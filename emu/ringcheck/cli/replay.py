@@ -10,13 +10,13 @@ from pathlib import Path
 import click
 
 from ringcheck.cli.debugger import debuggable, gdb_option
+from ringcheck.cli.file_kinds import JUNIT, is_elf
 from ringcheck.cli.observing import Observing, observing_options
 from ringcheck.cli.options import (
     DEFAULT_PLATFORM,
     device_module_option,
     image_or_reference,
     is_bundle,
-    is_elf,
     json_option,
     target_option,
 )
@@ -27,9 +27,9 @@ from ringcheck.cli.output import (
     device_modules,
     print_json,
     print_lines,
-    python_files,
     target_reference,
 )
+from ringcheck.cli.output_files import Output, WritingCommand
 from ringcheck.cli.replay_plan import (
     Given,
     Observe,
@@ -39,7 +39,7 @@ from ringcheck.cli.replay_plan import (
     is_same_failure,
 )
 from ringcheck.cli.rtl import finish_rtl, note_repeat, rtl_options, with_rtl
-from ringcheck.files import require_distinct, write_file
+from ringcheck.files import write_file
 from ringcheck.fuzz.choice import load_target_scenario, make_target
 from ringcheck.fuzz.folder import FINDINGS, scenario_files
 from ringcheck.fuzz.inputs import is_same_platform, load_and_copy, recorded_image, recorded_platform
@@ -77,14 +77,14 @@ class _Result:
         return [outcome.verdict.name, *doubts, *repeats, *comparison]
 
 
-@click.command()
+@click.command(cls=WritingCommand)
 @click.argument("paths", metavar="FILE|DIR...", nargs=-1, required=True)
 @click.option("--image", metavar="IMAGE", help="The firmware. [default: the recorded one]")
 @click.option("--platform", metavar="NAME|FILE", help="The chip. [default: the recorded one]")
 @device_module_option
 @target_option
 @click.option("--host-folder", metavar="DIR", help="For a bundle of a run that had one.")
-@click.option("--junit", metavar="F", help="Write the results as JUnit XML.")
+@click.option("--junit", metavar="F", type=Output(JUNIT), help="Write the results as JUnit XML.")
 @gdb_option
 @observing_options()
 @json_option
@@ -100,7 +100,7 @@ def replay(
     as_json: bool,
 ) -> ExitStatus:
     """Run a finding or a fault bundle again, or folders of them as a regression suite."""
-    if elf := next(filter(is_elf, paths), None):
+    if elf := next((path for path in paths if is_elf(Path(path))), None):
         others = [path for path in paths if path != elf] or ["FINDING"]
         raise InputError(
             f"{elf}: is a firmware image, not a finding",
@@ -117,18 +117,12 @@ def replay(
             "the findings are of several images, which one recording cannot cover",
             "hint: choose one with --image IMAGE",
         )
-    given = [n for p in plans for n in (p.source, p.image.name, p.platform.source)]
-    given += python_files()
     for plan in plans:
-        with_rtl(plan.platform)  # So that its Verilog compiles, and counts among the inputs.
-    require_distinct([junit], given)
+        with_rtl(plan.platform)  # So that its Verilog compiles before any is played.
     is_suite = len(files) > 1 or Path(paths[0]).is_dir()
     results = []
     title = f"Replay of {f'{len(files):,} files' if len(files) > 1 else files[0].name}"
-    image_played = plans[0].image
-    with observing.record(
-        image_played, inputs=given, other_outputs=[junit], title=title
-    ) as observe:
+    with observing.record(plans[0].image, title=title) as observe:
         for plan in plans:
             if not as_json:
                 print_lines(plan.source, *plan.notes, *[""] * (not is_suite))

@@ -14,12 +14,6 @@ profile_option = click.option(
 )
 
 
-def profile_file(name_or_path: str | None) -> str | None:
-    from ringcheck.convert.profile import built_in_profiles
-
-    return None if (name_or_path or "").lower() in built_in_profiles() else name_or_path
-
-
 def print_operators(operators: Sequence[Row], columns: Iterable[str] = ()) -> None:
     """A table with these further columns, and then the reason for each operator on the CPU."""
     keys = tuple(columns)

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from ringcheck.cli.bundling import Evidence, save_bundle
+from ringcheck.cli.file_kinds import WAVES
 from ringcheck.cli.output import (
     RTL_BLOCKS,
     ExitStatus,
@@ -18,7 +19,7 @@ from ringcheck.cli.output import (
     print_json,
     print_lines,
 )
-from ringcheck.files import require_distinct
+from ringcheck.cli.output_files import Output, outputs_of_command
 from ringcheck_protocol.errors import InputError
 
 if TYPE_CHECKING:
@@ -83,7 +84,10 @@ def rtl_options(command: _Command) -> _Command:
             return ExitStatus.FAILED
 
     decorated = click.option(
-        "--waves", metavar="F", help="Save the waveform of the --rtl blocks as .vcd or .fst."
+        "--waves",
+        metavar="F",
+        type=Output(WAVES),
+        help="Save the waveform of the --rtl blocks as .vcd or .fst.",
     )(simulating)
     return click.option(
         "--rtl",
@@ -131,8 +135,6 @@ def _refuse_conflicts(given: dict[str, Any]) -> None:
         )
     if given.get("transport") is not None:
         raise click.UsageError("--rtl needs the emulator, not --transport")
-    for option in ("junit", "coverage", "instruction_trace", "cpu_profile"):
-        require_distinct([given.get(option), given["waves"]], [given.get("scenario")])
 
 
 def _show_failure(failure: RtlFailure, simulations: _Simulations, as_json: bool) -> None:
@@ -147,6 +149,7 @@ def _show_failure(failure: RtlFailure, simulations: _Simulations, as_json: bool)
         location=failure.location,
     )
     repeat, recorded = simulations.repeat, simulations.recorded
+    outputs_of_command().break_off(shown.heading, short_form(shown, repeat))
     bundle = save_bundle(Evidence(shown, repeat))
     if as_json:
         ending = {"failure": failure_json(shown, None), "repeat": repeat, "bundle": bundle}

@@ -19,6 +19,7 @@ from ringcheck.cli.options import (
 )
 from ringcheck.cli.outcome import show_outcome
 from ringcheck.cli.output import ExitStatus, command_line, print_lines, target_reference
+from ringcheck.cli.output_files import WritingCommand
 from ringcheck.cli.rtl import note_repeat, rtl_options, with_rtl
 from ringcheck.fuzz.choice import load_target_scenario, require_rings
 from ringcheck.machine.host_folder import HostFolder
@@ -30,7 +31,7 @@ from ringcheck.verify.ring_target import run_scenario, sample_scenario
 from ringcheck_protocol.errors import InputError
 
 
-@click.command()
+@click.command(cls=WritingCommand)
 @image_argument
 @click.option("--scenario", metavar="F", help="What the host does. [default: the built-in sample]")
 @platform_option

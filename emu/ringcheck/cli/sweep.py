@@ -27,6 +27,7 @@ from ringcheck.cli.output import (
     print_table,
     target_reference,
 )
+from ringcheck.cli.output_files import OutputFolder, WritingCommand
 from ringcheck.cli.progress import ProgressLine
 from ringcheck.fuzz.choice import load_target_scenario, make_target
 from ringcheck.fuzz.sweep.batches import Points, chosen, estimate_seconds, sweep_batches
@@ -47,7 +48,7 @@ def _read_range(context: click.Context, option: click.Parameter, text: str | Non
     return range(start, number.convert(last.replace(",", "") or _LARGEST, option, context) + 1)
 
 
-@click.command()
+@click.command(cls=WritingCommand)
 @click.argument("path", metavar="SCENARIO")
 @click.option("--image", metavar="IMAGE", help="[default: the reference firmware]")
 @platform_option
@@ -68,7 +69,12 @@ def _read_range(context: click.Context, option: click.Parameter, text: str | Non
 @click.option("--stride", metavar="N", type=Number(1, _LARGEST), default=1, help="Try one in N.")
 @click.option("--jobs", metavar="N", type=Number(1, 1024), default=1, help="Processes to use.")
 @click.option(
-    "--out", metavar="DIR", default="sweep-out", show_default=True, help="Where failures go."
+    "--out",
+    metavar="DIR",
+    type=OutputFolder(),
+    default="sweep-out",
+    show_default=True,
+    help="Where failures go.",
 )
 @json_option
 def sweep(
@@ -99,7 +105,6 @@ def sweep(
     check_scenario(scenario, target.scenario_target, chip)
     if from_step is not None and from_step > len(scenario.steps):
         raise InputError(f"{path}: has no step {from_step:,}: its last is {len(scenario.steps):,}")
-    _require_usable(Path(out))
     sweeper = Sweeper(target, scenario, faults_by_kind(chip, kinds))
     if sweeper.undisturbed.verdict is not Verdict.PASSED:
         return _show_undisturbed(sweeper.undisturbed, repeat(path), as_json)
@@ -124,12 +129,6 @@ def sweep(
         _print_summary(status, points, tally, seconds)
     statuses = {"passed": ExitStatus.PASSED, "interrupted": ExitStatus.INTERRUPTED}
     return statuses.get(status, ExitStatus.FAILED)
-
-
-def _require_usable(folder: Path) -> None:
-    nearest = next(each for each in (folder, *folder.absolute().parents) if each.exists())
-    if not nearest.is_dir():
-        raise InputError(f"{nearest}: is not a folder, so failures cannot be saved in it")
 
 
 def _run(

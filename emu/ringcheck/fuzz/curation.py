@@ -10,6 +10,7 @@ from ringcheck.fuzz.folder import (
     CampaignFolder,
     Warn,
     case_name,
+    is_named_by_campaign,
     readable_scenarios,
     remove_case,
 )
@@ -32,7 +33,10 @@ def merge(folder: CampaignFolder, files: Iterable[Path], target: Target, warn: W
 
 
 def minimize(folder: CampaignFolder, target: FuzzTarget, warn: Warn) -> int:
-    """Returns how many were removed. A case that fails, or cannot be read or played, stays."""
+    """Returns how many were removed. A case that fails, or cannot be read or played, stays.
+
+    So does one that someone wrote or changed.
+    """
     worker = Worker(target, 0)
     if worker.start_failure is not None:
         raise InputError(
@@ -47,9 +51,10 @@ def minimize(folder: CampaignFolder, target: FuzzTarget, warn: Warn) -> int:
         needed, dropped = _sift(worker, {path: cases[path] for path in needed}, warn)
         needed.reverse()
         redundant += dropped
-    for path in redundant:
-        remove_case(path)
-    return len(redundant)
+    removed = remove_case(*filter(is_named_by_campaign, redundant))
+    for path in filter(Path.exists, redundant):
+        warn(f"{path}: adds nothing, but stays, since someone wrote, changed or protected it")
+    return removed
 
 
 def _sift(worker: Worker, cases: dict[Path, Steps], warn: Warn) -> tuple[list[Path], list[Path]]:

@@ -1,28 +1,44 @@
-"""A campaign's folder. Every file in it is whole or absent, so it needs no repair after a crash."""
+"""A campaign's folder, and saving and removing cases in any folder.
+
+Every file is whole or absent, so a folder needs no repair after a crash. A case is replaced or
+removed only if Ringcheck saved it and nobody has changed it since.
+"""
 
 from __future__ import annotations
 
-import contextlib
 import fcntl
+import functools
 import glob
 import hashlib
+import itertools
 import json
 import os
+import re
+import tomllib
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
-from ringcheck.files import StrPath, make_folder
+from ringcheck.files import StrPath, is_read_only, make_folder, peek, remove_file
 from ringcheck.scenario import Scenario, Step, Target, load_scenario, save_scenario
-from ringcheck.scenario.data import DataFolder
+from ringcheck.scenario.data import DataFolder, data_mentions, is_intact, named_data_files
 from ringcheck.scenario.keys import write_keys
+from ringcheck.scenario.storage import (
+    encode_scenario,
+    encode_tables,
+    has_files_as_saved,
+    is_as_saved,
+)
+from ringcheck.tomlfile import MAX_FILE_BYTES
 from ringcheck_protocol.errors import InputError
+from ringcheck_protocol.scratch import clear_abandoned
 
 FINDINGS = "findings"
 CORPUS = "corpus"
 HISTORY = "history"
 ERRORS = "errors"
 _PARTS = (FINDINGS, CORPUS, HISTORY, ERRORS)
+_CASE_NAME = re.compile(r"[0-9a-f]{16}(-\d+)?")
 
 Warn = Callable[[str], object]
 
@@ -48,9 +64,8 @@ class CampaignFolder:
                 ) from None
             raise InputError(f"{self.path}: cannot be used: {error.strerror}") from None
         for part in _PARTS:
-            for half_written in (self.path / part).rglob(f".{'[0-9a-f]' * 16}.tmp"):
-                with contextlib.suppress(OSError):
-                    half_written.unlink()
+            for folder, _, _ in os.walk(self.path / part):
+                clear_abandoned(Path(folder))
         return self
 
     def __exit__(self, *_: object) -> None:
@@ -63,14 +78,38 @@ class CampaignFolder:
 
     def save(self, part: str, scenario: Scenario) -> Path:
         """Named by its steps, so that the same case from two campaigns is one file."""
-        path = make_folder(self.path / part) / f"{case_name(scenario.steps)}.toml"
-        save_scenario(scenario, path)
-        return path
+        return save_case(scenario, self.path / part / f"{case_name(scenario.steps)}.toml")
 
 
-def remove_case(path: Path) -> None:
-    """The scenario goes before its data, so that it never names a file that is not there."""
-    _remove((path, *_data_files(path)))
+def save_case(scenario: Scenario, path: Path) -> Path:
+    """Save it there, or if that would replace someone's work, as NAME-2.toml or the like.
+
+    Returns the path that it has. The data files that only the replaced case used are removed.
+    """
+    make_folder(path.parent)
+    others = (path.with_stem(f"{path.stem}-{number}") for number in itertools.count(2))
+    for candidate in itertools.chain([path], others):
+        text, data_files = encode_scenario(scenario, candidate)
+        if not all(map(is_intact, filter(os.path.lexists, data_files))):
+            continue
+        if not os.path.lexists(candidate) or is_as_saved(candidate):
+            earlier_data = named_data_files(candidate)
+            save_scenario(scenario, candidate)
+            _remove_data(set(earlier_data) - set(data_files))
+            break
+        if peek(candidate, MAX_FILE_BYTES) == text and all(map(Path.exists, data_files)):
+            break  # It is there already, with no seal.
+    return candidate
+
+
+def remove_case(*paths: Path) -> int:
+    """Remove those that are as Ringcheck saved them, and return how many that was."""
+    removable = [path for path in paths if is_as_saved(path) or _is_unsealed_case(path)]
+    data_files = [file for path in removable for file in named_data_files(path)]
+    for path in removable:  # Before its data, so that it never names a file that is not there.
+        remove_file(path)
+    _remove_data(data_files)
+    return len(removable)
 
 
 def remove_unused_data(path: Path, steps: Iterable[Step]) -> None:
@@ -78,24 +117,28 @@ def remove_unused_data(path: Path, steps: Iterable[Step]) -> None:
     used = DataFolder(path)
     for step in steps:
         write_keys(step, used)
-    _remove(file for file in _data_files(path) if file not in used.files)
+    files = path.parent.glob(f"{glob.escape(path.stem)}-{'?' * 12}.bin")
+    _remove_data(file for file in files if file not in used.files)
 
 
-def require_outside_parts(reports: Iterable[StrPath | None], folder: StrPath) -> None:
-    """A campaign clears half-written files from its parts, and a report could replace a case."""
-    for report in filter(None, reports):
-        for part in (Path(folder, name) for name in _PARTS):
-            if Path(os.path.realpath(report)).is_relative_to(os.path.realpath(part)):
-                raise InputError(
-                    f"{report}: is in {part}, which only the campaign may write",
-                    f"hint: put it directly in {folder}",
-                )
+def is_named_by_campaign(path: Path) -> bool:
+    """A case under any other name was put in the corpus by someone who wants it there."""
+    return _CASE_NAME.fullmatch(path.stem) is not None
+
+
+def require_outside_parts(report: StrPath, folder: StrPath) -> None:
+    """A campaign would take a report there for a case."""
+    for part in (Path(folder, name) for name in _PARTS):
+        if Path(os.path.realpath(report)).is_relative_to(os.path.realpath(part)):
+            raise InputError(
+                f"{report}: is in {part}, which only the campaign may write",
+                f"hint: put it directly in {folder}",
+            )
 
 
 def case_name(steps: Iterable[Step]) -> str:
     folder = DataFolder(Path("case"))
-    keys = [(step.action, write_keys(step, folder)) for step in steps]
-    return hashlib.sha256(json.dumps(keys, sort_keys=True).encode()).hexdigest()[:16]
+    return _name_of([(step.action, write_keys(step, folder)) for step in steps])
 
 
 def scenario_files(paths: Iterable[StrPath], part: str) -> list[Path]:
@@ -130,13 +173,35 @@ def _scenarios_in(folder: Path) -> list[Path]:
     return [folder / name for name in names if name.lower().endswith(".toml") and name[0] != "."]
 
 
-def _data_files(path: Path) -> list[Path]:
-    return list(path.parent.glob(f"{glob.escape(path.stem)}-{'?' * 12}.bin"))
+def _name_of(steps: list[tuple[str, dict[str, Any]]]) -> str:
+    return hashlib.sha256(json.dumps(steps, sort_keys=True).encode()).hexdigest()[:16]
 
 
-def _remove(files: Iterable[Path]) -> None:
+def _is_unsealed_case(path: Path) -> bool:
+    """Whether it is a corpus case as version 0.1.0 saved it, which was with no seal.
+
+    Its name is the hash of its steps, and the rest of its text follows from them and its seed.
+    """
+    content = peek(path, MAX_FILE_BYTES) or b""
+    try:
+        heading = tomllib.loads(content.decode().replace(f'"{path.stem}-', '"case-'))
+        steps = heading.pop("steps")
+        text = encode_tables(heading, steps).replace(b'"case-', f'"{path.stem}-'.encode())
+        name = _name_of([(keys.pop("action"), keys) for keys in steps])
+    except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
+        return False
+    return (
+        (name, text) == (path.stem, content)
+        and list(heading) == ["format", "version", "target", "description", "seed"]
+        and heading["description"] == "Kept by the fuzzer"
+        and has_files_as_saved(path)
+    )
+
+
+def _remove_data(files: Iterable[Path]) -> None:
+    """One stays if it was changed, or if a scenario beside it, such as a user's copy, names it."""
+    names_in = functools.cache(lambda folder: b"".join(map(data_mentions, _scenarios_in(folder))))
     for file in files:
-        try:
-            file.unlink(missing_ok=True)
-        except OSError as error:
-            raise InputError(f"{file}: cannot remove: {error.strerror}") from None
+        is_used = os.fsencode(file.name) in names_in(file.parent)
+        if not is_used and is_intact(file) and not is_read_only(file):
+            remove_file(file)

@@ -9,7 +9,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-from ringcheck.files import StrPath, make_folder, noting_reads, write_file
+from ringcheck.files import StrPath, make_folder, noting_reads, peek, write_file
 from ringcheck.machine.image import Image, load_image
 from ringcheck.machine.platform import Platform, built_in_platforms, load_platform
 from ringcheck.machine.user_devices import BlockTypes
@@ -52,9 +52,11 @@ class Inputs:
 
 
 def write_files(folder: Path, files: Mapping[str, bytes]) -> None:
+    """Each path holds a hash, so a file that is there is either the same or someone's work."""
     for name, data in files.items():
-        make_folder((folder / name).parent)
-        write_file(folder / name, data)
+        if not os.path.lexists(folder / name):
+            make_folder((folder / name).parent)
+            write_file(folder / name, data)
 
 
 def load_and_copy(
@@ -86,7 +88,9 @@ def is_same_platform(recorded: str, copy: PlatformCopy) -> bool:
 def is_self_contained(scenario: Scenario, inputs: Inputs) -> bool:
     """Whether the scenario alone leads to these inputs."""
     folder = _folder_of(scenario)
-    is_whole = all(os.path.isfile(folder / name) for name in inputs.files)
+    is_whole = all(
+        peek(folder / name, len(data) + 1) == data for name, data in inputs.files.items()
+    )
     return is_whole and scenario.origin == inputs.origin
 
 

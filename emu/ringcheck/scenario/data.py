@@ -2,15 +2,18 @@
 
 import hashlib
 import os
+import re
 from pathlib import Path
 
-from ringcheck.files import read_file
-from ringcheck.tomlfile import Table, format_size, quote
+from ringcheck.files import peek, read_file
+from ringcheck.tomlfile import MAX_FILE_BYTES, Table, format_size, quote
 from ringcheck_protocol.errors import InputError
 
 MAX_INLINE_BYTES = 64
 MAX_DATA_BYTES = 256 << 20
 """Over all the files that one scenario names."""
+
+_TAG = re.compile(rb"-([0-9a-f]{12})\.bin")
 
 
 class DataFolder:
@@ -61,3 +64,22 @@ class DataFolder:
                 "sha256", f"does not match {quote(name)}", f"the file has {self._digests[path]}"
             )
         return self.files[path]
+
+
+def data_mentions(scenario_path: Path) -> bytes:
+    """The lines of a scenario that may name data files. It need not be a valid one."""
+    # Without the zero bytes, text in UTF-16 reads as it does in UTF-8.
+    text = (peek(scenario_path, MAX_FILE_BYTES) or b"").replace(b"\0", b"")
+    return b"".join(line for line in text.splitlines(keepends=True) if b".bin" in line)
+
+
+def named_data_files(scenario_path: Path) -> list[Path]:
+    """Those that were saved with it, and so have its name."""
+    tags = {tag.decode() for tag in _TAG.findall(data_mentions(scenario_path))}
+    return [scenario_path.with_name(f"{scenario_path.stem}-{tag}.bin") for tag in tags]
+
+
+def is_intact(data_path: Path) -> bool:
+    """Whether a data file still has the hash that is in its name."""
+    data = peek(data_path, MAX_DATA_BYTES)
+    return data is not None and data_path.stem[-12:] == hashlib.sha256(data).hexdigest()[:12]

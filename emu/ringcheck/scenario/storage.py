@@ -1,20 +1,27 @@
-"""Scenario files."""
+"""Scenario files.
+
+One that Ringcheck saves ends in a seal: a comment with the hash of its name and of the text above.
+A file whose seal is missing or wrong is someone's work.
+"""
 
 from __future__ import annotations
 
 import dataclasses
+import hashlib
 import os
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
 import tomli_w
 
-from ringcheck.files import StrPath, write_file
-from ringcheck.scenario.data import DataFolder
+from ringcheck.files import StrPath, is_read_only, peek, write_file
+from ringcheck.scenario.data import DataFolder, is_intact, named_data_files
 from ringcheck.scenario.keys import read_keys, write_keys
 from ringcheck.scenario.model import MAX_STEPS, Origin, Scenario, Step, Target
 from ringcheck.scenario.player import check_scenario
-from ringcheck.tomlfile import Table, load_toml
+from ringcheck.tomlfile import MAX_FILE_BYTES, Table, load_toml
+from ringcheck_protocol.errors import InputError
 
 FORMAT_NAME = "ringcheck-scenario"
 FORMAT_VERSION = 1
@@ -44,7 +51,37 @@ def load_scenario(path: StrPath, *targets: Target) -> Scenario:
 
 def save_scenario(scenario: Scenario, path: StrPath) -> None:
     """The data files go first, so that the scenario never names one that is not there."""
-    folder = DataFolder(Path(os.path.realpath(path)))
+    real_path = Path(os.path.realpath(path))
+    text, data_files = encode_scenario(scenario, real_path)
+    for data_path, data in data_files.items():
+        if not os.path.lexists(data_path):
+            write_file(data_path, data)
+        elif not is_intact(data_path):
+            raise InputError(f"{data_path}: has been changed, and saving {path} would replace it")
+    write_file(path, text + _seal(real_path, text))
+
+
+def is_as_saved(path: Path) -> bool:
+    """Whether Ringcheck saved it, and nobody has changed, renamed or protected it or its data."""
+    content = peek(path, MAX_FILE_BYTES) or b""
+    text = content[: -len(_seal(path, b""))]
+    return content == text + _seal(path, text) and has_files_as_saved(path)
+
+
+def has_files_as_saved(path: Path) -> bool:
+    """All that `is_as_saved` asks, except of the scenario's own text."""
+    is_protected = path.is_symlink() or is_read_only(path)
+    return not is_protected and all(map(is_intact, filter(Path.exists, named_data_files(path))))
+
+
+def _seal(path: Path, text: bytes) -> bytes:
+    digest = hashlib.sha256(os.fsencode(path.name) + b"\0" + text).hexdigest()[:16]
+    return f"\n# Once this file is edited, Ringcheck leaves it alone. {digest}\n".encode()
+
+
+def encode_scenario(scenario: Scenario, path: Path) -> tuple[bytes, dict[Path, bytes]]:
+    """Its text with no seal, and the data files that go beside it."""
+    folder = DataFolder(path)
     heading: dict[str, Any] = {
         "format": FORMAT_NAME,
         "version": FORMAT_VERSION,
@@ -56,13 +93,14 @@ def save_scenario(scenario: Scenario, path: StrPath) -> None:
         heading["fragile"] = True
     if scenario.origin is not None:
         heading["origin"] = dataclasses.asdict(scenario.origin)
+    steps = [{"action": step.action, **write_keys(step, folder)} for step in scenario.steps]
+    return encode_tables(heading, steps), folder.files
+
+
+def encode_tables(heading: Mapping[str, Any], steps: Iterable[Mapping[str, Any]]) -> bytes:
     parts = [tomli_w.dumps(heading, multiline_strings=True)]
-    for step in scenario.steps:
-        keys = {"action": step.action, **write_keys(step, folder)}
-        parts.append("[[steps]]\n" + "".join(_line(*item) for item in keys.items()))
-    for data_path, data in folder.files.items():
-        write_file(data_path, data)
-    write_file(path, "\n".join(parts).encode(errors="replace"))
+    parts += ("[[steps]]\n" + "".join(_line(*item) for item in keys.items()) for keys in steps)
+    return "\n".join(parts).encode(errors="replace")
 
 
 def _read_origin(table: Table) -> Origin:

@@ -1,7 +1,6 @@
 """Copies of a run's platform and scenario that need no file outside them."""
 
 import os
-import tempfile
 import tomllib
 from collections.abc import Iterable, Mapping
 from pathlib import Path
@@ -13,7 +12,8 @@ import ringcheck
 from ringcheck.files import noting_reads
 from ringcheck.machine.platform import load_platform
 from ringcheck.machine.user_devices import BlockTypes
-from ringcheck.scenario import Scenario, save_scenario
+from ringcheck.scenario import Scenario
+from ringcheck.scenario.storage import encode_scenario
 from ringcheck.tomlfile import decode_text
 
 PLATFORM_FOLDER = "platform"
@@ -54,12 +54,8 @@ def platform_files(name_or_path: str, device_modules: Iterable[str]) -> dict[str
 
 
 def scenario_files(scenario: Scenario) -> dict[str, bytes]:
-    with tempfile.TemporaryDirectory() as folder:
-        path = Path(folder, SCENARIO)
-        path.parent.mkdir()
-        save_scenario(scenario, path)
-        saved = sorted(path.parent.iterdir())
-        return {str(each.relative_to(folder)): each.read_bytes() for each in saved}
+    text, data_files = encode_scenario(scenario, Path(SCENARIO))
+    return {str(path): data for path, data in sorted(data_files.items())} | {SCENARIO: text}
 
 
 def _in_utf8(path: Path) -> str:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import multiprocessing
 import os
 import signal
@@ -10,9 +11,13 @@ import time
 from collections import deque
 from collections.abc import Generator, Iterator, Mapping, Sequence
 from concurrent.futures import Future, ProcessPoolExecutor
+from concurrent.futures.process import BrokenProcessPool
 from multiprocessing.connection import wait
+from multiprocessing.process import BaseProcess
 
 from ringcheck.fuzz.sweep.sweeper import Mishap, Sweeper
+from ringcheck_protocol.errors import InputError
+from ringcheck_protocol.exhaustion import MEMORY_HINT, OUT_OF_MEMORY
 
 BATCH_POINTS = 32
 
@@ -21,7 +26,7 @@ Points = Mapping[str, Sequence[range]]
 Batch = tuple[str, range]
 
 _SAMPLES = 5
-_sweeper: Sweeper | None = None  # That of a worker process.
+_parents_sweeper: Sweeper | None = None  # In a worker process.
 
 
 def chosen(spans: Sequence[range], within: range, stride: int) -> list[range]:
@@ -58,13 +63,22 @@ def sweep_batches(
     context = multiprocessing.get_context("fork")
     pool = ProcessPoolExecutor(jobs, context, _start_worker, (sweeper,))
     running: deque[tuple[Batch, Future[list[Mishap]]]] = deque()
+    workers: list[BaseProcess] = []
     try:
         for batch in _batches(points):
             running.append((batch, pool.submit(_try_batch, batch)))
+            workers = workers or multiprocessing.active_children()
             if len(running) > 4 * jobs:
                 batch, future = running.popleft()
                 yield batch, future.result()
         yield from ((batch, future.result()) for batch, future in running)
+    except BrokenProcessPool:
+        pool.shutdown()
+        # The system kills a process for its memory, and a native library exits for want of it.
+        if any(each.exitcode in (-signal.SIGKILL, 1, 2) for each in workers):
+            cause = f"a worker was ended, most likely as it was {OUT_OF_MEMORY}"
+            raise InputError(cause, MEMORY_HINT) from None
+        raise
     finally:
         pool.shutdown(cancel_futures=True)
 
@@ -85,12 +99,11 @@ def _nth(spans: Sequence[range], position: int) -> int:
 
 
 def _start_worker(parents: Sweeper) -> None:
-    """A machine's memory may be shared across a fork, so a worker makes its own."""
-    global _sweeper
+    global _parents_sweeper
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     signal.signal(signal.SIGTERM, signal.SIG_DFL)
     threading.Thread(target=_end_with_parent, daemon=True).start()
-    _sweeper = Sweeper(parents.target, parents.scenario, parents.faults)
+    _parents_sweeper = parents
 
 
 def _end_with_parent() -> None:
@@ -100,6 +113,15 @@ def _end_with_parent() -> None:
     os._exit(1)
 
 
+@functools.cache
+def _own_sweeper() -> Sweeper:
+    """A machine's memory may be shared across a fork, so a worker makes its own.
+
+    It does so in its first batch, from which an error reaches the parent.
+    """
+    assert _parents_sweeper is not None
+    return Sweeper(_parents_sweeper.target, _parents_sweeper.scenario, _parents_sweeper.faults)
+
+
 def _try_batch(batch: Batch) -> list[Mishap]:
-    assert _sweeper is not None
-    return _sweeper.try_points(*batch)
+    return _own_sweeper().try_points(*batch)

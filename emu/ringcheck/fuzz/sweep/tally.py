@@ -7,10 +7,10 @@ from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
 
-from ringcheck.files import make_folder
+from ringcheck.fuzz.folder import save_case
 from ringcheck.fuzz.sweep.batches import Batch
 from ringcheck.fuzz.sweep.sweeper import Mishap, Sweeper
-from ringcheck.scenario import Failure, save_scenario
+from ringcheck.scenario import Failure
 
 _NUMBER = re.compile(r"\b(?:0x[0-9a-f]+|\d[\d,]*)\b")
 
@@ -56,6 +56,5 @@ class Tally:
     def _save(self, mishap: Mishap) -> SweepFinding:
         scenario, failure = self._sweeper.reproducer(mishap)
         name = f"{Path(scenario.source).stem[:100]}-{mishap.kind}-{mishap.instruction}.toml"
-        path = make_folder(self._folder) / name
-        save_scenario(scenario, path)
+        path = save_case(scenario, self._folder / name)
         return SweepFinding(mishap.kind, mishap.instruction, failure, path)
