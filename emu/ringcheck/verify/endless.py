@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from ringcheck.cpu.bindings import RECENT_ACCESSES
+from ringcheck.cpu.bindings import RECENT_ACCESSES, TRACE_ENTRY
 from ringcheck.machine.events import Trap
 from ringcheck.machine.machine import Machine
+from ringcheck_models.block import Block
 
 LONGEST_LOOP = 512
 SAMPLE_INSTRUCTIONS = 3 * LONGEST_LOOP
@@ -17,40 +19,67 @@ MAX_RETRIES = 1_000
 MAX_RETRIES_WHILE_BUSY = 50_000
 """While some block has an action pending, which might end the fault."""
 
-_OP_ATOMIC, _OP_SYSTEM, _EBREAK = 0x2F, 0x73, 0x0010_0073
+_OP_ATOMIC, _OP_SYSTEM, EBREAK = 0x2F, 0x73, 0x0010_0073
 _SWAP, _STORE_CONDITIONAL = 1, 3
-_COUNTER_CSR_PAGES = (0xB, 0xC)
+COUNTER_CSR_PAGES = (0xB, 0xC)
 
 
 class LoopSample:
     """A stretch of trace. Three equal rounds of a loop leave all state as two did."""
 
     def __init__(self) -> None:
-        self._entries: NDArray[Any] | None = None
+        self._batches: list[NDArray[Any]] = []
 
-    def add(self, entries: NDArray[Any]) -> None:
-        if self._entries is not None:  # A debugger may have gone back over some of them.
-            earlier = self._entries[self._entries["cycle"] < entries["cycle"][0]]
-            entries = np.concatenate((earlier, entries))
-        self._entries = entries
+    @classmethod
+    def take(cls, machine: Machine, max_cycles: int, max_instructions: int) -> LoopSample:
+        """Run the machine that far."""
+        sample = cls()
+        machine.debug.trace(sample._add)
+        try:
+            machine.run(max_cycles, max_instructions)
+        finally:
+            machine.debug.end_trace(sample._add)
+        return sample
+
+    @cached_property
+    def entries(self) -> NDArray[Any]:
+        return np.frombuffer(b"".join(each.tobytes() for each in self._batches), TRACE_ENTRY)
+
+    def _add(self, entries: NDArray[Any]) -> None:
+        batches, start_cycle = self._batches, entries["cycle"][0]
+        if batches and batches[-1]["cycle"][-1] >= start_cycle:  # A debugger may have gone back.
+            earlier = (each[each["cycle"] < start_cycle] for each in batches)
+            batches[:] = filter(len, earlier)
+        batches.append(entries)
 
     def endless_loop(self, machine: Machine) -> tuple[str, ...] | None:
         """The registers that the loop polls, if only a block's action could end it."""
-        entries = self._entries
-        if entries is None or len(entries) < SAMPLE_INSTRUCTIONS:
+        entries = self.entries
+        if len(entries) < SAMPLE_INSTRUCTIONS:
             return None
         bits, opcodes = entries["bits"], entries["bits"] & 0x7F
-        reads_counter = (opcodes == _OP_SYSTEM) & np.isin(bits >> 28, _COUNTER_CSR_PAGES)
+        reads_counter = (opcodes == _OP_SYSTEM) & np.isin(bits >> 28, COUNTER_CSR_PAGES)
         # These can change memory, or the host, and show nothing of it in a register.
         adds = (opcodes == _OP_ATOMIC) & ((bits >> 27 < _SWAP) | (bits >> 27 > _STORE_CONDITIONAL))
-        hidden = (adds & (bits >> 7 & 31 == 0)) | (bits == _EBREAK)
+        hidden = (adds & (bits >> 7 & 31 == 0)) | (bits == EBREAK)
         if ((reads_counter | hidden) & (entries["length"] > 0)).any():
             return None
-        steps = entries["pc"].astype(np.uint64) << np.uint64(32) | entries["result"]
+        steps = steps_of(entries)
         for period in (np.flatnonzero(steps[1 : LONGEST_LOOP + 1] == steps[0]) + 1).tolist():
             if np.array_equal(steps[period:], steps[:-period]):
                 return _steady_registers(machine, int(entries["cycle"][-period]))
         return None
+
+
+def steps_of(entries: NDArray[Any]) -> NDArray[np.uint64]:
+    """Each entry's pc and result, as one number."""
+    steps: NDArray[np.uint64] = entries["pc"].astype(np.uint64) << np.uint64(32) | entries["result"]
+    return steps
+
+
+def block_at(machine: Machine, address: int) -> Block | None:
+    blocks = machine.blocks.values()
+    return next((b for b in blocks if 0 <= address - b.placement.base < b.size_bytes), None)
 
 
 def _steady_registers(machine: Machine, first_cycle: int) -> tuple[str, ...] | None:
@@ -59,14 +88,13 @@ def _steady_registers(machine: Machine, first_cycle: int) -> tuple[str, ...] | N
         return None
     names = []
     for access in accesses:
-        for block in machine.blocks.values():
+        if (block := block_at(machine, access.address)) is not None:
             offset = access.address - block.placement.base
-            if 0 <= offset < block.size_bytes:
-                if not block.is_steady(offset):
-                    return None
-                name = block.register_name(offset)
-                if not access.is_write:
-                    names.append(f"{block.name}.{name}" if name else f"{block.name}+{offset:#x}")
+            if not block.is_steady(offset):
+                return None
+            name = block.register_name(offset)
+            if not access.is_write:
+                names.append(f"{block.name}.{name}" if name else f"{block.name}+{offset:#x}")
     return tuple(dict.fromkeys(names))
 
 

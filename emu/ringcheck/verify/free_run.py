@@ -17,16 +17,22 @@ from ringcheck.scenario.outcome import SteplessFailure
 from ringcheck.scenario.rounds import play_rounds
 from ringcheck.verify.console import Console
 from ringcheck.verify.endless import SAMPLE_INSTRUCTIONS, LoopSample, RetryCounter
+from ringcheck.verify.idle_probe import MIN_PROBE_INSTRUCTIONS, Idleness, IdleProbe
 from ringcheck_models.block import ConsoleOutput, GuestExit
 
 DEFAULT_INSTRUCTIONS = 1_000_000_000
 MAX_RESTARTS = 1_000
 MAX_IDLE_ACTIONS = 250_000
 """Bounds a controller that is held or asleep while some block keeps the clock busy."""
+MAX_SPUN_INSTRUCTIONS = 1 << 41
+"""How far the default limit moves for firmware that spins while it counts down."""
 
 _FIRST_SAMPLE_INSTRUCTIONS = 1 << 14
 _SAMPLE_INTERVAL_INSTRUCTIONS = 1 << 25
 _SLICE_CYCLES = 1 << 22
+_FIRST_PROBE_CYCLES, _PROBE_INTERVAL_CYCLES = 1 << 28, 1 << 33
+_MAX_CYCLES_PER_INSTRUCTION = 512
+_COUNTDOWN_MARGIN = 8
 _MSTATUS, _STATUS_MIE = 0x300, 1 << 3
 _MIE, _MEPC, _MCAUSE, _MTVAL, _MIP = 0x304, 0x341, 0x342, 0x343, 0x344
 
@@ -49,8 +55,7 @@ def run_freely(
 
     `show` gets each line of the console as it comes. Semihosting may use the files in `folder`.
     """
-    limit = DEFAULT_INSTRUCTIONS if max_instructions is None else max_instructions
-    return _FreeRun(machine, limit, show, folder).play()
+    return _FreeRun(machine, max_instructions, show, folder).play()
 
 
 class _FreeRun:
@@ -59,12 +64,16 @@ class _FreeRun:
     def __init__(
         self,
         machine: Machine,
-        limit: int,
+        max_instructions: int | None,
         show: Callable[[str], object] | None,
         folder: HostFolder | None,
     ) -> None:
         self._machine = machine
-        self._limit = limit
+        self._limit = DEFAULT_INSTRUCTIONS if max_instructions is None else max_instructions
+        self._has_default_limit = max_instructions is None
+        self._probe: IdleProbe | None = None
+        self._next_probe = _FIRST_PROBE_CYCLES
+        self._longest_countdown_cycles = 0
         self._console = Console(show)
         self._retries = RetryCounter()
         self._exit: GuestExit | None = None
@@ -76,7 +85,7 @@ class _FreeRun:
         self._slack = slack(machine.platform.storage)
         for gap in self._slack:
             machine.watch(gap.start, len(gap), reads=True, at_once=True)
-        machine.subscribe(ConsoleOutput, self._console.add)
+        machine.subscribe(ConsoleOutput, self._note_output)
         machine.subscribe(GuestExit, self._note_exit)
         machine.subscribe(Trap, self._note_trap)
         machine.subscribe(CpuRestart, self._note_restart)
@@ -110,6 +119,11 @@ class _FreeRun:
         if allowance <= 0:
             what = f"the firmware was still running at the limit of {self._limit:,} instructions"
             self._fail(what, self._open_trap())
+        elif self._probe is not None:
+            if not self._probe.step():
+                self._end_probe(self._probe)
+        elif self._effort_cycles >= self._next_probe and self._may_probe():
+            self._probe = IdleProbe(machine, self._limit)
         elif machine.activity is not Activity.RUNNING and not machine.is_waking:
             self._wait()
         elif machine.instructions < self._next_sample:
@@ -119,6 +133,45 @@ class _FreeRun:
             self._next_sample += min(self._next_sample, _SAMPLE_INTERVAL_INSTRUCTIONS)
             if self._is_undisturbed() and allowance > SAMPLE_INSTRUCTIONS:
                 self._sample()
+
+    @property
+    def _effort_cycles(self) -> int:
+        """The run's length, in which a sleep counts for little, since it is skipped at no cost."""
+        return min(self._machine.now, self._machine.instructions * _MAX_CYCLES_PER_INSTRUCTION)
+
+    def _may_probe(self) -> bool:
+        """A probe proves nothing, so a user who asks for a longer run gets all of it."""
+        is_wanted = self._has_default_limit or self._limit <= DEFAULT_INSTRUCTIONS
+        return is_wanted and self._machine.next_action_cycle is not None
+
+    def _end_probe(self, probe: IdleProbe) -> None:
+        self._probe, idleness = None, probe.conclude()
+        if idleness is not None:
+            self._act_on(idleness)
+        effort_cycles = self._effort_cycles
+        gap_cycles = effort_cycles // 3 if idleness and idleness.spins else effort_cycles
+        self._next_probe = effort_cycles + min(gap_cycles, _PROBE_INTERVAL_CYCLES)
+        # A countdown that starts late must be seen while the limit can still move.
+        if effort_cycles < (last_chance := self._limit - MIN_PROBE_INSTRUCTIONS):
+            self._next_probe = min(self._next_probe, last_chance)
+
+    def _act_on(self, idleness: Idleness) -> None:
+        if idleness.countdown_cycles is None:
+            self._fail(
+                "the firmware is idle but for its tick, and shows no sign of waking",
+                f"{idleness.ticks:,} ticks in {idleness.cycles:,} cycles repeated the same work,"
+                " printed nothing and neared no deadline;"
+                f" --max-instructions above {DEFAULT_INSTRUCTIONS:,} lets it run on",
+            )
+        elif idleness.spins and self._has_default_limit:
+            self._outlast(idleness.countdown_cycles)
+
+    def _outlast(self, countdown_cycles: int) -> None:
+        """Only a much longer countdown moves the limit again, or a periodic task would for ever."""
+        end = self._machine.instructions + countdown_cycles
+        if countdown_cycles > 2 * self._longest_countdown_cycles and end < MAX_SPUN_INSTRUCTIONS:
+            self._longest_countdown_cycles = countdown_cycles
+            self._limit = max(self._limit, min(_COUNTDOWN_MARGIN * end, MAX_SPUN_INSTRUCTIONS))
 
     def _wait(self) -> None:
         machine = self._machine
@@ -138,12 +191,8 @@ class _FreeRun:
         return is_masked and due_cycle - machine.now > max(self._limit, DEFAULT_INSTRUCTIONS)
 
     def _sample(self) -> None:
-        machine, sample = self._machine, LoopSample()
-        machine.debug.trace(sample.add)
-        try:
-            machine.run(SAMPLE_INSTRUCTIONS, SAMPLE_INSTRUCTIONS)
-        finally:
-            machine.debug.end_trace(sample.add)
+        machine = self._machine
+        sample = LoopSample.take(machine, SAMPLE_INSTRUCTIONS, SAMPLE_INSTRUCTIONS)
         if not self._is_undisturbed() or machine.activity is not Activity.RUNNING:
             return
         polled = sample.endless_loop(machine)
@@ -183,6 +232,11 @@ class _FreeRun:
                 instructions=machine.instructions,
                 location=machine.location(pc),
             )
+
+    def _note_output(self, event: ConsoleOutput) -> None:
+        self._console.add(event)
+        if self._probe is not None:
+            self._probe.note_output()
 
     def _note_exit(self, event: GuestExit) -> None:
         if not event.passed:
