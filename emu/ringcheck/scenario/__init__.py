@@ -4,6 +4,7 @@ from ringcheck.scenario.model import Origin, Scenario, Scope, Step, StepError, T
 from ringcheck.scenario.outcome import Failure, Outcome, Verdict
 from ringcheck.scenario.player import Player, check_scenario
 from ringcheck.scenario.session import Inconclusive, Session, StepFailed
+from ringcheck.scenario.signature import Signature
 from ringcheck.scenario.steps import GENERIC_STEPS, Fault, Run, Say
 from ringcheck.scenario.storage import load_scenario, save_scenario
 from ringcheck.scenario.triggers import Trigger
@@ -21,6 +22,7 @@ __all__ = [
     "Scenario",
     "Scope",
     "Session",
+    "Signature",
     "Step",
     "StepError",
     "StepFailed",

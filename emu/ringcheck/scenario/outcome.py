@@ -1,8 +1,10 @@
 """How a scenario ended."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from enum import Enum
 from typing import Self
+
+from ringcheck.scenario.signature import STEP, Signature
 
 
 class Verdict(Enum):
@@ -23,6 +25,8 @@ class Failure:
     instructions: int | None = None
     location: str | None = None
     """Where the firmware was. It and `instructions` are None on a board."""
+    signature: Signature = field(default=Signature(STEP), kw_only=True)
+    """What grouping and baselines go by. They never read the text."""
 
     @property
     def heading(self) -> str:

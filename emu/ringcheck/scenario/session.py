@@ -8,6 +8,7 @@ from collections.abc import Callable
 from ringcheck.machine.machine import Machine
 from ringcheck.scenario.model import Step
 from ringcheck.scenario.outcome import Failure
+from ringcheck.scenario.signature import STEP, Signature
 from ringcheck.scenario.triggers import Alarm, FaultSchedule, Trigger
 
 LineListener = Callable[[str], object]
@@ -16,9 +17,10 @@ LineListener = Callable[[str], object]
 class StepFailed(Exception):
     """The device did not do what a step expects."""
 
-    def __init__(self, what: str, expected: str, observed: str) -> None:
+    def __init__(self, what: str, expected: str, observed: str, field: str = "") -> None:
         super().__init__(what, expected, observed)
-        self.failure = Failure(what, None, expected, observed)
+        signature = Signature(STEP, (field,) if field else ())
+        self.failure = Failure(what, None, expected, observed, signature=signature)
 
 
 class Inconclusive(Exception):

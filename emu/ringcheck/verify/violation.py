@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from ringcheck.scenario.signature import Signature
 from ringcheck_protocol.requirements import requirements
 
 
@@ -15,6 +16,7 @@ class Violation:
     instructions: int
     location: str
     """Where the firmware was. For display only: no check depends on it."""
+    signature: Signature
 
     def __str__(self) -> str:
         known = requirements().get(self.requirement)

@@ -106,7 +106,9 @@ class CodeMonitor:
             self._spoiled.pop(slot, None)
             if slot in self._mapped:
                 observed = f"it still shows the page at {self._mapped[slot]:#010x}"
-                raise Breach("CODE-004", f"slot {slot} unmapped before it is filled", observed)
+                raise Breach(
+                    "CODE-004", f"slot {slot} unmapped before it is filled", observed, field="unmap"
+                )
         if page is not None and not _holds_page(self._device.ddr, address, page):
             self._device.page_is_corrupt = True
 
@@ -115,7 +117,12 @@ class CodeMonitor:
         work, base = work_of_job(record), self._itcm.base
         if work is None or work.opcode != Opcode.COPY or record.context_id:
             observed = f"context {record.context_id}: {work or 'no operation'}"
-            raise Breach("ENG-002", "only the firmware's own copies on the code channel", observed)
+            raise Breach(
+                "ENG-002",
+                "only the firmware's own copies on the code channel",
+                observed,
+                field="code channel",
+            )
         self._allowed.check_work(work)
         rows, address = work.destination.rows, work.sources[0].rows.low
         slots = range((rows.low - base) // PAGE_BYTES, (rows.high - 1 - base) // PAGE_BYTES + 1)
@@ -128,7 +135,9 @@ class CodeMonitor:
     def _on_map(self, event: SlotMapped) -> None:
         slot, page = event.slot, self._pages.get(event.window_address)
         if CODE_CHANNEL in self._device.jobs and slot in self._filling:
-            raise Breach("CODE-004", f"slot {slot} mapped once it is full", "it is being filled")
+            raise Breach(
+                "CODE-004", f"slot {slot} mapped once it is full", "it is being filled", field="map"
+            )
         address = self._itcm.base + slot * PAGE_BYTES
         if page is None or not _holds_page(self._itcm, address, page):
             raise Breach(
@@ -143,7 +152,7 @@ class CodeMonitor:
 
     def _on_stale_fetch(self, event: StaleFetch) -> None:
         observed = f"it ran {event.pc:#010x} with none since that code was written"
-        raise Breach("CODE-004", "a fence.i before new code runs", observed)
+        raise Breach("CODE-004", "a fence.i before new code runs", observed, field="fence.i")
 
 
 def _holds_page(memory: Memory, address: int, page: PageEntry) -> bool:

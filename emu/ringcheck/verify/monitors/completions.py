@@ -58,10 +58,15 @@ class CompletionMonitor:
         device, epoch = self._device, queue.epoch
         done = Completion.unpack(device.ddr.read(queue.slot_address, Completion.size_bytes))
         if queue.slot_fence is None:
-            raise Breach("RING-006", f"{queue}: the phase written last", "the phase written first")
+            raise Breach(
+                "RING-006",
+                f"{queue}: the phase written last",
+                "the phase written first",
+                field="phase first",
+            )
         if queue not in epoch.unannounced:
             epoch.unannounced.append(queue)
-        device.publish("a completion and its phase", queue.slot_fence, fence)
+        device.publish("completion", "phase", queue.slot_fence, fence)
         requirement = "RING-002" if done.epoch == epoch.table.epoch else "EPOCH-007"
         execution = require_command(device, queue, requirement, "a completion")
         now = device.machine.now
@@ -69,7 +74,7 @@ class CompletionMonitor:
         for job in execution.jobs:
             observed = f"{named(Status, done.status)} while {job.engine} still runs its job"
             requirement = "FAULT-006" if job.is_stuck else "ENG-004"
-            raise Breach(requirement, f"{queue}: no completion yet", observed)
+            raise Breach(requirement, f"{queue}: no completion yet", observed, field="completion")
         started_cycle, finished_cycle = self._check_times(execution, done, now)
         self._allow_pending_request(execution)
         check_outcome(execution, done, started_cycle, now)
@@ -115,6 +120,7 @@ class CompletionMonitor:
                 "RING-004",
                 f"{queue}: started and finished in order, from {earliest:,} to {timer:,}",
                 f"started {done.started:,}, finished {done.finished:,}",
+                field="times",
             )
         return started_cycle, finished_cycle
 
@@ -144,12 +150,14 @@ class CompletionMonitor:
         else:
             observed = f"a record with the cause {named(FaultCause, fault.cause)}"
             expected = f"{queue}: no fault, since its status is {named(Status, status)}"
-            raise Breach("FAULT-001", expected, observed)
+            raise Breach("FAULT-001", expected, observed, field="needless record")
         if execution.is_loose:
             return
         if fault is None:
             expected = f"{queue}: a {cause.name} record before its completion"
-            raise Breach("FAULT-001", expected, "no new record names this queue")
+            raise Breach(
+                "FAULT-001", expected, "no new record names this queue", field="missing record"
+            )
         if status == Status.ENGINE_ERROR:
             causes = execution.error_causes
             cause = FaultCause(fault.cause) if fault.cause in causes else min(causes)
@@ -235,7 +243,12 @@ class CompletionMonitor:
         if is_host or device.phase is not Phase.RUNNING or epoch.publication_fence is None:
             return
         if epoch.publication_fence == device.machine.fence_count:
-            raise Breach("RING-015", "a fence between a publication and its interrupt", "none")
+            raise Breach(
+                "RING-015",
+                "a fence between a publication and its interrupt",
+                "none",
+                field="interrupt",
+            )
         epoch.publication_fence = None
         device.progress.met("interrupt")
         for queue in epoch.unannounced:

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 
 from ringcheck.machine.events import StackOverflow, Trap, TrapCause
 from ringcheck.machine.platform import PAGE_BYTES
-from ringcheck.verify.monitors.reporter import Breach, Reporter
+from ringcheck.verify.monitors.reporter import Crash, Reporter
 
 _PAGE_FAULTS = (TrapCause.INSTRUCTION_ACCESS_FAULT, TrapCause.LOAD_ACCESS_FAULT)
 
@@ -26,7 +26,8 @@ class TrapMonitor:
             return
         expected = "no exception but a page fault" if self._demand_pages else "no exception"
         observed = f"the controller trapped: {trap}"
-        raise Breach(self._requirement, expected, observed)
+        kind = TrapCause(trap.cause).name
+        raise Crash(self._requirement, expected, observed, trap.pc, field=kind)
 
 
 class StackMonitor:
@@ -39,4 +40,5 @@ class StackMonitor:
         reporter.listen(StackOverflow, self._on_overflow)
 
     def _on_overflow(self, event: StackOverflow) -> None:
-        raise Breach(self._requirement, self._expected, f"it moved to {event.sp:#010x}")
+        observed = f"it moved to {event.sp:#010x}"
+        raise Crash(self._requirement, self._expected, observed, event.pc)

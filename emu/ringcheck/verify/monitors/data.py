@@ -69,6 +69,7 @@ class Shadow:
                     requirement,
                     f"{chunk[offset]:#04x} at {address + offset:#010x}, which no job wrote",
                     f"{live[offset]:#04x}",
+                    field="stray byte",
                 )
 
     def _live_chunk(self, address: int) -> bytes:
@@ -211,6 +212,7 @@ class DataMonitor:
             f"{subject}{work.opcode.name} leaves {expected[place]:#04x} at {address:#010x}"
             + ("" if is_whole else ", or the old byte"),
             f"{observed[place]:#04x}; {int(wrong.sum()):,} of {wrong.size:,} bytes are wrong",
+            field=work.opcode.name,
         )
 
     def _locate(self, job: Job, operand: Operand, is_write: bool) -> list[Rows]:

@@ -339,10 +339,12 @@ class Device:
         causes = self.cpu_fault or self.fetch_has_failed or self.page_is_corrupt
         return bool(causes) or any(job.is_stuck for job in self.jobs.values())
 
-    def publish(self, what: str, data_fence: int | None, fence: int) -> None:
+    def publish(self, data: str, flag: str, data_fence: int | None, fence: int) -> None:
         """The controller has made the store that tells the host to look at some data."""
         if data_fence == fence:
-            raise Breach("RING-015", f"a fence between {what}", "none")
+            raise Breach(
+                "RING-015", f"a fence between the {data} and its {flag}", "none", field=data
+            )
         if self.epoch.publication_fence is None:
             requirement = "RING-006" if self.epoch.unannounced else "MBOX-001"
             if self.phase is Phase.BOOTING:

@@ -38,6 +38,7 @@ class DmaRanges:
             self._requirement,
             f"a job that {verb} only {self._description}",
             f"one that {verb} {addresses.start:#010x} to {addresses.stop:#010x}",
+            field="write" if is_write else "read",
         )
 
     def check_work(self, work: Work) -> None:

@@ -80,23 +80,33 @@ class JobMonitor:
         device.reporter.listen(JobEnded, self._on_end)
 
     def _on_ignored_start(self, event: StartIgnored) -> None:
-        raise Breach("ENG-004", f"no write to START while {event.source} is BUSY", "one")
+        raise Breach(
+            "ENG-004", f"no write to START while {event.source} is BUSY", "one", field="START"
+        )
 
     def _on_start(self, event: JobStarted) -> None:
         device, record = self._device, event.job
         if record is None:
             observed = f"{event.source} started at {event.job_address:#010x}"
-            raise Breach("ENG-002", "the address of a job record in data TCM", observed)
+            raise Breach(
+                "ENG-002",
+                "the address of a job record in data TCM",
+                observed,
+                field="record address",
+            )
         if self._sees_fences and device.machine.unfenced(event.job_address, record.size_bytes):
             raise Breach(
-                "RING-015", f"a fence between a job record and {event.source}'s START", "none"
+                "RING-015",
+                f"a fence between a job record and {event.source}'s START",
+                "none",
+                field="START",
             )
         job = Job(event.source, event.cycle, record.context_id)
         if event.source == CODE_CHANNEL:
             self._code.fetch_started(record)
         elif device.power_control:
             observed = f"{event.source} started while it is {device.power_control:#x}"
-            raise Breach("POWER-003", "no job until CONTROL is zero", observed)
+            raise Breach("POWER-003", "no job until CONTROL is zero", observed, field="START")
         elif record.context_id == 0:
             self._check_own_fill(job, work_of_job(record))
         else:
@@ -108,7 +118,9 @@ class JobMonitor:
         device = self._device
         if work is None or work.opcode != Opcode.FILL or work.pattern:
             expected = "no job of the firmware's own but a fill with zeros"
-            raise Breach("ENG-002", expected, f"{job.engine}: {work or 'no operation'}")
+            raise Breach(
+                "ENG-002", expected, f"{job.engine}: {work or 'no operation'}", field="own job"
+            )
         epoch, free, start = device.epoch, [], device.tensor.base
         dying = epoch.table.objects.get(epoch.requested_handle)
         shares = [context.share for context in epoch.contexts.values()]
@@ -130,6 +142,7 @@ class JobMonitor:
                 "ENG-002" if device.phase is Phase.RUNNING else "EPOCH-007",
                 "jobs only for the commands of live queues",
                 f"one for context {record.context_id}, queue {record.queue}: {work}",
+                field="queue",
             )
         else:
             job.execution = require_command(device, queue, "ENG-002", "a job")
@@ -181,7 +194,12 @@ class JobMonitor:
             if work and work.layer and expected.layer and work.layer != expected.layer:
                 subject = f"the {expected.opcode.name} job of {queue}"
                 raise differences("ENG-001", subject, Layer._fields, expected.layer, work.layer)
-            raise Breach("ENG-001", f"{queue}: {expected}", str(work or "no operation"))
+            raise Breach(
+                "ENG-001",
+                f"{queue}: {expected}",
+                str(work or "no operation"),
+                field=_differing_parts(expected, work),
+            )
 
         kind = isinstance(record, ComputeJob)
         overtakes = queue.epoch.jobs_started[kind] - queue.turn[kind]
@@ -259,7 +277,12 @@ class JobMonitor:
             and not (event.injected or job.may_be_refused)
             and event.spoiled_address is None
         ):
-            raise Breach("ENG-001", f"a job that {job.engine} can run", f"ERROR: {event.reason}")
+            raise Breach(
+                "ENG-001",
+                f"a job that {job.engine} can run",
+                f"ERROR: {event.reason}",
+                field="ERROR",
+            )
         self._data.job_ended(job, outcome is JobOutcome.DONE)
         device.epoch.engine_cycle = cycle
         device.epoch.has_lost_job |= outcome is not JobOutcome.DONE
@@ -333,7 +356,20 @@ class JobMonitor:
         if not deadline_cycles:
             limit = f"it has stood still for {STALL_CYCLES:,} {unit}"
         observed = f"stopped {cycle - job.start_cycle:,} cycles after its start"
-        raise Breach(requirement, f"{queue}: its job on {job.engine} runs until {limit}", observed)
+        raise Breach(
+            requirement,
+            f"{queue}: its job on {job.engine} runs until {limit}",
+            observed,
+            field="stop",
+        )
 
     def _may_time_out(self, job: Job, execution: Execution, cycle: int) -> bool:
         return not execution.is_timed() or self._time.may_time_out(job, cycle)
+
+
+def _differing_parts(expected: Work, work: Work | None) -> list[str]:
+    if work is None or work.opcode != expected.opcode:
+        return ["opcode"]
+    engine = "compute" if expected.layer else "DMA"
+    parts = zip(Work._fields, expected, work, strict=True)
+    return [f"{engine} {name}" for name, due, found in parts if due != found]

@@ -120,7 +120,9 @@ class LifecycleMonitor:
         device = self._device
         if device.phase is not Phase.BOOTING:
             if new != old:
-                raise Breach("EPOCH-001", f"epoch {old} until a reset", f"epoch {new}")
+                raise Breach(
+                    "EPOCH-001", f"epoch {old} until a reset", f"epoch {new}", field="change"
+                )
         elif new and (new - self._next_epoch) % _EPOCHS <= self._skippable_epochs:
             self._announce(new, data_fence, fence)
         elif new not in (0, old):
@@ -134,11 +136,16 @@ class LifecycleMonitor:
         device = self._device
         for job in device.jobs.values():
             if job.is_stuck:
-                raise Breach("FAULT-007", f"a cold reset, since {job.engine} is stuck", "an epoch")
+                raise Breach(
+                    "FAULT-007",
+                    f"a cold reset, since {job.engine} is stuck",
+                    "an epoch",
+                    field="announcement",
+                )
         self._reset_writes.ready()
         capabilities = Capabilities.unpack(device.status.data, _CAPABILITIES_OFFSET)
         device.epoch = device.make_epoch(number, capabilities)
-        device.publish("the status page and its epoch", data_fence, fence)
+        device.publish("status page", "epoch", data_fence, fence)
         self._check_page(capabilities)
         self._check_capabilities(capabilities)
         if device.power_control and device.epoch.offers(Feature.SUSPEND):
@@ -177,7 +184,9 @@ class LifecycleMonitor:
             raise differences("BOOT-002", "the status page", expected, expected.values(), observed)
         for index in range(MAX_QUEUES):
             if not status.is_blank(index):
-                raise Breach("BOOT-002", f"queue {index} all zero", str(status.entry(index)))
+                raise Breach(
+                    "BOOT-002", f"queue {index} all zero", str(status.entry(index)), field="queues"
+                )
 
     def _check_capabilities(self, offered: Capabilities) -> None:
         device = self._device
@@ -196,9 +205,13 @@ class LifecycleMonitor:
         }
         for name, (least, most) in limits.items():
             if not least <= (value := getattr(offered, name)) <= most:
-                raise Breach("BOOT-003", f"{name} from {least:,} to {most:,}", f"{value:,}")
+                raise Breach(
+                    "BOOT-003", f"{name} from {least:,} to {most:,}", f"{value:,}", field=name
+                )
         if features & Feature.INT16 and not features & Feature.COMPUTE:
-            raise Breach("BOOT-003", "INT16 only with COMPUTE", f"features {features:#x}")
+            raise Breach(
+                "BOOT-003", "INT16 only with COMPUTE", f"features {features:#x}", field="features"
+            )
 
     def _on_fault(self, event: FaultInjected) -> None:
         device = self._device
@@ -223,9 +236,8 @@ class LifecycleMonitor:
             raise self._watchdog_breach("barked")
 
     def _watchdog_breach(self, verb: str) -> Breach:
-        activity = self._device.progress.describe_activity(RESPONSE_CYCLES)
-        observed = f"it {verb}; the controller is {activity}"
-        return Breach("WDOG-008", "firmware that runs and feeds the watchdog", observed)
+        expected = "firmware that runs and feeds the watchdog"
+        return self._device.progress.overdue("WDOG-008", expected, f"it {verb}", RESPONSE_CYCLES)
 
     def _resume_after_cold_reset(self, event: ChipReset) -> None:
         device = self._device
@@ -300,10 +312,13 @@ class LifecycleMonitor:
             if stuck:
                 requirement = "FAULT-006" if is_cold else "FAULT-007"
                 raise Breach(
-                    requirement, f"the other kind of reset for {stuck[0].engine}", observed
+                    requirement,
+                    f"the other kind of reset for {stuck[0].engine}",
+                    observed,
+                    field="reset kind",
                 )
             requirement = "CODE-005" if device.page_is_corrupt else "WDOG-008"
-            raise Breach(requirement, "no such reset without a cause", observed)
+            raise Breach(requirement, "no such reset without a cause", observed, field="reset")
         action = RecoveryAction.COLD_RESET if is_cold else RecoveryAction.WARM_RESET
         self._require_record(causes, action, "FAULT-001")
 
@@ -348,5 +363,8 @@ class LifecycleMonitor:
             taken = named(RecoveryAction, fault.action)
             observed = f"{named(FaultCause, fault.cause)}, {taken}, context {fault.context_id}"
         raise Breach(
-            requirement, f"a record of {names}, {action.name}, context {contexts}", observed
+            requirement,
+            f"a record of {names}, {action.name}, context {contexts}",
+            observed,
+            field="reset record",
         )

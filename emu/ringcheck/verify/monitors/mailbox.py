@@ -92,7 +92,12 @@ class MailboxMonitor:
         if self._read_mask & bits:
             if not self._readings_left:
                 observed = f"offset {offset} read again, with no new write to REQUEST"
-                raise Breach("RING-013", "each byte of a request read at most once", observed)
+                raise Breach(
+                    "RING-013",
+                    "each byte of a request read at most once",
+                    observed,
+                    field="request",
+                )
             self._readings_left -= 1
             self._read_mask = 0
         self._read_mask |= bits
@@ -114,7 +119,12 @@ class MailboxMonitor:
         pending, replaced = self._pending, self._replaced
         if pending is None and replaced is None:
             requirement = "MBOX-002" if self._device.phase is Phase.RUNNING else "MBOX-001"
-            raise Breach(requirement, "no reply, since no request is new", "a store to the reply")
+            raise Breach(
+                requirement,
+                "no reply, since no request is new",
+                "a store to the reply",
+                field="unasked reply",
+            )
         if offset >= _SEQUENCE_BYTES:
             self._body_fence = fence
             return
@@ -129,7 +139,7 @@ class MailboxMonitor:
                 self._ledger.drop_all()
                 self._close()
             self._replaced, self._answered = None, value
-            self._device.publish("a reply and its sequence", self._body_fence, fence)
+            self._device.publish("reply", "sequence", self._body_fence, fence)
         elif pending is not None and value == pending.sequence:
             self._on_reply(pending, reply, any(data[_RESERVED_OFFSET:]), fence)
         elif value > 0:
@@ -170,7 +180,7 @@ class MailboxMonitor:
         device, verdict = self._device, self._verdict
         assert verdict is not None
         name = named(RequestCode, message.code)
-        device.publish("a reply and its sequence", self._body_fence, fence)
+        device.publish("reply", "sequence", self._body_fence, fence)
         self._ledger.result(message.sequence)
         expected, observed = (device.epoch.table.epoch, False), (reply.epoch, has_reserved_bits)
         if observed != expected:
@@ -179,7 +189,12 @@ class MailboxMonitor:
         device.states.add((State.REPLY, message.code * (message.code in REQUESTS), reply.status))
         if isinstance(verdict, Refusal):
             if not verdict.allows(reply.status):
-                raise Breach(verdict.requirement, f"{name}: {verdict}", named(Status, reply.status))
+                raise Breach(
+                    verdict.requirement,
+                    f"{name}: {verdict}",
+                    named(Status, reply.status),
+                    field=verdict.at_fault(),
+                )
             self._objects.refused(name, reply)
         else:
             for service in self._services:

@@ -81,7 +81,7 @@ class MemoryErrorMonitor:
             if is_live and renewed and meets(renewed, low, low + share.share_bytes):
                 expected = f"no renewal in the share of context {share.context_id}"
                 observed = f"one of {len(renewed):,} bytes at {renewed.start:#010x}"
-                raise Breach("ECC-001", expected, observed)
+                raise Breach("ECC-001", expected, observed, field="renewal")
         for address in tuple(device.spoiled):
             if address in renewed:
                 del device.spoiled[address]

@@ -121,7 +121,12 @@ class ObjectMonitor:
                 return
             if any(e.is_loose or e.exits or handle in e.used for e in context.executions()):
                 return
-        raise Breach(requirement, f"{request.code.name}: OK", named(Status, status))
+        raise Breach(
+            requirement,
+            f"{request.code.name}: OK",
+            named(Status, status),
+            field=f"{request.code.name} {named(Status, status)}",
+        )
 
     def _add(self, created: Owned, name: str, reply: MailboxReply, value: int = 0) -> None:
         table, handle = self._device.epoch.table, reply.handle
@@ -157,7 +162,12 @@ class ObjectMonitor:
                 )
         for job in device.jobs.values():
             if any(meets(share, rows.low, rows.high) for rows in job.writes):
-                raise Breach("ENG-002", "no job writing a new share", f"one on {job.engine}")
+                raise Breach(
+                    "ENG-002",
+                    "no job writing a new share",
+                    f"one on {job.engine}",
+                    field="new share",
+                )
         context = Context(request.context_id, share.start, len(share))
         self._add(context, request.code.name, reply, reply.value)
         epoch.contexts[request.context_id] = ContextState(context)
@@ -213,7 +223,7 @@ class ObjectMonitor:
             for job in execution.jobs:
                 requirement = "FAULT-006" if job.is_stuck else "OBJ-010"
                 expected = f"no reply until the jobs of queue {queue.index} have stopped"
-                raise Breach(requirement, expected, f"{job.engine} still runs one")
+                raise Breach(requirement, expected, f"{job.engine} still runs one", field="reply")
             execution.settle(0, len(execution.trail), device.machine.now)
             abandon(execution)
         del epoch.queues[queue.index]
@@ -247,7 +257,12 @@ class ObjectMonitor:
                     self._destroy(member, "OBJ-007")
             for job in device.jobs.values():
                 if job.context_id == target.context_id:
-                    raise Breach("OBJ-007", "no job of a destroyed context", f"one on {job.engine}")
+                    raise Breach(
+                        "OBJ-007",
+                        "no job of a destroyed context",
+                        f"one on {job.engine}",
+                        field="job",
+                    )
             del epoch.contexts[target.context_id]
         elif isinstance(target, Queue):
             self._drop_queue(handle)
@@ -255,7 +270,7 @@ class ObjectMonitor:
             for execution in context.executions():
                 if execution.pins(handle):
                     expected = f"BUSY, since {execution.queue} is using {handle:#x}"
-                    raise Breach(requirement, expected, "OK")
+                    raise Breach(requirement, expected, "OK", field="BUSY")
                 execution.lose(handle, gone(is_queue=False), requirement)
             epoch.tokens.pop(handle, None)
             self._data.release(handle)
@@ -278,13 +293,23 @@ class ObjectMonitor:
         shared_bytes = sum(context.share.share_bytes for context in epoch.contexts.values())
         free_bytes = epoch.table.capabilities.tensor_bytes - shared_bytes
         if (shown := status.field("free_tensor_bytes")) != free_bytes:
-            raise Breach("STAT-005", f"free_tensor_bytes {free_bytes:,}", f"{shown:,}")
+            raise Breach(
+                "STAT-005",
+                f"free_tensor_bytes {free_bytes:,}",
+                f"{shown:,}",
+                field="free_tensor_bytes",
+            )
         heads = status.heads()
         for index in range(MAX_QUEUES):
             queue = epoch.queues.get(index)
             if queue is None:
                 if not status.is_blank(index):
-                    raise Breach(requirement, f"queue {index} all zero", str(status.entry(index)))
+                    raise Breach(
+                        requirement,
+                        f"queue {index} all zero",
+                        str(status.entry(index)),
+                        field="unused queue",
+                    )
             elif not queue.context.is_void:
                 head = heads[3 * index : 3 * index + 3]
                 # A fault in hand may quarantine the queue ahead of its completion.

@@ -81,11 +81,23 @@ def settle_if_idle(epoch: Epoch, now: int) -> None:
             pass
 
 
+def _due(execution: Execution, requirement: str) -> str | None:
+    """The refusal that this requirement asks for. What comes in its place is chance."""
+    step = execution.walk.step
+    is_due = isinstance(step, Refusal) and requirement in (step.requirement, execution.lost_under)
+    return step.at_fault() if isinstance(step, Refusal) and is_due else None
+
+
 def _wrong(requirement: str, execution: Execution, expected: str, done: Completion) -> Breach:
-    observed = named(Status, done.status)
+    due, observed = _due(execution, requirement), named(Status, done.status)
     if done.records:
         observed += f" after {done.records:,} records"
-    return Breach(requirement, f"{execution.queue}: {expected}", observed)
+    return Breach(
+        requirement,
+        f"{execution.queue}: {expected}",
+        observed,
+        field=due or named(Status, done.status),
+    )
 
 
 def _expected(execution: Execution) -> tuple[str, str]:
@@ -147,7 +159,9 @@ def _check_records(execution: Execution, done: Completion, fewest: int, most: in
         most = 0
     if not fewest <= done.records <= most:
         count = f"{most:,}" if fewest == most else f"{fewest:,} to {most:,}"
-        raise Breach("CALL-001", f"{execution.queue}: {count} records", f"{done.records:,}")
+        raise Breach(
+            "CALL-001", f"{execution.queue}: {count} records", f"{done.records:,}", field="records"
+        )
 
 
 def _check_cancelled(execution: Execution, done: Completion) -> None:
@@ -215,9 +229,14 @@ def _check_value(execution: Execution, done: Completion, now: int) -> None:
         if is_comparable and (value - least) % 2**32 > (most - least) % 2**32:
             count = f"{least:,}" if least == most else f"{least:,} to {most:,}"
             requirement = "COUNT-001" if counter == Counter.TIME else "COUNT-002"
-            raise Breach(requirement, f"{queue}: {Counter(counter).name} {count}", f"{value:,}")
+            raise Breach(
+                requirement,
+                f"{queue}: {Counter(counter).name} {count}",
+                f"{value:,}",
+                field=Counter(counter).name,
+            )
     elif value:
-        raise Breach("RING-004", f"{queue}: value 0", f"value {value:,}")
+        raise Breach("RING-004", f"{queue}: value 0", f"value {value:,}", field="value")
 
 
 def _check_cancel_value(execution: Execution, value: int, now: int) -> None:
@@ -239,7 +258,12 @@ def _check_cancel_value(execution: Execution, value: int, now: int) -> None:
     if value not in allowed:
         expected = " or ".join(map(str, sorted(allowed)))
         requirement = "CANCEL-001" if 1 in allowed else "CANCEL-003"
-        raise Breach(requirement, f"{execution.queue}: CANCEL returns {expected}", f"{value:,}")
+        raise Breach(
+            requirement,
+            f"{execution.queue}: CANCEL returns {expected}",
+            f"{value:,}",
+            field="value",
+        )
 
 
 def accepted_job(execution: Execution, work: Work | None) -> Accepted:
@@ -262,4 +286,9 @@ def accepted_job(execution: Execution, work: Work | None) -> Accepted:
         requirement, expected = _expected(execution)
     else:
         return step
-    raise Breach(requirement, f"{execution.queue}: {expected}", f"a job: {work or 'no operation'}")
+    raise Breach(
+        requirement,
+        f"{execution.queue}: {expected}",
+        f"a job: {work or 'no operation'}",
+        field=_due(execution, requirement) or "job",
+    )

@@ -50,14 +50,23 @@ class PowerMonitor:
                 return
             if device.power_control != _OFF:
                 observed = f"CONTROL is {device.power_control:#x}"
-                raise Breach("POWER-002", "OFF set by the reply to SUSPEND", observed)
+                raise Breach(
+                    "POWER-002", "OFF set by the reply to SUSPEND", observed, field="reply"
+                )
             check_suspended(device)
         elif isinstance(request, Resume):
             if device.power_control:
                 observed = f"{device.power_control:#x}"
-                raise Breach("POWER-005", "CONTROL zero by the reply to RESUME", observed)
+                raise Breach(
+                    "POWER-005", "CONTROL zero by the reply to RESUME", observed, field="CONTROL"
+                )
             if device.status.field("scheduler_state") == SchedulerState.SUSPENDED:
-                raise Breach("POWER-005", "another scheduler_state by the reply", "SUSPENDED")
+                raise Breach(
+                    "POWER-005",
+                    "another scheduler_state by the reply",
+                    "SUSPENDED",
+                    field="scheduler_state",
+                )
             if not epoch.is_resuming:
                 return
             self._data.check("POWER-005")
@@ -74,12 +83,14 @@ class PowerMonitor:
         if status == Status.OK:
             for queue, submitted in self._submitted:
                 if not queue.context.is_void and (queue.completed < submitted or queue.execution):
-                    raise Breach("POWER-001", f"BUSY, since {queue} has no completion", "OK")
+                    raise Breach(
+                        "POWER-001", f"BUSY, since {queue} has no completion", "OK", field="BUSY"
+                    )
         elif epoch.completions == self._completions and not any(
             queue.completed < queue.submitted_at_most or queue.context.is_void
             for queue in epoch.queues.values()
         ):
-            raise Breach("POWER-001", "OK, since no command is unfinished", "BUSY")
+            raise Breach("POWER-001", "OK, since no command is unfinished", "BUSY", field="OK")
 
     def _on_change(self, event: PowerChanged) -> None:
         device, old, new = self._device, self._device.power_control, event.control
@@ -87,15 +98,19 @@ class PowerMonitor:
             return
         observed = f"CONTROL going from {old:#x} to {new:#x}"
         if device.epoch.must_stay_suspended():
-            raise Breach("POWER-002", "OFF set while the device is suspended", observed)
+            raise Breach(
+                "POWER-002", "OFF set while the device is suspended", observed, field="OFF"
+            )
         if new not in _STEPS or abs(_STEPS.index(new) - _STEPS.index(old)) != 1:
             expected = "RETAIN, ISOLATE and OFF set in turn, and cleared in the reverse order"
-            raise Breach("POWER-003", expected, observed)
+            raise Breach("POWER-003", expected, observed, field="order")
         if (old, new) == (_ISOLATED, _RETAINED) and not event.is_good:
-            raise Breach("POWER-003", "ISOLATE set until GOOD is", observed)
+            raise Breach("POWER-003", "ISOLATE set until GOOD is", observed, field="ISOLATE")
         for engine in device.jobs if not old else ():
             if engine != CODE_CHANNEL:
-                raise Breach("POWER-003", f"RETAIN clear while {engine} is BUSY", observed)
+                raise Breach(
+                    "POWER-003", f"RETAIN clear while {engine} is BUSY", observed, field="RETAIN"
+                )
         self._set_control(new)
 
     def _set_control(self, control: int) -> None:
@@ -117,4 +132,4 @@ class PowerMonitor:
 def check_suspended(device: Device) -> None:
     if (state := device.status.field("scheduler_state")) != SchedulerState.SUSPENDED:
         expected = "scheduler_state SUSPENDED while the device is suspended"
-        raise Breach("POWER-002", expected, named(SchedulerState, state))
+        raise Breach("POWER-002", expected, named(SchedulerState, state), field="scheduler_state")

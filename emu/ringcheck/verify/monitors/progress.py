@@ -7,7 +7,7 @@ from collections.abc import Callable, Hashable, Iterable
 from typing import NamedTuple
 
 from ringcheck.machine.machine import Activity
-from ringcheck.verify.monitors.reporter import Breach, Reporter
+from ringcheck.verify.monitors.reporter import Breach, Hang, Reporter
 
 _REMEMBERED_EXTENSIONS = 256
 _STILL_OPEN = 1 << 64
@@ -89,21 +89,27 @@ class Progress:
             if due_cycle + 1 < self._timer_cycle:
                 self._set_timer(due_cycle + 1)
             return
-        raise Breach(
+        raise self.overdue(
             nearest.requirement,
             f"{nearest.expected} within {nearest.cycles:,} cycles of cycle {nearest.start_cycle:,}",
-            f"none by cycle {now:,}; the controller is {self.describe_activity(nearest.cycles)}",
+            f"none by cycle {now:,}",
+            nearest.cycles,
         )
 
     def due_cycle(self, bound: Bound) -> int:
         extra = sum(cycles for end, cycles in self._extensions if end >= bound.start_cycle)
         return bound.start_cycle + bound.cycles + extra
 
-    def describe_activity(self, period_cycles: int) -> str:
-        """What the controller is doing, and has been for the latter half of this period."""
+    def overdue(self, requirement: str, expected: str, observed: str, period_cycles: int) -> Breach:
+        """It tells what the controller is doing, and has been for the latter half of the period."""
         activity = self._machine.activity
         is_alive = self._machine.now - self.alive_cycle < period_cycles // 2
-        return "running" if is_alive and activity is Activity.RUNNING else _ACTIVITIES[activity]
+        is_running = activity is Activity.RUNNING
+        doing = "running" if is_alive and is_running else _ACTIVITIES[activity]
+        kind = Hang if is_running and not is_alive else Breach
+        return kind(
+            requirement, expected, f"{observed}; the controller is {doing}", field="overdue"
+        )
 
     def _start(self, key: Hashable, bound: Bound) -> None:
         self._bounds[key] = bound

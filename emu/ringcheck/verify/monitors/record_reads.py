@@ -46,6 +46,7 @@ class RecordReads:
                     "RING-013",
                     f"at most {most_bytes:,} bytes read from the record's word at {word:#010x}",
                     f"{self._read[word]:,} bytes read",
+                    field="record",
                 )
         self._executions.clear()
         self._read.clear()

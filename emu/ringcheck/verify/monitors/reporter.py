@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
 from ringcheck.machine.machine import Machine
 from ringcheck.machine.scene import keep_scene
+from ringcheck.scenario.signature import HANG, Signature
 from ringcheck.verify.violation import Violation
 from ringcheck_models.block import Event
 
@@ -14,14 +15,44 @@ _E = TypeVar("_E", bound=Event)
 
 
 class Breach(Exception):
-    """Raised by a check, under `Reporter.listen` or `Reporter.run`."""
+    """Raised by a check, under `Reporter.listen` or `Reporter.run`.
 
-    def __init__(self, requirement: str, expected: str, observed: str, pc: int | None = None):
+    `field` names the fields, status or event at fault, where one rule can be broken in several
+    ways. Findings store it, so it must not be reworded, or hold a value that is chance.
+    """
+
+    def __init__(
+        self,
+        requirement: str,
+        expected: str,
+        observed: str,
+        pc: int | None = None,
+        *,
+        field: str | Sequence[str] = (),
+    ) -> None:
         super().__init__(requirement, expected, observed)
         self.requirement = requirement
         self.expected = expected
         self.observed = observed
         self.pc = pc
+        self.fields = tuple(filter(None, [field] if isinstance(field, str) else field))
+
+    def signature(self, machine: Machine) -> Signature:
+        return Signature(self.requirement, self.fields)
+
+
+class Crash(Breach):
+    """One instruction is at fault, so its function tells one such bug from another."""
+
+    def signature(self, machine: Machine) -> Signature:
+        return super().signature(machine).at(machine, machine.pc if self.pc is None else self.pc)
+
+
+class Hang(Breach):
+    """A bound was missed because the controller spins."""
+
+    def signature(self, machine: Machine) -> Signature:
+        return Signature(HANG).in_loop(machine)
 
 
 class BrokenDuty(Exception):
@@ -70,6 +101,7 @@ class Reporter:
             machine.now,
             machine.instructions,
             machine.location(ending.pc),
+            ending.signature(machine),
         )
         keep_scene(machine, ending.pc)
         machine.request_stop()

@@ -27,6 +27,7 @@ class ResultLedger:
                 self._requirement,
                 "one result for each request",
                 f"a result for {key}, which is not waiting for one",
+                field="unasked result",
             )
         self._open.remove(key)
         self._progress.met((self, key))

@@ -44,6 +44,14 @@ class Told(NamedTuple):
         return f"{named(FaultCause, self.cause)}, {named(RecoveryAction, self.action)}{place}"
 
 
+class _Held(NamedTuple):
+    cycle: int
+    expected: str
+    observed: str
+    pc: int
+    fields: tuple[str, ...]
+
+
 class EventCheck:
     def __init__(self, device: Device) -> None:
         self._device = device
@@ -52,7 +60,7 @@ class EventCheck:
         self._ring: Ring | None = None
         self._from_cycle = 0  # Some ring has been live ever since.
         self._spare_losses = 0
-        self._held: tuple[int, str, str, int] | None = None  # Cycle, expected, observed and pc.
+        self._held: _Held | None = None
         # Faults that only one of the two has shown so far, since which cycle. Either may be first.
         self._untraced: list[tuple[Told, int]] = []
         self._unrecorded: list[tuple[Told, int]] = []
@@ -85,7 +93,8 @@ class EventCheck:
             if breach.requirement != "TRACE-004":
                 raise
             if self._held is None:
-                self._held = (self._device.machine.now, breach.expected, breach.observed, pc)
+                now = self._device.machine.now
+                self._held = _Held(now, breach.expected, breach.observed, pc, breach.fields)
 
     def _check_record(
         self, kind: int, index: int, detail: int, correlation_id: int, value: int
@@ -99,7 +108,7 @@ class EventCheck:
             return
         if queue is None or (fetch := queue.fetches.get(queue.completed)) is None:
             expected = f"no {TraceKind(kind).name} record, since queue {index} has taken nothing"
-            raise Breach("TRACE-004", expected, "one")
+            raise Breach("TRACE-004", expected, "one", field="idle queue")
         story, execution = fetch.story, queue.execution
         if story.traced_status is not None or (kind == _STARTED and story.is_begun):
             raise _out_of_turn(queue, kind, "its first" if kind == _STARTED else "COMMAND_ENDED")
@@ -108,7 +117,7 @@ class EventCheck:
         if kind == _STARTED:
             if queue.epoch.must_stay_suspended():
                 expected = f"{queue}: not started while the device is suspended"
-                raise Breach("POWER-004", expected, "a COMMAND_STARTED record")
+                raise Breach("POWER-004", expected, "a COMMAND_STARTED record", field="trace")
             own_detail, own_value = queue.sequence(queue.completed), descriptor.command[0]
         elif kind == _ENDED:
             own_detail, own_value = queue.sequence(queue.completed), value
@@ -119,7 +128,9 @@ class EventCheck:
             story.job_ends.remove(detail)
         else:
             expected = f"{queue}: {TraceKind(kind).name} once for each job, when it has done so"
-            raise Breach("TRACE-004", expected, f"one for engine {detail}")
+            raise Breach(
+                "TRACE-004", expected, f"one for engine {detail}", field=TraceKind(kind).name
+            )
         story.is_begun = True
         story.untraced -= 1
         own = (own_detail, descriptor.correlation_id, own_value)
@@ -145,7 +156,9 @@ class EventCheck:
         queue, story = execution.queue, execution.fetch.story
         if story.traced_status not in (None, done.status):
             expected = f"{queue}: COMMAND_ENDED with {named(Status, done.status)}"
-            raise Breach("TRACE-004", expected, named(Status, story.traced_status or 0))
+            raise Breach(
+                "TRACE-004", expected, named(Status, story.traced_status or 0), field="status"
+            )
         if self._ring is None or self.is_stopping:
             return
         missing = story.untraced if story.cycle > self._from_cycle else story.traced_status is None
@@ -154,7 +167,12 @@ class EventCheck:
         losses = min(self._spare_losses, queue.epoch.trace_losses - story.losses_before)
         if missing > losses:
             expected = f"{queue}: each start and end traced or counted as lost by its completion"
-            raise Breach("TRACE-004", expected, f"{missing:,} not traced, and {losses:,} lost")
+            raise Breach(
+                "TRACE-004",
+                expected,
+                f"{missing:,} not traced, and {losses:,} lost",
+                field="missing record",
+            )
         self._spare_losses -= missing
 
     def fault_recorded(self, fault: Fault) -> None:
@@ -169,12 +187,14 @@ class EventCheck:
     def check_at_reset(self, is_own: bool) -> None:
         self._report_held()
         for told, _ in self._untraced if is_own else ():
-            raise Breach("TRACE-004", f"a FAULT record of {told} before the reset", "none")
+            raise Breach(
+                "TRACE-004", f"a FAULT record of {told} before the reset", "none", field="FAULT"
+            )
 
     def _report_held(self) -> None:
         if self._held is not None:
-            cycle, expected, observed, pc = self._held
-            raise Breach("TRACE-004", expected, f"{observed}, at cycle {cycle:,}", pc)
+            cycle, expected, observed, pc, fields = self._held
+            raise Breach("TRACE-004", expected, f"{observed}, at cycle {cycle:,}", pc, field=fields)
 
     def _on_traced_fault(self, told: Told, correlation_id: int) -> None:
         queue = self._device.epoch.queues.get(told.queue)
@@ -198,7 +218,7 @@ class EventCheck:
         self._untraced.clear()
 
     def _bounds(self) -> Iterator[Bound]:
-        if self._held is not None and self._device.machine.now > self._held[0] + RESPONSE_CYCLES:
+        if self._held is not None and self._device.machine.now > self._held.cycle + RESPONSE_CYCLES:
             self._report_held()
         for told, cycle in self._untraced:
             yield Bound(cycle, RESPONSE_CYCLES, "TRACE-004", f"a FAULT record of {told}")
@@ -215,4 +235,9 @@ def _take(faults: list[tuple[Told, int]], told: Told) -> bool:
 
 
 def _out_of_turn(queue: QueueModel, kind: int, earlier: str) -> Breach:
-    return Breach("TRACE-004", f"{queue}: no {TraceKind(kind).name} after {earlier} record", "one")
+    return Breach(
+        "TRACE-004",
+        f"{queue}: no {TraceKind(kind).name} after {earlier} record",
+        "one",
+        field="order",
+    )

@@ -42,11 +42,20 @@ class Ring:
         if written == self._written:
             return None
         if written != (expected := (self._written + 1) & _MASK):
-            raise Breach("TRACE-002", f"the trace's written at {expected:,}", f"{written:,}")
+            raise Breach(
+                "TRACE-002", f"the trace's written at {expected:,}", f"{written:,}", field="written"
+            )
         if self.slot_fence is None:
-            raise Breach("TRACE-002", f"trace record {self._written:,} before written", "none")
+            raise Breach(
+                "TRACE-002",
+                f"trace record {self._written:,} before written",
+                "none",
+                field="record",
+            )
         if self.slot_fence == fence:
-            raise Breach("RING-015", "a fence between a trace record and written", "none")
+            raise Breach(
+                "RING-015", "a fence between a trace record and written", "none", field="trace"
+            )
         address, self._written, self.slot_fence = self.slot_address, written, None
         self._older, self._recent = self._recent, frozenset()
         self._find_room()
@@ -57,9 +66,13 @@ class Ring:
         if lost == self._lost:
             return False
         if lost != (expected := (self._lost + 1) & _MASK):
-            raise Breach("TRACE-003", f"the trace's lost at {expected:,}", f"{lost:,}")
+            raise Breach(
+                "TRACE-003", f"the trace's lost at {expected:,}", f"{lost:,}", field="lost"
+            )
         if not self.may_be_full:
-            raise Breach("TRACE-003", f"no event dropped, since {self._fill()}", "one")
+            raise Breach(
+                "TRACE-003", f"no event dropped, since {self._fill()}", "one", field="drop"
+            )
         self._lost = lost
         self._older, self._recent = self._recent, frozenset()
         self._find_room()
@@ -73,6 +86,7 @@ class Ring:
             "TRACE-002",
             f"in the trace ring only magic, version, written, lost and {expected}",
             f"a store of {size_bytes} bytes at {address:#010x}",
+            field="address",
         )
 
     def _fill(self) -> str:

@@ -53,7 +53,12 @@ class TimeCheck:
         if ring is None:
             self.reset()
         elif self._unsynced is ring and not ring.was_full:
-            raise Breach("TRACE-001", "a CLOCK_SYNC before the reply to SET_TRACE", "none")
+            raise Breach(
+                "TRACE-001",
+                "a CLOCK_SYNC before the reply to SET_TRACE",
+                "none",
+                field="CLOCK_SYNC",
+            )
 
     def on_record(self, ring: Ring, timestamp: int) -> None:
         cycle, _ = self._place(timestamp)
@@ -61,15 +66,20 @@ class TimeCheck:
         if ring is self._unsynced:
             if ring is self._live and ring.was_full:
                 expected = "the sync that SET_TRACE owes as the next record"
-                raise Breach("TRACE-006", expected, "another kind")
+                raise Breach("TRACE-006", expected, "another kind", field="owed sync")
         elif owed is not None:
             # A stuck controller owes nothing promptly, though it may trace the watchdog's fault.
             if cycle > self._device.progress.due_cycle(owed) and not self._device.was_cpu_stuck:
                 expected = f"{owed.expected} at cycle {owed.start_cycle:,} as the next record"
-                raise Breach("TRACE-006", expected, "another kind")
+                raise Breach("TRACE-006", expected, "another kind", field="owed sync")
         elif cycle - self._sync_cycle > MAX_SYNC_CYCLES:
             expected = f"no record more than {MAX_SYNC_CYCLES:,} cycles after the last sync"
-            raise Breach("TRACE-006", expected, f"one {cycle - self._sync_cycle:,} cycles after it")
+            raise Breach(
+                "TRACE-006",
+                expected,
+                f"one {cycle - self._sync_cycle:,} cycles after it",
+                field="interval",
+            )
 
     def on_sync(self, ring: Ring, sync: ClockSync) -> None:
         earliest, latest = self._place(sync.timestamp)
@@ -102,7 +112,7 @@ class TimeCheck:
         if not cycles:
             expected = f"a timestamp that NOW has shown since cycle {previous:,}"
             observed = f"{timestamp:,}, and NOW is {self._machine.read_register(_NOW):,}"
-            raise Breach("TRACE-005", expected, observed)
+            raise Breach("TRACE-005", expected, observed, field="timestamp")
         self._previous_cycle = cycles[-1]
         return cycles[-1], cycles[0]
 
@@ -125,11 +135,13 @@ class TimeCheck:
             end, mhz = start, replaced
         if sync.mhz not in frequencies:
             expected = " or ".join(f"{mhz:,}" for mhz in sorted(frequencies))
-            raise Breach("TRACE-005", f"a sync with {expected} MHz", f"{sync.mhz:,} MHz")
+            raise Breach(
+                "TRACE-005", f"a sync with {expected} MHz", f"{sync.mhz:,} MHz", field="mhz"
+            )
         reference = sync.reference_high << 32 | sync.reference_low
         if not least <= reference <= most:
             expected = f"a sync with a reference from {max(least, 0):,} to {most:,} ns"
-            raise Breach("TRACE-005", expected, f"{reference:,} ns")
+            raise Breach("TRACE-005", expected, f"{reference:,} ns", field="reference")
 
     def _owe(self, cycle: int, change: str) -> None:
         ring = self._live or self._unsynced

@@ -14,7 +14,7 @@ from ringcheck.verify.monitors.doorbells import fetch_at
 from ringcheck.verify.monitors.lifecycle import LifecycleMonitor
 from ringcheck.verify.monitors.mailbox import MailboxMonitor
 from ringcheck.verify.monitors.power import check_suspended
-from ringcheck.verify.monitors.reporter import Breach
+from ringcheck.verify.monitors.reporter import Breach, Crash
 from ringcheck.verify.monitors.states import State
 from ringcheck.verify.monitors.status_page import (
     EPOCH_OFFSET,
@@ -113,7 +113,9 @@ class TrafficMonitor:
                     bits = ((1 << size) - 1) << offset
                     if fetch.read_mask & bits:
                         expected = f"each byte of the descriptor at {fetch_address:#010x} read once"
-                        raise Breach("RING-013", expected, f"offset {offset} read again")
+                        raise Breach(
+                            "RING-013", expected, f"offset {offset} read again", field="descriptor"
+                        )
                     fetch.read_mask |= bits
                 elif 0 <= (offset := address - control) <= _STATUS_BYTES - size:
                     if offset in _SIGNIFICANT:
@@ -211,13 +213,17 @@ class TrafficMonitor:
             return None
         observed = f"a store of {size} bytes at {address:#010x}"
         if device.power_control and device.tensor.holds(address, 1):
-            raise Breach("POWER-003", "no store to tensor TCM until CONTROL is zero", observed)
+            raise Crash(
+                "POWER-003", "no store to tensor TCM until CONTROL is zero", observed, field="store"
+            )
         if self._data.holder_of(address):
-            raise Breach("ENG-003", "buffers and shares change only by jobs", observed)
+            raise Crash(
+                "ENG-003", "buffers and shares change only by jobs", observed, field="store"
+            )
         if not device.ddr.holds(address, 1) or address in device.control_field("log"):
             return None  # Someone else's watch.
         expected = "stores only to the status page, reply, log, trace ring and next completions"
-        raise Breach("RING-014", expected, observed)
+        raise Crash("RING-014", expected, observed, field="store")
 
     def _on_significant_store(self, offset: int, access: AccessFields) -> None:
         _, size, value, _, fence, _ = access
@@ -238,10 +244,12 @@ class TrafficMonitor:
             device.progress.met("stale")
         elif offset == FAULT_OFFSET:
             if is_whole and rise != 1:
-                raise Breach("FAULT-001", f"fault count {(old + 1) % 2**32:,}", f"{new:,}")
+                raise Breach(
+                    "FAULT-001", f"fault count {(old + 1) % 2**32:,}", f"{new:,}", field="count"
+                )
             self._on_fault(status.fault())
         elif is_whole and rise >= 2**31:
-            raise Breach("STAT-001", f"a heartbeat above {old:,}", f"{new:,}")
+            raise Breach("STAT-001", f"a heartbeat above {old:,}", f"{new:,}", field="heartbeat")
         elif device.phase is Phase.RUNNING:
             device.progress.alive_cycle = device.machine.now
             device.progress.expect("heartbeat", RESPONSE_CYCLES, "STAT-001", "a heartbeat")
@@ -257,7 +265,12 @@ class TrafficMonitor:
             return
         if reason := self._why_impossible(fault, queue):
             observed = f"one of {named(FaultCause, fault.cause)}, though {reason}"
-            raise Breach("FAULT-001", "a record only for a fault", observed)
+            raise Breach(
+                "FAULT-001",
+                "a record only for a fault",
+                observed,
+                field=named(FaultCause, fault.cause),
+            )
         if queue is None:
             return
         if fault.cause in _COMMAND_CAUSES:
@@ -268,7 +281,12 @@ class TrafficMonitor:
                 is_stale = value >> 16 != device.epoch.table.epoch
                 expected = f"queue {queue.index} stays {QueueState.ACTIVE.name}"
                 observed = f"BAD_DOORBELL recorded for {value:#010x}"
-                raise Breach("EPOCH-005" if is_stale else "RING-007", expected, observed)
+                raise Breach(
+                    "EPOCH-005" if is_stale else "RING-007",
+                    expected,
+                    observed,
+                    field="BAD_DOORBELL",
+                )
             owner = queue.context.share.context_id
             if (fault.action, fault.context_id) == (RecoveryAction.QUARANTINE_QUEUE, owner):
                 device.progress.met(queue)
@@ -295,5 +313,10 @@ def _misplaced_completion(queue: QueueModel, address: int) -> Breach:
         Completion.size_bytes
     ):
         expected = f"queue {queue.index}: no store to a completion after its phase"
-        return Breach("RING-006", expected, observed)
-    return Breach("RING-014", f"{queue}: a completion at {queue.slot_address:#010x}", observed)
+        return Breach("RING-006", expected, observed, field="store after phase")
+    return Breach(
+        "RING-014",
+        f"{queue}: a completion at {queue.slot_address:#010x}",
+        observed,
+        field="completion",
+    )

@@ -28,6 +28,7 @@ def differences(
         requirement,
         f"{subject}: " + ", ".join(f"{name} {_shown(value)}" for name, value, _ in wrong),
         ", ".join(f"{name} {_shown(value)}" for name, _, value in wrong),
+        field=[name for name, _, _ in wrong],
     )
 
 

@@ -124,9 +124,16 @@ def _decode(table: ObjectTable, data: bytes, room_bytes: int | None) -> Command 
         reason = f"the length is {length_bytes}, not {form.length_bytes}"
         return Refusal(Status.BAD_LENGTH, "CMD-005" if room_bytes is None else "CALL-003", reason)
     if room_bytes is not None and length_bytes > room_bytes:
-        return Refusal(Status.BAD_LENGTH, "CALL-003", "the record passes the end of its body")
+        return Refusal(
+            Status.BAD_LENGTH, "CALL-003", "the record passes the end of its body", field="body"
+        )
     if flags & ~(0 if room_bytes is None else form.record_flags):
-        return Refusal(Status.RESERVED_BITS, "CMD-006", f"flags {flags:#04x} are not allowed here")
+        return Refusal(
+            Status.RESERVED_BITS,
+            "CMD-006",
+            f"flags {flags:#04x} are not allowed here",
+            field="flags",
+        )
     command = form.kind.unpack(data, HEADER_BYTES)
     if (
         (room_bytes is None and len(data.rstrip(b"\0")) > length_bytes)
@@ -187,11 +194,15 @@ def _validate_transfer(
     row_bytes, rows, planes = shape = (command.row_bytes, command.rows, command.planes)
     strides = (command.destination_row_stride, command.destination_plane_stride)
     if not 0 < row_bytes * rows * planes <= MAX_TRANSFER_BYTES:
-        return Refusal(Status.BAD_ARGUMENT, "DMA-003", "the transfer is empty or too large")
+        return Refusal(
+            Status.BAD_ARGUMENT, "DMA-003", "the transfer is empty or too large", field="size"
+        )
     if (rows > 1 and abs(strides[0]) < row_bytes) or (
         planes > 1 and abs(strides[1]) < (rows - 1) * abs(strides[0]) + row_bytes
     ):
-        return Refusal(Status.BAD_ARGUMENT, "DMA-003", "the destination's rows could meet")
+        return Refusal(
+            Status.BAD_ARGUMENT, "DMA-003", "the destination's rows could meet", field="strides"
+        )
     steps = scope.steps if flags & STEPPED else (0, 0)
     if steps is None:
         return Refusal(Status.BAD_ARGUMENT, "CALL-005", "STEPPED is outside any loop")
@@ -259,11 +270,13 @@ def _validate_call(
 
 def _validate_loop(loop: Loop, scope: Scope) -> Accepted | Refusal:
     if loop.body_bytes == 0 or loop.iterations == 0:
-        return Refusal(Status.BAD_ARGUMENT, "CALL-009", "no body, or no iterations")
+        return Refusal(Status.BAD_ARGUMENT, "CALL-009", "no body, or no iterations", field="LOOP")
     if loop.body_bytes % 4:
-        return Refusal(Status.MISALIGNED, "CALL-009", "the body is not whole words")
+        return Refusal(Status.MISALIGNED, "CALL-009", "the body is not whole words", field="LOOP")
     if HEADER_BYTES + Loop.size_bytes + loop.body_bytes > scope.room_bytes:
-        return Refusal(Status.OUT_OF_RANGE, "CALL-009", "the body passes the one that holds it")
+        return Refusal(
+            Status.OUT_OF_RANGE, "CALL-009", "the body passes the one that holds it", field="LOOP"
+        )
     return _refuse_nesting(scope) or Accepted(loop)
 
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from math import prod
 
 from ringcheck.verify.reference.layer import Layer
@@ -19,8 +19,8 @@ _PRECISIONS = frozenset(Precision)
 def validate_compute(table: ObjectTable, context: Context, command: Command) -> Work | Refusal:
     operation, fields = BY_OPCODE[command.opcode], vars(command)
     layer = operation.layer_of_command(fields)
-    if reason := _broken_rule(operation, layer, fields):
-        return Refusal(Status.BAD_ARGUMENT, "COMP-006", reason)
+    for field, reason in _broken_rules(operation, layer, fields):
+        return Refusal(Status.BAD_ARGUMENT, "COMP-006", reason, field=field)
     if layer.precision != Precision.INT8 and table.refuse_feature(Feature.INT16):
         if table.capabilities.features & Feature.INT16:
             return Refusal(Status.FEATURE_DISABLED, "COMP-018", "INT16 is not granted")
@@ -42,21 +42,25 @@ def validate_compute(table: ObjectTable, context: Context, command: Command) -> 
     return work
 
 
-def _broken_rule(operation: Operation, layer: Layer, fields: Mapping[str, int]) -> str | None:
+def _broken_rules(
+    operation: Operation, layer: Layer, fields: Mapping[str, int]
+) -> Iterator[tuple[str, str]]:
+    """Each field at fault, and why. Only the first may be asked for."""
     if layer.precision not in _PRECISIONS:
-        return "the precision is unknown"
+        yield "precision", "the precision is unknown"
     if 0 in layer.sizes:
-        return "a size, stride or dilation is 0"
+        yield "sizes", "a size, stride or dilation is 0"
     outputs = prod(operation.output_shape(layer))
     if outputs * operation.multiplies_per_output(layer) > MAX_MULTIPLIES:
-        return "it needs more than MAX_MULTIPLIES"
+        yield "multiplies", "it needs more than MAX_MULTIPLIES"
     bound = 1 << 8 * layer.element_bytes - 1
     values = (layer.input_zero_point, layer.addend_zero_point, layer.output_zero_point)
     if min(values) < -bound or max(values) >= bound:
-        return "a zero point or padding value is outside the range of the activations"
+        yield "zero points", "a zero point or padding value is outside the range of the activations"
     if not -bound <= layer.output_min <= layer.output_max < bound:
-        return "the limits are out of order, or outside the range of the activations"
+        yield "limits", "the limits are out of order, or outside the range of the activations"
     for name in operation.zero_fields:
         if fields[name]:
-            return f"{name} is not zero"
-    return operation.broken_rule(layer)
+            yield name, f"{name} is not zero"
+    if reason := operation.broken_rule(layer):
+        yield operation.command.opcode.name, reason

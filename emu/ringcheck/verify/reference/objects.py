@@ -21,6 +21,12 @@ class Refusal:
     reason: str
     alternative: Status | None = None
     """Another status that the device may give."""
+    field: str = ""
+    """Tells apart the checks that share a requirement and a status."""
+
+    def at_fault(self) -> str:
+        """For the signature of a failure to refuse."""
+        return f"{self.status.name} for {self.field}" if self.field else self.status.name
 
     def allows(self, status: int) -> bool:
         return status in (self.status, self.alternative)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Container
+from dataclasses import replace
 
 from ringcheck.verify.reference.objects import (
     Buffer,
@@ -78,7 +79,11 @@ def validate_request(
     reserved = (getattr(request, name) for name, field in kind.fields.items() if field.is_reserved)
     if any(message.payload[kind.size_bytes :]) or any(reserved):
         return Refusal(Status.RESERVED_BITS, "MBOX-003", "an unused byte is not zero")
-    return _refuse(table, request, pinned) or request
+    refusal = _refuse(table, request, pinned)
+    # The requests share the look-up of a handle, and each has checks of its own.
+    if refusal and refusal.requirement == "MBOX-003":
+        return replace(refusal, field=f"{request.code.name} {refusal.field}".strip())
+    return refusal or request
 
 
 def _refuse(table: ObjectTable, request: Request, pinned: Container[int]) -> Refusal | None:
@@ -142,7 +147,7 @@ def _refuse_buffer(table: ObjectTable, request: MapBuffer) -> Refusal | None:
     if request.physical_address % 4:
         return Refusal(Status.MISALIGNED, "MBOX-003", "the address is not a multiple of 4")
     if request.device_address + length_bytes > 1 << 32:
-        return Refusal(Status.OUT_OF_RANGE, "MBOX-003", "the device addresses wrap")
+        return Refusal(Status.OUT_OF_RANGE, "MBOX-003", "the device addresses wrap", field="wrap")
     if not _in_ddr(table, request.physical_address, length_bytes):
         return Refusal(Status.OUT_OF_RANGE, "MBOX-003", "the buffer is not all in DDR")
     return _refuse_one_more(table, Buffer, table.capabilities.max_buffers)

@@ -171,7 +171,7 @@ class Request(HandleMaker):
         reply = raw.request(message)
         if reply is None:
             if not raw.has_epoch_ended():
-                raise StepFailed(f"{label} was not answered", "a reply", "none")
+                raise StepFailed(f"{label} was not answered", "a reply", "none", "reply")
             reply = MailboxReply(status=Status.DEVICE_RESET)
         session.last_reply = reply
         if self.name is not None:
@@ -224,9 +224,13 @@ class ExpectFault(Step):
         guilty = f"context {(*names, fault.context_id)[0]}" if fault.context_id else "no context"
         session.tell(f"The fault record shows {cause}, blames {guilty}, and gives {recovery}.")
         if fault.cause != self.cause:
-            raise StepFailed("the fault record has the wrong cause", self.cause.name, cause)
+            raise StepFailed(
+                "the fault record has the wrong cause", self.cause.name, cause, "cause"
+            )
         if self.recovery is not None and fault.action != self.recovery:
-            raise StepFailed("the fault record has the wrong action", self.recovery.name, recovery)
+            raise StepFailed(
+                "the fault record has the wrong action", self.recovery.name, recovery, "action"
+            )
 
 
 @dataclass(frozen=True)
@@ -263,7 +267,9 @@ class RunSampleNetwork(Step):
             f"after {inference.records} commands and {inference.cycles:,} cycles."
         )
         if answer != self.stripes:
-            raise StepFailed("the sample network gave the wrong answer", self.stripes, answer)
+            raise StepFailed(
+                "the sample network gave the wrong answer", self.stripes, answer, "answer"
+            )
 
 
 STEPS = (Boot, Reset, SetTimer, Request, CorruptPage, ExpectFault, RunSampleNetwork)

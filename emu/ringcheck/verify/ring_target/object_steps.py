@@ -275,6 +275,7 @@ def expect_bytes(
             f"buffer {name} holds the wrong bytes",
             f"{expected[shown].hex(' ')} at offset {offset + first:,}",
             found[shown].hex(" "),
+            "bytes",
         )
 
 

@@ -140,7 +140,10 @@ def _await_results(
     _report_results(session)
     if required and (late := first_unfinished()):
         raise StepFailed(
-            f"{late.label} has no result", f"a result within {timeout_cycles:,} cycles", "none"
+            f"{late.label} has no result",
+            f"a result within {timeout_cycles:,} cycles",
+            "none",
+            "result",
         )
 
 
@@ -162,9 +165,9 @@ def expect_result(
     """`expected` is a status and a value, either of which may be left open."""
     if expected[0] not in (None, status):
         wanted, found = name_of(Status, expected[0] or 0), name_of(Status, status)
-        raise StepFailed(f"{label} ended with the wrong status", wanted, found)
+        raise StepFailed(f"{label} ended with the wrong status", wanted, found, wanted)
     if expected[1] not in (None, value):
-        raise StepFailed(f"{label} gave the wrong value", f"{expected[1]:,}", f"{value:,}")
+        raise StepFailed(f"{label} gave the wrong value", f"{expected[1]:,}", f"{value:,}", "value")
 
 
 @dataclass(frozen=True)

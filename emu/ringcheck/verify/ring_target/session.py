@@ -19,6 +19,7 @@ from ringcheck.host.transport import Transport
 from ringcheck.machine.machine import Machine
 from ringcheck.scenario import GENERIC_STEPS, Failure, Inconclusive, Session, Step
 from ringcheck.scenario.session import LineListener
+from ringcheck.scenario.signature import STEP, Signature
 from ringcheck.verify.bench import ViolationError
 from ringcheck.verify.device_state import DeviceState, read_device_state
 from ringcheck.verify.ring_target.bare_epochs import BareEpochs
@@ -242,9 +243,11 @@ class RingSession(Session):
                 violation.observed,
                 instructions=violation.instructions,
                 location=violation.location,
+                signature=violation.signature,
             )
         if isinstance(error, StatusError):
-            return Failure(f"{error.subject} was not carried out", None, "OK", error.status.name)
+            what, status = f"{error.subject} was not carried out", error.status.name
+            return Failure(what, None, "OK", status, signature=Signature(STEP, (status,)))
         if isinstance(error, DeviceError):
-            return Failure(str(error))
+            return Failure(str(error), signature=Signature(STEP, ("driver",)))
         return super().explain(error)
