@@ -51,7 +51,7 @@ def test_boot_starts_the_counters_where_it_is_told():
 )
 def test_the_driver_catches_up_with_resets_that_were_kept_from_it(steps, epoch):
     session, outcome = play(*OBJECTS, *steps, WORKS)
-    assert (outcome.failure, outcome.epoch, set(session.broken_duties)) == (None, epoch, set())
+    assert (outcome.failure, outcome.epoch, session.monitors.broken_duties) == (None, epoch, set())
 
 
 def test_a_held_doorbell_submits_nothing():

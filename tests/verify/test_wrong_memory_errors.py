@@ -100,3 +100,16 @@ def test_no_scrub(rig, is_in_a_boot):
 def test_the_status_page_does_not_show_an_error(rig, fault):
     rig.hide_stores(rig.status_address(f"{fault}_errors"))
     assert rig.verdict(lambda: rig.inject("ecc", fault, rig.share_address)) == "ECC-006"
+
+
+@pytest.mark.parametrize(("wrong_offset", "verdict"), [(None, None), (9, "DMA-002")])
+def test_a_spoiled_byte_of_a_destination_excuses_no_other(rig, wrong_offset, verdict):
+    def rule(event):
+        if event.source != "code_dma":
+            for offset in filter(None, (5, wrong_offset)):
+                rig.machine.memories["tensor"].write(rig.share_address + offset, b"\xee")
+            return [BitsFlipped(event.cycle, "ecc", rig.share_address + 5, False), event]
+
+    rig.on(JobEnded, rule)
+    fill = rig.fill.replace(destination=TENSOR_HANDLE)
+    assert rig.verdict(lambda: rig.queue.submit(fill)) == verdict

@@ -3,6 +3,7 @@
 import pytest
 
 from ringcheck.machine.events import HostRegisterWrite
+from ringcheck.verify.bench import ViolationError
 from ringcheck_models.events import ClockChanged
 from ringcheck_protocol.commands import Nop
 from ringcheck_protocol.control import FaultCause
@@ -222,3 +223,17 @@ def test_a_record_is_too_long_after_its_sync(rig, monkeypatch):
 def test_the_host_writes_or_overlaps_a_live_ring(rig, action):
     action(rig)
     assert rig.monitors.broken_duties == {"HOST-002"}
+
+
+def test_a_wrong_record_at_the_very_end_of_a_run(rig):
+    alter_records(rig, TraceKind.JOB_STARTED, lambda record: {"correlation_id": 0xBAD})
+    rig.inject("dma0", "late", 500_000)
+    rig.queue.submit(rig.copy)
+    rig.device.run(100_000)
+    with pytest.raises(ViolationError, match="TRACE-004"):
+        rig.bench.close()
+
+
+def test_a_sync_has_a_reserved_byte_that_is_not_zero(rig):
+    alter_records(rig, TraceKind.CLOCK_SYNC, lambda record: {"reserved0": 1})
+    assert rig.verdict(lambda: rig.inject("clock", "set_mhz", 200)) == "RING-014"

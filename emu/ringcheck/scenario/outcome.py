@@ -63,6 +63,8 @@ class Outcome:
     doubts: tuple[str, ...]
     """Why the run did not test all that it was meant to. Any one rules out a pass."""
     account: tuple[str, ...]
+    unchecked: tuple[str, ...] = field(default=(), kw_only=True)
+    """Each check that was off, or had nothing to check."""
 
     def doubted(self, doubts: tuple[str, ...]) -> Self:
         """With these reasons not to trust a pass."""

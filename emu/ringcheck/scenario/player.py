@@ -66,7 +66,8 @@ class Player:
         verdict = Verdict.INCONCLUSIVE if doubts else Verdict.PASSED
         if self._failure is not None:
             verdict = Verdict.FAILED
-        return Outcome(verdict, self._failure, doubts, tuple(self.session.account))
+        account, unchecked = tuple(self.session.account), self.session.unchecked()
+        return Outcome(verdict, self._failure, doubts, account, unchecked=unchecked)
 
     def _play_next(self, step: Step) -> bool:
         if type(step) is type(self._opening):

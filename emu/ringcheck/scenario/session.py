@@ -84,6 +84,10 @@ class Session(ABC):
         missed = [f"a run that was to end {each} ran out of time" for each in self._missed_moments]
         return missed if self.faults is None else self.faults.unfired() + missed
 
+    def unchecked(self) -> tuple[str, ...]:
+        """Each check that has been off, or has had nothing to check."""
+        return ()
+
     def explain(self, error: Exception) -> Failure | None:
         """The failure that an exception stands for, or None if it is not the firmware's."""
         return error.failure if isinstance(error, StepFailed) else None

@@ -19,12 +19,24 @@ from ringcheck.verify.monitors.objects import ObjectMonitor
 from ringcheck.verify.monitors.power import PowerMonitor
 from ringcheck.verify.monitors.reporter import Reporter
 from ringcheck.verify.monitors.reset_writes import ResetWrites
+from ringcheck.verify.monitors.states import State
 from ringcheck.verify.monitors.trace import TraceMonitor
 from ringcheck.verify.monitors.traffic import TrafficMonitor
 from ringcheck.verify.violation import Violation
 from ringcheck_protocol.image import page_table, read_header
 
-__all__ = ["Monitors", "attach_monitors"]
+__all__ = ["NO_MONITORS", "Monitors", "attach_monitors"]
+
+NO_MONITORS = "all that only monitors see: none was attached"
+_NOTHING_TO_CHECK = {
+    State.COMPLETION: "commands: none completed",
+    State.JOB_END: "engine jobs: none ended",
+    State.FAULT: "faults: none was recorded",
+    State.RESET: "recovery: the running device was never reset",
+    State.TRACE: "the trace: it was never on",
+    State.POWER: "power gating: the device was never suspended",
+    State.BIT_ERROR: "memory errors: none was injected",
+}
 
 
 class Monitors:
@@ -40,7 +52,7 @@ class Monitors:
         code = self._code = CodeMonitor(device, image_bytes)
         reset_writes = ResetWrites("EPOCH-006")
         objects = ObjectMonitor(device, data, DoorbellMonitor(device))
-        trace = TraceMonitor(device)
+        trace = self._trace = TraceMonitor(device)
         services = (PowerMonitor(device, data), MemoryErrorMonitor(device, data, code), trace)
         mailbox = MailboxMonitor(device, objects, services)
         lifecycle = LifecycleMonitor(device, data, code, mailbox, reset_writes, trace.events)
@@ -67,9 +79,20 @@ class Monitors:
         """The IDs of the host's duties whose breaking has switched some checks off."""
         return self._reporter.broken_duties
 
+    def unchecked(self) -> tuple[str, ...]:
+        """Each check that has been off, or has had nothing to check."""
+        kinds = {state[0] for state in self.states}
+        duties = sorted(self.broken_duties)
+        return (
+            *self._reporter.off,
+            *(f"some of the device's work: the host broke its duty {duty}" for duty in duties),
+            *(text for kind, text in _NOTHING_TO_CHECK.items() if kind not in kinds),
+        )
+
     def check(self) -> None:
-        """Make the checks that no event prompts. Call it after a wait and at the end of a run."""
-        for check in (self._data.check, self._code.check, self._device.progress.check):
+        """Make the checks that no event prompts. Call it at the end of a run."""
+        progress, events = self._device.progress, self._trace.events
+        for check in (self._data.check, self._code.check, progress.check, events.report_held):
             self._reporter.run(check)
 
 

@@ -83,6 +83,8 @@ class DataMonitor:
         self._shadows: dict[int, Shadow] = {}  # By handle.
         self._mappings: dict[int, dict[int, IommuUpdated]] = {}  # By context, then address.
         self.latest_holder = range(0)
+        if not check_results:
+            device.reporter.note_off("results of jobs: their check is off")
         device.reporter.listen(IommuUpdated, self._on_iommu)
 
     def track(self, handle: int, addresses: range) -> None:
@@ -121,14 +123,18 @@ class DataMonitor:
             if shadow.low < high and low < shadow.high:
                 shadow.host_cycle = self._device.machine.now
         rows = dense(low, high - low)
-        self.accept_change(rows)
-        self._mend([rows], -1)
-
-    def accept_change(self, rows: Rows) -> None:
-        """Something other than the device has changed these bytes."""
         self._accept(rows)
         for job in self._device.jobs.values():
             job.is_raced |= any(map(rows.shares_bytes, job.reads + job.writes))
+        self._mend([rows], -1)
+
+    def byte_spoiled(self, address: int) -> None:
+        byte = dense(address, 1)
+        self._accept(byte)
+        for job in self._device.jobs.values():
+            job.is_raced |= any(map(byte.shares_bytes, job.reads))  # It must fail: ECC-001.
+            if any(map(byte.shares_bytes, job.writes)):
+                job.flipped += (address,)
 
     def job_started(self, job: Job, work: Work) -> None:
         """Call before the job joins the running ones."""
@@ -159,6 +165,8 @@ class DataMonitor:
         work = job.step.work if job.step is not None else None
         if work is not None and self._check_results and not job.is_raced:
             self._check_result(job, work, is_whole)
+        elif work is not None and self._check_results and is_whole:
+            self._device.reporter.note_off("results of jobs whose bytes others could change")
         for rows in job.writes:
             self._accept(rows)
         if self._device.spoiled:
@@ -192,6 +200,10 @@ class DataMonitor:
         if expected.tobytes() == observed.tobytes():
             return
         wrong = expected != observed
+        if job.flipped:
+            is_intact = np.ones(rows.span_bytes, np.bool_)
+            is_intact[[address - rows.low for address in job.flipped]] = False
+            wrong &= rows.select(is_intact)
         if not is_whole:
             holders = (
                 s for s in self._shadows.values() if s.low <= rows.low and rows.high <= s.high

@@ -69,6 +69,8 @@ class Job:
     """At physical addresses."""
     is_raced: bool = False
     """Its result is unspecified."""
+    flipped: tuple[int, ...] = ()
+    """The bytes of its destination that were spoiled while it ran, perhaps after it wrote them."""
     may_be_refused: bool = False
     """By the IOMMU."""
 

@@ -73,6 +73,9 @@ class JobMonitor:
         self._sees_fences = device.machine.memories["dtcm"].size_bytes <= MAX_SHADOWED_BYTES
         if self._sees_fences:
             device.machine.track_unfenced("dtcm")
+        else:
+            limit = f"{MAX_SHADOWED_BYTES >> 10} KiB"
+            device.reporter.note_off(f"the fence before START: data TCM is over {limit}")
         device.reporter.listen(JobStarted, self._on_start)
         device.reporter.listen(StartIgnored, self._on_ignored_start)
         device.reporter.listen(JobHung, self._on_hang)

@@ -262,8 +262,9 @@ class LifecycleMonitor:
             self._data.check()
             self._code.check()
             self._trace.check_at_reset(is_own)
-        busy = (bool(device.jobs), CODE_CHANNEL in device.jobs, bool(epoch.executions()))
-        device.states.add((State.RESET, event.cause, is_requested, phase is Phase.BOOTING, *busy))
+            busy = (bool(device.jobs), CODE_CHANNEL in device.jobs, bool(epoch.executions()))
+            is_booting = phase is Phase.BOOTING
+            device.states.add((State.RESET, event.cause, is_requested, is_booting, *busy))
 
         self._cause = event.cause
         device.epoch = device.make_epoch(0, epoch.table.capabilities)

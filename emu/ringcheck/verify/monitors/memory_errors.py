@@ -10,7 +10,7 @@ from ringcheck.verify.monitors.device import Device, Phase, meets
 from ringcheck.verify.monitors.mirrors import Mirror
 from ringcheck.verify.monitors.progress import Bound
 from ringcheck.verify.monitors.reporter import Breach
-from ringcheck.verify.reference.rows import dense
+from ringcheck.verify.monitors.states import State
 from ringcheck_models.block import ResetKind
 from ringcheck_models.events import BitsFlipped, ChipReset, Renewed, Scrubbed
 from ringcheck_protocol.constants import RESPONSE_CYCLES, Feature
@@ -51,17 +51,18 @@ class MemoryErrorMonitor:
 
     def _on_error(self, event: BitsFlipped) -> None:
         device = self._device
+        device.states.add((State.BIT_ERROR,))
         if event.is_correctable:
             if self._unscrubbed_cycle is None:
                 self._unscrubbed_cycle = event.cycle
         elif device.tensor.holds(event.address, 1):
             device.spoiled[event.address] = event.cycle
-            self._data.accept_change(dense(event.address, 1))
+            self._data.byte_spoiled(event.address)
         else:
             self._code.slot_spoiled(event.address)
             # Until the first announcement, the capabilities are unknown and all zero.
             if device.epoch.table.capabilities.max_queues and not device.epoch.offers(Feature.ECC):
-                device.reporter.pause()
+                device.reporter.pause("a slot was spoiled, and the device has no ECC")
 
     def _on_scrub(self, event: Scrubbed) -> None:
         self._unscrubbed_cycle = None

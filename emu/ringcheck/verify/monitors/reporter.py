@@ -68,6 +68,7 @@ class Reporter:
         self.machine = machine
         self.violation: Violation | None = None
         self.broken_duties: set[str] = set()
+        self.off: tuple[str, ...] = ()
         self.is_checking = True
 
     def listen(self, event_type: type[_E], check: Callable[[_E], object]) -> None:
@@ -80,8 +81,14 @@ class Reporter:
             except (Breach, BrokenDuty) as ending:
                 self.stop_checking(ending)
 
-    def pause(self) -> None:
+    def note_off(self, checks: str) -> None:
+        """For the verdict: which checks are not made, and why."""
+        if checks not in self.off:
+            self.off += (checks,)
+
+    def pause(self, cause: str) -> None:
         """Something has happened that the device never promised to survive."""
+        self.note_off(f"everything until a cold reset: {cause}")
         self.is_checking = False
 
     def resume(self) -> None:

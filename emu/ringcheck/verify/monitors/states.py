@@ -15,3 +15,5 @@ class State:
     FAULT: Final = 6
     RING: Final = 7
     POWER: Final = 8
+    TRACE: Final = 9
+    BIT_ERROR: Final = 10

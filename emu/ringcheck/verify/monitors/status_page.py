@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+from collections.abc import Iterator
 from struct import Struct
 from typing import NamedTuple
 
@@ -22,6 +23,26 @@ _DESCRIPTOR_OFFSET = FAULT_OFFSET + FaultRecord.offset_of("descriptor")
 def _leading_fields(record: type[Record], count: int) -> Struct:
     fields = itertools.islice(record.fields.values(), count)
     return Struct("<" + "".join(field.element.fmtstr[1] for field in fields))
+
+
+def _reserved_bytes(record: type[Record], start: int = 0) -> Iterator[tuple[int, str]]:
+    """The offset of each, with the name of its field."""
+    for name, field in record.fields.items():
+        offsets = range(start + field.offset, start + field.offset + field.size_bytes)
+        if field.is_reserved:
+            yield from ((offset, f"{record.__name__}.{name}") for offset in offsets)
+        elif field.is_record:
+            for offset in offsets[:: field.element_bytes]:
+                yield from _reserved_bytes(field.element, offset)
+
+
+RESERVED = dict(_reserved_bytes(StatusPage))
+_RESERVED_BITS = sum(0xFF << 8 * offset for offset in RESERVED)
+
+
+def sets_reserved_bits(offset: int, value: int) -> bool:
+    """Whether storing this little-endian value in the page would."""
+    return bool(_RESERVED_BITS >> 8 * offset & value)
 
 
 class Entry(NamedTuple):

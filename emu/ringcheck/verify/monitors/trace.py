@@ -7,6 +7,7 @@ from struct import Struct
 from ringcheck.machine.access_log import WORD_BYTES, AccessFields
 from ringcheck.verify.monitors.device import Device, meets
 from ringcheck.verify.monitors.reporter import BrokenDuty
+from ringcheck.verify.monitors.states import State
 from ringcheck.verify.monitors.trace_events import EventCheck
 from ringcheck.verify.monitors.trace_ring import (
     CONSUMED_OFFSET,
@@ -66,6 +67,7 @@ class TraceMonitor:
         if not isinstance(request, SetTrace):
             return
         if request.entries:
+            self._device.states.add((State.TRACE,))
             header = self._header_at(request.address)
             expected, observed = (TRACE_MAGIC, TRACE_VERSION), (header.magic, header.version)
             if observed != expected:

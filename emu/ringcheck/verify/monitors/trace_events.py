@@ -4,7 +4,7 @@
 of its own, counted while its command was in hand.
 
 A record of something that must not happen is often the first sign of a graver fault. So it is held
-against the device until the next completion or reset, to let the other monitors name that fault.
+against the device until the next completion, a reset or the end, so that the others can name that.
 """
 
 from __future__ import annotations
@@ -152,7 +152,7 @@ class EventCheck:
         story.untraced += 1
 
     def command_ended(self, execution: Execution, done: Completion) -> None:
-        self._report_held()
+        self.report_held()
         queue, story = execution.queue, execution.fetch.story
         if story.traced_status not in (None, done.status):
             expected = f"{queue}: COMMAND_ENDED with {named(Status, done.status)}"
@@ -185,13 +185,13 @@ class EventCheck:
             self._untraced.append((told, self._device.machine.now))
 
     def check_at_reset(self, is_own: bool) -> None:
-        self._report_held()
+        self.report_held()
         for told, _ in self._untraced if is_own else ():
             raise Breach(
                 "TRACE-004", f"a FAULT record of {told} before the reset", "none", field="FAULT"
             )
 
-    def _report_held(self) -> None:
+    def report_held(self) -> None:
         if self._held is not None:
             cycle, expected, observed, pc, fields = self._held
             raise Breach("TRACE-004", expected, f"{observed}, at cycle {cycle:,}", pc, field=fields)
@@ -219,7 +219,7 @@ class EventCheck:
 
     def _bounds(self) -> Iterator[Bound]:
         if self._held is not None and self._device.machine.now > self._held.cycle + RESPONSE_CYCLES:
-            self._report_held()
+            self.report_held()
         for told, cycle in self._untraced:
             yield Bound(cycle, RESPONSE_CYCLES, "TRACE-004", f"a FAULT record of {told}")
         for told, cycle in self._unrecorded:

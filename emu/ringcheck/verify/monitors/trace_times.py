@@ -82,6 +82,9 @@ class TimeCheck:
             )
 
     def on_sync(self, ring: Ring, sync: ClockSync) -> None:
+        if sync.reserved0:
+            expected, name = "only zero in a sync's reserved0", "ClockSync.reserved0"
+            raise Breach("RING-014", expected, f"{sync.reserved0:#x}", field=name)
         earliest, latest = self._place(sync.timestamp)
         self._check_fields(sync, earliest - SYNC_READING_CYCLES, latest + SYNC_READING_CYCLES)
         self._sync_cycle, self._owed = latest, None

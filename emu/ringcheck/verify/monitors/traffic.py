@@ -20,8 +20,10 @@ from ringcheck.verify.monitors.status_page import (
     EPOCH_OFFSET,
     FAULT_OFFSET,
     HEARTBEAT_OFFSET,
+    RESERVED,
     STALE_DOORBELLS_OFFSET,
     Fault,
+    sets_reserved_bits,
 )
 from ringcheck.verify.monitors.trace import TraceMonitor
 from ringcheck.verify.monitors.trace_ring import RECORD_BYTES
@@ -48,6 +50,7 @@ _STORE = {size: Struct(f"<{code}").pack_into for size, code in ((1, "B"), (2, "H
 _VALUE_MASKS = {size: (1 << 8 * size) - 1 for size in _STORE}
 _COUNTERS = (HEARTBEAT_OFFSET, STALE_DOORBELLS_OFFSET, FAULT_OFFSET)
 _SIGNIFICANT = frozenset((EPOCH_OFFSET, EPOCH_OFFSET + 1, *_COUNTERS))
+_NEAR_RESERVED = frozenset(offset - back for offset in RESERVED for back in range(WORD_BYTES))
 _WATCHDOG_RECORD = (FaultCause.WATCHDOG, RecoveryAction.WARM_RESET, 0)
 _RESET_CAUSES = (FaultCause.ENGINE_STUCK, FaultCause.PAGE_CORRUPT, FaultCause.PAGE_FETCH_FAILED)
 _COMMAND_CAUSES = (
@@ -121,7 +124,9 @@ class TrafficMonitor:
                     if offset in _SIGNIFICANT:
                         self._on_significant_store(offset, access)
                     else:
-                        _STORE[size](page, offset, value & _VALUE_MASKS[size])
+                        _STORE[size](page, offset, value := value & _VALUE_MASKS[size])
+                        if value and offset in _NEAR_RESERVED and sets_reserved_bits(offset, value):
+                            raise _reserved_store(offset, size, value)
                         if device.power_control and device.epoch.must_stay_suspended():
                             check_suspended(device)
                     status.store_fence = fence
@@ -180,6 +185,8 @@ class TrafficMonitor:
         if not 0 <= start < end <= _STATUS_BYTES or not _SIGNIFICANT.isdisjoint(
             range(start, end, WORD_BYTES)
         ):
+            return False
+        if sets_reserved_bits(start, int.from_bytes(data, "little")):
             return False
         self._device.status.data[start:end] = data
         return True
@@ -320,3 +327,9 @@ def _misplaced_completion(queue: QueueModel, address: int) -> Breach:
         observed,
         field="completion",
     )
+
+
+def _reserved_store(offset: int, size_bytes: int, value: int) -> Breach:
+    name = next(RESERVED[at] for at in range(offset, offset + size_bytes) if at in RESERVED)
+    observed = f"a store of {value:#x} at offset {offset} of the status page"
+    return Breach("RING-014", f"only zero in {name}", observed, field=name)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import hashlib
-from collections.abc import Callable, Mapping, Set
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
@@ -22,6 +22,7 @@ from ringcheck.scenario.session import LineListener
 from ringcheck.scenario.signature import STEP, Signature
 from ringcheck.verify.bench import ViolationError
 from ringcheck.verify.device_state import DeviceState, read_device_state
+from ringcheck.verify.monitors import NO_MONITORS, Monitors
 from ringcheck.verify.ring_target.bare_epochs import BareEpochs
 from ringcheck.verify.ring_target.rewrites import Rewrites
 from ringcheck_protocol.constants import Feature, Status
@@ -128,8 +129,7 @@ class RingSession(Session):
         self.command_count = 0
         self.last_reply = MailboxReply()
         """To the latest `request` step."""
-        self.broken_duties: Set[str] = frozenset()
-        """The monitors' live set, if there are monitors."""
+        self.monitors: Monitors | None = None
         self.network: NetworkSession | None = None
         self.bare: BareEpochs | None = None
         """Set while the driver is kept from recovering."""
@@ -220,8 +220,9 @@ class RingSession(Session):
 
     def finish(self) -> None:
         self.transport.close()
-        for duty in sorted(self.broken_duties):
-            self.say(f"The scenario broke the host's duty {duty}, which switched some checks off.")
+
+    def unchecked(self) -> tuple[str, ...]:
+        return self.monitors.unchecked() if self.monitors else (NO_MONITORS,)
 
     def doubts(self) -> list[str]:
         unchecked = [

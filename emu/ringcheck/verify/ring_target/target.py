@@ -72,8 +72,7 @@ def sample_scenario() -> Scenario:
 
 def bench_session(bench: Bench, seed: int = 0, on_line: LineListener | None = None) -> RingSession:
     session = RingSession(bench, bench.image_bytes, bench.image.name, bench.machine, seed, on_line)
-    if bench.monitors is not None:
-        session.broken_duties = bench.monitors.broken_duties
+    session.monitors = bench.monitors
     return session
 
 

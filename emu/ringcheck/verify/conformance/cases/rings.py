@@ -15,6 +15,7 @@ from ringcheck.verify.conformance.workloads import (
     slow_fill,
     tour,
 )
+from ringcheck.verify.monitors.status_page import RESERVED
 from ringcheck.verify.ring_target.commands import CommandSpec
 from ringcheck.verify.ring_target.device_steps import Boot
 from ringcheck.verify.ring_target.fields import Value
@@ -255,7 +256,8 @@ def nothing_else_is_written(probe: Probe) -> None:
     probe.play(Free(idle.context))
     tour(probe, make_app(probe, SHARE_BYTES))
     control = ControlBlock.unpack(raw.transport.read(raw.control_address, ControlBlock.size_bytes))
-    reserved = control.reserved0 + control.reserved1
+    page = control.status.pack()
+    reserved = control.reserved0 + control.reserved1 + bytes(page[at] for at in RESERVED)
     probe.check(not any(reserved), "zeros in the control block's reserved bytes", "other bytes")
 
 
