@@ -351,7 +351,9 @@ class Device:
             requirement = "RING-006" if self.epoch.unannounced else "MBOX-001"
             if self.phase is Phase.BOOTING:
                 requirement = "BOOT-001"
-            self.progress.expect("interrupt", RESPONSE_CYCLES, requirement, "a host interrupt")
+            self.progress.expect(
+                "interrupt", RESPONSE_CYCLES, requirement, "a host interrupt", "interrupt"
+            )
         self.epoch.publication_fence = fence
 
     def watch(self, key: object, addresses: range, reads: bool) -> None:

@@ -77,7 +77,7 @@ class LivenessMonitor:
             elif queue.sequence(queue.rung) < queue.sequence(queue.completed):
                 requirement = "RING-008"
             start = max(queue.turn_cycle, epoch.step_cycle)
-            yield Bound(start, RESPONSE_CYCLES, requirement, f"{queue}: a start")
+            yield Bound(start, RESPONSE_CYCLES, requirement, f"{queue}: a start", "start")
         elif queue.completed == max(queue.rung, queue.submitted_at_most):
             yield from self._for_entry(queue, {WaitReason.NOTHING}, 0)
         elif queue.completed < queue.submitted and not queue.may_have_slot():
@@ -173,7 +173,9 @@ class LivenessMonitor:
             start, requirement = blind_cycle, "WDOG-004"
         records = execution.walk.records - (execution.job_record or 0)
         cycles = RESPONSE_CYCLES + records * CACHED_RECORD_CYCLES
-        yield Bound(start, cycles, requirement, f"{queue}: {expected}")
+        yield Bound(
+            start, cycles, requirement, f"{queue}: {expected}", "job" if work else "completion"
+        )
 
     def _for_wait(self, execution: Execution) -> Iterator[Bound]:
         queue, context = execution.queue, execution.context
@@ -238,7 +240,7 @@ class LivenessMonitor:
             busy, ignored = _bits(prefix, set(device.jobs)), _bits(prefix, unsure)
             if ((shown := device.status.field(name)) ^ busy) & ~ignored:
                 expected = f"{name} going from {shown:#x} to {busy:#x}"
-                yield Bound(start, RESPONSE_CYCLES, "STAT-005", expected)
+                yield Bound(start, RESPONSE_CYCLES, "STAT-005", expected, name)
 
         if epoch.table.is_suspended:
             return

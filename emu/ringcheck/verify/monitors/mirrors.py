@@ -41,4 +41,4 @@ class Mirror:
             shown = device.status.field(name)
             if shown != (value := device.read_register(address, absent=shown)):
                 expected = f"{name} going from {shown:,} to {value:,}"
-                yield Bound(start, RESPONSE_CYCLES, self._requirement, expected)
+                yield Bound(start, RESPONSE_CYCLES, self._requirement, expected, name)

@@ -24,6 +24,8 @@ class Bound(NamedTuple):
     cycles: int
     requirement: str
     expected: str
+    event: str = ""
+    """For the signature, where one requirement has bounds on several kinds of event."""
 
 
 class Progress:
@@ -41,10 +43,12 @@ class Progress:
         self.alive_cycle = -_STILL_OPEN
         """The latest sign of life. It tells a busy controller from one that spins."""
 
-    def expect(self, key: Hashable, cycles: int, requirement: str, expected: str) -> None:
+    def expect(
+        self, key: Hashable, cycles: int, requirement: str, expected: str, event: str = ""
+    ) -> None:
         """Start a bound now, in place of any with the same key."""
         if not self._is_suspended:
-            self._start(key, Bound(self._machine.now, cycles, requirement, expected))
+            self._start(key, Bound(self._machine.now, cycles, requirement, expected, event))
 
     def is_expecting(self, key: Hashable) -> bool:
         return key in self._bounds
@@ -94,13 +98,16 @@ class Progress:
             f"{nearest.expected} within {nearest.cycles:,} cycles of cycle {nearest.start_cycle:,}",
             f"none by cycle {now:,}",
             nearest.cycles,
+            nearest.event,
         )
 
     def due_cycle(self, bound: Bound) -> int:
         extra = sum(cycles for end, cycles in self._extensions if end >= bound.start_cycle)
         return bound.start_cycle + bound.cycles + extra
 
-    def overdue(self, requirement: str, expected: str, observed: str, period_cycles: int) -> Breach:
+    def overdue(
+        self, requirement: str, expected: str, observed: str, period_cycles: int, event: str = ""
+    ) -> Breach:
         """It tells what the controller is doing, and has been for the latter half of the period."""
         activity = self._machine.activity
         is_alive = self._machine.now - self.alive_cycle < period_cycles // 2
@@ -108,7 +115,10 @@ class Progress:
         doing = "running" if is_alive and is_running else _ACTIVITIES[activity]
         kind = Hang if is_running and not is_alive else Breach
         return kind(
-            requirement, expected, f"{observed}; the controller is {doing}", field="overdue"
+            requirement,
+            expected,
+            f"{observed}; the controller is {doing}",
+            field=f"overdue {event}".strip(),
         )
 
     def _start(self, key: Hashable, bound: Bound) -> None:

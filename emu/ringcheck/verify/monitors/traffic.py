@@ -276,7 +276,7 @@ class TrafficMonitor:
                 "FAULT-001",
                 "a record only for a fault",
                 observed,
-                field=named(FaultCause, fault.cause),
+                field="needless record",
             )
         if queue is None:
             return
