@@ -108,6 +108,9 @@ def test_a_board_shows_a_broken_requirement(image):
         ("def read_register(self, address): pass", "gave no integer"),
         ("def write(self, address, data): raise TimeoutError", "write failed: TimeoutError"),
         ("def wait_for_interrupt(self, max_cycles): pass", "now stood still"),
+        ("def injects(self, block, fault, amount): pass", 'did you mean "inject"'),
+        ("async def write(self, address, data): pass", "is a generator or coroutine"),
+        ("def write_register(self, address, value): return False", "may not return False"),
         ("oops(", "could not be imported: SyntaxError"),
     ],
 )

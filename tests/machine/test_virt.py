@@ -53,6 +53,15 @@ def test_every_format_runs_alike_across_a_reset(devices, kind):
     assert [other[key] for key in keys] == [elf[key] for key in keys]
 
 
+def test_a_line_that_is_still_high_at_its_completion_is_claimed_again(tmp_path):
+    elf = assemble(
+        tmp_path,
+        """put 0xc000028, 1; put 0xc002000, 1 << 10; put 0x10000001, 2, sb
+        li s0, 0xc200004; lw a0, (s0); sw a0, (s0); lw a0, (s0); exit_with a0""",
+    )
+    assert on_virt(elf, "--json").json["exit_code"] == 10
+
+
 def test_a_snapshot_rewinds_the_devices(devices):
     machine = Machine(load_platform("virt"))
     machine.load(load_image(devices))

@@ -3,14 +3,17 @@
 from __future__ import annotations
 
 import contextlib
+import itertools
 import math
 import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from random import Random
 from typing import Any, NoReturn, cast
 
-from ringcheck.fuzz.crew import Crew, LocalProcesses, Solo
+from ringcheck.fuzz.baseline import excused_signature
+from ringcheck.fuzz.crew import Crew, LocalProcesses
 from ringcheck.fuzz.dispatch import Dispatcher
 from ringcheck.fuzz.folder import (
     CORPUS,
@@ -21,12 +24,12 @@ from ringcheck.fuzz.folder import (
     readable_scenarios,
 )
 from ringcheck.fuzz.history import HistoryWriter, Sample
-from ringcheck.fuzz.inputs import Inputs
-from ringcheck.fuzz.replaying import suited
-from ringcheck.fuzz.target import FuzzTarget, Rig
+from ringcheck.fuzz.inputs import Inputs, recorded_image
+from ringcheck.fuzz.replaying import play_afresh, suited
+from ringcheck.fuzz.target import FuzzTarget
 from ringcheck.fuzz.triage import Finding, Triage
-from ringcheck.fuzz.worker import Breakdown, FailedCase, KeptCase, Report, Worker
-from ringcheck.scenario import Origin, Outcome, Player, Scenario, Verdict, check_scenario
+from ringcheck.fuzz.worker import Breakdown, FailedCase, KeptCase, Report, Worker, in_both
+from ringcheck.scenario import Failure, Origin, Scenario, Verdict
 from ringcheck_protocol.errors import InputError
 
 GRACE_SECONDS = 2.0
@@ -58,6 +61,25 @@ class Summary:
     """The findings of the baseline and of earlier runs that now pass."""
     executed: tuple[tuple[int, int], ...] = ()
     """Ranges of addresses, if they were asked for."""
+    whole_cases: int = 0
+    """The new cases that ran to their end."""
+    unchecked: tuple[str, ...] = ()
+    """The checks that were off, or had nothing to check, in every one of them."""
+
+    @property
+    def doubt(self) -> str | None:
+        """Why a campaign with no findings is no pass."""
+        if self.whole_cases:
+            return None
+        if self.cases:
+            return "every case ended at a known failure"
+        return "no new case ran" + ", since the device fails before the first" * bool(self.known)
+
+    @property
+    def verdict(self) -> Verdict:
+        if self.findings:
+            return Verdict.FAILED
+        return Verdict.INCONCLUSIVE if self.doubt else Verdict.PASSED
 
 
 class Campaign:
@@ -90,6 +112,7 @@ class Campaign:
         self._folder = CampaignFolder(folder)
         self._seed = seed
         self._max_seconds = math.inf if max_seconds is None else max_seconds
+        self._end_seconds = self._max_seconds
         self._max_cases = max_cases
         self._on_finding = on_finding
         self._on_progress = on_progress
@@ -100,10 +123,11 @@ class Campaign:
         self._baseline = baseline
         self._wants_executed = wants_executed
         self._triage = Triage(target, seed, folder / FINDINGS, lambda: self._is_over(GRACE_SECONDS))
-        self._known: set[Path] = set()
         self._fixed: list[Path] = []
         self._corpus: set[Path] = set()
         self._executed: dict[int, list[tuple[int, int]]] = {}
+        self._unchecked: tuple[str, ...] | None = None
+        self._whole_cases = 0
         self._warnings: set[str] = set()
         self._cases = self._commands = self._edges = self._states = self._resumed = 0
         self._is_stopped = self._has_stored_inputs = False
@@ -134,7 +158,7 @@ class Campaign:
         return summary
 
     def summary(self) -> Summary:
-        findings = self._triage.findings.values()
+        findings = self._triage.findings
         return Summary(
             seed=self._seed,
             cases=self._cases,
@@ -143,17 +167,17 @@ class Campaign:
             states=self._states,
             corpus=len(self._corpus),
             seconds=self._seconds(),
-            findings=tuple(each for each in findings if each.path not in self._known),
+            findings=tuple(each for each in findings if not each.is_known),
             was_stopped=self._is_stopped,
             resumed=self._resumed,
-            known=tuple(each for each in findings if each.path in self._known),
+            known=tuple(each for each in findings if each.is_known),
             fixed=tuple(self._fixed),
             executed=tuple(run for runs in self._executed.values() for run in runs),
+            whole_cases=self._whole_cases,
+            unchecked=self._unchecked or (),
         )
 
     def _local_crew(self, worker: Worker) -> Crew:
-        if self._jobs == 1:
-            return Solo(worker, self._is_over)
         return LocalProcesses(self._target, self._seed, self._jobs, worker, self._folder.lock)
 
     def _fuzz(self, worker: Worker, crew: Crew, history: HistoryWriter) -> None:
@@ -167,12 +191,13 @@ class Campaign:
             warn=self._warn,
         )
         reports: list[tuple[int, Report]] = []
+        self._keep_half_the_time()
         while True:
             # The next orders go out first, so that the workers run while the files are written.
             if self._is_over() or any(report.breakdown for _, report in reports):
                 dispatcher.wind_down()
             else:
-                dispatcher.give_orders(self._max_seconds - self._seconds())
+                dispatcher.give_orders(self._end_seconds - self._seconds())
             for member, report in reports:
                 self._take(worker, member, report)
             for _, report in reports:
@@ -187,11 +212,19 @@ class Campaign:
             if self._on_progress is not None:
                 self._on_progress(summary)
             reports = dispatcher.collect()
+            if reports and not self._cases:
+                self._keep_half_the_time()
+
+    def _keep_half_the_time(self) -> None:
+        """For new cases, however long the stored ones have taken."""
+        self._end_seconds = max(self._end_seconds, self._seconds() + self._max_seconds / 2)
 
     def _take(self, worker: Worker, member: int, report: Report) -> None:
         cases_before = self._cases
         self._cases += report.cases
         self._commands += report.commands
+        self._whole_cases += report.whole_cases
+        self._unchecked = in_both(self._unchecked, report.unchecked)
         # Each worker plays the cases that the others keep, so the largest count is near the union.
         self._edges, self._states = max(self._edges, report.edges), max(self._states, report.states)
         if report.executed:
@@ -212,42 +245,72 @@ class Campaign:
             self._inputs.store(self._folder.path / FINDINGS)
             self._has_stored_inputs = True
         try:
-            finding = self._triage.add(failed.failure, failed.steps, case, self._seconds())
+            findings = self._triage.add(failed.failure, failed.steps, case, self._seconds())
         except InputError:
             raise
         except Exception as error:
             self._break_off(Breakdown.of(error, failed.steps))
-        if finding is not None and self._on_finding is not None:
-            self._on_finding(finding)
+        for finding in findings:
+            if self._on_finding is not None:
+                self._on_finding(finding)
 
     def _stored_cases(self, worker: Worker) -> Iterator[KeptCase]:
         files, target = sorted(self._corpus), self._target.scenario_target
-        for scenario in readable_scenarios(files, target, self._warn):
+        # If time allows only some, other runs play others.
+        Random(self._seed).shuffle(files)
+        in_time = itertools.takewhile(lambda _: self._seconds() < self._max_seconds / 2, files)
+        for scenario in readable_scenarios(in_time, target, self._warn):
             if steps := worker.middle(scenario.steps):
                 self._resumed += 1
                 yield KeptCase(scenario.source, steps)
 
     def _replay_findings(self) -> None:
-        """What an old finding means is decided on today's firmware, so no record can be stale."""
-        target = self._target.scenario_target
-        self._known = {Path(scenario.source) for scenario in self._baseline}
-        earlier = readable_scenarios(self._folder.files(FINDINGS), target, self._warn)
-        for scenario in {each.source: each for each in (*self._baseline, *earlier)}.values():
-            path = Path(scenario.source)
-            try:
-                outcome = play_afresh(self._target, scenario)
-            except InputError as error:
-                self._warn(f"skipped {error.message}")
-                continue
-            if outcome.verdict is Verdict.PASSED:
-                self._fixed.append(path)
-            elif outcome.failure is None:
-                self._warn(f"{path}: is inconclusive on this image: {outcome.doubts[0]}")
-            else:
-                finding = Finding(outcome.failure, scenario, path, 0, 0.0)
-                is_new = self._triage.adopt(finding) and path not in self._known
-                if is_new and self._on_finding is not None:
+        """Each is played on today's firmware, so one that is fixed excuses nothing."""
+        known = {scenario.source: scenario for scenario in self._baseline}
+        replayed = [(each, self._replay(each)) for each in known.values()]
+        others = []
+        for scenario, failure in replayed:
+            if failure is not None:
+                found_on = self._build_of(scenario)
+                path, excused = (
+                    Path(scenario.source),
+                    excused_signature(scenario, failure, found_on),
+                )
+                finding = Finding(failure, scenario, path, is_known=True, found_on=found_on)
+                self._triage.adopt(finding, excused)
+                if excused != failure.signature:
+                    others.append(FailedCase(failure, suited(self._target, scenario).steps, 0))
+        files = [file for file in self._folder.files(FINDINGS) if str(file) not in known]
+        for scenario in readable_scenarios(files, self._target.scenario_target, self._warn):
+            if (failure := self._replay(scenario)) is not None:
+                finding = Finding(failure, scenario, Path(scenario.source))
+                if self._triage.adopt(finding) and self._on_finding is not None:
                     self._on_finding(finding)
+        for failed in others:
+            self._note(failed, 0)
+
+    def _replay(self, scenario: Scenario) -> Failure | None:
+        try:
+            outcome = play_afresh(self._target, scenario)
+        except InputError as error:
+            self._warn(f"skipped {error.message}")
+            return None
+        if outcome.verdict is Verdict.PASSED:
+            self._fixed.append(Path(scenario.source))
+        elif outcome.failure is None:
+            self._warn(f"{scenario.source}: is inconclusive on this image: {outcome.doubts[0]}")
+        return outcome.failure
+
+    def _build_of(self, scenario: Scenario) -> FuzzTarget | None:
+        """The one that it was found on, if that is at hand."""
+        if scenario.origin is None:
+            return None
+        if scenario.origin.image_sha256 == self._target.origin.image_sha256:
+            return self._target
+        try:
+            return self._target.with_image(recorded_image(scenario))
+        except InputError:
+            return None
 
     def _break_off(self, breakdown: Breakdown) -> NoReturn:
         notes = []
@@ -269,16 +332,7 @@ class Campaign:
         return time.monotonic() - self._start_time
 
     def _is_over(self, grace_seconds: float = 0.0) -> bool:
-        return self._is_stopped or self._seconds() >= self._max_seconds + grace_seconds
-
-
-def play_afresh(target: FuzzTarget, scenario: Scenario, rig: Rig | None = None) -> Outcome:
-    """On a new rig: this one, if it is given."""
-    rig = rig or target.new_rig(scenario.seed)
-    check_scenario(scenario, target.scenario_target, rig.machine.platform)
-    player = Player(target.scenario_target, rig.session, scenario.source)
-    player.play(suited(target, scenario).steps)
-    return player.finish().doubted(scenario.doubts_on(target.origin.image_sha256))
+        return self._is_stopped or self._seconds() >= self._end_seconds + grace_seconds
 
 
 class _WithOrigin:

@@ -1,4 +1,4 @@
-"""Where a campaign's workers run: in its own process, or in local ones."""
+"""Where a campaign's workers run. Even one has its own process, which native code may crash."""
 
 from __future__ import annotations
 
@@ -9,7 +9,6 @@ import multiprocessing
 import os
 import pickle
 import signal
-from collections.abc import Callable
 from dataclasses import dataclass
 from multiprocessing.connection import Connection, wait
 from multiprocessing.process import BaseProcess
@@ -45,33 +44,6 @@ class Crew(Protocol):
         """The answers that come within a moment."""
 
     def close(self) -> None: ...
-
-
-class Solo:
-    """An order ends at a failure, so that the campaign hears of it before another case runs."""
-
-    order_seconds = 0.1
-
-    def __init__(self, worker: Worker, is_over: Callable[[], bool]) -> None:
-        self._worker = worker
-        self._is_over = is_over
-        self._order: Order | None = None
-
-    def members(self) -> list[int]:
-        return [0]
-
-    def send(self, member: int, order: Order) -> None:
-        self._order = order
-
-    def collect(self) -> list[tuple[int, Report | Loss]]:
-        assert self._order is not None
-        report = self._worker.work(
-            self._order, is_enough=lambda so_far: bool(so_far.failed) or self._is_over()
-        )
-        return [(0, report)]
-
-    def close(self) -> None:
-        pass
 
 
 @dataclass(frozen=True)

@@ -16,7 +16,7 @@ PATIENCE_SECONDS = 10.0
 """How long the last orders are waited for, once no more are given."""
 
 _MAX_NEW_CASES = 1000
-_MAX_KEPT_CASES = 64
+_MAX_KEPT_CASES = 32
 
 
 @dataclass

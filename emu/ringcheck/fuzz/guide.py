@@ -18,10 +18,6 @@ class TriageGuide:
         """
         return ()
 
-    def kind_of(self, step: Step) -> str:
-        """What a step does, without the names and numbers that are chance."""
-        return repr(step)
-
     def hangs_on_layout(self, failure: Failure) -> bool:
         """Whether it may come and go with where the linker puts code."""
         return False

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 from ringcheck.fuzz.guide import TriageGuide
 from ringcheck.fuzz.runner import Runner
@@ -59,6 +59,13 @@ class Minimiser:
             return any(self._failure_of([*steps, AFTERMATH]) is None for steps in variants)
         except _Spent:
             return True
+
+    def lesser_failures(self) -> Iterator[tuple[Failure, list[Step]]]:
+        """What still fails, and how, with any one of the steps left out."""
+        for index in range(len(self.steps)):
+            steps = self._runner.playable(self.steps[:index] + self.steps[index + 1 :])
+            if (failure := self._runner.run([*steps, AFTERMATH]).failure) is not None:
+                yield failure, [*steps, AFTERMATH]
 
     def _delete(self, width: int) -> bool:
         """From long runs of steps to single ones. Returns whether any went."""

@@ -1,4 +1,4 @@
-"""Playing a finding on another build of the firmware than the one that it was found on."""
+"""Playing a finding, perhaps on another build of the firmware than the one that it was found on."""
 
 from __future__ import annotations
 
@@ -7,9 +7,9 @@ from itertools import chain, islice
 
 from ringcheck.fuzz.guide import guide_of
 from ringcheck.fuzz.runner import Runner
-from ringcheck.fuzz.target import FuzzTarget
+from ringcheck.fuzz.target import FuzzTarget, Rig
 from ringcheck.fuzz.timing import AFTERMATH, retimed
-from ringcheck.scenario import Scenario
+from ringcheck.scenario import Outcome, Player, Scenario, check_scenario
 
 MAX_RETIMINGS = 1000
 
@@ -17,7 +17,7 @@ MAX_RETIMINGS = 1000
 def suited(target: FuzzTarget, scenario: Scenario) -> Scenario:
     """A finding that would pass on this image, changed in its timing alone so that it fails.
 
-    It comes back as it is if nothing does that. It must have been checked for the platform.
+    If nothing does that, it is fragile no more. It must have been checked for the platform.
     """
     if scenario.origin is None or scenario.origin.image_sha256 == target.origin.image_sha256:
         return scenario
@@ -28,4 +28,13 @@ def suited(target: FuzzTarget, scenario: Scenario) -> Scenario:
     for steps in chain([recorded], islice(others, MAX_RETIMINGS if scenario.fragile else 0)):
         if runner.run(longer := (*steps, AFTERMATH)).failure is not None:
             return dataclasses.replace(scenario, steps=longer)
-    return scenario
+    return dataclasses.replace(scenario, fragile=False)
+
+
+def play_afresh(target: FuzzTarget, scenario: Scenario, rig: Rig | None = None) -> Outcome:
+    """On a new rig: this one, if it is given."""
+    rig = rig or target.new_rig(scenario.seed)
+    check_scenario(scenario, target.scenario_target, rig.machine.platform)
+    player = Player(target.scenario_target, rig.session, scenario.source)
+    player.play(suited(target, scenario).steps)
+    return player.finish()

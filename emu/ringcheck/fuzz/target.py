@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from random import Random
 from typing import Protocol
 
+from ringcheck.machine.image import Image
 from ringcheck.machine.machine import Machine
 from ringcheck.scenario import Origin, Session, Step, Target
 
@@ -51,6 +52,9 @@ class FuzzTarget(Protocol):
 
     @property
     def origin(self) -> Origin: ...
+
+    def with_image(self, image: Image) -> FuzzTarget:
+        """The same protocol and chip, with another build of the firmware."""
 
     def new_rig(self, seed: int) -> Rig: ...
 

@@ -1,25 +1,24 @@
-"""From a failed case to a finding: grouped by cause, minimised, confirmed and saved."""
+"""From a failed case to a finding: grouped by signature, minimised, confirmed and saved."""
 
 from __future__ import annotations
 
 import hashlib
 import os
-import re
+from collections import Counter
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from ringcheck.fuzz.folder import remove_case, remove_unused_data
+from ringcheck.fuzz.folder import remove_case, save_case
 from ringcheck.fuzz.guide import guide_of
 from ringcheck.fuzz.minimise import Minimiser
 from ringcheck.fuzz.runner import Runner
 from ringcheck.fuzz.target import FuzzTarget
-from ringcheck.scenario import Failure, Player, Scenario, Step, check_scenario, save_scenario
+from ringcheck.fuzz.timing import AFTERMATH
+from ringcheck.scenario import Failure, Player, Scenario, Signature, Step, check_scenario
 from ringcheck_protocol.errors import InputError
 
-_NUMBER = re.compile(r"\b(?:0x[0-9a-f]+|\d[\d,]*)\b")
-_STATUS_DUE = re.compile(r"(?:^|: )([A-Z][A-Z0-9_]+)\b")
-_MISSED_BOUND = re.compile(r"(?:.*: )?(.+) within [\d,]+ cycles of cycle")
+_Failing = tuple[Failure, Sequence[Step]]
 
 
 @dataclass
@@ -27,23 +26,17 @@ class Finding:
     failure: Failure
     scenario: Scenario
     path: Path
-    case: int
+    case: int = 0
     """The number of the first case that failed this way; zero for the boot or the set-up."""
-    seconds: float
+    seconds: float = 0.0
     """When that case ended."""
     hits: int = 1
-
-
-def cause_of(failure: Failure) -> str:
-    """What two failures share if they are one finding: the rule, and the status that was due.
-
-    Firmware that has stopped breaks whichever rule has the nearest bound. Such failures go by what
-    was awaited, and by what the controller was doing.
-    """
-    if missed := _MISSED_BOUND.match(failure.expected):
-        return _NUMBER.sub("N", f"awaiting {missed[1]}, {failure.observed.rpartition('; ')[2]}")
-    rule = failure.requirement or _NUMBER.sub("N", failure.what)
-    return " ".join((rule, *_status_due(failure)))
+    is_known: bool = False
+    """Whether it is in the baseline."""
+    found_on: FuzzTarget | None = None
+    """The build that a known finding records, if that is at hand."""
+    symptoms: list[Signature] = field(default_factory=list)
+    """The other signatures that were traced to a known finding."""
 
 
 class Triage:
@@ -51,57 +44,85 @@ class Triage:
         self, target: FuzzTarget, seed: int, folder: Path, must_hurry: Callable[[], bool]
     ) -> None:
         _require_usable(folder)
-        self.findings: dict[str, Finding] = {}
+        self.findings: list[Finding] = []
         self._target = target
         self._seed = seed
         self._folder = folder
         self._must_hurry = must_hurry
         self._guide = guide_of(target)
-        self._by_trigger: dict[tuple[str, ...], Finding] = {}
-        self._by_other_symptom: dict[str, Finding] = {}
+        self._by_part: dict[Signature, Finding] = {}
+        self._by_symptom: dict[Signature, Finding] = {}
+        self._symptom_counts = Counter[Signature]()
 
     def add(
         self, failure: Failure, steps: Sequence[Step], case: int, seconds: float
-    ) -> Finding | None:
-        """`steps` are all those since the boot. Returns the finding if its cause is new."""
-        cause = cause_of(failure)
-        if known := self.findings.get(cause) or self._by_other_symptom.get(cause):
-            known.hits += 1
-            return None
+    ) -> list[Finding]:
+        """`steps` are all those since the boot. Returns the findings that are new."""
+        signature = failure.signature
+        if earlier := self._finding_for(signature) or self._trusted_cause_of(signature):
+            earlier.hits += 1
+            return []
         steps = steps[: failure.step]
-        identity = f"{cause} {self._target.origin} {self._seed}".encode(errors="replace")
+        identity = f"{signature} {self._target.origin} {self._seed}".encode(errors="replace")
         name = f"{failure.requirement or 'failure'}-{hashlib.sha256(identity).hexdigest()[:8]}"
-        path = self._folder / f"{name}.toml"
         # Saved before it is minimised too, so that nothing is lost if the process is ended.
-        finding = Finding(*self._confirm_and_save(steps, True, failure, path), path, case, seconds)
-        self.findings[cause] = finding
-        steps, is_fragile = self._minimised(steps, failure)
-        # Two symptoms that the same few steps bring about have one cause.
-        known = self._by_trigger.setdefault(self._trigger_of(steps, failure), finding)
-        if known is not finding:
-            self._by_other_symptom[cause] = known
+        draft = self._confirm_and_save(steps, True, failure, self._folder / f"{name}.toml")
+        steps, is_fragile, lesser = self._minimised(steps, failure)
+        if known := self._known_cause(signature, steps, lesser):
+            remove_case(draft.path)
             known.hits += 1
-            del self.findings[cause]
-            remove_case(path)
+            known.symptoms += [signature] * (signature not in known.symptoms)
+            self._by_symptom[signature] = known
+            return []
+        finding = self._confirm_and_save(steps, is_fragile, failure, draft.path)
+        finding.case, finding.seconds = case, seconds
+        self.adopt(finding)
+        # A simpler failure is the easier one to debug, and the one that other symptoms lead to.
+        if lesser and not any(self._finding_for(other.signature) for other, _ in lesser):
+            return [finding, *self.add(*lesser[0], case, seconds)]
+        return [finding]
+
+    def adopt(self, finding: Finding, signature: Signature | None = None) -> bool:
+        """Count later failures towards a saved finding, unless its signature is taken."""
+        new_parts = (signature or finding.failure.signature).parts - self._by_part.keys()
+        self._by_part.update(dict.fromkeys(new_parts, finding))
+        self.findings += [finding] * bool(new_parts)
+        return bool(new_parts)
+
+    def _finding_for(self, signature: Signature) -> Finding | None:
+        """None if any field at fault is new."""
+        if not signature.parts <= self._by_part.keys():
             return None
-        finding.failure, finding.scenario = self._confirm_and_save(steps, is_fragile, failure, path)
-        remove_unused_data(path, steps)
-        return finding
+        return self._by_part[replace(signature, fields=signature.fields[:1])]
 
-    def adopt(self, finding: Finding) -> bool:
-        """Count later failures towards one that is saved already, unless its cause is taken."""
-        if self.findings.setdefault(cause_of(finding.failure), finding) is not finding:
-            return False
-        trigger = self._trigger_of(finding.scenario.steps, finding.failure)
-        self._by_trigger.setdefault(trigger, finding)
-        return True
+    def _trusted_cause_of(self, signature: Signature) -> Finding | None:
+        """Another bug may have the same symptom, so it is traced again each time it doubles."""
+        self._symptom_counts[signature] += 1
+        is_due = self._symptom_counts[signature].bit_count() == 1 and not self._must_hurry()
+        return None if is_due else self._by_symptom.get(signature)
 
-    def _trigger_of(self, steps: Sequence[Step], failure: Failure) -> tuple[str, ...]:
-        return (*sorted(map(self._guide.kind_of, steps)), *_status_due(failure))
+    def _known_cause(
+        self, signature: Signature, steps: Sequence[Step], lesser: list[_Failing]
+    ) -> Finding | None:
+        """The known finding of which this failure is another symptom.
+
+        The steps must hold that finding's own trigger, and must fail this way on the build that
+        it was found on, so that a bug which came later is never excused.
+        """
+        for other, _ in lesser:
+            known = self._finding_for(other.signature)
+            if known is None or known.found_on is None:
+                continue
+            if known.found_on.origin.image_sha256 == self._target.origin.image_sha256:
+                return known
+            there = Runner(known.found_on, self._seed).run([*steps, AFTERMATH]).failure
+            if there is not None and there.signature == signature:
+                return known
+        return None
 
     def _confirm_and_save(
         self, steps: Sequence[Step], is_fragile: bool, expected: Failure, path: Path
-    ) -> tuple[Failure, Scenario]:
+    ) -> Finding:
         target = self._target.scenario_target
         scenario = Scenario(
             target.name,
@@ -111,37 +132,36 @@ class Triage:
             self._target.origin,
             os.fspath(path),
             is_fragile,
+            expected.signature.portable,
         )
         rig = self._target.new_rig(self._seed)
         check_scenario(scenario, target, rig.machine.platform)
         player = Player(target, rig.session)
         player.play(scenario.steps)
         failure = player.finish().failure
-        if failure is None or cause_of(failure) != cause_of(expected):
+        if failure is None or failure.signature != expected.signature:
             raise RuntimeError(f"a failure did not repeat on a new machine:\n{expected}")
-        try:
-            self._folder.mkdir(parents=True, exist_ok=True)
-        except OSError as error:
-            raise InputError(f"{self._folder}: cannot make it: {error.strerror}") from None
-        save_scenario(scenario, path)
-        return failure, scenario
+        path = save_case(scenario, path)
+        return Finding(failure, replace(scenario, source=os.fspath(path)), path)
 
-    def _minimised(self, steps: Sequence[Step], found: Failure) -> tuple[Sequence[Step], bool]:
-        """The shorter steps, and whether they are fragile."""
-        runner = Runner(self._target, self._seed)
+    def _minimised(
+        self, steps: Sequence[Step], found: Failure
+    ) -> tuple[Sequence[Step], bool, list[_Failing]]:
+        """The shorter steps, whether they are fragile, and what may be the same bug's failures."""
+        runner, signature = Runner(self._target, self._seed), found.signature
         if not steps or runner.advance(()) is not None:
-            return steps, False
-
-        def is_same(failure: Failure) -> bool:
-            return failure.requirement == found.requirement and cause_of(failure) == cause_of(found)
-
-        minimiser = Minimiser(runner, steps, is_same, self._guide, self._must_hurry)
+            return steps, False, []
+        minimiser = Minimiser(
+            runner, steps, lambda other: other.signature == signature, self._guide, self._must_hurry
+        )
         minimiser.minimise()
-        return minimiser.steps, self._guide.hangs_on_layout(found) or minimiser.is_a_race()
-
-
-def _status_due(failure: Failure) -> list[str]:
-    return _STATUS_DUE.findall(failure.expected)[:1]
+        is_fragile = self._guide.hangs_on_layout(found) or minimiser.is_a_race()
+        lesser = [
+            (failure, shorter)
+            for failure, shorter in minimiser.lesser_failures()
+            if signature.may_share_a_cause(failure.signature)
+        ]
+        return minimiser.steps, is_fragile, lesser
 
 
 def _require_usable(folder: Path) -> None:

@@ -70,6 +70,9 @@ class Breakdown:
 @dataclass
 class Report:
     cases: int = 0
+    whole_cases: int = 0
+    unchecked: tuple[str, ...] | None = None
+    """In every case that ran to its end. None if none did."""
     commands: int = 0
     edges: int = 0
     """Like `states` and `executed`, over the worker's whole life."""
@@ -79,6 +82,15 @@ class Report:
     failed: list[FailedCase] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
     breakdown: Breakdown | None = None
+
+
+def in_both(
+    first: tuple[str, ...] | None, second: tuple[str, ...] | None
+) -> tuple[str, ...] | None:
+    """None stands for everything."""
+    if first is None or second is None:
+        return second if first is None else first
+    return tuple(each for each in first if each in second)
 
 
 class Worker:
@@ -123,7 +135,6 @@ class Worker:
         self,
         order: Order,
         *,
-        is_enough: Callable[[Report], bool] = lambda _: False,
         before_case: Callable[[Steps], object] = lambda _: None,
     ) -> Report:
         """How the cases are split among orders has no effect on them."""
@@ -138,7 +149,7 @@ class Worker:
                         self._try(corpus, list(case.steps), report, before_case)
                     except InputError as error:
                         report.warnings.append(f"{case.source}: skipped: {error.message}")
-                while report.cases < order.max_cases and not is_enough(report):
+                while report.cases < order.max_cases:
                     self._try_new(corpus, report, before_case)
                     if time.monotonic() >= deadline:
                         break
@@ -155,9 +166,11 @@ class Worker:
         self._running = ()
         steps = corpus.next_case(self.runner.playable)
         report.cases += 1
+        failed_before = len(report.failed)
         if self._try(corpus, steps, report, before_case):
             report.kept.append(tuple(steps))
         report.commands += self._commands
+        report.whole_cases += len(report.failed) == failed_before
 
     def _try(
         self,
@@ -172,6 +185,7 @@ class Worker:
         outcome = self.runner.run([*steps, *self.ending])
         self._commands = self.runner.rig.command_count() - self._setup_commands
         if outcome.failure is None:
+            report.unchecked = in_both(report.unchecked, outcome.unchecked)
             return corpus.consider(steps)
         report.failed.append(FailedCase(outcome.failure, self.whole(steps), report.cases))
         return False

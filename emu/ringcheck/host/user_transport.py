@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from ringcheck.machine.user_members import Members, refuse_returned
 from ringcheck.user_modules import load_object
 from ringcheck_protocol.errors import InputError
 
@@ -20,6 +21,8 @@ class UserTransport:
             self._link = factory()
         except Exception as error:
             raise self._failed("opening it", error) from None
+        defaults = {"now": 0, **dict.fromkeys((*_METHODS, "inject"), id)}
+        Members(type(self._link), defaults, self._name).check_instance(self._link)
         if missing := [name for name in ("now", *_METHODS) if not hasattr(self._link, name)]:
             raise InputError(f"{self._name}: has no {', '.join(missing)}")
 
@@ -66,11 +69,14 @@ class UserTransport:
 
     def _call(self, method: str, *arguments: object) -> Any:
         try:
-            return getattr(self._link, method)(*arguments)
+            value = (function := getattr(self._link, method))(*arguments)
         except Exception as error:
             if method == "inject" and isinstance(error, NotImplementedError):
                 raise
             raise self._failed(method, error) from None
+        is_verdict = value is False and method in ("write", "write_register", "inject")
+        refuse_returned(function, value, is_verdict, self._name, "hint: raise an exception to fail")
+        return value
 
     def _failed(self, what: str, error: Exception) -> InputError:
         return InputError(f"{self._name}: {what} failed: {type(error).__name__}: {error}")

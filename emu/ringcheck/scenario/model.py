@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from typing import Any, ClassVar, TypeVar
 
 from ringcheck.machine.platform import Platform
+from ringcheck.scenario.signature import Signature
 from ringcheck.tomlfile import quote, suggestion
 
 MAX_STEPS = 20_000
@@ -71,6 +72,8 @@ class Scenario:
     """What messages call it."""
     fragile: bool = False
     """Whether what it shows hangs on the timing or the layout of the image that it was found on."""
+    signature: Signature | None = None
+    """Of the failure that it was saved for."""
 
     def doubts_on(self, image_sha256: str | None) -> tuple[str, ...]:
         """Why it would prove nothing to pass on this image."""
@@ -78,7 +81,7 @@ class Scenario:
             return ()
         return (
             "it hangs on the timing or layout of another image, so this one may only have dodged "
-            "it; once the bug is known to be fixed, delete its line `fragile = true`",
+            "it; only a replay on Python models can try other timings",
         )
 
 

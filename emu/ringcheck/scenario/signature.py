@@ -41,6 +41,11 @@ class Signature:
         """As much as holds on another build."""
         return replace(self, pc=None)
 
+    def may_share_a_cause(self, other: Signature) -> bool:
+        """Two crashes, or two fields under one rule, are never taken for one bug."""
+        is_crash = any(each.function or each.pc is not None for each in (self, other))
+        return self.rule != other.rule and not is_crash
+
     def at(self, machine: Machine, pc: int) -> Signature:
         """Of a crash at this instruction. A jump to where there is no code is the jumper's."""
         image = machine.image

@@ -28,6 +28,9 @@ class RingFuzzTarget:
         self._image = image
         self._platform = platform
 
+    def with_image(self, image: Image) -> RingFuzzTarget:
+        return RingFuzzTarget(image, self._platform)
+
     def new_rig(self, seed: int) -> Rig:
         bench = Bench(self._image, self._platform)
         if self._observe is not None:

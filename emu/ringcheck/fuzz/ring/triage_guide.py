@@ -8,7 +8,6 @@ from dataclasses import replace
 from ringcheck.fuzz.guide import TriageGuide
 from ringcheck.fuzz.ring.kit import NOP
 from ringcheck.scenario import Failure, Step
-from ringcheck.verify.ring_target.device_steps import Request
 from ringcheck.verify.ring_target.object_steps import MakeContext, MakeQueue, WriteCommands
 from ringcheck.verify.ring_target.queue_steps import Doorbell, Submit
 from ringcheck_protocol.constants import MAX_DEADLINE_CYCLES
@@ -43,14 +42,6 @@ class RingTriageGuide(TriageGuide):
                 yield MakeQueue(step.name, step.context)
             case MakeContext():
                 yield MakeContext(step.name)
-
-    def kind_of(self, step: Step) -> str:
-        match step:
-            case Submit():
-                return f"submit {step.command.opcode:d} {sorted(step.command.header)}"
-            case Request():
-                return f"request {step.code:d}"
-        return f"{step.action} {getattr(step, 'fault', '')}"
 
     def scaled(self, step: Step, factor: float) -> Step:
         match step:

@@ -363,7 +363,7 @@ class JobMonitor:
             requirement,
             f"{queue}: its job on {job.engine} runs until {limit}",
             observed,
-            field="stop",
+            field=Status.ENGINE_TIMEOUT.name,
         )
 
     def _may_time_out(self, job: Job, execution: Execution, cycle: int) -> bool:

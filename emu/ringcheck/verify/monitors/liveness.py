@@ -14,6 +14,7 @@ from ringcheck.verify.monitors.outcomes import settle_if_idle
 from ringcheck.verify.monitors.progress import Bound
 from ringcheck.verify.monitors.wording import named
 from ringcheck.verify.reference.commands import Accepted
+from ringcheck.verify.reference.objects import Refusal
 from ringcheck_protocol.commands import Opcode
 from ringcheck_protocol.constants import MAX_RECORDS, RESPONSE_CYCLES, STALL_CYCLES
 from ringcheck_protocol.control import QueueState, SchedulerState, WaitReason
@@ -172,10 +173,9 @@ class LivenessMonitor:
         if (blind_cycle := max(execution.silent.values(), default=0)) > start:
             start, requirement = blind_cycle, "WDOG-004"
         records = execution.walk.records - (execution.job_record or 0)
+        event = step.at_fault() if isinstance(step, Refusal) else "job" if work else "completion"
         cycles = RESPONSE_CYCLES + records * CACHED_RECORD_CYCLES
-        yield Bound(
-            start, cycles, requirement, f"{queue}: {expected}", "job" if work else "completion"
-        )
+        yield Bound(start, cycles, requirement, f"{queue}: {expected}", event)
 
     def _for_wait(self, execution: Execution) -> Iterator[Bound]:
         queue, context = execution.queue, execution.context

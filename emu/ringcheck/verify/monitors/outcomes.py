@@ -30,6 +30,14 @@ _FALSE_REFUSALS: dict[tuple[int, int], str] = {
     for opcode in opcodes
     for status, requirement in requirements.items()
 }
+_STATUS_DUE = {
+    "CANCEL-001": Status.CANCELLED,
+    "CANCEL-002": Status.CANCELLED,
+    "ECC-001": Status.ENGINE_ERROR,
+    "FAULT-004": Status.QUARANTINED,
+    "WDOG-001": Status.ENGINE_TIMEOUT,
+    "WDOG-002": Status.ENGINE_TIMEOUT,
+}
 
 
 def check_outcome(execution: Execution, done: Completion, started_cycle: int, now: int) -> None:
@@ -82,10 +90,13 @@ def settle_if_idle(epoch: Epoch, now: int) -> None:
 
 
 def _due(execution: Execution, requirement: str) -> str | None:
-    """The refusal that this requirement asks for. What comes in its place is chance."""
+    """The status that this requirement asks for, if any. What comes in its place is chance."""
     step = execution.walk.step
-    is_due = isinstance(step, Refusal) and requirement in (step.requirement, execution.lost_under)
-    return step.at_fault() if isinstance(step, Refusal) and is_due else None
+    if isinstance(step, Refusal) and requirement in (step.requirement, execution.lost_under):
+        return step.at_fault()
+    if requirement == "FAULT-002" and execution.has_failed:
+        return "failed job"
+    return _STATUS_DUE[requirement].name if requirement in _STATUS_DUE else None
 
 
 def _wrong(requirement: str, execution: Execution, expected: str, done: Completion) -> Breach:
