@@ -1,33 +1,26 @@
-"""The one reader of users' TOML files: limits, encodings, versions and typed access."""
+"""The one reader of users' TOML files: limits, versions and typed access."""
 
 from __future__ import annotations
 
-import codecs
 import difflib
+import io
 import re
-import tomllib
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any, TypeVar
 
+import tomli
+
 from ringcheck.files import StrPath, read_file
 from ringcheck_protocol.errors import InputError
+from ringcheck_protocol.text import decode_text
 
 MAX_FILE_BYTES = 4 << 20
 MAX_DEPTH = 16
-MAX_NUMBER_CHARACTERS = 1000
 MAX_WORD = 0xFFFF_FFFF
 
 _SIZE = re.compile(r"(\d{1,12}|0x[0-9a-f]{1,12}) ?(?:([kmg])i?)?b?", re.ASCII)
 _UNIT_BYTES = {"": 1, "k": 1 << 10, "m": 1 << 20, "g": 1 << 30}
-# tomllib takes quadratic time over a dotted key, so a very long one is refused unparsed.
-_LONG_DOTTED_KEY = re.compile(
-    r"(?:^[ \t\[]*+|[{,][ \t]*+)"
-    r"""(?:(?:[\w-]++|"(?:[^"\\\n]++|\\.)*+"|'[^'\n]*+')[ \t]*+\.[ \t]*+){64}""",
-    re.MULTILINE,
-)
-# And it takes over a hundred bytes of memory for each digit of a number.
-_LONG_NUMBER = re.compile(rf"[=\[,]\s*+[+-]?(\d[\w.+-]{{{MAX_NUMBER_CHARACTERS}}})")
 _KIND_NAMES = {
     bool: "true or false",
     int: "a whole number",
@@ -48,16 +41,8 @@ def parse_toml(data: bytes, name: str, format_name: str, version: int) -> Table:
     """As `load_toml`, for bytes in hand. Messages call them `name`."""
     if len(data) > MAX_FILE_BYTES:
         raise InputError(f"{name}: is {len(data):,} bytes; the limit is {MAX_FILE_BYTES:,}")
-    text = decode_text(data, name)
-    if _LONG_DOTTED_KEY.search(text):
-        raise _too_deep(name)
-    if number := _LONG_NUMBER.search(text):
-        line = text.count("\n", 0, number.start(1)) + 1
-        raise InputError(
-            f"{name}: line {line} has a number of over {MAX_NUMBER_CHARACTERS:,} characters"
-        )
     try:
-        document = tomllib.loads(text)
+        document = tomli.loads(source_text(data, name))  # Unlike tomllib, it limits a dotted key.
     except RecursionError:
         raise _too_deep(name) from None
     except ValueError as error:
@@ -80,6 +65,21 @@ def parse_toml(data: bytes, name: str, format_name: str, version: int) -> Table:
             "hint: upgrade Ringcheck",
         )
     return table
+
+
+def source_text(data: bytes, name: str) -> str:
+    """A file that must all be text, with every line ending as a line feed."""
+    try:
+        return io.StringIO(decode_text(data, "strict"), newline=None).read()
+    except UnicodeDecodeError as error:
+        line = error.object.count(b"\n", 0, error.start) + 1
+        raise InputError(f"{name}: line {line}: is not UTF-8 or UTF-16 text") from None
+
+
+def declared_format(data: bytes) -> str | None:
+    """The `format` key of one of our TOML files, even a damaged one."""
+    declared = re.search(r"(?im)^[^#\n]*?format\W+(ringcheck-\w+)", decode_text(data[: 1 << 16]))
+    return declared and declared[1].lower()
 
 
 def quote(text: str) -> str:
@@ -266,17 +266,6 @@ def _describe(value: object) -> str:
 
 def _too_deep(name: str) -> InputError:
     return InputError(f"{name}: is nested too deeply; the limit is {MAX_DEPTH} levels")
-
-
-def decode_text(data: bytes, name: str) -> str:
-    """UTF-8, or UTF-16 with a byte-order mark, with every line ending as a line feed."""
-    wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    try:
-        text = data.decode("utf-16" if wide else "utf-8-sig")
-    except UnicodeDecodeError as error:
-        line = data.count(b"\n", 0, error.start) + 1
-        raise InputError(f"{name}: line {line}: is not UTF-8 or UTF-16 text") from None
-    return text.replace("\r\n", "\n").replace("\r", "\n")
 
 
 def _fold_keys(value: Any, name: str, depth: int) -> Any:

@@ -15,6 +15,7 @@ from ringcheck_protocol.constants import PAGE_BYTES
 from ringcheck_protocol.errors import InputError
 from ringcheck_protocol.extras import install_hint
 from ringcheck_protocol.scratch import scratch_folder
+from ringcheck_protocol.text import decode_text
 
 COMPILE_SECONDS = 300
 MAX_SCRIPT_BYTES = 1 << 20
@@ -107,7 +108,7 @@ def _read_script(path: Path) -> bytes:
     try:
         if (size_bytes := path.stat().st_size) > MAX_SCRIPT_BYTES:
             raise InputError(f"{path}: is {size_bytes:,} bytes; the limit is {MAX_SCRIPT_BYTES:,}")
-        return path.read_bytes().removeprefix(b"\xef\xbb\xbf")
+        return decode_text(path.read_bytes()).encode()
     except OSError as error:
         raise InputError(f"{path}: cannot read: {error.strerror}") from None
 

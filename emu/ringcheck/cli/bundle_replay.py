@@ -19,7 +19,7 @@ from ringcheck.debug.bundle.gathering import PLATFORM_FOLDER, platform_files
 from ringcheck.debug.bundle.manifest import ConformWork, InferWork, RunWork
 from ringcheck.debug.bundle.unpacking import reading, unpack
 from ringcheck.files import scratch_folder
-from ringcheck.fuzz.choice import load_target_scenario, require_rings
+from ringcheck.fuzz.choice import load_target_scenario, require_rings, suited_scenario
 from ringcheck.machine.host_folder import HostFolder
 from ringcheck.machine.image import Image, parse_image
 from ringcheck.machine.machine import Machine
@@ -121,6 +121,7 @@ class _Work:
         with reading(self._bundle, self._folder):
             loaded = load_target_scenario(self._folder / work.scenario, reference)
         scenario = dataclasses.replace(loaded, source=self._name(work.scenario))
+        scenario = suited_scenario(reference, scenario, self.image, self.platform)
         if reference is None:
             return partial(self._run_rings, scenario, work.max_instructions)
         return partial(self._run_own, reference, scenario, work.max_instructions)

@@ -5,7 +5,6 @@ import os
 from collections import Counter
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any
 
 import click
 
@@ -30,20 +29,24 @@ from ringcheck.cli.output import (
     rtl_blocks,
 )
 from ringcheck.cli.output_files import Output, OutputFolder, WritingCommand, outputs_of_command
-from ringcheck.cli.progress import ProgressLine
+from ringcheck.cli.progress import describe_progress
 from ringcheck.cli.rtl import finish_rtl, note_repeat, rtl_options, with_rtl
+from ringcheck.cli.tested import Tested
 from ringcheck.files import make_folder, write_file
 from ringcheck.fuzz.folder import save_case
 from ringcheck.host.user_transport import UserTransport
 from ringcheck.machine.image import Image
 from ringcheck.user_modules import load_object
 from ringcheck.verify.conformance.case import cases_by_requirement
-from ringcheck.verify.conformance.junit import junit_xml
+from ringcheck.verify.conformance.junit import junit_cases
 from ringcheck.verify.conformance.rigs import EmulatorRig, Rig, TransportRig
 from ringcheck.verify.conformance.runner import BRING_UP, Finding, Grade, Run, select
+from ringcheck.verify.junit import junit_document
+from ringcheck.verify.monitors import NO_MONITORS
 from ringcheck_protocol.requirements import requirements
 
 SHOWN_CALLERS = 3
+SHOWN_IDS = 24
 _COUNTED_AS = {Grade.WARNING: "warnings"}
 
 
@@ -97,6 +100,10 @@ def conform(
     def repeat(finding: Finding) -> str:
         return command_for(_case_id(finding))
 
+    def start(id_: str) -> None:
+        note_repeat(command_for(id_))  # On Verilog, any case may end the run.
+        describe_progress(f"{id_}: requirement {chosen.index(id_) + 1} of {len(chosen)}")
+
     folder = None if out is None else make_folder(out)
     with contextlib.ExitStack() as stack:
         rig: Rig
@@ -107,19 +114,20 @@ def conform(
         else:
             link = stack.enter_context(contextlib.closing(UserTransport(transport)))
             rig = TransportRig(firmware, link)
-        on_progress = _follow_rtl(chosen, command_for, stack) if rtl_blocks() else None
-        findings = Run(rig).findings(chosen, on_progress)
+        note_repeat(command_for(BRING_UP))
+        findings = Run(rig).findings(chosen, start)
+        tested = Tested(firmware, _unchecked(findings, chosen, rig))
         if junit is not None:
-            write_file(
-                junit,
-                junit_xml(firmware.name, findings, lambda f: "\n".join(_explain(f, repeat(f)))),
-            )
+            cases = junit_cases(findings, lambda f: "\n".join(_explain(f, repeat(f))))
+            write_file(junit, junit_document(firmware.name, cases, tested.properties))
         if report is not None:
             place = f"transport {transport}" if transport else f"platform {chip.source}"
             write_file(report, _page(firmware, place, findings, repeat))
     if folder is not None:
         _save_stimuli(findings, folder)
-    return _show_findings(findings, repeat, chosen, observing.figures | finish_rtl(), as_json)
+    return _show_findings(
+        findings, tested, repeat, chosen, observing.figures | finish_rtl(), as_json
+    )
 
 
 def _check_unused_options(platform: str | None, transport: str | None) -> None:
@@ -140,19 +148,17 @@ def _save_stimuli(findings: Sequence[Finding], folder: Path) -> None:
                 print_error(f"warning: {path}: may be your work, so the stimulus is in {saved}")
 
 
-def _follow_rtl(
-    chosen: list[str], command_for: Callable[[str], str], stack: contextlib.ExitStack[Any]
-) -> Callable[[str], None]:
-    """A suite on Verilog is slow, and any case may end it."""
-    line = ProgressLine()
-    stack.callback(line.clear)
-    note_repeat(command_for(BRING_UP))
-
-    def start(id_: str) -> None:
-        note_repeat(command_for(id_))
-        line.show(f"{id_}: requirement {chosen.index(id_) + 1} of {len(chosen)}")
-
-    return start
+def _unchecked(findings: Sequence[Finding], chosen: Sequence[str], rig: Rig) -> list[str]:
+    gaps: dict[str, list[str]] = {}
+    for finding in findings:
+        if finding.grade in (Grade.SKIPPED, Grade.UNTESTED):
+            gaps.setdefault(finding.reason, []).append(finding.requirement.id)
+    if left_out := [id_ for id_ in cases_by_requirement() if id_ not in chosen]:
+        gaps["--only leaves them out"] = left_out
+    return [NO_MONITORS] * (not rig.has_monitors) + [
+        f"{' '.join(ids) if len(ids) <= SHOWN_IDS else f'{len(ids)} requirements'}: {reason}"
+        for reason, ids in gaps.items()
+    ]
 
 
 def _case_id(finding: Finding) -> str:
@@ -181,7 +187,7 @@ def _status(findings: Sequence[Finding]) -> str:
     grades = {finding.grade for finding in findings}
     if Grade.FAILED in grades:
         return "failed"
-    return "inconclusive" if Grade.UNTESTED in grades else "passed"
+    return "inconclusive" if Grade.UNTESTED in grades or grades == {Grade.SKIPPED} else "passed"
 
 
 def _page(
@@ -199,6 +205,7 @@ def _page(
 
 def _show_findings(
     findings: Sequence[Finding],
+    tested: Tested,
     repeat: Callable[[Finding], str],
     chosen: list[str],
     more: dict[str, int],
@@ -210,19 +217,16 @@ def _show_findings(
     if as_json:
         results = [_describe(finding, repeat(finding)) for finding in findings]
         totals = {"requirements": len(findings), **counts, **more}
-        print_json({"status": status, **totals, "bundle": bundle, "results": results})
+        print_json(
+            {"status": status, **tested.keys, **totals, "bundle": bundle, "results": results}
+        )
     else:
-        gaps: dict[tuple[Grade, str], list[str]] = {}
         is_brief = False
         for finding in findings:
             if finding.breach is not None:
                 print_lines(*_explain(finding, repeat(finding), is_brief), "")
                 is_brief = len(chosen) > 1  # So each `repeat` command shows its failure in full.
-            elif finding.grade is not Grade.PASSED:
-                gaps.setdefault((finding.grade, finding.reason), []).append(finding.requirement.id)
-        for (grade, reason), ids in gaps.items():
-            shown = " ".join(ids) if len(ids) <= 24 else f"{len(ids)} requirements"
-            print_lines(f"{grade.name}, as {reason}: {shown}")
+        print_lines(*tested.lines)
         if "rtl_cycles" in more:
             print_lines(f"The Verilog ran for {more['rtl_cycles']:,} clock cycles.")
         if "lines" in more:

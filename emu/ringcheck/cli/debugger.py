@@ -9,6 +9,7 @@ import click
 
 from ringcheck.cli.options import Number
 from ringcheck.cli.output import print_error
+from ringcheck.cli.progress import describe_progress
 from ringcheck.machine.machine import Machine
 from ringcheck.scenario import Outcome
 from ringcheck_firmware.reference import IMAGE_PATH, SOURCE_FOLDER
@@ -38,7 +39,9 @@ def debuggable(
     `outcome_of` is for work that returns more than an `Outcome`.
     """
     if gdb_port is None:
+        describe_progress(lambda: f"instructions {machine.instructions:,}  cycles {machine.now:,}")
         return work()
+    describe_progress(None)
     from ringcheck.debug.gdb import debug_run
 
     for name in ("instruction_trace", "cpu_profile", "trace", "report"):

@@ -32,7 +32,7 @@ from ringcheck.cli.output import (
     target_reference,
 )
 from ringcheck.cli.output_files import Output, OutputFolder, WritingCommand
-from ringcheck.cli.progress import ProgressLine
+from ringcheck.cli.progress import describe_progress
 from ringcheck.files import write_file
 
 if TYPE_CHECKING:
@@ -116,6 +116,7 @@ def fuzz(
     from ringcheck.fuzz.folder import FINDINGS, scenario_files
     from ringcheck.fuzz.history import load_histories
     from ringcheck.fuzz.inputs import Inputs, is_self_contained, load_and_copy
+    from ringcheck.scenario import Verdict
 
     if seconds is not None and not 0 < seconds < math.inf:
         raise click.BadParameter(f"{seconds:g} is not a time above zero", param_hint="--time")
@@ -127,7 +128,6 @@ def fuzz(
     target = make_target(target_reference(), firmware, chip)
     known_files = scenario_files(baseline, FINDINGS)
     known = [load_target_scenario(path, target_reference()) for path in known_files]
-    progress = ProgressLine()
 
     def repeat(finding: Finding) -> str:
         path = "./" * str(finding.path).startswith("-") + str(finding.path)
@@ -136,15 +136,12 @@ def fuzz(
         return command_line("replay", path, image=firmware.name, platform=platform)
 
     def show(finding: Finding) -> None:
-        progress.clear()
         print_lines(*short_form(finding.failure, repeat(finding)), "")
 
     def warn(text: str) -> None:
-        progress.clear()
         print_error(f"warning: {text}")
 
     with contextlib.ExitStack() as stack:
-        stack.callback(progress.clear)
         crew = None if scheduler is None else _cluster(scheduler, inputs, seed, jobs)
         if crew is not None:
             stack.callback(crew.close)
@@ -156,7 +153,7 @@ def fuzz(
             max_seconds=DEFAULT_SECONDS if seconds is None and cases is None else seconds,
             max_cases=cases,
             on_finding=None if as_json else show,
-            on_progress=lambda so_far: progress.show(reports.progress_text(so_far)),
+            on_progress=lambda so_far: describe_progress(reports.progress_text(so_far)),
             warn=warn,
             jobs=jobs or 1,
             crew=crew,
@@ -173,14 +170,15 @@ def fuzz(
         if report is not None:
             runs = load_histories(out, warn)
             write_file(report, reports.summary_page(summary, firmware, target, runs, repeat))
-    status = ExitStatus.INTERRUPTED if summary.was_stopped else ExitStatus.PASSED
-    status = ExitStatus.FAILED if summary.findings else status
+    status = ExitStatus.PASSED if summary.verdict is Verdict.PASSED else ExitStatus.FAILED
+    word = summary.verdict.value
+    if summary.was_stopped and not summary.findings:
+        status, word = ExitStatus.INTERRUPTED, "interrupted"
     if as_json:
-        keys = reports.summary_json(summary, repeat)
-        print_json({"status": status.name.lower(), **keys, **observing.figures})
+        keys = reports.summary_json(summary, firmware, repeat)
+        print_json({"status": word, **keys, **observing.figures})
     else:
-        print_lines(*reports.summary_lines(summary, out))
-        print_lines(f"  image     {'the reference firmware' if image is None else image}")
+        print_lines(*reports.summary_lines(summary, firmware, out))
         if summary.findings:
             folder = "./" * out.startswith("-") + out
             check = command_line("replay", folder, image=image or "IMAGE", platform=given_platform)

@@ -6,12 +6,15 @@ import dataclasses
 from collections.abc import Callable, Sequence
 
 from ringcheck.cli.outcome import detail_lines, examine, short_form
-from ringcheck.fuzz.campaign import Summary, play_afresh
+from ringcheck.cli.tested import Tested
+from ringcheck.fuzz.campaign import Summary
 from ringcheck.fuzz.history import History
+from ringcheck.fuzz.replaying import play_afresh
 from ringcheck.fuzz.target import FuzzTarget
-from ringcheck.fuzz.triage import Finding, cause_of
+from ringcheck.fuzz.triage import Finding
 from ringcheck.machine.image import Image
 from ringcheck.machine.scene import Scene, keep_scene
+from ringcheck.scenario import Verdict
 from ringcheck.verify.junit import JUnitCase, Mark, junit_document
 
 Repeat = Callable[[Finding], str]
@@ -20,15 +23,17 @@ Repeat = Callable[[Finding], str]
 def progress_text(summary: Summary) -> str:
     rate = summary.cases / max(summary.seconds, 0.001)
     return (
-        f"{summary.seconds:.0f} s  cases {summary.cases:,} ({rate:,.0f}/s)  "
+        f"cases {summary.cases:,} ({rate:,.0f}/s)  "
         f"findings {len(summary.findings)}  edges {summary.edges:,}  states {summary.states:,}  "
         f"corpus {summary.corpus:,}"
     )
 
 
-def summary_lines(summary: Summary, out: str) -> list[str]:
+def summary_lines(summary: Summary, image: Image, out: str) -> list[str]:
     count = len(summary.findings)
     found = f"{count} finding{'s' * (count > 1)}, saved in {out}" if count else "No findings"
+    if summary.verdict is Verdict.INCONCLUSIVE and not summary.was_stopped:
+        found = f"INCONCLUSIVE: {summary.doubt}"
     resumed = f", after resuming with {summary.resumed:,}" if summary.resumed else ""
     return [
         f"{found}{' (interrupted)' if summary.was_stopped else ''}.",
@@ -36,13 +41,19 @@ def summary_lines(summary: Summary, out: str) -> list[str]:
         f"with {summary.commands:,} commands",
         f"  reached   {summary.edges:,} edges and {summary.states:,} protocol states",
         f"  corpus    {summary.corpus:,} cases{resumed}",
-        *(f"  known     {finding.path} still fails" for finding in summary.known),
+        *(f"  known     {_still_fails(finding)}" for finding in summary.known),
         *(f"  fixed     {path} now passes" for path in summary.fixed),
         f"  seed      {summary.seed}",
+        *Tested(image, summary.unchecked).lines,
     ]
 
 
-def summary_json(summary: Summary, repeat: Repeat) -> dict[str, object]:
+def _still_fails(finding: Finding) -> str:
+    others = "; ".join(map(str, finding.symptoms))
+    return f"{finding.path} still fails" + f", and also shows as {others}" * bool(others)
+
+
+def summary_json(summary: Summary, image: Image, repeat: Repeat) -> dict[str, object]:
     def describe(finding: Finding) -> dict[str, object]:
         return {
             **dataclasses.asdict(finding.failure),
@@ -51,6 +62,7 @@ def summary_json(summary: Summary, repeat: Repeat) -> dict[str, object]:
             "case": finding.case,
             "seconds": round(finding.seconds, 3),
             "hits": finding.hits,
+            "symptoms": list(map(dataclasses.asdict, finding.symptoms)),
             "repeat": repeat(finding),
         }
 
@@ -61,6 +73,8 @@ def summary_json(summary: Summary, repeat: Repeat) -> dict[str, object]:
         "findings": list(map(describe, summary.findings)),
         "known": list(map(describe, summary.known)),
         "fixed": list(map(str, summary.fixed)),
+        "doubts": list(filter(None, [summary.doubt])),
+        **Tested(image, summary.unchecked).keys,
     }
 
 
@@ -69,33 +83,39 @@ def summary_junit(summary: Summary, image: Image, out: str, repeat: Repeat) -> b
 
     def case(finding: Finding, mark: Mark, prefix: str = "") -> JUnitCase:
         details = "\n".join(short_form(finding.failure, repeat(finding)))
-        name = cause_of(finding.failure)
+        name = str(finding.failure.signature)
         return JUnitCase("fuzz", name, mark, prefix + finding.failure.heading, details)
 
-    mark = Mark.ERROR if summary.was_stopped else Mark.PASSED
+    obstacle = summary.doubt if summary.verdict is Verdict.INCONCLUSIVE else None
+    obstacle = "interrupted" if summary.was_stopped else obstacle
+    details = "\n".join(summary_lines(summary, image, out))
     return junit_document(
         image.name,
         [
             JUnitCase(
-                "fuzz", "campaign", mark, "interrupted", "\n".join(summary_lines(summary, out))
+                "fuzz", "campaign", Mark.ERROR if obstacle else Mark.PASSED, obstacle or "", details
             ),
             *(case(finding, Mark.FAILED) for finding in summary.findings),
             *(case(finding, Mark.SKIPPED, "In the baseline: ") for finding in summary.known),
         ],
+        Tested(image, summary.unchecked).properties,
     )
 
 
 def summary_sarif(summary: Summary, image: Image, target: FuzzTarget, repeat: Repeat) -> bytes:
     from ringcheck.debug.sarif import SarifResult, sarif_document
 
-    def result(finding: Finding, is_known: bool) -> SarifResult:
-        details = examine(_scene_of(finding, target))
+    def result(finding: Finding, build: FuzzTarget) -> SarifResult:
+        details = examine(_scene_of(finding, build))
         frames = details.backtrace if details else []
-        cause = cause_of(finding.failure)
-        return SarifResult(finding.failure, cause, frames, finding.path, repeat(finding), is_known)
+        failure, path = finding.failure, finding.path
+        cause = str(failure.signature)
+        return SarifResult(failure, cause, frames, path, repeat(finding), finding.is_known)
 
-    results = [result(finding, False) for finding in summary.findings]
-    return sarif_document(image, results + [result(finding, True) for finding in summary.known])
+    results = [result(finding, target) for finding in (*summary.findings, *summary.known)]
+    # Left out, their alerts would close as if they were fixed.
+    results += (result(each, each.found_on) for each in summary.undecided if each.found_on)
+    return sarif_document(image, results)
 
 
 def summary_page(

@@ -18,7 +18,7 @@ from ringcheck.cli.options import (
     json_option,
     platform_option,
 )
-from ringcheck.cli.outcome import labelled, show_outcome
+from ringcheck.cli.outcome import show_outcome
 from ringcheck.cli.output import ExitStatus, command_line, print_lines
 from ringcheck.cli.output_files import Output, WritingCommand, outputs_of_command
 from ringcheck.cli.routes import print_operators, profile_option
@@ -29,7 +29,7 @@ from ringcheck.host.tensor_files import read_tensor, write_tensor, write_tensors
 from ringcheck.scenario import Origin, save_scenario
 from ringcheck.verify.bench import Bench
 from ringcheck.verify.exact_stop import stopping_exactly
-from ringcheck.verify.inference import run_inference, unchecked_parts
+from ringcheck.verify.inference import run_inference
 from ringcheck.verify.layer_timing import LayerTiming
 from ringcheck.verify.model_scenario import model_scenario, require_traffic
 from ringcheck_protocol.errors import InputError
@@ -138,15 +138,12 @@ def infer(
         if not as_json:
             print_operators(rows, ("outputs", "commands", "cycles"))
             _print_results(network, inference)
-    unchecked = unchecked_parts(bench, network)
-    status = show_outcome(
+    return show_outcome(
         outcome,
         bench.machine,
         bench.paging,
         repeat=repeat,
         as_json=as_json,
-        image={"name": bench.image.name, "sha256": bench.image.sha256},
-        unchecked=unchecked,
         operators=sum(len(stage.layers) for stage in network.stages),
         cpu_operators=network.cpu_operators,
         layers=rows,
@@ -155,10 +152,6 @@ def infer(
         inference_cycles=inference and inference.cycles,
         **observing.figures,
     )
-    if not as_json:
-        print_lines(*labelled("image", [f"{bench.image.name} ({bench.image.sha256[:12]})"]))
-        print_lines(*(f"  unchecked  {sentence}" for sentence in unchecked))
-    return status
 
 
 def _withdraw_results(network: Network, output: str | None) -> None:

@@ -10,7 +10,6 @@ import click
 
 from ringcheck.cli.options import (
     chosen_platform,
-    declared_format,
     device_module_option,
     is_bundle,
     json_option,
@@ -30,7 +29,7 @@ from ringcheck.machine.regions import BlockSpec, Region
 from ringcheck.machine.user_devices import BUILT_IN_TYPES
 from ringcheck.scenario.data import DataFolder
 from ringcheck.scenario.keys import write_keys
-from ringcheck.tomlfile import format_size
+from ringcheck.tomlfile import declared_format, format_size
 from ringcheck_firmware.pack import PAGED_PREFIX
 from ringcheck_protocol.errors import InputError
 from ringcheck_protocol.image import has_header, is_intact, page_table, read_header

@@ -2,6 +2,7 @@
 
 import contextlib
 import ctypes
+import faulthandler
 import gc
 import io
 import os
@@ -15,6 +16,7 @@ from typing import NoReturn
 import click
 
 from ringcheck.cli.output import ExitStatus, flush_output, print_error, print_json, write_error
+from ringcheck.cli.progress import showing_progress
 from ringcheck_protocol.errors import InputError
 from ringcheck_protocol.exhaustion import MEMORY_HINT, OUT_OF_MEMORY, exhaustion_of
 from ringcheck_protocol.scratch import clear_abandoned
@@ -106,7 +108,9 @@ def main() -> NoReturn:
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     # As when CI cancels a job: half-written files and simulators must go, as they do on Ctrl-C.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    with _catching_native_exit(sys.argv[1:]):
+    if sys.stderr is not None:  # A crash in native code then says which Python called it.
+        faulthandler.enable()
+    with _catching_native_exit(sys.argv[1:]), showing_progress():
         _import_command(sys.argv[1:2])
         status = execute(sys.argv[1:])
     sys.exit(status)

@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import functools
 import os
-import re
 from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar, cast
@@ -113,19 +112,14 @@ def image_or_reference(path: str | None, load_address: int | None = None) -> Ima
     return image
 
 
-def declared_format(data: bytes) -> str | None:
-    """The `format` key of one of our TOML files."""
-    # Without the zero bytes, text in UTF-16 reads as it does in UTF-8.
-    declared = re.search(rb"(?i)format\W+(ringcheck-\w+)", data[: 1 << 16].replace(b"\0", b""))
-    return declared and declared[1].lower().decode()
-
-
 def is_bundle(path: StrPath) -> bool:
     """Whether it is meant to be one, by its name or its first bytes."""
     return os.fspath(path).lower().endswith(".zip") or is_zip(Path(path))
 
 
 def _refuse_other_kinds(path: str, data: bytes) -> None:
+    from ringcheck.tomlfile import declared_format
+
     declared = declared_format(data)
     if data[4:8] == b"TFL3" or path.lower().endswith(".tflite"):
         what, command = "a TFLite model", command_line("infer", path, input="INPUT.npy")

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 from ringcheck.cli.bundling import Evidence, save_bundle
 from ringcheck.cli.output import ExitStatus, print_json, print_lines
 from ringcheck.cli.rtl import finish_rtl
+from ringcheck.cli.tested import Tested
 from ringcheck.machine.machine import Machine
 from ringcheck.machine.scene import Scene, keep_scene
 from ringcheck.scenario import Failure, Outcome, Verdict
@@ -38,6 +39,8 @@ def show_outcome(
         log = outcome.log
         more |= {"epoch": outcome.epoch, "log": log}
     counts |= finish_rtl()
+    assert machine.image is not None
+    tested = Tested(machine.image, outcome.unchecked)
     details = examine(keep_scene(machine)) if outcome.failure else None
     bundle = None
     if outcome.failure is not None:
@@ -49,6 +52,7 @@ def show_outcome(
         print_json(
             {
                 "status": outcome.verdict.value,
+                **tested.keys,
                 **counts,
                 **more,
                 "counters": machine.counters(),
@@ -61,9 +65,10 @@ def show_outcome(
     else:
         print_lines("")
         if outcome.failure is not None:
-            print_lines(*short_form(outcome.failure, repeat, bundle), *detail_lines(details, log))
+            print_lines(*short_form(outcome.failure, repeat, bundle), *tested.lines)
+            print_lines(*detail_lines(details, log))
         else:
-            print_lines(*(f"In doubt: {doubt}" for doubt in outcome.doubts))
+            print_lines(*tested.lines, *(f"In doubt: {doubt}" for doubt in outcome.doubts))
             figures = (counted(count, name) for name, count in counts.items())
             print_lines(f"{outcome.verdict.name}  {', '.join(figures)}")
     return ExitStatus.PASSED if outcome.verdict is Verdict.PASSED else ExitStatus.FAILED

@@ -12,6 +12,7 @@ from typing import Any, TextIO, cast
 
 import click
 
+from ringcheck.cli.progress import out_of_the_way
 from ringcheck_protocol.errors import InputError
 
 DEVICE_MODULES = "ringcheck.device_modules"
@@ -140,8 +141,9 @@ def _write(stream: TextIO | None, text: str) -> None:
         return
     encoding = stream.encoding or "utf-8"
     try:
-        stream.write(text.encode(encoding, "backslashreplace").decode(encoding))
-        stream.flush()
+        with out_of_the_way():
+            stream.write(text.encode(encoding, "backslashreplace").decode(encoding))
+            stream.flush()
     except OSError as error:
         with open(os.devnull, "wb") as nowhere:  # Or Python would try again as it exits.
             os.dup2(nowhere.fileno(), stream.fileno())

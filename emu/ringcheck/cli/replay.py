@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import os
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -39,15 +38,14 @@ from ringcheck.cli.replay_plan import (
     is_same_failure,
 )
 from ringcheck.cli.rtl import finish_rtl, note_repeat, rtl_options, with_rtl
+from ringcheck.cli.tested import Tested
 from ringcheck.files import write_file
-from ringcheck.fuzz.choice import load_target_scenario, make_target
+from ringcheck.fuzz.choice import load_target_scenario, make_target, suited_scenario
 from ringcheck.fuzz.folder import FINDINGS, scenario_files
 from ringcheck.fuzz.inputs import is_same_platform, load_and_copy, recorded_image, recorded_platform
-from ringcheck.fuzz.replaying import suited
 from ringcheck.machine.image import Image
 from ringcheck.machine.platform import Platform
 from ringcheck.machine.scene import keep_scene
-from ringcheck.machine.verilog_keys import VerilogBlock
 from ringcheck.scenario import Outcome, Player, Scenario, Verdict, check_scenario
 from ringcheck.verify.console import quiet_console
 from ringcheck.verify.junit import JUnitCase, Mark, junit_document
@@ -67,14 +65,18 @@ class _Result:
         return self.played.outcome
 
     @property
+    def tested(self) -> Tested:
+        return Tested(self.plan.image, self.outcome.unchecked)
+
+    @property
     def lines(self) -> list[str]:
         outcome, repeat = self.outcome, self.plan.repeat
         comparison = comparison_lines(self.plan.recorded, outcome.failure)
         if outcome.failure is not None:
-            return short_form(outcome.failure, repeat) + comparison
+            return short_form(outcome.failure, repeat) + comparison + self.tested.unchecked_lines
         doubts = labelled("in doubt", outcome.doubts)
         repeats = labelled("repeat", [repeat] if doubts else [])
-        return [outcome.verdict.name, *doubts, *repeats, *comparison]
+        return [outcome.verdict.name, *doubts, *repeats, *comparison, *self.tested.unchecked_lines]
 
 
 @click.command(cls=WritingCommand)
@@ -106,7 +108,7 @@ def replay(
             f"{elf}: is a firmware image, not a finding",
             f"hint: {command_line('replay', *others, image=elf, platform=platform)}",
         )
-    files = _files(paths)
+    files = scenario_files(paths, FINDINGS, also=".zip")
     if not files:
         raise InputError(f"{', '.join(paths)}: has no findings to replay")
     if gdb_port is not None and len(files) > 1:
@@ -133,7 +135,9 @@ def replay(
                 _show(result, is_suite)
     figures = observing.figures | finish_rtl()
     if junit is not None:
-        write_file(junit, junit_document("replay", [_junit_case(result) for result in results]))
+        write_file(
+            junit, junit_document("replay", list(map(_junit_case, results)), _properties(results))
+        )
     verdicts = [result.outcome.verdict for result in results]
     counts = {verdict.value: verdicts.count(verdict) for verdict in Verdict}
     worst = next(v for v in (Verdict.FAILED, Verdict.INCONCLUSIVE, Verdict.PASSED) if v in verdicts)
@@ -145,13 +149,6 @@ def replay(
     if image is None and not as_json and any(r.plan.origin and r.outcome.failure for r in results):
         print_lines("hint: this played the recorded image. To check a new build, add --image IMAGE")
     return ExitStatus.PASSED if worst is Verdict.PASSED else ExitStatus.FAILED
-
-
-def _files(paths: tuple[str, ...]) -> list[Path]:
-    folders = (Path(path) for path in paths if os.path.isdir(path))
-    files = scenario_files(paths, FINDINGS)
-    files += (file for folder in folders for file in sorted(folder.glob("[!.]*.[zZ][iI][pP]")))
-    return list(dict.fromkeys(files))
 
 
 def _make_plans(files: list[Path], given: Given) -> list[Plan]:
@@ -192,9 +189,7 @@ def _play(
 ) -> Played:
     target = make_target(target_reference(), image, with_rtl(platform), observe)
     check_scenario(scenario, target.scenario_target, platform)
-    # The search needs snapshots, and so the models. A user's Verilog has none.
-    if all(spec.block_type is not VerilogBlock for spec in platform.blocks.values()):
-        scenario = suited(make_target(target_reference(), image, platform), scenario)
+    scenario = suited_scenario(target_reference(), scenario, image, platform)
     rig = target.new_rig(scenario.seed)
     machine, player = rig.machine, Player(target.scenario_target, rig.session, scenario.source)
     machine.debug.report_at_once()  # So that it stops at the access which is at fault.
@@ -222,6 +217,14 @@ def _show(result: _Result, is_suite: bool) -> None:
         print_lines(*result.outcome.account, "", *result.lines, *details)
 
 
+def _properties(results: list[_Result]) -> list[tuple[str, str]]:
+    """Each image, and what none of the files checked."""
+    listed = [result.tested.properties for result in results]
+    in_all = set.intersection(*map(set, listed))
+    pairs = dict.fromkeys(pair for each in listed for pair in each)
+    return [pair for pair in pairs if pair[0] != "unchecked" or pair in in_all]
+
+
 def _junit_case(result: _Result) -> JUnitCase:
     outcome, plan = result.outcome, result.plan
     message = outcome.failure.heading if outcome.failure else "; ".join(outcome.doubts)
@@ -235,7 +238,7 @@ def _describe(result: _Result) -> dict[str, object]:
     return {
         "scenario": plan.source,
         "status": outcome.verdict.value,
-        "image": plan.image.name,
+        **result.tested.keys,
         "recorded_image": plan.is_recorded_image,
         "recorded_platform": plan.is_recorded_platform,
         "same_failure": is_same_failure(plan.recorded, outcome.failure),

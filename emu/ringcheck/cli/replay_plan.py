@@ -6,12 +6,13 @@ from pathlib import Path
 
 from ringcheck.cli.outcome import labelled
 from ringcheck.cli.output import command_line
-from ringcheck.fuzz.triage import cause_of
+from ringcheck.cli.tested import Tested
 from ringcheck.machine.image import Image
 from ringcheck.machine.machine import Machine
 from ringcheck.machine.platform import Platform
 from ringcheck.machine.scene import Scene
 from ringcheck.scenario import Failure, Origin, Outcome
+from ringcheck.scenario.signature import UNRECORDED
 
 Observe = Callable[[Machine], None]
 
@@ -60,7 +61,7 @@ class Plan:
     def notes(self) -> list[str]:
         """What it is played on, and whether that is what it was found on."""
         origin = self.origin
-        image = f"{self.image.name} ({self.image.sha256[:12]})"
+        image = Tested(self.image).image_text
         if origin is None:
             return labelled("image", [f"{image}; the scenario records none"])
         difference = f"which differs from the recorded {origin.image_sha256[:12]}"
@@ -77,7 +78,9 @@ def is_same_failure(recorded: Failure | None, failure: Failure | None) -> bool |
     """None unless a bundle recorded one."""
     if recorded is None:
         return None
-    return failure is not None and cause_of(failure) == cause_of(recorded)
+    if failure is None or recorded.signature == UNRECORDED:
+        return failure is not None and failure.requirement == recorded.requirement
+    return failure.signature.portable == recorded.signature.portable
 
 
 def comparison_lines(recorded: Failure | None, failure: Failure | None) -> list[str]:

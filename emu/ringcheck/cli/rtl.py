@@ -141,12 +141,14 @@ def _show_failure(failure: RtlFailure, simulations: _Simulations, as_json: bool)
     from ringcheck.cli.outcome import failure_json, short_form
     from ringcheck.cli.replay_plan import comparison_lines, is_same_failure
     from ringcheck.scenario.outcome import SteplessFailure
+    from ringcheck.scenario.signature import Signature
 
     shown = SteplessFailure(
         failure.what,
         observed=failure.observed,
         instructions=failure.instructions,
         location=failure.location,
+        signature=Signature("verilog", (failure.field,)),
     )
     repeat, recorded = simulations.repeat, simulations.recorded
     outputs_of_command().break_off(shown.heading, short_form(shown, repeat))

@@ -21,7 +21,7 @@ from ringcheck.cli.outcome import show_outcome
 from ringcheck.cli.output import ExitStatus, command_line, print_lines, target_reference
 from ringcheck.cli.output_files import WritingCommand
 from ringcheck.cli.rtl import note_repeat, rtl_options, with_rtl
-from ringcheck.fuzz.choice import load_target_scenario, require_rings
+from ringcheck.fuzz.choice import load_target_scenario, require_rings, suited_scenario
 from ringcheck.machine.host_folder import HostFolder
 from ringcheck.machine.machine import Machine
 from ringcheck.verify.bench import Bench
@@ -67,7 +67,7 @@ def run(
     """Run a firmware image, by default the reference one, under the monitors."""
     chip = chosen_platform(platform)
     firmware = image_or_reference(image, load_address)
-    chip = with_rtl(chip)
+    models, chip = chip, with_rtl(chip)
     repeat = command_line(
         "run",
         image,
@@ -87,7 +87,7 @@ def run(
             reference,
             firmware,
             chip,
-            load_target_scenario(scenario, reference),
+            suited_scenario(reference, load_target_scenario(scenario, reference), firmware, models),
             max_instructions=max_instructions,
             gdb_port=gdb_port,
             observing=observing,
@@ -123,6 +123,7 @@ def run(
     if host_folder is not None:
         raise InputError(f"{chip.source}: has a target, and so no semihosting for --host-folder")
     steps = sample_scenario() if scenario is None else load_target_scenario(scenario, None)
+    steps = suited_scenario(None, steps, firmware, models)
     bench = Bench(firmware, chip, max_instructions=max_instructions)
     quietly = partial(run_scenario, bench, steps)
     play = partial(

@@ -28,7 +28,8 @@ from ringcheck.cli.output import (
     target_reference,
 )
 from ringcheck.cli.output_files import OutputFolder, WritingCommand
-from ringcheck.cli.progress import ProgressLine
+from ringcheck.cli.progress import describe_progress
+from ringcheck.cli.tested import Tested
 from ringcheck.fuzz.choice import load_target_scenario, make_target
 from ringcheck.fuzz.sweep.batches import Points, chosen, estimate_seconds, sweep_batches
 from ringcheck.fuzz.sweep.sweeper import KINDS, Sweeper, faults_by_kind
@@ -101,13 +102,14 @@ def sweep(
 
     start_time = time.monotonic()
     scenario, chip = load_target_scenario(path, target_reference()), chosen_platform(platform)
-    target = make_target(target_reference(), image_or_reference(image), chip)
+    firmware = image_or_reference(image)
+    target = make_target(target_reference(), firmware, chip)
     check_scenario(scenario, target.scenario_target, chip)
     if from_step is not None and from_step > len(scenario.steps):
         raise InputError(f"{path}: has no step {from_step:,}: its last is {len(scenario.steps):,}")
     sweeper = Sweeper(target, scenario, faults_by_kind(chip, kinds))
     if sweeper.undisturbed.verdict is not Verdict.PASSED:
-        return _show_undisturbed(sweeper.undisturbed, repeat(path), as_json)
+        return _show_undisturbed(sweeper.undisturbed, Tested(firmware), repeat(path), as_json)
     points = {
         kind: chosen(sweeper.spans(kind, from_step), within, stride) for kind in sweeper.faults
     }
@@ -123,10 +125,12 @@ def sweep(
     status = "inconclusive" if tally.doubts else "passed"
     status = "failed" if tally.findings else status if is_whole else "interrupted"
     seconds = time.monotonic() - start_time
+    skipped = [f"{stride - 1:,} instructions in {stride:,}: --stride"] * (stride > 1)
+    tested = Tested(firmware, [*skipped, *(tally.unchecked or ())])
     if as_json:
-        print_json(_report(status, points, tally, seconds, repeat))
+        print_json(_report(status, points, tally, seconds, repeat) | tested.keys)
     else:
-        _print_summary(status, points, tally, seconds)
+        _print_summary(status, tested, points, tally, seconds)
     statuses = {"passed": ExitStatus.PASSED, "interrupted": ExitStatus.INTERRUPTED}
     return statuses.get(status, ExitStatus.FAILED)
 
@@ -139,22 +143,19 @@ def _run(
     show: Callable[[SweepFinding], None] | None,
 ) -> bool:
     """Returns False after Ctrl-C."""
-    line, total = ProgressLine(), _count(points)
+    total = _count(points)
     try:
         with contextlib.closing(sweep_batches(sweeper, points, jobs)) as batches:
-            for batch, mishaps in batches:
-                for finding in tally.add(batch, mishaps):
+            for batch, results in batches:
+                for finding in tally.add(batch, results):
                     if show is not None:
-                        line.clear()
                         show(finding)
-                line.show(
+                describe_progress(
                     f"{tally.tried.total():,} of {total:,} points, {tally.failed.total():,} failed;"
                     f" {batch[0]} at instruction {batch[1][-1]:,}"
                 )
     except KeyboardInterrupt:
         return False
-    finally:
-        line.clear()
     return True
 
 
@@ -162,15 +163,16 @@ def _count(points: Points) -> int:
     return sum(len(span) for spans in points.values() for span in spans)
 
 
-def _show_undisturbed(outcome: Outcome, repeat: str, as_json: bool) -> ExitStatus:
+def _show_undisturbed(outcome: Outcome, tested: Tested, repeat: str, as_json: bool) -> ExitStatus:
     if as_json:
         failure = outcome.failure and dataclasses.asdict(outcome.failure)
         report = {"points": 0, "kinds": {}, "findings": [], "doubts": outcome.doubts}
-        print_json({"status": outcome.verdict.value, **report, "failure": failure})
+        print_json({"status": outcome.verdict.value, **tested.keys, **report, "failure": failure})
     else:
         print_lines("The scenario and its progress check do not pass with nothing injected.")
         doubts = [f"In doubt: {doubt}" for doubt in outcome.doubts]
         print_lines(*(short_form(outcome.failure, repeat) if outcome.failure else doubts))
+        print_lines(*tested.lines)
     return ExitStatus.FAILED
 
 
@@ -184,10 +186,12 @@ def _print_plan(points: Points, seconds: float) -> None:
     )
 
 
-def _print_summary(status: str, points: Points, tally: Tally, seconds: float) -> None:
+def _print_summary(
+    status: str, tested: Tested, points: Points, tally: Tally, seconds: float
+) -> None:
     rows = ((k, tally.tried[k], tally.failed[k], tally.untested[k]) for k in points)
     print_table(("kind", "points", "failed", "untested"), rows)
-    print_lines("", *(f"In doubt: {doubt}" for doubt in tally.doubts.values()))
+    print_lines("", *tested.lines, *(f"In doubt: {doubt}" for doubt in tally.doubts.values()))
     tried = tally.tried.total()
     print_lines(
         f"{status.upper()}  {tried:,} of {_count(points):,} points in {seconds:.1f} seconds"

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import codecs
 import os
 import re
 import subprocess
@@ -16,8 +15,8 @@ from ringcheck.cosim.workshop import Workshop
 from ringcheck.files import make_folder, read_file, write_file
 from ringcheck.machine.regions import BlockSpec
 from ringcheck.machine.verilog_keys import VerilogSettings
-from ringcheck.tomlfile import decode_text
 from ringcheck_protocol.errors import InputError
+from ringcheck_protocol.text import decode_text
 
 COMPILE_SECONDS = 120
 MAX_SOURCE_BYTES = 64 << 20
@@ -26,7 +25,7 @@ MAX_WAVES_BYTES = 1 << 30
 _HARNESS_FOLDER = Path(__file__).parent / "harness"
 _SHOWN_LINES = 20
 _TIMESCALE = "`timescale 1ns / 1ps"
-_MARKS = (codecs.BOM_UTF8, codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
+
 _OWN_WIRES = {"clock": "clk", "irq": "irq", "busy": "busy", "awprot": "3'b0", "arprot": "3'b0"}
 # Icarus only warns of an unknown parameter and of a port's wrong width.
 _UNKNOWN_PARAMETER = re.compile(r"warning: parameter \S+ not found")
@@ -146,11 +145,12 @@ class _UnmarkedCopies:
     def readable(self, path: Path) -> Path:
         """The file or its copy, whose errors name the file. No output may then replace it."""
         data = read_file(path, MAX_SOURCE_BYTES)
-        if not data.startswith(_MARKS):
+        plain = decode_text(data, "surrogateescape").encode(errors="surrogateescape")
+        if plain == data:
             return path
         copy = self.place_of(path)
         make_folder(copy.parent)
-        write_file(copy, f'`line 1 "{path}" 0\n{decode_text(data, str(path))}'.encode())
+        write_file(copy, os.fsencode(f'`line 1 "{path}" 0\n') + plain)
         self.made.add(copy)
         return copy
 

@@ -6,8 +6,10 @@ from ringcheck_protocol.errors import RingcheckError
 class RtlFailure(RingcheckError):
     """The simulation cannot go on. It is no verdict on the firmware, so it ends the command."""
 
-    def __init__(self, what: str, observed: str = "") -> None:
-        super().__init__(what, observed)
+    def __init__(self, what: str, observed: str, field: str) -> None:
+        """`field` is the port or the event at fault, for a signature."""
+        super().__init__(what, observed, field)
+        self.field = field
         self.what = what
         self.observed = observed
         self.instructions: int | None = None

@@ -109,6 +109,7 @@ class Link(Shared):
                 raise RtlFailure(
                     f"the simulator did not answer for {SILENCE_SECONDS:g} seconds",
                     "it may be in a loop that takes no simulated time",
+                    "silence",
                 )
 
     def _drain(self, patience_seconds: float) -> None:
@@ -153,4 +154,4 @@ class Link(Shared):
             cause = f"it exited with status {status}, as after $fatal"
         else:
             cause = "the Verilog called $finish or $stop"
-        return RtlFailure("the simulator ended during the run", cause)
+        return RtlFailure("the simulator ended during the run", cause, "end")

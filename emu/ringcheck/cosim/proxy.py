@@ -158,6 +158,7 @@ class Proxy(Block, ABC):
             failure = RtlFailure(
                 "the Verilog broke the rules of its ports",
                 f"{self.name}.{observed}, at {int(time_ns):,} ns of simulated time",
+                self.port_name(error.signal),
             )
         except RtlFailure as error:
             failure = error
@@ -195,7 +196,8 @@ class Proxy(Block, ABC):
             doing = f"in a {operation.name.lower()} of {register}"
         elif operation in (Operation.RESET, Operation.POWER_ON):
             doing = f"in a reset of {self.name}"
-        placed = RtlFailure(f"{failure.what}, {doing} at cycle {self.soc.now:,}", failure.observed)
+        what = f"{failure.what}, {doing} at cycle {self.soc.now:,}"
+        placed = RtlFailure(what, failure.observed, failure.field)
         if isinstance(self.soc, Machine):
             placed.instructions, placed.location = self.soc.instructions, self.soc.location()
         return placed

@@ -18,7 +18,7 @@ def excused_signature(
     recorded = scenario.signature
     if recorded is None and found_on is not None:
         there = play_afresh(found_on, scenario).failure
-        recorded = there and there.signature.portable
+        recorded = there.signature.portable if there else None
     if recorded is None:
         rule = _RULE_IN_VERSION_1.match(scenario.description)
         is_other = rule is not None and rule[1] != failure.requirement

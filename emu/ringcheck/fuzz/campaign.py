@@ -28,8 +28,9 @@ from ringcheck.fuzz.inputs import Inputs, recorded_image
 from ringcheck.fuzz.replaying import play_afresh, suited
 from ringcheck.fuzz.target import FuzzTarget
 from ringcheck.fuzz.triage import Finding, Triage
-from ringcheck.fuzz.worker import Breakdown, FailedCase, KeptCase, Report, Worker, in_both
+from ringcheck.fuzz.worker import Breakdown, FailedCase, KeptCase, Report, Worker
 from ringcheck.scenario import Failure, Origin, Scenario, Verdict
+from ringcheck.scenario.outcome import in_both
 from ringcheck_protocol.errors import InputError
 
 GRACE_SECONDS = 2.0
@@ -61,6 +62,8 @@ class Summary:
     """The findings of the baseline and of earlier runs that now pass."""
     executed: tuple[tuple[int, int], ...] = ()
     """Ranges of addresses, if they were asked for."""
+    undecided: tuple[Finding, ...] = ()
+    """Those that are inconclusive on this image, as they fail on the one that they record."""
     whole_cases: int = 0
     """The new cases that ran to their end."""
     unchecked: tuple[str, ...] = ()
@@ -127,6 +130,8 @@ class Campaign:
         self._corpus: set[Path] = set()
         self._executed: dict[int, list[tuple[int, int]]] = {}
         self._unchecked: tuple[str, ...] | None = None
+        self._unreplayed: list[str] = []
+        self._undecided: list[Finding] = []
         self._whole_cases = 0
         self._warnings: set[str] = set()
         self._cases = self._commands = self._edges = self._states = self._resumed = 0
@@ -173,8 +178,9 @@ class Campaign:
             known=tuple(each for each in findings if each.is_known),
             fixed=tuple(self._fixed),
             executed=tuple(run for runs in self._executed.values() for run in runs),
+            undecided=tuple(self._undecided),
             whole_cases=self._whole_cases,
-            unchecked=self._unchecked or (),
+            unchecked=(*(self._unchecked or ()), *self._unreplayed),
         )
 
     def _local_crew(self, worker: Worker) -> Crew:
@@ -299,6 +305,13 @@ class Campaign:
             self._fixed.append(Path(scenario.source))
         elif outcome.failure is None:
             self._warn(f"{scenario.source}: is inconclusive on this image: {outcome.doubts[0]}")
+            self._unreplayed.append(f"{scenario.source}: it is inconclusive on this image")
+            build = self._build_of(scenario)
+            if build is not None and (failure := play_afresh(build, scenario).failure):
+                path, is_known = Path(scenario.source), scenario in self._baseline
+                self._undecided.append(
+                    Finding(failure, scenario, path, is_known=is_known, found_on=build)
+                )
         return outcome.failure
 
     def _build_of(self, scenario: Scenario) -> FuzzTarget | None:

@@ -9,7 +9,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 from ringcheck.files import StrPath
-from ringcheck.scenario import Scenario, Target, load_scenario
+from ringcheck.scenario import Scenario, Target, check_scenario, load_scenario
 from ringcheck.scenario.storage import FORMAT_NAME, FORMAT_VERSION
 from ringcheck.tomlfile import load_toml, quote
 from ringcheck.verify.ring_target import RING_TARGET
@@ -38,6 +38,23 @@ def make_target(
 
     require_rings(platform)
     return RingFuzzTarget(image, platform, observe)
+
+
+def suited_scenario(
+    reference: str | None, scenario: Scenario, image: Image, platform: Platform
+) -> Scenario:
+    """A finding of another build, with the timing at which this one fails, if there is one."""
+    if scenario.origin is None or scenario.origin.image_sha256 == image.sha256:
+        return scenario
+    from ringcheck.fuzz.replaying import suited
+    from ringcheck.machine.verilog_keys import VerilogBlock
+
+    # The search needs snapshots, and so the models. A user's Verilog has none.
+    if any(spec.block_type is VerilogBlock for spec in platform.blocks.values()):
+        return scenario
+    target = make_target(reference, image, platform)
+    check_scenario(scenario, target.scenario_target, platform)
+    return suited(target, scenario)
 
 
 def scenario_target(reference: str | None) -> Target:

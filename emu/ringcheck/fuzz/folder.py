@@ -8,16 +8,16 @@ from __future__ import annotations
 
 import fcntl
 import functools
-import glob
 import hashlib
 import itertools
 import json
 import os
 import re
-import tomllib
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any, Self
+
+import tomli
 
 from ringcheck.files import StrPath, is_read_only, make_folder, peek, remove_file
 from ringcheck.scenario import Scenario, Step, Target, load_scenario, save_scenario
@@ -29,15 +29,18 @@ from ringcheck.scenario.storage import (
     has_files_as_saved,
     is_as_saved,
 )
-from ringcheck.tomlfile import MAX_FILE_BYTES
+from ringcheck.tomlfile import MAX_FILE_BYTES, declared_format
 from ringcheck_protocol.errors import InputError
 from ringcheck_protocol.scratch import clear_abandoned
+from ringcheck_protocol.text import decode_text
 
 FINDINGS = "findings"
 CORPUS = "corpus"
 HISTORY = "history"
 ERRORS = "errors"
 _PARTS = (FINDINGS, CORPUS, HISTORY, ERRORS)
+_CAMPAIGN_SIGNS = (".lock", HISTORY, f"{FINDINGS}/images")
+_OTHER_FORMATS = ("ringcheck-platform", "ringcheck-profile", "ringcheck-history")
 _CASE_NAME = re.compile(r"[0-9a-f]{16}(-\d+)?")
 
 Warn = Callable[[str], object]
@@ -112,15 +115,6 @@ def remove_case(*paths: Path) -> int:
     return len(removable)
 
 
-def remove_unused_data(path: Path, steps: Iterable[Step]) -> None:
-    """Of a scenario that was saved again with only these steps."""
-    used = DataFolder(path)
-    for step in steps:
-        write_keys(step, used)
-    files = path.parent.glob(f"{glob.escape(path.stem)}-{'?' * 12}.bin")
-    _remove_data(file for file in files if file not in used.files)
-
-
 def is_named_by_campaign(path: Path) -> bool:
     """A case under any other name was put in the corpus by someone who wants it there."""
     return _CASE_NAME.fullmatch(path.stem) is not None
@@ -141,19 +135,42 @@ def case_name(steps: Iterable[Step]) -> str:
     return _name_of([(step.action, write_keys(step, folder)) for step in steps])
 
 
-def scenario_files(paths: Iterable[StrPath], part: str) -> list[Path]:
-    """Each path is a file, a folder of scenarios, or a campaign's folder, which gives this part."""
+def scenario_files(paths: Iterable[StrPath], part: str, also: str = ".toml") -> list[Path]:
+    """Each path is a file, or a folder that is searched at every depth.
+
+    Of a campaign's parts, only this one is searched. `also` is the suffix of other wanted files.
+    """
     files: list[Path] = []
+    searched: set[str] = set()
     for path in map(Path, paths):
         if not os.path.exists(path):
             raise InputError(f"{path}: cannot read: No such file or directory")
-        if not path.is_dir():
-            files.append(path)
-        elif (path / part).is_dir():
-            files += _scenarios_in(path / part)
-        else:
-            files += _scenarios_in(path)
+        files += _search(path, part, (".toml", also), searched) if path.is_dir() else [path]
     return list(dict.fromkeys(files))
+
+
+def _search(top: Path, part: str, suffixes: tuple[str, ...], searched: set[str]) -> Iterator[Path]:
+    folders = [top]
+    while folders:
+        folder = folders.pop()
+        if (real := os.path.realpath(folder)) in searched:  # A link may lead round in a circle.
+            continue
+        searched.add(real)
+        is_campaign = any(os.path.exists(folder / sign) for sign in _CAMPAIGN_SIGNS)
+        others = set(_PARTS) - {part} if is_campaign else ()
+        entries = [entry for entry in _entries_of(folder) if entry.name not in others]
+        folders += reversed([entry for entry in entries if entry.is_dir()])
+        for entry in entries:
+            if entry.suffix.lower() in suffixes and not entry.is_dir() and not _is_other(entry):
+                yield entry
+
+
+def _is_other(path: Path) -> bool:
+    """Whether it is TOML of another kind, such as a platform. A damaged scenario is not."""
+    if path.suffix.lower() != ".toml" or not (data := peek(path, MAX_FILE_BYTES)):
+        return False
+    declared = declared_format(data)
+    return declared in _OTHER_FORMATS if declared else "steps" not in decode_text(data).lower()
 
 
 def readable_scenarios(files: Iterable[Path], target: Target, warn: Warn) -> Iterator[Scenario]:
@@ -166,11 +183,14 @@ def readable_scenarios(files: Iterable[Path], target: Target, warn: Warn) -> Ite
 
 
 def _scenarios_in(folder: Path) -> list[Path]:
+    return [entry for entry in _entries_of(folder) if entry.suffix.lower() == ".toml"]
+
+
+def _entries_of(folder: Path) -> list[Path]:
     try:
-        names = sorted(os.listdir(folder))
+        return [folder / name for name in sorted(os.listdir(folder)) if name[0] != "."]
     except OSError as error:
         raise InputError(f"{folder}: cannot read: {error.strerror}") from None
-    return [folder / name for name in names if name.lower().endswith(".toml") and name[0] != "."]
 
 
 def _name_of(steps: list[tuple[str, dict[str, Any]]]) -> str:
@@ -184,7 +204,7 @@ def _is_unsealed_case(path: Path) -> bool:
     """
     content = peek(path, MAX_FILE_BYTES) or b""
     try:
-        heading = tomllib.loads(content.decode().replace(f'"{path.stem}-', '"case-'))
+        heading = tomli.loads(content.decode().replace(f'"{path.stem}-', '"case-'))
         steps = heading.pop("steps")
         text = encode_tables(heading, steps).replace(b'"case-', f'"{path.stem}-'.encode())
         name = _name_of([(keys.pop("action"), keys) for keys in steps])

@@ -156,7 +156,7 @@ class Triage:
         )
         minimiser.minimise()
         is_fragile = self._guide.hangs_on_layout(found) or minimiser.is_a_race()
-        lesser = [
+        lesser: list[_Failing] = [
             (failure, shorter)
             for failure, shorter in minimiser.lesser_failures()
             if signature.may_share_a_cause(failure.signature)

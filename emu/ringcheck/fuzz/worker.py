@@ -15,6 +15,7 @@ from ringcheck.fuzz.dice import Dice
 from ringcheck.fuzz.runner import Runner
 from ringcheck.fuzz.target import FuzzTarget
 from ringcheck.scenario import Failure, Outcome, Step
+from ringcheck.scenario.outcome import in_both
 from ringcheck_protocol.errors import InputError
 
 _YOUNG_OBJECTS = 20_000
@@ -82,15 +83,6 @@ class Report:
     failed: list[FailedCase] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
     breakdown: Breakdown | None = None
-
-
-def in_both(
-    first: tuple[str, ...] | None, second: tuple[str, ...] | None
-) -> tuple[str, ...] | None:
-    """None stands for everything."""
-    if first is None or second is None:
-        return second if first is None else first
-    return tuple(each for each in first if each in second)
 
 
 class Worker:

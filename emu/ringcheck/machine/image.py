@@ -14,6 +14,7 @@ from ringcheck.machine.elf import ELF_MAGIC, parse_elf
 from ringcheck.machine.records import parse_records, record_format
 from ringcheck.machine.segment import MAX_IMAGE_BYTES, Segment
 from ringcheck_protocol.errors import InputError
+from ringcheck_protocol.text import decode_text
 
 __all__ = [
     "MAX_IMAGE_BYTES",
@@ -125,5 +126,5 @@ def _raw_image(data: bytes, name: str, load_address: int | None) -> Image:
 
 
 def _is_text(data: bytes) -> bool:
-    start = data[:256].decode("utf-8-sig", "replace")
+    start = decode_text(data[:256])
     return "".join(start.split()).isprintable() and start.count("\ufffd") < 2

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import codecs
 import re
 from collections.abc import Callable, Iterator
 from typing import TypeVar
@@ -10,6 +9,7 @@ from typing import TypeVar
 from ringcheck.machine.segment import Segment, in_order
 from ringcheck.tomlfile import quote
 from ringcheck_protocol.errors import InputError
+from ringcheck_protocol.text import decode_text
 
 MAX_TEXT_BYTES = 32 << 20
 MAX_PIECES = 65_536
@@ -23,7 +23,7 @@ _FIRST_RECORD = re.compile(r"\s*+(?:(?:#|;|//)[^\r\n\0]*+[\r\n]\s*+)*+(:|S\d)[0-
 
 def record_format(data: bytes) -> str | None:
     """Either "hex" or "srec", if the file begins with such a record."""
-    first = _FIRST_RECORD.match(_decode(data[:8192]))
+    first = _FIRST_RECORD.match(decode_text(data[:8192]))
     return first and ("hex" if first[1] == ":" else "srec")
 
 
@@ -31,7 +31,7 @@ def parse_records(data: bytes, name: str, kind: str) -> tuple[int | None, tuple[
     """The start address, if the file gives one, and the segments."""
     if len(data) > MAX_TEXT_BYTES:
         raise InputError(f"{name}: is {len(data):,} bytes; the limit is {MAX_TEXT_BYTES:,}")
-    reader = _Reader(name, _decode(data))
+    reader = _Reader(name, decode_text(data))
     has_ended = reader.read_hex() if kind == "hex" else reader.read_srec()
     if not has_ended:
         raise reader.error("the file is cut short: no end record follows")
@@ -130,8 +130,3 @@ def _filled_lines(text: str) -> Iterator[tuple[int, str]]:
         number += text.count("\n", position, line.start())
         position = line.end()
         yield number, line[0]
-
-
-def _decode(data: bytes) -> str:
-    is_wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    return data.decode("utf-16" if is_wide else "utf-8-sig", "replace")

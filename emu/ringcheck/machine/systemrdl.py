@@ -15,7 +15,7 @@ from typing import Any
 from ringcheck.files import read_file
 from ringcheck.machine.cpu_time import OutOfTime, cpu_time_limit
 from ringcheck.machine.systemrdl_registers import RegisterReader
-from ringcheck.tomlfile import decode_text
+from ringcheck.tomlfile import source_text
 from ringcheck_models.stub.model import StubRegister
 from ringcheck_protocol.errors import InputError
 from ringcheck_protocol.extras import install_hint
@@ -86,7 +86,7 @@ def _expand(path: Path, sizes: list[int]) -> list[tuple[str, str]]:
         )
     text = _STRING_OR_COMMENT.sub(
         lambda found: found[0] if found[0][0] == '"' else " " + "\n" * found[0].count("\n"),
-        decode_text(data, str(path)),
+        source_text(data, str(path)),
     )
     lines = []
     for number, line in enumerate(text.split("\n"), 1):

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field, replace
 from enum import Enum
 from typing import Self
 
-from ringcheck.scenario.signature import STEP, Signature
+from ringcheck.scenario.signature import Signature
 
 
 class Verdict(Enum):
@@ -25,7 +25,7 @@ class Failure:
     instructions: int | None = None
     location: str | None = None
     """Where the firmware was. It and `instructions` are None on a board."""
-    signature: Signature = field(default=Signature(STEP), kw_only=True)
+    signature: Signature = field(kw_only=True)
     """What grouping and baselines go by. They never read the text."""
 
     @property
@@ -71,3 +71,12 @@ class Outcome:
         if self.failure is not None or not doubts:
             return self
         return replace(self, verdict=Verdict.INCONCLUSIVE, doubts=self.doubts + doubts)
+
+
+def in_both(
+    first: tuple[str, ...] | None, second: tuple[str, ...] | None
+) -> tuple[str, ...] | None:
+    """What two sets of runs both left unchecked. None stands for no run."""
+    if first is None or second is None:
+        return second if first is None else first
+    return tuple(each for each in first if each in second)

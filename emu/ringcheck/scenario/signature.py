@@ -65,3 +65,7 @@ class Signature:
             if count > 1 and 2 * inside > len(branches):
                 return self.at(machine, closer.source)
         return self
+
+
+UNRECORDED = Signature("")
+"""Of a failure in a bundle that holds none."""

@@ -20,11 +20,13 @@ from ringcheck.scenario.data import DataFolder, is_intact, named_data_files
 from ringcheck.scenario.keys import read_keys, write_keys
 from ringcheck.scenario.model import MAX_STEPS, Origin, Scenario, Step, Target
 from ringcheck.scenario.player import check_scenario
+from ringcheck.scenario.signature import Signature
 from ringcheck.tomlfile import MAX_FILE_BYTES, Table, load_toml
 from ringcheck_protocol.errors import InputError
 
 FORMAT_NAME = "ringcheck-scenario"
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+"""It adds `signature`. A file with none is saved as version 1, which every release reads."""
 MAX_SEED = (1 << 63) - 1
 
 
@@ -37,6 +39,7 @@ def load_scenario(path: StrPath, *targets: Target) -> Scenario:
     seed = root.integer("seed", 0, maximum=MAX_SEED)
     origin = _read_origin(root.table("origin")) if "origin" in root else None
     fragile = root.boolean("fragile", False)
+    signature = _read_signature(root.table("signature")) if "signature" in root else None
     tables = root.tables("steps")
     root.finish()
     if not 1 <= len(tables) <= MAX_STEPS:
@@ -44,7 +47,9 @@ def load_scenario(path: StrPath, *targets: Target) -> Scenario:
     folder = DataFolder(Path(path))
     step_types = {step_type.action: step_type for step_type in target.steps}
     steps = tuple(_read_step(table, step_types, folder) for table in tables)
-    scenario = Scenario(target.name, steps, description, seed, origin, os.fspath(path), fragile)
+    scenario = Scenario(
+        target.name, steps, description, seed, origin, os.fspath(path), fragile, signature
+    )
     check_scenario(scenario, target)
     return scenario
 
@@ -84,7 +89,7 @@ def encode_scenario(scenario: Scenario, path: Path) -> tuple[bytes, dict[Path, b
     folder = DataFolder(path)
     heading: dict[str, Any] = {
         "format": FORMAT_NAME,
-        "version": FORMAT_VERSION,
+        "version": FORMAT_VERSION if scenario.signature else 1,
         "target": scenario.target,
         "description": scenario.description,
         "seed": scenario.seed,
@@ -93,6 +98,9 @@ def encode_scenario(scenario: Scenario, path: Path) -> tuple[bytes, dict[Path, b
         heading["fragile"] = True
     if scenario.origin is not None:
         heading["origin"] = dataclasses.asdict(scenario.origin)
+    if (signature := scenario.signature) is not None:
+        keys = {"rule": signature.rule, "fields": signature.fields, "function": signature.function}
+        heading["signature"] = {name: value for name, value in keys.items() if value}
     steps = [{"action": step.action, **write_keys(step, folder)} for step in scenario.steps]
     return encode_tables(heading, steps), folder.files
 
@@ -107,6 +115,13 @@ def _read_origin(table: Table) -> Origin:
     origin = Origin(table.string("image_sha256").strip().lower(), table.string("platform"))
     table.finish()
     return origin
+
+
+def _read_signature(table: Table) -> Signature:
+    rule, fields = table.string("rule"), table.strings("fields", ())
+    signature = Signature(rule, fields, table.string("function", ""))
+    table.finish()
+    return signature
 
 
 def _read_step(table: Table, step_types: dict[str, type[Step]], folder: DataFolder) -> Step:

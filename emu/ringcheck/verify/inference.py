@@ -1,7 +1,7 @@
 """One inference on a bench, with failures reported as those of a scenario are."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from numpy.typing import NDArray
@@ -41,6 +41,7 @@ def run_inference(
     player = Player(RING_TARGET, session, network.source)
     player.play([step])
     outcome = RingOutcome.of(player.finish(), session)
+    outcome = replace(outcome, unchecked=(*_beyond_the_npu(network), *outcome.unchecked))
     if outcome.failure:
         return outcome, None
     if isinstance(result := step.results[0], InputError):
@@ -48,15 +49,8 @@ def run_inference(
     return outcome, result
 
 
-def unchecked_parts(bench: Bench, network: Network) -> list[str]:
-    """A sentence for each thing that an inference's verdict says nothing about."""
-    sentences = []
-    if not bench.checks_results:
-        sentences.append("The engines' results were not recomputed, so wrong outputs would pass.")
+def _beyond_the_npu(network: Network) -> list[str]:
     if not network.programs:
-        sentences.append("No operator runs on the NPU, so only the firmware's boot was tested.")
-    elif count := network.cpu_operators:
-        sentences.append(f"LiteRT runs {count:,} of the operators, and its results are trusted.")
-    if bench.monitors is not None and (duties := bench.monitors.broken_duties):
-        sentences.append(f"The host broke {', '.join(sorted(duties))}, so some checks were off.")
-    return sentences
+        return ["all but the boot: no operator runs on the NPU"]
+    count = network.cpu_operators
+    return [f"operators that LiteRT runs: {count:,}"] if count else []

@@ -23,7 +23,9 @@ class JUnitCase:
     details: str = ""
 
 
-def junit_document(name: str, cases: Sequence[JUnitCase]) -> bytes:
+def junit_document(
+    name: str, cases: Sequence[JUnitCase], properties: Sequence[tuple[str, str]] = ()
+) -> bytes:
     marks = [case.mark for case in cases]
     root = ElementTree.Element("testsuites")
     suite = ElementTree.SubElement(
@@ -35,6 +37,10 @@ def junit_document(name: str, cases: Sequence[JUnitCase]) -> bytes:
         errors=str(marks.count(Mark.ERROR)),
         skipped=str(marks.count(Mark.SKIPPED)),
     )
+    if properties:
+        listed = ElementTree.SubElement(suite, "properties")
+        for key, value in properties:
+            ElementTree.SubElement(listed, "property", name=key, value=_xml_text(value))
     for case in cases:
         element = ElementTree.SubElement(
             suite, "testcase", classname=_xml_text(case.group), name=_xml_text(case.name)

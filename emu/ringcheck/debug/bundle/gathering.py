@@ -1,11 +1,11 @@
 """Copies of a run's platform and scenario that need no file outside them."""
 
 import os
-import tomllib
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
+import tomli
 import tomli_w
 
 import ringcheck
@@ -14,7 +14,7 @@ from ringcheck.machine.platform import load_platform
 from ringcheck.machine.user_devices import BlockTypes
 from ringcheck.scenario import Scenario
 from ringcheck.scenario.storage import encode_scenario
-from ringcheck.tomlfile import decode_text
+from ringcheck.tomlfile import source_text
 
 PLATFORM_FOLDER = "platform"
 SCENARIO = "scenario/scenario.toml"
@@ -41,7 +41,7 @@ def platform_files(name_or_path: str, device_modules: Iterable[str]) -> dict[str
     # Each file is read before the one that it extends, and all of them before any SystemRDL.
     paths = list(read)
     for path, base in zip(paths, [*paths[1:], None], strict=True):
-        document = tomllib.loads(decode_text(read[path], str(path)))
+        document = tomli.loads(source_text(read[path], str(path)))
         extends = next((key for key in document if key.lower() == "extends"), None)
         relinked = _relinked(document, path, names)
         if extends is not None and base is not None:

@@ -8,6 +8,7 @@ from typing import Annotated, NoReturn
 import msgspec
 
 from ringcheck.scenario import Failure
+from ringcheck.scenario.signature import UNRECORDED
 from ringcheck.verify.device_state import DeviceState
 from ringcheck_protocol.errors import InputError
 
@@ -115,6 +116,8 @@ def decode_manifest(data: bytes, place: str) -> Manifest:
             f" {FORMAT_VERSION}",
             "hint: upgrade Ringcheck",
         )
+    if isinstance(failure := document.get("failure"), dict):
+        failure.setdefault("signature", dataclasses.asdict(UNRECORDED))
     try:
         manifest = msgspec.convert(document, Manifest)
     except (msgspec.ValidationError, UnicodeError) as error:

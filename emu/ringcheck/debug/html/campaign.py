@@ -29,6 +29,7 @@ from ringcheck.fuzz.triage import Finding
 from ringcheck.machine.image import Image
 from ringcheck.tomlfile import MAX_FILE_BYTES
 from ringcheck_protocol.errors import InputError
+from ringcheck_protocol.text import decode_text
 
 MAX_RUNS = 50
 MAX_FINDINGS = 200
@@ -127,7 +128,7 @@ def _reproducer(finding: Finding) -> Content:
         data = read_file(finding.path, MAX_FILE_BYTES)
     except InputError as error:
         return _note(error.message)
-    text = data[:MAX_REPRODUCER_BYTES].decode("utf-8-sig", "replace")
+    text = decode_text(data[:MAX_REPRODUCER_BYTES])
     rest = _note(f"It goes on in {finding.path}.") if len(data) > MAX_REPRODUCER_BYTES else None
     return preformatted(text.splitlines()), rest
 

@@ -8,6 +8,7 @@ from ringcheck.debug.coverage import FileCoverage
 from ringcheck.debug.html.markup import Content, Html, element
 from ringcheck.files import read_file
 from ringcheck_protocol.errors import InputError
+from ringcheck_protocol.text import decode_text
 
 MAX_FILES = 2000
 MAX_FILE_BYTES = 2 << 20
@@ -32,7 +33,7 @@ def covered_source(files: Mapping[str, FileCoverage]) -> Content:
         except InputError as error:
             shown = _numbers_only(file, error.message)
         else:
-            lines = re.split(r"\r\n?|\n", data.decode("utf-8-sig", "replace").rstrip())
+            lines = re.split(r"\r\n?|\n", decode_text(data).rstrip())
             if len(data) > room_bytes or len(lines) > room_lines:
                 shown = _numbers_only(file, "The page has no room for this file's text")
             elif max(file.lines) > len(lines):

@@ -39,6 +39,9 @@ class OwnFuzzTarget:
         drawn = [each.encode(each.draw(Random(0))) for each in protocol.messages.values()]
         self._probe = drawn[0]
 
+    def with_image(self, image: Image) -> OwnFuzzTarget:
+        return OwnFuzzTarget(self._protocol, image, self._platform)
+
     def new_session(self, seed: int, on_line: LineListener | None = None) -> OwnSession:
         self._protocol.as_loaded.restore()
         machine = Machine(self._platform)
@@ -60,4 +63,4 @@ class OwnFuzzTarget:
         check_scenario(scenario, self.scenario_target, self._platform)
         player = Player(self.scenario_target, session, scenario.source)
         player.play(scenario.steps)
-        return player.finish()
+        return player.finish().doubted(scenario.doubts_on(self._image.sha256))

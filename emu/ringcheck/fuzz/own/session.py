@@ -97,7 +97,9 @@ class OwnSession(Session):
         self._faults = tuple(each for each in self._faults if "disarm" not in known[each.source])
         self._chip.injected = frozenset(each.fault for each in self._faults)
         if not any(self.exchange("fresh", self._probe) for _ in range(PROGRESS_ATTEMPTS)):
-            raise StepFailed("fresh work did not complete", "a result", "reset after reset")
+            raise StepFailed(
+                "fresh work did not complete", "a result", "reset after reset", "result"
+            )
 
     def finish(self) -> None:
         """A second result, or a boot that never ends, may take a while to show."""
@@ -128,6 +130,7 @@ class OwnSession(Session):
             found.observed,
             instructions=found.instructions,
             location=found.location,
+            signature=found.signature,
         )
 
     def _wait_until(self, is_done: Callable[[], bool], end_cycle: int = 0) -> None:
@@ -140,12 +143,16 @@ class OwnSession(Session):
             stop = machine.run(pause_cycles, allowance, not machine.host_interrupt)
             self._raise_violation()
             if stop.reason is StopReason.INSTRUCTION_LIMIT:
-                raise StepFailed(f"the run reached its limit of {limit:,} instructions", "", "")
+                raise StepFailed(
+                    f"the run reached its limit of {limit:,} instructions", "", "", "limit"
+                )
             self._poll()
             if is_done():
                 return
             if self._reset_count - resets_before > MAX_RESETS_IN_A_WAIT:
-                raise StepFailed("the firmware does not stay up", "a boot", "reset after reset")
+                raise StepFailed(
+                    "the firmware does not stay up", "a boot", "reset after reset", "boot"
+                )
             pause_cycles = max(_FIRST_POLL_CYCLES, machine.now - start_cycle)
             # A bound is met only at a poll, so there is one in its last cycle.
             for cycle in (end_cycle, self._due_cycle):
@@ -210,7 +217,7 @@ class OwnSession(Session):
         try:
             return self._protocol.ask(self.target, name, *arguments)
         except CheckFailed as failed:
-            breach = Breach(failed.rule, failed.expected, failed.observed)
+            breach = Breach(failed.rule, failed.expected, failed.observed, field=failed.fields)
             self._monitors.reporter.stop_checking(breach)
             self._raise_violation()
 

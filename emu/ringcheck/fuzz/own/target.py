@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Collection, Mapping, Sequence
+from enum import Enum
 from types import MappingProxyType
 from typing import TYPE_CHECKING, Any
 
@@ -12,15 +13,30 @@ if TYPE_CHECKING:
 
 
 class CheckFailed(Exception):
-    """Raised by a target when the firmware has broken one of its protocol's rules."""
+    """Raised by a target when the firmware has broken one of its protocol's rules.
 
-    def __init__(self, rule: str, expected: object, observed: object) -> None:
+    Failures of one rule are one finding, unless `field` tells them apart.
+    """
+
+    def __init__(
+        self, rule: str, expected: object, observed: object, field: str | None = None
+    ) -> None:
         if not isinstance(rule, str) or not re.fullmatch(r"[A-Za-z][A-Za-z0-9_-]{0,39}", rule):
             raise ValueError(f"{rule!r} is not a rule's name: use up to 40 letters, digits, - or _")
         super().__init__(rule, expected, observed)
         self.rule = rule
         self.expected = str(expected)
         self.observed = str(observed)
+        self.fields = _at_fault(expected, observed) if field is None else (str(field),)
+
+
+def _at_fault(expected: object, observed: object) -> tuple[str, ...]:
+    """The keys in which two records differ, or the name of the status that was due."""
+    if isinstance(expected, Mapping) and isinstance(observed, Mapping):
+        names = (key for key in expected if isinstance(key, str) and not key.startswith("_"))
+        return tuple(name for name in names if str(expected[name]) != str(observed.get(name)))
+    name = expected.name if isinstance(expected, Enum) else expected
+    return (str(name),) if isinstance(name, str) and name.isidentifier() and name.isupper() else ()
 
 
 class Chip:

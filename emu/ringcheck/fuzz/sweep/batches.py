@@ -1,4 +1,4 @@
-"""Splitting a sweep into batches, and running them here or in other processes."""
+"""Splitting a sweep into batches, and running them in other processes."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ from concurrent.futures.process import BrokenProcessPool
 from multiprocessing.connection import wait
 from multiprocessing.process import BaseProcess
 
-from ringcheck.fuzz.sweep.sweeper import Mishap, Sweeper
+from ringcheck.fuzz.sweep.sweeper import Results, Sweeper
 from ringcheck_protocol.errors import InputError
 from ringcheck_protocol.exhaustion import MEMORY_HINT, OUT_OF_MEMORY
 
@@ -55,30 +55,31 @@ def estimate_seconds(sweeper: Sweeper, points: Points) -> float:
 
 def sweep_batches(
     sweeper: Sweeper, points: Points, jobs: int
-) -> Generator[tuple[Batch, list[Mishap]], None, None]:
-    """In the same order, however many jobs there are."""
-    if jobs == 1:
-        yield from ((batch, sweeper.try_points(*batch)) for batch in _batches(points))
-        return
+) -> Generator[tuple[Batch, Results], None, None]:
+    """In the same order, however many jobs there are. Even one has a process of its own."""
     context = multiprocessing.get_context("fork")
     pool = ProcessPoolExecutor(jobs, context, _start_worker, (sweeper,))
-    running: deque[tuple[Batch, Future[list[Mishap]]]] = deque()
+    running: deque[tuple[Batch, Future[Results]]] = deque()
     workers: list[BaseProcess] = []
     try:
         for batch in _batches(points):
             running.append((batch, pool.submit(_try_batch, batch)))
             workers = workers or multiprocessing.active_children()
             if len(running) > 4 * jobs:
-                batch, future = running.popleft()
-                yield batch, future.result()
-        yield from ((batch, future.result()) for batch, future in running)
+                yield running[0][0], running[0][1].result()
+                running.popleft()
+        while running:
+            yield running[0][0], running[0][1].result()
+            running.popleft()
     except BrokenProcessPool:
         pool.shutdown()
         # The system kills a process for its memory, and a native library exits for want of it.
         if any(each.exitcode in (-signal.SIGKILL, 1, 2) for each in workers):
             cause = f"a worker was ended, most likely as it was {OUT_OF_MEMORY}"
             raise InputError(cause, MEMORY_HINT) from None
-        raise
+        lost = [batch for batch, future in running if future.exception()][:jobs]
+        ranges = (f"--kind {kind} --range {span[0]}:{span[-1]}" for kind, span in lost)
+        raise RuntimeError(f"a worker process crashed, in {' or '.join(ranges)}") from None
     finally:
         pool.shutdown(cancel_futures=True)
 
@@ -123,5 +124,5 @@ def _own_sweeper() -> Sweeper:
     return Sweeper(_parents_sweeper.target, _parents_sweeper.scenario, _parents_sweeper.faults)
 
 
-def _try_batch(batch: Batch) -> list[Mishap]:
+def _try_batch(batch: Batch) -> Results:
     return _own_sweeper().try_points(*batch)

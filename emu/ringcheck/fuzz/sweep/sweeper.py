@@ -11,6 +11,7 @@ from ringcheck.fuzz.sweep.course import Course, Faults
 from ringcheck.fuzz.target import FuzzTarget
 from ringcheck.machine.platform import Platform
 from ringcheck.scenario import Failure, Outcome, Player, Scenario, Verdict, check_scenario
+from ringcheck.scenario.outcome import in_both
 from ringcheck_protocol.errors import InputError
 
 KINDS = {
@@ -60,6 +61,13 @@ def faults_by_kind(platform: Platform, kinds: Sequence[str]) -> dict[str, Faults
     return found
 
 
+@dataclass(frozen=True)
+class Results:
+    mishaps: list[Mishap]
+    unchecked: tuple[str, ...] | None
+    """At every one of the points."""
+
+
 class Sweeper:
     def __init__(self, target: FuzzTarget, scenario: Scenario, faults: dict[str, Faults]) -> None:
         self.target, self.scenario, self.faults = target, scenario, faults
@@ -93,13 +101,14 @@ class Sweeper:
             if not isinstance(steps[index], left_out)
         ]
 
-    def try_points(self, kind: str, instructions: Iterable[int]) -> list[Mishap]:
-        course, mishaps = self._course(kind), []
+    def try_points(self, kind: str, instructions: Iterable[int]) -> Results:
+        course, mishaps, unchecked = self._course(kind), [], None
         for instruction in instructions:
             trial = course.try_at(instruction, self.faults[kind])
+            unchecked = in_both(unchecked, trial.outcome.unchecked)
             if trial.outcome.failure or trial.doubt:
                 mishaps.append(Mishap(kind, instruction, trial.outcome.failure, trial.doubt))
-        return mishaps
+        return Results(mishaps, unchecked)
 
     def reproducer(self, mishap: Mishap) -> tuple[Scenario, Failure]:
         """The scenario with the injection in it, and how that fails on a new machine."""
@@ -111,6 +120,7 @@ class Sweeper:
             description=f"Found by a sweep: {KINDS[mishap.kind]} at instruction"
             f" {mishap.instruction:,}.",
             origin=target.origin,
+            signature=mishap.failure.signature.portable if mishap.failure else None,
         )
         rig = target.new_rig(scenario.seed)
         check_scenario(scenario, target.scenario_target, rig.machine.platform)

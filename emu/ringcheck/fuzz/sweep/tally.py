@@ -9,8 +9,9 @@ from pathlib import Path
 
 from ringcheck.fuzz.folder import save_case
 from ringcheck.fuzz.sweep.batches import Batch
-from ringcheck.fuzz.sweep.sweeper import Mishap, Sweeper
-from ringcheck.scenario import Failure
+from ringcheck.fuzz.sweep.sweeper import Mishap, Results, Sweeper
+from ringcheck.scenario import Failure, Signature
+from ringcheck.scenario.outcome import in_both
 
 _NUMBER = re.compile(r"\b(?:0x[0-9a-f]+|\d[\d,]*)\b")
 
@@ -30,21 +31,23 @@ class Tally:
         self.tried: Counter[str] = Counter()
         self.failed: Counter[str] = Counter()
         self.untested: Counter[str] = Counter()
-        self.findings: dict[tuple[str, str], SweepFinding] = {}
+        self.unchecked: tuple[str, ...] | None = None
+        self.findings: dict[tuple[str, Signature], SweepFinding] = {}
         self.doubts: dict[tuple[str, str], str] = {}
         self._sweeper, self._folder = sweeper, folder
 
-    def add(self, batch: Batch, mishaps: list[Mishap]) -> list[SweepFinding]:
-        """Returns the new findings: one for each kind of injection and rule that it breaks."""
+    def add(self, batch: Batch, results: Results) -> list[SweepFinding]:
+        """Returns the new findings: one for each kind of injection and signature."""
         kind, new = batch[0], []
-        for mishap in mishaps:
+        self.unchecked = in_both(self.unchecked, results.unchecked)
+        for mishap in results.mishaps:
             if mishap.failure is None:
                 self.untested[kind] += 1
                 text = f"{kind} at instruction {mishap.instruction:,}: {mishap.doubt}"
                 self.doubts.setdefault((kind, _NUMBER.sub("N", text)), text)
                 continue
             self.failed[kind] += 1
-            cause = (kind, mishap.failure.requirement or _NUMBER.sub("N", mishap.failure.what))
+            cause = (kind, mishap.failure.signature)
             if cause in self.findings:
                 self.findings[cause].hits += 1
             else:

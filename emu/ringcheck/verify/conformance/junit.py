@@ -3,12 +3,12 @@
 from collections.abc import Callable, Sequence
 
 from ringcheck.verify.conformance.runner import Finding, Grade
-from ringcheck.verify.junit import JUnitCase, Mark, junit_document
+from ringcheck.verify.junit import JUnitCase, Mark
 
 
-def junit_xml(name: str, findings: Sequence[Finding], explain: Callable[[Finding], str]) -> bytes:
+def junit_cases(findings: Sequence[Finding], explain: Callable[[Finding], str]) -> list[JUnitCase]:
     """A missed SHOULD passes, with its account as output. An untested requirement is an error."""
-    return junit_document(name, [_case(finding, explain) for finding in findings])
+    return [_case(finding, explain) for finding in findings]
 
 
 def _case(finding: Finding, explain: Callable[[Finding], str]) -> JUnitCase:

@@ -204,6 +204,7 @@ class Run:
                 requirement=id_,
                 expected=expected if breach.case else "an announcement, and an answer to HELLO",
                 observed=observed,
+                signature=dataclasses.replace(failure.signature, rule=id_),
             )
         self._breaches.setdefault(id_, dataclasses.replace(breach, failure=failure))
 
