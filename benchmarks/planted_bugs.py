@@ -155,7 +155,7 @@ def measure(name, options, folder):
         seconds.append(found.seconds)
         if found.failure is not None:
             triage = Triage(target, seed, findings, must_hurry=lambda: False)
-            finding = triage.add(found.failure, found.steps, 0, found.seconds)
+            finding, *_ = triage.add(found.failure, found.steps, 0, found.seconds)
             step_counts.append(len(finding.scenario.steps))
     return Row(
         seconds,

@@ -13,6 +13,7 @@ from unittest import mock
 import pytest
 
 from ringcheck.cpu.engine import Engine
+from ringcheck.fuzz.corpus import Corpus
 from ringcheck.fuzz.sweep.sweeper import Sweeper
 from ringcheck.machine.image import load_image
 from ringcheck_firmware.reference import IMAGE_PATH
@@ -77,6 +78,13 @@ def test_running_out_of_memory_is_no_bug_of_ours(tmp_path, monkeypatch, command,
     ran = ringcheck(*command.split(" ", 1), "--json")
     assert_refused(ran, "error: out of memory")
     assert ran.json["status"] == "error"
+
+
+@pytest.mark.parametrize("jobs", [1, 2])
+def test_running_out_of_memory_in_a_fuzz_case(tmp_path, monkeypatch, jobs):
+    monkeypatch.setattr(Corpus, "next_case", mock.Mock(side_effect=MemoryError))
+    ran = ringcheck("fuzz", "--cases", 5, "--jobs", jobs, "--out", tmp_path)
+    assert_refused(ran, "error: out of memory")
 
 
 @pytest.mark.parametrize("room_mib", [8, 50, 100, 130])

@@ -110,7 +110,7 @@ def test_campaigns_run_on_a_cluster_while_it_lasts(dask, tmp_path, monkeypatch):
     scheduler = ("--scheduler", dask.address)
 
     def stations():
-        return list(tmp_path.glob("[ab]/ringcheck-recipe-*"))
+        return list(tmp_path.glob("[ab]/ringcheck-*.tmp"))
 
     used = []
     seed_with_failing_case()

@@ -6,15 +6,14 @@ from random import Random
 import numpy as np
 import pytest
 
-from ringcheck.fuzz.campaign import play_afresh
 from ringcheck.fuzz.coverage import Coverage, Novelty
-from ringcheck.fuzz.folder import remove_unused_data
+from ringcheck.fuzz.replaying import play_afresh
 from ringcheck.fuzz.ring import RingFuzzTarget
 from ringcheck.fuzz.ring.kit import NOP, WAIT, Kit, submit
 from ringcheck.fuzz.ring.moves import MOVES
 from ringcheck.fuzz.ring.world import World
 from ringcheck.fuzz.timing import delay_of, with_delay_at
-from ringcheck.fuzz.triage import Triage, cause_of
+from ringcheck.fuzz.triage import Triage
 from ringcheck.fuzz.worker import Worker
 from ringcheck.machine.image import load_image, parse_image
 from ringcheck.machine.platform import load_platform
@@ -46,7 +45,7 @@ def planted(name):
 
 
 def finding_of(target, folder, failure, steps):
-    return Triage(target, 1, folder, lambda: False).add(failure, steps, 0, 0)
+    return Triage(target, 1, folder, lambda: False).add(failure, steps, 0, 0)[0]
 
 
 @pytest.mark.parametrize("name", QUICK_BUGS)
@@ -74,14 +73,12 @@ def race(tmp_path_factory):
     pytest.fail("no delay lost the doorbell")
 
 
-def test_a_race_that_passes_on_another_image_is_inconclusive(race):
+def test_a_race_passes_on_another_image_only_once_other_timings_were_tried(race):
     _, scenario = race
     assert scenario.fragile
     bench = Bench(load_image(IMAGE_PATH), NPU)
     assert run_scenario(bench, scenario).verdict is Verdict.INCONCLUSIVE
-    assert play_afresh(REFERENCE, scenario).verdict is Verdict.INCONCLUSIVE
-    accepted = dataclasses.replace(scenario, fragile=False)
-    assert play_afresh(REFERENCE, accepted).verdict is Verdict.PASSED
+    assert play_afresh(REFERENCE, scenario).verdict is Verdict.PASSED
 
 
 def test_a_race_that_has_moved_is_found_again(race):

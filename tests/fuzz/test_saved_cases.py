@@ -133,3 +133,12 @@ def test_a_campaign_leaves_a_platform_copy_that_was_edited():
     ran = fuzz(*words, cases=1)
     assert "# Mine." in copy.read_text()
     assert repeat(ran.json["findings"][0]).status == 1
+
+
+def test_a_campaign_saves_a_finding_beside_one_that_was_edited():
+    image = broken_image(".")
+    seed_with_failing_case()
+    path = Path(fuzz(image, cases=1).json["findings"][0]["scenario"])
+    path.write_text(mine := (FIXTURES / "corpus-v1.toml").read_text())
+    again = fuzz(image, cases=1).json["findings"][0]
+    assert (path.read_text(), repeat(again).status) == (mine, 1)

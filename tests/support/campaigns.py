@@ -2,19 +2,16 @@
 
 import contextlib
 import functools
-import math
 import shlex
 import shutil
 import subprocess
 import sys
 import time
 from pathlib import Path
-from unittest import mock
 
 import psutil
 import pytest
 
-from ringcheck.cli import progress
 from ringcheck.fuzz.worker import Worker
 from support.command_line import Ran, ringcheck
 from support.firmware import built_elf
@@ -38,10 +35,8 @@ def seed_with_failing_case(folder="fuzz-out"):
     shutil.copy(FINDING, Path(folder, "corpus"))
 
 
-def fuzz(*arguments, cases, seed=1, log_seconds=math.inf):
-    """With no lines of progress, however slow the machine is."""
-    with mock.patch.object(progress, "LOG_SECONDS", log_seconds):
-        return ringcheck("fuzz", *arguments, "--cases", cases, "--seed", seed, "--json")
+def fuzz(*arguments, cases, seed=1):
+    return ringcheck("fuzz", *arguments, "--cases", cases, "--seed", seed, "--json")
 
 
 def repeat(finding, *more):

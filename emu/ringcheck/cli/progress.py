@@ -6,6 +6,7 @@ terminal, and occasional in a log.
 
 import contextlib
 import os
+import signal
 import threading
 import time
 from collections.abc import Callable, Iterator
@@ -24,6 +25,7 @@ class _Line:
         self._width = 0
 
     def show_until(self, has_ended: threading.Event) -> None:
+        signal.pthread_sigmask(signal.SIG_BLOCK, (signal.SIGINT, signal.SIGTERM))  # The work's.
         start_time, pause_seconds = time.monotonic(), FIRST_SECONDS
         is_terminal = os.isatty(_STANDARD_ERROR)
         while not has_ended.wait(pause_seconds):

@@ -140,6 +140,7 @@ def _refuse_conflicts(given: dict[str, Any]) -> None:
 def _show_failure(failure: RtlFailure, simulations: _Simulations, as_json: bool) -> None:
     from ringcheck.cli.outcome import failure_json, short_form
     from ringcheck.cli.replay_plan import comparison_lines, is_same_failure
+    from ringcheck.cli.tested import Tested
     from ringcheck.scenario.outcome import SteplessFailure
     from ringcheck.scenario.signature import Signature
 
@@ -151,11 +152,16 @@ def _show_failure(failure: RtlFailure, simulations: _Simulations, as_json: bool)
         signature=Signature("verilog", (failure.field,)),
     )
     repeat, recorded = simulations.repeat, simulations.recorded
-    outputs_of_command().break_off(shown.heading, short_form(shown, repeat))
+    tested = failure.image and Tested(failure.image, ["all that was to follow the Verilog's fault"])
+    notes = tested.lines if tested else []
+    outputs_of_command().break_off(shown.heading, [*short_form(shown, repeat), *notes])
     bundle = save_bundle(Evidence(shown, repeat))
     if as_json:
         ending = {"failure": failure_json(shown, None), "repeat": repeat, "bundle": bundle}
         same = {"same_failure": is_same_failure(recorded, shown)} if recorded else {}
-        print_json({"status": "failed", **simulations.figures, **ending, **same})
+        keys = tested.keys if tested else {}
+        print_json({"status": "failed", **keys, **simulations.figures, **ending, **same})
     else:
-        print_lines("", *short_form(shown, repeat, bundle), *comparison_lines(recorded, shown))
+        print_lines(
+            "", *short_form(shown, repeat, bundle), *comparison_lines(recorded, shown), *notes
+        )

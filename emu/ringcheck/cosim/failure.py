@@ -1,5 +1,6 @@
 """Verilog that misbehaves while it runs."""
 
+from ringcheck.machine.image import Image
 from ringcheck_protocol.errors import RingcheckError
 
 
@@ -12,6 +13,7 @@ class RtlFailure(RingcheckError):
         self.field = field
         self.what = what
         self.observed = observed
+        self.image: Image | None = None
         self.instructions: int | None = None
         self.location: str | None = None
         """Where the firmware was."""

@@ -199,5 +199,6 @@ class Proxy(Block, ABC):
         what = f"{failure.what}, {doing} at cycle {self.soc.now:,}"
         placed = RtlFailure(what, failure.observed, failure.field)
         if isinstance(self.soc, Machine):
+            placed.image = self.soc.image
             placed.instructions, placed.location = self.soc.instructions, self.soc.location()
         return placed

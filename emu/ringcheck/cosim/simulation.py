@@ -16,7 +16,7 @@ from ringcheck.cosim.simulator import find_simulator
 from ringcheck.cosim.twins import TWINS, choose_blocks
 from ringcheck.cosim.user_block import UserBlockProxy
 from ringcheck.cosim.workshop import Workshop
-from ringcheck.files import Replacement, require_distinct
+from ringcheck.files import Replacement
 from ringcheck.machine.platform import Platform
 from ringcheck_protocol.errors import InputError
 
@@ -88,13 +88,11 @@ def _waves_format(path: str) -> str:
 
 @contextlib.contextmanager
 def _saving(dump: Path, path: str, show: Callable[[str], object]) -> Iterator[None]:
-    require_distinct([path])
     with Replacement(path) as file:
         try:
             yield
         finally:
             if not isinstance(sys.exception(), InputError):
-                require_distinct([path])  # Now with the inputs that were read since.
                 _save(dump, file, show)
 
 

@@ -8,17 +8,15 @@ import logging
 import pickle
 import queue
 import re
-import shutil
-import tempfile
 import time
 import weakref
 from collections.abc import Iterator
 from concurrent import futures
 from dataclasses import dataclass
 from importlib import metadata
-from pathlib import Path
 from typing import Any
 
+from ringcheck.files import scratch_folder
 from ringcheck.fuzz.crew import Loss
 from ringcheck.fuzz.recipe import FOLDER_PREFIX, Recipe
 from ringcheck.fuzz.worker import Breakdown, Order, Report, Worker
@@ -160,9 +158,10 @@ class _Station:
         try:
             if version != (own := metadata.version("ringcheck")):
                 raise InputError(f"a worker has Ringcheck {own}, and this is {version}")
-            folder = tempfile.mkdtemp(prefix=FOLDER_PREFIX)
-            weakref.finalize(self, shutil.rmtree, folder, ignore_errors=True)
-            self.worker = Worker(pickle.loads(recipe).make(Path(folder)), seed)
+            stack = contextlib.ExitStack()
+            folder = stack.enter_context(scratch_folder()) / FOLDER_PREFIX
+            weakref.finalize(self, stack.close)
+            self.worker = Worker(pickle.loads(recipe).make(folder), seed)
         except InputError as error:
             self.breakdown = Breakdown.of(InputError(f"on a worker: {error.message}", *error.notes))
         except Exception as error:

@@ -143,7 +143,9 @@ class LocalProcesses:
             return
         with contextlib.suppress(EOFError, OSError):
             while True:
-                pipe.send(worker.work(pipe.recv(), before_case=note))
+                report = worker.work(pipe.recv(), before_case=note)
+                print(end="", flush=True)  # What the user's code printed, since a child is killed.
+                pipe.send(report)
 
 
 def _end(child: _Child) -> None:

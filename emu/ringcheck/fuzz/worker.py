@@ -17,6 +17,7 @@ from ringcheck.fuzz.target import FuzzTarget
 from ringcheck.scenario import Failure, Outcome, Step
 from ringcheck.scenario.outcome import in_both
 from ringcheck_protocol.errors import InputError
+from ringcheck_protocol.exhaustion import exhaustion_of
 
 _YOUNG_OBJECTS = 20_000
 
@@ -65,7 +66,9 @@ class Breakdown:
     @classmethod
     def of(cls, error: Exception, steps: Sequence[Step] = ()) -> Breakdown:
         text = "".join(traceback.format_exception(error))
-        return cls(error if isinstance(error, InputError) else text, tuple(steps))
+        return cls(
+            error if isinstance(error, InputError) else exhaustion_of(error) or text, tuple(steps)
+        )
 
 
 @dataclass

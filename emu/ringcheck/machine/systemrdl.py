@@ -7,12 +7,11 @@ and it is given one file that holds no Perl and no include.
 from __future__ import annotations
 
 import re
-import tempfile
 from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
-from ringcheck.files import read_file
+from ringcheck.files import read_file, scratch_folder
 from ringcheck.machine.cpu_time import OutOfTime, cpu_time_limit
 from ringcheck.machine.systemrdl_registers import RegisterReader
 from ringcheck.tomlfile import source_text
@@ -52,7 +51,7 @@ def read_systemrdl(path: Path, addrmap: str | None, ignored: Collection[str]) ->
             if severity >= Severity.ERROR:
                 errors.append(f"{place_of(src_ref)}: {text[:300]}")
 
-    with tempfile.TemporaryDirectory() as folder:
+    with scratch_folder() as folder:
         whole = Path(folder, "whole.rdl")
         whole.write_text("\n".join(text for _, text in lines), "utf-8")
         seconds = COMPILE_CPU_SECONDS + COMPILE_CPU_SECONDS_PER_MIB * whole.stat().st_size / 2**20
