@@ -7,7 +7,7 @@ from pathlib import Path
 from ringcheck.debug.post_mortem import SourceFrame
 from ringcheck.debug.sarif import SarifResult, sarif_document
 from ringcheck.machine.image import load_image
-from ringcheck.scenario import Failure
+from ringcheck.scenario import Failure, Signature
 from ringcheck_firmware.reference import IMAGE_PATH
 
 
@@ -81,11 +81,20 @@ def test_every_object_is_as_the_schema_has_it(tmp_path, monkeypatch):
         SourceFrame(4, function, file, line, inlined=False, interrupted=False)
         for function, file, line in (("f", "/my fw/é.c", 3), (None, "b.c", 1), ("g", "c.c", 0))
     ]
-    broken_rule = Failure("A set such as {0} is kept. " * 99, "OWN-1", "{1}", "}")
+    broken_rule = Failure(
+        "A set such as {0} is kept. " * 99, "OWN-1", "{1}", "}", signature=Signature("OWN-1")
+    )
     results = [
         SarifResult(broken_rule, "a", frames, Path("my out/#1.toml"), "repeat", False),
         SarifResult(broken_rule, "b", [], Path("/else where/2.toml"), "repeat", True),
-        SarifResult(Failure("no boot", None, "", ""), "c", [], Path("3.toml"), "\udcff", False),
+        SarifResult(
+            Failure("no boot", signature=Signature("step")),
+            "c",
+            [],
+            Path("3.toml"),
+            "\udcff",
+            False,
+        ),
     ]
     image = load_image(IMAGE_PATH)
     check(json.loads(sarif_document(image, [])), LOG)

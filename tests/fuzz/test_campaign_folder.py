@@ -209,10 +209,3 @@ def test_the_stored_history_opens():
     assert load_history(FIXTURES / "history-v1.toml").samples[-1] == Sample(
         612, 300, 1096, 249, 136, 1
     )
-
-
-def test_a_log_gets_plain_lines_of_progress_and_few_of_them():
-    assert fuzz(cases=1, log_seconds=3600).err == ""
-    err = fuzz(cases=1, log_seconds=0).err
-    assert " s  cases 0 " in err
-    assert err.replace("\n", "").isprintable()

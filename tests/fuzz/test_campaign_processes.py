@@ -85,7 +85,12 @@ def crash(*_):
 
 @pytest.mark.parametrize(
     ("jobs", "fault", "cause"),
-    [(1, None, "ZeroDivisionError"), (2, None, "ZeroDivisionError"), (2, crash, "signal 11")],
+    [
+        (1, None, "ZeroDivisionError"),
+        (2, None, "ZeroDivisionError"),
+        (1, crash, "signal 11"),
+        (2, crash, "signal 11"),
+    ],
 )
 def test_our_own_failure_is_no_finding_and_its_case_is_saved(monkeypatch, jobs, fault, cause):
     monkeypatch.setattr(WriteCommands, "play", fault or (lambda *_: 1 // 0))

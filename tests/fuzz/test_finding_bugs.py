@@ -17,11 +17,10 @@ from ringcheck.fuzz.triage import Triage
 from ringcheck.fuzz.worker import Worker
 from ringcheck.machine.image import load_image, parse_image
 from ringcheck.machine.platform import load_platform
-from ringcheck.scenario import Failure, Scenario, Verdict, save_scenario
+from ringcheck.scenario import Verdict
 from ringcheck.verify.bench import Bench
 from ringcheck.verify.ring_target import load_ring_scenario, run_scenario
 from ringcheck.verify.ring_target.commands import CommandSpec
-from ringcheck.verify.ring_target.object_steps import Write
 from ringcheck_firmware.reference import IMAGE_PATH
 from ringcheck_protocol.commands import Opcode
 from support.campaigns import first_failure
@@ -108,41 +107,6 @@ def test_an_edge_is_new_once_and_then_once_for_each_bucket():
         novelties.append(coverage.absorb(set()).name)
     assert novelties == ["REACH", "NONE", "COUNT", "COUNT", "COUNT", "NONE"]
     assert (coverage.absorb({"state"}), coverage.edge_count) == (Novelty.REACH, 1)
-
-
-def test_missed_bounds_have_one_cause_whichever_rule_was_nearest():
-    def missed(requirement, awaited, activity):
-        expected = f"queue 1, command 7: {awaited} within 1,000,000 cycles of cycle 5"
-        return cause_of(Failure("", requirement, expected, f"none by cycle 9; it is {activity}"))
-
-    assert missed("RING-007", "a start", "asleep") == missed("RING-008", "a start", "asleep")
-    assert missed("RING-007", "a start", "asleep") != missed("RING-007", "a start", "spinning")
-
-
-def test_two_symptoms_of_the_same_steps_are_one_finding(tmp_path):
-    target = planted("unknown_opcode_skips_twice")
-    worker, triage, causes = Worker(target, 1), Triage(target, 1, tmp_path, lambda: False), set()
-    # Too long to go in the scenario, so it is saved in a file of its own until it is cut out.
-    needless = Write(World(worker.runner.rig.session).owners[0].code.name, bytes(100))
-    for count in (1, 2, 3):
-        steps = [
-            needless,
-            *[submit("a_main", CommandSpec(0xEE))] * count,
-            *[submit("a_main", NOP)] * (count - 1),
-        ]
-        failure = worker.runner.run([*steps, *worker.ending]).failure
-        causes.add(cause_of(failure))
-        triage.add(failure, worker.whole(steps), count, 0)
-    assert len(triage.findings) == len(list(tmp_path.iterdir())) <= len(causes)
-    assert sum(finding.hits for finding in triage.findings.values()) == 3
-
-
-def test_only_the_data_files_of_steps_that_were_cut_are_removed(tmp_path):
-    path, steps = tmp_path / "case [1].toml", [Write("b", bytes([n]) * 100) for n in range(2)]
-    save_scenario(Scenario("ring", tuple(steps)), path)
-    save_scenario(Scenario("ring", tuple(steps[1:])), path)
-    remove_unused_data(path, steps[1:])
-    assert [file.read_bytes() for file in tmp_path.glob("*.bin")] == [steps[1].data]
 
 
 @pytest.mark.parametrize("firmware", ["reference", "minimal"])

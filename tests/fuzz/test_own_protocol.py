@@ -8,6 +8,7 @@ import shutil
 import subprocess
 import sys
 from pathlib import Path
+from unittest import mock
 
 import pytest
 from elftools.elf.elffile import ELFFile
@@ -18,6 +19,7 @@ from ringcheck.fuzz.own.protocol import load_protocol
 from ringcheck.machine.image import load_image
 from ringcheck.machine.platform import load_platform
 from ringcheck.machine.user_devices import BlockTypes
+from ringcheck.scenario import load_scenario
 from ringcheck_models.block import DmaStarted
 from ringcheck_protocol.jobs import DmaJob, DmaOperation
 from ringcheck_protocol.registers import EngineRegisters
@@ -498,3 +500,48 @@ def test_a_session_says_which_checks_are_off(folder, old, new, gap):
     session.run(2000)
     session.exchange("copy", bytes([1, 0, 4, 0, 0, 0, 0, 0]))
     assert set(session.unchecked()) == {gap, "RESET-WRITES: no reset came while DMA ran"}
+
+
+def test_run_and_replay_agree_on_a_fragile_finding(folder):
+    (finding,) = fuzz("--cases", 200).json["findings"]
+    path = Path(finding["scenario"])
+    path.write_text("fragile = true\n" + path.read_text())
+    edit(folder, "firmware.c", "uint16_t end =", "uint32_t end =")
+    shell("make", folder)
+    commands = (("run", "jobbox.elf", "--scenario"), ("replay", "--image", "jobbox.elf"))
+    for command in commands:
+        assert ringcheck(*command, path, *CHIP, *TARGET, "--json").json["status"] == "passed"
+    # As on Verilog, where no other timing can be tried.
+    unsearched = load_scenario(path, load_protocol(TARGET[1]).scenario_target)
+    with mock.patch("ringcheck.fuzz.replaying.suited", return_value=unsearched) as search:
+        for command in commands:
+            ran = ringcheck(*command, path, *CHIP, *TARGET, "--json")
+            assert (ran.status, ran.json["status"]) == (1, "inconclusive")
+    assert search.call_count == 2
+
+
+@pytest.mark.parametrize(
+    ("arguments", "fields"),
+    [
+        ("'a sum of 7', 9", [""]),
+        ("'BAD_LENGTH', 'OK'", ["BAD_LENGTH"]),
+        ("{'status': 0, 'value': 1}, {'status': 0, 'value': 2}", ["value"]),
+        ("1, 2, field='crc'", ["crc"]),
+    ],
+)
+def test_a_signature_has_the_kind_of_message_and_what_was_wrong(folder, arguments, fields):
+    old = "        output = bytearray(self.output_before)\n"
+    edit(folder, "jobbox.py", old, f"        raise CheckFailed('MINE', {arguments})\n{old}")
+    signature = run("--json").json["failure"]["signature"]
+    assert (signature["rule"], signature["fields"]) == (
+        "MINE",
+        [f"copy {f}".strip() for f in fields],
+    )
+
+
+def test_a_verdict_names_the_checks_that_the_target_leaves_off(folder):
+    assert not any("STACK" in text for text in run("--json").json["unchecked"])
+    edit(folder, "jobbox.py", "    stack = range(0x2_0C00, 0x2_1000)\n", "")
+    sys.modules.pop("jobbox")
+    assert "  unchecked STACK: the target gives no stack" in run().out
+    assert "STACK: the target gives no stack" in fuzz("--cases", 5).json["unchecked"]

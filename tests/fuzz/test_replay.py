@@ -124,3 +124,37 @@ def test_a_debugger_runs_to_the_failure_and_back(image):
             client.ask("D")
         ran = server.finish()
     assert (ran.status, ran.out) == (1, expected.out)
+
+
+def replayed(folder):
+    results = ringcheck("replay", folder, "--image", IMAGE_PATH, "--json").json["results"]
+    return [Path(result["scenario"]).relative_to(folder).as_posix() for result in results]
+
+
+def put(path, source=FINDING):
+    Path(path).parent.mkdir(parents=True, exist_ok=True)
+    shutil.copy(source, path)
+
+
+def test_a_folder_is_searched_at_every_depth():
+    names = ["top.toml", "dma/deep/er.TOML", "errors/mine.toml", "findings/old.toml"]
+    for name in names:
+        put(f"suite/{name}")
+    put("suite/dma/chip.toml", FINDING.with_name("platform-v1.toml"))
+    Path("suite/dma/Cargo.toml").write_text('[package]\nname = "fw"\n')
+    Path("suite/dma/loop").symlink_to("..")
+    assert replayed("suite") == names
+
+
+def test_of_a_campaign_only_the_findings_and_the_top_level_are_replayed(image):
+    seed_with_failing_case()
+    (finding, *_) = fuzz(image, cases=1).json["findings"]
+    put("fuzz-out/mine.toml")
+    assert replayed("fuzz-out") == ["mine.toml", f"findings/{Path(finding['scenario']).name}"]
+
+
+def test_a_damaged_scenario_in_a_subfolder_is_not_passed_over():
+    put("suite/good.toml")
+    put("suite/sub/bad.toml")
+    Path("suite/sub/bad.toml").write_text(FINDING.read_text().partition("\n")[2])
+    assert_refused(ringcheck("replay", "suite", "--image", IMAGE_PATH), "bad.toml")

@@ -131,8 +131,8 @@ def test_ordinary_variations_read_the_same(tmp_path, content):
         ("name = \n", "not valid TOML.*line 4"),
         ("a = " + "[" * 5000, "nested too deeply"),
         ("a." * 500_000 + "a = 1", "nested too deeply"),
-        ("cpu.boot_address = 0x" + "f" * 998, "so large a number"),
-        ("cpu.boot_address = 0x" + "f" * 9000, "line 4 has a number of over 1,000 characters"),
+        ("cpu.boot_address = " + "9" * 9000, "not valid TOML.*digits"),
+        ("cpu.boot_address = 0x" + "f" * 9000, "so large a number"),
     ],
     ids=lambda text: text[:30],
 )
@@ -189,3 +189,9 @@ def test_any_value_gives_a_platform_or_a_refusal(tmp_path_factory, line, value):
     except InputError as error:
         outcome = error.message
     assert "chip.toml" in outcome
+
+
+@pytest.mark.parametrize("text", ["= " + "7" * 5000, "{ " + "a." * 100], ids=["digits", "dots"])
+def test_a_comment_or_a_string_may_hold_what_a_value_may_not(tmp_path, text):
+    platform = load_variant(tmp_path, f'# {text}\ndescription = "{text}"')
+    assert platform.description == text

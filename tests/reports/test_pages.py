@@ -10,8 +10,8 @@ from ringcheck.debug.coverage import FileCoverage
 from ringcheck.debug.html import covered_source
 from ringcheck.debug.html.markup import element, fragment
 from ringcheck.debug.html.page import page
+from ringcheck.fuzz.campaign import Campaign
 from ringcheck.fuzz.history import load_histories
-from ringcheck.fuzz.worker import Worker
 from ringcheck.machine.image import load_image
 from ringcheck_firmware.reference import IMAGE_PATH
 from ringcheck_protocol.requirements import requirements
@@ -145,15 +145,15 @@ def test_a_page_changes_no_count(command):
 
 @pytest.mark.parametrize("presses", [1, 2])
 def test_ctrl_c_still_gives_a_page_and_a_history_to_the_end(monkeypatch, presses):
-    work, orders = Worker.work, []
+    take = Campaign._take
 
-    def interrupting(self, order, **options):
-        for _ in range(presses if orders else 0):
+    def interrupting(self, *arguments):
+        take(self, *arguments)
+        for _ in range(presses):
             signal.raise_signal(signal.SIGINT)
-        orders.append(order)
-        return work(self, order, **options | {"is_enough": lambda report: report.cases >= 1})
+        monkeypatch.setattr(Campaign, "_take", take)
 
-    monkeypatch.setattr(Worker, "work", interrupting)
+    monkeypatch.setattr(Campaign, "_take", interrupting)
     Path("raw.bin").write_bytes(load_image(IMAGE_PATH).flatten(0))
     ran = ringcheck("fuzz", "raw.bin", "--seed", 1, "--report", "page.html", "--json")
     (history,) = load_histories("fuzz-out", pytest.fail)

@@ -152,7 +152,7 @@ def _show_failure(failure: RtlFailure, simulations: _Simulations, as_json: bool)
         signature=Signature("verilog", (failure.field,)),
     )
     repeat, recorded = simulations.repeat, simulations.recorded
-    tested = failure.image and Tested(failure.image, ["all that was to follow the Verilog's fault"])
+    tested = failure.image and Tested(failure.image, ["all that was to follow"])
     notes = tested.lines if tested else []
     outputs_of_command().break_off(shown.heading, [*short_form(shown, repeat), *notes])
     bundle = save_bundle(Evidence(shown, repeat))

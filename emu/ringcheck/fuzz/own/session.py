@@ -177,7 +177,8 @@ class OwnSession(Session):
             shown = " ".join(str(self._protocol.call(repr, result)).split())
             self.tell(f"A {label} message of {len(message):,} bytes had the result {shown:.200}.")
             self._has_checked = True
-            self._ask("check", message, result)
+            kind = next(iter(self._protocol.messages)) if message == self._probe else label
+            self._ask("check", message, result, kind=kind)
 
     def _start(self) -> None:
         self._must_start, fault_count = False, self._fault_count
@@ -213,11 +214,13 @@ class OwnSession(Session):
             self._chip.injected |= {event.fault}
             self.states.add((event.source, event.fault, self._awaited and self._awaited[0]))
 
-    def _ask(self, name: str, *arguments: object) -> Any:
+    def _ask(self, name: str, *arguments: object, kind: str = "") -> Any:
+        """`kind` is that of the message which is checked, and goes in a failure's signature."""
         try:
             return self._protocol.ask(self.target, name, *arguments)
         except CheckFailed as failed:
-            breach = Breach(failed.rule, failed.expected, failed.observed, field=failed.fields)
+            fields = [f"{kind} {field}".strip() for field in failed.fields or [""]]
+            breach = Breach(failed.rule, failed.expected, failed.observed, field=fields)
             self._monitors.reporter.stop_checking(breach)
             self._raise_violation()
 

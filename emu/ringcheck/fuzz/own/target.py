@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 class CheckFailed(Exception):
     """Raised by a target when the firmware has broken one of its protocol's rules.
 
-    Failures of one rule are one finding, unless `field` tells them apart.
+    Failures of one rule for one kind of message are one finding, unless `field` tells them apart.
     """
 
     def __init__(
