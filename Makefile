@@ -12,7 +12,7 @@ FIRMWARE_SOURCES := $(shell find firmware/ringcheck_firmware/source)
 HANDWRITTEN_C := $(shell find firmware emu benchmarks fixtures examples -name '*.[ch]' ! -name 'ringcheck_*')
 BENCHMARKS := against_qemu fuzz_rate inference start_up scaling instruction_rate fuzz_jobs
 
-.PHONY: run test campaigns soak planted lint format generate bench setup icarus clean
+.PHONY: run test campaigns soak planted baselines lint format generate bench setup icarus clean
 
 run: setup
 	@$(BIN)/ringcheck run
@@ -28,6 +28,9 @@ soak: setup
 
 planted: setup
 	$(BIN)/python benchmarks/planted_bugs.py
+
+baselines: setup
+	$(BIN)/python benchmarks/baselines.py
 
 lint: setup
 	$(BIN)/ruff check

@@ -101,6 +101,6 @@ def test_a_native_crash_in_a_campaign_of_one_job_leaves_a_report_and_the_case(tm
 
 
 def test_a_native_crash_in_a_sweep_of_one_job_names_its_points(tmp_path):
-    ran = crashed(tmp_path, "batches._try_batch", "sweep", FINDING, "--kind", "warm_reset")
+    ran = crashed(tmp_path, "batches._try_batch", "sweep", FINDING, "--kind", "reset")
     assert ran.returncode == 3
-    assert re.search(r"crashed, in --kind warm_reset --range \d+:\d+", ran.stderr)
+    assert re.search(r"crashed, in --kind reset --range \d+:\d+", ran.stderr)

@@ -20,7 +20,7 @@ COMMANDS = {
     "fuzz": (("fuzz", "fw.elf", "--cases", 1, "--seed", 1), NO_SUSPEND),
     "conform": (("conform", "fw.elf", "--only", "DMA-005"), "--only leaves them out"),
     "sweep": (
-        ("sweep", FINDING, "--image", "fw.elf", "--kind", "warm_reset", "--stride", 500),
+        ("sweep", FINDING, "--image", "fw.elf", "--kind", "reset", "--stride", 500),
         "499 instructions in 500: --stride",
     ),
 }

@@ -28,23 +28,20 @@ def at_start(file, first_line, code):
     return f"paged/{file}", first_line, f"{code} {first_line}"
 
 
+SPIN = '__asm__ volatile("1: j 1b");'
 EBREAK = at_start("fill.c", "TRY(transfer_resolve(", '__asm__ volatile("ebreak");')
 TRAP_IN_FILL = at_start("fill.c", "TRY(transfer_check_arguments(", "*(volatile int *)-4 = 1;")
 WILD_STORE = at_start("relu.c", "job->input_zero_point =", "*(volatile int *)-4 = 1;")
 EBREAK_IN_RELU = at_start("relu.c", "job->input_zero_point =", '__asm__ volatile("ebreak");')
-SPIN_IN_FILL = at_start(
-    "fill.c", "TRY(transfer_resolve(", "while (*(volatile bool *)&queue | 1) {}"
-)
-SPIN_IN_RELU = at_start(
-    "relu.c", "job->input_zero_point =", "while (*(volatile bool *)&job | 1) {}"
-)
-HANG_AT_BOOT = at_start("boot.c", "status->magic =", "while (status->magic | 1) {}")
+SPIN_IN_FILL = at_start("fill.c", "TRY(transfer_resolve(", SPIN)
+SPIN_IN_RELU = at_start("relu.c", "job->input_zero_point =", SPIN)
+HANG_AT_BOOT = at_start("boot.c", "status->magic =", SPIN)
 CHANNELS = PLANTED["last_channel_group"].edits[0]
 ZERO_POINT = ("paged/relu.c", "= relu->input_zero_point", "= relu->input_zero_point ^ 1")
 
 FILL = CommandSpec(Opcode.FILL, {"destination": "tensor", "row_bytes": 4})
 RELU = CommandSpec(
-    Opcode.RELU, {"rows": 1, "channels": 17, "output_offset": 64, "multiplier": 1 << 30}
+    Opcode.RELU, {"rows": 1, "channels": 17, "output_offset": 64, "scales_offset": 128}
 )
 
 

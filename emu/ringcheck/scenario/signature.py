@@ -18,7 +18,7 @@ STEP = "step"
 @dataclass(frozen=True)
 class Signature:
     rule: str
-    """A requirement, `HANG` or `STEP`."""
+    """A requirement, or else the kind of failure, such as `HANG`."""
     fields: tuple[str, ...] = ()
     """The fields, status or event at fault, or the kind of crash."""
     function: str = ""

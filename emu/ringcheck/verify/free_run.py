@@ -15,6 +15,7 @@ from ringcheck.machine.tohost import Tohost
 from ringcheck.scenario import Failure, Outcome, Verdict
 from ringcheck.scenario.outcome import SteplessFailure
 from ringcheck.scenario.rounds import play_rounds
+from ringcheck.scenario.signature import HANG, Signature
 from ringcheck.verify.console import Console
 from ringcheck.verify.endless import SAMPLE_INSTRUCTIONS, LoopSample, RetryCounter
 from ringcheck.verify.idle_probe import MIN_PROBE_INSTRUCTIONS, Idleness, IdleProbe
@@ -35,6 +36,7 @@ _MAX_CYCLES_PER_INSTRUCTION = 512
 _COUNTDOWN_MARGIN = 8
 _MSTATUS, _STATUS_MIE = 0x300, 1 << 3
 _MIE, _MEPC, _MCAUSE, _MTVAL, _MIP = 0x304, 0x341, 0x342, 0x343, 0x344
+_NO_TARGET = "all but what the firmware reports of itself: the platform has no target"
 
 
 @dataclass(frozen=True)
@@ -56,6 +58,10 @@ def run_freely(
     `show` gets each line of the console as it comes. Semihosting may use the files in `folder`.
     """
     return _FreeRun(machine, max_instructions, show, folder).play()
+
+
+def _trapped(machine: Machine, cause: int, pc: int) -> Signature:
+    return Signature("trap", (TrapCause(cause).name,)).at(machine, pc)
 
 
 class _FreeRun:
@@ -106,7 +112,14 @@ class _FreeRun:
         verdict = Verdict.PASSED if self._failure is None else Verdict.FAILED
         code, console = self._exit.code if self._exit else None, self._console
         return FreeOutcome(
-            verdict, self._failure, (), (), code, console.text, console.dropped_bytes
+            verdict,
+            self._failure,
+            (),
+            (),
+            code,
+            console.text,
+            console.dropped_bytes,
+            unchecked=(_NO_TARGET,),
         )
 
     def _play_round(self, _: int) -> bool:
@@ -118,7 +131,7 @@ class _FreeRun:
         allowance = self._limit - machine.instructions
         if allowance <= 0:
             what = f"the firmware was still running at the limit of {self._limit:,} instructions"
-            self._fail(what, self._open_trap())
+            self._fail(Signature("limit"), what, self._open_trap())
         elif self._probe is not None:
             if not self._probe.step():
                 self._end_probe(self._probe)
@@ -158,6 +171,7 @@ class _FreeRun:
     def _act_on(self, idleness: Idleness) -> None:
         if idleness.countdown_cycles is None:
             self._fail(
+                Signature(HANG, ("idle",)),
                 "the firmware is idle but for its tick, and shows no sign of waking",
                 f"{idleness.ticks:,} ticks in {idleness.cycles:,} cycles repeated the same work,"
                 " printed nothing and neared no deadline;"
@@ -200,16 +214,18 @@ class _FreeRun:
             doing = f"polls {', '.join(polled)}" if polled else "spins"
             trap = self._open_trap()
             where = " in its trap handler" if trap else ""
-            self._fail(f"the firmware {doing}{where} for ever, at pc {machine.pc:#010x}", trap)
+            what = f"the firmware {doing}{where} for ever, at pc {machine.pc:#010x}"
+            self._fail(Signature(HANG).in_loop(machine), what, trap)
 
     def _fail_idle(self) -> None:
         activity = self._machine.activity
         if activity is Activity.STALLED:
             what = "the firmware trapped, and its trap handler cannot run"
-            self._fail(what, self._loop_start or self._open_trap())
+            stalled = Signature("trap").at(self._machine, keep_scene(self._machine).pc)
+            self._fail(stalled, what, self._loop_start or self._open_trap())
         else:
             what = f"the controller is {activity.value}, and nothing has woken it"
-            self._fail(what, self._open_trap())
+            self._fail(Signature(HANG, (activity.name,)), what, self._open_trap())
 
     def _open_trap(self) -> str:
         """The trap that the controller has entered and not returned from."""
@@ -222,15 +238,22 @@ class _FreeRun:
         kind = f"interrupt {cause & 0x7FFF_FFFF}" if cause >> 31 else f"cause {cause}"
         return f"{kind} at pc {pc:#010x}"
 
-    def _fail(self, what: str, observed: str = "", pc: int | None = None) -> None:
+    def _fail(
+        self, signature: Signature, what: str, observed: str = "", pc: int | None = None
+    ) -> None:
         machine = self._machine
         if self._exit is None and self._failure is None:
-            keep_scene(machine, pc)
+            scene = keep_scene(machine, pc)
+            cause = scene.csrs["mcause"]
+            # Whatever a handler does next, the exception is the bug.
+            if scene.is_in_trap and not scene.has_trapped and cause in tuple(TrapCause):
+                signature = _trapped(machine, cause, scene.csrs["mepc"])
             self._failure = SteplessFailure(
                 what,
                 observed=observed,
                 instructions=machine.instructions,
                 location=machine.location(pc),
+                signature=signature,
             )
 
     def _note_output(self, event: ConsoleOutput) -> None:
@@ -240,7 +263,8 @@ class _FreeRun:
 
     def _note_exit(self, event: GuestExit) -> None:
         if not event.passed:
-            self._fail(f"the firmware exited with failure code {event.code}", self._open_trap())
+            what = f"the firmware exited with failure code {event.code}"
+            self._fail(Signature("exit", (str(event.code),)), what, self._open_trap())
         self._exit = self._exit or event
         self._machine.request_stop()
 
@@ -250,7 +274,11 @@ class _FreeRun:
             is_chained = previous and (previous.cycle, previous.handler) == (trap.cycle, trap.pc)
             self._loop_start = str(previous) if is_chained else self._interrupt_before(trap)
         if self._retries.is_endless(self._machine, trap):
-            self._fail("the firmware takes the same trap for ever", str(trap))
+            self._fail(
+                _trapped(self._machine, trap.cause, trap.pc),
+                "the firmware takes the same trap for ever",
+                str(trap),
+            )
             self._machine.request_stop()
 
     def _interrupt_before(self, trap: Trap) -> str:
@@ -264,7 +292,7 @@ class _FreeRun:
         self._restarts += 1
         self._loop_start = ""
         if self._restarts == MAX_RESTARTS:
-            self._fail(f"the chip was reset {MAX_RESTARTS:,} times")
+            self._fail(Signature("resets"), f"the chip was reset {MAX_RESTARTS:,} times")
             self._machine.request_stop()
 
     def _note_accesses(self, event: WatchedAccesses) -> None:
@@ -273,5 +301,7 @@ class _FreeRun:
             if any(access.address < gap.stop and last >= gap.start for gap in self._slack):
                 verb = "stored to" if access.is_write else "loaded from"
                 what = f"the firmware {verb} {access.address:#010x}, outside every memory"
-                self._fail(what, pc=access.pc)
+                self._fail(
+                    Signature("stray access").at(self._machine, access.pc), what, pc=access.pc
+                )
                 self._machine.request_stop()

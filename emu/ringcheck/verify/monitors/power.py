@@ -111,6 +111,7 @@ class PowerMonitor:
                 raise Breach(
                     "POWER-003", f"RETAIN clear while {engine} is BUSY", observed, field="RETAIN"
                 )
+        device.states.add((State.POWER, new))
         self._set_control(new)
 
     def _set_control(self, control: int) -> None:
