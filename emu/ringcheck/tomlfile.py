@@ -45,6 +45,8 @@ def parse_toml(data: bytes, name: str, format_name: str, version: int) -> Table:
         document = tomli.loads(source_text(data, name))  # Unlike tomllib, it limits a dotted key.
     except RecursionError:
         raise _too_deep(name) from None
+    except MemoryError:
+        raise InputError(f"{name}: takes too much memory to parse") from None
     except ValueError as error:
         raise InputError(f"{name}: is not valid TOML: {error}") from None
 

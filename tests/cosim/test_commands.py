@@ -134,7 +134,7 @@ def test_verilog_that_ends_a_suite_says_what_repeats_it(monkeypatch, arguments, 
     ran = ringcheck(*arguments.split(), "--rtl", "reset")
     assert ran.status == 1
     assert "called $finish" in ran.out
-    assert ran.out.endswith(f"  repeat    ringcheck {repeat}\n")
+    assert f"  repeat    ringcheck {repeat}\n  image  " in ran.out
 
 
 @pytest.mark.parametrize(

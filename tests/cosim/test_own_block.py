@@ -75,7 +75,8 @@ def test_the_example_prints_what_the_manual_shows():
     ran = simulate()
     assert (ran.status, ran.err) == (0, "")
     assert ran.out.startswith("cbf43926")
-    assert ran.out in manual
+    digest = re.search(r"crc.elf \(\w+\)", manual)[0]  # It follows the compiler's version.
+    assert re.sub(r"crc.elf \(\w+\)", digest, ran.out) in manual
     assert Path("chip.toml").read_text() in manual
 
 

@@ -54,7 +54,9 @@ def test_the_text_fits_one_screen(stray):
     out = ringcheck("run", stray).out
     report = out[out.index("FAILED") :].splitlines()
     labels = [row.split()[0] for row in report[1:] if row[2:3].strip()]
-    assert labels[-7:] == ["repeat", "at", "stack", "regs", "branches", "devices", "log"]
+    labels = list(dict.fromkeys(labels))
+    assert labels[-9:-6] == ["repeat", "image", "unchecked"]
+    assert labels[-6:] == ["at", "stack", "regs", "branches", "devices", "log"]
     assert len(report) <= 45
     assert re.search(r"write remap\.\S+ = 0x\w+, in pager_load \(pager\.c:\d+\)", out)
     assert out.count("Boot") == ringcheck("run").out.count("Boot"), "the second run is silent"

@@ -107,7 +107,8 @@ def test_every_object_is_as_the_schema_has_it(tmp_path, monkeypatch):
 def result_of(cause, *frames):
     """Each frame is a function, a file and a line, the innermost first."""
     backtrace = [SourceFrame(4, *frame, inlined=False, interrupted=False) for frame in frames]
-    result = SarifResult(Failure("a", "OWN-1", "", ""), cause, backtrace, Path("a"), "", False)
+    failure = Failure("a", "OWN-1", signature=Signature("OWN-1"))
+    result = SarifResult(failure, cause, backtrace, Path("a"), "", False)
     return json.loads(sarif_document(load_image(IMAGE_PATH), [result]))["runs"][0]["results"][0]
 
 

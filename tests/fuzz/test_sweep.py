@@ -7,6 +7,7 @@ import pytest
 from ringcheck.fuzz.choice import load_target_scenario, make_target
 from ringcheck.fuzz.sweep import batches
 from ringcheck.fuzz.sweep.sweeper import Sweeper, faults_by_kind
+from ringcheck.fuzz.sweep.tally import Tally
 from ringcheck.machine.image import load_image
 from ringcheck.machine.platform import load_platform
 from ringcheck.scenario import Inconclusive, Player, Run
@@ -122,15 +123,15 @@ def test_a_fault_comes_at_its_instruction_with_no_event_to_time_it_from():
     sweeper = sweeper_of(dataclasses.replace(scenario, steps=(Run(3000),)), "timer")
     (span,) = sweeper.spans("timer", None)
     assert len(span) > 40
-    assert sweeper.try_points("timer", [*span[:20], *span[-20:]]) == []
+    assert sweeper.try_points("timer", [*span[:20], *span[-20:]]).mishaps == []
 
 
 def test_expectations_count_after_an_interrupt_but_not_after_a_reset():
     sweeper = sweeper_of(load_target_scenario(SCENARIO, None), "reset", "timer")
     middle = sweeper.spans("reset", None)[-3][0]
-    assert sweeper.try_points("reset", [middle]) == []
+    assert sweeper.try_points("reset", [middle]).mishaps == []
     sweeper.faults["timer"] = sweeper.faults["reset"]
-    (mishap,) = sweeper.try_points("timer", [middle])
+    (mishap,) = sweeper.try_points("timer", [middle]).mishaps
     assert "wrong status" in mishap.failure.what
 
 
@@ -148,7 +149,7 @@ def test_a_hang_whose_victim_a_reset_took_may_strike_the_network():
     )
     sweeper = sweeper_of(load_target_scenario("hang.toml", None), "reset")
     first = next(filter(None, sweeper.spans("reset", None)))[0]
-    assert sweeper.try_points("reset", [first]) == []
+    assert sweeper.try_points("reset", [first]).mishaps == []
 
 
 def test_a_point_that_leaves_a_step_unplayable_is_no_pass(monkeypatch):
@@ -177,15 +178,15 @@ def test_a_scenario_that_fails_by_itself_is_not_swept():
 
 
 def test_ctrl_c_gives_the_summary_so_far(monkeypatch):
-    def interrupted(points):
-        yield "timer", points["timer"][0][:3]
+    def interrupted(tally, batch, results, add=Tally.add):
+        add(tally, batch, results)
         raise KeyboardInterrupt
 
-    monkeypatch.setattr(batches, "_batches", interrupted)
+    monkeypatch.setattr(Tally, "add", interrupted)
     ran = ringcheck("sweep", SCENARIO, "--kind", "timer")
     assert ran.status == 130
     assert "of processor time" in ran.out
-    assert "INTERRUPTED  3 of" in ran.out
+    assert f"INTERRUPTED  {batches.BATCH_POINTS} of" in ran.out
 
 
 def test_a_stride_runs_on_across_steps():

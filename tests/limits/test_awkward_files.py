@@ -46,7 +46,8 @@ CASES = {
         "nested too deeply",
     ),
     "escaped dotted key": ("inspect", lambda: chip('"\\"".' * DEEP + "a = 1"), "nested too deeply"),
-    "long number": ("inspect", lambda: chip("tohost = " + "9" * 4_000_000), "has a number of"),
+    "long number": ("inspect", lambda: chip("tohost = " + "9" * 100_000), "Exceeds the limit"),
+    "giant number": ("inspect", lambda: chip("tohost = " + "9" * 4_000_000), "memory to parse"),
     "manifest": ("inspect", lambda: crafted.converted(lambda _: "[" * DEEP), "is not JSON"),
     "bundle.json": (
         "inspect",

@@ -170,7 +170,6 @@ CASES = [
     too_large("TOML file", PLAY, "steps.toml"),
     too_large("TOML file", f"convert {crafted.CONVERTED} --profile", "profile.toml"),
     case("TOML: nesting", ON_CHIP, lambda n: chip(f"a = {'[' * n}{']' * n}"), "nested too"),
-    case("TOML: one number", ON_CHIP, lambda n: chip(f"a = [\n{'9' * n}]"), "has a number of"),
     case("Platform: chain of `extends`", ON_CHIP, extending, "a chain", blamed="chip8.toml"),
     case(
         "Platform: memories and aliases",

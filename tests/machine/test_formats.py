@@ -94,10 +94,11 @@ def test_the_reference_firmware_runs_alike_in_every_format(tmp_path):
     image, records = parse_image(IMAGE_PATH.read_bytes(), "fw"), bincopy.BinFile()
     for segment in image.segments:
         records.add_binary(segment.data, segment.address)
-    expected = ringcheck("run", "--json").json | {"repeat": None}
+    of_the_file = dict.fromkeys(("repeat", "image", "image_sha256"))
+    expected = ringcheck("run", "--json").json | of_the_file
     for container, text in (("hex", records.as_ihex()), ("srec", records.as_srec())):
         (tmp_path / "fw").write_text(text)
-        assert ringcheck("run", tmp_path / "fw", "--json").json | {"repeat": None} == expected
+        assert ringcheck("run", tmp_path / "fw", "--json").json | of_the_file == expected
         assert ringcheck("inspect", tmp_path / "fw", "--json").json["container"] == container
         assert_refused(ringcheck("run", tmp_path / "fw", "--load-address", 0), "its own load")
 

@@ -65,7 +65,8 @@ def test_the_guide_s_commands_run():
     commands = re.findall(r"^ringcheck (.*)", GUIDE, re.MULTILINE)
     assert len(commands) == 2
     for command in commands:
-        assert ringcheck(*shlex.split(command)).out.startswith("k\n\nPASSED")
+        ran = ringcheck(*shlex.split(command))
+        assert (ran.status, ran.out[:3]) == (0, "k\n\n")
     for kind in ("ihex", "srec", "binary"):
         assert ringcheck("run", convert(elf, kind), "--platform", "chip.toml").status == 0
 

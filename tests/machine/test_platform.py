@@ -193,5 +193,5 @@ def test_any_value_gives_a_platform_or_a_refusal(tmp_path_factory, line, value):
 
 @pytest.mark.parametrize("text", ["= " + "7" * 5000, "{ " + "a." * 100], ids=["digits", "dots"])
 def test_a_comment_or_a_string_may_hold_what_a_value_may_not(tmp_path, text):
-    platform = load_variant(tmp_path, f'# {text}\ndescription = "{text}"')
-    assert platform.description == text
+    platform = load_variant(tmp_path, f'# {text}\ntarget = "{text}"')
+    assert platform.target == text.strip()

@@ -33,7 +33,8 @@ def test_the_scheduler_preempts_both_tasks_and_keeps_their_registers(scheduler):
         expected += f"task {task} preempted {sums[task]:08x}\n"
     ran = on_virt(scheduler)
     assert ran.status == 0
-    assert ran.out.startswith(expected + "\nPASSED")
+    assert ran.out.startswith(expected + "\n  image  ")
+    assert ran.out.splitlines()[-1].startswith("PASSED")
 
 
 @needs_qemu

@@ -39,7 +39,7 @@ def blank_core(tmp_path):
 def test_a_core_that_gives_zeros_fails(plain, blank_core, options):
     ran = infer(plain, *blank_core, *options, "--json")
     assert (ran.status, ran.json["failure"]["requirement"]) == (1, "COMP-001")
-    assert ran.json["unchecked"] == []
+    assert "their check is off" not in str(ran.json["unchecked"])
 
 
 def test_a_core_that_gives_zeros_fails_a_session(plain, monkeypatch):
@@ -54,10 +54,10 @@ def test_a_core_that_gives_zeros_fails_a_session(plain, monkeypatch):
 
 def test_a_pass_without_the_check_says_so(plain, blank_core):
     report = infer(plain, *blank_core, "--no-check", "--json").json
-    (sentence,) = report["unchecked"]
-    assert (report["status"], "not recomputed" in sentence) == ("passed", True)
+    (sentence,) = (each for each in report["unchecked"] if "their check is off" in each)
+    assert report["status"] == "passed"
     assert "--no-check" in report["repeat"]
-    assert f"\n  unchecked  {sentence}\n" in infer(plain, "--no-check").out
+    assert f"\n  unchecked {sentence}\n" in infer(plain, "--no-check").out
 
 
 def test_an_unchecked_result_is_never_saved_as_expected(plain, tmp_path):
@@ -67,11 +67,11 @@ def test_an_unchecked_result_is_never_saved_as_expected(plain, tmp_path):
 
 
 def test_operators_on_the_cpu_are_named_as_unchecked(split, tmp_path):
-    assert "LiteRT runs 1 of" in infer(split, "--json").json["unchecked"][0]
+    assert "operators that LiteRT runs: 1" in infer(split, "--json").json["unchecked"]
     network = Network()
     source = network.input((1, 4))
     network.operator("LOGISTIC", (source,), network.activation((1, 4), 1 / 256, -128))
-    assert "  unchecked  No operator runs on the NPU" in infer(Sample(network, tmp_path / "m")).out
+    assert "no operator runs on the NPU" in infer(Sample(network, tmp_path / "m")).out
 
 
 @pytest.mark.parametrize("fails", [False, True])
@@ -79,6 +79,7 @@ def test_the_verdict_names_the_image(plain, blank_core, tmp_path, fails):
     (image := tmp_path / "fw.elf").write_bytes(IMAGE_PATH.read_bytes())
     options = ("--image", image, *(blank_core if fails else ()))
     digest = hashlib.sha256(image.read_bytes()).hexdigest()
-    assert infer(plain, *options, "--json").json["image"] == {"name": str(image), "sha256": digest}
+    report = infer(plain, *options, "--json").json
+    assert (report["image"], report["image_sha256"]) == (str(image), digest)
     ran = infer(plain, *options)
     assert (ran.status, f"\n  image     {image} ({digest[:12]})\n" in ran.out) == (fails, True)

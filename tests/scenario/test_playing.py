@@ -186,10 +186,10 @@ def test_a_monitor_is_heard_after_the_last_step():
     assert (failure.requirement, failure.step) == ("ENG-003", None)
 
 
-def test_the_account_admits_that_checks_were_switched_off():
+def test_the_outcome_admits_that_checks_were_switched_off():
     over_the_control_block = {"physical_address": 0x4000_0000, "length_bytes": 64}
     fields = {"context": "app", "permissions": "read|write", **over_the_control_block}
-    assert "HOST-002" in play(Request(RequestCode.MAP_BUFFER, fields)).account[-1]
+    assert "HOST-002" in play(Request(RequestCode.MAP_BUFFER, fields)).unchecked[0]
 
 
 def test_a_wait_inside_the_driver_is_bounded(monkeypatch):

@@ -1,3 +1,4 @@
+import re
 import subprocess
 import sys
 import textwrap
@@ -43,9 +44,15 @@ def test_a_wheel_built_from_the_source_archive_runs_with_no_extras(tmp_path):
         timeout=120,
     )
     assert ran.returncode == 0, ran.stderr
-    assert ran.stdout.startswith(ringcheck("run").out)
+    assert without_image(ran.stdout).startswith(without_image(ringcheck("run").out))
     assert f"pip install ziglang=={version('ziglang')}" in ran.stderr
 
 
 def test_the_readme_shows_what_the_sample_really_prints():
-    assert ringcheck("run").out in (ROOT / "README.md").read_text(encoding="utf-8")
+    readme = (ROOT / "README.md").read_text(encoding="utf-8")
+    assert without_image(ringcheck("run").out) in without_image(readme)
+
+
+def without_image(text):
+    """Its path is that of the installation."""
+    return re.sub(r"  image     \S*reference.elf", "", text)

@@ -76,7 +76,7 @@ def test_a_finding_leads_to_the_command_that_checks_a_fix(tmp_path):
 
 def test_a_campaign_without_an_image_says_what_it_fuzzed():
     ran = ringcheck("fuzz", "--cases", 1, "--seed", 1)
-    assert ran.out.endswith("  image     the reference firmware\n")
+    assert f"\n  image     {IMAGE_PATH} (" in ran.out
 
 
 def test_an_image_among_the_findings_is_sent_to_its_option():

@@ -40,7 +40,10 @@ def debuggable(
     """
     if gdb_port is None:
         describe_progress(lambda: f"instructions {machine.instructions:,}  cycles {machine.now:,}")
-        return work()
+        try:
+            return work()
+        finally:
+            describe_progress("working")
     describe_progress(None)
     from ringcheck.debug.gdb import debug_run
 

@@ -169,8 +169,13 @@ def _is_other(path: Path) -> bool:
     """Whether it is TOML of another kind, such as a platform. A damaged scenario is not."""
     if path.suffix.lower() != ".toml" or not (data := peek(path, MAX_FILE_BYTES)):
         return False
-    declared = declared_format(data)
-    return declared in _OTHER_FORMATS if declared else "steps" not in decode_text(data).lower()
+    if declared := declared_format(data):
+        return declared in _OTHER_FORMATS
+    try:
+        keys = tomli.loads(decode_text(data))
+    except (ValueError, RecursionError):
+        return False
+    return bool(keys) and "steps" not in map(str.lower, keys)
 
 
 def readable_scenarios(files: Iterable[Path], target: Target, warn: Warn) -> Iterator[Scenario]:

@@ -67,8 +67,13 @@ class Triage:
         name = f"{failure.requirement or 'failure'}-{hashlib.sha256(identity).hexdigest()[:8]}"
         # Saved before it is minimised too, so that nothing is lost if the process is ended.
         draft = self._confirm_and_save(steps, True, failure, self._folder / f"{name}.toml")
-        steps, is_fragile, lesser = self._minimised(steps, failure)
-        if known := self._known_cause(signature, steps, lesser):
+        try:
+            steps, is_fragile, lesser = self._minimised(steps, failure)
+            known = self._known_cause(signature, steps, lesser)
+        except KeyboardInterrupt:
+            self.adopt(draft)
+            raise
+        if known is not None:
             remove_case(draft.path)
             known.hits += 1
             known.symptoms += [signature] * (signature not in known.symptoms)
