@@ -13,22 +13,18 @@ import tempfile
 from pathlib import Path
 
 from ringcheck.fuzz.campaign import Campaign
-from ringcheck.fuzz.inputs import Inputs, load_and_copy
-from ringcheck.fuzz.replaying import play_afresh
-from ringcheck.fuzz.ring import RingFuzzTarget
+from ringcheck.fuzz.replaying import play_finding
 from ringcheck.machine.image import parse_image
 from ringcheck.scenario import Verdict
-from ringcheck.verify.ring_target import load_ring_scenario
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 from support.firmware import built_elf
+from support.npu import load_ring_scenario, npu_setup
 from support.planted_bugs import PLANTED
 
 OTHER_SEEDS = (2, 3, 4)
 MOST_FLAKY = 3
 MOST_CASES_FOR_SECOND = 20_000
-
-NPU, NPU_COPY = load_and_copy("npu")
 
 
 def image_with(*names):
@@ -36,10 +32,8 @@ def image_with(*names):
 
 
 def campaign(image, folder, seed, cases, baseline=(), **options):
-    target, inputs = RingFuzzTarget(image, NPU), Inputs(image, NPU_COPY)
-    return Campaign(
-        target, folder, seed=seed, max_cases=cases, inputs=inputs, baseline=baseline, **options
-    )
+    target = npu_setup(image)
+    return Campaign(target, folder, seed=seed, max_cases=cases, baseline=baseline, **options)
 
 
 def first_findings(image, folder, cases):
@@ -51,10 +45,10 @@ def first_findings(image, folder, cases):
 
 def finding_of_second(first, second, folder, baseline):
     """The first new one that the first bug alone does not bring about."""
-    alone, found = RingFuzzTarget(image_with(first), NPU), []
+    alone, found = npu_setup(image_with(first)), []
 
     def note(finding):
-        failure = play_afresh(alone, finding.scenario).failure
+        failure = play_finding(alone, finding.scenario).failure
         if failure is None or failure.signature != finding.failure.signature:
             found.append(finding.failure.signature)
             both.stop()

@@ -18,10 +18,7 @@ from pathlib import Path
 import psutil
 
 from ringcheck.fuzz.campaign import Campaign, Summary
-from ringcheck.fuzz.choice import make_target
-from ringcheck.machine.image import load_image
-from ringcheck.machine.platform import load_platform
-from ringcheck_firmware.reference import IMAGE_PATH
+from ringcheck.target.settings import Settings
 
 REQUIRED_RATIO = 1.7
 MAX_MEGABYTES = 300
@@ -44,7 +41,7 @@ def measure(jobs: int, cases: int) -> Measured:
     def sample(_: Summary) -> None:
         megabytes.append(max(each.memory_info().rss for each in own.children() or [own]) / 1e6)
 
-    target = make_target(None, load_image(IMAGE_PATH), load_platform("npu"))
+    target = Settings().load()
     with tempfile.TemporaryDirectory() as folder:
         start, used = time.monotonic(), sum(os.times()[:4])
         Campaign(target, Path(folder), seed=1, max_cases=cases, jobs=jobs, on_progress=sample).run()

@@ -22,13 +22,11 @@ from measuring import ROUNDS, Ratios
 from ringcheck.fuzz.campaign import Campaign
 from ringcheck.fuzz.corpus import Corpus
 from ringcheck.fuzz.dice import Dice
-from ringcheck.fuzz.ring import RingFuzzTarget
 from ringcheck.fuzz.runner import Runner
-from ringcheck.machine.image import load_image
 from ringcheck.machine.machine import Machine
-from ringcheck.machine.platform import load_platform
-from ringcheck.scenario import Player, Step, Verdict
-from ringcheck_firmware.reference import IMAGE_PATH
+from ringcheck.scenario import Step, Verdict
+from ringcheck.target.bench import Bench, Setup
+from ringcheck.target.settings import Settings
 
 REQUIRED_RATIO = 20
 MAX_MEGABYTES = 300
@@ -45,16 +43,16 @@ Ending = tuple[Verdict, int, int]
 class Fuzzer:
     """The loop of a campaign, one case at a time."""
 
-    def __init__(self, target: RingFuzzTarget) -> None:
+    def __init__(self, target: Setup) -> None:
         runner = self._runner = Runner(target, SEED)
         runner.advance(())
-        generator = self._generator = target.generator(runner.rig)
+        generator = self._generator = runner.bench.target.case_generator()
         runner.advance(generator.setup)
-        self._corpus = Corpus(generator, runner.rig, Dice(SEED))
+        self._corpus = Corpus(generator, runner.bench, Dice(SEED))
 
     def run_case(self) -> tuple[list[Step], Ending]:
         """Gives all the steps since the boot."""
-        generator, machine = self._generator, self._runner.rig.machine
+        generator, machine = self._generator, self._runner.bench.machine
         steps = self._corpus.next_case(self._runner.playable)
         verdict = self._runner.run([*steps, *generator.ending]).verdict
         self._corpus.consider(steps)
@@ -74,11 +72,11 @@ def add_python_hook(machine: Machine) -> None:
     machine._core._engine._unicorn.hook_add(unicorn.UC_HOOK_BLOCK, on_block)
 
 
-def run_afresh(target: RingFuzzTarget, steps: list[Step], has_hook: bool) -> Ending:
-    rig = target.new_rig(SEED)
+def run_afresh(target: Setup, steps: list[Step], has_hook: bool) -> Ending:
+    rig = Bench(target)
     if has_hook:
         add_python_hook(rig.machine)
-    player = Player(target.scenario_target, rig.session)
+    player = rig.begin(SEED)
     player.play(steps)
     return player.finish().verdict, rig.machine.now, rig.machine.instructions
 
@@ -87,7 +85,7 @@ def report(name: str, rate: float, note: str = "") -> None:
     print(f"{name:36} {rate:7.1f} cases/s  {note}".rstrip())
 
 
-def measure_campaign(target: RingFuzzTarget) -> float:
+def measure_campaign(target: Setup) -> float:
     """Returns the peak megabytes of this process, so it goes before anything else."""
     with tempfile.TemporaryDirectory() as folder:
         start = time.thread_time()
@@ -100,7 +98,7 @@ def measure_campaign(target: RingFuzzTarget) -> float:
     return megabytes
 
 
-def compare_rates(target: RingFuzzTarget) -> float:
+def compare_rates(target: Setup) -> float:
     """In processor time. Returns the median of the rounds' ratios."""
     fuzzer = Fuzzer(target)
     for _ in range(WARM_UP_CASES):
@@ -125,7 +123,7 @@ def compare_rates(target: RingFuzzTarget) -> float:
 
 
 def main() -> int:
-    target = RingFuzzTarget(load_image(IMAGE_PATH), load_platform("npu"))
+    target = Settings().load()
     megabytes = measure_campaign(target)
     ratio = compare_rates(target)
     return 0 if ratio >= REQUIRED_RATIO and megabytes < MAX_MEGABYTES else 1

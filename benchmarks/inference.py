@@ -20,10 +20,9 @@ import numpy as np
 
 from measuring import Ratios
 from ringcheck import open_session
-from ringcheck.machine.image import load_image
-from ringcheck.machine.platform import load_platform
-from ringcheck.verify.bench import Bench, EmulatedDevice
-from ringcheck_firmware.reference import IMAGE_PATH
+from ringcheck.target.bench import Bench
+from ringcheck.target.settings import Settings
+from ringcheck.targets.npu.emulated_device import EmulatedDevice
 
 MODELS = ("kws_ref_model", "vww_96_int8", "pretrainedResnet_quant", "ad01_int8")
 MAX_RATIO = 1.5
@@ -37,7 +36,7 @@ def clocks() -> Any:
 
 def measure(path: Path, interpreter: Any) -> tuple[float, float]:
     """The ratios of wall time and of CPU time."""
-    bench = Bench(load_image(IMAGE_PATH), load_platform("npu"), check_results=False)
+    bench = Bench(Settings(check_results=False).load())
     random = np.random.default_rng(1)
     ours, theirs = [], []
     with EmulatedDevice(bench) as device, open_session(device, path) as session:

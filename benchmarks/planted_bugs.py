@@ -20,20 +20,20 @@ from pathlib import Path
 
 from ringcheck.fuzz.corpus import Corpus
 from ringcheck.fuzz.dice import Dice
-from ringcheck.fuzz.ring import RingFuzzTarget
-from ringcheck.fuzz.ring.kit import WAIT, Kit, submit
-from ringcheck.fuzz.ring.world import World
 from ringcheck.fuzz.triage import Triage
 from ringcheck.fuzz.worker import Worker
 from ringcheck.machine.image import load_image
 from ringcheck.machine.platform import load_platform
-from ringcheck.verify.ring_target.commands import CommandSpec
-from ringcheck.verify.ring_target.object_steps import Write, WriteCommands
-from ringcheck.verify.ring_target.queue_steps import Submit
+from ringcheck.targets.npu.fuzzing.builders import WAIT, Builders, submit
+from ringcheck.targets.npu.fuzzing.fixture import Fixture
+from ringcheck.targets.npu.steps.commands import CommandSpec
+from ringcheck.targets.npu.steps.objects import Write, WriteCommands
+from ringcheck.targets.npu.steps.queues import Submit
 from ringcheck_protocol.constants import Feature
 from ringcheck_protocol.rings import COMMAND_BYTES
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
+from support.npu import npu_setup
 from support.planted_bugs import PLANTED, planted_elf
 
 LIMIT_SECONDS = 120
@@ -50,12 +50,12 @@ class ByteMutator:
 
     def __init__(self, worker):
         self._worker = worker
-        self._kit = Kit(World(worker.runner.rig.session), NPU)
-        owner, random, self._seeds = self._kit.world.owners[0], Dice(0), []
-        for shape in dict.fromkeys(self._kit.shapes):
-            self._seeds.append([self._as_bytes(self._kit.command([shape], owner, random))])
-        for _ in range(4 * (Feature.COMMAND_BUFFERS in self._kit.world.features)):
-            builder = self._kit.call_builder(owner, random)
+        self._build = Builders(Fixture(worker.runner.bench.session), NPU)
+        owner, random, self._seeds = self._build.fixture.owners[0], Dice(0), []
+        for shape in dict.fromkeys(self._build.shapes):
+            self._seeds.append([self._as_bytes(self._build.command([shape], owner, random))])
+        for _ in range(4 * (Feature.COMMAND_BUFFERS in self._build.fixture.features)):
+            builder = self._build.call_builder(owner, random)
             call = submit(owner.queues[0].name, builder.call())
             self._seeds.append([*map(self._as_bytes, (*builder.writes, call))])
 
@@ -73,12 +73,12 @@ class ByteMutator:
         if isinstance(step, Write):
             return replace(step, data=havoc(step.data, random))
         if isinstance(step, Submit):
-            data = step.command.encode(self._worker.runner.rig.session)
+            data = step.command.encode(self._worker.runner.bench.session)
             return replace(step, command=raw_command(havoc(data, random)))
         return step
 
     def _as_bytes(self, step):
-        session = self._worker.runner.rig.session
+        session = self._worker.runner.bench.session
         if isinstance(step, WriteCommands):
             data = b"".join(record.encode(session) for record in step.records)
             return Write(step.buffer, data, step.offset)
@@ -117,7 +117,7 @@ def hunt(target, seed, max_seconds, *, has_feedback=True, is_bytewise=False):
         return Hunt(time.process_time() - start, failed.failure, failed.steps)
     runner, corpus = worker.runner, worker.new_corpus(seed)
     if is_bytewise:
-        corpus = Corpus(ByteMutator(worker), runner.rig, Dice(seed))
+        corpus = Corpus(ByteMutator(worker), runner.bench, Dice(seed))
     while time.process_time() - start < max_seconds:
         steps = corpus.next_case(runner.playable)
         if failure := runner.run([*steps, *worker.ending]).failure:
@@ -148,7 +148,7 @@ def measure(name, options, folder):
     image, optimised, findings = folder / "bug.elf", folder / "optimised.elf", folder / "findings"
     image.write_bytes(planted_elf(name))
     optimised.write_bytes(planted_elf(name, "-O2"))
-    target = RingFuzzTarget(load_image(image), NPU)
+    target = npu_setup(load_image(image), NPU)
     seconds, step_counts = [], []
     for seed in range(1, options.seeds + 1):
         found = hunt(target, seed, LIMIT_SECONDS)

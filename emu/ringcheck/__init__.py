@@ -1,29 +1,34 @@
 """Firmware emulator and command-processor verification suite for NPUs.
 
-These names, and the formats in `ringcheck_protocol` that docs/api.md lists, are the public API.
+These names, and the modules in docs/reference.md, are the public API.
 """
 
 from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from ringcheck.convert.artifact import open_session as open_session
-    from ringcheck.fuzz.own.target import CheckFailed as CheckFailed
-    from ringcheck.fuzz.own.target import Target as Target
-    from ringcheck.host.buffer import Buffer as Buffer
-    from ringcheck.host.context import Context as Context
-    from ringcheck.host.errors import DeviceError as DeviceError
-    from ringcheck.host.errors import StatusError as StatusError
-    from ringcheck.host.queue import Queue as Queue
-    from ringcheck.host.runtime import Inference as Inference
-    from ringcheck.host.runtime import Job as Job
-    from ringcheck.host.runtime import Session as Session
-    from ringcheck.host.submission import Result as Result
-    from ringcheck.host.submission import Submission as Submission
-    from ringcheck.host.token import Token as Token
-    from ringcheck.verify.bench import EmulatedDevice as EmulatedDevice
-    from ringcheck.verify.bench import ViolationError as ViolationError
-    from ringcheck.verify.bench import open_device as open_device
+    from ringcheck.checks.reporter import CheckFailed as CheckFailed
+    from ringcheck.checks.requirements import Requirement as Requirement
+    from ringcheck.checks.requirements import ViolationError as ViolationError
+    from ringcheck.conformance.case import case as case
+    from ringcheck.conformance.probe import Probe as Probe
+    from ringcheck.target.interface import Target as Target
+    from ringcheck.target.messages.steps import Send as Send
+    from ringcheck.target.settings import Settings as Settings
+    from ringcheck.target.transport import DeviceError as DeviceError
+    from ringcheck.targets.npu.driver.buffer import Buffer as Buffer
+    from ringcheck.targets.npu.driver.context import Context as Context
+    from ringcheck.targets.npu.driver.errors import StatusError as StatusError
+    from ringcheck.targets.npu.driver.queue import Queue as Queue
+    from ringcheck.targets.npu.driver.submission import Result as Result
+    from ringcheck.targets.npu.driver.submission import Submission as Submission
+    from ringcheck.targets.npu.driver.token import Token as Token
+    from ringcheck.targets.npu.emulated_device import EmulatedDevice as EmulatedDevice
+    from ringcheck.targets.npu.emulated_device import open_device as open_device
+    from ringcheck.targets.npu.runtime.loading import open_session as open_session
+    from ringcheck.targets.npu.runtime.session import Inference as Inference
+    from ringcheck.targets.npu.runtime.session import Job as Job
+    from ringcheck.targets.npu.runtime.session import Session as Session
     from ringcheck_models.block import Block as Block
     from ringcheck_models.block import BusError as BusError
     from ringcheck_models.block import InterruptSink as InterruptSink
@@ -36,30 +41,35 @@ if TYPE_CHECKING:
 # Loaded on first use, so that a command starts without the parts that it does not need.
 _HOMES = {
     "Block": "ringcheck_models.block",
-    "Buffer": "ringcheck.host.buffer",
+    "Buffer": "ringcheck.targets.npu.driver.buffer",
     "BusError": "ringcheck_models.block",
-    "CheckFailed": "ringcheck.fuzz.own.target",
-    "Context": "ringcheck.host.context",
-    "DeviceError": "ringcheck.host.errors",
-    "EmulatedDevice": "ringcheck.verify.bench",
+    "CheckFailed": "ringcheck.checks.reporter",
+    "Context": "ringcheck.targets.npu.driver.context",
+    "DeviceError": "ringcheck.target.transport",
+    "EmulatedDevice": "ringcheck.targets.npu.emulated_device",
     "Feature": "ringcheck_protocol.constants",
-    "Inference": "ringcheck.host.runtime",
+    "Inference": "ringcheck.targets.npu.runtime.session",
     "InputError": "ringcheck_protocol.errors",
     "InterruptSink": "ringcheck_models.block",
-    "Job": "ringcheck.host.runtime",
+    "Job": "ringcheck.targets.npu.runtime.session",
     "Permission": "ringcheck_protocol.constants",
-    "Queue": "ringcheck.host.queue",
-    "Result": "ringcheck.host.submission",
+    "Probe": "ringcheck.conformance.probe",
+    "Queue": "ringcheck.targets.npu.driver.queue",
+    "Requirement": "ringcheck.checks.requirements",
+    "Result": "ringcheck.targets.npu.driver.submission",
     "RingcheckError": "ringcheck_protocol.errors",
-    "Session": "ringcheck.host.runtime",
+    "Send": "ringcheck.target.messages.steps",
+    "Session": "ringcheck.targets.npu.runtime.session",
+    "Settings": "ringcheck.target.settings",
     "Status": "ringcheck_protocol.constants",
-    "StatusError": "ringcheck.host.errors",
-    "Submission": "ringcheck.host.submission",
-    "Target": "ringcheck.fuzz.own.target",
-    "Token": "ringcheck.host.token",
-    "ViolationError": "ringcheck.verify.bench",
-    "open_device": "ringcheck.verify.bench",
-    "open_session": "ringcheck.convert.artifact",
+    "StatusError": "ringcheck.targets.npu.driver.errors",
+    "Submission": "ringcheck.targets.npu.driver.submission",
+    "Target": "ringcheck.target.interface",
+    "Token": "ringcheck.targets.npu.driver.token",
+    "ViolationError": "ringcheck.checks.requirements",
+    "case": "ringcheck.conformance.case",
+    "open_device": "ringcheck.targets.npu.emulated_device",
+    "open_session": "ringcheck.targets.npu.runtime.loading",
 }
 __all__ = list(_HOMES)
 

@@ -9,7 +9,7 @@ import pytest
 
 # Pytest loads this for every project beside Ringcheck, so the emulator is imported only on use.
 if TYPE_CHECKING:
-    from ringcheck.verify.bench import EmulatedDevice
+    from ringcheck.targets.npu.emulated_device import EmulatedDevice
 
 _SETTINGS = {
     "image": "the firmware that the device fixture boots (default: the reference firmware)",
@@ -48,7 +48,7 @@ def pytest_runtest_call(item: pytest.Item) -> Generator[None, object, object]:
         opened.close()
     finally:
         item.add_report_section("call", "firmware log", "\n".join(map(ascii, opened.log())))
-    if opened.bench.monitors and (duties := opened.bench.monitors.broken_duties):
+    if duties := opened.bench.chip.emulated.reporter.broken_duties:
         broken = ", ".join(sorted(duties))
         item.warn(pytest.PytestWarning(f"the test broke {broken}, which switched some checks off"))
     return result

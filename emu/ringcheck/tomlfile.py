@@ -48,7 +48,9 @@ def parse_toml(data: bytes, name: str, format_name: str, version: int) -> Table:
     except MemoryError:
         raise InputError(f"{name}: takes too much memory to parse") from None
     except ValueError as error:
-        raise InputError(f"{name}: is not valid TOML: {error}") from None
+        raise InputError(
+            f"{name}: is not valid TOML: {str(error).partition('; use ')[0]}"
+        ) from None
 
     table = Table([(name, _fold_keys(document, name, 0))])
     if "format" not in table:
@@ -80,7 +82,8 @@ def source_text(data: bytes, name: str) -> str:
 
 def declared_format(data: bytes) -> str | None:
     """The `format` key of one of our TOML files, even a damaged one."""
-    declared = re.search(r"(?im)^[^#\n]*?format\W+(ringcheck-\w+)", decode_text(data[: 1 << 16]))
+    pattern = r"(?i)(?:^|[\r\n])[^#\r\n]*?format\W+(ringcheck-\w+)"
+    declared = re.search(pattern, decode_text(data[: 1 << 16]))
     return declared and declared[1].lower()
 
 

@@ -86,6 +86,16 @@ def error_place(error: BaseException) -> str | None:
     return None
 
 
+def blame_users(error: BaseException) -> InputError | None:
+    """For an error that came through a hook of the user's target, and so is no bug of ours."""
+    modules = (
+        frame.f_globals.get("__name__", "") for frame, _ in traceback.walk_tb(error.__traceback__)
+    )
+    if not any(is_users(name) and name.partition(".")[0] in _users_packages for name in modules):
+        return None
+    return InputError(f"{error_place(error)}: {type(error).__name__}: {error}")
+
+
 def call_users(function: Callable[..., Any], *arguments: object) -> Any:
     """Whatever goes wrong in the function is bad input, and no bug in Ringcheck."""
     try:

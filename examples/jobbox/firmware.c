@@ -1,4 +1,4 @@
-// Firmware for the jobbox chip. It has one planted bug, which docs/own-protocol.md finds and mends.
+// Firmware for the jobbox chip. It has one planted bug, which docs/own-protocol.md finds and repairs.
 #include <stdbool.h>
 #include <stdint.h>
 

@@ -39,16 +39,22 @@ class ComputeOperation(IntEnum):
     RESCALE = 12
 
 
-class Job(Record):
+class JobTag(Record):
     """The start of every job: whom it serves."""
+
+    spec_name = "Job"
 
     context_id: int = wire(U8, "The command's context; zero for the firmware's own work.")
     queue: int = wire(U8, "The command's queue index.")
     sequence: int = wire(U16, "The command's sequence number.")
     correlation_id: int = wire(U32, "From the command's descriptor.")
 
+    def spans(self) -> tuple[list[range], list[range]]:
+        """The addresses that a transfer reads and writes, from the lowest to the highest."""
+        return [], []
 
-class DmaJob(Job):
+
+class DmaJob(JobTag):
     operation: int = wire(U8, "What to do.", names=DmaOperation)
     source_space: int = wire(U8, "How to read `source_address`.", names=AddressSpace)
     destination_space: int = wire(U8, "How to read `destination_address`.", names=AddressSpace)
@@ -68,8 +74,21 @@ class DmaJob(Job):
     reserved3: int = reserved(U32)
     reserved4: int = reserved(U32)
 
+    def spans(self) -> tuple[list[range], list[range]]:
+        def span(address: int, row_stride: int, plane_stride: int) -> list[range]:
+            reaches = ((self.rows - 1) * row_stride, (self.planes - 1) * plane_stride)
+            low, high = (address + sum(pick(each, 0) for each in reaches) for pick in (min, max))
+            return [range(low, high + self.row_bytes)] * all(
+                (self.row_bytes, self.rows, self.planes)
+            )
 
-class ComputeJob(Job):
+        reads = span(self.source_address, self.source_row_stride, self.source_plane_stride)
+        strides = self.destination_row_stride, self.destination_plane_stride
+        is_copy = self.operation == DmaOperation.COPY
+        return reads * is_copy, span(self.destination_address, *strides)
+
+
+class ComputeJob(JobTag):
     operation: int = wire(U8, "What to do.", names=ComputeOperation)
     precision: int = wire(U8, "Of the activations.", names=Precision)
     last_group_lanes: int = wire(U8, "Output channels in the last group: 1 to `CORE_LANES`.")

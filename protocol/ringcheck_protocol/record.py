@@ -112,6 +112,8 @@ class Record:
     layout: ClassVar[Any]
     fields: ClassVar[dict[str, Field]]
     handle_fields: ClassVar[tuple[str, ...]]
+    spec_name: ClassVar[str]
+    """In the specification, C and Verilog."""
     size_bytes: ClassVar[int]
     _codec: ClassVar[struct.Struct]
     _values: ClassVar[Any]
@@ -120,6 +122,7 @@ class Record:
 
     def __init_subclass__(cls) -> None:
         # The methods that `dataclass` compiles for each class would slow every start.
+        cls.spec_name = vars(cls).get("spec_name", cls.__name__)
         cls.__doc__ = cls.__doc__ or cls.__name__
         dataclass(init=False, repr=False, eq=False, frozen=True, kw_only=True)(cls)
         cls.fields = {}
@@ -138,7 +141,7 @@ class Record:
         cls._is_flat = len(fields) > 1 and all(
             field.count is None and not field.is_record for field in fields
         )
-        cls.__init__, cls._decode = _compile(cls)  # type: ignore[method-assign]
+        cls.__init__, cls._decode = _compile(cls, cls._codec)  # type: ignore[method-assign]
 
     def __eq__(self, other: object) -> bool:
         return self.__dict__ == other.__dict__ if type(other) is type(self) else NotImplemented
@@ -193,13 +196,13 @@ class Record:
         return "a field of bytes holds something else"
 
 
-def _compile(kind: type[Record]) -> tuple[Any, Any]:
+def _compile(kind: type[Record], codec: struct.Struct) -> tuple[Any, Any]:
     """An initialiser and a decoder, written out field by field as `dataclasses` does.
 
     They set the whole `__dict__` at once, where a frozen dataclass makes a call for each field.
     """
     scope: dict[str, Any] = {"_kind": kind, "_new": object.__new__, "_set": object.__setattr__}
-    scope["_unpack"] = kind._codec.unpack_from
+    scope["_unpack"] = codec.unpack_from
     parameters, given, decoded, leaf = [], [], [], 0
     for name, field in kind.fields.items():
         scope[f"_default_{name}"], scope[f"_type_{name}"] = getattr(kind, name), field.element

@@ -21,7 +21,7 @@ _COUNTERS = ("jobs", "active_cycles", "stalled_cycles")
 _STALL_COUNTERS = tuple(f"{cause}_cycles" for cause in NO_STALLS._fields)
 
 
-class Hang(IntEnum):
+class HangKind(IntEnum):
     """In the order of how hard each is to cure."""
 
     NONE = 0
@@ -31,16 +31,16 @@ class Hang(IntEnum):
 
 
 _HANGS = {
-    "hang": Hang.UNTIL_ENGINE_RESET,
-    "stuck": Hang.UNTIL_WARM_RESET,
-    "stuck_until_cold": Hang.UNTIL_COLD_RESET,
+    "hang": HangKind.UNTIL_ENGINE_RESET,
+    "stuck": HangKind.UNTIL_WARM_RESET,
+    "stuck_until_cold": HangKind.UNTIL_COLD_RESET,
 }
 
 
-class Run(Protocol):
+class EngineRun(Protocol):
     """The running job, as faults see it."""
 
-    hang: Hang
+    hang: HangKind
     drops_interrupt: bool
     interrupt_delay_cycles: int
 
@@ -49,7 +49,7 @@ class Run(Protocol):
         """Hung or aborting."""
 
 
-RunType = TypeVar("RunType", bound=Run)
+RunType = TypeVar("RunType", bound=EngineRun)
 
 
 class BaseEngine(Block, ABC, Generic[RunType]):
@@ -78,8 +78,8 @@ class BaseEngine(Block, ABC, Generic[RunType]):
         self.is_working = False
         """From `on_start` to `on_stop`."""
         self.failed_address: int | None = None
-        """The spoiled byte on which the latest job ended in ERROR."""
-        self._spoiled_address: int | None = None
+        """The corrupted byte on which the latest job ended in ERROR."""
+        self._corrupted_address: int | None = None
         self._footprint: Footprint | None = None
         self._pace = Pace()
         self._worked_cycles = self._started_at = 0
@@ -107,10 +107,10 @@ class BaseEngine(Block, ABC, Generic[RunType]):
                 self._stretch(self._run, pace.factor, old_factor)
 
     def fail_on(self, address: int) -> None:
-        """The working job reads this spoiled byte: it writes no more, and soon ends in ERROR."""
-        if self._spoiled_address is None and self._run is not None:
-            self._spoiled_address = address
-            self._doom(self._run, f"it reads the spoiled byte at {address:#010x}")
+        """The working job reads this corrupted byte: it writes no more, and soon ends in ERROR."""
+        if self._corrupted_address is None and self._run is not None:
+            self._corrupted_address = address
+            self._doom(self._run, f"it reads the corrupted byte at {address:#010x}")
 
     @abstractmethod
     def catch_up(self) -> None:
@@ -121,7 +121,7 @@ class BaseEngine(Block, ABC, Generic[RunType]):
     def _begin_work(self) -> None:
         self._started_at = self.soc.now
         self._pace.begin(self._started_at)
-        self._footprint = self._spoiled_address = self.failed_address = None
+        self._footprint = self._corrupted_address = self.failed_address = None
         self.is_working = True
         for action in self.on_start:
             action(self)
@@ -129,7 +129,7 @@ class BaseEngine(Block, ABC, Generic[RunType]):
     def _end_work(self, is_error: bool = False) -> None:
         if self.is_working:
             self.is_working = False
-            self.failed_address = self._spoiled_address if is_error else None
+            self.failed_address = self._corrupted_address if is_error else None
             self._worked_cycles = self.soc.now - self._started_at
             self._pace.end(self.soc.now)
             for action in self.on_stop:
@@ -153,7 +153,7 @@ class BaseEngine(Block, ABC, Generic[RunType]):
 
     def reset_engine(self) -> None:
         """Act on this engine's bit of ENGINE_RESET."""
-        stuck = self._run is not None and self._run.hang > Hang.UNTIL_ENGINE_RESET
+        stuck = self._run is not None and self._run.hang > HangKind.UNTIL_ENGINE_RESET
         self.soc.emit(EngineReset(self.soc.now, self.name, stuck))
         if not stuck:
             self._drop_job()
@@ -162,8 +162,8 @@ class BaseEngine(Block, ABC, Generic[RunType]):
         if kind is ResetKind.COLD:
             self._armed = ()
             self._drop_job()
-        elif self._run is not None and self._run.hang is Hang.UNTIL_WARM_RESET:
-            self._run.hang = Hang.UNTIL_ENGINE_RESET
+        elif self._run is not None and self._run.hang is HangKind.UNTIL_WARM_RESET:
+            self._run.hang = HangKind.UNTIL_ENGINE_RESET
 
     def inject(self, fault: str, amount: int) -> None:
         run = self._run
@@ -186,8 +186,8 @@ class BaseEngine(Block, ABC, Generic[RunType]):
         elif fault == "error":
             self._fail(run)
 
-    def _hang(self, run: RunType, hang: Hang) -> None:
-        was_hung = run.hang is not Hang.NONE
+    def _hang(self, run: RunType, hang: HangKind) -> None:
+        was_hung = run.hang is not HangKind.NONE
         run.hang = max(run.hang, hang)
         if not was_hung:
             self._stop(run)

@@ -14,7 +14,7 @@ from ringcheck_models.events import (
     StartIgnored,
 )
 from ringcheck_models.footprint import Footprint
-from ringcheck_models.job_run import JobRun, Work
+from ringcheck_models.job_run import JobRun, JobWork
 from ringcheck_models.settings import check_range, find_instances, find_memory, unknown_name
 from ringcheck_protocol.jobs import ComputeJob, DmaJob, EngineState
 from ringcheck_protocol.registers import EngineRegisters as Registers
@@ -49,7 +49,7 @@ _IDLE, _BUSY, _DONE, _ERROR, _ABORTED = map(int, EngineState)
 
 
 class Engine(BaseEngine[JobRun], Generic[JobType]):
-    """A subclass names its job record, and turns one into `Work`."""
+    """A subclass names its job record, and turns one into `JobWork`."""
 
     job_type: type[JobType]
     shared_attributes = ("_decode",)
@@ -63,7 +63,7 @@ class Engine(BaseEngine[JobRun], Generic[JobType]):
         self._final_progress = 0
 
     @abstractmethod
-    def prepare(self, job: JobType) -> Work:
+    def prepare(self, job: JobType) -> JobWork:
         """Check an untrusted job, writing nothing. Raises JobError."""
 
     def connect(self) -> None:

@@ -1,12 +1,16 @@
 """What the blocks of the reference chip show on the bus."""
 
+from __future__ import annotations
+
 from dataclasses import dataclass
 from enum import Enum
-from typing import ClassVar, NamedTuple
+from typing import TYPE_CHECKING, ClassVar, NamedTuple
 
 from ringcheck_models.block import Event, ResetKind
-from ringcheck_protocol.control import ResetCause
-from ringcheck_protocol.jobs import ComputeJob, DmaJob
+
+if TYPE_CHECKING:
+    from ringcheck_protocol.control import ResetCause
+    from ringcheck_protocol.jobs import ComputeJob, DmaJob
 
 
 class JobOutcome(Enum):
@@ -65,8 +69,8 @@ class JobEnded(Event):
     """Why, for an ERROR."""
     injected: bool = False
     """Whether an ERROR came from an injected fault rather than from the job."""
-    spoiled_address: int | None = None
-    """The spoiled byte that caused an ERROR."""
+    corrupted_address: int | None = None
+    """The corrupted byte that caused an ERROR."""
     stalls: Stalls = NO_STALLS
 
 

@@ -9,7 +9,7 @@ import numpy as np
 _ROWS_AT_ONCE = 1 << 16
 
 
-class Rows(NamedTuple):
+class FootprintRows(NamedTuple):
     """One operand on the bus. Its bytes are numbered in the order plane, row, column."""
 
     address: int
@@ -57,7 +57,7 @@ class Rows(NamedTuple):
 class Footprint(NamedTuple):
     cycles: int
     """How long the job takes when nothing slows it."""
-    reads: tuple[Rows, ...] = ()
-    writes: tuple[Rows, ...] = ()
+    reads: tuple[FootprintRows, ...] = ()
+    writes: tuple[FootprintRows, ...] = ()
     mapped_bytes: int = 0
     """Read or written through the IOMMU, and so in neither of the above."""

@@ -2,11 +2,11 @@
 
 from typing import Protocol
 
-from ringcheck_models.base_engine import Hang
+from ringcheck_models.base_engine import HangKind
 from ringcheck_models.footprint import Footprint
 
 
-class Work(Protocol):
+class JobWork(Protocol):
     """A job that has passed its checks. Its bytes land in one fixed order."""
 
     @property
@@ -50,7 +50,7 @@ class JobRun:
         "written_bytes",
     )
 
-    def __init__(self, now: int, total_work: int, work: Work | None, reason: str) -> None:
+    def __init__(self, now: int, total_work: int, work: JobWork | None, reason: str) -> None:
         self.work = work
         self.reason = reason  # Why it will end in ERROR, if it will.
         self.started_at = self.paced_at = now
@@ -58,7 +58,7 @@ class JobRun:
         self.total_work = total_work
         self.ends_at = now + total_work
         self.stopped_at: int | None = None  # When it hung or was told to abort.
-        self.hang = Hang.NONE
+        self.hang = HangKind.NONE
         self.has_failed = False  # And so lands nothing more.
         self.drops_interrupt = False
         self.interrupt_delay_cycles = 0

@@ -109,7 +109,7 @@ def test_a_broken_inference_leaves_no_earlier_results(monkeypatch):
     np.save("in.npy", Sample(plain_network(), Path("m.tflite")).input)
     words = ("infer", "m.tflite", "--input=in.npy", "--output=out.npy", "--layers=layers.npz")
     assert ringcheck(*words).status == 0
-    monkeypatch.setattr("ringcheck.cli.infer.run_inference", mock.Mock(side_effect=ValueError))
+    monkeypatch.setattr("ringcheck.cli.infer.Infer.play", mock.Mock(side_effect=ValueError))
     assert ringcheck(*words).status == 3
     assert sorted(os.listdir()) == ["in.npy", "m.tflite"]
 

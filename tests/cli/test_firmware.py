@@ -2,11 +2,11 @@ from pathlib import Path
 
 import pytest
 
-from ringcheck.verify.ring_target.target import SAMPLE_PATH
 from ringcheck_firmware.pack import read_sections
 from ringcheck_firmware.reference import IMAGE_PATH
 from support.command_line import assert_refused, ringcheck
 from support.firmware import edit
+from support.npu import SAMPLE_PATH
 
 FIXTURES = Path(__file__).parents[2] / "fixtures"
 
@@ -46,7 +46,7 @@ def test_build_names_what_it_lacks(tmp_path):
     assert_refused(ringcheck("build", *output, "--cflags", "'-O2"), "--cflags")
 
 
-def test_pack_mends_the_header_of_a_patched_image(tmp_path):
+def test_pack_repairs_the_header_of_a_patched_image(tmp_path):
     elf = IMAGE_PATH.read_bytes()
     (tmp_path / "fw.elf").write_bytes(elf.replace(b"a cold reset", b"a COLD reset"))
     assert_refused(ringcheck("run", tmp_path / "fw.elf"), "ringcheck pack")

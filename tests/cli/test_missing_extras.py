@@ -43,8 +43,8 @@ def test_the_hint_suits_an_environment_without_pip(monkeypatch):
 
 
 def test_a_missing_gdb_is_named(monkeypatch):
-    def announce_and_stop(port, machine, work, outcome_of, announce, host_state):
-        announce(1234)
+    def announce_and_stop(port, announce, bench, work):
+        announce(1234, bench)
         raise InputError("no debugger came")
 
     monkeypatch.setattr(gdb, "debug_run", announce_and_stop)

@@ -21,7 +21,7 @@ main.main()
 CRASHING = """
 import ctypes
 from ringcheck.cli import main
-from ringcheck.verify.ring_target.queue_steps import Submit
+from ringcheck.targets.npu.steps.queues import Submit
 from ringcheck.fuzz.sweep import batches
 
 def crash(*_):
@@ -92,7 +92,7 @@ def test_a_native_crash_in_a_run_names_its_caller(tmp_path):
 
 
 def test_a_native_crash_in_a_campaign_of_one_job_leaves_a_report_and_the_case(tmp_path):
-    victim = "from ringcheck.verify.ring_target.object_steps import WriteCommands as W; W.play"
+    victim = "from ringcheck.targets.npu.steps.objects import WriteCommands as W; W.play"
     ran = crashed(tmp_path, victim, "fuzz", "--seed", 1, "--junit", "out.xml")
     (case,) = tmp_path.glob("fuzz-out/errors/*.toml")
     assert ran.returncode == 3

@@ -92,7 +92,7 @@ def test_bad_usage_gives_status_2(arguments):
 
 
 def test_a_fault_of_our_own_gives_status_3(monkeypatch):
-    monkeypatch.setattr("ringcheck.cli.run.sample_scenario", lambda: 1 / 0)
+    monkeypatch.setattr("ringcheck.cli.run.suited", lambda *_: 1 / 0)
     ran = ringcheck("run")
     assert ran.status == 3
     assert "This is a bug in Ringcheck" in ran.err

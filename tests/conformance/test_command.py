@@ -6,8 +6,10 @@ from xml.etree import ElementTree
 
 import pytest
 
-from ringcheck.verify.conformance.case import case, cases_by_requirement
-from ringcheck.verify.conformance.runner import Run
+from ringcheck.conformance.case import case
+from ringcheck.conformance.runner import ConformanceRun
+from ringcheck.conformance.suite import Suite
+from ringcheck.targets.npu.target import Npu
 from support.command_line import assert_refused, ringcheck
 from support.firmware import built_elf
 
@@ -33,7 +35,7 @@ def image(tmp_path):
 
 
 def test_every_device_requirement_has_a_case():
-    cases = cases_by_requirement()
+    cases = Suite(Npu).cases
     assert len(cases) >= 80
     assert [id_ for id_ in cases if not cases[id_]] == []
 
@@ -136,7 +138,7 @@ def test_a_transport_that_cannot_be_found_is_refused(reference, cause):
 
 @pytest.mark.parametrize("option", ["--junit", "--out"])
 def test_a_bad_output_is_refused_before_the_cases(tmp_path, monkeypatch, option):
-    monkeypatch.delattr(Run, "findings")
+    monkeypatch.delattr(ConformanceRun, "results")
     (tmp_path / "file").touch()
     assert_refused(ringcheck("conform", option, tmp_path / "file" / "below"), "below: cannot")
 
@@ -148,7 +150,7 @@ def test_a_failed_preparation_says_what_it_expected(monkeypatch):
         with probe.preparing():
             probe.fail("a NOP: OK", "STALE_EPOCH")
 
-    monkeypatch.setitem(cases_by_requirement(), "CMD-009", (unprepared,))
+    monkeypatch.setattr(Npu, "conformance_cases", lambda: [unprepared])
     assert ringcheck("conform", "--only", "CMD-009").out.splitlines()[1:] == [
         "  unchecked CMD-009: its case could not be set up: expected a NOP: OK, not STALE_EPOCH",
         "  unchecked 162 requirements: --only leaves them out",

@@ -4,14 +4,16 @@ import functools
 
 import pytest
 
+from ringcheck.conformance.runner import ConformanceRun, Grade
+from ringcheck.conformance.suite import Suite
 from ringcheck.machine.platform import load_platform
-from ringcheck.verify.conformance.layers import OPERATIONS
-from ringcheck.verify.conformance.operation import ACTIVATIONS
-from ringcheck.verify.conformance.rigs import EmulatorRig
-from ringcheck.verify.conformance.runner import Grade, Run, select
+from ringcheck.targets.npu.stimuli.layers import OPERATIONS
+from ringcheck.targets.npu.stimuli.operation import ACTIVATIONS
+from ringcheck.targets.npu.target import Npu
 from ringcheck_protocol.commands import COMMANDS, Precision
 from ringcheck_protocol.constants import Feature
 from support.firmware import built_image, platform_file
+from support.npu import npu_setup
 
 AREAS = "CMD,DMA,COMP,TOKEN,COUNT,CALL"
 DISPATCH = "paged/command/dispatch.c"
@@ -91,9 +93,12 @@ count = 1
 
 
 def findings_without_monitors(image, platform):
-    rig = EmulatorRig(image, load_platform(platform))
+    rig = npu_setup(image, load_platform(platform))
     rig.has_monitors = False
-    return {finding.requirement.id: finding for finding in Run(rig).findings(select([AREAS]))}
+    return {
+        finding.requirement.id: finding
+        for finding in ConformanceRun(rig).results(Suite(Npu).select([AREAS]))
+    }
 
 
 @functools.cache
@@ -111,7 +116,7 @@ def test_a_broken_rule_fails_its_own_case_and_names_the_boundary(requirement):
 
 def test_no_other_requirement_is_blamed():
     blamed = {id_ for id_, found in findings_with_bugs().items() if found.grade is not Grade.PASSED}
-    # The bug under COMP-003 spoils the int16 results of that command too.
+    # The bug under COMP-003 corrupts the int16 results of that command too.
     assert blamed == {*BUGS, "COMP-017"}
     assert "INT16 FULLY_CONNECTED" in findings_with_bugs()["COMP-017"].breach.failure.expected
 

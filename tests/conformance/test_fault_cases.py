@@ -2,10 +2,9 @@
 
 import pytest
 
-from ringcheck.machine.platform import load_platform
-from ringcheck.verify.conformance.rigs import EmulatorRig
-from ringcheck.verify.conformance.runner import Grade, Run
+from ringcheck.conformance.runner import ConformanceRun, Grade
 from support.firmware import built_image
+from support.npu import npu_setup
 
 # For each requirement, an edit that breaks it and the case that must notice. They share a build,
 # since a build costs more than all the cases.
@@ -41,9 +40,9 @@ BREAKAGES = {
 
 def finding_without_monitors(requirement):
     image = built_image(*(edit for edit, _ in BREAKAGES.values()))
-    rig = EmulatorRig(image, load_platform("npu"))
+    rig = npu_setup(image)
     rig.has_monitors = False
-    (finding,) = Run(rig).findings([requirement])
+    (finding,) = ConformanceRun(rig).results([requirement])
     return finding
 
 

@@ -7,23 +7,22 @@ import dataclasses
 
 import pytest
 
-from ringcheck.host.device import ALL_FEATURES
-from ringcheck.machine.platform import load_platform
-from ringcheck.verify.conformance.cases import compute
-from ringcheck.verify.conformance.layers import OPERATIONS
-from ringcheck.verify.conformance.operation import is_activation_value
-from ringcheck.verify.conformance.rigs import EmulatorRig
-from ringcheck.verify.conformance.runner import Grade, Run
-from ringcheck.verify.reference.operations import BY_OPCODE
-from ringcheck.verify.ring_target.commands import CommandSpec
-from ringcheck.verify.ring_target.device_steps import Boot
+from ringcheck.conformance.runner import ConformanceRun, Grade
+from ringcheck.targets.npu.cases import compute
+from ringcheck.targets.npu.driver.device import ALL_FEATURES
+from ringcheck.targets.npu.reference.operations import BY_OPCODE
+from ringcheck.targets.npu.steps.commands import CommandSpec
+from ringcheck.targets.npu.steps.device import Boot
+from ringcheck.targets.npu.stimuli.layers import OPERATIONS
+from ringcheck.targets.npu.stimuli.operation import is_activation_value
 from ringcheck_protocol.commands import COMMANDS, Opcode, Precision
+from support.npu import npu_setup
 from support.wiretap import reference_image
 
 
 @pytest.fixture(scope="module")
 def bare_rig():
-    rig = EmulatorRig(reference_image(), load_platform("npu"))
+    rig = npu_setup(reference_image())
     rig.has_monitors = False
     return rig
 
@@ -41,7 +40,7 @@ def mistake(monkeypatch, opcode, change):
 
 
 def failure_of(rig, requirement):
-    (finding,) = Run(rig).findings([requirement])
+    (finding,) = ConformanceRun(rig).results([requirement])
     assert finding.grade is Grade.FAILED
     return finding.breach.failure.expected
 

@@ -2,10 +2,9 @@
 
 import pytest
 
-from ringcheck.machine.platform import load_platform
-from ringcheck.verify.conformance.rigs import EmulatorRig
-from ringcheck.verify.conformance.runner import Grade, Run
+from ringcheck.conformance.runner import ConformanceRun, Grade
 from support.firmware import built_image
+from support.npu import npu_setup
 
 # These do not hide one another, so they share one build. Each has its edit and what is observed.
 BREAKS = {
@@ -33,9 +32,11 @@ UNTOUCHED = ["BOOT-005", "OBJ-004", "RING-009", "STAT-003", "EPOCH-005"]
 
 @pytest.fixture(scope="module")
 def findings():
-    rig = EmulatorRig(built_image(*(edit for edit, _ in BREAKS.values())), load_platform("npu"))
+    rig = npu_setup(built_image(*(edit for edit, _ in BREAKS.values())))
     rig.has_monitors = False
-    return {each.requirement.id: each for each in Run(rig).findings([*BREAKS, *UNTOUCHED])}
+    return {
+        each.requirement.id: each for each in ConformanceRun(rig).results([*BREAKS, *UNTOUCHED])
+    }
 
 
 @pytest.mark.parametrize("requirement", BREAKS)

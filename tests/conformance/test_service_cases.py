@@ -7,13 +7,13 @@ from dataclasses import replace
 
 import pytest
 
-from ringcheck.host.raw import request_cold_reset
+from ringcheck.conformance.runner import ConformanceRun, Grade
+from ringcheck.conformance.suite import Suite
 from ringcheck.machine.machine import Machine
 from ringcheck.machine.platform import load_platform
-from ringcheck.verify.conformance.case import cases_by_requirement
-from ringcheck.verify.conformance.probe import Probe
-from ringcheck.verify.conformance.rigs import EmulatorRig, TransportRig
-from ringcheck.verify.conformance.runner import Grade, Run
+from ringcheck.targets.npu.driver.raw import request_cold_reset
+from ringcheck.targets.npu.stimuli.probe import NpuProbe
+from ringcheck.targets.npu.target import Npu
 from ringcheck_models.cache_unit.model import CacheUnit
 from ringcheck_models.clock_unit.model import ClockUnit
 from ringcheck_models.data_mover.model import DataMover
@@ -30,6 +30,7 @@ from ringcheck_protocol.registers import ClockUnitRegisters as Clock
 from ringcheck_protocol.registers import EccUnitRegisters as Ecc
 from ringcheck_protocol.trace import TRACE_MAGIC, TraceHeader, TraceKind, TraceRecord
 from support.firmware import built_image
+from support.npu import npu_bench, npu_setup
 
 
 class Board:
@@ -144,13 +145,13 @@ def hides_resume(board, _):
     board.lies[StatusPage] = hide
 
 
-def finds_no_spoiled_operand(_, monkeypatch):
-    monkeypatch.setattr(EccUnit, "_fail_if_spoiled", lambda *_: None)
+def finds_no_corrupted_operand(_, monkeypatch):
+    monkeypatch.setattr(EccUnit, "_fail_if_corrupted", lambda *_: None)
 
 
-def mends_nothing(board, monkeypatch):
+def repairs_nothing(board, monkeypatch):
     ignores(EccUnit, Ecc.RENEW_BYTES)(board, monkeypatch)
-    monkeypatch.setattr(EccUnit, "_mend", lambda *_: None)
+    monkeypatch.setattr(EccUnit, "_repair", lambda *_: None)
 
 
 def resets_at_an_error(board, _):
@@ -203,11 +204,11 @@ SABOTAGES = [
     ("POWER-004", hides_resume, "commands_wait"),
     ("POWER-005", shows_control(1), "all_is_as_it_was"),
     ("POWER-006", shows_control(1), "reset_while_suspended"),
-    ("ECC-001", finds_no_spoiled_operand, "spoiled_before_or_during_a_job"),
+    ("ECC-001", finds_no_corrupted_operand, "corrupted_before_or_during_a_job"),
     ("ECC-002", reads(EccUnit, Ecc.FAILED_ENGINES, lambda _: 0), "cause_and_cure"),
     ("ECC-002", reads(EccUnit, Ecc.FAILED_ENGINES, lambda _: 0xFFFF), "cause_and_cure"),
-    ("ECC-003", mends_nothing, "new_share_over_spoiled_bytes"),
-    ("ECC-004", resets_at_an_error, "spoiled_slots"),
+    ("ECC-003", repairs_nothing, "new_share_over_corrupted_bytes"),
+    ("ECC-004", resets_at_an_error, "corrupted_slots"),
     ("ECC-005", ignores(EccUnit, Ecc.SCRUB), "errors_in_one_word"),
     ("ECC-006", lie(StatusPage, uncorrectable_errors=0), "errors_are_counted"),
     ("CACHE-001", ignores(CacheUnit, Cache.INVALIDATE), "changed_source"),
@@ -220,7 +221,7 @@ def test_a_broken_requirement_fails_in_the_case_that_provokes_it(
 ):
     board = Board()
     sabotage(board, monkeypatch)
-    (finding,) = Run(TransportRig(built_image(), board)).findings([requirement])
+    (finding,) = ConformanceRun(npu_setup(built_image(), board=board)).results([requirement])
     assert finding.grade in (Grade.FAILED, Grade.WARNING)
     assert finding.breach.case.name == case
 
@@ -228,7 +229,7 @@ def test_a_broken_requirement_fails_in_the_case_that_provokes_it(
 def test_an_honest_board_passes_and_is_left_as_it_was():
     board = Board()
     chosen = ["TRACE-005", "SHARE-001", "CLOCK-002", "CACHE-001"]
-    findings = Run(TransportRig(built_image(), board)).findings(chosen)
+    findings = ConformanceRun(npu_setup(built_image(), board=board)).results(chosen)
     assert {(each.grade, each.reason) for each in findings} == {(Grade.PASSED, "")}
     request_cold_reset(board)
     clock = board.chip.blocks["clock"]
@@ -239,15 +240,14 @@ def test_an_honest_board_passes_and_is_left_as_it_was():
 def test_the_jobs_that_share_are_really_slowed():
     stalls = []
 
-    def observe(machine):
-        machine.subscribe(JobEnded, lambda event: stalls.append(event.stalls))
+    def observe(bench):
+        bench.machine.subscribe(JobEnded, lambda event: stalls.append(event.stalls))
 
-    rig = EmulatorRig(built_image(), load_platform("npu"), observe)
     for case, cause in zip(
-        cases_by_requirement()["SHARE-001"],
+        Suite(Npu).cases["SHARE-001"],
         ("bank_conflict", "bank_conflict", "ddr_traffic"),
         strict=True,
     ):
         stalls.clear()
-        case.play(Probe(rig.session(monitors=False)))
+        case.play(NpuProbe(npu_bench(monitors=False, observe=observe).begin()))
         assert max(getattr(each, cause) for each in stalls) > 1000, case.name

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from ringcheck_protocol.requirements import requirements
+from ringcheck.targets.npu.requirements import requirements
 from support.command_line import ringcheck
 from support.firmware import GCC, built_elf, needs_gcc, platform_file
 from support.minimal_firmware import minimal_elf

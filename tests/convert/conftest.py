@@ -3,9 +3,9 @@ import contextlib
 import pytest
 
 from ringcheck.convert import load_profile
-from ringcheck.host.runtime import Session
 from ringcheck.machine.platform import load_platform
-from ringcheck.verify.bench import open_device
+from ringcheck.targets.npu.emulated_device import open_device
+from ringcheck.targets.npu.runtime.session import Session
 
 
 @pytest.fixture

@@ -5,7 +5,7 @@ import pytest
 
 from ringcheck.convert import load_profile, lower_model, parse_model, route, scheduling, tiling
 from ringcheck.convert.model import Options, Quantization
-from ringcheck.host.runtime import Session
+from ringcheck.targets.npu.runtime.session import Session
 from ringcheck_protocol.errors import InputError
 from ringcheck_protocol.jobs import DmaJob
 from support.job_times import hidden_share_of_copying, record_jobs

@@ -6,11 +6,11 @@ import numpy as np
 import pytest
 
 from ringcheck.convert import load_profile, lower_model
+from ringcheck.convert import network as host
+from ringcheck.convert.program import ARENA_BINDING
 from ringcheck.convert.requantization import split_scale
 from ringcheck.convert.sample_network import sample_input, sample_model
 from ringcheck.convert.transfers import Address, copy_bytes
-from ringcheck.host import network as host
-from ringcheck.host.program import ARENA_BINDING
 from ringcheck_protocol.commands import Barrier, CommandFlag, Copy
 from ringcheck_protocol.constants import MAX_TRANSFER_BYTES, Feature
 from ringcheck_protocol.errors import InputError

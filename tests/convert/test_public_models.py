@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from ringcheck.convert import Processor, load_profile, lower, lower_model, read_model, route
-from ringcheck.host.runtime import Session
+from ringcheck.targets.npu.runtime.session import Session
 from ringcheck_protocol.jobs import DmaJob
 from support.job_times import hidden_share_of_copying, record_jobs
 from support.races import races_in

@@ -9,16 +9,16 @@ from ringcheck.debug import unwind
 from ringcheck.debug.coverage import lcov, measure
 from ringcheck.debug.post_mortem import PostMortem
 from ringcheck.machine import debug_info
+from ringcheck.machine.crash_state import keep_crash_state
 from ringcheck.machine.debug_info import DebugInfo
 from ringcheck.machine.events import StackOverflow, Trap
 from ringcheck.machine.image import parse_image
 from ringcheck.machine.machine import Machine
 from ringcheck.machine.platform import load_platform
-from ringcheck.machine.scene import keep_scene
-from ringcheck.verify.free_run import run_freely
 from support.debugged import COMPILERS, WITH_CFI, line_of, program_image, raw_copy
 from support.firmware import needs_gcc
 from support.programs import RAM_END, Report, boot
+from support.virt import NO_STEPS, hostless_bench
 
 MRET = 0x3020_0073
 EXPECTED = [
@@ -33,9 +33,9 @@ def started(image):
 
 
 def backtrace(image):
-    machine = started(image)
-    assert "failure code 7" in run_freely(machine, 10_000).failure.what
-    return PostMortem(keep_scene(machine)).backtrace
+    result = hostless_bench(image, load_platform("virt"), 10_000).play(NO_STEPS)
+    assert "failure code 7" in result.failure.what
+    return PostMortem(result.crash_state).backtrace
 
 
 def wrong_stacks(image):
@@ -52,12 +52,12 @@ def wrong_stacks(image):
 
     machine.debug.trace(follow)
     while machine.instructions < 1000 and machine.activity.value == "running":
-        machine.scene = None
-        scene = keep_scene(machine)
-        found = [frame.pc for frame in unwind.Unwinder(scene).frames()[1:]]
-        symbol = image.debug_info.symbol_at(scene.pc)
+        machine.crash_state = None
+        crash_state = keep_crash_state(machine)
+        found = [frame.pc for frame in unwind.Unwinder(crash_state).frames()[1:]]
+        symbol = image.debug_info.symbol_at(crash_state.pc)
         if found != calls[::-1] and not (symbol and symbol.name.startswith("__riscv_")):
-            wrong.append((machine.location(), hex(scene.pc), found, calls[::-1]))
+            wrong.append((machine.location(), hex(crash_state.pc), found, calls[::-1]))
         machine.run(max_instructions=1)
     assert 150 < machine.instructions < 1000
     return wrong
@@ -131,16 +131,16 @@ def test_a_fault_in_a_handler_with_its_own_stack_leads_to_the_interrupted_code()
     wild:
         sw zero, -4(zero)
     """)
-    machine.subscribe(Trap, lambda trap: trap.cause == 7 and keep_scene(machine))
+    machine.subscribe(Trap, lambda trap: trap.cause == 7 and keep_crash_state(machine))
     machine.run(max_instructions=100)
-    names = [frame.function for frame in PostMortem(machine.scene).backtrace]
+    names = [frame.function for frame in PostMortem(machine.crash_state).backtrace]
     assert names == ["wild", "handler", "inner", "outer", "_start"]
 
 
 def test_a_call_into_nowhere_shows_its_caller():
     machine = boot("li sp, RAM_END\nli t0, 0x7000000\ncsrw mtvec, t0\nli a0, 0x5000000\njalr a0")
     machine.run()
-    details = PostMortem(keep_scene(machine))
+    details = PostMortem(keep_crash_state(machine))
     assert [(each.pc >> 24, each.function) for each in details.backtrace] == [
         (5, None),
         (0, "_start"),
@@ -148,12 +148,12 @@ def test_a_call_into_nowhere_shows_its_caller():
     assert details.sections()["at"] == ["0x05000000  (no instruction)"]
 
 
-def test_a_scene_outlasts_the_reset_that_its_instruction_asks_for():
+def test_a_crash_state_outlasts_the_reset_that_its_instruction_asks_for():
     machine = boot("li a0, 77\nreport a0\nnop")
-    machine.subscribe(Report, lambda _: (keep_scene(machine), machine.restart_cpu()))
+    machine.subscribe(Report, lambda _: (keep_crash_state(machine), machine.restart_cpu()))
     machine.run(max_instructions=4)
     assert machine.registers[10] == 0
-    report = PostMortem(keep_scene(machine)).as_json()
+    report = PostMortem(keep_crash_state(machine)).as_json()
     assert (report["instruction"], report["registers"]["a0"]) == ("sw a0, 0(tp)", 77)
     assert [(each["register"], each["value"]) for each in report["accesses"]] == [("probe+0x0", 77)]
 
@@ -161,9 +161,9 @@ def test_a_scene_outlasts_the_reset_that_its_instruction_asks_for():
 def test_an_overflow_shows_the_instruction_that_moved_the_stack_pointer():
     machine = boot("li sp, RAM_END\ncall deep\nj .\ndeep: addi sp, sp, -512\nj .")
     machine.limit_stack(RAM_END - 256, RAM_END)
-    machine.subscribe(StackOverflow, lambda _: keep_scene(machine))
+    machine.subscribe(StackOverflow, lambda _: keep_crash_state(machine))
     machine.run(max_instructions=20)
-    details = PostMortem(machine.scene)
+    details = PostMortem(machine.crash_state)
     assert details.as_json()["instruction"] == "c.addi16sp sp, -0x200"
     assert [frame.function for frame in details.backtrace] == ["deep", "_start"]
 
@@ -171,7 +171,7 @@ def test_an_overflow_shows_the_instruction_that_moved_the_stack_pointer():
 def test_endless_recursion_is_bounded_and_folded():
     machine = boot("li sp, RAM_END\nagain: addi sp, sp, -16\nsw ra, 0(sp)\ncall again")
     machine.run(max_instructions=4000)
-    details = PostMortem(keep_scene(machine))
+    details = PostMortem(keep_crash_state(machine))
     assert len(details.backtrace) == unwind.MAX_FRAMES
     assert details.sections()["stack"][-1].endswith(" times")
 
@@ -186,9 +186,9 @@ def test_damaged_debug_information_still_gives_a_report():
         for place in chooser.choices(span, k=8):
             data[place] = chooser.choice((0, 0xFF, chooser.randrange(256)))
         damaged = parse_image(bytes(data), "damaged.elf")
-        machine = started(damaged)
-        run_freely(machine, 10_000)
-        details = PostMortem(keep_scene(machine))
+        bench = hostless_bench(damaged, load_platform("virt"), 10_000)
+        machine, result = bench.machine, bench.play(NO_STEPS)
+        details = PostMortem(result.crash_state)
         assert all(row.isprintable() for rows in details.sections().values() for row in rows)
         assert details.backtrace[0].pc == sound[0].pc
         assert json.dumps(details.as_json())

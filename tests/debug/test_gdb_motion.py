@@ -14,24 +14,24 @@ from ringcheck.debug.gdb.timeline import Moment, Timeline
 from ringcheck.machine.image import load_image, parse_image
 from ringcheck.machine.machine import Machine
 from ringcheck.machine.platform import load_platform
-from ringcheck.verify.bench import Bench
-from ringcheck.verify.free_run import run_freely
-from ringcheck.verify.ring_target import run_scenario, sample_scenario
 from ringcheck_firmware.reference import IMAGE_PATH
 from support.debugger import virt_elf
 from support.firmware import built_image
 from support.kernel_pages import page_address
+from support.npu import npu_bench, sample_scenario
 from support.programs import RAM, boot
+from support.virt import NO_STEPS, hostless_bench
 
 
 def sample(image=None):
-    bench = Bench(image or load_image(IMAGE_PATH), load_platform("npu"))
+    bench = npu_bench(image or load_image(IMAGE_PATH))
     scenario = sample_scenario()
-    return bench.machine, lambda: run_scenario(bench, scenario)
+    return bench.machine, lambda: bench.play(scenario)
 
 
 def free(machine, max_instructions=None):
-    return machine, lambda: run_freely(machine, max_instructions)
+    bench = hostless_bench(machine.image, machine.platform, max_instructions)
+    return bench.machine, lambda: bench.play(NO_STEPS)
 
 
 def guest():
@@ -44,7 +44,7 @@ def guest():
 def debugging(machine, work):
     with contextlib.closing(Timeline(machine, work, OutputPosition())) as line:
         line.begin()
-        yield machine, Motion(line, lambda outcome: outcome)
+        yield machine, Motion(line)
 
 
 def record(machine, work):

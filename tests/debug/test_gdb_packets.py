@@ -7,9 +7,9 @@ import socket
 import pytest
 
 from ringcheck.debug.gdb.connection import MAX_PACKET_BYTES
-from ringcheck.verify.ring_target.target import SAMPLE_PATH
 from support.command_line import assert_refused, ringcheck
 from support.debugger import Client, framed, serving, virt_elf
+from support.npu import SAMPLE_PATH
 
 SOUND_PACKETS = (
     *("?", "g", "G" + "11223344" * 33, "p20", "p341", "p1041", "P5=01000000", "P381=04000000"),

@@ -8,19 +8,17 @@ from xml.etree import ElementTree
 
 import pytest
 
-from ringcheck.fuzz.ring import RingFuzzTarget
-from ringcheck.fuzz.ring.kit import NOP, WAIT, submit
 from ringcheck.fuzz.worker import Worker
 from ringcheck.machine.image import parse_image
-from ringcheck.machine.platform import load_platform
 from ringcheck.scenario import Scenario, Signature, save_scenario
-from ringcheck.verify.ring_target import load_ring_scenario
-from ringcheck.verify.ring_target.commands import CommandSpec
-from ringcheck.verify.ring_target.object_steps import MakeContext, MakeQueue
+from ringcheck.targets.npu.fuzzing.builders import NOP, WAIT, submit
+from ringcheck.targets.npu.steps.commands import CommandSpec
+from ringcheck.targets.npu.steps.objects import MakeContext, MakeQueue
 from ringcheck_protocol.commands import Opcode
 from support.campaigns import FINDING, FIXTURES, NO_SPAN_CHECK, fuzz
 from support.command_line import ringcheck
 from support.firmware import built_elf
+from support.npu import load_ring_scenario, npu_setup
 from support.planted_bugs import PLANTED
 
 
@@ -108,7 +106,7 @@ def test_a_finding_alone_still_excuses_its_bug_after_a_rebuild(edit):
 
 def test_two_crashes_in_an_image_with_no_symbols_are_two_findings():
     image = parse_image(built_elf(EBREAK, EBREAK_IN_RELU), "fw.elf").flatten(0)
-    worker = Worker(RingFuzzTarget(parse_image(image, "fw.bin"), load_platform("npu")), 1)
+    worker = Worker(npu_setup(parse_image(image, "fw.bin")), 1)
     fill, relu = (worker.runner.run([submit("a_main", c), WAIT]).failure for c in (FILL, RELU))
     assert fill.signature != relu.signature
     assert fill.signature.portable == relu.signature.portable

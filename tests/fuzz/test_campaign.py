@@ -9,22 +9,20 @@ import pytest
 from ringcheck.cli.main import execute
 from ringcheck.fuzz.campaign import Campaign
 from ringcheck.fuzz.corpus import MIN_COMMANDS, Corpus
-from ringcheck.fuzz.ring import RingFuzzTarget
-from ringcheck.fuzz.ring.valid import valid_command
-from ringcheck.fuzz.ring.world import World
 from ringcheck.fuzz.runner import Runner
 from ringcheck.machine.image import load_image
 from ringcheck.machine.platform import load_platform
 from ringcheck.scenario import Scenario, Verdict, save_scenario
-from ringcheck.verify.bench import Bench
-from ringcheck.verify.ring_target import load_ring_scenario, run_scenario
-from ringcheck.verify.ring_target.object_steps import WriteCommands
-from ringcheck.verify.ring_target.queue_steps import Submit
+from ringcheck.targets.npu.fuzzing.fixture import Fixture
+from ringcheck.targets.npu.fuzzing.valid import valid_command
+from ringcheck.targets.npu.steps.objects import WriteCommands
+from ringcheck.targets.npu.steps.queues import Submit
 from ringcheck_firmware.reference import IMAGE_PATH
 from ringcheck_protocol.commands import COMMANDS, Call, Loop, Opcode
 from ringcheck_protocol.constants import Status
 from ringcheck_protocol.image import ImageHeader, image_crc
 from support.campaigns import FINDING, NO_SPAN_CHECK, broken_image, seed_with_failing_case, stored
+from support.npu import load_ring_scenario, npu_bench, npu_setup
 
 NPU = load_platform("npu")
 EDITS = {
@@ -42,17 +40,17 @@ def broken(tmp_path_factory):
 
 
 def target(path=IMAGE_PATH):
-    return RingFuzzTarget(load_image(path), NPU)
+    return npu_setup(load_image(path), NPU)
 
 
 def replay(image_path, scenario_path):
-    return run_scenario(Bench(load_image(image_path), NPU), load_ring_scenario(scenario_path))
+    return npu_bench(load_image(image_path), NPU).play(load_ring_scenario(scenario_path))
 
 
 def prepared():
     runner = Runner(target(), 0)
     runner.advance([])
-    generator = target().generator(runner.rig)
+    generator = runner.bench.target.case_generator()
     assert runner.advance(generator.setup) is None
     return runner, generator
 
@@ -164,7 +162,7 @@ def test_a_bad_option_is_refused_at_once(capsys, tmp_path, monkeypatch, option):
 
 def test_valid_commands_of_every_opcode_are_accepted():
     runner, _ = prepared()
-    owner, random = World(runner.rig.session).owners[0], Random(0)
+    owner, random = Fixture(runner.bench.session).owners[0], Random(0)
     steps = [
         Submit("a_main", valid_command(shape, owner, random), expect=Status.OK)
         for shape in COMMANDS.values()
@@ -176,7 +174,7 @@ def test_valid_commands_of_every_opcode_are_accepted():
 
 def test_cases_use_every_opcode_and_survive_a_file(tmp_path):
     runner, generator = prepared()
-    corpus, in_ring, in_calls = Corpus(generator, runner.rig, Random(0)), set(), set()
+    corpus, in_ring, in_calls = Corpus(generator, runner.bench, Random(0)), set(), set()
     for _ in range(150):
         steps = corpus.next_case(runner.playable)
         in_ring |= {step.command.opcode for step in steps if isinstance(step, Submit)}

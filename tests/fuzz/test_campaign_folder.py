@@ -12,13 +12,9 @@ import pytest
 from ringcheck.fuzz import history
 from ringcheck.fuzz.folder import CampaignFolder
 from ringcheck.fuzz.history import HistoryWriter, Sample, load_histories, load_history
-from ringcheck.fuzz.ring import RingFuzzTarget
 from ringcheck.fuzz.worker import Worker
-from ringcheck.machine.image import load_image
-from ringcheck.machine.platform import load_platform
 from ringcheck.scenario import Say
-from ringcheck.verify.ring_target import load_ring_scenario
-from ringcheck.verify.ring_target.queue_steps import Submit
+from ringcheck.targets.npu.steps.queues import Submit
 from ringcheck_firmware.reference import IMAGE_PATH, SOURCE_FOLDER
 from support.campaigns import (
     FINDING,
@@ -30,6 +26,7 @@ from support.campaigns import (
     stored,
 )
 from support.command_line import assert_refused, ringcheck
+from support.npu import load_ring_scenario, npu_setup
 
 
 @pytest.fixture(scope="module")
@@ -127,7 +124,7 @@ def test_a_baseline_does_not_excuse_what_it_no_longer_shows():
 
 @pytest.mark.parametrize("name", ["all-in-flight.toml", "scenario-v1.toml"])
 def test_a_seed_keeps_its_traffic_and_loses_its_expectations(name):
-    worker = Worker(RingFuzzTarget(load_image(IMAGE_PATH), load_platform("npu")), 0)
+    worker = Worker(npu_setup(), 0)
     steps = load_ring_scenario(FIXTURES / name).steps
     seed = worker.middle(steps)
     sent = [[each.command for each in part if type(each) is Submit] for part in (steps, seed)]

@@ -12,7 +12,7 @@ import pytest
 from ringcheck.fuzz import dispatch
 from ringcheck.fuzz.corpus import Corpus
 from ringcheck.fuzz.worker import Worker
-from ringcheck.verify.ring_target.object_steps import WriteCommands
+from ringcheck.targets.npu.steps.objects import WriteCommands
 from support.campaigns import (
     broken_image,
     fuzz,

@@ -7,29 +7,26 @@ import numpy as np
 import pytest
 
 from ringcheck.fuzz.coverage import Coverage, Novelty
-from ringcheck.fuzz.replaying import play_afresh
-from ringcheck.fuzz.ring import RingFuzzTarget
-from ringcheck.fuzz.ring.kit import NOP, WAIT, Kit, submit
-from ringcheck.fuzz.ring.moves import MOVES
-from ringcheck.fuzz.ring.world import World
+from ringcheck.fuzz.replaying import play_finding
 from ringcheck.fuzz.timing import delay_of, with_delay_at
 from ringcheck.fuzz.triage import Triage
 from ringcheck.fuzz.worker import Worker
-from ringcheck.machine.image import load_image, parse_image
+from ringcheck.machine.image import parse_image
 from ringcheck.machine.platform import load_platform
 from ringcheck.scenario import Verdict
-from ringcheck.verify.bench import Bench
-from ringcheck.verify.ring_target import load_ring_scenario, run_scenario
-from ringcheck.verify.ring_target.commands import CommandSpec
-from ringcheck_firmware.reference import IMAGE_PATH
+from ringcheck.targets.npu.fuzzing.builders import NOP, WAIT, Builders, submit
+from ringcheck.targets.npu.fuzzing.fixture import Fixture
+from ringcheck.targets.npu.fuzzing.strategies import STRATEGIES
+from ringcheck.targets.npu.steps.commands import CommandSpec
 from ringcheck_protocol.commands import Opcode
 from support.campaigns import first_failure
 from support.firmware import built_image
 from support.minimal_firmware import minimal_elf
+from support.npu import load_ring_scenario, npu_bench, npu_setup
 from support.planted_bugs import planted_elf
 
 NPU = load_platform("npu")
-REFERENCE = RingFuzzTarget(load_image(IMAGE_PATH), NPU)
+REFERENCE = npu_setup()
 QUICK_BUGS = (
     "stride_times_rows_wraps",
     "start_without_fence",
@@ -40,7 +37,7 @@ QUICK_BUGS = (
 
 
 def planted(name):
-    return RingFuzzTarget(parse_image(planted_elf(name), name), NPU)
+    return npu_setup(parse_image(planted_elf(name), name), NPU)
 
 
 def finding_of(target, folder, failure, steps):
@@ -53,8 +50,8 @@ def test_a_planted_bug_gives_a_short_finding_that_the_reference_does_not_fail(na
     finding = finding_of(target, tmp_path, *first_failure(target, 1500))
     scenario = load_ring_scenario(finding.path)
     assert len(scenario.steps) <= 10
-    assert play_afresh(target, scenario).failure == finding.failure
-    assert run_scenario(Bench(load_image(IMAGE_PATH), NPU), scenario).failure is None
+    assert play_finding(target, scenario).failure == finding.failure
+    assert npu_bench().play(scenario).failure is None
 
 
 @pytest.fixture(scope="module")
@@ -75,18 +72,18 @@ def race(tmp_path_factory):
 def test_a_race_passes_on_another_image_only_once_other_timings_were_tried(race):
     _, scenario = race
     assert scenario.fragile
-    bench = Bench(load_image(IMAGE_PATH), NPU)
-    assert run_scenario(bench, scenario).verdict is Verdict.INCONCLUSIVE
-    assert play_afresh(REFERENCE, scenario).verdict is Verdict.PASSED
+    bench = npu_bench()
+    assert bench.play(scenario).verdict is Verdict.INCONCLUSIVE
+    assert play_finding(REFERENCE, scenario).verdict is Verdict.PASSED
 
 
 def test_a_race_that_has_moved_is_found_again(race):
     target, scenario = race
     index, cycles = next((i, c) for i, c in enumerate(map(delay_of, scenario.steps)) if c)
     moved = dataclasses.replace(scenario, steps=with_delay_at(scenario.steps, index, cycles + 40))
-    assert play_afresh(target, moved).verdict is Verdict.PASSED
+    assert play_finding(target, moved).verdict is Verdict.PASSED
     rebuilt = dataclasses.replace(moved, origin=REFERENCE.origin)
-    assert play_afresh(target, rebuilt).verdict is Verdict.FAILED
+    assert play_finding(target, rebuilt).verdict is Verdict.FAILED
 
 
 def test_a_value_that_chance_would_never_give_is_learned_from_a_branch():
@@ -94,7 +91,7 @@ def test_a_value_that_chance_would_never_give_is_learned_from_a_branch():
     refusal = "if (fill->pattern == 0x5a17c0de) return RC_STATUS_OVERLAP;"
     edit = ("paged/fill.c", check, check + refusal)
     fill = CommandSpec(Opcode.FILL, {"destination": "a_data", "row_bytes": 4, "pattern": 987654321})
-    target = RingFuzzTarget(built_image(edit), NPU)
+    target = npu_setup(built_image(edit), NPU)
     _, steps = first_failure(target, 120, [submit("a_main", fill)])
     assert f"'pattern': {0x5A17C0DE}" in repr(steps)
 
@@ -112,12 +109,12 @@ def test_an_edge_is_new_once_and_then_once_for_each_bucket():
 @pytest.mark.parametrize("firmware", ["reference", "minimal"])
 def test_no_move_fails_on_right_firmware(firmware):
     is_minimal = firmware == "minimal"
-    target = RingFuzzTarget(parse_image(minimal_elf(), firmware), NPU) if is_minimal else REFERENCE
+    target = npu_setup(parse_image(minimal_elf(), firmware), NPU) if is_minimal else REFERENCE
     worker, random = Worker(target, 1), Random(1)
-    kit = Kit(World(worker.runner.rig.session), NPU)
-    for move in MOVES:
-        for owner in kit.world.owners if move.feature in kit.world.features else ():
-            steps = move.make(kit, owner, random)
+    build = Builders(Fixture(worker.runner.bench.session), NPU)
+    for move in STRATEGIES:
+        for owner in build.fixture.owners if move.feature in build.fixture.features else ():
+            steps = move.make(build, owner, random)
             assert worker.runner.playable(steps) == steps, move.make.__name__
             assert worker.runner.run([*steps, *worker.ending]).failure is None, move.make.__name__
 
@@ -137,5 +134,5 @@ def no_limit_on_multiplies(operation):
     ],
 )
 def test_a_removed_limit_is_found(edit):
-    failure, _ = first_failure(RingFuzzTarget(built_image(edit), NPU), 3000)
+    failure, _ = first_failure(npu_setup(built_image(edit), NPU), 3000)
     assert "LIMIT_EXCEEDED" in failure.expected or "BAD_ARGUMENT" in failure.expected

@@ -6,7 +6,7 @@ import construct as c
 import pytest
 
 from ringcheck import InputError
-from ringcheck.fuzz.own.messages import read_message
+from ringcheck.describe.messages import read_message
 from ringcheck.scenario import StepError
 
 Kind = c.Enum(c.Byte, SHORT=1, LONG=2)
@@ -49,7 +49,7 @@ DEFINITIONS = {
 
 
 @pytest.mark.parametrize("name", DEFINITIONS)
-def test_drawn_messages_are_what_construct_builds_and_can_be_spoiled(name):
+def test_drawn_messages_are_what_construct_builds_and_can_be_corrupted(name):
     definition, random = DEFINITIONS[name], Random(1)
     message, seen = read_message(definition, name), set()
     for _ in range(60):
@@ -58,24 +58,24 @@ def test_drawn_messages_are_what_construct_builds_and_can_be_spoiled(name):
         assert definition.build(definition.parse(data)) == data
         seen.add(data)
         for _ in range(3):
-            fields, before = message.spoil(fields, random), message.encode(fields)
+            fields, before = message.corrupt(fields, random), message.encode(fields)
             assert message.encode(fields) != before
     assert len(seen) > 3
     definition.parse(message.encode({}))
 
 
-def spoiled_values(field):
+def corrupted_values(field):
     message, random = read_message(c.Struct("x" / field), "m"), Random(1)
-    return [message.spoil(message.draw(random), random)["x"] for _ in range(200)]
+    return [message.corrupt(message.draw(random), random)["x"] for _ in range(200)]
 
 
-def test_a_field_is_spoiled_to_just_outside_what_is_valid():
-    numbers = set(spoiled_values(c.OneOf(c.Int32ul, range(10, 1000))))
+def test_a_field_is_corrupted_to_just_outside_what_is_valid():
+    numbers = set(corrupted_values(c.OneOf(c.Int32ul, range(10, 1000))))
     assert {9, 1000, 0xFFFF_FFFF} <= numbers
     assert not any(10 <= number < 1000 for number in numbers)
-    assert {0, 3} <= set(spoiled_values(Kind)) <= set(range(256)) - {1, 2}
-    assert all(flags & ~5 for flags in spoiled_values(c.FlagsEnum(c.Byte, A=1, B=4)))
-    arrays = spoiled_values(c.PrefixedArray(c.Byte, c.Byte))
+    assert {0, 3} <= set(corrupted_values(Kind)) <= set(range(256)) - {1, 2}
+    assert all(flags & ~5 for flags in corrupted_values(c.FlagsEnum(c.Byte, A=1, B=4)))
+    arrays = corrupted_values(c.PrefixedArray(c.Byte, c.Byte))
     assert any(
         isinstance(each, dict) and each["count"] == len(each["items"]) + 1 for each in arrays
     )

@@ -14,12 +14,8 @@ import pytest
 from elftools.elf.elffile import ELFFile
 
 import ringcheck as public
-from ringcheck.fuzz.own.fuzz_target import OwnFuzzTarget
-from ringcheck.fuzz.own.protocol import load_protocol
-from ringcheck.machine.image import load_image
-from ringcheck.machine.platform import load_platform
-from ringcheck.machine.user_devices import BlockTypes
-from ringcheck.scenario import load_scenario
+from ringcheck.target.bench import Bench
+from ringcheck.target.settings import Settings
 from ringcheck_models.block import DmaStarted
 from ringcheck_protocol.jobs import DmaJob, DmaOperation
 from ringcheck_protocol.registers import EngineRegisters
@@ -73,7 +69,7 @@ def first_step(folder, step):
     edit(folder, "jobs.toml", "steps = [", f"steps = [\n{step}")
 
 
-def test_the_guide_finds_the_planted_bug_and_nothing_once_it_is_mended(folder):
+def test_the_guide_finds_the_planted_bug_and_nothing_once_it_is_repaired(folder):
     lines = "".join(re.findall(r"```sh\n(.*?)```", GUIDE, re.S)).splitlines()
     chip, failures = "", []
     for line in lines:
@@ -95,7 +91,7 @@ def test_the_guide_finds_the_planted_bug_and_nothing_once_it_is_mended(folder):
 
 
 @pytest.mark.campaign
-def test_a_long_campaign_finds_nothing_in_the_mended_firmware(folder):
+def test_a_long_campaign_finds_nothing_in_the_repaired_firmware(folder):
     edit(folder, "firmware.c", "uint16_t end =", "uint32_t end =")
     shell("make", folder)
     assert fuzz("--cases", 20_000, "--jobs", 2).status == 0
@@ -455,9 +451,8 @@ def test_an_object_that_first_appears_after_the_boot_is_refused_by_name(folder):
 
 
 def booted_session():
-    platform = load_platform("chip.toml", BlockTypes(["devices.py"]))
-    target = OwnFuzzTarget(load_protocol(TARGET[1]), load_image("jobbox.elf"), platform)
-    session = target.new_session(0)
+    chip = {"platform": "chip.toml", "device_modules": ["devices.py"], "target": TARGET[1]}
+    session = Bench(Settings(image="jobbox.elf", **chip).load()).begin().session
     session.boot()
     return session
 
@@ -512,8 +507,12 @@ def test_run_and_replay_agree_on_a_fragile_finding(folder):
     for command in commands:
         assert ringcheck(*command, path, *CHIP, *TARGET, "--json").json["status"] == "passed"
     # As on Verilog, where no other timing can be tried.
-    unsearched = load_scenario(path, load_protocol(TARGET[1]).scenario_target)
-    with mock.patch("ringcheck.fuzz.replaying.suited", return_value=unsearched) as search:
+    unsearched = Settings(target=TARGET[1]).load_scenario(path)
+    search = mock.Mock(return_value=unsearched)
+    with (
+        mock.patch("ringcheck.cli.run.suited", search),
+        mock.patch("ringcheck.debug.replay.suited", search),
+    ):
         for command in commands:
             ran = ringcheck(*command, path, *CHIP, *TARGET, "--json")
             assert (ran.status, ran.json["status"]) == (1, "inconclusive")

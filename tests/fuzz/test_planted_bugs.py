@@ -2,17 +2,16 @@
 
 import pytest
 
+from ringcheck.conformance.runner import ConformanceRun, Grade
+from ringcheck.conformance.suite import Suite
 from ringcheck.machine.image import load_image, parse_image
-from ringcheck.machine.platform import load_platform
 from ringcheck.scenario import Verdict
-from ringcheck.verify.bench import Bench
-from ringcheck.verify.conformance.rigs import EmulatorRig
-from ringcheck.verify.conformance.runner import Grade, Run, select
-from ringcheck.verify.ring_target import load_ring_scenario, run_scenario, sample_scenario
+from ringcheck.targets.npu.target import Npu
 from ringcheck_firmware import build
 from ringcheck_firmware.reference import IMAGE_PATH
 from support import object_cache
 from support.firmware import built_elf, built_image
+from support.npu import load_ring_scenario, npu_bench, npu_setup, sample_scenario
 from support.planted_bugs import FOLDER, PLANTED, PlantedBug, planted_elf
 
 LEVELS = ("", "-O2")
@@ -49,7 +48,7 @@ BROKEN_REQUIREMENTS = {
 
 
 def play(image, scenario):
-    return run_scenario(Bench(image, load_platform("npu")), scenario)
+    return npu_bench(image).play(scenario)
 
 
 def witness(name):
@@ -105,8 +104,10 @@ def test_the_image_passes_the_sample_and_fails_its_witness(name, cflags):
 @pytest.mark.campaign
 @pytest.mark.parametrize("name", PLANTED)
 def test_the_conformance_suite_catches_it(name):
-    rig = EmulatorRig(parse_image(planted_elf(name), f"{name}.elf"), load_platform("npu"))
-    findings = (finding for id_ in select([]) for finding in Run(rig).findings([id_]))
+    rig = npu_setup(parse_image(planted_elf(name), f"{name}.elf"))
+    findings = (
+        finding for id_ in Suite(Npu).select([]) for finding in ConformanceRun(rig).results([id_])
+    )
     assert any(finding.grade is Grade.FAILED for finding in findings)
 
 
@@ -145,7 +146,7 @@ def test_a_build_compiles_only_what_changed(tmp_path, monkeypatch):
     ],
 )
 def test_a_conformance_case_catches_it_without_monitors(name, requirement, case):
-    rig = EmulatorRig(parse_image(planted_elf(name), f"{name}.elf"), load_platform("npu"))
+    rig = npu_setup(parse_image(planted_elf(name), f"{name}.elf"))
     rig.has_monitors = False
-    (finding,) = Run(rig).findings([requirement])
+    (finding,) = ConformanceRun(rig).results([requirement])
     assert (finding.grade, finding.breach.case.name) == (Grade.FAILED, case)

@@ -9,11 +9,11 @@ import pytest
 
 from ringcheck.fuzz.folder import CORPUS, CampaignFolder, case_name
 from ringcheck.scenario import Say
-from ringcheck.verify.ring_target import load_ring_scenario
-from ringcheck.verify.ring_target.object_steps import Write
+from ringcheck.targets.npu.steps.objects import Write
 from ringcheck_firmware.reference import IMAGE_PATH
 from support.campaigns import FIXTURES, broken_image, fuzz, repeat, seed_with_failing_case
 from support.command_line import ringcheck
+from support.npu import load_ring_scenario
 from support.planted_bugs import planted_elf
 
 CASE = load_ring_scenario(FIXTURES / "corpus-v1.toml")

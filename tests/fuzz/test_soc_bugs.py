@@ -2,10 +2,9 @@
 
 import pytest
 
-from ringcheck.fuzz.ring import RingFuzzTarget
-from ringcheck.machine.platform import load_platform
 from support.campaigns import first_failure
 from support.firmware import built_image
+from support.npu import npu_setup
 
 POWER = "paged/mailbox/power.c"
 # One or more of: a file, its old text, and the new.
@@ -33,6 +32,6 @@ BUGS = {
 def test_the_fuzzer_finds_it(requirement):
     words = BUGS[requirement]
     edits = [words[at : at + 3] for at in range(0, len(words), 3)]
-    target = RingFuzzTarget(built_image(*edits), load_platform("npu"))
+    target = npu_setup(built_image(*edits))
     failure, _ = first_failure(target, 3000)
     assert failure.requirement == requirement

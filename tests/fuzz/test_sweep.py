@@ -4,18 +4,17 @@ from pathlib import Path
 
 import pytest
 
-from ringcheck.fuzz.choice import load_target_scenario, make_target
 from ringcheck.fuzz.sweep import batches
 from ringcheck.fuzz.sweep.sweeper import Sweeper, faults_by_kind
 from ringcheck.fuzz.sweep.tally import Tally
-from ringcheck.machine.image import load_image
 from ringcheck.machine.platform import load_platform
-from ringcheck.scenario import Inconclusive, Player, Run
-from ringcheck_firmware.reference import IMAGE_PATH
+from ringcheck.scenario import Inconclusive, Run
+from ringcheck.target.bench import Bench
 from ringcheck_models.block import Event
 from ringcheck_protocol.jobs import EngineState
 from ringcheck_protocol.registers import EngineRegisters
 from support.command_line import assert_refused, ringcheck
+from support.npu import load_ring_scenario, npu_setup
 from support.planted_bugs import planted_elf
 
 SCENARIO = Path(__file__).parents[2] / "fixtures" / "all-in-flight.toml"
@@ -29,7 +28,7 @@ def in_scratch_folder(tmp_path, monkeypatch):
 
 
 def reference_target():
-    return make_target(None, load_image(IMAGE_PATH), load_platform("npu"))
+    return npu_setup()
 
 
 def sweeper_of(scenario, *kinds):
@@ -44,8 +43,8 @@ def edited(old, new):
 
 
 def test_everything_is_in_flight_at_once_in_the_swept_part():
-    scenario, target = load_target_scenario(SCENARIO, None), reference_target()
-    rig, moments, interrupts = target.new_rig(0), [], []
+    scenario, target = load_ring_scenario(SCENARIO), reference_target()
+    rig, moments, interrupts = Bench(target), [], []
     machine = rig.machine
 
     def look(event):
@@ -57,7 +56,7 @@ def test_everything_is_in_flight_at_once_in_the_swept_part():
             interrupts.append(machine.now)
 
     machine.subscribe(Event, look)
-    Player(target.scenario_target, rig.session).play(scenario.steps)
+    rig.play(scenario)
     instruction, cycle = moments[0]
     assert any(instruction in span for span in sweeper_of(scenario, "timer").spans("timer", None))
     # The wait ended at one of the later interrupts, and had begun even if that was the last.
@@ -119,7 +118,7 @@ def test_a_sweep_finds_a_race_that_a_plain_run_misses():
 
 
 def test_a_fault_comes_at_its_instruction_with_no_event_to_time_it_from():
-    scenario = load_target_scenario(SCENARIO, None)
+    scenario = load_ring_scenario(SCENARIO)
     sweeper = sweeper_of(dataclasses.replace(scenario, steps=(Run(3000),)), "timer")
     (span,) = sweeper.spans("timer", None)
     assert len(span) > 40
@@ -127,7 +126,7 @@ def test_a_fault_comes_at_its_instruction_with_no_event_to_time_it_from():
 
 
 def test_expectations_count_after_an_interrupt_but_not_after_a_reset():
-    sweeper = sweeper_of(load_target_scenario(SCENARIO, None), "reset", "timer")
+    sweeper = sweeper_of(load_ring_scenario(SCENARIO), "reset", "timer")
     middle = sweeper.spans("reset", None)[-3][0]
     assert sweeper.try_points("reset", [middle]).mishaps == []
     sweeper.faults["timer"] = sweeper.faults["reset"]
@@ -147,7 +146,7 @@ def test_a_hang_whose_victim_a_reset_took_may_strike_the_network():
             { action = "sample_network" },
         ]""".replace("= FILL", '= { destination = "out", row_bytes = 64 }')
     )
-    sweeper = sweeper_of(load_target_scenario("hang.toml", None), "reset")
+    sweeper = sweeper_of(load_ring_scenario("hang.toml"), "reset")
     first = next(filter(None, sweeper.spans("reset", None)))[0]
     assert sweeper.try_points("reset", [first]).mishaps == []
 

@@ -3,7 +3,7 @@ import pytest
 
 import ringcheck
 from ringcheck import DeviceError, Feature, InputError, Permission, Status, StatusError, open_device
-from ringcheck.host.allocator import Allocator
+from ringcheck.targets.npu.driver.allocator import Allocator
 from ringcheck_protocol.commands import (
     Copy,
     Counter,

@@ -6,13 +6,14 @@ from pathlib import Path
 import pytest
 
 from ringcheck import Permission, Status, open_device
-from ringcheck.host.raw import RawDevice
+from ringcheck.checks.requirements import Owner
 from ringcheck.machine.events import HostWrite
+from ringcheck.targets.npu.driver.raw import RawDevice
+from ringcheck.targets.npu.requirements import requirements
 from ringcheck_models.events import DoorbellWritten, IommuUpdated
 from ringcheck_protocol.commands import Fill, Nop, encode_commands
 from ringcheck_protocol.constants import FIRST_BINDING_HANDLE
 from ringcheck_protocol.mailbox import RequestCode
-from ringcheck_protocol.requirements import Owner, requirements
 from ringcheck_protocol.rings import Completion, Descriptor
 
 
@@ -51,7 +52,7 @@ def test_the_monitors_see_no_duty_broken_in_a_life_full_of_resets(device, fault)
             queue.reset()
             queue.fill(buffer, 1).wait()
     assert device.counts.recoveries >= 12
-    assert device.bench.monitors.broken_duties == set()
+    assert device.bench.chip.emulated.reporter.broken_duties == set()
 
 
 @pytest.mark.duty("HOST-004")
@@ -116,7 +117,7 @@ def test_a_completion_ring_is_zero_when_its_queue_begins(device, context):
     def ring(queue):
         plan = queue.raw.plan
         size_bytes = plan.completion_entries * Completion.size_bytes
-        return device.bench.read(plan.completion_address, size_bytes)
+        return device.bench.chip.transport.read(plan.completion_address, size_bytes)
 
     queue = context.queue()
     queue.submit(Nop()).check()
@@ -150,9 +151,9 @@ def test_a_completion_counts_only_if_it_is_the_one_expected(field):
     ring = device.context().queue(first_sequence=5, generation=3).raw
     right = Completion(phase=1, sequence=5, epoch=1, queue_generation=3, status=Status.OK)
     wrong = right.replace(**{field: getattr(right, field) - 1})
-    device.bench.write(ring.completion_address(5), wrong.pack())
+    device.bench.chip.transport.write(ring.completion_address(5), wrong.pack())
     assert ring.take() is None
-    device.bench.write(ring.completion_address(5), right.pack())
+    device.bench.chip.transport.write(ring.completion_address(5), right.pack())
     assert ring.take() == right
 
 

@@ -1,14 +1,12 @@
 import pytest
 
 from ringcheck import DeviceError, InputError, Status, StatusError, open_device
-from ringcheck.machine.image import load_image
-from ringcheck.machine.platform import load_platform
-from ringcheck.verify.bench import Bench, EmulatedDevice
-from ringcheck_firmware.reference import IMAGE_PATH
+from ringcheck.targets.npu.emulated_device import EmulatedDevice
 from ringcheck_protocol.commands import Fill, Nop
 from ringcheck_protocol.constants import TENSOR_HANDLE
 from ringcheck_protocol.control import FaultCause, RecoveryAction, ResetCause
 from support.firmware import built_elf
+from support.npu import npu_bench
 
 
 @pytest.mark.parametrize(
@@ -98,7 +96,7 @@ def test_objects_outlive_a_reset_but_tokens_do_not(device, context, queue, cold)
 @pytest.mark.parametrize("cold", [False, True])
 @pytest.mark.duty("HOST-011")
 def test_the_epoch_wraps_to_one(cold):
-    with EmulatedDevice(Bench(load_image(IMAGE_PATH), load_platform("npu")), epoch=65535) as device:
+    with EmulatedDevice(npu_bench(), epoch=65535) as device:
         device.reset(cold)
         assert device.epoch == 1
 

@@ -3,9 +3,9 @@
 import pytest
 
 from ringcheck import Feature, Status, open_device
-from ringcheck.host.notes import TraceRead
-from ringcheck.host.trace_events import TraceDecoder
-from ringcheck.host.trace_ring import TAIL_RECORDS
+from ringcheck.targets.npu.driver.notes import TraceRead
+from ringcheck.targets.npu.driver.trace_events import TraceDecoder
+from ringcheck.targets.npu.driver.trace_ring import TAIL_RECORDS
 from ringcheck_protocol.commands import Nop, Opcode
 from ringcheck_protocol.control import FaultCause, WaitReason
 from ringcheck_protocol.registers import TIMER_BASE, TimerRegisters
@@ -80,7 +80,7 @@ def test_the_driver_keeps_up_with_a_small_ring(device, queue):
 
 def test_times_follow_the_reference_across_a_clock_change_and_a_wrap(device, queue):
     clock = device.bench.machine.blocks["clock"]
-    device.bench.write_register(TIMER_BASE + TimerRegisters.NOW, 0xFFFF_0000)
+    device.bench.chip.transport.write_register(TIMER_BASE + TimerRegisters.NOW, 0xFFFF_0000)
     timestamps = []
     for mhz in (800, 50, 1333):
         device.inject("clock", "set_mhz", mhz)

@@ -13,15 +13,15 @@ from ringcheck.machine.image import parse_image
 from ringcheck.machine.machine import Machine
 from ringcheck.machine.platform import load_platform
 from ringcheck.scenario import check_scenario
-from ringcheck.verify.ring_target import RING_TARGET, load_ring_scenario
 from ringcheck_firmware.reference import IMAGE_PATH
 from ringcheck_protocol.errors import InputError
 from support.command_line import assert_refused, ringcheck
+from support.npu import RING_STEPS, SAMPLE_PATH, load_ring_scenario
 from support.programs import compile_program
 
 ROOT = Path(__file__).parents[2]
 VIRT = (ROOT / "emu/ringcheck/machine/platforms/virt.toml").read_text()
-SAMPLE = (ROOT / "emu/ringcheck/verify/ring_target/sample.toml").read_text()
+SAMPLE = SAMPLE_PATH.read_text()
 HEX = ":0200000480007A\n:04000000AABBCCDDEE\n:020004001122C7\n:040000058000000275\n:00000001FF\n"
 SREC = "S0030000FC\nS30980000000AABBCCDD68\nS30780000004112241\nS5030002FA\nS7058000000278\n"
 
@@ -196,6 +196,6 @@ def test_a_damaged_scenario_reads_or_is_refused(tmp_path):
 
     def attempt(rng):
         (tmp_path / "test.toml").write_text(damaged_text(text, rng))
-        check_scenario(load_ring_scenario(tmp_path / "test.toml"), RING_TARGET, npu)
+        check_scenario(load_ring_scenario(tmp_path / "test.toml"), RING_STEPS, npu)
 
     assert 0 < count_accepted(attempt, 200) < 200

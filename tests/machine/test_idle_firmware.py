@@ -2,7 +2,8 @@
 
 import pytest
 
-from ringcheck.verify import free_run, idle_probe
+from ringcheck.target.hostless import idle_probe
+from ringcheck.target.hostless import session as free_run
 from support.command_line import ringcheck
 from support.firmware import needs_gcc
 from support.virt import FIXTURES, gcc, on_virt

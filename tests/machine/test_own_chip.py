@@ -376,9 +376,9 @@ def test_a_device_s_helpers_may_have_names_like_members():
 @pytest.mark.parametrize("name", ["npu", "virt"])
 def test_every_built_in_model_can_be_a_user_s_base(name):
     Path("countdown.py").write_text(
-        "from ringcheck_models.catalog import BLOCK_TYPES\n"
+        "from ringcheck_models.catalog import BLOCK_TYPE_NAMES, block_type\n"
         "mine = {'__module__': __name__}\n"
-        "DEVICES = {name: type('Mine', (base,), mine) for name, base in BLOCK_TYPES.items()}"
+        "DEVICES = {n: type('Mine', (block_type(n),), mine) for n in BLOCK_TYPE_NAMES}"
     )
     machine = chip(name)
     machine.reboot()

@@ -7,7 +7,7 @@ import pytest
 from ringcheck.machine.host_folder import HostFolder
 from ringcheck.machine.machine import Machine
 from ringcheck.machine.platform import load_platform
-from ringcheck.machine.semihosting import Call, Semihosting
+from ringcheck.machine.semihosting import Semihosting, SemihostingCall
 from ringcheck_models.block import ConsoleOutput
 from support.command_line import assert_refused
 from support.firmware import needs_gcc
@@ -34,10 +34,10 @@ class Guest:
         return self.host.call(number, RAM)
 
     def open(self, name, mode):
-        return self.call(Call.OPEN, name, mode, len(name))
+        return self.call(SemihostingCall.OPEN, name, mode, len(name))
 
     def read(self, handle, length):
-        unread = self.call(Call.READ, handle, RAM + 0x8000, length)
+        unread = self.call(SemihostingCall.READ, handle, RAM + 0x8000, length)
         return self.machine.read(RAM + 0x8000, length - unread)
 
 
@@ -58,7 +58,7 @@ def granted(tmp_path):
 def test_the_console_and_the_features_need_no_folder():
     guest = Guest()
     printed = collect(guest.machine, ConsoleOutput)
-    assert guest.call(Call.WRITE, guest.open(b":tt", WRITE), b"hello", 5) == 0
+    assert guest.call(SemihostingCall.WRITE, guest.open(b":tt", WRITE), b"hello", 5) == 0
     assert [event.data for event in printed] == [b"hello"]
     assert guest.read(guest.open(b":tt", READ), 4) == b""
     assert guest.read(guest.open(b":semihosting-features", READ), 8) == b"SHFB\3"
@@ -68,24 +68,24 @@ def test_no_file_opens_without_a_folder(granted, monkeypatch):
     monkeypatch.chdir(granted)
     guest = Guest()
     assert (guest.open(b"inside", READ), guest.open(b"fresh", WRITE)) == (FAILED, FAILED)
-    assert guest.call(Call.ERRNO) == errno.EACCES
+    assert guest.call(SemihostingCall.ERRNO) == errno.EACCES
     assert not (granted / "fresh").exists()
 
 
 def test_files_in_the_folder_can_be_used(granted):
     guest = Guest(granted)
     handle = guest.open(b"sub/../inside", UPDATE)
-    assert (guest.call(Call.FLEN, handle), guest.read(handle, 2)) == (6, b"in")
-    guest.call(Call.WRITE, handle, b"SI", 2)
-    guest.call(Call.WRITE, guest.open(b"inside", APPEND), b"!", 1)
-    guest.call(Call.SEEK, handle, 1)
+    assert (guest.call(SemihostingCall.FLEN, handle), guest.read(handle, 2)) == (6, b"in")
+    guest.call(SemihostingCall.WRITE, handle, b"SI", 2)
+    guest.call(SemihostingCall.WRITE, guest.open(b"inside", APPEND), b"!", 1)
+    guest.call(SemihostingCall.SEEK, handle, 1)
     assert guest.read(handle, 99) == b"nSIde!"
-    assert guest.call(Call.WRITE, guest.open(b"inside", READ), b"no", 2) == 2
-    assert guest.call(Call.RENAME, b"inside", 6, b"sub/moved", 9) == 0
+    assert guest.call(SemihostingCall.WRITE, guest.open(b"inside", READ), b"no", 2) == 2
+    assert guest.call(SemihostingCall.RENAME, b"inside", 6, b"sub/moved", 9) == 0
     assert (granted / "sub/moved").read_text() == "inSIde!"
-    assert guest.call(Call.REMOVE, b"sub/moved", 9) == 0
+    assert guest.call(SemihostingCall.REMOVE, b"sub/moved", 9) == 0
     assert list((granted / "sub").iterdir()) == []
-    assert [guest.call(Call.CLOSE, handle) for _ in range(2)] == [0, FAILED]
+    assert [guest.call(SemihostingCall.CLOSE, handle) for _ in range(2)] == [0, FAILED]
 
 
 @pytest.mark.parametrize(
@@ -100,9 +100,9 @@ def test_nothing_outside_the_folder_is_reached(granted, name):
     guest, top = Guest(granted), granted.parent
     path = name.format(top=top).encode()
     assert {guest.open(path, mode) for mode in (READ, WRITE, APPEND)} == {FAILED}
-    assert guest.call(Call.REMOVE, path, len(path)) == FAILED
-    assert guest.call(Call.RENAME, path, len(path), b"taken", 5) == FAILED
-    guest.call(Call.RENAME, b"inside", 6, path, len(path))
+    assert guest.call(SemihostingCall.REMOVE, path, len(path)) == FAILED
+    assert guest.call(SemihostingCall.RENAME, path, len(path), b"taken", 5) == FAILED
+    guest.call(SemihostingCall.RENAME, b"inside", 6, path, len(path))
     assert sorted(entry.name for entry in top.iterdir()) == ["granted", "secret"]
     assert (top / "secret").read_text() == "secret"
 
@@ -115,7 +115,7 @@ def test_wild_arguments_fail_the_call_alone(granted):
         for wild in (0, 1, RAM, FAILED):
             guest.call(number, 1, wild, wild, wild)
     assert guest.call(0x12, b"true", 4) == FAILED  # SYSTEM
-    assert guest.call(Call.ERRNO) == errno.ENOSYS
+    assert guest.call(SemihostingCall.ERRNO) == errno.ENOSYS
 
 
 @needs_gcc

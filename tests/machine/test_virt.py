@@ -5,7 +5,7 @@ import pytest
 from ringcheck.machine.image import load_image
 from ringcheck.machine.machine import Machine
 from ringcheck.machine.platform import load_platform
-from ringcheck.verify import console
+from ringcheck.target import console
 from support.command_line import assert_refused, ringcheck
 from support.firmware import needs_gcc
 from support.virt import assemble, build_fixture, convert, needs_qemu, on_qemu, on_virt

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from ringcheck_models.block import ResetKind
 from ringcheck_models.events import BitsFlipped, JobOutcome
-from ringcheck_models.footprint import Rows
+from ringcheck_models.footprint import FootprintRows
 from ringcheck_protocol.jobs import AddressSpace, DmaJob, DmaOperation, EngineState
 from ringcheck_protocol.registers import CacheUnitRegisters as Cache
 from ringcheck_protocol.registers import EccUnitRegisters as Ecc
@@ -75,21 +75,25 @@ def test_only_a_cold_reset_opens_the_gate(kind, control):
 
 
 @pytest.mark.parametrize(
-    ("between", "second", "is_spoiled"), [(None, 7, True), (None, 8, False), (Ecc.SCRUB, 7, False)]
+    ("between", "second", "is_corrupted"),
+    [(None, 7, True), (None, 8, False), (Ecc.SCRUB, 7, False)],
 )
-def test_two_correctable_errors_in_a_word_spoil_it(between, second, is_spoiled):
+def test_two_correctable_errors_in_a_word_corrupt_it(between, second, is_corrupted):
     soc = chip()
     ecc = soc.blocks["ecc"]
     ecc.inject("correctable", TENSOR)
     if between:
         ecc.write(between, 1)
     ecc.inject("correctable", TENSOR + second)
-    assert (ecc.read(Ecc.CORRECTABLE), ecc.read(Ecc.UNCORRECTABLE)) == (2 - is_spoiled, is_spoiled)
-    assert (tensor(soc) != DATA, soc.pulses) == (is_spoiled, [12, 12])
+    assert (ecc.read(Ecc.CORRECTABLE), ecc.read(Ecc.UNCORRECTABLE)) == (
+        2 - is_corrupted,
+        is_corrupted,
+    )
+    assert (tensor(soc) != DATA, soc.pulses) == (is_corrupted, [12, 12])
 
 
 @pytest.mark.parametrize("cycles", [None, 10, 500, 1035])
-def test_a_job_writes_nothing_that_it_made_from_a_spoiled_byte(cycles):
+def test_a_job_writes_nothing_that_it_made_from_a_corrupted_byte(cycles):
     soc = chip()
     ecc = soc.blocks["ecc"]
     if cycles is not None:
@@ -100,31 +104,31 @@ def test_a_job_writes_nothing_that_it_made_from_a_spoiled_byte(cycles):
         soc.start("dma1", STORE)
     soc.settle()
     end = soc.events[-1]
-    assert (end.outcome, end.spoiled_address) == (JobOutcome.ERROR, TENSOR + 100)
+    assert (end.outcome, end.corrupted_address) == (JobOutcome.ERROR, TENSOR + 100)
     assert soc.read(DDR, len(DATA)) == DATA[: end.written_bytes].ljust(len(DATA), b"\0")
     assert (ecc.read(Ecc.FAILED_ENGINES), ecc.read(Ecc.FAILED_ADDRESS)) == (2, TENSOR + 100)
     assert soc.run("dma1", replace(STORE, row_bytes=100)).outcome is JobOutcome.DONE
     assert ecc.read(Ecc.FAILED_ENGINES) == 0
 
 
-@pytest.mark.parametrize(("offset", "is_mended"), [(100, False), (7000, True)])
-def test_a_write_mends_a_byte_only_if_it_lands_after_the_error(offset, is_mended):
+@pytest.mark.parametrize(("offset", "is_repaired"), [(100, False), (7000, True)])
+def test_a_write_repairs_a_byte_only_if_it_lands_after_the_error(offset, is_repaired):
     soc = chip()
     soc.start("dma0", LOAD)
     soc.advance(500)
     soc.blocks["ecc"].inject("uncorrectable", TENSOR + offset)
     soc.settle()
-    assert (soc.run("dma0", STORE).outcome is JobOutcome.DONE) == is_mended
+    assert (soc.run("dma0", STORE).outcome is JobOutcome.DONE) == is_repaired
 
 
-@pytest.mark.parametrize(("length_bytes", "is_mended"), [(100, False), (101, True)])
-def test_a_renewal_mends_what_it_covers(length_bytes, is_mended):
+@pytest.mark.parametrize(("length_bytes", "is_repaired"), [(100, False), (101, True)])
+def test_a_renewal_repairs_what_it_covers(length_bytes, is_repaired):
     soc = chip()
     ecc = soc.blocks["ecc"]
     ecc.inject("uncorrectable", TENSOR + 100)
     ecc.write(Ecc.RENEW_ADDRESS, TENSOR)
     ecc.write(Ecc.RENEW_BYTES, length_bytes)
-    assert (soc.run("dma0", STORE).outcome is JobOutcome.DONE) == is_mended
+    assert (soc.run("dma0", STORE).outcome is JobOutcome.DONE) == is_repaired
 
 
 def test_spoil_operand_waits_for_a_job_that_reads_tensor_tcm():
@@ -132,10 +136,10 @@ def test_spoil_operand_waits_for_a_job_that_reads_tensor_tcm():
     soc.blocks["ecc"].inject("spoil_operand", 2 * 8 + 5)
     assert soc.run("dma0", LOAD).outcome is JobOutcome.DONE
     strided = replace(STORE, row_bytes=4, rows=2, source_row_stride=64, destination_row_stride=4)
-    assert soc.run("dma0", strided).spoiled_address == TENSOR + 65
+    assert soc.run("dma0", strided).corrupted_address == TENSOR + 65
 
 
-def test_a_spoiled_slot_shows_nothing_until_its_register_is_written():
+def test_a_corrupted_slot_shows_nothing_until_its_register_is_written():
     soc = chip()
     ecc, remap, slot = soc.blocks["ecc"], soc.blocks["remap"], Remap.SLOT + 4 * 2
     ecc.inject("uncorrectable", 0x2001)
@@ -149,7 +153,10 @@ def test_a_spoiled_slot_shows_nothing_until_its_register_is_written():
 
 @given(
     st.builds(
-        Rows, st.just(50), *[st.integers(1, 4)] * 2, *[st.integers(-9, 9), st.integers(1, 3)]
+        FootprintRows,
+        st.just(50),
+        *[st.integers(1, 4)] * 2,
+        *[st.integers(-9, 9), st.integers(1, 3)],
     ),
     st.integers(-20, 20),
     st.data(),

@@ -4,12 +4,13 @@ import subprocess
 import sys
 from pathlib import Path
 
+from ringcheck.checks.requirements import Level, Owner
 from ringcheck.machine.platform import load_platform
+from ringcheck.targets.npu.requirements import requirements
 from ringcheck_protocol import constants
 from ringcheck_protocol.constants import Feature
 from ringcheck_protocol.generate import inventory
 from ringcheck_protocol.generate.__main__ import generated_files
-from ringcheck_protocol.requirements import Level, Owner, requirements
 
 ROOT = Path(__file__).parents[2]
 SPECIFICATION = (ROOT / "docs/protocol.md").read_text(encoding="utf-8")

@@ -13,9 +13,9 @@ import numpy as np
 import pytest
 
 from ringcheck import open_device
-from ringcheck.cli import bundle_writing
+from ringcheck.debug.bundle import writing as bundle_writing
 from ringcheck.machine.image import parse_image
-from ringcheck.verify.device_state import read_device_state
+from ringcheck.targets.npu.views.device_state import read_device_state
 from ringcheck_firmware.reference import IMAGE_PATH
 from ringcheck_protocol.control import ControlBlock
 from support.bundles import SAMPLE, edited_sample
@@ -228,7 +228,7 @@ def test_any_bytes_in_the_control_block_and_the_rings_can_be_bundled_and_shown(s
         (plan.completion_address, 32 * plan.completion_entries),
         (device.trace.plan.address, 16 * device.trace.plan.entries),
     ):
-        device.bench.write(
+        device.bench.chip.transport.write(
             address, bytes(b % (256, 8, 32)[seed] for b in dice.randbytes(length_bytes))
         )
     state = read_device_state(device.raw, device)

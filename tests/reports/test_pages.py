@@ -13,8 +13,8 @@ from ringcheck.debug.html.page import page
 from ringcheck.fuzz.campaign import Campaign
 from ringcheck.fuzz.history import load_histories
 from ringcheck.machine.image import load_image
+from ringcheck.targets.npu.requirements import requirements
 from ringcheck_firmware.reference import IMAGE_PATH
-from ringcheck_protocol.requirements import requirements
 from support.command_line import assert_refused, ringcheck
 from support.hostile_firmware import BROKEN, BUG, HOSTILE, SHOWN, SYMBOL_SHOWN, hostile_image
 from support.virt import FIXTURES

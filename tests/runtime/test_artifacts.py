@@ -58,10 +58,10 @@ def with_description(data, edit):
 
 def assert_refused_unallocated(device, tmp_path, data, cause):
     (tmp_path / "bad.tflite").write_bytes(data)
-    before = device.bench.now
+    before = device.bench.chip.transport.now
     with pytest.raises(InputError, match=cause):
         open_session(device, tmp_path / "bad.tflite")
-    assert (device.contexts, device.bench.now) == ({}, before)
+    assert (device.contexts, device.bench.chip.transport.now) == ({}, before)
 
 
 def test_the_stored_sample_runs_without_litert():

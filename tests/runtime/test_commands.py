@@ -5,8 +5,8 @@ import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 
-from ringcheck.verify import model_scenario
-from ringcheck.verify.command_records import records_run
+from ringcheck.targets.npu import model_scenario
+from ringcheck.targets.npu.runtime.command_records import records_run
 from ringcheck_protocol.commands import Barrier, Loop, Nop
 from support.command_line import assert_refused, ringcheck
 from support.tflite_builder import Network, to_tflite

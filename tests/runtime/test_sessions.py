@@ -13,8 +13,8 @@ from ringcheck import (
     open_device,
     open_session,
 )
-from ringcheck.host import cpu_fallback
-from ringcheck.host.runtime import MAX_RETRIES
+from ringcheck.targets.npu.runtime import cpu_fallback
+from ringcheck.targets.npu.runtime.session import MAX_RETRIES
 from ringcheck_models.events import JobStarted
 from ringcheck_protocol.jobs import ComputeJob
 from support.small_models import Sample, float_network, plain_network, split_network
@@ -96,7 +96,7 @@ def test_priority_reaches_the_device(device, plain):
         open_session(device, plain.path, priority=4)
 
 
-def test_an_argument_of_the_wrong_type_is_refused_and_spoils_nothing(device, plain):
+def test_an_argument_of_the_wrong_type_is_refused_and_corrupts_nothing(device, plain):
     for name, value in (("priority", "1"), ("tensor_bytes", "32K"), ("tensor_bytes", 2e4)):
         with pytest.raises(InputError, match=f"{name}: must be an integer"):
             open_session(device, plain.path, **{name: value})
@@ -164,9 +164,9 @@ def test_a_deadline_covers_the_whole_inference(device, plain):
     assert session.run(plain.input, deadline_cycles=2 * cycles).retries == 0
     assert_ends_with(session.submit(plain.input, deadline_cycles=2_000), Status.ENGINE_TIMEOUT)
     device.inject("core0", "hang")
-    start = device.bench.now
+    start = device.bench.chip.transport.now
     assert_ends_with(session.submit(plain.input, deadline_cycles=100_000), Status.ENGINE_TIMEOUT)
-    assert 100_000 <= device.bench.now - start < 300_000
+    assert 100_000 <= device.bench.chip.transport.now - start < 300_000
     assert_array_equal(session.run(plain.input).outputs[0], plain.expected)
 
 

@@ -6,8 +6,8 @@ import pytest
 
 from ringcheck.machine.platform import load_platform
 from ringcheck.scenario import Origin, Say, Scenario, check_scenario, save_scenario
-from ringcheck.verify.ring_target import RING_TARGET, load_ring_scenario
 from ringcheck_protocol.errors import InputError
+from support.npu import RING_STEPS, load_ring_scenario
 
 ROOT = Path(__file__).parents[2]
 FIXTURE = ROOT / "fixtures" / "scenario-v1.toml"
@@ -28,14 +28,14 @@ def write(folder, *steps):
 
 def refusal(path):
     with pytest.raises(InputError) as caught:
-        check_scenario(load_ring_scenario(path), RING_TARGET, load_platform("npu"))
+        check_scenario(load_ring_scenario(path), RING_STEPS, load_platform("npu"))
     return str(caught.value)
 
 
 def test_the_fixture_and_the_manual_have_every_action_and_key():
     steps, manual = load_ring_scenario(FIXTURE).steps, (ROOT / "docs" / "scenarios.md").read_text()
-    assert {type(step) for step in steps} == set(RING_TARGET.steps)
-    for step_type in RING_TARGET.steps:
+    assert {type(step) for step in steps} == set(RING_STEPS.steps)
+    for step_type in RING_STEPS.steps:
         row = next(
             line for line in manual.splitlines() if line.startswith(f"| `{step_type.action}` | ")
         )
@@ -125,7 +125,7 @@ def test_a_scenario_needs_steps_and_a_known_target(tmp_path):
     path.write_text(HEADING.replace('"ring"', '"uart"'))
     assert 'target: unknown value "uart"' in refusal(path)
     with pytest.raises(InputError, match='target: is "uart", not "ring"'):
-        check_scenario(Scenario("uart", ()), RING_TARGET)
+        check_scenario(Scenario("uart", ()), RING_STEPS)
 
 
 @pytest.mark.parametrize(

@@ -5,58 +5,60 @@ from pathlib import Path
 
 import pytest
 
-from ringcheck.host.errors import DeviceError
 from ringcheck.machine.events import FaultInjected
-from ringcheck.machine.image import load_image
-from ringcheck.machine.platform import load_platform
-from ringcheck.scenario import Fault, Player, Run, Say, Scenario, Step, Trigger, Verdict
-from ringcheck.verify.bench import Bench
-from ringcheck.verify.ring_target import (
-    RING_TARGET,
-    RingSession,
-    bench_session,
-    load_ring_scenario,
-    play_scenario,
-    run_scenario,
-    sample_scenario,
-)
-from ringcheck.verify.ring_target import session as session_module
-from ringcheck.verify.ring_target.commands import CommandSpec
-from ringcheck.verify.ring_target.device_steps import Boot, ExpectFault, Request, Reset
-from ringcheck.verify.ring_target.object_steps import (
+from ringcheck.scenario import Fault, Run, Say, Scenario, Step, Trigger, Verdict
+from ringcheck.target.transport import DeviceError
+from ringcheck.targets.npu import session as session_module
+from ringcheck.targets.npu.steps.commands import CommandSpec
+from ringcheck.targets.npu.steps.device import Boot, ExpectFault, Reset, SendRequest
+from ringcheck.targets.npu.steps.objects import (
     ExpectData,
     MakeBuffer,
     MakeContext,
     MakeQueue,
     MakeToken,
 )
-from ringcheck.verify.ring_target.queue_steps import CheckProgress, Submit
-from ringcheck_firmware.reference import IMAGE_PATH
+from ringcheck.targets.npu.steps.queues import CheckProgress, Submit
 from ringcheck_models.events import JobStarted
 from ringcheck_protocol.commands import Opcode
 from ringcheck_protocol.constants import Feature, Status
 from ringcheck_protocol.control import FaultCause
 from ringcheck_protocol.errors import InputError
 from ringcheck_protocol.mailbox import RequestCode
+from support.npu import load_ring_scenario, npu_bench, npu_setup, sample_scenario
 
 ROOT = Path(__file__).parents[2]
 OBJECTS = (MakeContext("app"), MakeQueue("work", "app"), MakeBuffer("out", "app", 4096))
 FILL = CommandSpec(Opcode.FILL, {"destination": "out", "row_bytes": 4096, "pattern": 0x04030201})
 
 
+class Board:
+    """A transport that hides the emulator behind it."""
+
+    def __init__(self, transport):
+        self._transport = transport
+
+    def __getattr__(self, name):
+        return getattr(self._transport, name)
+
+
 def new_bench(**options):
-    return Bench(load_image(IMAGE_PATH), load_platform("npu"), **options)
+    return npu_bench(**options)
 
 
 def play(*steps, bench=None, seed=0):
-    return run_scenario(bench or new_bench(), Scenario("ring", (*OBJECTS, *steps), seed=seed))
+    return bench or new_bench().play(Scenario("ring", (*OBJECTS, *steps), seed=seed))
 
 
 def test_the_sample_passes_repeats_exactly_and_tells_what_happened():
     lines = []
-    outcome = run_scenario(new_bench(), sample_scenario(), lines.append)
-    assert (outcome.verdict, outcome.epoch, outcome.completions) == (Verdict.PASSED, 2, 5)
-    assert outcome == run_scenario(new_bench(), sample_scenario())
+    outcome = new_bench().play(sample_scenario(), lines.append)
+    assert (outcome.verdict, outcome.details["epoch"], outcome.counts["completions"]) == (
+        Verdict.PASSED,
+        2,
+        5,
+    )
+    assert outcome == new_bench().play(sample_scenario())
     assert tuple(lines) == outcome.account
     assert len(lines) <= 15
     story = (
@@ -67,14 +69,14 @@ def test_the_sample_passes_repeats_exactly_and_tells_what_happened():
 
 
 def test_the_fixture_passes():
-    outcome = run_scenario(new_bench(), load_ring_scenario(ROOT / "fixtures" / "scenario-v1.toml"))
-    assert (outcome.failure, outcome.doubts, outcome.epoch) == (None, (), 4)
+    outcome = new_bench().play(load_ring_scenario(ROOT / "fixtures" / "scenario-v1.toml"))
+    assert (outcome.failure, outcome.doubts, outcome.details["epoch"]) == (None, (), 4)
 
 
 def test_the_example_in_the_manual_passes(tmp_path):
     manual = (ROOT / "docs" / "scenarios.md").read_text()
     (tmp_path / "example.toml").write_text(re.findall("```toml\n(.*?)```", manual, re.DOTALL)[0])
-    outcome = run_scenario(new_bench(), load_ring_scenario(tmp_path / "example.toml"))
+    outcome = new_bench().play(load_ring_scenario(tmp_path / "example.toml"))
     assert outcome.verdict is Verdict.PASSED
 
 
@@ -86,7 +88,7 @@ def test_the_example_in_the_manual_passes(tmp_path):
         (Submit("work", FILL, expect_value=3), "3", "0"),
         (Submit("work", FILL, timeout_cycles=10), "a result within 10 cycles", "none"),
         (ExpectData("out", b"\0\0\7", 5), "07 at offset 7", "00"),
-        (Request(RequestCode.HELLO, expect=Status.OK), "OK", "BAD_STATE"),
+        (SendRequest(RequestCode.HELLO, expect=Status.OK), "OK", "BAD_STATE"),
         (ExpectFault(FaultCause.WATCHDOG), "WATCHDOG", "NONE"),
     ],
 )
@@ -142,7 +144,7 @@ def test_what_was_not_tested_is_not_passed(steps, doubt):
 
 def test_a_missing_feature_is_inconclusive():
     scenario = Scenario("ring", (Boot(Feature(0)), MakeContext("app"), MakeToken("t", "app")))
-    assert "needs TOKENS" in run_scenario(new_bench(), scenario).doubts[0]
+    assert "needs TOKENS" in new_bench().play(scenario).doubts[0]
 
 
 def test_only_a_timed_fault_needs_the_machine():
@@ -154,8 +156,8 @@ def test_only_a_timed_fault_needs_the_machine():
         Submit("work", FILL, expect=Status.ENGINE_ERROR),
         timed,
     )
-    outcome = play_scenario(RingSession(bench, bench.image_bytes, "fw"), Scenario("ring", steps))
-    assert outcome.completions == 1
+    outcome = npu_setup(board=Board(bench.chip.transport)).play(Scenario("ring", steps))
+    assert outcome.counts["completions"] == 1
     assert outcome.doubts == (
         "step 6 could not be played: the transport cannot time a fault from an event",
     )
@@ -163,7 +165,7 @@ def test_only_a_timed_fault_needs_the_machine():
 
 def test_the_hash_is_of_the_data_that_was_read_back():
     outcome = play(Submit("work", FILL), ExpectData("out", b"\1\2"), ExpectData("out", b"\4", 7))
-    assert outcome.data_sha256 == hashlib.sha256(b"\1\2\4").hexdigest()
+    assert outcome.details["data_sha256"] == hashlib.sha256(b"\1\2\4").hexdigest()
 
 
 def test_random_bytes_follow_the_seed():
@@ -173,13 +175,17 @@ def test_random_bytes_follow_the_seed():
 
 
 def test_a_failure_at_boot_is_an_outcome():
-    outcome = run_scenario(new_bench(max_instructions=100), sample_scenario())
-    assert (outcome.verdict, outcome.failure.step, outcome.epoch) == (Verdict.FAILED, 0, 0)
+    outcome = new_bench(max_instructions=100).play(sample_scenario())
+    assert (outcome.verdict, outcome.failure.step, outcome.details["epoch"]) == (
+        Verdict.FAILED,
+        0,
+        0,
+    )
 
 
 def test_a_monitor_is_heard_after_the_last_step():
     bench = new_bench()
-    player = Player(RING_TARGET, bench_session(bench))
+    player = bench.begin()
     player.play(OBJECTS)
     bench.machine.memories["ddr"].write(player.session.buffers["out"].physical_address, b"stray")
     failure = player.finish().failure
@@ -189,12 +195,13 @@ def test_a_monitor_is_heard_after_the_last_step():
 def test_the_outcome_admits_that_checks_were_switched_off():
     over_the_control_block = {"physical_address": 0x4000_0000, "length_bytes": 64}
     fields = {"context": "app", "permissions": "read|write", **over_the_control_block}
-    assert "HOST-002" in play(Request(RequestCode.MAP_BUFFER, fields)).unchecked[0]
+    assert "HOST-002" in play(SendRequest(RequestCode.MAP_BUFFER, fields)).unchecked[0]
 
 
 def test_a_wait_inside_the_driver_is_bounded(monkeypatch):
-    session = bench_session(new_bench())
-    Player(RING_TARGET, session).open()
+    player = new_bench().begin()
+    player.open()
+    session = player.session
     monkeypatch.setattr(session_module, "STEP_CYCLES", 1000)
     session.begin(Run(500))
     with pytest.raises(DeviceError, match="did not end within 1,500 cycles"):
@@ -213,7 +220,7 @@ def test_our_own_exception_is_not_a_failure_of_the_firmware():
             raise KeyError("ours")
 
     with pytest.raises(KeyError):
-        Player(RING_TARGET, bench_session(new_bench())).play([Broken()])
+        new_bench().begin().play([Broken()])
 
 
 def test_narration_stays_one_line_of_text():
@@ -223,5 +230,5 @@ def test_narration_stays_one_line_of_text():
 @pytest.mark.parametrize(("stalls", "verdict"), [(1, Verdict.INCONCLUSIVE), (0, Verdict.PASSED)])
 def test_firmware_is_not_blamed_for_a_stall_before_its_first_instruction(stalls, verdict):
     stall = [Fault("stall", "cpu", after=Trigger("reset"))] * stalls
-    steps = (*stall, Reset(recover=False), Request(RequestCode.HELLO))
-    assert run_scenario(new_bench(), Scenario("ring", steps)).verdict is verdict
+    steps = (*stall, Reset(recover=False), SendRequest(RequestCode.HELLO))
+    assert new_bench().play(Scenario("ring", steps)).verdict is verdict

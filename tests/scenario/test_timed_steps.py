@@ -1,25 +1,21 @@
 """Host actions that are timed from what the firmware does."""
 
-from ringcheck.machine.image import load_image
-from ringcheck.machine.platform import load_platform
 from ringcheck.scenario import Fault, Run, Scenario, Trigger, Verdict
-from ringcheck.verify.bench import Bench
-from ringcheck.verify.ring_target import run_scenario
-from ringcheck.verify.ring_target.commands import CommandSpec
-from ringcheck.verify.ring_target.device_steps import Reset
-from ringcheck.verify.ring_target.object_steps import (
+from ringcheck.targets.npu.steps.commands import CommandSpec
+from ringcheck.targets.npu.steps.device import Reset
+from ringcheck.targets.npu.steps.objects import (
     ExpectData,
     MakeAlias,
     MakeBuffer,
     MakeContext,
     MakeQueue,
 )
-from ringcheck.verify.ring_target.queue_steps import Rewrite, Submit
-from ringcheck_firmware.reference import IMAGE_PATH
+from ringcheck.targets.npu.steps.queues import Rewrite, Submit
 from ringcheck_models.events import JobEnded
 from ringcheck_protocol.commands import CommandHeader, Fill, Opcode
 from ringcheck_protocol.constants import Feature, Status
 from ringcheck_protocol.rings import Descriptor
+from support.npu import npu_bench
 
 SETUP = (MakeContext("app"), MakeQueue("work", "app"), MakeBuffer("data", "app", 256))
 FILL = CommandSpec(Opcode.FILL, {"destination": "data", "row_bytes": 4, "pattern": 0x11111111})
@@ -27,8 +23,8 @@ PATTERN = Descriptor.offset_of("command") + CommandHeader.size_bytes + Fill.offs
 
 
 def play(*steps):
-    bench = Bench(load_image(IMAGE_PATH), load_platform("npu"))
-    return bench.machine, run_scenario(bench, Scenario("ring", (*SETUP, *steps)))
+    bench = npu_bench()
+    return bench.machine, bench.play(Scenario("ring", (*SETUP, *steps)))
 
 
 def last_job_end(machine):

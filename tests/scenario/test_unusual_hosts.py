@@ -2,30 +2,27 @@
 
 import pytest
 
-from ringcheck.machine.image import load_image
-from ringcheck.machine.platform import load_platform
 from ringcheck.scenario import Run, Scenario, Verdict
-from ringcheck.verify.bench import Bench
-from ringcheck.verify.ring_target import bench_session, play_scenario
-from ringcheck.verify.ring_target.commands import CommandSpec
-from ringcheck.verify.ring_target.device_steps import Boot, CorruptPage, Request, Reset
-from ringcheck.verify.ring_target.object_steps import Free, MakeBuffer, MakeContext, MakeQueue
-from ringcheck.verify.ring_target.queue_steps import CheckProgress, Doorbell, Submit, Wait
-from ringcheck_firmware.reference import IMAGE_PATH
+from ringcheck.targets.npu.steps.commands import CommandSpec
+from ringcheck.targets.npu.steps.device import Boot, CorruptPage, Reset, SendRequest
+from ringcheck.targets.npu.steps.objects import Free, MakeBuffer, MakeContext, MakeQueue
+from ringcheck.targets.npu.steps.queues import CheckProgress, Doorbell, Submit, Wait
 from ringcheck_protocol.commands import Opcode
 from ringcheck_protocol.constants import Status
 from ringcheck_protocol.control import ControlBlock
 from ringcheck_protocol.mailbox import RequestCode
+from support.npu import npu_bench
 
 OBJECTS = (MakeContext("app"), MakeQueue("work", "app"), MakeBuffer("out", "app", 64))
 NOP = CommandSpec(Opcode.NOP)
 WORKS = Submit("work", NOP, expect=Status.OK)
-HELLO = Request(RequestCode.HELLO, expect=Status.OK)
+HELLO = SendRequest(RequestCode.HELLO, expect=Status.OK)
 
 
 def play(*steps):
-    session = bench_session(Bench(load_image(IMAGE_PATH), load_platform("npu")))
-    return session, play_scenario(session, Scenario("ring", steps))
+    bench = npu_bench()
+    result = bench.play(Scenario("ring", steps))
+    return bench.session, result
 
 
 def test_boot_starts_the_counters_where_it_is_told():
@@ -51,7 +48,11 @@ def test_boot_starts_the_counters_where_it_is_told():
 )
 def test_the_driver_catches_up_with_resets_that_were_kept_from_it(steps, epoch):
     session, outcome = play(*OBJECTS, *steps, WORKS)
-    assert (outcome.failure, outcome.epoch, session.monitors.broken_duties) == (None, epoch, set())
+    assert (outcome.failure, outcome.details["epoch"], session.monitors.broken_duties) == (
+        None,
+        epoch,
+        set(),
+    )
 
 
 def test_a_held_doorbell_submits_nothing():

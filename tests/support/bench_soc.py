@@ -4,8 +4,8 @@ import heapq
 
 import numpy as np
 
+from ringcheck_models import catalog
 from ringcheck_models.block import CpuInterrupt, InterruptSink, Placement
-from ringcheck_models.catalog import BLOCK_TYPES
 from ringcheck_protocol.jobs import EngineState
 from ringcheck_protocol.registers import EngineRegisters, IommuRegisters
 
@@ -93,7 +93,7 @@ class BenchSoc:
         for entry, (type_name, count, line, usual) in (
             _BLOCKS | _SERVICES if shared else _BLOCKS
         ).items():
-            block_type = BLOCK_TYPES[type_name]
+            block_type = catalog.block_type(type_name)
             chosen = block_type.settings_type(**usual | settings.get(entry, {}))
             for index in range((engines_per_entry or count) if count else 1):
                 name = f"{entry}{index}" if count else entry

@@ -17,8 +17,8 @@ from support.command_line import Ran, ringcheck
 _LOADED_ON_DEMAND = (
     "ai_edge_litert.schema_py_generated",
     "bincopy",
-    "ringcheck.cli.bundle_replay",
-    "ringcheck.cli.bundle_text",
+    "ringcheck.debug.bundle.replaying",
+    "ringcheck.targets.npu.views.device_text",
     "ringcheck.cli.fuzz_reports",
     "systemrdl.compiler",
 )

@@ -2,7 +2,8 @@
 
 import random
 
-from ringcheck.host.raw_queue import RawQueue
+from ringcheck.targets.npu.driver.raw_queue import RawQueue
+from ringcheck.targets.npu.emulated_device import raw_device
 from ringcheck_protocol import commands, mailbox
 from ringcheck_protocol.constants import (
     FIRST_BINDING_HANDLE,
@@ -34,7 +35,7 @@ class Client:
 class UnrulyHost:
     def __init__(self, bench):
         self.bench = bench
-        self.raw = bench.raw_device()
+        self.raw = raw_device(bench)
         self.random = random.Random(0)
         self.boot_epoch = 0xFFFE
         self.statuses = set()
@@ -62,7 +63,7 @@ class UnrulyHost:
             except EpochOver:
                 self.set_up()
         self.run(5_000_000)
-        self.bench.close()
+        self.bench.chip.transport.close()
 
     def run(self, cycles):
         self.raw.wait_until(lambda: False, cycles)
@@ -120,7 +121,7 @@ class UnrulyHost:
 
     def map_buffer(self, client, size_bytes, permissions):
         address = self.raw.memory.allocate(size_bytes)
-        self.bench.write(address, self.random.randbytes(size_bytes))
+        self.bench.chip.transport.write(address, self.random.randbytes(size_bytes))
         if self.random.random() < 0.97:
             self.raw.iommu_map(client.id, address, address, size_bytes, permissions)
         request = mailbox.MapBuffer(
@@ -224,7 +225,7 @@ class UnrulyHost:
     def call(self, client, depth):
         records = self.body(client, depth + 1)
         offset, client.code_used = client.code_used, client.code_used + len(records)
-        self.bench.write(client.code_address + offset, records)
+        self.bench.chip.transport.write(client.code_address + offset, records)
         return commands.Call(
             buffer=client.code,
             offset=offset + 2 * (self.random.random() < 0.03),  # Now and then MISALIGNED.
@@ -317,18 +318,20 @@ class UnrulyHost:
     def inject(self, _):
         pick, roll = self.random.choice, self.random.random()
         if roll < 0.75:
-            self.bench.inject(
+            self.bench.chip.transport.inject(
                 pick(self.engines), pick(ENGINE_FAULTS), pick((100, 30_000, 2_500_000))
             )
         elif roll < 0.83:
-            self.bench.inject(pick(self.engines), pick(("stuck", "stuck_until_cold")))
+            self.bench.chip.transport.inject(
+                pick(self.engines), pick(("stuck", "stuck_until_cold"))
+            )
         elif roll < 0.9:
             fault = pick(("hang", "error", "late", "stuck"))
-            self.bench.inject("code_dma", fault, pick((100, 200_000)))
+            self.bench.chip.transport.inject("code_dma", fault, pick((100, 200_000)))
         elif roll < 0.95:
-            self.bench.inject("mailbox", "spurious_doorbell")
+            self.bench.chip.transport.inject("mailbox", "spurious_doorbell")
         else:
-            self.bench.inject("cpu", pick(("stall", "livelock")))
+            self.bench.chip.transport.inject("cpu", pick(("stall", "livelock")))
 
     def misring(self, client):
         pick = self.random.choice
@@ -341,15 +344,21 @@ class UnrulyHost:
         queue, roll = self.random.choice(client.queues), self.random.random()
         if roll < 0.4:
             address = queue.descriptor_address(queue.sequence(queue.taken))
-            self.bench.write(address + self.random.randrange(64), self.random.randbytes(1))
+            self.bench.chip.transport.write(
+                address + self.random.randrange(64), self.random.randbytes(1)
+            )
         elif roll < 0.9:
             address = client.code_address + self.random.randrange(client.code_used + 1)
-            self.bench.write(address, self.random.randbytes(1))
+            self.bench.chip.transport.write(address, self.random.randbytes(1))
         else:
-            self.bench.write_register(TIMER_BASE, 2**32 - self.random.randrange(1, 50_000))
+            self.bench.chip.transport.write_register(
+                TIMER_BASE, 2**32 - self.random.randrange(1, 50_000)
+            )
 
     def reset(self, _):
         for _ in range(self.random.choice((1, 1, 2, 3))):
-            self.bench.inject("reset", self.random.choice(("warm_reset",) * 3 + ("cold_reset",)))
+            self.bench.chip.transport.inject(
+                "reset", self.random.choice(("warm_reset",) * 3 + ("cold_reset",))
+            )
             self.pause(None)
         raise EpochOver

@@ -7,6 +7,9 @@ from pathlib import Path
 
 import pytest
 
+from ringcheck.scenario import Scenario
+from ringcheck.target.bench import Bench, Setup
+from ringcheck.target.hostless.session import NoHost
 from support.command_line import ringcheck
 from support.firmware import GCC
 
@@ -91,3 +94,10 @@ def on_qemu(elf):
     command += ["-kernel", elf]
     ran = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, timeout=60)
     return ran.returncode, ran.stdout.decode()
+
+
+NO_STEPS = Scenario(NoHost.name, ())
+
+
+def hostless_bench(image, platform, max_instructions=None):
+    return Bench(Setup(NoHost, image, platform, max_instructions))

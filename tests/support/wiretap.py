@@ -2,12 +2,14 @@
 
 import dataclasses
 
-from ringcheck.host.device import ALL_FEATURES, Device
+from ringcheck.checks.reporter import Reporter
+from ringcheck.checks.requirements import ViolationError
 from ringcheck.machine.events import WatchedAccesses
 from ringcheck.machine.image import load_image
-from ringcheck.machine.platform import load_platform
-from ringcheck.verify.bench import Bench, ViolationError
-from ringcheck.verify.monitors import attach_monitors
+from ringcheck.targets.npu.driver.device import ALL_FEATURES, Device
+from ringcheck.targets.npu.emulated_device import raw_device
+from ringcheck.targets.npu.monitors import attach_monitors
+from ringcheck.targets.npu.target import Npu
 from ringcheck_firmware.reference import IMAGE_PATH
 from ringcheck_models.block import Event
 from ringcheck_models.events import JobStarted
@@ -16,6 +18,7 @@ from ringcheck_protocol.constants import Permission
 from ringcheck_protocol.control import Capabilities, ControlBlock, QueueStatus, StatusPage
 from ringcheck_protocol.mailbox import MailboxReply
 from ringcheck_protocol.rings import Completion, Descriptor
+from support.npu import npu_bench
 
 
 class Wiretap:
@@ -52,12 +55,13 @@ class Rig:
 
     def __init__(self, image, check_results=True, withheld=0):
         """The monitors believe that the device does not offer the `withheld` features."""
-        self.bench = bench = Bench(image, load_platform("npu"), monitors=False)
-        self.machine, self.inject = bench.machine, bench.inject
+        self.bench = bench = npu_bench(image, monitors=False)
+        self.machine, self.inject = bench.machine, bench.chip.transport.inject
         self.ddr = self.machine.memories["ddr"]
         self.tap = Wiretap(self.machine)
-        self.monitors = bench.monitors = attach_monitors(self.tap, bench.image_bytes, check_results)
-        self.raw = bench.raw_device()
+        self.monitors = bench.chip.emulated.reporter = Reporter(self.tap, Npu.protocol_requirements)
+        attach_monitors(self.monitors, bench.target.image_bytes, check_results)
+        self.raw = raw_device(bench)
         if withheld:
             self._withhold(withheld)
         self.device = Device(self.raw, ALL_FEATURES & ~withheld)

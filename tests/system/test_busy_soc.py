@@ -6,22 +6,18 @@ import pytest
 
 from ringcheck import DeviceError, InputError, Status, open_device, open_session
 from ringcheck.convert.sample_network import sample_input
-from ringcheck.machine.image import load_image
 from ringcheck.machine.platform import load_platform
 from ringcheck.scenario import Fault, Scenario, check_scenario
-from ringcheck.verify.bench import Bench
-from ringcheck.verify.ring_target import RING_TARGET, run_scenario
-from ringcheck.verify.ring_target.commands import CommandSpec
-from ringcheck.verify.ring_target.device_steps import Reset
-from ringcheck.verify.ring_target.object_steps import (
+from ringcheck.targets.npu.steps.commands import CommandSpec
+from ringcheck.targets.npu.steps.device import Reset
+from ringcheck.targets.npu.steps.objects import (
     ExpectData,
     MakeBuffer,
     MakeContext,
     MakeQueue,
     Write,
 )
-from ringcheck.verify.ring_target.queue_steps import Submit
-from ringcheck_firmware.reference import IMAGE_PATH
+from ringcheck.targets.npu.steps.queues import Submit
 from ringcheck_models.events import BitsFlipped, JobStarted, SlotMapped, WatchdogBarked
 from ringcheck_protocol.commands import Copy, Opcode
 from ringcheck_protocol.constants import MAX_THROTTLE, STALL_CYCLES, TENSOR_HANDLE
@@ -29,6 +25,7 @@ from ringcheck_protocol.control import FaultCause, SchedulerState, WaitReason
 from ringcheck_protocol.registers import TIMER_BASE, TimerRegisters
 from support.firmware import platform_file
 from support.minimal_firmware import minimal_elf
+from support.npu import RING_STEPS, npu_bench
 
 MODEL = Path(__file__).parents[2] / "fixtures" / "converted-v1.tflite"
 INPUT = sample_input("vertical")
@@ -56,7 +53,7 @@ def test_throttling_trips_no_watchdog(device):
 def test_setting_the_timer_back_again_and_again_trips_no_watchdog(device):
     barks = seen(device, WatchdogBarked)
     for _ in range(14):
-        device.bench.write_register(TIMER_BASE + TimerRegisters.NOW, 1_000_000)
+        device.bench.chip.transport.write_register(TIMER_BASE + TimerRegisters.NOW, 1_000_000)
         device.run(200_000)
     assert (barks, device.raw.epoch) == ([], 1)
 
@@ -97,7 +94,7 @@ def test_an_uncorrectable_error_anywhere_in_an_inference_never_changes_its_answe
     assert (device.status().fault.cause, device.epoch) == (FaultCause.MEMORY_ERROR, 1)
 
 
-def test_a_spoiled_tensor_is_reported_until_it_is_written(device):
+def test_a_corrupted_tensor_is_reported_until_it_is_written(device):
     context = device.context(tensor_bytes=64)
     queue, source, result = context.queue(), context.buffer(bytes(range(64))), context.buffer(64)
     load = Copy(source=source.handle, destination=TENSOR_HANDLE, row_bytes=64)
@@ -115,17 +112,17 @@ def test_a_spoiled_tensor_is_reported_until_it_is_written(device):
     assert result.read() == source.read()
 
 
-def test_a_spoiled_slot_is_filled_again_and_no_other(device):
+def test_a_corrupted_slot_is_filled_again_and_no_other(device):
     context = device.context()
     queue, buffer = context.queue(), context.buffer(8)
     page_ins = seen(device, SlotMapped)
     queue.fill(buffer, 1).check()
-    spoiled = page_ins[-1]
+    corrupted = page_ins[-1]
     page_ins.clear()
-    device.inject("ecc", "uncorrectable", spoiled.slot * 4096)
+    device.inject("ecc", "uncorrectable", corrupted.slot * 4096)
     queue.fill(buffer, 2).check()
     assert [(each.slot, each.window_address) for each in page_ins] == [
-        (spoiled.slot, spoiled.window_address)
+        (corrupted.slot, corrupted.window_address)
     ]
 
 
@@ -171,8 +168,8 @@ def test_a_missing_clean_or_invalidate_gives_stale_data(clean, invalidate, found
         *(Write("in", b"\x02", clean=clean), copy),
         ExpectData("out", b"\x02", invalidate=invalidate),
     )
-    bench = Bench(load_image(IMAGE_PATH), load_platform("npu"))
-    failure = run_scenario(bench, Scenario("ring", steps)).failure
+    bench = npu_bench()
+    failure = bench.play(Scenario("ring", steps)).failure
     assert (failure and failure.observed) == found
 
 
@@ -195,4 +192,4 @@ def test_an_amount_that_a_fault_cannot_take_is_refused(device, block, fault, amo
         device.inject(block, fault, amount)
     scenario = Scenario("ring", (Fault(fault, block, amount),))
     with pytest.raises(InputError, match=f"amount.*{cause}"):
-        check_scenario(scenario, RING_TARGET, load_platform("npu"))
+        check_scenario(scenario, RING_STEPS, load_platform("npu"))

@@ -5,17 +5,15 @@ import pytest
 
 from ringcheck.machine.image import load_image, parse_image
 from ringcheck.machine.machine import StopReason
-from ringcheck.machine.platform import load_platform
-from ringcheck.scenario import Player, Verdict
-from ringcheck.verify.bench import Bench
-from ringcheck.verify.ring_target import RING_TARGET, bench_session, run_scenario, sample_scenario
+from ringcheck.scenario import Verdict
 from ringcheck_firmware.reference import IMAGE_PATH
+from support.npu import npu_bench, sample_scenario
 
 REFERENCE = load_image(IMAGE_PATH)
 
 
-def new_bench(kind=Bench, image=REFERENCE, **options):
-    return kind(image, load_platform("npu"), **options)
+def new_bench(image=REFERENCE, **options):
+    return npu_bench(image, **options)
 
 
 def all_of(bench, outcome):
@@ -23,7 +21,7 @@ def all_of(bench, outcome):
     machine = bench.machine
     assert outcome.verdict is Verdict.PASSED, outcome.failure
     return {
-        "counts": (machine.instructions, machine.now, vars(bench.paging).copy()),
+        "counts": (machine.instructions, machine.now, bench.session.counts()),
         "cpu": (machine.pc, machine.registers),
         "account": outcome.account,
         "events": tuple(machine.event_log),
@@ -35,7 +33,7 @@ def all_of(bench, outcome):
 
 
 def whole_run(bench):
-    left = all_of(bench, run_scenario(bench, sample_scenario()))
+    left = all_of(bench, bench.play(sample_scenario()))
     return left | {"edges": bench.machine.edges.tobytes()}
 
 
@@ -59,36 +57,38 @@ def test_a_raw_image_runs_as_its_elf_does(plain):
 @pytest.mark.parametrize("steps_before", [0, 2, 11, 15])
 def test_a_run_restored_from_a_snapshot_agrees(plain, steps_before):
     bench, steps = new_bench(), sample_scenario().steps
-    session = bench_session(bench)
-    player = Player(RING_TARGET, session)
+    player = bench.begin()
     player.play(steps[:steps_before])
     snapshot = bench.machine.snapshot(player)
     for _ in range(3):
         player.play(steps[steps_before:])
         outcome = player.finish()
-        session.device.trace.drain()  # As the end of a whole run does.
+        bench.session.flush()  # As the end of a whole run does.
         assert all_of(bench, outcome) | {"edges": plain["edges"]} == plain
         bench.machine.restore(snapshot)
 
 
-class InterruptedBench(Bench):
-    """Stops at each of `stops`, counted in instructions, and resumes."""
+def stop_and_resume(bench, stops):
+    """At each of `stops`, counted in instructions."""
+    machine, transport = bench.machine, bench.chip.transport
 
-    def wait_for_interrupt(self, max_cycles):
-        machine = self.machine
+    def wait_for_interrupt(max_cycles, wait=transport.wait_for_interrupt):
         end_cycle = machine.now + max_cycles
-        while self.stops:
-            stop = machine.run(end_cycle - machine.now, self.stops[-1] - machine.instructions, True)
+        while stops:
+            stop = machine.run(end_cycle - machine.now, stops[-1] - machine.instructions, True)
             if stop.reason is not StopReason.INSTRUCTION_LIMIT:
                 break
-            assert machine.instructions == self.stops.pop()
-        return super().wait_for_interrupt(end_cycle - machine.now)
+            assert machine.instructions == stops.pop()
+        return wait(end_cycle - machine.now)
+
+    transport.wait_for_interrupt = wait_for_interrupt
 
 
 @pytest.mark.parametrize("seed", range(3))
 def test_a_run_stopped_at_a_thousand_random_instructions_agrees(plain, seed):
-    bench = new_bench(InterruptedBench)
+    bench = new_bench()
     instructions = plain["counts"][0]
-    bench.stops = sorted(random.Random(seed).sample(range(1, instructions), 1000), reverse=True)
+    stops = sorted(random.Random(seed).sample(range(1, instructions), 1000), reverse=True)
+    stop_and_resume(bench, stops)
     assert whole_run(bench) == plain
-    assert not bench.stops
+    assert not stops

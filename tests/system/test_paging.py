@@ -5,8 +5,6 @@ from ringcheck.machine.events import Trap
 from ringcheck.machine.image import load_image
 from ringcheck.machine.platform import load_platform
 from ringcheck.scenario import Verdict
-from ringcheck.verify.bench import Bench
-from ringcheck.verify.ring_target import run_scenario, sample_scenario
 from ringcheck_firmware.reference import IMAGE_PATH
 from ringcheck_models.events import SlotMapped
 from ringcheck_protocol.commands import Copy, Reshape
@@ -14,24 +12,30 @@ from ringcheck_protocol.constants import TENSOR_HANDLE
 from ringcheck_protocol.control import FaultCause, RecoveryAction
 from ringcheck_protocol.image import page_table
 from support.firmware import GCC, built_elf, built_image, needs_gcc, platform_file
+from support.npu import npu_bench, sample_scenario
 
 REFERENCE = load_image(IMAGE_PATH)
 
 
 def play_sample(tmp_path, itcm, image=REFERENCE):
     platform = load_platform(platform_file(tmp_path, f'memories.itcm.size = "{itcm}"'))
-    bench = Bench(image, platform)
-    return bench, run_scenario(bench, sample_scenario())
+    bench = npu_bench(image, platform)
+    return bench, bench.play(sample_scenario())
 
 
 def test_the_sample_gives_the_same_data_with_two_slots_and_with_enough(tmp_path):
     runs = [play_sample(tmp_path, itcm) for itcm in ("16K", "20K", "128K")]
     assert {outcome.verdict for _, outcome in runs} == {Verdict.PASSED}
-    assert len({outcome.data_sha256 for _, outcome in runs}) == 1
+    assert len({outcome.details["data_sha256"] for _, outcome in runs}) == 1
     fewest, enough = runs[0][0], runs[2][0]
     assert {event.slot for event in fewest.machine.event_log if type(event) is SlotMapped} == {2, 3}
-    assert fewest.paging.evictions > 0
-    assert enough.paging.evictions == 0 < enough.paging.page_ins < fewest.paging.page_ins
+    assert fewest.session.counts()["evictions"] > 0
+    assert (
+        enough.session.counts()["evictions"]
+        == 0
+        < enough.session.counts()["page_ins"]
+        < fewest.session.counts()["page_ins"]
+    )
 
 
 def test_one_slot_is_too_few_and_the_firmware_says_so(tmp_path):
@@ -52,11 +56,11 @@ def test_one_slot_is_too_few_and_the_firmware_says_so(tmp_path):
 def test_other_builds_give_the_same_data(tmp_path, cc, cflags, itcm):
     _, outcome = play_sample(tmp_path, itcm, built_image(cc=cc, cflags=cflags))
     assert outcome.failure is None
-    assert outcome.data_sha256 == play_sample(tmp_path, "16K")[1].data_sha256
+    assert outcome.details["data_sha256"] == play_sample(tmp_path, "16K")[1].details["data_sha256"]
 
 
 @pytest.mark.parametrize("last_byte", [False, True])
-def test_a_corrupt_page_never_runs_and_a_cold_reset_mends_it(last_byte):
+def test_a_corrupt_page_never_runs_and_a_cold_reset_repairs_it(last_byte):
     with open_device() as device:
         raw, machine = device.raw, device.bench.machine
         context = device.context()
@@ -119,9 +123,10 @@ def test_copies_between_layers_of_one_kind_cost_no_page_ins():
         copy = Copy(
             source=TENSOR_HANDLE, destination=TENSOR_HANDLE, destination_offset=8, row_bytes=8
         )
-        page_ins = []
+        page_ins, mapped = [], []
+        device.bench.machine.subscribe(SlotMapped, mapped.append)
         for _ in range(4):
             queue.submit(copy).check()
             queue.submit(Reshape(output_offset=8, channels=8)).check()
-            page_ins.append(device.bench.paging.page_ins)
-    assert page_ins[1] == page_ins[-1]
+            page_ins.append(len(mapped))
+    assert 0 < page_ins[1] == page_ins[-1]

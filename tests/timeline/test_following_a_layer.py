@@ -6,16 +6,18 @@ import pytest
 from ringcheck.convert.artifact import ProfileChoice, load_network
 from ringcheck.debug.timeline.perfetto_file import PerfettoFile
 from ringcheck.debug.timeline.recorder import TimelineRecorder
-from ringcheck.host.notes import TraceRead
-from ringcheck.host.runtime import Session
-from ringcheck.host.trace_events import TraceDecoder
 from ringcheck.machine.image import load_image
 from ringcheck.machine.platform import load_platform
-from ringcheck.verify.bench import Bench, EmulatedDevice
+from ringcheck.targets.npu.driver.notes import TraceRead
+from ringcheck.targets.npu.driver.trace_events import TraceDecoder
+from ringcheck.targets.npu.emulated_device import EmulatedDevice
+from ringcheck.targets.npu.runtime.session import Session
+from ringcheck.targets.npu.target import Npu
 from ringcheck_firmware.reference import IMAGE_PATH
 from ringcheck_models.events import ClockChanged, JobEnded, JobStarted
 from ringcheck_protocol.registers import TIMER_BASE, TimerRegisters
 from ringcheck_protocol.trace import TraceKind
+from support.npu import npu_bench
 from support.traces import MODELS, ParsedTrace, traced
 
 MODEL = MODELS / "pretrainedResnet_quant.tflite"
@@ -37,10 +39,10 @@ class Inferred:
 
     def __init__(self, wrap_cycle, change_cycle):
         platform, chunks = load_platform("npu"), []
-        bench = Bench(load_image(IMAGE_PATH), platform, check_results=False)
+        bench = npu_bench(load_image(IMAGE_PATH), platform, check_results=False)
         machine, file = bench.machine, PerfettoFile(chunks.append)
         recorder = TimelineRecorder([file])
-        recorder.attach(machine)
+        recorder.attach(machine, Npu)
         self.events, reads = [], []
         for kind in (JobStarted, JobEnded, ClockChanged):
             machine.subscribe(kind, self.events.append)

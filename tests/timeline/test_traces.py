@@ -11,10 +11,10 @@ import pytest
 from ringcheck.debug.timeline import perfetto_file
 from ringcheck.debug.timeline.perfetto_file import PerfettoFile
 from ringcheck.debug.timeline.recorder import TimelineRecorder
-from ringcheck.host.notes import TraceRead
 from ringcheck.machine.machine import Machine
 from ringcheck.machine.platform import load_platform
 from ringcheck.scenario.triggers import event_kinds
+from ringcheck.targets.npu.driver.notes import TraceRead
 from ringcheck_models.block import Event
 from ringcheck_protocol.trace import ClockSync, TraceKind, TraceRecord
 from support.campaigns import FINDING, broken_image
@@ -86,8 +86,8 @@ def test_a_stuck_controller_is_marked_and_a_reset_ends_its_slices():
 
 
 def test_a_failed_job_ends_the_call_in_its_own_layer():
-    spoil = step("fault", fault="error", after={"event": "job_started", "source": "core*"})
-    _, trace = traced("run", *scenario(spoil, step("sample_network", required=False)))
+    corrupt = step("fault", fault="error", after={"event": "job_started", "source": "core*"})
+    _, trace = traced("run", *scenario(corrupt, step("sample_network", required=False)))
     failed = next(each for each in trace.on("Engines/core") if each.details["outcome"] == "error")
     (layer,) = (each for each in trace.on("Queue 0/layers") if "outcome" in each.details)
     assert layer.details["outcome"] == "ENGINE_ERROR"
@@ -297,8 +297,8 @@ def test_a_suite_keeps_no_machine_of_a_run_that_is_over(monkeypatch):
     steps = [scenario(*OBJECTS, name=f"{number}.toml")[1] for number in range(4)]
     machines, alive, attach = weakref.WeakSet(), [], TimelineRecorder.attach
 
-    def counting(recorder, machine):
-        attach(recorder, machine)
+    def counting(recorder, machine, target):
+        attach(recorder, machine, target)
         machines.add(machine)
         gc.collect()
         alive.append(len(machines))

@@ -8,11 +8,11 @@ import tracemalloc
 import numpy as np
 import pytest
 
-from ringcheck.verify.reference import arithmetic, fixed_point
-from ringcheck.verify.reference.layer import Layer
-from ringcheck.verify.reference.operations import BY_OPCODE
-from ringcheck.verify.reference.rows import strided
-from ringcheck.verify.reference.work import Operand, Work
+from ringcheck.targets.npu.reference import arithmetic, fixed_point
+from ringcheck.targets.npu.reference.layer import LayerSpec
+from ringcheck.targets.npu.reference.operations import BY_OPCODE
+from ringcheck.targets.npu.reference.rows import strided
+from ringcheck.targets.npu.reference.work import Operand, Work
 from ringcheck_protocol.commands import Opcode, Precision
 from ringcheck_protocol.jobs import ChannelScale
 
@@ -160,20 +160,24 @@ def random_window(rng, opcode):
         Opcode.CONV_2D: rng.randint(1, 4),
         Opcode.DEPTHWISE_CONV_2D: depth * rng.randint(1, 3),
     }
-    return Layer(*sizes, depth, *outputs, channels.get(opcode, depth), *itertools.chain(*window))
+    return LayerSpec(
+        *sizes, depth, *outputs, channels.get(opcode, depth), *itertools.chain(*window)
+    )
 
 
 def random_shape(rng, opcode):
     sizes = rng.choices(range(1, 5), k=3)
     if opcode == Opcode.ADD:
-        return Layer(*(rng.choice((1, size)) for size in sizes), *sizes)
+        return LayerSpec(*(rng.choice((1, size)) for size in sizes), *sizes)
     if opcode == Opcode.PAD:
-        before = dict(zip(Layer._fields[-3:], rng.choices(range(4), k=3), strict=True))
+        before = dict(zip(LayerSpec._fields[-3:], rng.choices(range(4), k=3), strict=True))
         whole = (a + b + rng.randrange(3) for a, b in zip(sizes, before.values(), strict=True))
-        return Layer(*sizes, *whole, **before)
+        return LayerSpec(*sizes, *whole, **before)
     if opcode == Opcode.CONCATENATION:
-        return Layer(sizes[0], input_channels=sizes[1], output_channels=sizes[1] + sizes[2])
-    return Layer(sizes[0], sizes[1] if opcode == Opcode.MEAN else 1, output_channels=3 * sizes[2])
+        return LayerSpec(sizes[0], input_channels=sizes[1], output_channels=sizes[1] + sizes[2])
+    return LayerSpec(
+        sizes[0], sizes[1] if opcode == Opcode.MEAN else 1, output_channels=3 * sizes[2]
+    )
 
 
 def tame_scales(rng, opcode, precision, count):
@@ -215,7 +219,7 @@ def test_any_bytes_in_tiles_of_any_size(monkeypatch, opcode, precision):
         low, high = rng.choice(((-bound, bound - 1), (-bound // 6, bound // 2)))
         layer = layer._replace(precision=precision, output_min=low, output_max=high)
         if opcode not in POOLS:
-            names = [name for name in Layer._fields if name.endswith("zero_point")]
+            names = [name for name in LayerSpec._fields if name.endswith("zero_point")]
             layer = layer._replace(**{name: rng.randrange(-bound, bound) for name in names})
         operands = random_operands(rng, opcode, layer)
         if "scales_offset" in BY_OPCODE[opcode].spans(layer)[-1] and case % 3:
@@ -248,7 +252,7 @@ def test_softmax(table_bits):
     rng = random.Random(table_bits)
     for _ in range(40):
         channels = rng.randint(1, 12)
-        layer = Layer(input_height=3, output_channels=channels)
+        layer = LayerSpec(input_height=3, output_channels=channels)
         operands = random_operands(rng, Opcode.SOFTMAX, layer)
         operands[1] = (operands[1].view("<u4") & np.uint32(2**table_bits - 1)).view(np.uint8)
         result = arithmetic.compute(Opcode.SOFTMAX, layer, operands)
@@ -256,7 +260,7 @@ def test_softmax(table_bits):
 
 
 def test_the_largest_layer_needs_little_memory():
-    layer = Layer(256, 256, 1, 256, 256, 256, kernel_height=2, kernel_width=2)
+    layer = LayerSpec(256, 256, 1, 256, 256, 256, kernel_height=2, kernel_width=2)
     operands = random_operands(random.Random(0), Opcode.CONV_2D, layer)
     tracemalloc.start()
     output = arithmetic.compute(Opcode.CONV_2D, layer, operands)

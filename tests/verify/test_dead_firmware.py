@@ -4,10 +4,12 @@ import struct
 
 import pytest
 
-from ringcheck.host.raw import RawDevice
+from ringcheck.checks.reporter import Reporter
 from ringcheck.machine.machine import Machine, StopReason
 from ringcheck.machine.platform import load_platform
-from ringcheck.verify.monitors import attach_monitors
+from ringcheck.targets.npu.driver.raw import RawDevice
+from ringcheck.targets.npu.monitors import attach_monitors
+from ringcheck.targets.npu.target import Npu
 from ringcheck_protocol.constants import BOOT_CYCLES
 from ringcheck_protocol.image import ImageHeader, image_crc
 
@@ -33,7 +35,8 @@ def boot(*instructions):
     )
     image = header.replace(crc=image_crc(header, header.pack() + code)).pack() + code
     machine = Machine(load_platform("npu"))
-    monitors = attach_monitors(machine, image)
+    monitors = Reporter(machine, Npu.protocol_requirements)
+    attach_monitors(monitors, image, True)
     assert machine.run().reason is StopReason.ASLEEP, "a held machine has nothing to wake it"
     RawDevice(machine, image, "image").start(boot_epoch=1)
     assert machine.run(3 * BOOT_CYCLES).reason is StopReason.REQUESTED

@@ -10,15 +10,15 @@ import numpy as np
 import pytest
 
 from ringcheck.convert import load_profile, lower_model, read_model
-from ringcheck.host.runtime import Session
-from ringcheck.machine.platform import load_platform
-from ringcheck.verify.bench import Bench, open_device
-from ringcheck.verify.reference.objects import REMEMBERED_VERDICTS
+from ringcheck.targets.npu.emulated_device import open_device
+from ringcheck.targets.npu.reference.objects import REMEMBERED_VERDICTS
+from ringcheck.targets.npu.runtime.session import Session
 from ringcheck_models.events import ChipReset, WatchdogBarked
 from ringcheck_protocol.commands import Copy, Loop, Nop, TokenSignal
 from ringcheck_protocol.constants import MAX_RECORDS, WATCHDOG_CYCLES, Permission, Status
 from ringcheck_protocol.control import ResetCause
 from ringcheck_protocol.image import page_table
+from support.npu import npu_bench
 from support.tflite_builder import tflite_schema
 from support.unruly_host import UnrulyHost
 
@@ -26,7 +26,7 @@ MODELS = Path(__file__).resolve().parents[3] / "shared" / "models"
 
 
 def test_an_unruly_host_meets_every_status_and_no_violation(image):
-    bench = Bench(image, load_platform("npu"))
+    bench = npu_bench(image)
     host = UnrulyHost(bench)
     snapshot = bench.machine.snapshot(host)
     statuses, excused = set(), 0
@@ -34,24 +34,24 @@ def test_an_unruly_host_meets_every_status_and_no_violation(image):
         bench.machine.restore(snapshot)
         host.play(seed, steps=120)
         statuses |= host.statuses
-        excused += bool(bench.monitors.broken_duties - {"HOST-006"})
+        excused += bool(bench.chip.emulated.reporter.broken_duties - {"HOST-006"})
     assert statuses >= {status for status in Status if status <= Status.QUARANTINED}
     assert excused <= 4
 
 
 def test_a_snapshot_rewinds_the_monitors(image):
-    bench = Bench(image, load_platform("npu"))
+    bench = npu_bench(image)
     host = UnrulyHost(bench)
     snapshot = bench.machine.snapshot(host)
     host.play(1, steps=60)
-    first = (set(bench.monitors.states), bench.machine.now)
+    first = (set(bench.chip.emulated.reporter.states), bench.machine.now)
     bench.machine.emit(WatchdogBarked(bench.machine.now, "reset"))
-    assert bench.monitors.violation is not None
+    assert bench.chip.emulated.reporter.violation is not None
     bench.machine.restore(snapshot)
-    assert bench.monitors.violation is None
-    assert bench.monitors.states < first[0]
+    assert bench.chip.emulated.reporter.violation is None
+    assert bench.chip.emulated.reporter.states < first[0]
     host.play(1, steps=60)
-    assert (bench.monitors.states, bench.machine.now) == first
+    assert (bench.chip.emulated.reporter.states, bench.machine.now) == first
 
 
 def test_the_limit_on_records_is_exact(rig):
@@ -64,7 +64,7 @@ def test_the_limit_on_records_is_exact(rig):
 
 def test_a_corrupt_page_may_lead_to_a_cold_reset(rig):
     for page in page_table(rig.raw.header, rig.raw.image):
-        rig.bench.write(rig.raw.image_address + page.image_offset, b"\0\0")
+        rig.bench.chip.transport.write(rig.raw.image_address + page.image_offset, b"\0\0")
     assert rig.verdict(lambda: (rig.queue.submit(rig.copy).wait(), rig.context.token())) is None
     assert rig.device.epoch == 2
 
@@ -78,12 +78,15 @@ def test_a_bite_needs_no_record_if_the_boot_must_ask_for_a_reset_first(rig):
     assert resets[:2] == [ResetCause.WATCHDOG, ResetCause.WARM_REQUEST]
 
 
+MONITORS = ("ringcheck.checks", "ringcheck.targets.npu.monitors", "ringcheck.targets.npu.reference")
+
+
 def kept_items(root):
     """How many references there are in the objects that the monitors' own code keeps."""
     seen, pending, count = set(), [root], 0
     while pending:
         item = pending.pop()
-        is_ours = type(item).__module__.startswith("ringcheck.verify")
+        is_ours = type(item).__module__.startswith(MONITORS)
         if id(item) not in seen and (is_ours or type(item) in (dict, list, set, tuple, deque)):
             seen.add(id(item))
             referents = gc.get_referents(item)
@@ -105,7 +108,7 @@ def test_the_monitors_keep_nothing_for_a_finished_command():
         for _ in range(2):
             for _ in range(300):
                 queue.call(commands).check()
-            counts.append(kept_items(device.bench.monitors))
+            counts.append(kept_items(device.bench.chip.emulated.reporter))
         assert counts[1] - counts[0] < 20
 
 
@@ -140,4 +143,4 @@ def test_the_reference_arithmetic_accepts_what_tflite_micro_computes(name):
         layers = Session(device, program).run(golden["input0"][0]).layers
         digests = [hashlib.sha256(layers[i].tobytes()).hexdigest() for i in golden["layer_tensor"]]
         assert digests == golden["layer_sha256"][0].tolist()
-        assert not device.bench.monitors.broken_duties
+        assert not device.bench.chip.emulated.reporter.broken_duties

@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 from ringcheck.convert.model import Model, Operator, Quantization, Tensor
-from ringcheck.verify.reference.arithmetic import compute
-from ringcheck.verify.reference.operations import BY_OPCODE
+from ringcheck.targets.npu.reference.arithmetic import compute
+from ringcheck.targets.npu.reference.operations import BY_OPCODE
 from ringcheck_protocol import commands
 from ringcheck_protocol.commands import Precision
 from ringcheck_protocol.jobs import ChannelScale

@@ -2,11 +2,9 @@
 
 import pytest
 
-from ringcheck.machine.platform import load_platform
-from ringcheck.verify.bench import Bench
-from ringcheck.verify.ring_target import run_scenario, sample_scenario
 from ringcheck_protocol.control import Capabilities, FaultRecord, QueueStatus, StatusPage
 from support.firmware import built_image
+from support.npu import npu_bench, sample_scenario
 
 PLACES = {
     "StatusPage.reserved0": StatusPage.offset_of("reserved0") + 1,
@@ -33,5 +31,5 @@ def test_one_byte_is_found(rig, name):
 
 def test_a_word_among_many_that_are_copied_is_found():
     image = built_image(("paged/boot.c", ".features = OFF", ".reserved0[4] = 1, .features = OFF"))
-    failure = run_scenario(Bench(image, load_platform("npu")), sample_scenario()).failure
+    failure = npu_bench(image).play(sample_scenario()).failure
     assert str(failure.signature) == "RING-014 Capabilities.reserved0"

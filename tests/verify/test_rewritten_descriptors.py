@@ -20,7 +20,7 @@ def rewrite_after(rig, loads, command, **changes):
                 rig.loads += 1
                 if rig.loads == loads:
                     old = Descriptor.unpack(rig.ddr.read(address, Descriptor.size_bytes))
-                    rig.bench.write(
+                    rig.bench.chip.transport.write(
                         address, old.replace(command=command.encode(), **changes).pack()
                     )
 

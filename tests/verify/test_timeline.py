@@ -5,7 +5,12 @@ import sys
 
 import pytest
 
-from ringcheck.verify.reference.tokens import MAX_CANDIDATES, Timeline, after_signal, has_reached
+from ringcheck.targets.npu.reference.tokens import (
+    MAX_CANDIDATES,
+    TokenHistory,
+    after_signal,
+    has_reached,
+)
 
 
 def size_bytes(item):
@@ -18,7 +23,7 @@ def size_bytes(item):
 def test_the_true_value_is_never_ruled_out(points):
     for seed in range(300):
         chance = random.Random(seed)
-        timeline, value, offered, applied = Timeline(0), 0, {}, set()
+        timeline, value, offered, applied = TokenHistory(0), 0, {}, set()
         for _ in range(30):
             signaller = chance.randrange(3)
             if signaller not in offered:
@@ -36,7 +41,7 @@ def test_the_true_value_is_never_ruled_out(points):
 
 
 def test_signals_that_always_overlap_leave_nothing_behind():
-    timeline = Timeline(0)
+    timeline = TokenHistory(0)
     timeline.offer("blocked", 1)
     for value in range(2, 3000):
         timeline.offer(value, value)
@@ -46,7 +51,7 @@ def test_signals_that_always_overlap_leave_nothing_behind():
 
 
 def test_too_many_doubts_make_the_value_unknown_until_it_is_read():
-    timeline = Timeline(0)
+    timeline = TokenHistory(0)
     for value in range(1, 4 * MAX_CANDIDATES):
         timeline.settle(None, [], [value], 0)
     assert len(timeline.possible()) <= MAX_CANDIDATES

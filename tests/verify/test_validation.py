@@ -2,10 +2,21 @@
 
 import pytest
 
-from ringcheck.verify.reference.commands import Scope, validate_descriptor, validate_record
-from ringcheck.verify.reference.objects import Buffer, Context, ObjectTable, Queue, Refusal, Token
-from ringcheck.verify.reference.requests import validate_request
-from ringcheck.verify.reference.tokens import Timeline
+from ringcheck.targets.npu.reference.commands import (
+    CommandScope,
+    validate_descriptor,
+    validate_record,
+)
+from ringcheck.targets.npu.reference.objects import (
+    KnownBuffer,
+    KnownContext,
+    KnownQueue,
+    KnownToken,
+    ObjectTable,
+    Refusal,
+)
+from ringcheck.targets.npu.reference.requests import validate_request
+from ringcheck.targets.npu.reference.tokens import TokenHistory
 from ringcheck_protocol import mailbox
 from ringcheck_protocol.commands import (
     Add,
@@ -31,7 +42,7 @@ from ringcheck_protocol.rings import Descriptor
 
 OWNER, DATA, CODE, ALIAS, FOREIGN, TOKEN, QUEUE = range(0x5_0001, 0x5_0008)
 DDR = range(0x4000_0000, 0x4001_0000)
-CONTEXT = Context(1, 0x100_0040, 2048)
+CONTEXT = KnownContext(1, 0x100_0040, 2048)
 COPY = Copy(source=DATA, destination=1, row_bytes=16)
 SHAPE = {"input_height": 4, "input_width": 4, "input_channels": 1, "output_offset": 1024}
 SHAPE |= {"output_height": 4, "output_width": 4, "output_channels": 1}
@@ -58,12 +69,12 @@ def table():
     )
     objects = {
         OWNER: CONTEXT,
-        DATA: Buffer(1, 0x1000, DDR.start, 64, 3),
-        CODE: Buffer(1, 0x2000, DDR.start + 64, 64, 4),
-        ALIAS: Buffer(1, 0x1010, DDR.start + 128, 64, 3),
-        FOREIGN: Buffer(2, 0x1000, DDR.start + 192, 64, 3),
-        TOKEN: Token(1),
-        QUEUE: Queue(1, 0, 7),
+        DATA: KnownBuffer(1, 0x1000, DDR.start, 64, 3),
+        CODE: KnownBuffer(1, 0x2000, DDR.start + 64, 64, 4),
+        ALIAS: KnownBuffer(1, 0x1010, DDR.start + 128, 64, 3),
+        FOREIGN: KnownBuffer(2, 0x1000, DDR.start + 192, 64, 3),
+        TOKEN: KnownToken(1),
+        QUEUE: KnownQueue(1, 0, 7),
     }
     return ObjectTable(5, offered, DDR, 0x100_0000, 0x5F, objects)
 
@@ -157,15 +168,15 @@ def test_descriptors(table, command, status):
 @pytest.mark.parametrize(
     ("data", "scope", "status"),
     [
-        (COPY.encode(), Scope(44), "OK"),
-        (COPY.encode(), Scope(40), "BAD_LENGTH"),
-        (COPY.replace(source=0x100).encode(), Scope(44, bindings=(DATA,)), "OK"),
-        (COPY.encode(CommandFlag.STEPPED), Scope(44), "BAD_ARGUMENT"),
-        (COPY.replace(source_offset=8).encode(2), Scope(44, steps=(2**32 - 8, 0)), "OK"),
-        (COPY.encode(CommandFlag.STEPPED), Scope(44, steps=(-8, 0)), "OUT_OF_RANGE"),
-        (Loop(body_bytes=4).encode(), Scope(24, depth=3), "OK"),
-        (Loop(body_bytes=4).encode(), Scope(24, depth=4), "LIMIT_EXCEEDED"),
-        (Loop(body_bytes=8).encode(), Scope(24, depth=4), "OUT_OF_RANGE"),
+        (COPY.encode(), CommandScope(44), "OK"),
+        (COPY.encode(), CommandScope(40), "BAD_LENGTH"),
+        (COPY.replace(source=0x100).encode(), CommandScope(44, bindings=(DATA,)), "OK"),
+        (COPY.encode(CommandFlag.STEPPED), CommandScope(44), "BAD_ARGUMENT"),
+        (COPY.replace(source_offset=8).encode(2), CommandScope(44, steps=(2**32 - 8, 0)), "OK"),
+        (COPY.encode(CommandFlag.STEPPED), CommandScope(44, steps=(-8, 0)), "OUT_OF_RANGE"),
+        (Loop(body_bytes=4).encode(), CommandScope(24, depth=3), "OK"),
+        (Loop(body_bytes=4).encode(), CommandScope(24, depth=4), "LIMIT_EXCEEDED"),
+        (Loop(body_bytes=8).encode(), CommandScope(24, depth=4), "OUT_OF_RANGE"),
     ],
 )
 def test_records(table, data, scope, status):
@@ -239,7 +250,7 @@ def test_trace_rings(table, address, entries, status):
 
 
 def test_an_offered_signal_is_possible_but_not_certain():
-    timeline = Timeline(2**32 - 1)
+    timeline = TokenHistory(2**32 - 1)
     timeline.offer("first", 2)
     assert timeline.may_have_reached(1)
     assert not timeline.has_reached(1)
@@ -250,7 +261,7 @@ def test_an_offered_signal_is_possible_but_not_certain():
 
 def test_racing_signals_are_ordered_only_within_half_a_lap():
     for second, values in ((7, {7}), (2**31 + 2, {0, 5, 2**31 + 2})):
-        timeline = Timeline(0)
+        timeline = TokenHistory(0)
         timeline.offer("first", 5)
         timeline.offer("second", second)
         timeline.settle("second", [second], [], cycle=1)

@@ -142,6 +142,6 @@ def test_a_byte_between_the_rows_of_a_destination_changes(rig):
 
 def test_a_failed_job_leaves_a_byte_that_is_neither_old_nor_new(rig):
     rig.inject("dma0", "error")
-    spoil = lambda: rig.ddr.write(rig.target.physical_address + 63, b"\xee")  # noqa: E731
-    rig.on(JobEnded, lambda e: spoil() if e.injected else None)
+    corrupt = lambda: rig.ddr.write(rig.target.physical_address + 63, b"\xee")  # noqa: E731
+    rig.on(JobEnded, lambda e: corrupt() if e.injected else None)
     assert rig.verdict(lambda: rig.queue.submit(rig.copy)) == "ENG-003"

@@ -2,11 +2,11 @@
 
 import pytest
 
-from ringcheck.verify.conformance.layers import OPERATIONS
-from ringcheck.verify.reference.work import work_of_job
+from ringcheck.targets.npu.reference.work import work_of_job
+from ringcheck.targets.npu.stimuli.layers import OPERATIONS
 from ringcheck_models.events import JobEnded, JobStarted
 from ringcheck_protocol.commands import COMMANDS, Opcode, Precision
-from ringcheck_protocol.jobs import ComputeJob, Job
+from ringcheck_protocol.jobs import ComputeJob, JobTag
 
 # The specification's table of the fields that each operation uses.
 ALWAYS = "operation precision last_group_lanes channel_groups input_address output_address"
@@ -54,7 +54,7 @@ def test_a_job_is_judged_by_the_fields_that_its_operation_uses_and_no_others(rig
     (job,) = jobs
     judged = {
         name
-        for name in set(ComputeJob.fields) - set(Job.fields)
+        for name in set(ComputeJob.fields) - set(JobTag.fields)
         if work_of_job(job.replace(**{name: getattr(job, name) ^ 1})) != work_of_job(job)
     }
     assert judged == set(f"{ALWAYS} {USED[opcode][1]}".split())
@@ -71,12 +71,12 @@ def test_a_job_is_judged_by_the_fields_that_its_operation_uses_and_no_others(rig
 def test_a_wrong_last_byte_of_a_result(rig, opcode, precision):
     jobs = compute_jobs(rig)
 
-    def spoil(event):
+    def corrupt(event):
         if event.source.startswith("core"):
             end = work_of_job(jobs[0]).destination.rows.high
             rig.machine.memories["tensor"].edit(end - 1, 1)[0] ^= 1
 
-    rig.on(JobEnded, spoil)
+    rig.on(JobEnded, corrupt)
     requirement = USED[opcode][0] if precision == Precision.INT8 else "COMP-017"
     assert rig.verdict(lambda: rig.queue.submit(layer(opcode, precision))) == requirement
 

@@ -246,7 +246,7 @@ def test_code_or_read_only_data_changes(rig, address_of):
 
 
 def test_a_broken_duty_excuses_the_device_until_a_cold_reset(rig):
-    rig.bench.write_register(MAILBOX_BASE + MailboxRegisters.CONTROL_ADDRESS, 0)
+    rig.bench.chip.transport.write_register(MAILBOX_BASE + MailboxRegisters.CONTROL_ADDRESS, 0)
     rig.show(WatchdogBarked, "reset")
     assert rig.monitors.violation is None
     assert rig.monitors.broken_duties == {"HOST-002"}
@@ -256,7 +256,7 @@ def test_a_broken_duty_excuses_the_device_until_a_cold_reset(rig):
 
 def test_a_dirty_completion_ring_excuses_only_its_context(rig):
     bystander = rig.device.context().queue()
-    rig.bench.write(rig.queue.raw.completion_address(3), b"\1")
+    rig.bench.chip.transport.write(rig.queue.raw.completion_address(3), b"\1")
     rig.alter_completion(value=1)
     rig.queue.submit(rig.copy).check()
     assert rig.monitors.broken_duties == {"HOST-007"}

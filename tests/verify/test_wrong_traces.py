@@ -2,8 +2,8 @@
 
 import pytest
 
+from ringcheck.checks.requirements import ViolationError
 from ringcheck.machine.events import HostRegisterWrite
-from ringcheck.verify.bench import ViolationError
 from ringcheck_models.events import ClockChanged
 from ringcheck_protocol.commands import Nop
 from ringcheck_protocol.control import FaultCause
@@ -60,7 +60,7 @@ def test_a_ring_that_fills_wraps_moves_and_stops_is_accepted(rig):
         rig.device.trace.drain()
         assert rig.device.trace.lost
         rig.device.move_trace(16, first_count=2**32 - 3)
-        rig.bench.write_register(NOW, 2**32 - 500)
+        rig.bench.chip.transport.write_register(NOW, 2**32 - 500)
         rig.other.call(rig.commands(rig.copy, rig.fill)).wait()
         rig.raw.request(rig.device.trace.plan)
         rig.device.move_trace(0)
@@ -178,7 +178,10 @@ def test_a_wrong_time(rig, kind, field, error):
 
 @pytest.mark.parametrize(
     "change",
-    [lambda r: r.inject("clock", "set_mhz", 400), lambda r: r.bench.write_register(NOW, 2**31)],
+    [
+        lambda r: r.inject("clock", "set_mhz", 400),
+        lambda r: r.bench.chip.transport.write_register(NOW, 2**31),
+    ],
 )
 def test_a_change_gets_no_sync(rig, change):
     hide_records(rig, TraceKind.CLOCK_SYNC)
@@ -207,7 +210,7 @@ def test_stuck_firmware_owes_no_sync(rig):
 
 
 def test_a_record_is_too_long_after_its_sync(rig, monkeypatch):
-    monkeypatch.setattr("ringcheck.verify.monitors.trace_times.MAX_SYNC_CYCLES", 2_000_000)
+    monkeypatch.setattr("ringcheck.targets.npu.monitors.trace_times.MAX_SYNC_CYCLES", 2_000_000)
     rig.device.run(2_000_000)
     assert rig.verdict(lambda: rig.queue.submit(Nop())) == "TRACE-006"
 
@@ -215,8 +218,8 @@ def test_a_record_is_too_long_after_its_sync(rig, monkeypatch):
 @pytest.mark.parametrize(
     "action",
     [
-        lambda r: r.bench.write(header_address(r, "written"), bytes(4)),
-        lambda r: r.bench.write(header_address(r, "consumed"), bytes(8)),
+        lambda r: r.bench.chip.transport.write(header_address(r, "written"), bytes(4)),
+        lambda r: r.bench.chip.transport.write(header_address(r, "consumed"), bytes(8)),
         lambda r: r.raw.request(SetTrace(address=r.source.physical_address & -64, entries=8)),
     ],
 )
@@ -231,7 +234,7 @@ def test_a_wrong_record_at_the_very_end_of_a_run(rig):
     rig.queue.submit(rig.copy)
     rig.device.run(100_000)
     with pytest.raises(ViolationError, match="TRACE-004"):
-        rig.bench.close()
+        rig.bench.chip.transport.close()
 
 
 def test_a_sync_has_a_reserved_byte_that_is_not_zero(rig):

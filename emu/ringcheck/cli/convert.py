@@ -5,15 +5,16 @@ import dataclasses
 import click
 
 from ringcheck.cli.file_kinds import CONVERTED_MODEL
-from ringcheck.cli.options import chosen_platform, device_module_option, json_option
+from ringcheck.cli.options import json_option, settings_options
 from ringcheck.cli.output import ExitStatus, print_error, print_json, print_lines
 from ringcheck.cli.output_files import Output, WritingCommand
 from ringcheck.cli.routes import print_costs, print_operators, profile_option
 from ringcheck.convert.artifact import Conversion, ProfileChoice
+from ringcheck.convert.network import Network
 from ringcheck.convert.reader import MAX_MODEL_BYTES
 from ringcheck.files import read_file, write_file
-from ringcheck.host.cpu_fallback import CpuFallback
-from ringcheck.host.network import Network
+from ringcheck.target.settings import Settings
+from ringcheck.targets.npu.runtime.cpu_fallback import CpuFallback
 from ringcheck_protocol.errors import InputError
 
 
@@ -30,14 +31,14 @@ from ringcheck_protocol.errors import InputError
 @click.option(
     "--platform", metavar="NAME|FILE", help="The chip to plan for. [default: the profile's]"
 )
-@device_module_option
+@settings_options("device_modules")
 @json_option
 def convert(
-    model: str, output: str | None, profile: str | None, platform: str | None, as_json: bool
+    model: str, output: str | None, profile: str | None, settings: Settings, as_json: bool
 ) -> ExitStatus:
     """Say where a TFLite model's operators would run, and compile it for the NPU."""
     choice = ProfileChoice.on_platform(
-        profile, None if platform is None else chosen_platform(platform)
+        profile, None if settings.platform is None else settings.load_platform()
     )
     conversion = Conversion(read_file(model, MAX_MODEL_BYTES), model, choice)
     if not as_json:

@@ -80,7 +80,7 @@ PAGE = FileKind(
     ".html",
     _begins(
         rb'<!DOCTYPE html>\n<html lang="en"><head><meta charset="utf-8">'
-        rb'<meta http-equiv="Content-Security-Policy" content="default-src &#x27;none&#x27;; '
+        rb'<meta http-equiv="Content-Security-Policy" content="default-src &#(x27|39);none'
     ),
     is_report=True,
 )

@@ -6,10 +6,11 @@ import click
 
 from ringcheck.cli.file_kinds import PACKED_IMAGE, REFERENCE_BUILD
 from ringcheck.cli.options import json_option
-from ringcheck.cli.output import command_line, print_json, print_lines
-from ringcheck.cli.output_files import Output, WritingCommand, outputs_of_command
+from ringcheck.cli.output import print_json, print_lines
+from ringcheck.cli.output_files import Output, Outputs, WritingCommand
 from ringcheck.files import copy_folder, write_file
 from ringcheck.machine.image import load_image, parse_image
+from ringcheck.text import command_line
 from ringcheck_firmware.build import build as build_folder
 from ringcheck_firmware.build import is_firmware_folder
 from ringcheck_firmware.pack import pack as pack_elf
@@ -35,7 +36,7 @@ def init(folder: str, as_json: bool) -> None:
         )
 
 
-@click.command(cls=WritingCommand)
+@click.command(cls=WritingCommand, takes_outputs=True)
 @click.argument("folder", metavar="[DIR]", required=False)
 @click.option(
     "-o",
@@ -51,7 +52,12 @@ def init(folder: str, as_json: bool) -> None:
 @click.option("--cflags", metavar="F", multiple=True, help="More compiler flags, such as -O2.")
 @json_option
 def build(
-    folder: str | None, output: str, cc: str | None, cflags: tuple[str, ...], as_json: bool
+    folder: str | None,
+    output: str,
+    cc: str | None,
+    cflags: tuple[str, ...],
+    as_json: bool,
+    outputs: Outputs,
 ) -> None:
     """Compile and pack a firmware folder.
 
@@ -62,7 +68,7 @@ def build(
         source = next((each for each in around if is_firmware_folder(each)), SOURCE_FOLDER)
         if source == SOURCE_FOLDER:
             hint = f"hint: there are no sources here; {command_line('build', 'DIR', '-o', output)}"
-            outputs_of_command().require_kind("output", REFERENCE_BUILD, hint + " builds yours")
+            outputs.require_kind("output", REFERENCE_BUILD, hint + " builds yours")
     else:
         source = Path(folder)
     subject = "the reference firmware" if source == SOURCE_FOLDER else str(source)

@@ -5,17 +5,16 @@ from __future__ import annotations
 import dataclasses
 from collections.abc import Callable, Sequence
 
-from ringcheck.cli.outcome import detail_lines, examine, short_form
-from ringcheck.cli.tested import Tested
+from ringcheck.debug.failure_text import detail_lines, examine, short_form
+from ringcheck.debug.tested import Tested
 from ringcheck.fuzz.campaign import Summary
 from ringcheck.fuzz.history import History
-from ringcheck.fuzz.replaying import play_afresh
-from ringcheck.fuzz.target import FuzzTarget
+from ringcheck.fuzz.replaying import play_finding
 from ringcheck.fuzz.triage import Finding
+from ringcheck.junit import JUnitCase, Mark, junit_document
 from ringcheck.machine.image import Image
-from ringcheck.machine.scene import Scene, keep_scene
 from ringcheck.scenario import Verdict
-from ringcheck.verify.junit import JUnitCase, Mark, junit_document
+from ringcheck.target.bench import Setup
 
 Repeat = Callable[[Finding], str]
 
@@ -102,40 +101,31 @@ def summary_junit(summary: Summary, image: Image, out: str, repeat: Repeat) -> b
     )
 
 
-def summary_sarif(summary: Summary, image: Image, target: FuzzTarget, repeat: Repeat) -> bytes:
+def summary_sarif(summary: Summary, setup: Setup, repeat: Repeat) -> bytes:
     from ringcheck.debug.sarif import SarifResult, sarif_document
 
-    def result(finding: Finding, build: FuzzTarget) -> SarifResult:
-        details = examine(_scene_of(finding, build))
+    def result(finding: Finding, build: Setup) -> SarifResult:
+        details = examine(play_finding(build, finding.scenario).crash_state)
         frames = details.backtrace if details else []
         failure, path = finding.failure, finding.path
         cause = str(failure.signature)
         return SarifResult(failure, cause, frames, path, repeat(finding), finding.is_known)
 
-    results = [result(finding, target) for finding in (*summary.findings, *summary.known)]
+    results = [result(finding, setup) for finding in (*summary.findings, *summary.known)]
     # Left out, their alerts would close as if they were fixed.
     results += (result(each, each.found_on) for each in summary.undecided if each.found_on)
-    return sarif_document(image, results)
+    return sarif_document(setup.image, results)
 
 
-def summary_page(
-    summary: Summary, image: Image, target: FuzzTarget, runs: Sequence[History], repeat: Repeat
-) -> bytes:
+def summary_page(summary: Summary, setup: Setup, runs: Sequence[History], repeat: Repeat) -> bytes:
     from ringcheck.debug.html.campaign import campaign_page
 
     def explain(finding: Finding) -> list[str]:
-        details = detail_lines(examine(_scene_of(finding, target)), ())
+        details = detail_lines(examine(play_finding(setup, finding.scenario).crash_state), ())
         return short_form(finding.failure, repeat(finding)) + details
 
-    facts = [f"image {image.sha256[:12]}", f"platform {target.origin.platform}"]
+    facts = [f"image {setup.image.sha256[:12]}", f"platform {setup.origin.platform}"]
     facts.append(f"seed {summary.seed}")
     facts += [f"resumed with {summary.resumed:,} cases"] * bool(summary.resumed)
     facts += ["interrupted"] * summary.was_stopped
-    return campaign_page(image, facts, summary, runs, explain).encode()
-
-
-def _scene_of(finding: Finding, target: FuzzTarget) -> Scene:
-    rig = target.new_rig(finding.scenario.seed)
-    rig.machine.debug.report_at_once()  # So that it stops at the access which is at fault.
-    play_afresh(target, finding.scenario, rig)
-    return keep_scene(rig.machine)
+    return campaign_page(setup.image, facts, summary, runs, explain).encode()

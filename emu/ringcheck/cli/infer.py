@@ -1,6 +1,7 @@
 """`infer`: a TFLite model, through the rings and the firmware."""
 
-import dataclasses
+import os
+from dataclasses import replace
 from pathlib import Path, PurePath
 from typing import Any
 
@@ -8,38 +9,35 @@ import click
 import numpy as np
 from numpy.typing import NDArray
 
-from ringcheck.cli.bundling import bundle_options
-from ringcheck.cli.debugger import debuggable, gdb_option
+from ringcheck.cli.bundling import Bundles, bundle_options
 from ringcheck.cli.file_kinds import SCENARIO, TENSORS
-from ringcheck.cli.observing import Observing, observing_options
-from ringcheck.cli.options import (
-    chosen_platform,
-    image_or_reference,
-    json_option,
-    platform_option,
-)
-from ringcheck.cli.outcome import show_outcome
-from ringcheck.cli.output import ExitStatus, command_line, print_lines
-from ringcheck.cli.output_files import Output, WritingCommand, outputs_of_command
+from ringcheck.cli.options import json_option, settings_options
+from ringcheck.cli.outcome import show_result
+from ringcheck.cli.output import ExitStatus, print_lines
+from ringcheck.cli.output_files import Output, Outputs, WritingCommand
 from ringcheck.cli.routes import print_operators, profile_option
+from ringcheck.cli.watching import debugger, gdb_option, recording_options, watched
 from ringcheck.convert.artifact import ProfileChoice, load_network
-from ringcheck.host.network import Network
-from ringcheck.host.runtime import Inference
-from ringcheck.host.tensor_files import read_tensor, write_tensor, write_tensors
-from ringcheck.scenario import Origin, save_scenario
-from ringcheck.verify.bench import Bench
-from ringcheck.verify.exact_stop import stopping_exactly
-from ringcheck.verify.inference import run_inference
-from ringcheck.verify.layer_timing import LayerTiming
-from ringcheck.verify.model_scenario import model_scenario, require_traffic
+from ringcheck.convert.network import Network
+from ringcheck.debug.recording import Recording
+from ringcheck.files import noting_reads
+from ringcheck.scenario import Scenario, save_scenario
+from ringcheck.target.bench import Bench
+from ringcheck.target.settings import Settings
+from ringcheck.targets.npu.model_scenario import model_scenario, require_traffic
+from ringcheck.targets.npu.runtime.layer_timing import LayerTiming
+from ringcheck.targets.npu.runtime.session import Inference
+from ringcheck.targets.npu.runtime.tensor_files import read_tensor, write_tensor, write_tensors
+from ringcheck.targets.npu.steps.inference import Infer
+from ringcheck.targets.npu.target import Npu
 from ringcheck_protocol.errors import InputError
 
 SHOWN_VALUES = 16
 
 
-@click.command(cls=WritingCommand)
+@click.command(cls=WritingCommand, takes_outputs=True)
 @click.argument("model")
-@click.option("--image", metavar="IMAGE", help="The firmware. [default: the reference one]")
+@settings_options("--image", "platform", "device_modules")
 @click.option(
     "--input", "inputs", metavar="F.npy", multiple=True, required=True, help="One for each input."
 )
@@ -52,6 +50,7 @@ SHOWN_VALUES = 16
 )
 @click.option(
     "--check/--no-check",
+    "check_results",
     default=True,
     help="Recompute the results with the reference model. [default: check]",
 )
@@ -63,63 +62,65 @@ SHOWN_VALUES = 16
     help="Save the traffic as a scenario that expects its results.",
 )
 @profile_option
-@platform_option
 @gdb_option
-@observing_options()
+@recording_options()
 @bundle_options
 @json_option
 def infer(
     model: str,
-    image: str | None,
+    settings: Settings,
     inputs: tuple[str, ...],
     output: str | None,
     layers: str | None,
-    check: bool,
     scenario: str | None,
     profile: str | None,
-    platform: str | None,
     gdb_port: int | None,
-    observing: Observing,
+    recording: Recording,
+    bundles: Bundles,
+    outputs: Outputs,
     as_json: bool,
 ) -> ExitStatus:
     """Run a TFLite model, source or converted, on the emulated NPU."""
-    if scenario is not None and not check:  # It might expect a wrong result.
+    if scenario is not None and not settings.check_results:  # It might expect a wrong result.
         raise click.UsageError("--save-scenario needs checked results, so it refuses --no-check")
     for path, suffixes in ((output, (".npy", ".npz")), (layers, (".npz",))):
         if path is not None and not path.lower().endswith(suffixes):
             raise InputError(f"{path}: must end in {' or '.join(suffixes)}")
-    chip = chosen_platform(platform)
-    network = load_network(model, ProfileChoice.on_platform(profile, chip), layers is not None)
-    arrays = [read_tensor(path) for path in inputs]
-    bench = Bench(image_or_reference(image), chip, check_results=check)
+    chip = settings.load_platform()
+    with noting_reads() as profile_read:
+        choice = ProfileChoice.on_platform(profile, chip)
+    with noting_reads() as read:
+        network = load_network(model, choice, layers is not None)
+        arrays = [read_tensor(path) for path in inputs]
+    setup = replace(settings, target=Npu).load(chip)
     network.check_inputs(arrays, inputs)
     is_archive = output is not None and output.lower().endswith(".npz")
     if output is not None and not is_archive and len(network.outputs) != 1:
         raise InputError(f"{output}: the model has {len(network.outputs)} outputs: use a .npz file")
     if scenario is not None:
         require_traffic(network)
-    _withdraw_results(network, output)
+    _withdraw_results(outputs, network, output)
 
-    timing, rows = LayerTiming(bench.machine), None
-    repeat = command_line(
+    repeat = settings.command_line(
         "infer",
         model,
-        image=image,
+        image=settings.image,
         input=inputs,
         layers=layers,
-        no_check=not check,
+        no_check=not settings.check_results,
         profile=profile,
-        platform=platform,
     )
-    title = f"Inference of {PurePath(model).name}"
-    with observing.record(bench.image, bench.machine, title=title):
-        outcome, inference = debuggable(
-            gdb_port,
-            bench.machine,
-            lambda: stopping_exactly(bench, lambda: run_inference(bench, network, arrays)),
-            lambda result: result[0],
-        )
-        observing.conclude(outcome, repeat, outcome.log)
+    step, timings, rows = Infer(network, arrays), [], None
+    with recording.record(setup.image, f"Inference of {PurePath(model).name}") as record:
+
+        def observe(bench: Bench) -> None:
+            timings.append(LayerTiming(bench.machine))
+            record(bench)
+
+        work = Scenario(Npu.name, (step,))
+        result = watched(setup, observe, gdb_port).play(work, None, debugger(gdb_port, recording))
+        recording.conclude(result, repeat)
+    inference = None if result.failure else step.results[-1]
     if inference is not None:
         if output is not None and is_archive:
             write_tensors(output, {f"output{n}": each for n, each in enumerate(inference.outputs)})
@@ -128,9 +129,8 @@ def infer(
         if layers is not None:
             write_tensors(layers, {str(index): each for index, each in inference.layers.items()})
         if scenario is not None:
-            origin = Origin(bench.image.sha256, chip.name)
-            save_scenario(model_scenario(network, arrays, inference, origin), scenario)
-        cycles = timing.cycles(network, inference)
+            save_scenario(model_scenario(network, arrays, inference, setup.origin), scenario)
+        cycles = timings[-1].cycles(network, inference)
         rows = [
             {**row, "cycles": cycles.get(row["index"], 0)}
             for row in network.describe()["operators"]
@@ -138,27 +138,36 @@ def infer(
         if not as_json:
             print_operators(rows, ("outputs", "commands", "cycles"))
             _print_results(network, inference)
-    return show_outcome(
-        outcome,
-        bench.machine,
-        bench.paging,
-        repeat=repeat,
-        as_json=as_json,
+    bundle = None
+    if result.failure is not None:
+        from ringcheck.debug.bundle.manifest import InferWork
+
+        names = {"model.tflite": model, **{f"input{n}.npy": p for n, p in enumerate(inputs)}}
+        files = {name: read[Path(os.path.abspath(path))] for name, path in names.items()}
+        files |= {"profile.toml": next(iter(profile_read.values()))} if profile else {}
+        kept = profile and "profile.toml", layers is not None, settings.check_results
+        bundled = InferWork("model.tflite", list(names)[1:], *kept), files
+        bundle = bundles.save(settings, setup, result, repeat, inference=bundled)
+    return show_result(
+        replace(result, details={key: result.details[key] for key in ("epoch", "log")}),
+        setup.image,
+        repeat,
+        bundle,
+        as_json,
         operators=sum(len(stage.layers) for stage in network.stages),
         cpu_operators=network.cpu_operators,
         layers=rows,
         retries=inference and inference.retries,
         records=inference and inference.records,
         inference_cycles=inference and inference.cycles,
-        **observing.figures,
+        **recording.figures,
     )
 
 
-def _withdraw_results(network: Network, output: str | None) -> None:
+def _withdraw_results(outputs: Outputs, network: Network, output: str | None) -> None:
     """Only once the inputs are known to be good, or swapping two options would lose an input."""
-    outputs = outputs_of_command()
     if output is not None:
-        kind = dataclasses.replace(TENSORS, matches=lambda path: not _is_input_of(network, path))
+        kind = replace(TENSORS, matches=lambda path: not _is_input_of(network, path))
         outputs.require_kind("output", kind, "note: it has the type and shape of the model's input")
     outputs.withdraw("output")
     outputs.withdraw("layers")

@@ -3,32 +3,29 @@
 import dataclasses
 import json
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, TypeVar
 
 import click
 
-from ringcheck.cli.options import (
-    chosen_platform,
-    device_module_option,
-    is_bundle,
-    json_option,
-    target_option,
-)
-from ringcheck.cli.output import ExitStatus, print_json, print_lines, print_table, target_reference
+from ringcheck.cli.options import json_option, settings_options
+from ringcheck.cli.output import ExitStatus, print_json, print_lines, print_table
 from ringcheck.cli.routes import print_costs, print_operators
 from ringcheck.convert.artifact import is_artifact, parse_artifact
 from ringcheck.convert.reader import is_model, parse_model
 from ringcheck.files import read_file
-from ringcheck.fuzz.choice import load_target_scenario
 from ringcheck.machine.image import MAX_IMAGE_BYTES, Image, parse_image
 from ringcheck.machine.platform import FORMAT_NAME as PLATFORM_FORMAT
-from ringcheck.machine.platform import built_in_platforms
+from ringcheck.machine.platform import Platform, built_in_platforms
 from ringcheck.machine.records import record_format
 from ringcheck.machine.regions import BlockSpec, Region
-from ringcheck.machine.user_devices import BUILT_IN_TYPES
+from ringcheck.machine.user_devices import built_in_name
+from ringcheck.scenario import Scenario
 from ringcheck.scenario.data import DataFolder
 from ringcheck.scenario.keys import write_keys
+from ringcheck.target.mistaken_files import is_bundle
+from ringcheck.target.settings import Settings
 from ringcheck.tomlfile import declared_format, format_size
 from ringcheck_firmware.pack import PAGED_PREFIX
 from ringcheck_protocol.errors import InputError
@@ -42,14 +39,13 @@ _CONTAINERS = {"elf": "an ELF", "hex": "an Intel HEX", "srec": "an S-record", "r
 
 @click.command()
 @click.argument("path", metavar="FILE")
-@device_module_option
-@target_option
+@settings_options("device_modules", "target")
 @json_option
-def inspect(path: str, as_json: bool) -> ExitStatus:
+def inspect(path: str, settings: Settings, as_json: bool) -> ExitStatus:
     """Explain an image, a model, a scenario, a platform or a fault bundle."""
     is_built_in = path.lower() in built_in_platforms()
     if not is_built_in and is_bundle(path):
-        return _inspect_bundle(path, as_json)
+        return _inspect_bundle(path, settings, as_json)
     data = b"" if is_built_in else read_file(path, MAX_IMAGE_BYTES)
     suffix = path.lower().rpartition(".")[2]
     declared = declared_format(data)
@@ -63,9 +59,12 @@ def inspect(path: str, as_json: bool) -> ExitStatus:
     elif is_image or suffix in ("elf", "bin", "hex", "srec"):
         report, show = _describe_image(parse_image(data, path)), _show_image
     elif is_built_in or declared == PLATFORM_FORMAT:
-        report, show = _describe_platform(path), _show_platform
+        report, show = (
+            _describe_platform(replace(settings, platform=path).load_platform()),
+            _show_platform,
+        )
     elif declared or suffix == "toml":
-        report, show = _describe_scenario(path), _show_scenario
+        report, show = _describe_scenario(settings.load_scenario(path)), _show_scenario
     else:
         raise InputError(f"{path}: is not an image, a TFLite model, a scenario or a platform file")
     is_sound = all(page["intact"] for page in report.get("pages", ()))
@@ -76,17 +75,16 @@ def inspect(path: str, as_json: bool) -> ExitStatus:
     return ExitStatus.PASSED if is_sound else ExitStatus.FAILED
 
 
-def _inspect_bundle(path: str, as_json: bool) -> ExitStatus:
-    from ringcheck.cli.bundle_text import queue_summary, show_bundle
+def _inspect_bundle(path: str, settings: Settings, as_json: bool) -> ExitStatus:
     from ringcheck.debug.bundle.archive import load_bundle
+    from ringcheck.debug.bundle.text import explain
 
     manifest = load_bundle(path).manifest
+    lines, keys = explain(path, manifest, str(settings.target or ""))
     if as_json:
-        queues = list(map(queue_summary, manifest.device.queues)) if manifest.device else []
-        report = {"kind": "bundle", **dataclasses.asdict(manifest), "queues": queues}
-        print_json({"status": "passed", **report})
+        print_json({"status": "passed", "kind": "bundle", **dataclasses.asdict(manifest), **keys})
     else:
-        show_bundle(path, manifest)
+        print_lines(*lines)
     return ExitStatus.PASSED
 
 
@@ -200,10 +198,7 @@ def _show_model(path: str, report: Report) -> None:
     )
 
 
-def _describe_platform(path: str) -> Report:
-    platform = chosen_platform(path)
-    type_names = {model: name for name, model in BUILT_IN_TYPES.items()}
-
+def _describe_platform(platform: Platform) -> Report:
     def rows(regions: Mapping[str, _Region], more: Callable[[_Region], Report]) -> list[Report]:
         return [
             {"name": region.name, "base": region.base, "bytes": region.size_bytes, **more(region)}
@@ -213,7 +208,7 @@ def _describe_platform(path: str) -> Report:
     def wiring(block: BlockSpec) -> Report:
         line, direct = block.placement.interrupt, block.placement.cpu_interrupt
         return {
-            "type": type_names.get(block.block_type, block.block_type.__name__),
+            "type": built_in_name(block.block_type) or block.block_type.__name__,
             "interrupt": line if direct is None else direct.name.lower(),
         }
 
@@ -257,8 +252,8 @@ def _show_platform(path: str, report: Report) -> None:
     )
 
 
-def _describe_scenario(path: str) -> Report:
-    scenario, folder = load_target_scenario(path, target_reference()), DataFolder(Path(path))
+def _describe_scenario(scenario: Scenario) -> Report:
+    folder = DataFolder(Path(scenario.source))
     return {
         "kind": "scenario",
         "target": scenario.target,

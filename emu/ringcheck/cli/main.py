@@ -17,6 +17,7 @@ import click
 
 from ringcheck.cli.output import ExitStatus, flush_output, print_error, print_json, write_error
 from ringcheck.cli.progress import showing_progress
+from ringcheck.user_modules import blame_users
 from ringcheck_protocol.errors import InputError
 from ringcheck_protocol.exhaustion import MEMORY_HINT, OUT_OF_MEMORY, exhaustion_of
 from ringcheck_protocol.scratch import clear_abandoned
@@ -78,7 +79,8 @@ def execute(arguments: list[str]) -> int:
     except click.Abort:
         return _refuse(arguments, "interrupted", ExitStatus.INTERRUPTED)
     except Exception as error:
-        if refusal := error if isinstance(error, InputError) else exhaustion_of(error):
+        refusal = error if isinstance(error, InputError) else exhaustion_of(error)
+        if refusal := refusal or blame_users(error):
             return _show_refusal(arguments, refusal)
         print_error(*traceback.format_exc().splitlines(), "This is a bug in Ringcheck.")
         return _refuse(arguments, repr(error), ExitStatus.OWN_BUG)

@@ -3,29 +3,23 @@
 from __future__ import annotations
 
 import contextlib
+import dataclasses
 import functools
-import os
 from collections.abc import Callable
-from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeVar, cast
+from typing import Any, TypeVar, cast
 
 import click
 
-from ringcheck.cli.file_kinds import is_zip
-from ringcheck.cli.output import DEVICE_MODULES, TARGET, command_line, device_modules, json_alone
-from ringcheck.files import StrPath
+from ringcheck.cli.file_kinds import WAVES
+from ringcheck.cli.output import json_alone
+from ringcheck.cli.output_files import Output
+from ringcheck.target.settings import Settings
 from ringcheck_protocol.errors import InputError
-
-if TYPE_CHECKING:
-    from ringcheck.machine.image import Image
-    from ringcheck.machine.platform import Platform
-
-DEFAULT_PLATFORM = "npu"
 
 _Command = TypeVar("_Command", bound=Callable[..., Any])
 
 
-class Number(click.ParamType[int]):
+class WholeNumber(click.ParamType[int]):
     """Decimal or 0x hexadecimal, with underscores if wanted."""
 
     name = "number"
@@ -46,9 +40,6 @@ class Number(click.ParamType[int]):
         return number
 
 
-image_argument = click.argument("image", required=False)
-
-
 def json_option(command: _Command) -> _Command:
     @functools.wraps(command)
     def guarded(**arguments: Any) -> Any:
@@ -60,75 +51,70 @@ def json_option(command: _Command) -> _Command:
     )(cast(_Command, guarded))
 
 
-def device_module_option(command: _Command) -> _Command:
-    """The command gets no argument: `chosen_platform` and `command_line` find the value."""
-    return click.option(
+_SETTINGS: dict[str, Callable[[Any], Any]] = {
+    "image": click.argument("image", required=False),
+    "--image": click.option(
+        "--image", metavar="IMAGE", help="The firmware. [default: the target's]"
+    ),
+    "platform": click.option("--platform", metavar="NAME|FILE", help="The chip. [default: npu]"),
+    "device_modules": click.option(
         "--device-module",
+        "device_modules",
         metavar="MODULE|FILE.py",
         multiple=True,
-        expose_value=False,
-        callback=lambda context, _, names: context.meta.update({DEVICE_MODULES: names}),
         help="Python with DEVICES for the platform file to use. May be repeated.",
-    )(command)
-
-
-def target_option(command: _Command) -> _Command:
-    """The command gets no argument: `target_reference` and `command_line` find the value."""
-    return click.option(
+    ),
+    "target": click.option(
         "--target",
-        metavar="MODULE:NAME",
-        expose_value=False,
-        callback=lambda context, _, reference: context.meta.update({TARGET: reference}),
-        help="A protocol of your own, in place of the rings. MODULE may be FILE.py.",
-    )(command)
+        metavar="NAME|MODULE:NAME",
+        help="The protocol. MODULE may be FILE.py. [default: the installed one that is named]",
+    ),
+    "rtl": click.option(
+        "--rtl",
+        metavar="BLOCK,...|all",
+        multiple=True,
+        help="Run these blocks as Verilog, in Icarus.",
+    ),
+    "waves": click.option(
+        "--waves",
+        metavar="F",
+        type=Output(WAVES),
+        help="Save the waveform of the --rtl blocks as .vcd or .fst.",
+    ),
+}
+CHIP = ("platform", "device_modules", "target")
+RTL = ("rtl", "waves")
 
 
-def platform_option(command: _Command) -> _Command:
-    return click.option(
-        "--platform", metavar="NAME|FILE", help=f"The chip. [default: {DEFAULT_PLATFORM}]"
-    )(device_module_option(command))
+def settings_options(*names: str) -> Callable[[_Command], _Command]:
+    """Add these options. The command gets all that are fields of `Settings` as `settings`."""
+
+    def decorate(command: _Command) -> _Command:
+        @functools.wraps(command)
+        def gather(**arguments: Any) -> Any:
+            fields = (field.name for field in dataclasses.fields(Settings))
+            given = {name: arguments.pop(name) for name in fields if name in arguments}
+            given["rtl"] = [each.strip() for rtl in given.get("rtl", ()) for each in rtl.split(",")]
+            settings = Settings(**given)
+            _refuse_conflicts(settings, arguments.get("gdb_port"))
+            return command(**arguments, settings=settings)
+
+        decorated = cast(_Command, gather)
+        for name in reversed(names):
+            decorated = _SETTINGS[name](decorated)
+        return decorated
+
+    return decorate
 
 
-def chosen_platform(name_or_path: str | None) -> Platform:
-    from ringcheck.machine.platform import load_platform
-    from ringcheck.machine.user_devices import BlockTypes
-
-    name_or_path = DEFAULT_PLATFORM if name_or_path is None else name_or_path
-    return load_platform(name_or_path, BlockTypes(device_modules()))
-
-
-def image_or_reference(path: str | None, load_address: int | None = None) -> Image:
-    from ringcheck.machine.image import load_image
-    from ringcheck_firmware.reference import IMAGE_PATH
-
-    if path is not None and os.path.isdir(path):
+def _refuse_conflicts(settings: Settings, gdb_port: int | None) -> None:
+    if settings.waves is not None and not settings.rtl:
+        raise click.UsageError("--waves needs --rtl")
+    if settings.rtl and settings.transport is not None:
+        raise click.UsageError("--rtl needs the emulator, not --transport")
+    if settings.rtl and gdb_port is not None:
         raise InputError(
-            f"{path}: is a folder, not a firmware image",
-            f"hint: if it holds the sources, {command_line('build', path, '-o', 'firmware.elf')}",
+            "--gdb: cannot be used with --rtl: the debugger stops and goes back by restoring"
+            " snapshots, and a simulator has none",
+            "hint: debug on the models, or record this run with --instruction-trace F --waves F",
         )
-    image = load_image(IMAGE_PATH if path is None else path, load_address)
-    if image.container == "raw":
-        _refuse_other_kinds(image.name, image.data)
-    return image
-
-
-def is_bundle(path: StrPath) -> bool:
-    """Whether it is meant to be one, by its name or its first bytes."""
-    return os.fspath(path).lower().endswith(".zip") or is_zip(Path(path))
-
-
-def _refuse_other_kinds(path: str, data: bytes) -> None:
-    from ringcheck.tomlfile import declared_format
-
-    declared = declared_format(data)
-    if data[4:8] == b"TFL3" or path.lower().endswith(".tflite"):
-        what, command = "a TFLite model", command_line("infer", path, input="INPUT.npy")
-    elif is_bundle(path):
-        what, command = "a fault bundle", command_line("replay", path)
-    elif declared == "ringcheck-platform":
-        what, command = "a platform file", command_line("run", "IMAGE", platform=path)
-    elif declared or path.lower().endswith(".toml"):
-        what, command = "a scenario", command_line("run", scenario=path)
-    else:
-        return
-    raise InputError(f"{path}: is {what}, not a firmware image", f"hint: {command}")

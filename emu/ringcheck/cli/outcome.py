@@ -1,104 +1,79 @@
 """Showing how a run ended, as text or as JSON."""
 
-from __future__ import annotations
+from collections.abc import Callable, Mapping
+from typing import NoReturn
 
-import dataclasses
-from collections.abc import Sequence
-from typing import TYPE_CHECKING
-
-from ringcheck.cli.bundling import Evidence, save_bundle
 from ringcheck.cli.output import ExitStatus, print_json, print_lines
-from ringcheck.cli.rtl import finish_rtl
-from ringcheck.cli.tested import Tested
-from ringcheck.machine.machine import Machine
-from ringcheck.machine.scene import Scene, keep_scene
-from ringcheck.scenario import Failure, Outcome, Verdict
-from ringcheck.verify.bench import PagingCounts
-from ringcheck.verify.ring_target import RingOutcome
-
-if TYPE_CHECKING:
-    from ringcheck.debug.post_mortem import PostMortem
-
-LOG_TAIL_LINES = 5
+from ringcheck.cli.output_files import BrokenOff
+from ringcheck.cosim.failure import RtlFailure
+from ringcheck.debug.failure_text import detail_lines, examine, failure_json, short_form
+from ringcheck.debug.tested import Tested
+from ringcheck.machine.image import Image
+from ringcheck.scenario import Failure, Signature, Verdict
+from ringcheck.scenario.outcome import SteplessFailure
+from ringcheck.target.bench import RunResult
+from ringcheck.text import counted
 
 
-def show_outcome(
-    outcome: Outcome,
-    machine: Machine,
-    paging: PagingCounts | None,
-    *,
-    repeat: str,
-    as_json: bool,
-    **more: object,
+def show_result(
+    result: RunResult, image: Image, repeat: str, bundle: str | None, as_json: bool, **more: object
 ) -> ExitStatus:
     """`more` are further keys for the JSON object."""
-    counts = {"instructions": machine.instructions, "cycles": machine.now}
-    log: tuple[str, ...] = ()
-    if isinstance(outcome, RingOutcome) and paging is not None:
-        counts |= {**vars(paging), "completions": outcome.completions}
-        log = outcome.log
-        more |= {"epoch": outcome.epoch, "log": log}
-    counts |= finish_rtl()
-    assert machine.image is not None
-    tested = Tested(machine.image, outcome.unchecked)
-    details = examine(keep_scene(machine)) if outcome.failure else None
-    bundle = None
-    if outcome.failure is not None:
-        device = outcome.device if isinstance(outcome, RingOutcome) else None
-        words = log or str(more.get("console", "")).splitlines()
-        evidence = Evidence(outcome.failure, repeat, details, outcome.account, words, device)
-        bundle = save_bundle(evidence)
+    tested, details = Tested(image, result.unchecked), examine(result.crash_state)
     if as_json:
         print_json(
             {
-                "status": outcome.verdict.value,
+                "status": result.verdict.value,
                 **tested.keys,
-                **counts,
+                **result.counts,
+                **result.details,
                 **more,
-                "counters": machine.counters(),
-                "failure": outcome.failure and failure_json(outcome.failure, details),
-                "doubts": outcome.doubts,
+                "counters": result.counters,
+                "failure": result.failure and failure_json(result.failure, details),
+                "doubts": result.doubts,
                 "repeat": repeat,
                 "bundle": bundle,
             }
         )
+    elif result.failure is not None:
+        print_lines("", *short_form(result.failure, repeat, bundle), *tested.lines)
+        # With no steps, the log is the console, which was shown as it came.
+        print_lines(*detail_lines(details, result.log if result.failure.has_step else ()))
     else:
-        print_lines("")
-        if outcome.failure is not None:
-            print_lines(*short_form(outcome.failure, repeat, bundle), *tested.lines)
-            print_lines(*detail_lines(details, log))
-        else:
-            print_lines(*tested.lines, *(f"In doubt: {doubt}" for doubt in outcome.doubts))
-            figures = (counted(count, name) for name, count in counts.items())
-            print_lines(f"{outcome.verdict.name}  {', '.join(figures)}")
-    return ExitStatus.PASSED if outcome.verdict is Verdict.PASSED else ExitStatus.FAILED
+        print_lines("", *tested.lines, *(f"In doubt: {doubt}" for doubt in result.doubts))
+        figures = (counted(count, name) for name, count in result.counts.items())
+        print_lines(f"{result.verdict.name}  {', '.join(figures)}")
+    return ExitStatus.PASSED if result.verdict is Verdict.PASSED else ExitStatus.FAILED
 
 
-def counted(count: int, plural: str) -> str:
-    return f"{count:,} {plural.replace('_', '-').removesuffix('s' * (count == 1))}"
+def break_off(
+    error: RtlFailure,
+    repeat: str,
+    figures: Mapping[str, int],
+    as_json: bool,
+    save_bundle: Callable[[RunResult], str | None] = lambda _: None,
+    recorded: Failure | None = None,
+) -> NoReturn:
+    """End a command whose Verilog has failed. `recorded` is the failure of a replayed bundle."""
+    from ringcheck.debug.replay import comparison_lines, is_same_failure
 
-
-def examine(scene: Scene | None) -> PostMortem | None:
-    from ringcheck.debug.post_mortem import PostMortem  # Slow to load, and no pass needs it.
-
-    return PostMortem(scene) if scene else None
-
-
-def failure_json(failure: Failure, details: PostMortem | None) -> dict[str, object]:
-    """There are no details of a board."""
-    return {**dataclasses.asdict(failure), **(details.as_json() if details else {})}
-
-
-def short_form(failure: Failure, repeat: str, bundle: str | None = None) -> list[str]:
-    saved = labelled("bundle", [bundle] if bundle else [])
-    return [*str(failure).split("\n"), *labelled("repeat", [repeat]), *saved]
-
-
-def detail_lines(details: PostMortem | None, log: Sequence[str]) -> list[str]:
-    sections = {**(details.sections() if details else {}), "log": log[-LOG_TAIL_LINES:]}
-    lines = [line for label, rows in sections.items() for line in labelled(label, rows)]
-    return ["", *lines] if lines else []
-
-
-def labelled(label: str, rows: Sequence[str]) -> list[str]:
-    return [f"  {'' if number else label:8}  {row}" for number, row in enumerate(rows)]
+    failure = SteplessFailure(
+        error.what,
+        observed=error.observed,
+        instructions=error.instructions,
+        location=error.location,
+        signature=Signature("verilog", (error.field,)),
+    )
+    tested = error.image and Tested(error.image, ["all that was to follow"])
+    notes = tested.lines if tested else []
+    bundle = save_bundle(RunResult(Verdict.FAILED, failure, (), ()))
+    if as_json:
+        ending = {"failure": failure_json(failure, None), "repeat": repeat, "bundle": bundle}
+        same = {"same_failure": is_same_failure(recorded, failure)} if recorded else {}
+        print_json(
+            {"status": "failed", **(tested.keys if tested else {}), **figures, **ending, **same}
+        )
+    else:
+        comparison = comparison_lines(recorded, failure)
+        print_lines("", *short_form(failure, repeat, bundle), *comparison, *notes)
+    raise BrokenOff(failure.heading, [*short_form(failure, repeat), *notes])

@@ -15,7 +15,7 @@ from typing import Any
 import click
 
 from ringcheck.cli.file_kinds import JUNIT, FileKind, describe, is_elf
-from ringcheck.cli.output import command_line, of_this_command, python_files
+from ringcheck.cli.output import ExitStatus
 from ringcheck.files import (
     Replacement,
     make_folder,
@@ -26,12 +26,11 @@ from ringcheck.files import (
     reserving_outputs,
     write_file,
 )
+from ringcheck.text import command_line
 from ringcheck_protocol.errors import InputError
 from ringcheck_protocol.exhaustion import exhaustion_of
 from ringcheck_protocol.scratch import clear_abandoned
 
-_OUTPUTS = "ringcheck.outputs"
-_WORDS = "ringcheck.words"
 _UNFINISHED = "the run has not finished: it is still going, or it crashed or was killed"
 
 
@@ -52,17 +51,22 @@ class OutputFolder(click.ParamType[str]):
     name = "folder"
 
 
-class WritingCommand(click.Command):
-    """It has `--force` if it writes a file, and its function gets no argument for that."""
+class BrokenOff(Exception):
+    """The command has shown a failure that left it no results. It holds a heading and lines."""
 
-    def __init__(self, *arguments: Any, **keywords: Any) -> None:
+
+class WritingCommand(click.Command):
+    """It has `--force` if it writes a file. Its function gets `outputs` if it `takes_outputs`."""
+
+    def __init__(self, *arguments: Any, takes_outputs: bool = False, **keywords: Any) -> None:
         super().__init__(*arguments, **keywords)
+        self._takes_outputs = takes_outputs
         if any(isinstance(each.type, Output) for each in self.params):
             text = "Let an output replace a file of another kind."
             self.params.append(click.Option(["--force"], is_flag=True, help=text))
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
-        words = ctx.meta[_WORDS] = list(args)
+        words = self._words = list(args)
         try:
             return super().parse_args(ctx, args)
         except click.UsageError as error:
@@ -70,18 +74,22 @@ class WritingCommand(click.Command):
                 with self.make_context(
                     ctx.info_name, words, resilient_parsing=True, ignore_unknown_options=True
                 ) as lenient:
-                    outputs = Outputs(lenient)
+                    outputs = Outputs(lenient, words)
                     with contextlib.suppress(InputError):
                         outputs.prepare()
                     outputs.break_off(error.format_message())
             raise
 
     def invoke(self, ctx: click.Context) -> Any:
-        outputs = ctx.meta[_OUTPUTS] = Outputs(ctx)
+        outputs = Outputs(ctx, self._words)
+        ctx.params |= {"outputs": outputs} if self._takes_outputs else {}
         with reserving_outputs(outputs.reserved):
             try:
                 outputs.prepare()
                 return super().invoke(ctx)
+            except BrokenOff as ending:
+                outputs.break_off(*ending.args)
+                return ExitStatus.FAILED
             except BaseException as error:
                 outputs.break_off(_explain(error))
                 raise
@@ -97,12 +105,12 @@ class _File:
 class Outputs:
     """Those that one command was given."""
 
-    def __init__(self, context: click.Context) -> None:
-        self._context = context
+    def __init__(self, context: click.Context, words: list[str]) -> None:
+        self._context, self._words = context, words
         self._is_forced = bool(context.params.pop("force", False))
         self._files: dict[str, _File] = {}
         self._folders: dict[str, OutputFolder] = {}
-        self._inputs = python_files()
+        self._inputs = _python_files(context.params)
         self._junit_paths: list[str] = []
         self.flags: list[str] = []
         for option in context.command.params:
@@ -200,16 +208,12 @@ class Outputs:
                 self._write_error(path, _UNFINISHED)
 
     def _write_error(self, path: str, message: str, details: Sequence[str] = ()) -> None:
-        from ringcheck.verify.junit import JUnitCase, Mark, junit_document
+        from ringcheck.junit import JUnitCase, Mark, junit_document
 
         name, command = str(self._context.command.name), self._command(self._words)
         text = "\n".join((*(details or [message]), command))
         case = JUnitCase(name, "run", Mark.ERROR, message.partition("\n")[0], text)
         write_file(path, junit_document(name, [case]))
-
-    @property
-    def _words(self) -> list[str]:
-        return list(self._context.meta[_WORDS])
 
     def _command(self, words: Sequence[str]) -> str:
         return command_line(self._context.command.name, *words)
@@ -217,7 +221,7 @@ class Outputs:
     def _guess(self, file: _File) -> list[str]:
         """An image there is most likely the one to test, with the output's name left out."""
         image = next((each for each in self._context.command.params if each.name == "image"), None)
-        words, path = self._words, Path(file.path)
+        words, path = list(self._words), Path(file.path)
         if not image or self._context.params["image"] or file.path not in words or not is_elf(path):
             return []
         words[words.index(file.path)] = str(path.with_suffix(file.declared.kind.suffix))
@@ -229,9 +233,13 @@ class _OtherKind(InputError):
     pass
 
 
-def outputs_of_command() -> Outputs:
-    outputs: Outputs = of_this_command(_OUTPUTS)
-    return outputs
+def _python_files(given: dict[str, Any]) -> list[str]:
+    """Where `--device-module` and `--target` find the user's code, which no output may replace."""
+    target_module = (given.get("target") or "").rpartition(":")[0]
+    return [
+        name if name.endswith(".py") else f"{name.replace('.', '/')}.py"
+        for name in filter(None, (*(given.get("device_modules") or ()), target_module))
+    ]
 
 
 def _explain(error: BaseException) -> str:
@@ -239,7 +247,7 @@ def _explain(error: BaseException) -> str:
         return str(error)
     if isinstance(error, KeyboardInterrupt):
         return "interrupted"
-    return str(exhaustion_of(error) or repr(error))
+    return str(exhaustion_of(error) or f"{type(error).__name__}: {error}")
 
 
 def _is_replaceable(path: str, kind: FileKind) -> bool:

@@ -10,31 +10,17 @@ from pathlib import Path
 
 import click
 
-from ringcheck.cli.options import (
-    Number,
-    chosen_platform,
-    image_or_reference,
-    json_option,
-    platform_option,
-    target_option,
-)
-from ringcheck.cli.outcome import short_form
-from ringcheck.cli.output import (
-    ExitStatus,
-    command_line,
-    print_json,
-    print_lines,
-    print_table,
-    target_reference,
-)
+from ringcheck.cli.options import CHIP, WholeNumber, json_option, settings_options
+from ringcheck.cli.output import ExitStatus, print_json, print_lines, print_table
 from ringcheck.cli.output_files import OutputFolder, WritingCommand
 from ringcheck.cli.progress import describe_progress
-from ringcheck.cli.tested import Tested
-from ringcheck.fuzz.choice import load_target_scenario, make_target
+from ringcheck.debug.failure_text import short_form
+from ringcheck.debug.tested import Tested
 from ringcheck.fuzz.sweep.batches import Points, chosen, estimate_seconds, sweep_batches
 from ringcheck.fuzz.sweep.sweeper import KINDS, Sweeper, faults_by_kind
 from ringcheck.fuzz.sweep.tally import SweepFinding, Tally
-from ringcheck.scenario import Outcome, Verdict, check_scenario
+from ringcheck.scenario import Outcome, Verdict
+from ringcheck.target.settings import Settings
 from ringcheck_protocol.errors import InputError
 
 _LARGEST = 1 << 62
@@ -44,16 +30,14 @@ def _read_range(context: click.Context, option: click.Parameter, text: str | Non
     first, colon, last = (":" if text is None else text).partition(":")
     if not colon:
         raise click.BadParameter(f"{text!r} is not FIRST:LAST")
-    number = Number(0, _LARGEST)
+    number = WholeNumber(0, _LARGEST)
     start = number.convert(first.replace(",", "") or 0, option, context)
     return range(start, number.convert(last.replace(",", "") or _LARGEST, option, context) + 1)
 
 
 @click.command(cls=WritingCommand)
 @click.argument("path", metavar="SCENARIO")
-@click.option("--image", metavar="IMAGE", help="[default: the reference firmware]")
-@platform_option
-@target_option
+@settings_options("--image", *CHIP)
 @click.option(
     "--kind",
     "kinds",
@@ -62,13 +46,18 @@ def _read_range(context: click.Context, option: click.Parameter, text: str | Non
     help="What to inject. May be repeated. [default: all that the chip has, but hang]",
 )
 @click.option(
-    "--from-step", metavar="N", type=Number(1, _LARGEST), help="[default: the first after set-up]"
+    "--from-step",
+    metavar="N",
+    type=WholeNumber(1, _LARGEST),
+    help="[default: the first after set-up]",
 )
 @click.option(
     "--range", "within", metavar="FIRST:LAST", callback=_read_range, help="Only these instructions."
 )
-@click.option("--stride", metavar="N", type=Number(1, _LARGEST), default=1, help="Try one in N.")
-@click.option("--jobs", metavar="N", type=Number(1, 1024), default=1, help="Processes to use.")
+@click.option(
+    "--stride", metavar="N", type=WholeNumber(1, _LARGEST), default=1, help="Try one in N."
+)
+@click.option("--jobs", metavar="N", type=WholeNumber(1, 1024), default=1, help="Processes to use.")
 @click.option(
     "--out",
     metavar="DIR",
@@ -80,8 +69,7 @@ def _read_range(context: click.Context, option: click.Parameter, text: str | Non
 @json_option
 def sweep(
     path: str,
-    image: str | None,
-    platform: str | None,
+    settings: Settings,
     kinds: tuple[str, ...],
     from_step: int | None,
     within: range,
@@ -93,7 +81,7 @@ def sweep(
     """Inject a reset or an interrupt at every instruction of a scenario in turn."""
 
     def repeat(scenario: object) -> str:
-        return command_line("run", image, platform=platform, scenario=scenario)
+        return settings.command_line("run", settings.image, scenario=scenario)
 
     def show(finding: SweepFinding) -> None:
         heading, *rest = short_form(finding.failure, repeat(finding.path))
@@ -101,13 +89,11 @@ def sweep(
         print_lines(heading, injected, *rest, "")
 
     start_time = time.monotonic()
-    scenario, chip = load_target_scenario(path, target_reference()), chosen_platform(platform)
-    firmware = image_or_reference(image)
-    target = make_target(target_reference(), firmware, chip)
-    check_scenario(scenario, target.scenario_target, chip)
+    scenario, setup = settings.load_scenario(path), settings.load()
+    firmware = setup.image
     if from_step is not None and from_step > len(scenario.steps):
         raise InputError(f"{path}: has no step {from_step:,}: its last is {len(scenario.steps):,}")
-    sweeper = Sweeper(target, scenario, faults_by_kind(chip, kinds))
+    sweeper = Sweeper(setup, scenario, faults_by_kind(setup.platform, kinds))
     if sweeper.undisturbed.verdict is not Verdict.PASSED:
         return _show_undisturbed(sweeper.undisturbed, Tested(firmware), repeat(path), as_json)
     points = {
@@ -151,8 +137,9 @@ def _run(
                     if show is not None:
                         show(finding)
                 describe_progress(
-                    f"{tally.tried.total():,} of {total:,} points, {tally.failed.total():,} failed;"
-                    f" {batch[0]} at instruction {batch[1][-1]:,}"
+                    f"{tally.failed.total():,} failed; {batch[0]} at instruction {batch[1][-1]:,}",
+                    tally.tried.total(),
+                    total,
                 )
     except KeyboardInterrupt:
         return False

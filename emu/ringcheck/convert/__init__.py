@@ -5,7 +5,7 @@ from ringcheck.convert.model import Model
 from ringcheck.convert.profile import Profile, load_profile
 from ringcheck.convert.reader import is_model, parse_model, read_model
 from ringcheck.convert.routing import OperatorRoute, Partition, Processor, Route, route
-from ringcheck.convert.violation import Violation
+from ringcheck.convert.violation import RuleViolation
 
 __all__ = [
     "Model",
@@ -14,7 +14,7 @@ __all__ = [
     "Processor",
     "Profile",
     "Route",
-    "Violation",
+    "RuleViolation",
     "is_model",
     "load_profile",
     "lower",

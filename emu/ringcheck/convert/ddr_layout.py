@@ -2,8 +2,8 @@
 
 from ringcheck.convert.memory_plan import MemoryPlan, align
 from ringcheck.convert.operands import MAX_BUFFER_BYTES, Activation
+from ringcheck.convert.program import ARENA_BINDING, CONSTANTS_BINDING
 from ringcheck.convert.transfers import Address
-from ringcheck.host.program import ARENA_BINDING, CONSTANTS_BINDING
 
 
 class PastLimit(Exception):

@@ -15,20 +15,20 @@ _MAX_PARALLEL_JOBS = 64
 
 
 @dataclass(frozen=True)
-class Span:
+class HandleSpan:
     handle: int
     start: int
     end: int
 
-    def meets(self, other: "Span") -> bool:
+    def meets(self, other: "HandleSpan") -> bool:
         return self.handle == other.handle and self.start < other.end and other.start < self.end
 
 
 @dataclass(frozen=True)
 class EngineJob:
     command: Command
-    reads: tuple[Span, ...]
-    write: Span
+    reads: tuple[HandleSpan, ...]
+    write: HandleSpan
     cycles: int
     scatters: int | None = None
     """Set to the step's number if this stores one of its tiles. Those interleave but never meet."""

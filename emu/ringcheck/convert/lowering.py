@@ -9,15 +9,15 @@ from ringcheck.convert.ddr_layout import DdrLayout, PastLimit, check_constants
 from ringcheck.convert.jobs import EngineJob, estimate_ends, place_jobs
 from ringcheck.convert.memory_plan import align
 from ringcheck.convert.model import Model
-from ringcheck.convert.operands import Activation, Operands, TensorUse
+from ringcheck.convert.operands import Activation, OperatorView, TensorUse
 from ringcheck.convert.operators import LOWERINGS
 from ringcheck.convert.profile import Profile
+from ringcheck.convert.program import Layer, Program, TensorSpec
 from ringcheck.convert.routing import Partition, Processor, route
 from ringcheck.convert.scheduling import Scheduler
-from ringcheck.convert.step import Alias, Step
+from ringcheck.convert.step import Alias, PlanStep
 from ringcheck.convert.timing import CALL_CYCLES
 from ringcheck.convert.transfers import copy_bytes
-from ringcheck.host.program import Layer, Program, TensorSpec
 from ringcheck_protocol.commands import Nop
 from ringcheck_protocol.constants import MAX_RECORDS, TENSOR_SHARE_ALIGNMENT, Feature
 from ringcheck_protocol.errors import InputError
@@ -80,8 +80,8 @@ class _Lowering:
             features=features,
         )
 
-    def _lower_operator(self, index: int) -> list[Step]:
-        lowered = LOWERINGS[self._model.operators[index].name](Operands(self._model, index))
+    def _lower_operator(self, index: int) -> list[PlanStep]:
+        lowered = LOWERINGS[self._model.operators[index].name](OperatorView(self._model, index))
         if isinstance(lowered, Alias):
             self._owners[lowered.output.index] = self._owner(lowered.source)
             return []

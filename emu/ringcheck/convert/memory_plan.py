@@ -24,9 +24,7 @@ class MemoryPlan:
 
     def trial(self) -> Self:
         """A copy, on which to try a plan."""
-        other = copy.copy(self)
-        other._gaps = list(self._gaps)
-        return other
+        return copy.deepcopy(self)
 
     def take(self, size_bytes: int) -> int | None:
         """The offset, or None if no gap is large enough."""

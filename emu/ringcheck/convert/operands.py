@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ringcheck.convert.model import Model, Operator, Options, Tensor
-from ringcheck.convert.violation import Unsupported, Violation
+from ringcheck.convert.violation import RuleViolation, Unsupported
 from ringcheck_protocol.commands import Precision
 from ringcheck_protocol.errors import InputError
 
@@ -87,7 +87,7 @@ class TensorUse:
 
     def unsupported(self, rule: str, cause: str, remedy: str) -> Unsupported:
         cause = f"{self.role} (tensor {self.index}) {cause}"
-        return Unsupported(self.place, Violation(rule, cause, remedy))
+        return Unsupported(self.place, RuleViolation(rule, cause, remedy))
 
     def check_fixed_shape(self) -> None:
         if self.tensor.dynamic:
@@ -168,7 +168,7 @@ class TensorUse:
 
 
 @dataclass(frozen=True)
-class Operands:
+class OperatorView:
     """One operator's tensors and options."""
 
     model: Model
@@ -192,7 +192,7 @@ class Operands:
         return InputError(f"{self.place}: {cause}", *notes)
 
     def unsupported(self, rule: str, cause: str, remedy: str) -> Unsupported:
-        return Unsupported(self.place, Violation(rule, cause, remedy))
+        return Unsupported(self.place, RuleViolation(rule, cause, remedy))
 
     def check_size(self, what: str, size: int, limit: int) -> None:
         if size > limit:

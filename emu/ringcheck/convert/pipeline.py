@@ -4,8 +4,8 @@ import itertools
 from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass, field
 
-from ringcheck.convert.jobs import EngineJob, Span
-from ringcheck.convert.step import Box, Operand, Step, Tile, elements
+from ringcheck.convert.jobs import EngineJob, HandleSpan
+from ringcheck.convert.step import Box, PlanStep, StepInput, Tile, elements
 from ringcheck.convert.tiling import Staging, Tiling
 from ringcheck.convert.timing import compute_cycles, transfer_cycles
 from ringcheck.convert.transfers import Address, copy_bytes, copy_rows, in_share, rows_of
@@ -13,7 +13,7 @@ from ringcheck_protocol.commands import Fill
 
 
 @dataclass(frozen=True)
-class Placement:
+class StepPlacement:
     """Where a step's tensors are, each as a whole."""
 
     inputs: tuple[Address, ...]
@@ -53,9 +53,9 @@ class Pipeline:
     def __init__(
         self,
         number: int,
-        step: Step,
+        step: PlanStep,
         tiling: Tiling,
-        at: Placement,
+        at: StepPlacement,
         store_constants: Callable[[bytes], Address],
     ) -> None:
         self._number, self._step, self._tiling, self._at = number, step, tiling, at
@@ -112,7 +112,9 @@ class Pipeline:
         )
         wave.commands.append(EngineJob(command, (*inputs, constants), output, cycles))
 
-    def _input(self, wave: _Wave, operand: Operand, tensor: Address, ring: _Ring, box: Box) -> Span:
+    def _input(
+        self, wave: _Wave, operand: StepInput, tensor: Address, ring: _Ring, box: Box
+    ) -> HandleSpan:
         if not elements(box):
             return in_share(0).span(0)
         rows = rows_of(tensor, operand.shape, operand.activation.element_bytes, box)
@@ -122,7 +124,7 @@ class Pipeline:
             wave.loads.append(copy_rows(rows, rows.packed_at(ring.current)))
         return ring.current.span(rows.size_bytes)
 
-    def _constants(self, wave: _Wave, channels: range) -> Span:
+    def _constants(self, wave: _Wave, channels: range) -> HandleSpan:
         constants, ring = self._step.constants, self._constants_ring
         size_bytes = constants.size_bytes(len(channels))
         if not ring.is_used:
@@ -132,7 +134,7 @@ class Pipeline:
             wave.loads += copy_bytes(source, ring.current, size_bytes)
         return ring.current.span(size_bytes)
 
-    def _output(self, wave: _Wave, box: Box) -> Span:
+    def _output(self, wave: _Wave, box: Box) -> HandleSpan:
         step, ring = self._step, self._output_ring
         rows = rows_of(self._at.output, step.shape, step.output.element_bytes, box)
         if not ring.is_used:

@@ -5,7 +5,7 @@ import math
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from ringcheck.convert.operands import Activation, Operands, Weights
+from ringcheck.convert.operands import Activation, OperatorView, Weights
 from ringcheck.convert.step import Constants, Tile
 from ringcheck_protocol.commands import Precision
 from ringcheck_protocol.jobs import ChannelScale
@@ -34,7 +34,7 @@ def split_scale(scale: ArrayLike) -> tuple[NDArray[np.int64], NDArray[np.int64]]
 
 
 def checked_split(
-    operands: Operands, what: str, scale: ArrayLike, max_shift: int = _MAX_SHIFT
+    operands: OperatorView, what: str, scale: ArrayLike, max_shift: int = _MAX_SHIFT
 ) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
     """As `split_scale`, for scales that a core can apply. Messages call them `what`."""
     scales = np.asarray(scale, np.float64)
@@ -55,7 +55,7 @@ def pack_scales(multipliers: ArrayLike, shifts: ArrayLike, biases: ArrayLike = 0
     return table.tobytes()
 
 
-def weighted_precision(operands: Operands, source: Activation) -> Precision:
+def weighted_precision(operands: OperatorView, source: Activation) -> Precision:
     """The bias's type decides how TFLite Micro scales the sums of an int16 layer."""
     if source.dtype == "int8":
         return Precision.INT8
@@ -65,7 +65,7 @@ def weighted_precision(operands: Operands, source: Activation) -> Precision:
 
 
 def weighted_constants(
-    operands: Operands, source: Activation, weights: Weights, output: Activation
+    operands: OperatorView, source: Activation, weights: Weights, output: Activation
 ) -> Constants:
     """A `ChannelScale` for each output channel, then the weights."""
     is_wide = weighted_precision(operands, source) == Precision.INT16
@@ -90,7 +90,7 @@ def weights_offset(tile: Tile) -> int:
     return tile.constants_offset + tile.shape[3] * ChannelScale.size_bytes
 
 
-def output_limits(operands: Operands, activation: str, output: Activation) -> tuple[int, int]:
+def output_limits(operands: OperatorView, activation: str, output: Activation) -> tuple[int, int]:
     """The lowest and highest result that a fused activation lets through."""
     if activation not in _ACTIVATION_RANGES:
         raise operands.unsupported(

@@ -7,13 +7,13 @@ from dataclasses import dataclass
 
 from ringcheck.convert.graph import check_graph
 from ringcheck.convert.model import Model
-from ringcheck.convert.operands import Operands
+from ringcheck.convert.operands import OperatorView
 from ringcheck.convert.operators import LOWERINGS
 from ringcheck.convert.profile import Profile
 from ringcheck.convert.rules import broken_limits
 from ringcheck.convert.step import Alias
 from ringcheck.convert.tiling import smallest_share_bytes
-from ringcheck.convert.violation import Unsupported, Violation
+from ringcheck.convert.violation import RuleViolation, Unsupported
 from ringcheck_protocol.constants import TENSOR_SHARE_ALIGNMENT
 from ringcheck_protocol.errors import InputError
 
@@ -28,7 +28,7 @@ class OperatorRoute:
     index: int
     name: str
     processor: Processor
-    violations: tuple[Violation, ...] = ()
+    violations: tuple[RuleViolation, ...] = ()
     """Empty on the NPU."""
 
 
@@ -58,7 +58,7 @@ def route(model: Model, profile: Profile) -> Route:
     routes = []
     for index, operator in enumerate(model.operators):
         is_first = first_uses.setdefault(operator.name, index) == index
-        violations = _violations(Operands(model, index), profile, is_first)
+        violations = _violations(OperatorView(model, index), profile, is_first)
         if violations and not profile.allow_fallback:
             raise InputError(
                 f"{model.place(index)}: {'; '.join(each.cause for each in violations)}",
@@ -70,23 +70,25 @@ def route(model: Model, profile: Profile) -> Route:
     return Route(tuple(routes), tuple(_partitions(model, routes)))
 
 
-def _violations(operands: Operands, profile: Profile, is_first: bool) -> tuple[Violation, ...]:
+def _violations(
+    operands: OperatorView, profile: Profile, is_first: bool
+) -> tuple[RuleViolation, ...]:
     name = operands.operator.name
     remedy = f"replace it with some of {', '.join(profile.operators)}"
     if name not in LOWERINGS:
-        return (Violation("operators", "is not supported", remedy),)
+        return (RuleViolation("operators", "is not supported", remedy),)
     try:
         lowered = LOWERINGS[name](operands)
     except Unsupported as refusal:
         return (refusal.violation,)
     if name not in profile.operators:
-        return (Violation("operators", f"is not in the profile {profile.name}", remedy),)
+        return (RuleViolation("operators", f"is not in the profile {profile.name}", remedy),)
     found = list(broken_limits(operands, profile.operators[name], is_first))
     steps = () if isinstance(lowered, Alias) else lowered
     needs = [smallest_share_bytes(step) for step in steps]
     if None in needs:
         found.append(
-            Violation(
+            RuleViolation(
                 "size",
                 "has a single output that is more than one command can compute",
                 "use a smaller kernel or fewer input channels",
@@ -96,7 +98,7 @@ def _violations(operands: Operands, profile: Profile, is_first: bool) -> tuple[V
         needed := max(filter(None, needs), default=TENSOR_SHARE_ALIGNMENT)
     ) > profile.tensor_bytes:
         found.append(
-            Violation(
+            RuleViolation(
                 "tensor_memory",
                 f"needs {needed:,} bytes of tensor TCM for its smallest tile, "
                 f"but there are {profile.tensor_bytes:,}",

@@ -8,9 +8,9 @@ from ringcheck.convert.ddr_layout import DdrLayout, PastLimit
 from ringcheck.convert.jobs import EngineJob
 from ringcheck.convert.memory_plan import MemoryPlan, align
 from ringcheck.convert.operands import Activation
-from ringcheck.convert.pipeline import Pipeline, Placement
+from ringcheck.convert.pipeline import Pipeline, StepPlacement
 from ringcheck.convert.profile import Profile
-from ringcheck.convert.step import Step
+from ringcheck.convert.step import PlanStep
 from ringcheck.convert.tiling import JOB_PENALTY_CYCLES, Held, Tiling, best_tiling, tiling_cost
 from ringcheck.convert.timing import RECORD_CYCLES, compute_cycles, transfer_cycles
 from ringcheck.convert.transfers import Address, copy_bytes, in_share
@@ -43,7 +43,7 @@ class Scheduler:
     """`kept` holds the tensors that must be in the arena at the end, inputs included."""
 
     def __init__(
-        self, steps: Sequence[Step], kept: Set[int], ddr: DdrLayout, profile: Profile
+        self, steps: Sequence[PlanStep], kept: Set[int], ddr: DdrLayout, profile: Profile
     ) -> None:
         self._steps, self._kept, self._ddr, self._profile = steps, kept, ddr, profile
         self._share_bytes = profile.tensor_bytes - profile.tensor_bytes % TENSOR_SHARE_ALIGNMENT
@@ -72,7 +72,7 @@ class Scheduler:
 
         scratch_offset = self.share.take(choice.tiling.scratch_bytes)
         assert scratch_offset is not None
-        at = Placement(
+        at = StepPlacement(
             tuple(self._address(operand.activation) for operand in step.inputs),
             self._address(step.output),
             self._preloaded.get(number),
@@ -166,7 +166,7 @@ class Scheduler:
             eviction, admitted, tiling, tiling_cost(step, tiling, self._profile) + moving
         )
 
-    def _make_room(self, step: Step, choice: _Choice) -> Iterator[EngineJob]:
+    def _make_room(self, step: PlanStep, choice: _Choice) -> Iterator[EngineJob]:
         for tensor in choice.eviction.tensors:
             yield from self._store(tensor)
             self.share.release(self._resident.pop(tensor.index)[1], tensor.size_bytes)
@@ -256,7 +256,7 @@ class Scheduler:
             )
 
 
-def _tensors(step: Step) -> list[Activation]:
+def _tensors(step: PlanStep) -> list[Activation]:
     """Once each."""
     tensors = (*(operand.activation for operand in step.inputs), step.output)
     return list({tensor.index: tensor for tensor in tensors}.values())

@@ -22,7 +22,7 @@ Box = tuple[range, ...]
 
 
 @dataclass(frozen=True)
-class Reach:
+class AxisReach:
     """Along one axis, output `i` reads `span` inputs from `i // divisor * stride - before`."""
 
     stride: int = 1
@@ -31,7 +31,7 @@ class Reach:
     divisor: int = 1
 
     @classmethod
-    def whole(cls, size: int) -> "Reach":
+    def whole(cls, size: int) -> "AxisReach":
         return cls(stride=0, span=size)
 
     def start(self, output: int) -> int:
@@ -46,14 +46,14 @@ class Reach:
         return min((outputs - 1) // self.divisor * self.stride + self.span, size)
 
 
-SAME = Reach()
+SAME = AxisReach()
 
 
 @dataclass(frozen=True)
-class Operand:
+class StepInput:
     activation: Activation
     shape: Shape
-    reaches: tuple[Reach, ...] = (SAME,) * 4
+    reaches: tuple[AxisReach, ...] = (SAME,) * 4
 
 
 @dataclass(frozen=True, eq=False)
@@ -92,8 +92,8 @@ class Tile:
 
 
 @dataclass(frozen=True)
-class Step:
-    inputs: tuple[Operand, ...]
+class PlanStep:
+    inputs: tuple[StepInput, ...]
     output: Activation
     shape: Shape
     command: Callable[[Tile], Command]
@@ -108,7 +108,7 @@ class Step:
     def constant_bytes(self) -> int:
         return self.constants.size_bytes(self.shape[3])
 
-    def input_box(self, operand: Operand, box: Box) -> Box:
+    def input_box(self, operand: StepInput, box: Box) -> Box:
         """An axis that is not cut is taken whole, even if its end is not read, to stay dense."""
         return tuple(
             range(size) if len(outputs) == whole else reach.inputs(outputs, size)
@@ -126,7 +126,7 @@ class Alias:
     output: Activation
 
 
-Lowered = tuple[Step, ...] | Alias
+Lowered = tuple[PlanStep, ...] | Alias
 """The last step computes the operator's output."""
 
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from ringcheck.convert.memory_plan import align
 from ringcheck.convert.profile import Profile
-from ringcheck.convert.step import MAX_AXIS, Operand, Shape, Step
+from ringcheck.convert.step import MAX_AXIS, PlanStep, Shape, StepInput
 from ringcheck.convert.timing import (
     BARRIER_CYCLES,
     RECORD_CYCLES,
@@ -64,21 +64,21 @@ class Tiling:
         return sum(each.buffers * each.buffer_bytes for each in self.stagings)
 
 
-def smallest_share_bytes(step: Step) -> int | None:
+def smallest_share_bytes(step: PlanStep) -> int | None:
     """None if even the smallest tile is more than a command can hold."""
     held = Held((False,) * len(step.inputs))
     tiling = _Cutter(step, held).tiling((1, 1, 1, step.channel_unit), 1, False)
     return None if tiling is None else align(tiling.scratch_bytes, TENSOR_SHARE_ALIGNMENT)
 
 
-def best_tiling(step: Step, held: Held, room_bytes: int, profile: Profile) -> Tiling | None:
+def best_tiling(step: PlanStep, held: Held, room_bytes: int, profile: Profile) -> Tiling | None:
     """The cheapest whose buffers fit the room, if any does."""
     cutter = _Cutter(step, held)
     found = cutter.candidates(room_bytes, profile.compute_cores)
     return min(found, key=lambda tiling: tiling_cost(step, tiling, profile), default=None)
 
 
-def tiling_cost(step: Step, tiling: Tiling, profile: Profile) -> int:
+def tiling_cost(step: PlanStep, tiling: Tiling, profile: Profile) -> int:
     """Roughly its cycles, plus the penalty for its jobs."""
     waves = ceiling(tiling.tiles, tiling.cores)
     copies = sum(each.copies for each in tiling.stagings)
@@ -96,10 +96,10 @@ def tiling_cost(step: Step, tiling: Tiling, profile: Profile) -> int:
 
 
 class _Cutter:
-    def __init__(self, step: Step, held: Held) -> None:
+    def __init__(self, step: PlanStep, held: Held) -> None:
         self._step = step
         self._held = held
-        self._output = Operand(step.output, step.shape)
+        self._output = StepInput(step.output, step.shape)
 
     def candidates(self, room_bytes: int, max_cores: int) -> Iterator[Tiling]:
         images, height, width, _ = self._step.shape
@@ -181,7 +181,7 @@ class _Cutter:
         return fitting(1, _even(width, most, parts)) or fitting(1, max(most, 1))
 
     def _staging(
-        self, operand: Operand, is_held: bool, tile: Shape, counts: Shape, in_flight: int
+        self, operand: StepInput, is_held: bool, tile: Shape, counts: Shape, in_flight: int
     ) -> Staging | None:
         sizes, is_cut = [], []
         for reach, size, outputs, count in zip(

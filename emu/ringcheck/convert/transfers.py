@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from ringcheck.convert.jobs import EngineJob, Span
+from ringcheck.convert.jobs import EngineJob, HandleSpan
 from ringcheck.convert.step import Box, Shape
 from ringcheck.convert.timing import transfer_cycles
 from ringcheck_protocol.commands import Copy
@@ -16,8 +16,8 @@ class Address:
     handle: int
     offset: int
 
-    def span(self, size_bytes: int) -> Span:
-        return Span(self.handle, self.offset, self.offset + size_bytes)
+    def span(self, size_bytes: int) -> HandleSpan:
+        return HandleSpan(self.handle, self.offset, self.offset + size_bytes)
 
     def plus(self, size_bytes: int) -> "Address":
         return Address(self.handle, self.offset + size_bytes)
@@ -28,7 +28,7 @@ def in_share(offset: int) -> Address:
 
 
 @dataclass(frozen=True)
-class Rows:
+class TransferRows:
     """Bytes as the data mover walks them."""
 
     start: Address
@@ -39,7 +39,7 @@ class Rows:
     plane_stride: int = 0
 
     @property
-    def span(self) -> Span:
+    def span(self) -> HandleSpan:
         last_row = (self.planes - 1) * self.plane_stride + (self.rows - 1) * self.row_stride
         return self.start.span(last_row + self.row_bytes)
 
@@ -47,14 +47,14 @@ class Rows:
     def size_bytes(self) -> int:
         return self.row_bytes * self.rows * self.planes
 
-    def packed_at(self, start: Address) -> "Rows":
+    def packed_at(self, start: Address) -> "TransferRows":
         """The same rows, with no space between them."""
         row_stride = self.row_bytes if self.rows > 1 else 0
         plane_stride = self.row_bytes * self.rows if self.planes > 1 else 0
-        return Rows(start, self.row_bytes, self.rows, row_stride, self.planes, plane_stride)
+        return TransferRows(start, self.row_bytes, self.rows, row_stride, self.planes, plane_stride)
 
 
-def rows_of(tensor: Address, shape: Shape, element_bytes: int, box: Box) -> Rows:
+def rows_of(tensor: Address, shape: Shape, element_bytes: int, box: Box) -> TransferRows:
     """A box within one image of a dense tensor, in as few rows as can be."""
     strides = [math.prod(shape[axis + 1 :]) * element_bytes for axis in range(4)]
     start = tensor.plus(sum(each.start * step for each, step in zip(box, strides, strict=True)))
@@ -63,10 +63,12 @@ def rows_of(tensor: Address, shape: Shape, element_bytes: int, box: Box) -> Rows
         axis -= 1
     outer = [(len(box[each]), strides[each]) for each in range(axis - 1, 0, -1)]
     repeats = [number for count, step in outer if count > 1 for number in (count, step)]
-    return Rows(start, len(box[axis]) * strides[axis], *repeats)
+    return TransferRows(start, len(box[axis]) * strides[axis], *repeats)
 
 
-def copy_rows(source: Rows, destination: Rows, scatters: int | None = None) -> EngineJob:
+def copy_rows(
+    source: TransferRows, destination: TransferRows, scatters: int | None = None
+) -> EngineJob:
     command = Copy(
         source=source.start.handle,
         source_offset=source.start.offset,
@@ -88,5 +90,6 @@ def copy_bytes(source: Address, destination: Address, size_bytes: int) -> Iterat
     for start in range(0, size_bytes, MAX_TRANSFER_BYTES):
         row_bytes = min(size_bytes - start, MAX_TRANSFER_BYTES)
         yield copy_rows(
-            Rows(source.plus(start), row_bytes), Rows(destination.plus(start), row_bytes)
+            TransferRows(source.plus(start), row_bytes),
+            TransferRows(destination.plus(start), row_bytes),
         )

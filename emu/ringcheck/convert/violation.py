@@ -6,17 +6,17 @@ from ringcheck_protocol.errors import InputError
 
 
 @dataclass(frozen=True)
-class Violation:
+class RuleViolation:
     rule: str
     """A stable name, such as "channel_multiple": the profile's key, if the rule has one."""
     cause: str
     remedy: str
-    """The change to the model, or to the profile, that would mend it."""
+    """The change to the model, or to the profile, that would repair it."""
 
 
 class Unsupported(InputError):
     """Routing sends such an operator to the CPU. Any other InputError means a malformed model."""
 
-    def __init__(self, place: str, violation: Violation) -> None:
+    def __init__(self, place: str, violation: RuleViolation) -> None:
         super().__init__(f"{place}: {violation.cause}", f"hint: {violation.remedy}")
         self.violation = violation

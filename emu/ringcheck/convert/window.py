@@ -2,9 +2,9 @@
 
 from dataclasses import dataclass
 
-from ringcheck.convert.operands import Activation, Operands
+from ringcheck.convert.operands import Activation, OperatorView
 from ringcheck.convert.requantization import output_limits
-from ringcheck.convert.step import SAME, Operand, Reach, Shape, Tile
+from ringcheck.convert.step import SAME, AxisReach, Shape, StepInput, Tile
 from ringcheck_protocol.commands import WindowCommand
 
 _MAX_WINDOW_FIELD = WindowCommand.fields["kernel_height"].values[-1]
@@ -12,7 +12,7 @@ _MAX_WINDOW_FIELD = WindowCommand.fields["kernel_height"].values[-1]
 
 @dataclass(frozen=True)
 class Window:
-    source: Operand
+    source: StepInput
     template: WindowCommand
     """With the fields that all tiles share."""
 
@@ -39,12 +39,12 @@ class Window:
 
 def slide_window(
     kind: type[WindowCommand],
-    operands: Operands,
+    operands: OperatorView,
     source: Activation,
     output: Activation,
     kernel: Shape,
     output_channels: int,
-    channel_reach: Reach,
+    channel_reach: AxisReach,
 ) -> Window:
     options = operands.options
     if options.padding not in ("SAME", "VALID"):
@@ -66,7 +66,7 @@ def slide_window(
             raise operands.malformed(f"the window spans {span}, but the input only {size}")
         sizes.append((starts + stride - 1) // stride)
         # An odd amount of padding puts the extra row or column after the input.
-        reaches.append(Reach(stride, span, max((sizes[-1] - 1) * stride + span - size, 0) // 2))
+        reaches.append(AxisReach(stride, span, max((sizes[-1] - 1) * stride + span - size, 0) // 2))
     operands.expect_shape(output, (source.shape[0], *sizes, output_channels))
 
     pairs["leading padding"] = tuple(reach.before for reach in reaches)
@@ -89,4 +89,4 @@ def slide_window(
         output_max=output_max,
         precision=source.precision,
     )
-    return Window(Operand(source, source.shape, (SAME, *reaches, channel_reach)), template)
+    return Window(StepInput(source, source.shape, (SAME, *reaches, channel_reach)), template)

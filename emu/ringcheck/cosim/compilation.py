@@ -9,9 +9,9 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from ringcheck.cosim import simulator
+from ringcheck.cosim.build_directory import BuildDirectory
 from ringcheck.cosim.proxy import PATIENCE_CLOCKS
 from ringcheck.cosim.twins import TWINS
-from ringcheck.cosim.workshop import Workshop
 from ringcheck.files import make_folder, read_file, write_file
 from ringcheck.machine.regions import BlockSpec
 from ringcheck.machine.verilog_keys import VerilogSettings
@@ -36,10 +36,10 @@ _MISSING_INCLUDE = re.compile(r": Include file .* not found$")
 
 
 def compile_blocks(
-    workshop: Workshop, iverilog: Path, blocks: Sequence[BlockSpec], subject: str
+    directory: BuildDirectory, iverilog: Path, blocks: Sequence[BlockSpec], subject: str
 ) -> Path:
     """Returns the program for vvp. Each block's number is its place in `blocks`."""
-    top, program = workshop.folder / "ringcheck_top.v", workshop.folder / "ringcheck.vvp"
+    top, program = directory.folder / "ringcheck_top.v", directory.folder / "ringcheck.vvp"
     top_text = _top_module(blocks)
     write_file(top, top_text.encode())
     files, folders = [top], [_HARNESS_FOLDER]
@@ -48,7 +48,7 @@ def compile_blocks(
         files += [_HARNESS_FOLDER / f"{twin.type_name}_shell.v", *sources.files]
         folders.append(sources.include_folder)
     users = [spec.settings for spec in blocks if isinstance(spec.settings, VerilogSettings)]
-    copies = _UnmarkedCopies(workshop.folder / "unmarked")
+    copies = _UnmarkedCopies(directory.folder / "unmarked")
     files += [copies.readable(path) for user in users for path in user.sources]
     for folder in dict.fromkeys(folder for user in users for folder in user.include_folders):
         folders += [make_folder(copies.place_of(folder)), folder]
@@ -56,7 +56,7 @@ def compile_blocks(
     options = ["-g2012", "-Wportbind", "-s", "ringcheck", "-o", str(program), *includes]
     while True:  # Only Icarus knows which files are included, so a mark in one costs another pass.
         status, lines, included = _compile(
-            workshop, [iverilog, *options, *dict.fromkeys(files)], subject
+            directory, [iverilog, *options, *dict.fromkeys(files)], subject
         )
         copy_count = len(copies.made)
         for path in included:
@@ -91,14 +91,14 @@ def _judge(status: int, lines: Sequence[tuple[BlockSpec | None, str]], subject: 
 
 
 def _compile(
-    workshop: Workshop, command: Sequence[str | Path], subject: str
+    directory: BuildDirectory, command: Sequence[str | Path], subject: str
 ) -> tuple[int, list[str], list[Path]]:
     """The exit status, the lines that it printed, and the files that it included."""
-    listing = workshop.folder / "included.txt"
+    listing = directory.folder / "included.txt"
     write_file(listing, b"")
     # Icarus looks for an include in its current folder first, where it could hide the right one.
-    compiler = workshop.start(
-        [command[0], f"-Minclude={listing}", *command[1:]], cwd=workshop.folder
+    compiler = directory.start(
+        [command[0], f"-Minclude={listing}", *command[1:]], cwd=directory.folder
     )
     try:
         output, _ = compiler.communicate(timeout=COMPILE_SECONDS)
@@ -107,7 +107,7 @@ def _compile(
             f"{subject}: Icarus was still compiling after {COMPILE_SECONDS} s"
         ) from None
     names = dict.fromkeys(listing.read_bytes().splitlines())
-    included = [workshop.folder / os.fsdecode(name) for name in names]
+    included = [directory.folder / os.fsdecode(name) for name in names]
     return compiler.returncode, output.decode(errors="backslashreplace").splitlines(), included
 
 

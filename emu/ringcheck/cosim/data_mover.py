@@ -5,10 +5,10 @@ from __future__ import annotations
 from types import MappingProxyType
 
 from ringcheck.cosim.interconnect import BEAT_BYTES, Interconnect, Traffic
-from ringcheck.cosim.link import Link, Operation
+from ringcheck.cosim.link import Link, LinkOperation
 from ringcheck.cosim.proxy import Outputs, Proxy
 from ringcheck.cosim.slow_bus import SlowBus
-from ringcheck_models.base_engine import INJECTED_REASON, BaseEngine, Hang
+from ringcheck_models.base_engine import INJECTED_REASON, BaseEngine, HangKind
 from ringcheck_models.block import Placement, ResetKind, Soc
 from ringcheck_models.data_mover.footprint import transfer_footprint
 from ringcheck_models.data_mover.model import DataMoverSettings
@@ -33,7 +33,7 @@ _OUTCOMES = {
 }
 
 
-class _Job:
+class _RunningJob:
     """The faults of the running job, and what its record says of its length."""
 
     def __init__(self, record: DmaJob | None) -> None:
@@ -41,7 +41,7 @@ class _Job:
         self.record = record
         self.total_bytes = rows * row_bytes
         self.least_beats = rows * -(-row_bytes // BEAT_BYTES)
-        self.hang = Hang.NONE
+        self.hang = HangKind.NONE
         self.slow_bus: SlowBus | None = None
         self.is_stopping = False
         self.drops_interrupt = False
@@ -54,7 +54,7 @@ class _Job:
         return bool(self.hang) or self.is_stopping
 
 
-class DataMoverProxy(Proxy, BaseEngine[_Job]):
+class DataMoverProxy(Proxy, BaseEngine[_RunningJob]):
     output_widths = MappingProxyType({"irq": 1, "state": 3})
 
     def __init__(
@@ -137,7 +137,7 @@ class DataMoverProxy(Proxy, BaseEngine[_Job]):
         """The response to START waits for the record, so the record has been seen by now."""
         fetched = self._interconnect.record
         record = DmaJob.unpack(fetched) if len(fetched) == DmaJob.size_bytes else None
-        self._run = _Job(record)
+        self._run = _RunningJob(record)
         self.soc.emit(JobStarted(self.soc.now, self.name, self._written_start, record))
 
     def _note_end(self, outcome: JobOutcome, interrupted: bool) -> None:
@@ -169,7 +169,7 @@ class DataMoverProxy(Proxy, BaseEngine[_Job]):
         if job is None or slow_bus is None or now < slow_bus.next_cycle:
             super().visit()
             return
-        self.command(Operation.PULSE)
+        self.command(LinkOperation.PULSE)
         is_stalled = slow_bus.advance(now)
         if slow_bus.has_ended:
             job.slow_bus = None
@@ -185,7 +185,7 @@ class DataMoverProxy(Proxy, BaseEngine[_Job]):
             cycles.append(self.reached_cycle + self._safe_lag_cycles(job))
         return min(cycles, default=None)
 
-    def _safe_lag_cycles(self, job: _Job) -> int:
+    def _safe_lag_cycles(self, job: _RunningJob) -> int:
         """No longer than the job can still take, so that its end is seen in its own cycle."""
         if self._is_stalled or job.single_steps > _MAX_SINGLE_STEPS:
             return MAX_LAG_CYCLES
@@ -197,12 +197,12 @@ class DataMoverProxy(Proxy, BaseEngine[_Job]):
         job.single_steps += 1
         return 1
 
-    def _beats_left(self, job: _Job) -> int:
+    def _beats_left(self, job: _RunningJob) -> int:
         return job.least_beats - self._interconnect.traffic.beats
 
     def catch_up(self) -> None:
         if self.is_active and self.reached_cycle < self.soc.now:
-            self.command(Operation.ADVANCE)
+            self.command(LinkOperation.ADVANCE)
 
     # Resets
 
@@ -217,7 +217,7 @@ class DataMoverProxy(Proxy, BaseEngine[_Job]):
 
     def _drop_job(self) -> None:
         self._is_stalled = False
-        self.command(Operation.RESET)
+        self.command(LinkOperation.RESET)
 
     # Faults
 
@@ -226,13 +226,13 @@ class DataMoverProxy(Proxy, BaseEngine[_Job]):
         super().inject(fault, amount)
         self.plan_visit()
 
-    def _measure(self, run: _Job) -> Footprint:
+    def _measure(self, run: _RunningJob) -> Footprint:
         cycles = self._settings.setup_cycles + run.least_beats
         if run.record is None or not 0 < run.total_bytes <= MAX_TRANSFER_BYTES:
             return Footprint(cycles)
         return transfer_footprint(run.record, cycles)
 
-    def _stretch(self, run: _Job, factor: float, old_factor: float) -> None:
+    def _stretch(self, run: _RunningJob, factor: float, old_factor: float) -> None:
         """From where the twin last was: to catch up here could end a job while it is shared out."""
         now, beats = self.soc.now, self._beats_left(run)
         owed_cycles = run.slow_bus.owed_cycles(now) if run.slow_bus else 0
@@ -246,28 +246,28 @@ class DataMoverProxy(Proxy, BaseEngine[_Job]):
             self._stall(self._run.slow_bus is not None and self._run.slow_bus.is_stalled)
             self.plan_visit()
 
-    def _doom(self, run: _Job, reason: str) -> None:
+    def _doom(self, run: _RunningJob, reason: str) -> None:
         run.doom = reason
         self._interconnect.traffic.failing_from_bytes = 0
         self._interconnect.traffic.has_injected_error = True
         run.slow_bus = None
         self.soc.after(0, self._follow_bus)
 
-    def _stop(self, run: _Job) -> None:
+    def _stop(self, run: _RunningJob) -> None:
         self._end_work()
         run.slow_bus = None
         self._stall(True)
 
-    def _slow_down(self, run: _Job, extra_cycles: int) -> None:
+    def _slow_down(self, run: _RunningJob, extra_cycles: int) -> None:
         owed_cycles = run.slow_bus.owed_cycles(self.soc.now) if run.slow_bus else 0
         run.slow_bus = SlowBus(self.soc.now, owed_cycles + extra_cycles, self._beats_left(run))
         self._stall(True)
 
-    def _fail(self, run: _Job) -> None:
+    def _fail(self, run: _RunningJob) -> None:
         self._interconnect.traffic.failing_from_bytes = 0
         self._let_stop(run)
 
-    def _let_stop(self, job: _Job) -> None:
+    def _let_stop(self, job: _RunningJob) -> None:
         """A slow bus takes the last beats of a stopped job at full speed. A hung one never does."""
         if not job.hang:
             job.is_stopping, job.slow_bus = True, None
@@ -276,4 +276,4 @@ class DataMoverProxy(Proxy, BaseEngine[_Job]):
     def _stall(self, is_stalled: bool) -> None:
         if is_stalled != self._is_stalled:
             self._is_stalled = is_stalled
-            self.command(Operation.SET, is_stalled)
+            self.command(LinkOperation.SET, is_stalled)

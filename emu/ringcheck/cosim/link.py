@@ -19,8 +19,8 @@ from collections.abc import Callable, Sequence
 from enum import IntEnum
 from pathlib import Path
 
+from ringcheck.cosim.build_directory import BuildDirectory
 from ringcheck.cosim.failure import RtlFailure
-from ringcheck.cosim.workshop import Workshop
 from ringcheck.machine.state import Shared
 
 COMMAND = struct.Struct(">BB?BIIQ")
@@ -33,7 +33,7 @@ _CHUNK_BYTES = 1 << 16
 _WAVES_NOTICES = ("VCD info: ", "FST info: ")
 
 
-class Operation(IntEnum):
+class LinkOperation(IntEnum):
     ADVANCE = 0
     READ = 1
     WRITE = 2
@@ -45,7 +45,10 @@ class Operation(IntEnum):
 
 class Link(Shared):
     def __init__(
-        self, workshop: Workshop, command: Sequence[str | Path], show: Callable[[str], object]
+        self,
+        directory: BuildDirectory,
+        command: Sequence[str | Path],
+        show: Callable[[str], object],
     ) -> None:
         """`show` gets each line that the Verilog or the simulator prints."""
         self.clocks = 0
@@ -60,7 +63,7 @@ class Link(Shared):
             f"+ringcheck_replies=/dev/fd/{their_replies}",
         )
         try:
-            self._process = workshop.start([*command, *pipes], (their_commands, their_replies))
+            self._process = directory.start([*command, *pipes], (their_commands, their_replies))
         finally:
             os.close(their_commands)
             os.close(their_replies)

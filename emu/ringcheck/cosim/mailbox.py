@@ -2,7 +2,7 @@
 
 from types import MappingProxyType
 
-from ringcheck.cosim.link import Operation
+from ringcheck.cosim.link import LinkOperation
 from ringcheck.cosim.proxy import Outputs, Proxy
 from ringcheck_models.block import ResetKind
 from ringcheck_models.events import DoorbellRead, DoorbellWritten, HostInterrupted
@@ -22,9 +22,9 @@ class MailboxProxy(Proxy):
         {"irq": len(_LINES), "host_interrupt": 1, "host_interrupted": 1}
     )
 
-    def note_access(self, operation: Operation, offset: int, value: int) -> None:
+    def note_access(self, operation: LinkOperation, offset: int, value: int) -> None:
         soc = self.soc
-        if operation is Operation.READ:
+        if operation is LinkOperation.READ:
             if offset in _SUBMITTED:
                 soc.emit(DoorbellRead(soc.now, self.name, _SUBMITTED.index(offset), value))
         elif offset in _SUBMITTED:
@@ -44,7 +44,7 @@ class MailboxProxy(Proxy):
 
     def reset(self, kind: ResetKind) -> None:
         if kind is ResetKind.COLD:
-            self.command(Operation.PULSE)
+            self.command(LinkOperation.PULSE)
 
     def inject(self, fault: str, amount: int) -> None:
         for line in _LINES:

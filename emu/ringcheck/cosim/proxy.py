@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from typing import ClassVar, NamedTuple
 
 from ringcheck.cosim.failure import RtlFailure, SignalError, known
-from ringcheck.cosim.link import COMMAND, Link, Operation
+from ringcheck.cosim.link import COMMAND, Link, LinkOperation
 from ringcheck.machine.machine import Machine
 from ringcheck.machine.verilog_keys import BUS_SIGNALS
 from ringcheck_models.block import Block, BusError, Placement, Soc
@@ -79,34 +79,34 @@ class Proxy(Block, ABC):
         return f"s_axil_{signal}" if signal in BUS_SIGNALS else signal
 
     def read(self, offset: int) -> int:
-        return self.access(Operation.READ, offset)
+        return self.access(LinkOperation.READ, offset)
 
     def write(self, offset: int, value: int) -> None:
-        self.access(Operation.WRITE, offset, value)
+        self.access(LinkOperation.WRITE, offset, value)
 
     def access(
-        self, operation: Operation, offset: int, value: int = 0, lanes: int = _ALL_LANES
+        self, operation: LinkOperation, offset: int, value: int = 0, lanes: int = _ALL_LANES
     ) -> int:
         if offset >= self.offset_limit:
             raise BusError
         reply = self.exchange(operation, offset, value, lanes)
         if not reply.response:
             self.note_access(
-                operation, offset, reply.data if operation is Operation.READ else value
+                operation, offset, reply.data if operation is LinkOperation.READ else value
             )
         self.follow(reply)
         if reply.response:
             raise BusError
         return reply.data
 
-    def note_access(self, operation: Operation, offset: int, value: int) -> None:
+    def note_access(self, operation: LinkOperation, offset: int, value: int) -> None:
         """Act on an access that the block has accepted, before the outputs that it changed."""
 
-    def command(self, operation: Operation, value: int = 0) -> None:
+    def command(self, operation: LinkOperation, value: int = 0) -> None:
         self.follow(self.exchange(operation, 0, value))
 
     def visit(self) -> None:
-        self.command(Operation.ADVANCE)
+        self.command(LinkOperation.ADVANCE)
 
     def follow(self, reply: Reply) -> None:
         for outputs in reply.changes:
@@ -120,13 +120,13 @@ class Proxy(Block, ABC):
         self._ticket = None if cycle is None else soc.after(max(cycle - soc.now, 1), self.visit)
 
     def exchange(
-        self, operation: Operation, offset: int = 0, value: int = 0, lanes: int = _ALL_LANES
+        self, operation: LinkOperation, offset: int = 0, value: int = 0, lanes: int = _ALL_LANES
     ) -> Reply:
         """Nothing is emitted meanwhile, so no listener can find the simulator half way."""
         link, number = self.link, self._number
         changes: list[Outputs] = []
         if self._commands_sent is None:
-            self._converse(changes, Operation.POWER_ON, 0, 0, 0)
+            self._converse(changes, LinkOperation.POWER_ON, 0, 0, 0)
         elif self._commands_sent != link.commands_sent[number]:
             raise RuntimeError(f"{self.name} is in a simulator, which cannot go back in time")
         reply = self._converse(changes, operation, offset, value, lanes)
@@ -134,7 +134,7 @@ class Proxy(Block, ABC):
         return reply
 
     def _converse(
-        self, changes: list[Outputs], operation: Operation, offset: int, value: int, lanes: int
+        self, changes: list[Outputs], operation: LinkOperation, offset: int, value: int, lanes: int
     ) -> Reply:
         link, time_ns = self.link, b"0"
         try:
@@ -164,12 +164,12 @@ class Proxy(Block, ABC):
             failure = error
         raise self._placed(failure, operation, offset)
 
-    def _finish(self, operation: Operation, lanes: int, fields: list[bytes]) -> tuple[int, int]:
+    def _finish(self, operation: LinkOperation, lanes: int, fields: list[bytes]) -> tuple[int, int]:
         clocks, cycle, is_active, response_bits, data_bits = fields
         self.link.clocks += int(clocks)
         self.reached_cycle = int(cycle)
         self.is_active = bool(known("busy", is_active, 2))
-        is_read = operation is Operation.READ
+        is_read = operation is LinkOperation.READ
         response = known("rresp" if is_read else "bresp", response_bits, 2) & 2  # Either error.
         if response or not is_read:
             return response, 0
@@ -188,13 +188,13 @@ class Proxy(Block, ABC):
         self.check_outputs(outputs)
         return outputs
 
-    def _placed(self, failure: RtlFailure, operation: Operation, offset: int) -> RtlFailure:
+    def _placed(self, failure: RtlFailure, operation: LinkOperation, offset: int) -> RtlFailure:
         doing = f"while {self.name} ran"
-        if operation in (Operation.READ, Operation.WRITE):
+        if operation in (LinkOperation.READ, LinkOperation.WRITE):
             name = self.register_name(offset)
             register = f"{self.name}.{name}" if name else f"{self.name}+{offset:#x}"
             doing = f"in a {operation.name.lower()} of {register}"
-        elif operation in (Operation.RESET, Operation.POWER_ON):
+        elif operation in (LinkOperation.RESET, LinkOperation.POWER_ON):
             doing = f"in a reset of {self.name}"
         what = f"{failure.what}, {doing} at cycle {self.soc.now:,}"
         placed = RtlFailure(what, failure.observed, failure.field)

@@ -11,11 +11,11 @@ from pathlib import Path
 from typing import Any, Self
 
 from ringcheck.cosim import link
+from ringcheck.cosim.build_directory import BuildDirectory
 from ringcheck.cosim.compilation import compile_blocks
 from ringcheck.cosim.simulator import find_simulator
 from ringcheck.cosim.twins import TWINS, choose_blocks
 from ringcheck.cosim.user_block import UserBlockProxy
-from ringcheck.cosim.workshop import Workshop
 from ringcheck.files import Replacement
 from ringcheck.machine.platform import Platform
 from ringcheck_protocol.errors import InputError
@@ -43,16 +43,16 @@ class Simulation:
         waves_format = None if waves_path is None else _waves_format(waves_path)
         tools = find_simulator()
         with contextlib.ExitStack() as stack:
-            workshop = stack.enter_context(contextlib.closing(Workshop()))
-            program = compile_blocks(workshop, tools.iverilog, blocks, platform.source)
+            directory = stack.enter_context(contextlib.closing(BuildDirectory()))
+            program = compile_blocks(directory, tools.iverilog, blocks, platform.source)
             command: list[str | Path] = [tools.vvp, "-n", program]
             if waves_path is None:
                 command.append("-none")  # Nor may the Verilog dump any by itself.
             else:
-                dump = workshop.folder / f"waves.{waves_format}"
+                dump = directory.folder / f"waves.{waves_format}"
                 command += [f"-{waves_format}", f"+ringcheck_waves={dump}"]
                 stack.enter_context(_saving(dump, waves_path, show))
-            self._link = link.Link(workshop, command, show)
+            self._link = link.Link(directory, command, show)
             stack.push(self._close_link)
             self._stack = stack.pop_all()
         specs = dict(platform.blocks)

@@ -11,11 +11,11 @@ from ringcheck.cosim.proxy import Proxy
 from ringcheck.cosim.reset_controller import ResetControllerProxy
 from ringcheck.machine.platform import Platform
 from ringcheck.machine.regions import BlockSpec
-from ringcheck.machine.user_devices import BUILT_IN_TYPES
+from ringcheck.machine.user_devices import built_in_name
 from ringcheck.machine.verilog_keys import VerilogBlock, refusal
 from ringcheck.tomlfile import quote, suggestion
 from ringcheck_models.block import Block
-from ringcheck_models.catalog import BLOCK_TYPES
+from ringcheck_models.catalog import block_type
 from ringcheck_protocol.errors import InputError
 
 EVERY_BLOCK = "all"
@@ -28,7 +28,7 @@ class Twin(NamedTuple):
 
 
 TWINS: dict[type[Block], Twin] = {
-    BLOCK_TYPES[twin.type_name]: twin
+    block_type(twin.type_name): twin
     for twin in (
         Twin("data_mover", DataMoverProxy),
         Twin("mailbox", MailboxProxy),
@@ -65,5 +65,5 @@ def choose_blocks(platform: Platform, names: Sequence[str]) -> list[BlockSpec]:
 
 
 def _names_of(spec: BlockSpec) -> set[str]:
-    types = {name for name, model in BUILT_IN_TYPES.items() if model is spec.block_type}
+    types = filter(None, [built_in_name(spec.block_type)])
     return {spec.name, spec.name.removesuffix(str(spec.placement.index)), *types}

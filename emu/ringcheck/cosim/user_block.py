@@ -2,7 +2,7 @@
 
 from types import MappingProxyType
 
-from ringcheck.cosim.link import Link, Operation
+from ringcheck.cosim.link import Link, LinkOperation
 from ringcheck.cosim.proxy import Outputs, Proxy
 from ringcheck.machine.verilog_keys import VerilogSettings
 from ringcheck_models.block import BusError, Placement, ResetKind, Soc
@@ -26,13 +26,13 @@ class UserBlockProxy(Proxy):
 
     def read_narrow(self, offset: int, size_bytes: int) -> int:
         lanes = _lanes(offset, size_bytes)
-        return self.access(Operation.READ, offset & ~3, 0, lanes) >> 8 * (offset & 3)
+        return self.access(LinkOperation.READ, offset & ~3, 0, lanes) >> 8 * (offset & 3)
 
     def write_narrow(self, offset: int, size_bytes: int, value: int) -> None:
         if "wstrb" not in self._settings.ports:
             raise BusError
         placed = (value & (1 << 8 * size_bytes) - 1) << 8 * (offset & 3)
-        self.access(Operation.WRITE, offset & ~3, placed, _lanes(offset, size_bytes))
+        self.access(LinkOperation.WRITE, offset & ~3, placed, _lanes(offset, size_bytes))
 
     def note(self, before: Outputs, after: Outputs) -> None:
         if not self._settings.pulses:
@@ -47,7 +47,7 @@ class UserBlockProxy(Proxy):
 
     def reset(self, kind: ResetKind) -> None:
         if kind is ResetKind.COLD:
-            self.command(Operation.RESET)
+            self.command(LinkOperation.RESET)
 
 
 def _lanes(offset: int, size_bytes: int) -> int:

@@ -72,11 +72,11 @@ def _fields(kind: Any, names: str) -> tuple[tuple[str, Any], ...]:
     return tuple((name, kind) for name in names.split())
 
 
-class Branch(Structure):
+class NativeBranch(Structure):
     _fields_ = _fields(c_uint32, "source target")
 
 
-class RegisterAccess(Structure):
+class NativeAccess(Structure):
     _fields_ = (
         ("cycle", c_uint64),
         *_fields(c_uint32, "pc address value"),
@@ -101,8 +101,8 @@ class Hart(Structure):
         *_fields(c_bool, "stack_limited stack_entered"),
         *_fields(c_bool, "held asleep stalled trap_loop livelock_armed livelocked"),
         *_fields(c_uint64, "branch_count access_count"),
-        ("branches", Branch * RECENT_BRANCHES),
-        ("accesses", RegisterAccess * RECENT_ACCESSES),
+        ("branches", NativeBranch * RECENT_BRANCHES),
+        ("accesses", NativeAccess * RECENT_ACCESSES),
     )
 
 
@@ -115,7 +115,7 @@ class Port(Structure):
     )
 
 
-class Region(Structure):
+class NativeRegion(Structure):
     _fields_ = (
         *_fields(c_uint32, "base size_bytes permissions first_page shadow_page"),
         *_fields(c_void_p, "window_targets executed"),
@@ -165,7 +165,7 @@ def load_library() -> ctypes.CDLL:
     library.core_page_behind.restype = c_uint32
     library.core_spins_in_place.restype = c_bool
     library.core_shared_bytes.restype = c_size_t
-    mirrored_bytes = sum(map(ctypes.sizeof, (Hart, Port, Layout, Region))) + WATCH.size
+    mirrored_bytes = sum(map(ctypes.sizeof, (Hart, Port, Layout, NativeRegion))) + WATCH.size
     if library.core_shared_bytes() != mirrored_bytes + LOGGED_ACCESS.size + TRACE_ENTRY.itemsize:
         raise RingcheckError(f"{_LIBRARY_PATH} is from another version; {advice}")
     return library

@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 
 from ringcheck.cpu import bindings
 from ringcheck.cpu.bindings import NO_PAGE, PAGE_BYTES
-from ringcheck.cpu.engine import Engine
+from ringcheck.cpu.engine import UnicornEngine
 from ringcheck.cpu.features import CpuFeatures
 
 MAX_SHADOWED_BYTES = 256 << 10
@@ -61,7 +61,7 @@ class Core:
         library = self._library = bindings.load_library()
         self._executed: dict[int, NDArray[np.uint8]] = {}
         self._window_targets: list[NDArray[np.uint32]] = []
-        self._regions = (bindings.Region * len(spans))()
+        self._regions = (bindings.NativeRegion * len(spans))()
         ram_pages = 0
         for span, region in zip(spans, self._regions, strict=True):
             ram_pages = self._place(span, region, ram_pages)
@@ -81,7 +81,7 @@ class Core:
             mmap.mmap(-1, log_bytes, flags=mmap.MAP_PRIVATE) for _ in range(2)
         )
         self._trace = np.zeros(bindings.TRACE_CAPACITY, bindings.TRACE_ENTRY)
-        self._engine = Engine(arena_address, ram_pages * PAGE_BYTES, CODE_PAGES * PAGE_BYTES)
+        self._engine = UnicornEngine(arena_address, ram_pages * PAGE_BYTES, CODE_PAGES * PAGE_BYTES)
         layout = bindings.Layout(
             unicorn=self._engine.describe(),
             arena=arena_address,
@@ -261,7 +261,7 @@ class Core:
     def _addresses(self) -> list[range]:
         return [range(region.base, region.base + region.size_bytes) for region in self._regions]
 
-    def _place(self, span: Span, region: bindings.Region, free_page: int) -> int:
+    def _place(self, span: Span, region: bindings.NativeRegion, free_page: int) -> int:
         """Fill in one region, and return the next free page of the arena."""
         page_count = span.size_bytes // PAGE_BYTES
         region.base, region.size_bytes = span.base, span.size_bytes

@@ -14,7 +14,7 @@ from ringcheck.cpu import bindings
 _TRANSLATION_BUFFER_BYTES = 32 << 20
 
 
-class Engine:
+class UnicornEngine:
     """A Unicorn whose physical memory is the arena: RAM from 0, then the copies of code."""
 
     def __init__(self, arena_address: int, ram_bytes: int, code_bytes: int) -> None:

@@ -11,7 +11,6 @@ from pathlib import Path
 
 from ringcheck.machine.debug_records import printable
 from ringcheck.machine.image import Image
-from ringcheck_firmware.reference import IMAGE_PATH, SOURCE_FOLDER
 
 
 @dataclass(frozen=True)
@@ -89,8 +88,8 @@ def source_path(image: Image, recorded: str) -> str:
 
 def _source_roots(image: Image) -> list[Path]:
     """Where to look for a source that the image gives no absolute path for."""
-    if image.data == IMAGE_PATH.read_bytes():
-        return [SOURCE_FOLDER]
+    if image.source_folder is not None:
+        return [image.source_folder]
     folder = Path(os.path.abspath(image.name)).parent
     return [folder, *folder.parents, Path()]
 

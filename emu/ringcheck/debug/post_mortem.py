@@ -9,9 +9,9 @@ from dataclasses import dataclass
 
 from ringcheck.debug.instructions import REGISTER_NAMES
 from ringcheck.debug.unwind import Unwinder
+from ringcheck.machine.crash_state import CrashState
 from ringcheck.machine.debug_port import RegisterAccess
 from ringcheck.machine.debug_records import SourceLocation
-from ringcheck.machine.scene import Scene
 
 SHOWN_FRAMES = 10
 SHOWN_HISTORY = 5
@@ -39,11 +39,11 @@ class SourceFrame:
 
 
 class PostMortem:
-    def __init__(self, scene: Scene) -> None:
-        self._scene = scene
-        unwinder = Unwinder(scene)
+    def __init__(self, crash_state: CrashState) -> None:
+        self._crash_state = crash_state
+        unwinder = Unwinder(crash_state)
         self._info = unwinder.info
-        self._instruction = unwinder.fetch(scene.pc)
+        self._instruction = unwinder.fetch(crash_state.pc)
         self.backtrace: list[SourceFrame] = []
         for frame in unwinder.frames():
             chain = self._info.inline_chain(frame.pc) or (SourceLocation(None, None, None),)
@@ -58,12 +58,12 @@ class PostMortem:
             ]
 
     def as_json(self) -> dict[str, object]:
-        scene = self._scene
+        crash_state = self._crash_state
         return {
             "instruction": self._instruction and str(self._instruction),
             "backtrace": [dataclasses.asdict(frame) for frame in self.backtrace],
-            "registers": {**self._registers(), **scene.csrs},
-            "branches": [dataclasses.asdict(branch) for branch in scene.branches],
+            "registers": {**self._registers(), **crash_state.csrs},
+            "branches": [dataclasses.asdict(branch) for branch in crash_state.branches],
             "accesses": [
                 {
                     "cycle": access.cycle,
@@ -75,23 +75,25 @@ class PostMortem:
                     "write": access.is_write,
                     "refused": access.was_refused,
                 }
-                for access, name in scene.accesses
+                for access, name in crash_state.accesses
             ],
         }
 
     def sections(self) -> dict[str, list[str]]:
         """Rows of text by label, cut to fit one screen together."""
-        scene = self._scene
+        crash_state = self._crash_state
         cells = [f"{name:>3} {value:08x}" for name, value in self._registers().items()]
-        csrs = [f"{name} {value:08x}" for name, value in scene.csrs.items()]
-        taken = (each for each in scene.branches if each.target - each.source not in (2, 4))
+        csrs = [f"{name} {value:08x}" for name, value in crash_state.csrs.items()]
+        taken = (each for each in crash_state.branches if each.target - each.source not in (2, 4))
         branches = (f"{self._place(each.source)} -> {self._place(each.target)}" for each in taken)
         return {
-            "at": [f"{scene.pc:#010x}  {self._instruction or '(no instruction)'}"],
+            "at": [f"{crash_state.pc:#010x}  {self._instruction or '(no instruction)'}"],
             "stack": self._stack_rows(),
             "regs": _in_rows(cells, _REGISTERS_IN_ROW) + _in_rows(csrs, 4),
             "branches": _folded(branches)[-SHOWN_HISTORY:],
-            "devices": _folded(self._access_row(*each) for each in scene.accesses)[-SHOWN_HISTORY:],
+            "devices": _folded(self._access_row(*each) for each in crash_state.accesses)[
+                -SHOWN_HISTORY:
+            ],
         }
 
     def callers(self, count: int) -> str:
@@ -100,8 +102,8 @@ class PostMortem:
         return " < ".join(callers[:count] + ["..."] * (len(callers) > count))
 
     def _registers(self) -> dict[str, int]:
-        registers = dict(zip(REGISTER_NAMES[1:], self._scene.registers[1:], strict=True))
-        return {"pc": self._scene.pc, **registers}
+        registers = dict(zip(REGISTER_NAMES[1:], self._crash_state.registers[1:], strict=True))
+        return {"pc": self._crash_state.pc, **registers}
 
     def _stack_rows(self) -> list[str]:
         rows = _folded(map(str, self.backtrace))

@@ -1,4 +1,4 @@
-"""The chain of calls and traps that led to a scene."""
+"""The chain of calls and traps that led to a crash."""
 
 from __future__ import annotations
 
@@ -20,9 +20,9 @@ from ringcheck.debug.prologue import (
     is_call,
     opens_frame,
 )
+from ringcheck.machine.crash_state import CrashState
 from ringcheck.machine.debug_info import DebugInfo
 from ringcheck.machine.debug_records import FrameRule
-from ringcheck.machine.scene import Scene
 
 MAX_FRAMES = 256
 PROLOGUE_SEARCH_BYTES = 8192
@@ -44,19 +44,19 @@ class Frame:
 
 
 class Unwinder:
-    def __init__(self, scene: Scene) -> None:
-        self._scene = scene
-        self.info = scene.image.debug_info if scene.image else DebugInfo(b"")
+    def __init__(self, crash_state: CrashState) -> None:
+        self._crash_state = crash_state
+        self.info = crash_state.image.debug_info if crash_state.image else DebugInfo(b"")
         self.fetch = functools.cache(self._fetch)
         self._paths = functools.cache(self._explore)
 
     def frames(self) -> list[Frame]:
         """Innermost first. It ends where the caller can no longer be told."""
-        scene = self._scene
-        known = {**dict(enumerate(scene.registers)), MSCRATCH: scene.csrs["mscratch"]}
+        crash_state = self._crash_state
+        known = {**dict(enumerate(crash_state.registers)), MSCRATCH: crash_state.csrs["mscratch"]}
         if (mepc := self._handlers_mepc()) is not None:
             known[MEPC] = mepc
-        frames, pc = [Frame(scene.pc)], scene.next_pc
+        frames, pc = [Frame(crash_state.pc)], crash_state.next_pc
         seen = set()
         while len(frames) < MAX_FRAMES and (pc, known.get(SP)) not in seen:
             seen.add((pc, known.get(SP)))
@@ -77,25 +77,25 @@ class Unwinder:
         return frames
 
     def _handlers_mepc(self) -> int | None:
-        scene = self._scene
-        if not scene.has_trapped:
-            return scene.csrs["mepc"]
+        crash_state = self._crash_state
+        if not crash_state.has_trapped:
+            return crash_state.csrs["mepc"]
         # The last trap overwrote it, but the one before may still be among the recent branches.
-        entries = [b.source for b in scene.branches if b.target in self._trap_entries]
-        while entries and entries[-1] in (scene.pc, *self._trap_entries):
+        entries = [b.source for b in crash_state.branches if b.target in self._trap_entries]
+        while entries and entries[-1] in (crash_state.pc, *self._trap_entries):
             entries.pop()
         return entries[-1] if entries else None
 
     @functools.cached_property
     def _trap_entries(self) -> range:
-        mtvec = self._scene.csrs["mtvec"]
+        mtvec = self._crash_state.csrs["mtvec"]
         base = mtvec & ~3
         # At the boot address, it is far more likely never to have been set.
-        count = 0 if base == self._scene.boot_address else _VECTORS if mtvec & 1 else 1
+        count = 0 if base == self._crash_state.boot_address else _VECTORS if mtvec & 1 else 1
         return range(base, base + 4 * count, 4)
 
     def _trap_handler_holdings(self, pc: int) -> Holdings | None:
-        if not self._scene.is_in_trap:
+        if not self._crash_state.is_in_trap:
             return None
         for entry in self._trap_entries:
             paths = self._paths(entry)
@@ -174,7 +174,7 @@ class Unwinder:
         return None
 
     def _word(self, address: int) -> int | None:
-        data = self._scene.read(address & _MASK, 4)
+        data = self._crash_state.read(address & _MASK, 4)
         return int.from_bytes(data, "little") if len(data) == 4 else None
 
     def _explore(self, entry: int) -> Paths:
@@ -186,10 +186,10 @@ class Unwinder:
         return is_named or address in self._trap_entries[:1]
 
     def _fetch(self, address: int) -> Instruction | None:
-        scene = self._scene
-        code = max(scene.read(address, 4), self.info.code_at(address, 4), key=len)
-        if not code and scene.image is not None:
-            for segment in scene.image.segments_at(scene.boot_address):
+        crash_state = self._crash_state
+        code = max(crash_state.read(address, 4), self.info.code_at(address, 4), key=len)
+        if not code and crash_state.image is not None:
+            for segment in crash_state.image.segments_at(crash_state.boot_address):
                 if segment.address <= address < segment.end:
                     code = segment.data[address - segment.address : address - segment.address + 4]
         return decode(code, address) if code else None

@@ -7,13 +7,12 @@ import itertools
 import math
 import time
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from random import Random
-from typing import Any, NoReturn, cast
+from typing import NoReturn
 
 from ringcheck.fuzz.baseline import excused_signature
-from ringcheck.fuzz.crew import Crew, LocalProcesses
 from ringcheck.fuzz.dispatch import Dispatcher
 from ringcheck.fuzz.folder import (
     CORPUS,
@@ -25,19 +24,20 @@ from ringcheck.fuzz.folder import (
 )
 from ringcheck.fuzz.history import HistoryWriter, Sample
 from ringcheck.fuzz.inputs import Inputs, recorded_image
-from ringcheck.fuzz.replaying import play_afresh, suited
-from ringcheck.fuzz.target import FuzzTarget
+from ringcheck.fuzz.replaying import play_finding, suited
 from ringcheck.fuzz.triage import Finding, Triage
 from ringcheck.fuzz.worker import Breakdown, FailedCase, KeptCase, Report, Worker
-from ringcheck.scenario import Failure, Origin, Scenario, Verdict
+from ringcheck.fuzz.worker_pool import LocalProcesses, WorkerPool
+from ringcheck.scenario import Failure, Scenario, Verdict
 from ringcheck.scenario.outcome import in_both
+from ringcheck.target.bench import Setup
 from ringcheck_protocol.errors import InputError
 
 GRACE_SECONDS = 2.0
 """How long past the time limit a finding may still be minimised."""
 
 
-class OwnFailure(Exception):
+class InternalError(Exception):
     """Ringcheck failed while it ran a case."""
 
 
@@ -93,7 +93,7 @@ class Campaign:
 
     def __init__(
         self,
-        target: FuzzTarget,
+        setup: Setup,
         folder: Path,
         *,
         seed: int,
@@ -103,15 +103,15 @@ class Campaign:
         on_progress: Callable[[Summary], object] | None = None,
         warn: Warn = lambda _: None,
         jobs: int = 1,
-        crew: Crew | None = None,
-        inputs: Inputs | None = None,
+        pool: WorkerPool | None = None,
         baseline: Sequence[Scenario] = (),
         wants_executed: bool = False,
     ) -> None:
-        """`crew` takes the place of local `jobs`. `inputs` are copied beside the findings."""
-        if inputs is not None:
-            target = cast(FuzzTarget, _WithOrigin(target, inputs.origin))
-        self._target = target
+        """`pool` takes the place of local `jobs`."""
+        self.inputs = Inputs.of(setup)
+        """They are copied beside the findings."""
+        setup = replace(setup, platform_copy=self.inputs.platform.name)
+        self._setup = setup
         self._folder = CampaignFolder(folder)
         self._seed = seed
         self._max_seconds = math.inf if max_seconds is None else max_seconds
@@ -121,11 +121,10 @@ class Campaign:
         self._on_progress = on_progress
         self._warn = warn
         self._jobs = jobs
-        self._crew = crew
-        self._inputs = inputs
+        self._pool = pool
         self._baseline = baseline
         self._wants_executed = wants_executed
-        self._triage = Triage(target, seed, folder / FINDINGS, lambda: self._is_over(GRACE_SECONDS))
+        self._triage = Triage(setup, seed, folder / FINDINGS, lambda: self._is_over(GRACE_SECONDS))
         self._fixed: list[Path] = []
         self._corpus: set[Path] = set()
         self._executed: dict[int, list[tuple[int, int]]] = {}
@@ -145,16 +144,16 @@ class Campaign:
     def run(self) -> Summary:
         self._start_time = time.monotonic()
         with self._folder:
-            worker = Worker(self._target, self._seed)
-            history = HistoryWriter(self._folder, self._target.origin.image_sha256, self._seed)
+            worker = Worker(self._setup, self._seed)
+            history = HistoryWriter(self._folder, self._setup.origin.image_sha256, self._seed)
             self._corpus.update(self._folder.files(CORPUS))
             try:
                 self._replay_findings()
                 if worker.start_failure is not None:
                     self._note(worker.start_failure, 0)
                 else:
-                    with contextlib.closing(self._crew or self._local_crew(worker)) as crew:
-                        self._fuzz(worker, crew, history)
+                    with contextlib.closing(self._pool or self._local_pool(worker)) as pool:
+                        self._fuzz(worker, pool, history)
             except KeyboardInterrupt:
                 history.add(_sample(self.summary()), is_last=True)
                 raise
@@ -183,12 +182,12 @@ class Campaign:
             unchecked=(*(self._unchecked or ()), *self._unreplayed),
         )
 
-    def _local_crew(self, worker: Worker) -> Crew:
-        return LocalProcesses(self._target, self._seed, self._jobs, worker, self._folder.lock)
+    def _local_pool(self, worker: Worker) -> WorkerPool:
+        return LocalProcesses(self._setup, self._seed, self._jobs, worker, self._folder.lock)
 
-    def _fuzz(self, worker: Worker, crew: Crew, history: HistoryWriter) -> None:
+    def _fuzz(self, worker: Worker, pool: WorkerPool, history: HistoryWriter) -> None:
         dispatcher = Dispatcher(
-            crew,
+            pool,
             self._stored_cases(worker),
             seed=self._seed,
             run_number=history.run_number,
@@ -241,14 +240,14 @@ class Campaign:
                 self._warn(warning)
         for failed in report.failed:
             self._note(failed, cases_before + failed.number)
-        name = self._target.scenario_target.name
+        name = self._setup.step_set.name
         for steps in report.kept:
             scenario = Scenario(name, worker.whole(steps), "Kept by the fuzzer", self._seed)
             self._corpus.add(self._folder.save(CORPUS, scenario))
 
     def _note(self, failed: FailedCase, case: int) -> None:
-        if self._inputs and not self._has_stored_inputs:
-            self._inputs.store(self._folder.path / FINDINGS)
+        if not self._has_stored_inputs:
+            self.inputs.store(self._folder.path / FINDINGS)
             self._has_stored_inputs = True
         try:
             findings = self._triage.add(failed.failure, failed.steps, case, self._seconds())
@@ -261,7 +260,7 @@ class Campaign:
                 self._on_finding(finding)
 
     def _stored_cases(self, worker: Worker) -> Iterator[KeptCase]:
-        files, target = sorted(self._corpus), self._target.scenario_target
+        files, target = sorted(self._corpus), self._setup.step_set
         # If time allows only some, other runs play others.
         Random(self._seed).shuffle(files)
         in_time = itertools.takewhile(lambda _: self._seconds() < self._max_seconds / 2, files)
@@ -284,10 +283,13 @@ class Campaign:
                 )
                 finding = Finding(failure, scenario, path, is_known=True, found_on=found_on)
                 self._triage.adopt(finding, excused)
+                if scenario.signature is None and found_on is None:
+                    gap = "it has no signature or image, so it excuses what it now shows"
+                    self._unreplayed.append(f"{scenario.source}: {gap}")
                 if excused != failure.signature:
-                    others.append(FailedCase(failure, suited(self._target, scenario).steps, 0))
+                    others.append(FailedCase(failure, suited(self._setup, scenario).steps, 0))
         files = [file for file in self._folder.files(FINDINGS) if str(file) not in known]
-        for scenario in readable_scenarios(files, self._target.scenario_target, self._warn):
+        for scenario in readable_scenarios(files, self._setup.step_set, self._warn):
             if (failure := self._replay(scenario)) is not None:
                 finding = Finding(failure, scenario, Path(scenario.source))
                 if self._triage.adopt(finding) and self._on_finding is not None:
@@ -297,7 +299,7 @@ class Campaign:
 
     def _replay(self, scenario: Scenario) -> Failure | None:
         try:
-            outcome = play_afresh(self._target, scenario)
+            outcome = play_finding(self._setup, scenario)
         except InputError as error:
             self._warn(f"skipped {error.message}")
             return None
@@ -307,56 +309,44 @@ class Campaign:
             self._warn(f"{scenario.source}: is inconclusive on this image: {outcome.doubts[0]}")
             self._unreplayed.append(f"{scenario.source}: it is inconclusive on this image")
             build = self._build_of(scenario)
-            if build is not None and (failure := play_afresh(build, scenario).failure):
+            if build is not None and (failure := play_finding(build, scenario).failure):
                 path, is_known = Path(scenario.source), scenario in self._baseline
                 self._undecided.append(
                     Finding(failure, scenario, path, is_known=is_known, found_on=build)
                 )
         return outcome.failure
 
-    def _build_of(self, scenario: Scenario) -> FuzzTarget | None:
+    def _build_of(self, scenario: Scenario) -> Setup | None:
         """The one that it was found on, if that is at hand."""
         if scenario.origin is None:
             return None
-        if scenario.origin.image_sha256 == self._target.origin.image_sha256:
-            return self._target
+        if scenario.origin.image_sha256 == self._setup.origin.image_sha256:
+            return self._setup
         try:
-            return self._target.with_image(recorded_image(scenario))
+            return replace(self._setup, image=recorded_image(scenario, self._setup.target))
         except InputError:
             return None
 
     def _break_off(self, breakdown: Breakdown) -> NoReturn:
         notes = []
         if breakdown.steps:
-            name, origin = self._target.scenario_target.name, self._target.origin
+            name, origin = self._setup.step_set.name, self._setup.origin
             scenario = Scenario(name, breakdown.steps, "Broke off a campaign", self._seed, origin)
             try:
                 path = self._folder.save(ERRORS, scenario)
-                if self._inputs is not None:
-                    self._inputs.store(path.parent)
+                self.inputs.store(path.parent)
                 notes.append(f"the case is saved as {path}")
             except InputError as error:
                 notes.append(f"the case could not be saved: {error.message}")
         if isinstance(breakdown.cause, InputError):
             raise InputError(breakdown.cause.message, *breakdown.cause.notes, *notes) from None
-        raise OwnFailure("\n".join((breakdown.cause.rstrip(), *notes))) from None
+        raise InternalError("\n".join((breakdown.cause.rstrip(), *notes))) from None
 
     def _seconds(self) -> float:
         return time.monotonic() - self._start_time
 
     def _is_over(self, grace_seconds: float = 0.0) -> bool:
         return self._is_stopped or self._seconds() >= self._end_seconds + grace_seconds
-
-
-class _WithOrigin:
-    """A target whose findings name the copy of its platform file."""
-
-    def __init__(self, target: FuzzTarget, origin: Origin) -> None:
-        self._target = target
-        self.origin = origin
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._target, name)
 
 
 def _sample(summary: Summary) -> Sample:

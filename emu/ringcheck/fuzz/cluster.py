@@ -17,9 +17,9 @@ from importlib import metadata
 from typing import Any
 
 from ringcheck.files import scratch_folder
-from ringcheck.fuzz.crew import Loss
 from ringcheck.fuzz.recipe import FOLDER_PREFIX, Recipe
 from ringcheck.fuzz.worker import Breakdown, Order, Report, Worker
+from ringcheck.fuzz.worker_pool import Loss
 from ringcheck_protocol.errors import InputError
 from ringcheck_protocol.extras import install_hint
 

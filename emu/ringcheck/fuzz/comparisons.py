@@ -6,15 +6,16 @@ If one side of a branch equals a number in the case, the other side is worth try
 from __future__ import annotations
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Hashable, Sequence
 from random import Random
-from typing import Any, NamedTuple, Protocol, runtime_checkable
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from ringcheck.machine.debug_port import DebugPort
 from ringcheck.scenario import Step
+from ringcheck.target.generator import CaseGenerator
 
 MAX_CASES = 6
 """That are made from one log."""
@@ -26,26 +27,8 @@ _MOST_SITES = 12
 _TRIES_AT_A_SITE = 2
 
 
-class Number(NamedTuple):
-    """A number in a step."""
-
-    field: Hashable
-    """The same for the same field of any step."""
-    value: int
-    replaced: Callable[[int], Step]
-    """The step with another in its place, which it cuts to fit."""
-
-
-@runtime_checkable
-class HasNumbers(Protocol):
-    """A generator may also have this."""
-
-    def numbers(self, step: Step) -> Iterable[Number]:
-        """Those that can take any value without breaking the host's side of the protocol."""
-
-
 class Comparisons:
-    def __init__(self, debug: DebugPort, generator: HasNumbers) -> None:
+    def __init__(self, debug: DebugPort, generator: CaseGenerator) -> None:
         self._debug = debug
         self._generator = generator
         self._batches: list[NDArray[Any]] = []

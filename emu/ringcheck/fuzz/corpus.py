@@ -7,10 +7,11 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from random import Random
 
-from ringcheck.fuzz.comparisons import Comparisons, HasNumbers
+from ringcheck.fuzz.comparisons import Comparisons
 from ringcheck.fuzz.coverage import Coverage, Novelty
-from ringcheck.fuzz.target import Generator, Rig
 from ringcheck.scenario import Step
+from ringcheck.target.bench import Bench
+from ringcheck.target.generator import CaseGenerator
 
 MIN_COMMANDS = 6
 MAX_KEPT_STEPS = 48
@@ -25,23 +26,21 @@ _REACH_SHARE = 0.75
 
 
 @dataclass(frozen=True)
-class _Entry:
+class _Parent:
     steps: tuple[Step, ...]
     instructions: int
 
 
 class Corpus:
-    def __init__(self, generator: Generator, rig: Rig, random: Random) -> None:
+    def __init__(self, generator: CaseGenerator, bench: Bench, random: Random) -> None:
         self._generator = generator
-        self._rig = rig
+        self._machine, self._states = bench.machine, bench.chip.emulated.reporter.states
         self._random = random
-        self._coverage = Coverage(rig.machine.edges)
-        self._parents: dict[Novelty, list[_Entry]] = {Novelty.COUNT: [], Novelty.REACH: []}
+        self._coverage = Coverage(bench.machine.edges)
+        self._parents: dict[Novelty, list[_Parent]] = {Novelty.COUNT: [], Novelty.REACH: []}
         self._kept_count = self._case_count = 0
-        self._start_instructions = rig.machine.instructions
-        self._comparisons = (
-            Comparisons(rig.machine.debug, generator) if isinstance(generator, HasNumbers) else None
-        )
+        self._start_instructions = bench.machine.instructions
+        self._comparisons = Comparisons(bench.machine.debug, generator)
         self._unlogged: deque[tuple[Step, ...]] = deque(maxlen=MAX_CASES)
         self._logging: list[Step] | None = None
         self._variants: list[list[Step]] = []
@@ -64,7 +63,7 @@ class Corpus:
         random = self._random
         if self._variants:
             return self._completed(self._variants.pop(), playable)
-        if self._comparisons and self._unlogged and self._case_count % LOG_PERIOD == 0:
+        if self._unlogged and self._case_count % LOG_PERIOD == 0:
             self._logging = self._completed(list(self._unlogged.popleft()), playable)
             self._comparisons.start_log()
             return self._logging
@@ -78,26 +77,27 @@ class Corpus:
     def consider(self, steps: list[Step]) -> bool:
         """Keep the case that has just run if it reached something new, and say whether it did."""
         self._end_log()
-        novelty = self._coverage.absorb(self._rig.states())
+        novelty = self._coverage.absorb(self._states)
         if novelty is Novelty.NONE:
             return False
         self._kept_count += 1
-        instructions = self._rig.machine.instructions - self._start_instructions
+        instructions = self._machine.instructions - self._start_instructions
         if steps and instructions <= MAX_PARENT_INSTRUCTIONS:
             entry, parents = (
-                _Entry(tuple(steps[:MAX_KEPT_STEPS]), instructions),
+                _Parent(tuple(steps[:MAX_KEPT_STEPS]), instructions),
                 self._parents[novelty],
             )
             if len(parents) < MAX_CASES:
                 parents.append(entry)
             else:
                 parents[self._random.randrange(MAX_CASES)] = entry
-            if novelty is Novelty.REACH:
+            numbers = (number for step in steps for number in self._generator.numbers(step))
+            if novelty is Novelty.REACH and next(numbers, None):
                 self._unlogged.append(entry.steps)
         return True
 
     def _end_log(self) -> None:
-        if self._comparisons and self._logging is not None:
+        if self._logging is not None:
             self._variants = self._comparisons.end_log(self._logging, self._random)
             self._logging = None
 

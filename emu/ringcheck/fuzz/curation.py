@@ -14,13 +14,13 @@ from ringcheck.fuzz.folder import (
     readable_scenarios,
     remove_case,
 )
-from ringcheck.fuzz.target import FuzzTarget
 from ringcheck.fuzz.worker import Steps, Worker
-from ringcheck.scenario import Target
+from ringcheck.scenario import StepSet
+from ringcheck.target.bench import Setup
 from ringcheck_protocol.errors import InputError
 
 
-def merge(folder: CampaignFolder, files: Iterable[Path], target: Target, warn: Warn) -> int:
+def merge(folder: CampaignFolder, files: Iterable[Path], target: StepSet, warn: Warn) -> int:
     """Returns how many cases were new."""
     present = readable_scenarios(folder.files(CORPUS), target, warn)
     names = {case_name(scenario.steps) for scenario in present}
@@ -32,17 +32,17 @@ def merge(folder: CampaignFolder, files: Iterable[Path], target: Target, warn: W
     return len(names) - count_before
 
 
-def minimize(folder: CampaignFolder, target: FuzzTarget, warn: Warn) -> int:
+def minimize(folder: CampaignFolder, setup: Setup, warn: Warn) -> int:
     """Returns how many were removed. A case that fails, or cannot be read or played, stays.
 
     So does one that someone wrote or changed.
     """
-    worker = Worker(target, 0)
+    worker = Worker(setup, 0)
     if worker.start_failure is not None:
         raise InputError(
             f"the image fails before any case can run: {worker.start_failure.failure.heading}"
         )
-    scenarios = readable_scenarios(folder.files(CORPUS), target.scenario_target, warn)
+    scenarios = readable_scenarios(folder.files(CORPUS), setup.step_set, warn)
     cases = {Path(scenario.source): worker.middle(scenario.steps) for scenario in scenarios}
     needed = sorted(cases, key=lambda path: len(cases[path]))
     redundant: list[Path] = []

@@ -6,9 +6,9 @@ import time
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from ringcheck.fuzz.crew import Crew, Loss
 from ringcheck.fuzz.folder import Warn
 from ringcheck.fuzz.worker import KeptCase, Order, Report
+from ringcheck.fuzz.worker_pool import Loss, WorkerPool
 from ringcheck_protocol.errors import InputError
 
 MAX_LOSSES_IN_A_ROW = 10
@@ -29,7 +29,7 @@ class _Member:
 class Dispatcher:
     def __init__(
         self,
-        crew: Crew,
+        pool: WorkerPool,
         stored: Iterator[KeptCase],
         *,
         seed: int,
@@ -38,7 +38,7 @@ class Dispatcher:
         wants_executed: bool,
         warn: Warn,
     ) -> None:
-        self._crew = crew
+        self._pool = pool
         self._stored = stored
         self._seed = seed
         self._run_number = run_number
@@ -67,7 +67,7 @@ class Dispatcher:
 
     def give_orders(self, max_seconds: float) -> None:
         self._has_asked = True
-        self._members = {n: self._members.get(n) or _Member() for n in self._crew.members()}
+        self._members = {n: self._members.get(n) or _Member() for n in self._pool.members()}
         idle = [number for number, member in self._members.items() if member.order is None]
         for index, number in enumerate(idle):
             if not self.has_cases_left:
@@ -78,9 +78,9 @@ class Dispatcher:
             # A later run must not repeat the cases of an earlier one with the same seed.
             is_first = (self._run_number, number) == (1, 0)
             dice_seed = self._seed if is_first else f"{self._seed} {self._run_number} {number}"
-            seconds = min(max_seconds, self._crew.order_seconds)
+            seconds = min(max_seconds, self._pool.order_seconds)
             member.order = Order(dice_seed, kept, cases, seconds, self._wants_executed)
-            self._crew.send(number, member.order)
+            self._pool.send(number, member.order)
 
     def wind_down(self) -> None:
         """Call it in place of `give_orders`. It gives up on workers that do not answer."""
@@ -91,7 +91,7 @@ class Dispatcher:
 
     def collect(self) -> list[tuple[int, Report]]:
         reports = []
-        for number, answer in self._crew.collect():
+        for number, answer in self._pool.collect():
             member = self._members.setdefault(number, _Member())
             order, member.order = member.order, None
             if order is not None and self._unassigned_cases is not None:

@@ -20,7 +20,7 @@ from typing import Any, Self
 import tomli
 
 from ringcheck.files import StrPath, is_read_only, make_folder, peek, remove_file
-from ringcheck.scenario import Scenario, Step, Target, load_scenario, save_scenario
+from ringcheck.scenario import Scenario, Step, StepSet, load_scenario, save_scenario
 from ringcheck.scenario.data import DataFolder, data_mentions, is_intact, named_data_files
 from ringcheck.scenario.keys import write_keys
 from ringcheck.scenario.storage import (
@@ -39,7 +39,6 @@ CORPUS = "corpus"
 HISTORY = "history"
 ERRORS = "errors"
 _PARTS = (FINDINGS, CORPUS, HISTORY, ERRORS)
-_CAMPAIGN_SIGNS = (".lock", HISTORY, f"{FINDINGS}/images")
 _OTHER_FORMATS = ("ringcheck-platform", "ringcheck-profile", "ringcheck-history")
 _CASE_NAME = re.compile(r"[0-9a-f]{16}(-\d+)?")
 
@@ -156,13 +155,18 @@ def _search(top: Path, part: str, suffixes: tuple[str, ...], searched: set[str])
         if (real := os.path.realpath(folder)) in searched:  # A link may lead round in a circle.
             continue
         searched.add(real)
-        is_campaign = any(os.path.exists(folder / sign) for sign in _CAMPAIGN_SIGNS)
-        others = set(_PARTS) - {part} if is_campaign else ()
+        others = set(_PARTS) - {part} if _is_campaign(folder) else ()
         entries = [entry for entry in _entries_of(folder) if entry.name not in others]
         folders += reversed([entry for entry in entries if entry.is_dir()])
         for entry in entries:
             if entry.suffix.lower() in suffixes and not entry.is_dir() and not _is_other(entry):
                 yield entry
+
+
+def _is_campaign(folder: Path) -> bool:
+    histories = (peek(path, 1 << 10) or b"" for path in (folder / HISTORY).glob("*.toml"))
+    has_history = "ringcheck-history" in map(declared_format, histories)
+    return has_history or any(os.path.exists(folder / n) for n in (".lock", f"{FINDINGS}/images"))
 
 
 def _is_other(path: Path) -> bool:
@@ -178,7 +182,7 @@ def _is_other(path: Path) -> bool:
     return bool(keys) and "steps" not in map(str.lower, keys)
 
 
-def readable_scenarios(files: Iterable[Path], target: Target, warn: Warn) -> Iterator[Scenario]:
+def readable_scenarios(files: Iterable[Path], target: StepSet, warn: Warn) -> Iterator[Scenario]:
     """A damaged file is reported, and left where it is."""
     for path in files:
         try:

@@ -9,13 +9,14 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-from ringcheck.files import StrPath, make_folder, noting_reads, peek, write_file
+from ringcheck.files import make_folder, peek, write_file
 from ringcheck.machine.image import Image, load_image
 from ringcheck.machine.platform import Platform, built_in_platforms, load_platform
 from ringcheck.machine.user_devices import BlockTypes
 from ringcheck.scenario import Origin, Scenario
+from ringcheck.target.bench import Setup
+from ringcheck.target.interface import Target
 from ringcheck.tomlfile import quote
-from ringcheck_firmware.reference import IMAGE_PATH
 from ringcheck_protocol.errors import InputError
 
 IMAGES = "images"
@@ -38,6 +39,10 @@ class Inputs:
     image: Image
     platform: PlatformCopy
 
+    @classmethod
+    def of(cls, setup: Setup) -> Inputs:
+        return cls(setup.image, copy_of(setup.platform))
+
     @property
     def origin(self) -> Origin:
         return Origin(self.image.sha256, self.platform.name)
@@ -59,14 +64,10 @@ def write_files(folder: Path, files: Mapping[str, bytes]) -> None:
             write_file(folder / name, data)
 
 
-def load_and_copy(
-    name_or_path: StrPath, device_modules: Iterable[str] = ()
-) -> tuple[Platform, PlatformCopy]:
-    block_types = BlockTypes(device_modules)
-    with noting_reads() as read:
-        platform = load_platform(name_or_path, block_types)
+def copy_of(platform: Platform) -> PlatformCopy:
+    read = platform.files
     if platform.source.lower() in built_in_platforms():
-        return platform, PlatformCopy(platform.source.lower(), {})
+        return PlatformCopy(platform.source.lower(), {})
     package = Path(__file__).parents[1]
     main, *others = read
     paths = [main, *(path for path in others if not path.is_relative_to(package))]
@@ -76,11 +77,12 @@ def load_and_copy(
         f"{PLATFORMS}/{digest.hexdigest()[:16]}/{path.relative_to(root).as_posix()}": read[path]
         for path in paths
     }
-    return platform, PlatformCopy(next(iter(files)), files)
+    return PlatformCopy(next(iter(files)), files)
 
 
-def is_same_platform(recorded: str, copy: PlatformCopy) -> bool:
+def is_same_platform(recorded: str, platform: Platform) -> bool:
     """Two files are the same platform if they and all that they read hold the same bytes."""
+    copy = copy_of(platform)
     first, second = (_PLATFORM_COPY.fullmatch(name) for name in (recorded, copy.name))
     return first[1] == second[1] if first and second else recorded.lower() == copy.name
 
@@ -94,13 +96,13 @@ def is_self_contained(scenario: Scenario, inputs: Inputs) -> bool:
     return is_whole and scenario.origin == inputs.origin
 
 
-def recorded_image(scenario: Scenario) -> Image:
-    """The copy beside the scenario, or the reference image, whichever has the recorded hash."""
+def recorded_image(scenario: Scenario, target: type[Target]) -> Image:
+    """The copy beside the scenario, or the target's own, whichever has the recorded hash."""
     assert scenario.origin is not None
     sha256, folder = scenario.origin.image_sha256, _folder_of(scenario) / IMAGES
     is_hash = re.fullmatch("[0-9a-f]{64}", sha256)
     copies = [folder / f"{sha256}{suffix}" for suffix in _SUFFIXES.values() if is_hash]
-    for path in filter(os.path.isfile, (IMAGE_PATH, *copies)):
+    for path in filter(os.path.isfile, (target.default_image or "", *copies)):
         if (image := load_image(path)).sha256 == sha256:
             return image
     raise InputError(
@@ -109,18 +111,15 @@ def recorded_image(scenario: Scenario) -> Image:
     )
 
 
-def recorded_platform(
-    scenario: Scenario, device_modules: Iterable[str] = ()
-) -> tuple[Platform, PlatformCopy]:
+def recorded_platform(scenario: Scenario, device_modules: Iterable[str] = ()) -> Platform:
     assert scenario.origin is not None
     name = scenario.origin.platform
     if name.lower() in built_in_platforms():
-        return load_and_copy(name, device_modules)
+        return load_platform(name, BlockTypes(device_modules))
     path, cause = _folder_of(scenario) / name, "is neither built in nor beside it"
     if _PLATFORM_COPY.fullmatch(name) and ".." not in name.split("/") and os.path.isfile(path):
-        platform, copy = load_and_copy(path, device_modules)
-        if is_same_platform(name, copy):
-            return platform, copy
+        if is_same_platform(name, platform := load_platform(path, BlockTypes(device_modules))):
+            return platform
         cause = "has changed since"
     raise InputError(
         f"{scenario.source}: was recorded on platform {quote(name)}, which {cause}",

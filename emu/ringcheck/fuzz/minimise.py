@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 
-from ringcheck.fuzz.guide import TriageGuide
 from ringcheck.fuzz.runner import Runner
 from ringcheck.fuzz.timing import AFTERMATH, delay_of, shaken, with_delay_at
 from ringcheck.scenario import Failure, Step
@@ -29,13 +28,12 @@ class Minimiser:
         runner: Runner,
         steps: Sequence[Step],
         is_same: Callable[[Failure], bool],
-        guide: TriageGuide,
         must_hurry: Callable[[], bool],
     ) -> None:
         self.steps = list(steps)
         self._runner = runner
         self._is_same = is_same
-        self._guide = guide
+        self._setup = runner.bench.setup
         self._must_hurry = must_hurry
         self._runs = self._instructions = 0
 
@@ -54,7 +52,7 @@ class Minimiser:
     def is_a_race(self) -> bool:
         """Whether the failure may go with a modest change of timing."""
         self._runs = self._instructions = 0
-        variants = shaken(self.steps, self._guide.scaled, self._runner.rig.machine.platform)
+        variants = shaken(self.steps, self._setup.target.scaled_step, self._setup.platform)
         try:
             return any(self._failure_of([*steps, AFTERMATH]) is None for steps in variants)
         except _Spent:
@@ -87,7 +85,7 @@ class Minimiser:
                 self.steps[index],
                 (self.steps[:index], self.steps[index + 1 :]),
             )
-            others = (other for other in self._guide.simpler(step) if other != step)
+            others = (other for other in self._setup.target.simpler_steps(step) if other != step)
             if not any(self._adopt([*earlier, other, *later]) for other in others):
                 index += 1
         return self.steps != before
@@ -118,7 +116,7 @@ class Minimiser:
             raise _Spent
         failure = self._runner.run(steps).failure
         self._runs += 1
-        self._instructions += self._runner.rig.machine.instructions
+        self._instructions += self._runner.bench.machine.instructions
         return failure if failure is not None and self._is_same(failure) else None
 
 

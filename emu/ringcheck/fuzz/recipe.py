@@ -4,15 +4,15 @@ from __future__ import annotations
 
 import os
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
 from ringcheck.files import read_file
-from ringcheck.fuzz.choice import make_target
-from ringcheck.fuzz.inputs import Inputs, PlatformCopy, load_and_copy, write_files
-from ringcheck.fuzz.target import FuzzTarget
+from ringcheck.fuzz.inputs import Inputs, PlatformCopy, write_files
 from ringcheck.machine.image import parse_image
+from ringcheck.target.bench import Setup
+from ringcheck.target.settings import Settings
 
 MAX_MODULE_BYTES = 4 << 20
 FOLDER_PREFIX = "ringcheck-recipe-"
@@ -29,8 +29,11 @@ class Recipe:
     """A module that is named by one of these keys is sent. Any other must be installed."""
 
     @classmethod
-    def of(cls, inputs: Inputs, device_modules: Sequence[str], reference: str | None) -> Recipe:
+    def of(cls, settings: Settings, setup: Setup) -> Recipe:
         """The modules must have been imported."""
+        inputs, reference = Inputs.of(setup), settings.target
+        if isinstance(reference, type):
+            reference = f"{reference.__module__}:{reference.__name__}"
         files: dict[str, bytes] = {}
         folders: dict[Path, str] = {}
 
@@ -43,13 +46,13 @@ class Recipe:
                 files[f"{folder}/{each.name}"] = read_file(each, MAX_MODULE_BYTES)
             return f"{folder}/{path.name}"
 
-        if reference is not None:
+        if reference is not None and ":" in reference:
             module_name, _, name = reference.rpartition(":")
             reference = f"{packed(module_name)}:{name}"
-        devices = tuple(map(packed, device_modules))
+        devices = tuple(map(packed, settings.device_modules))
         return cls(inputs.image.name, inputs.image.data, inputs.platform, devices, reference, files)
 
-    def make(self, folder: Path) -> FuzzTarget:
+    def make(self, folder: Path) -> Setup:
         """The folder is empty, has a name with `FOLDER_PREFIX`, and lasts as long as the target."""
 
         def unpacked(name: str) -> str:
@@ -59,12 +62,12 @@ class Recipe:
         write_files(folder, {**self.platform.files, **self.python_files})
         _forget_earlier_recipes()
         reference = self.target_reference
-        if reference is not None:
+        if reference is not None and ":" in reference:
             module_name, _, name = reference.rpartition(":")
             reference = f"{unpacked(module_name)}:{name}"
-        devices = map(unpacked, self.device_modules)
-        platform, _ = load_and_copy(unpacked(self.platform.name), devices)
-        return make_target(reference, parse_image(self.image_data, self.image_name), platform)
+        platform, devices = unpacked(self.platform.name), list(map(unpacked, self.device_modules))
+        settings = Settings(platform=platform, target=reference, device_modules=devices)
+        return settings.load(image=parse_image(self.image_data, self.image_name))
 
 
 def _own_file(module_name: str) -> Path | None:

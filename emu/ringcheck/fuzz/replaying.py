@@ -2,39 +2,40 @@
 
 from __future__ import annotations
 
-import dataclasses
+from dataclasses import replace
 from itertools import chain, islice
 
-from ringcheck.fuzz.guide import guide_of
 from ringcheck.fuzz.runner import Runner
-from ringcheck.fuzz.target import FuzzTarget, Rig
 from ringcheck.fuzz.timing import AFTERMATH, retimed
-from ringcheck.scenario import Outcome, Player, Scenario, check_scenario
+from ringcheck.machine.verilog_keys import VerilogBlock
+from ringcheck.scenario import Scenario, check_scenario
+from ringcheck.target.bench import RunResult, Setup
 
 MAX_RETIMINGS = 1000
 
 
-def suited(target: FuzzTarget, scenario: Scenario) -> Scenario:
+def suited(setup: Setup, scenario: Scenario) -> Scenario:
     """A finding that would pass on this image, changed in its timing alone so that it fails.
 
-    If nothing does that, it is fragile no more. It must have been checked for the platform.
+    If nothing does that, it is fragile no more.
     """
-    if scenario.origin is None or scenario.origin.image_sha256 == target.origin.image_sha256:
+    if scenario.origin is None or scenario.origin.image_sha256 == setup.image.sha256:
         return scenario
-    runner, recorded = Runner(target, scenario.seed), scenario.steps
+    # The search needs snapshots, and so the models. A user's Verilog has none.
+    blocks = {name: replace(spec, stand_in=None) for name, spec in setup.platform.blocks.items()}
+    if any(spec.block_type is VerilogBlock for spec in blocks.values()):
+        return scenario
+    setup = Setup(setup.target, setup.image, replace(setup.platform, blocks=blocks))
+    check_scenario(scenario, setup.step_set, setup.platform)
+    runner, recorded = Runner(setup, scenario.seed), scenario.steps
     if runner.run(recorded).failure is not None:
         return scenario
-    others = retimed(recorded, guide_of(target).scaled)
+    others = retimed(recorded, setup.target.scaled_step)
     for steps in chain([recorded], islice(others, MAX_RETIMINGS if scenario.fragile else 0)):
         if runner.run(longer := (*steps, AFTERMATH)).failure is not None:
-            return dataclasses.replace(scenario, steps=longer)
-    return dataclasses.replace(scenario, fragile=False)
+            return replace(scenario, steps=longer)
+    return replace(scenario, fragile=False)
 
 
-def play_afresh(target: FuzzTarget, scenario: Scenario, rig: Rig | None = None) -> Outcome:
-    """On a new rig: this one, if it is given."""
-    rig = rig or target.new_rig(scenario.seed)
-    check_scenario(scenario, target.scenario_target, rig.machine.platform)
-    player = Player(target.scenario_target, rig.session, scenario.source)
-    player.play(suited(target, scenario).steps)
-    return player.finish()
+def play_finding(setup: Setup, scenario: Scenario) -> RunResult:
+    return setup.play(suited(setup, scenario))

@@ -4,24 +4,24 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 
-from ringcheck.fuzz.target import FuzzTarget
-from ringcheck.scenario import Outcome, Player, Scope, Step, StepError
+from ringcheck.scenario import Outcome, Scope, Step, StepError
+from ringcheck.target.bench import Bench, Setup
 
 
 class Runner:
     """Starts on a new machine, before its boot."""
 
-    def __init__(self, target: FuzzTarget, seed: int) -> None:
-        self.rig = target.new_rig(seed)
-        self._player = Player(target.scenario_target, self.rig.session, "a generated scenario")
-        self._scope = Scope(self.rig.machine.platform)
-        self._opening_type = type(target.scenario_target.opening)
-        self._snapshot = self._unbooted = self.rig.machine.snapshot(self._player)
+    def __init__(self, setup: Setup, seed: int) -> None:
+        self.bench = Bench(setup)
+        self._player = self.bench.begin(seed, "a generated scenario")
+        self._scope = Scope(setup.platform, setup.step_set.messages)
+        self._opening_type = type(setup.step_set.opening)
+        self._snapshot = self._unbooted = self.bench.machine.snapshot(self.bench, self._player)
 
     def advance(self, steps: Sequence[Step]) -> Outcome | None:
         """Boot, play these, and start later runs from there. An outcome means that they stopped."""
         if self._boots_afresh(steps):
-            self.rig.machine.restore(self._unbooted)
+            self.bench.machine.restore(self._unbooted)
         else:
             self._player.open()
         for step in steps:
@@ -29,7 +29,7 @@ class Runner:
         self._player.play(steps)
         if self._player.has_stopped:
             return self._player.finish()
-        self._snapshot = self.rig.machine.snapshot(self._player)
+        self._snapshot = self.bench.machine.snapshot(self.bench, self._player)
         return None
 
     def playable(self, steps: Iterable[Step]) -> list[Step]:
@@ -44,8 +44,8 @@ class Runner:
         return kept
 
     def run(self, steps: Sequence[Step]) -> Outcome:
-        self.rig.machine.restore(self._unbooted if self._boots_afresh(steps) else self._snapshot)
-        self.rig.machine.clear_edges()
+        self.bench.machine.restore(self._unbooted if self._boots_afresh(steps) else self._snapshot)
+        self.bench.machine.clear_edges()
         self._player.play(steps)
         return self._player.finish()
 

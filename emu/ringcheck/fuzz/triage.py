@@ -10,12 +10,11 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from ringcheck.fuzz.folder import remove_case, save_case
-from ringcheck.fuzz.guide import guide_of
 from ringcheck.fuzz.minimise import Minimiser
 from ringcheck.fuzz.runner import Runner
-from ringcheck.fuzz.target import FuzzTarget
 from ringcheck.fuzz.timing import AFTERMATH
-from ringcheck.scenario import Failure, Player, Scenario, Signature, Step, check_scenario
+from ringcheck.scenario import Failure, Scenario, Signature, Step
+from ringcheck.target.bench import Bench, Setup
 from ringcheck_protocol.errors import InputError
 
 _Failing = tuple[Failure, Sequence[Step]]
@@ -33,7 +32,7 @@ class Finding:
     hits: int = 1
     is_known: bool = False
     """Whether it is in the baseline."""
-    found_on: FuzzTarget | None = None
+    found_on: Setup | None = None
     """The build that a known finding records, if that is at hand."""
     symptoms: list[Signature] = field(default_factory=list)
     """The other signatures that were traced to a known finding."""
@@ -41,15 +40,14 @@ class Finding:
 
 class Triage:
     def __init__(
-        self, target: FuzzTarget, seed: int, folder: Path, must_hurry: Callable[[], bool]
+        self, setup: Setup, seed: int, folder: Path, must_hurry: Callable[[], bool]
     ) -> None:
         _require_usable(folder)
         self.findings: list[Finding] = []
-        self._target = target
+        self._setup = setup
         self._seed = seed
         self._folder = folder
         self._must_hurry = must_hurry
-        self._guide = guide_of(target)
         self._by_part: dict[Signature, Finding] = {}
         self._by_symptom: dict[Signature, Finding] = {}
         self._symptom_counts = Counter[Signature]()
@@ -63,7 +61,7 @@ class Triage:
             earlier.hits += 1
             return []
         steps = steps[: failure.step]
-        identity = f"{signature} {self._target.origin} {self._seed}".encode(errors="replace")
+        identity = f"{signature} {self._setup.origin} {self._seed}".encode(errors="replace")
         name = f"{failure.requirement or 'failure'}-{hashlib.sha256(identity).hexdigest()[:8]}"
         # Saved before it is minimised too, so that nothing is lost if the process is ended.
         draft = self._confirm_and_save(steps, True, failure, self._folder / f"{name}.toml")
@@ -118,7 +116,7 @@ class Triage:
             known = self._finding_for(other.signature)
             if known is None or known.found_on is None:
                 continue
-            if known.found_on.origin.image_sha256 == self._target.origin.image_sha256:
+            if known.found_on.origin.image_sha256 == self._setup.origin.image_sha256:
                 return known
             there = Runner(known.found_on, self._seed).run([*steps, AFTERMATH]).failure
             if there is not None and there.signature == signature:
@@ -128,22 +126,17 @@ class Triage:
     def _confirm_and_save(
         self, steps: Sequence[Step], is_fragile: bool, expected: Failure, path: Path
     ) -> Finding:
-        target = self._target.scenario_target
         scenario = Scenario(
-            target.name,
-            tuple(steps or filter(None, [target.opening])),
+            self._setup.step_set.name,
+            tuple(steps or [self._setup.step_set.opening]),
             f"Found by the fuzzer: {expected.heading}",
             self._seed,
-            self._target.origin,
+            self._setup.origin,
             os.fspath(path),
             is_fragile,
             expected.signature.portable,
         )
-        rig = self._target.new_rig(self._seed)
-        check_scenario(scenario, target, rig.machine.platform)
-        player = Player(target, rig.session)
-        player.play(scenario.steps)
-        failure = player.finish().failure
+        failure = Bench(self._setup).play(scenario).failure
         if failure is None or failure.signature != expected.signature:
             raise RuntimeError(f"a failure did not repeat on a new machine:\n{expected}")
         path = save_case(scenario, path)
@@ -153,14 +146,14 @@ class Triage:
         self, steps: Sequence[Step], found: Failure
     ) -> tuple[Sequence[Step], bool, list[_Failing]]:
         """The shorter steps, whether they are fragile, and what may be the same bug's failures."""
-        runner, signature = Runner(self._target, self._seed), found.signature
+        runner, signature = Runner(self._setup, self._seed), found.signature
         if not steps or runner.advance(()) is not None:
             return steps, False, []
         minimiser = Minimiser(
-            runner, steps, lambda other: other.signature == signature, self._guide, self._must_hurry
+            runner, steps, lambda other: other.signature == signature, self._must_hurry
         )
         minimiser.minimise()
-        is_fragile = self._guide.hangs_on_layout(found) or minimiser.is_a_race()
+        is_fragile = self._setup.target.depends_on_layout(found) or minimiser.is_a_race()
         lesser: list[_Failing] = [
             (failure, shorter)
             for failure, shorter in minimiser.lesser_failures()

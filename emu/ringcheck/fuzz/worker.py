@@ -10,12 +10,12 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 
 from ringcheck.fuzz.corpus import Corpus
-from ringcheck.fuzz.dialects import dialect_of
 from ringcheck.fuzz.dice import Dice
 from ringcheck.fuzz.runner import Runner
-from ringcheck.fuzz.target import FuzzTarget
 from ringcheck.scenario import Failure, Outcome, Step
 from ringcheck.scenario.outcome import in_both
+from ringcheck.target.bench import Setup
+from ringcheck.user_modules import blame_users
 from ringcheck_protocol.errors import InputError
 from ringcheck_protocol.exhaustion import exhaustion_of
 
@@ -66,9 +66,8 @@ class Breakdown:
     @classmethod
     def of(cls, error: Exception, steps: Sequence[Step] = ()) -> Breakdown:
         text = "".join(traceback.format_exception(error))
-        return cls(
-            error if isinstance(error, InputError) else exhaustion_of(error) or text, tuple(steps)
-        )
+        refusal = error if isinstance(error, InputError) else exhaustion_of(error)
+        return cls(refusal or blame_users(error) or text, tuple(steps))
 
 
 @dataclass
@@ -91,24 +90,24 @@ class Report:
 class Worker:
     """Boots a device and plays the set-up. If that fails, it has only a `start_failure`."""
 
-    def __init__(self, target: FuzzTarget, seed: int) -> None:
-        self.runner = Runner(target, seed)
+    def __init__(self, setup: Setup, seed: int) -> None:
+        self.runner = Runner(setup, seed)
         self.setup: Steps = ()
         self.ending: Steps = ()
         self.start_failure: FailedCase | None = None
-        self._opening_type = type(target.scenario_target.opening)
-        self._as_seed = dialect_of(target.scenario_target).as_seed
+        self._opening_type = type(setup.step_set.opening)
+        self._as_seed = setup.target.seed_steps
         self._corpus: Corpus | None = None
         self._running: Steps = ()
         self._commands = 0
         if self._advance(()):
-            self._generator = target.generator(self.runner.rig)
+            self._generator = self.runner.bench.target.case_generator()
             self.setup, self.ending = tuple(self._generator.setup), tuple(self._generator.ending)
             self._advance(self.setup)
-        self._setup_commands = self.runner.rig.command_count()
+        self._setup_commands = self.runner.bench.session.command_count
 
     def new_corpus(self, dice_seed: int | str) -> Corpus:
-        return Corpus(self._generator, self.runner.rig, Dice(dice_seed))
+        return Corpus(self._generator, self.runner.bench, Dice(dice_seed))
 
     def whole(self, steps: Sequence[Step]) -> Steps:
         return (*self.setup, *steps, *self.ending)
@@ -150,7 +149,7 @@ class Worker:
                         break
             report.edges, report.states = corpus.edge_count, corpus.state_count
             if order.wants_executed:
-                report.executed = self.runner.rig.machine.executed_ranges()
+                report.executed = self.runner.bench.machine.executed_ranges()
         except Exception as error:
             report.breakdown = Breakdown.of(error, self._running and self.whole(self._running))
         return report
@@ -178,7 +177,7 @@ class Worker:
         self._running = tuple(steps)
         before_case(self._running)
         outcome = self.runner.run([*steps, *self.ending])
-        self._commands = self.runner.rig.command_count() - self._setup_commands
+        self._commands = self.runner.bench.session.command_count - self._setup_commands
         if outcome.failure is None:
             report.unchecked = in_both(report.unchecked, outcome.unchecked)
             return corpus.consider(steps)

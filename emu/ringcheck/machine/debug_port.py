@@ -12,6 +12,7 @@ from ringcheck.cpu.bindings import NEVER, PAGE_BYTES, RECENT_ACCESSES, RECENT_BR
 from ringcheck.cpu.core import Core
 from ringcheck.machine.ram import Ram
 from ringcheck.machine.state import Shared
+from ringcheck.machine.status import Stop
 
 TraceListener = Callable[[NDArray[Any]], object]
 
@@ -43,6 +44,8 @@ class DebugPort(Shared):
         self._trace_listeners: list[TraceListener] = []
         self.before_restore: list[Callable[[], object]] = []
         """Called while the machine is still as its run left it."""
+        self.run_instead: Callable[[int | None, int | None, bool], Stop] | None = None
+        """A debugger takes the host's calls of `Machine.run` here, and decides when they run."""
 
     def set_breakpoints(self, addresses: Collection[int]) -> None:
         """A run stops with BREAKPOINT once one of these is fetched, and before it executes."""

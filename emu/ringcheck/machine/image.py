@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import dataclasses
 import hashlib
-from collections.abc import Mapping
+import io
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
+from pathlib import Path
 
 from ringcheck.files import StrPath, read_file
 from ringcheck.machine.debug_info import DebugInfo, LineRange, SourceLocation
@@ -51,6 +53,8 @@ class Image:
     """Those that it was built for, in lower case, as far as it tells."""
     host_symbols: Mapping[str, int] = field(default_factory=dict, hash=False)
     """The addresses of `tohost` and `fromhost`, if it has them."""
+    source_folder: Path | None = None
+    """Where the relative paths of its debug information start, if that is known."""
 
     @property
     def is_elf(self) -> bool:
@@ -65,6 +69,13 @@ class Image:
         if self.container != "raw" or self.entry is not None:
             return self.segments
         return (dataclasses.replace(self.segments[0], address=boot_address),)
+
+    def linked_segments(self) -> Iterator[Segment]:
+        """An ELF file's segments at the addresses where they run, not where they are loaded."""
+        from elftools.elf.elffile import ELFFile
+
+        for each in ELFFile(io.BytesIO(self.data)).iter_segments("PT_LOAD") if self.is_elf else ():
+            yield Segment(each["p_vaddr"], each.data(), "page")
 
     def flatten(self, base: int, limit_bytes: int = MAX_IMAGE_BYTES) -> bytes:
         """The bytes by physical address from `base`, with zeros in the gaps."""

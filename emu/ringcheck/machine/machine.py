@@ -16,6 +16,7 @@ from ringcheck.cpu.bindings import NEVER
 from ringcheck.cpu.core import Core, CoreState, Span, WatchedRange
 from ringcheck.machine import events
 from ringcheck.machine.bus import find_ram
+from ringcheck.machine.crash_state import CrashState
 from ringcheck.machine.debug_port import DebugPort
 from ringcheck.machine.fault_amounts import amount_problem
 from ringcheck.machine.image import Image
@@ -25,7 +26,6 @@ from ringcheck.machine.platform import PAGE_BYTES, Platform
 from ringcheck.machine.ram import Ram
 from ringcheck.machine.regions import whole_pages
 from ringcheck.machine.run_loop import RunLoop
-from ringcheck.machine.scene import Scene
 from ringcheck.machine.state import SavedState, capture
 from ringcheck.machine.status import Activity, Stop, StopReason
 from ringcheck.machine.user_devices import blame_device, checked_after, states_as_loaded
@@ -55,8 +55,8 @@ class Machine(RunLoop):
         self.platform = platform
         self.image: Image | None = None
         """Where `location` finds source lines."""
-        self.scene: Scene | None = None
-        """The state at the first failure, if `keep_scene` was called then."""
+        self.crash_state: CrashState | None = None
+        """The state at the first failure, if `keep_crash_state` was called then."""
 
         pages = whole_pages(platform.storage)
         spans = [Span(m.base, m.size_bytes, m.access, alias_of=m.alias_of) for m in pages]
@@ -196,6 +196,12 @@ class Machine(RunLoop):
         until_host_interrupt: bool = False,
     ) -> Stop:
         """Run until a limit, counted from now. Actions due at the last cycle have run."""
+        run = self.debug.run_instead or self.run_directly
+        return run(max_cycles, max_instructions, until_host_interrupt)
+
+    def run_directly(
+        self, max_cycles: int | None, max_instructions: int | None, until_host_interrupt: bool
+    ) -> Stop:
         self._require_stopped("run")
         hart = self._hart
         self._port.retired_limit = _limit(hart.retired, max_instructions)

@@ -6,11 +6,11 @@ import itertools
 import os
 import re
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from ringcheck.cpu.features import CpuFeatures
-from ringcheck.files import StrPath
+from ringcheck.files import StrPath, noting_reads
 from ringcheck.machine.block_keys import MAX_BLOCKS, check_blocks, read_blocks
 from ringcheck.machine.cpu_settings import read_cpu_features
 from ringcheck.machine.regions import PAGE_BYTES, BlockSpec, MemorySpec, Region, whole_pages
@@ -23,6 +23,7 @@ __all__ = ["PAGE_BYTES", "MemorySpec", "Platform", "Region", "built_in_platforms
 
 FORMAT_NAME = "ringcheck-platform"
 FORMAT_VERSION = 1
+DEFAULT_PLATFORM = "npu"
 MAX_MEMORY_BYTES = 2 << 30
 MAX_TOTAL_MEMORY_BYTES = 3 << 30
 MAX_WINDOW_BYTES = 16 << 20
@@ -36,6 +37,8 @@ _RESERVED_NAMES = ("cpu", "host")
 
 @dataclass(frozen=True)
 class Platform:
+    """A chip, as its file describes it."""
+
     name: str
     source: str
     """The built-in name or the path that it was loaded by."""
@@ -51,6 +54,8 @@ class Platform:
     windows: Mapping[str, Region]
     blocks: Mapping[str, BlockSpec]
     aliases: Mapping[str, MemorySpec]
+    files: Mapping[Path, bytes] = field(default_factory=dict, compare=False, repr=False)
+    """Its own file and all that that leads to, as they were read, in order."""
 
     @property
     def storage(self) -> tuple[MemorySpec, ...]:
@@ -66,6 +71,13 @@ def load_platform(
     name_or_path: StrPath, block_types: Mapping[str, type[Block]] | None = None
 ) -> Platform:
     """Read a built-in platform or a platform file, by default with the installed block types."""
+    with noting_reads() as files:
+        return replace(_read_platform(name_or_path, block_types), files=files)
+
+
+def _read_platform(
+    name_or_path: StrPath, block_types: Mapping[str, type[Block]] | None
+) -> Platform:
     path = _find(name_or_path, Path())
     if path is None:
         name = os.fspath(name_or_path)

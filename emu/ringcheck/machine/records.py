@@ -31,7 +31,7 @@ def parse_records(data: bytes, name: str, kind: str) -> tuple[int | None, tuple[
     """The start address, if the file gives one, and the segments."""
     if len(data) > MAX_TEXT_BYTES:
         raise InputError(f"{name}: is {len(data):,} bytes; the limit is {MAX_TEXT_BYTES:,}")
-    reader = _Reader(name, decode_text(data))
+    reader = _RecordReader(name, decode_text(data))
     has_ended = reader.read_hex() if kind == "hex" else reader.read_srec()
     if not has_ended:
         raise reader.error("the file is cut short: no end record follows")
@@ -39,7 +39,7 @@ def parse_records(data: bytes, name: str, kind: str) -> tuple[int | None, tuple[
     return reader.entry, in_order(segments, name)
 
 
-class _Reader:
+class _RecordReader:
     def __init__(self, name: str, text: str) -> None:
         self._name = name
         self._text = text

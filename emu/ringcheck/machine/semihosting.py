@@ -25,7 +25,7 @@ _READ, _WRITE, _APPEND = range(3)  # A mode divided by 4.
 _UPDATE = 2
 
 
-class Call(IntEnum):
+class SemihostingCall(IntEnum):
     OPEN = 0x01
     CLOSE = 0x02
     WRITEC = 0x03
@@ -77,33 +77,35 @@ class Semihosting:
     def _serve(self, number: int, argument: int) -> int:
         now = self._machine.now
         match number:
-            case Call.WRITEC:
+            case SemihostingCall.WRITEC:
                 self._print(self._read(argument, 1))
-            case Call.WRITE0:
+            case SemihostingCall.WRITE0:
                 self._print(self._string(argument))
-            case Call.EXIT:
+            case SemihostingCall.EXIT:
                 self._exit(argument, 0)
-            case Call.EXIT_EXTENDED:
+            case SemihostingCall.EXIT_EXTENDED:
                 self._exit(*self._words(argument, 2))
-            case Call.READC:
+            case SemihostingCall.READC:
                 return -1
-            case Call.ISERROR:
+            case SemihostingCall.ISERROR:
                 return self._words(argument, 1)[0] >> 31
-            case Call.ERRNO:
+            case SemihostingCall.ERRNO:
                 return self._errno
-            case Call.CLOCK:
+            case SemihostingCall.CLOCK:
                 return now * 100 // _CYCLES_PER_SECOND
-            case Call.TIME:
+            case SemihostingCall.TIME:
                 return now // _CYCLES_PER_SECOND
-            case Call.TICKFREQ:
+            case SemihostingCall.TICKFREQ:
                 return _CYCLES_PER_SECOND
-            case Call.ELAPSED:
+            case SemihostingCall.ELAPSED:
                 self._write(argument, struct.pack("<Q", now))
-            case Call.GET_CMDLINE:
+            case SemihostingCall.GET_CMDLINE:
                 address, room = self._words(argument, 2)
                 self._write(address, b"\0"[:room])
                 self._write(argument + 4, bytes(4))
-            case Call.HEAPINFO:  # Zeros tell the C library to use its linker script's bounds.
+            case (
+                SemihostingCall.HEAPINFO
+            ):  # Zeros tell the C library to use its linker script's bounds.
                 self._write(self._words(argument, 1)[0], bytes(16))
             case _:
                 return self._serve_files(number, argument)
@@ -111,15 +113,15 @@ class Semihosting:
 
     def _serve_files(self, number: int, argument: int) -> int:
         match number:
-            case Call.OPEN:
+            case SemihostingCall.OPEN:
                 address, mode, length = self._words(argument, 3)
                 return self._open(self._name(address, length), mode)
-            case Call.CLOSE:
+            case SemihostingCall.CLOSE:
                 self._file(argument)
                 del self._files[self._words(argument, 1)[0]]
-            case Call.READ | Call.WRITE:
+            case SemihostingCall.READ | SemihostingCall.WRITE:
                 _, address, length = self._words(argument, 3)
-                transfer = self._read_file if number == Call.READ else self._write_file
+                transfer = self._read_file if number == SemihostingCall.READ else self._write_file
                 try:
                     return length - transfer(
                         self._file(argument), address, min(length, MAX_TRANSFER_BYTES)
@@ -127,17 +129,17 @@ class Semihosting:
                 except OSError as error:
                     self._errno = error.errno or errno.EIO
                     return length
-            case Call.ISTTY:
+            case SemihostingCall.ISTTY:
                 return self._file(argument).name == _CONSOLE
-            case Call.SEEK:
+            case SemihostingCall.SEEK:
                 self._file(argument).position = self._words(argument, 2)[1]
-            case Call.FLEN:
+            case SemihostingCall.FLEN:
                 name = self._file(argument).name
                 known = {_CONSOLE: 0, _FEATURES: len(_FEATURE_BYTES)}
                 return known[name] if name in known else self._folder.size(name)
-            case Call.REMOVE:
+            case SemihostingCall.REMOVE:
                 self._folder.remove(self._name(*self._words(argument, 2)))
-            case Call.RENAME:
+            case SemihostingCall.RENAME:
                 words = self._words(argument, 4)
                 self._folder.rename(self._name(*words[:2]), self._name(*words[2:]))
             case _:

@@ -13,11 +13,10 @@ from ringcheck.machine.user_members import Members, is_deferred, public_members,
 from ringcheck.machine.verilog_keys import VerilogBlock
 from ringcheck.user_modules import code_place, load_module, note_users_class
 from ringcheck_models.block import Block, BusError
-from ringcheck_models.catalog import BLOCK_TYPES
+from ringcheck_models.catalog import BLOCK_TYPE_NAMES, block_type
 from ringcheck_protocol.errors import InputError, RingcheckError
 
 ENTRY_POINT_GROUP = "ringcheck.devices"
-BUILT_IN_TYPES: Mapping[str, type[Block]] = {**BLOCK_TYPES, "verilog": VerilogBlock}
 
 _OPTION = "--device-module"
 _READS = ("read", "read_narrow")
@@ -33,7 +32,7 @@ class BlockTypes(Mapping[str, type[Block]]):
     """Those of the named modules, then the built-in ones, then the installed ones."""
 
     def __init__(self, module_names: Iterable[str] = ()) -> None:
-        self._types = dict(BUILT_IN_TYPES)
+        self._types: dict[str, type[Block]] = {"verilog": VerilogBlock}
         for module_name in module_names:
             devices = getattr(load_module(_OPTION, module_name), "DEVICES", None)
             if not isinstance(devices, dict) or not devices:
@@ -45,10 +44,12 @@ class BlockTypes(Mapping[str, type[Block]]):
                 self._types[str(name).lower()] = _guarded(model, f"{module_name}: {name}")
 
     def __contains__(self, name: object) -> bool:
-        return name in self._types or name in self._installed
+        return name in self._types or name in BLOCK_TYPE_NAMES or name in self._installed
 
     def __getitem__(self, name: str) -> type[Block]:
         if name not in self._types:
+            if name in BLOCK_TYPE_NAMES:
+                return block_type(name)
             entry = self._installed[name]
             origin = f"installed device {entry.name} ({entry.value})"
             try:
@@ -59,10 +60,10 @@ class BlockTypes(Mapping[str, type[Block]]):
         return self._types[name]
 
     def __iter__(self) -> Iterator[str]:
-        return iter(self._types.keys() | self._installed.keys())
+        return iter({*self._types, *BLOCK_TYPE_NAMES, *self._installed})
 
     def __len__(self) -> int:
-        return len(self._types.keys() | self._installed.keys())
+        return len({*self._types, *BLOCK_TYPE_NAMES, *self._installed})
 
     @functools.cached_property
     def _installed(self) -> dict[str, Any]:
@@ -70,6 +71,13 @@ class BlockTypes(Mapping[str, type[Block]]):
 
         entries = metadata.entry_points(group=ENTRY_POINT_GROUP)
         return {entry.name.lower(): entry for entry in entries}
+
+
+def built_in_name(model: type[Block]) -> str | None:
+    """What a platform file calls a type of Ringcheck's own."""
+    if model is VerilogBlock:
+        return "verilog"
+    return next((name for name in BLOCK_TYPE_NAMES if block_type(name) is model), None)
 
 
 def blame_device(error: BaseException, models: Iterable[type[Block]]) -> InputError | None:
@@ -92,7 +100,7 @@ def blame_device(error: BaseException, models: Iterable[type[Block]]) -> InputEr
 
 def states_as_loaded(models: Iterable[type[Block]]) -> list[SavedState]:
     """The class attributes and globals of those that are users', before any run."""
-    return [vars(model)["_as_loaded"] for model in models if "_as_loaded" in vars(model)]
+    return [vars(model)["state_as_loaded"] for model in models if "state_as_loaded" in vars(model)]
 
 
 def checked_after(after: Callable[..., int], delay_cycles: int, action: Callable[[], None]) -> int:
@@ -119,12 +127,12 @@ def _guarded(model: object, origin: str) -> type[Block]:
     members: dict[str, object] = {
         name: _guard(model, name, origin, known) for name in _METHODS if hasattr(model, name)
     }
-    members |= {"__module__": model.__module__, "shared_attributes": ("_as_loaded",)}
+    members |= {"__module__": model.__module__, "shared_attributes": ("state_as_loaded",)}
     members["_user_modules"] = frozenset(
         name for name in modules if not name.startswith("ringcheck_models")
     )
     guarded: Any = type(model.__name__, (model,), members)
-    guarded._as_loaded = capture_class(guarded)
+    guarded.state_as_loaded = capture_class(guarded)
     return cast(type[Block], guarded)
 
 

@@ -43,8 +43,11 @@ class Members(Shared):
         for base in self._bases:
             for name, value in vars(base).items():
                 self._check(name, value, vars(base))
-        for name in self._defaults:
-            if is_deferred(method := getattr(kind, name, None)):
+        for name, default in self._defaults.items():
+            method, own = getattr(kind, name, None), inspect.getattr_static(kind, name, None)
+            if isinstance(default, classmethod) and inspect.isfunction(own):
+                raise InputError(f"{code_place(method)}: must be a @classmethod")
+            if is_deferred(method) and not _gives_items(default):
                 raise InputError(f"{code_place(method) or place}: {_NEVER_RUNS}")
 
     def check_instance(self, instance: object) -> None:
@@ -129,8 +132,13 @@ def _is_within(first: str, second: str, slips: int) -> bool:
     return any(_is_within(*each, slips - 1) for each in rests)
 
 
+def _gives_items(default: object) -> bool:
+    """Whether Ringcheck iterates over what this member returns, so that it may be a generator."""
+    return str(getattr(default, "__annotations__", {}).get("return")).startswith("Iterable")
+
+
 def _is_of_sort(value: object, default: object) -> bool:
-    if callable(default) and not isinstance(default, type):
+    if isinstance(default, classmethod) or (callable(default) and not isinstance(default, type)):
         parts = value if isinstance(value, list | tuple) and value else [value]
         is_method = isinstance(value, classmethod | functools.partialmethod)
         return is_method or all(callable(each) and not isinstance(each, type) for each in parts)

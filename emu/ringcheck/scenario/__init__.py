@@ -1,9 +1,9 @@
 """Scenarios: host actions and injected faults, as files and as values. It knows no protocol."""
 
-from ringcheck.scenario.model import Origin, Scenario, Scope, Step, StepError, Target
+from ringcheck.scenario.model import Origin, Scenario, Scope, Step, StepError, StepSet
 from ringcheck.scenario.outcome import Failure, Outcome, Verdict
 from ringcheck.scenario.player import Player, check_scenario
-from ringcheck.scenario.session import Inconclusive, Session, StepFailed
+from ringcheck.scenario.session import HostSession, Inconclusive, StepFailed
 from ringcheck.scenario.signature import Signature
 from ringcheck.scenario.steps import GENERIC_STEPS, Fault, Run, Say
 from ringcheck.scenario.storage import load_scenario, save_scenario
@@ -13,6 +13,7 @@ __all__ = [
     "GENERIC_STEPS",
     "Failure",
     "Fault",
+    "HostSession",
     "Inconclusive",
     "Origin",
     "Outcome",
@@ -21,12 +22,11 @@ __all__ = [
     "Say",
     "Scenario",
     "Scope",
-    "Session",
     "Signature",
     "Step",
     "StepError",
     "StepFailed",
-    "Target",
+    "StepSet",
     "Trigger",
     "Verdict",
     "check_scenario",

@@ -8,6 +8,7 @@ from pathlib import Path
 from ringcheck.files import peek, read_file
 from ringcheck.tomlfile import MAX_FILE_BYTES, Table, format_size, quote
 from ringcheck_protocol.errors import InputError
+from ringcheck_protocol.text import decode_text
 
 MAX_INLINE_BYTES = 64
 MAX_DATA_BYTES = 256 << 20
@@ -68,8 +69,7 @@ class DataFolder:
 
 def data_mentions(scenario_path: Path) -> bytes:
     """The lines of a scenario that may name data files. It need not be a valid one."""
-    # Without the zero bytes, text in UTF-16 reads as it does in UTF-8.
-    text = (peek(scenario_path, MAX_FILE_BYTES) or b"").replace(b"\0", b"")
+    text = decode_text(peek(scenario_path, MAX_FILE_BYTES) or b"").encode()
     return b"".join(line for line in text.splitlines(keepends=True) if b".bin" in line)
 
 

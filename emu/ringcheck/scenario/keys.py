@@ -15,13 +15,13 @@ MAX_CYCLES = 1 << 32
 _T = TypeVar("_T")
 
 
-class Kind(Protocol):
+class KeyKind(Protocol):
     def read(self, table: Table, name: str, folder: DataFolder) -> Any: ...
 
     def write(self, value: Any, folder: DataFolder) -> Any: ...
 
 
-def key(kind: Kind, default: Any = MISSING) -> Any:
+def key(kind: KeyKind, default: Any = MISSING) -> Any:
     """Declare a field. One with no default is required."""
     if isinstance(default, dict):
         return dataclasses.field(default_factory=dict, metadata={"kind": kind})

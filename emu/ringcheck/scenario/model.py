@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import re
 from abc import ABC, abstractmethod
-from dataclasses import dataclass, field
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar, TypeVar
 
 from ringcheck.machine.platform import Platform
@@ -32,6 +33,7 @@ class Step(ABC):
     """One action. A subclass is a frozen dataclass whose fields are declared with `keys.key`."""
 
     action: ClassVar[str]
+    """Its name in a file. It is empty for a step that only Python makes."""
 
     @property
     def own_cycles(self) -> int:
@@ -46,11 +48,15 @@ class Step(ABC):
 
 
 @dataclass(frozen=True)
-class Target:
+class StepSet:
+    """The steps that one target's scenarios may have."""
+
     name: str
     steps: tuple[type[Step], ...]
-    opening: Step | None = None
+    opening: Step
     """Played first, unless the scenario begins with a step of the same type."""
+    messages: Mapping[str, Any] = field(default_factory=dict)
+    """Those that a `send` step may name."""
 
 
 @dataclass(frozen=True)
@@ -90,12 +96,13 @@ class Scope:
     """What the steps so far have named. `platform` is None while it is unknown."""
 
     platform: Platform | None = None
+    messages: Mapping[str, Any] = field(default_factory=dict)
     step_count: int = 0
     makers: dict[str, Step] = field(default_factory=dict)
     freed: set[str] = field(default_factory=set)
 
     def copy(self) -> Scope:
-        return Scope(self.platform, self.step_count, dict(self.makers), set(self.freed))
+        return replace(self, makers=dict(self.makers), freed=set(self.freed))
 
     def admit(self, step: Step) -> None:
         step.check(self)

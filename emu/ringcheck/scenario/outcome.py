@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field, replace
 from enum import Enum
-from typing import Self
+from typing import ClassVar, Self
 
 from ringcheck.scenario.signature import Signature
 
@@ -15,6 +15,9 @@ class Verdict(Enum):
 
 @dataclass(frozen=True)
 class Failure:
+    """How the firmware failed."""
+
+    has_step: ClassVar[bool] = True
     what: str
     requirement: str | None = None
     """The ID of the requirement that was broken, if a monitor names one."""
@@ -34,7 +37,8 @@ class Failure:
 
     @property
     def step_text(self) -> str:
-        return {0: "the boot", None: "after the last"}.get(self.step, str(self.step))
+        names = {0: "the boot", None: "after the last"}
+        return names.get(self.step, str(self.step)) if self.has_step else ""
 
     def __str__(self) -> str:
         rows = {
@@ -51,9 +55,7 @@ class Failure:
 class SteplessFailure(Failure):
     """Of work that is no scenario, or in which the step is not known."""
 
-    @property
-    def step_text(self) -> str:
-        return ""
+    has_step = False
 
 
 @dataclass(frozen=True)

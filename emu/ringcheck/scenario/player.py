@@ -2,29 +2,29 @@
 
 from __future__ import annotations
 
-import dataclasses
 from collections.abc import Callable, Iterable
+from dataclasses import replace
 from functools import partial
 
 from ringcheck.machine.platform import Platform
-from ringcheck.scenario.model import Scenario, Scope, Step, StepError, Target
+from ringcheck.scenario.model import Scenario, Scope, Step, StepError, StepSet
 from ringcheck.scenario.outcome import Failure, Outcome, Verdict
 from ringcheck.scenario.rounds import play_rounds
-from ringcheck.scenario.session import Inconclusive, Session
+from ringcheck.scenario.session import HostSession, Inconclusive
 from ringcheck.tomlfile import quote
 from ringcheck_protocol.errors import InputError
 
 
-def check_scenario(scenario: Scenario, target: Target, platform: Platform | None = None) -> None:
+def check_scenario(scenario: Scenario, steps: StepSet, platform: Platform | None = None) -> None:
     """Refuse all that can be known to be wrong. Blocks, faults and events need the platform."""
-    if scenario.target != target.name:
+    if scenario.target != steps.name:
         raise InputError(
-            f"{scenario.source}: target: is {quote(scenario.target)}, not {quote(target.name)}"
+            f"{scenario.source}: target: is {quote(scenario.target)}, not {quote(steps.name)}"
         )
-    scope = Scope(platform)
+    scope = Scope(platform, steps.messages)
     for number, step in enumerate(scenario.steps, 1):
         try:
-            if type(step) not in target.steps:
+            if step.action and type(step) not in steps.steps:
                 raise StepError("action", f"the target has no action {quote(step.action)}")
             scope.admit(step)
         except StepError as error:
@@ -35,34 +35,60 @@ def check_scenario(scenario: Scenario, target: Target, platform: Platform | None
 class Player:
     """Plays checked steps until one fails. A snapshot can hold it between any two."""
 
-    def __init__(self, target: Target, session: Session, source: str = "scenario") -> None:
+    def __init__(self, steps: StepSet, session: HostSession, source: str = "scenario") -> None:
         self.session = session
         self.step_count = 0
-        self._opening = target.opening
+        self.obstacle: str | None = None
+        """Why the latest step could not be played."""
+        self._opening: Step | None = steps.opening
         self._source = source
         self._failure: Failure | None = None
-        self._obstacle: str | None = None
 
     @property
     def has_stopped(self) -> bool:
-        return self._failure is not None or self._obstacle is not None
+        """Whether a step has failed, or could not be played."""
+        return self._failure is not None or self.obstacle is not None
 
     def open(self) -> None:
         """Play the target's opening step, if that is still to do."""
-        opening, self._opening = self._opening, None
-        if opening is not None:
-            self._attempt(partial(self._play, opening), 0)
+        if self._opening is not None:
+            self.attempt(partial(self.perform, self._opening), 0)
 
     def play(self, steps: Iterable[Step]) -> None:
+        """Play these after those so far."""
         listed = tuple(steps)
         play_rounds(self, lambda index: index < len(listed) and self._play_next(listed[index]))
 
+    def perform(self, step: Step) -> None:
+        """Play one step for the action of an `attempt`, which a failure ends."""
+        self._opening = None
+        self.session.begin(step)
+        step.play(self.session)
+
+    def attempt(self, action: Callable[[], object], step_number: int | None = None) -> None:
+        """Act, and keep the firmware's failure if there is one. Any other error is raised."""
+        try:
+            action()
+        except Inconclusive as obstacle:
+            self.obstacle = str(obstacle)
+        except Exception as error:
+            failure, machine = self.session.explain(error), self.session.machine
+            if failure is None:
+                raise
+            if failure.location is None and machine is not None:
+                place = machine.location()
+                failure = replace(failure, instructions=machine.instructions, location=place)
+            self._failure = replace(failure, step=step_number) if failure.has_step else failure
+
     def finish(self) -> Outcome:
+        """Make the checks that are left until the end."""
         self.open()
         # A monitor's verdict says more than the symptom at which a step gave up.
         if self._failure is None or self._failure.requirement is None:
-            self._attempt(self.session.finish, self.step_count if self.has_stopped else None)
-        doubts = (*filter(None, [self._obstacle]), *self.session.doubts())
+            self.attempt(self.session.finish, self.step_count if self.has_stopped else None)
+        doubts = tuple(self.session.doubts())
+        if self.obstacle is not None:
+            doubts = (f"step {self.step_count} could not be played: {self.obstacle}", *doubts)
         verdict = Verdict.INCONCLUSIVE if doubts else Verdict.PASSED
         if self._failure is not None:
             verdict = Verdict.FAILED
@@ -70,44 +96,14 @@ class Player:
         return Outcome(verdict, self._failure, doubts, account, unchecked=unchecked)
 
     def _play_next(self, step: Step) -> bool:
-        if type(step) is type(self._opening):
-            self._opening = None
-        self.open()
+        if type(step) is not type(self._opening):
+            self.open()
         if self.has_stopped:
             return False
         self.step_count += 1
-        self._attempt(partial(self._play, step), self.step_count)
-        return True
-
-    def _play(self, step: Step) -> None:
-        self.session.begin(step)
-        step.play(self.session)
-
-    def _attempt(self, action: Callable[[], None], number: int | None) -> None:
         try:
-            failure = explained(self.session, action)
-        except Inconclusive as obstacle:
-            self._obstacle = f"step {number} could not be played: {obstacle}"
+            self.attempt(partial(self.perform, step), self.step_count)
         except InputError as error:
-            if not number:
-                raise
-            place = f"{self._source}: steps[{number}]"
-            raise InputError(f"{place}: {error.message}", *error.notes) from None
-        else:
-            if failure is not None:
-                self._failure = dataclasses.replace(failure, step=number)
-
-
-def explained(session: Session, action: Callable[[], object]) -> Failure | None:
-    """Act, and return the firmware's failure if there is one. Any other error is raised."""
-    try:
-        action()
-    except Exception as error:
-        failure, machine = session.explain(error), session.machine
-        if failure is None:
-            raise
-        if failure.location is None and machine is not None:
-            where = {"instructions": machine.instructions, "location": machine.location()}
-            return dataclasses.replace(failure, **where)  # type: ignore[arg-type]
-        return failure
-    return None
+            place = f"{self._source}: steps[{self.step_count}]: " * bool(step.action)
+            raise InputError(place + error.message, *error.notes) from None
+        return True

@@ -10,34 +10,44 @@ from ringcheck.scenario.model import Step
 from ringcheck.scenario.outcome import Failure
 from ringcheck.scenario.signature import STEP, Signature
 from ringcheck.scenario.triggers import Alarm, FaultSchedule, Trigger
+from ringcheck.text import printable
+from ringcheck_protocol.errors import RingcheckError
 
 LineListener = Callable[[str], object]
 
 
-class StepFailed(Exception):
-    """The device did not do what a step expects."""
+class FailureError(RingcheckError):
+    """Ends a step with a failure of the firmware."""
+
+    def __init__(self, failure: Failure) -> None:
+        super().__init__(failure)
+        self.failure = failure
+
+
+class StepFailed(FailureError):
+    """The device did not do what a step expects. `field` goes in the failure's signature."""
 
     def __init__(self, what: str, expected: str, observed: str, field: str = "") -> None:
-        super().__init__(what, expected, observed)
         signature = Signature(STEP, (field,) if field else ())
-        self.failure = Failure(what, None, expected, observed, signature=signature)
+        super().__init__(Failure(what, None, expected, observed, signature=signature))
 
 
 class Inconclusive(Exception):
     """A step cannot be played on this device, through no fault of the firmware."""
 
 
-class Session(ABC):
+class HostSession(ABC):
     """`machine` is None on a board, where no fault can be timed from an event."""
 
-    def __init__(self, machine: Machine | None, seed: int, on_line: LineListener | None) -> None:
+    def __init__(self, machine: Machine | None) -> None:
         self.machine = machine
-        self.seed = seed
+        self.seed = self.command_count = 0
+        self.on_line: LineListener | None = None
+        """It gets each line of the account as it comes."""
         self.account: list[str] = []
         self.faults = None if machine is None else FaultSchedule(machine, self.tell)
         self._alarm = None if machine is None else Alarm(machine)
         self._missed_moments: tuple[Trigger, ...] = ()
-        self._on_line = on_line
         self._indent = ""
 
     def say(self, text: str) -> None:
@@ -90,11 +100,9 @@ class Session(ABC):
 
     def explain(self, error: Exception) -> Failure | None:
         """The failure that an exception stands for, or None if it is not the firmware's."""
-        return error.failure if isinstance(error, StepFailed) else None
+        return error.failure if isinstance(error, FailureError) else None
 
     def _add_line(self, text: str) -> None:
-        if not text.isprintable():
-            text = "".join(each if each.isprintable() else repr(each)[1:-1] for each in text)
-        self.account.append(text)
-        if self._on_line is not None:
-            self._on_line(text)
+        self.account.append(printable(text))
+        if self.on_line is not None:
+            self.on_line(self.account[-1])

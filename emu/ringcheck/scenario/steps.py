@@ -11,7 +11,7 @@ from fnmatch import filter as matching
 from ringcheck.machine.fault_amounts import amount_problem
 from ringcheck.scenario.keys import MAX_CYCLES, Integer, Name, Nested, Text, key
 from ringcheck.scenario.model import Scope, Step, StepError
-from ringcheck.scenario.session import Inconclusive, Session
+from ringcheck.scenario.session import HostSession, Inconclusive
 from ringcheck.scenario.triggers import Trigger, event_kinds, faults_by_block
 from ringcheck.tomlfile import quote, suggestion
 
@@ -21,7 +21,7 @@ class Say(Step):
     action = "say"
     text: str = key(Text())
 
-    def play(self, session: Session) -> None:
+    def play(self, session: HostSession) -> None:
         session.say(self.text)
 
 
@@ -40,7 +40,7 @@ class Run(Step):
         if self.until is not None and scope.platform is not None:
             _sources_of(self.until, "until", faults_by_block(scope.platform))
 
-    def play(self, session: Session) -> None:
+    def play(self, session: HostSession) -> None:
         if self.until is None:
             session.run(self.cycles)
         else:
@@ -79,7 +79,7 @@ class Fault(Step):
             if problem := amount_problem(scope.platform, block, self.fault, self.amount):
                 raise StepError("amount", problem)
 
-    def play(self, session: Session) -> None:
+    def play(self, session: HostSession) -> None:
         if self.after is None:
             assert self.block is not None
             session.inject(self.block, self.fault, self.amount)

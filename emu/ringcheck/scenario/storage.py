@@ -9,7 +9,7 @@ from __future__ import annotations
 import dataclasses
 import hashlib
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -18,7 +18,7 @@ import tomli_w
 from ringcheck.files import StrPath, is_read_only, peek, write_file
 from ringcheck.scenario.data import DataFolder, is_intact, named_data_files
 from ringcheck.scenario.keys import read_keys, write_keys
-from ringcheck.scenario.model import MAX_STEPS, Origin, Scenario, Step, Target
+from ringcheck.scenario.model import MAX_STEPS, Origin, Scenario, Step, StepSet
 from ringcheck.scenario.player import check_scenario
 from ringcheck.scenario.signature import Signature
 from ringcheck.tomlfile import MAX_FILE_BYTES, Table, load_toml
@@ -30,11 +30,11 @@ FORMAT_VERSION = 2
 MAX_SEED = (1 << 63) - 1
 
 
-def load_scenario(path: StrPath, *targets: Target) -> Scenario:
-    """Read and check a scenario for one of these targets."""
+def load_scenario(path: StrPath, known: StepSet | Callable[[str, str], StepSet]) -> Scenario:
+    """Read and check a scenario. A function gets its target's name, and the place of that."""
     root = load_toml(path, FORMAT_NAME, FORMAT_VERSION)
-    by_name = {target.name: target for target in targets}
-    target = by_name[root.choice("target", by_name)]
+    target = known(root.string("target"), root.place("target")) if callable(known) else known
+    root.choice("target", [target.name])
     description = root.string("description", "")
     seed = root.integer("seed", 0, maximum=MAX_SEED)
     origin = _read_origin(root.table("origin")) if "origin" in root else None

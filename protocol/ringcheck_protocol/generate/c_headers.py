@@ -24,7 +24,7 @@ def _protocol_lines() -> Iterator[str]:
     for name, value in inventory.numbers().items():
         yield f"#define RC_{name} {value}"
     for record in inventory.records():
-        yield f"#define RC_SIZEOF_{snake_case(record.__name__).upper()} {record.size_bytes}"
+        yield f"#define RC_SIZEOF_{snake_case(record.spec_name).upper()} {record.size_bytes}"
     yield "\n#ifndef __ASSEMBLER__\n#include <stddef.h>\n#include <stdint.h>\n"
     for enumeration in inventory.enumerations():
         name = snake_case(enumeration.__name__)
@@ -38,7 +38,7 @@ def _protocol_lines() -> Iterator[str]:
 
 
 def _struct_name(record: type[Record]) -> str:
-    return f"struct rc_{snake_case(record.__name__)}"
+    return f"struct rc_{snake_case(record.spec_name)}"
 
 
 def _struct_lines(record: type[Record]) -> Iterator[str]:

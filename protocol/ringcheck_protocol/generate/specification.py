@@ -64,7 +64,7 @@ def _section(name: str) -> str:
     for enumeration in inventory.enumerations():
         if enumeration.__name__ == name:
             return _enumeration(enumeration)
-    return _record({record.__name__: record for record in inventory.records()}[name])
+    return _record({record.spec_name: record for record in inventory.records()}[name])
 
 
 def _number(name: str, value: int) -> str:
@@ -72,7 +72,7 @@ def _number(name: str, value: int) -> str:
 
 
 def _feature_and_payload(message: type[Command] | type[Request]) -> tuple[str, str]:
-    payload = f"`{inventory.layout_owner(message).__name__}`" if message.fields else "none"
+    payload = f"`{inventory.layout_owner(message).spec_name}`" if message.fields else "none"
     return message.feature.name or "core", payload
 
 
@@ -98,12 +98,12 @@ def _record(record: type[Record]) -> str:
         for field in record.fields.values()
     )
     table = _table(("Offset", "Field", "Type", "Meaning"), rows)
-    return f"`{record.__name__}`, {record.size_bytes} bytes:\n\n{table}"
+    return f"`{record.spec_name}`, {record.size_bytes} bytes:\n\n{table}"
 
 
 def _type_name(field: Field) -> str:
     if field.is_record:
-        element = f"`{field.element.__name__}`"
+        element = f"`{field.element.spec_name}`"
     elif field.is_integer:
         element = f"{'i' if field.is_signed else 'u'}{8 * field.element_bytes}"
     else:

@@ -34,7 +34,7 @@ def _groups() -> Iterator[dict[str, object]]:
         stem = snake_case(enumeration.__name__).upper()
         yield {f"{stem}_{member.name}": member.value for member in enumeration}
     for record in _RECORDS:
-        stem = snake_case(record.__name__).upper()
+        stem = snake_case(record.spec_name).upper()
         macros: dict[str, object] = {f"SIZEOF_{stem}": record.size_bytes}
         for field in record.fields.values():
             name = f"{stem}_{field.name.upper()}"

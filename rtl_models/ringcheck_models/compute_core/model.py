@@ -18,14 +18,16 @@ from ringcheck_models.compute_core.plan import (
     output_channels,
 )
 from ringcheck_models.engine import Engine, EngineSettings, JobError
-from ringcheck_models.footprint import Footprint, Rows
-from ringcheck_models.job_run import Work
+from ringcheck_models.footprint import Footprint, FootprintRows
+from ringcheck_models.job_run import JobWork
 from ringcheck_models.settings import check_range, find_memory
 from ringcheck_protocol.constants import CORE_LANES, MAX_MULTIPLIES
-from ringcheck_protocol.jobs import ChannelScale, ComputeJob, Job
+from ringcheck_protocol.jobs import ChannelScale, ComputeJob, JobTag
 
 _SHAPE_NAMES = [
-    name for name in ComputeJob.fields if name not in Job.fields and not name.endswith("_address")
+    name
+    for name in ComputeJob.fields
+    if name not in JobTag.fields and not name.endswith("_address")
 ]
 _SHAPE_FIELDS = attrgetter(*_SHAPE_NAMES)
 _WORD = np.dtype("<u4")
@@ -58,7 +60,7 @@ class ComputeCore(Engine[ComputeJob]):
         super().connect()
         self._memory = find_memory(self.soc, "memory", self._settings.memory)
 
-    def prepare(self, job: ComputeJob) -> Work:
+    def prepare(self, job: ComputeJob) -> JobWork:
         plan, channels, element = _checked(_SHAPE_FIELDS(job))
         self._operand("output", job.output_address, plan.positions * channels, element)
         inputs = self._operand("input", job.input_address, plan.input_elements, element)
@@ -142,8 +144,12 @@ class _Result(NamedTuple):
     def footprint(self, cycles: int) -> Footprint:
         job = self.job
         addresses = (job.input_address, job.weights_address, job.scales_address)
-        reads = [Rows(*each) for each in zip(addresses, self.operand_bytes, strict=True) if each[1]]
-        output = Rows(job.output_address, len(self.data))
+        reads = [
+            FootprintRows(*each)
+            for each in zip(addresses, self.operand_bytes, strict=True)
+            if each[1]
+        ]
+        output = FootprintRows(job.output_address, len(self.data))
         return Footprint(cycles, tuple(reads), (output,))
 
     def add_to(self, tally: dict[str, int], written_bytes: int) -> None:

@@ -10,7 +10,7 @@ from ringcheck_models.data_mover.reach import Reach
 from ringcheck_models.data_mover.rows import Layout, Shape, copy_rows, fill_rows
 from ringcheck_models.engine import Engine, EngineSettings, JobError
 from ringcheck_models.footprint import Footprint
-from ringcheck_models.job_run import Work
+from ringcheck_models.job_run import JobWork
 from ringcheck_models.settings import check_range
 from ringcheck_protocol.constants import MAX_TRANSFER_BYTES
 from ringcheck_protocol.jobs import AddressSpace, DmaJob, DmaOperation
@@ -46,7 +46,7 @@ class DataMover(Engine[DmaJob]):
         soc, settings = self.soc, self.settings
         self._reach = Reach(soc, settings.reads, settings.writes, settings.iommu)
 
-    def prepare(self, job: DmaJob) -> Work:
+    def prepare(self, job: DmaJob) -> JobWork:
         if job.operation != _COPY and job.operation != _FILL:
             raise JobError(f"operation {job.operation} is unknown")
         if job.reserved0 or job.reserved1 or job.reserved2 or job.reserved3 or job.reserved4:

@@ -1,10 +1,10 @@
-"""Flips bits in tensor TCM and in slots, and fails whatever reads a spoiled byte."""
+"""Flips bits in tensor TCM and in slots, and fails whatever reads a corrupted byte."""
 
 from dataclasses import dataclass
 
 from ringcheck_models.block import BusError, Memory, Placement, ResetKind, Soc
 from ringcheck_models.events import BitsFlipped, Renewed, Scrubbed
-from ringcheck_models.footprint import Rows
+from ringcheck_models.footprint import FootprintRows
 from ringcheck_models.register_names import names_by_offset
 from ringcheck_models.remap_unit.model import RemapUnit
 from ringcheck_models.service import AnyEngine, Service, ServiceSettings
@@ -33,7 +33,7 @@ class EccUnit(Service):
         self._settings = settings
         self._values = dict.fromkeys(self.register_names, 0)
         self._weak_words: set[int] = set()
-        self._spoiled: set[int] = set()
+        self._corrupted: set[int] = set()
         self._armed_operand: int | None = None
         self._tally = dict.fromkeys(("correctable", "uncorrectable", "failed_jobs", "scrubs"), 0)
 
@@ -56,7 +56,7 @@ class EccUnit(Service):
         for engine in self._engines:
             engine.on_start += (self._check_operands,)
             engine.on_stop += (self._note_failure,)
-            engine.on_landing += (self._mend,)
+            engine.on_landing += (self._repair,)
 
     def read(self, offset: int) -> int:
         if offset not in self._values:
@@ -78,7 +78,7 @@ class EccUnit(Service):
     def reset(self, kind: ResetKind) -> None:
         if kind is ResetKind.COLD:
             self._values = dict.fromkeys(self._values, 0)
-            self._weak_words, self._spoiled, self._armed_operand = set(), set(), None
+            self._weak_words, self._corrupted, self._armed_operand = set(), set(), None
 
     def inject(self, fault: str, amount: int) -> None:
         if fault == "disarm":
@@ -87,14 +87,14 @@ class EccUnit(Service):
             self._armed_operand = amount
             for engine in self._engines:
                 if engine.is_working:
-                    self._spoil_if_armed(engine)
+                    self._corrupt_if_armed(engine)
         elif (memory := self._covering(amount)) is None:
             return
         elif fault == "correctable" and amount // WORD_BYTES not in self._weak_words:
             self._weak_words.add(amount // WORD_BYTES)
             self._report(amount, "correctable", Registers.CORRECTABLE)
         else:
-            self._spoil(memory, amount)
+            self._corrupt(memory, amount)
 
     def counters(self) -> dict[str, int]:
         return dict(self._tally)
@@ -106,19 +106,19 @@ class EccUnit(Service):
             return self._remap.memory
         return None
 
-    def _spoil(self, memory: Memory, address: int) -> None:
+    def _corrupt(self, memory: Memory, address: int) -> None:
         for engine in self._engines:
             engine.catch_up()  # What they have earned so far comes from the byte as it was.
         # Not a flip, which a second error would undo.
         memory.write(address, bytes([memory.read(address, 1)[0] + 3 & 0xFF]))
         self._report(address, "uncorrectable", Registers.UNCORRECTABLE)
         if memory is self._memory:
-            self._spoiled.add(address)
+            self._corrupted.add(address)
             for engine in self._engines:
                 if engine.is_working:
-                    self._fail_if_spoiled(engine)
+                    self._fail_if_corrupted(engine)
         elif self._remap is not None:
-            self._remap.spoil(address)
+            self._remap.corrupt(address)
 
     def _report(self, address: int, kind: str, register: int) -> None:
         self._tally[kind] += 1
@@ -130,7 +130,7 @@ class EccUnit(Service):
     def _renew(self, address: int, length_bytes: int) -> None:
         end = min(address + length_bytes, self._memory.base + self._memory.size_bytes)
         span = range(max(address, self._memory.base), end)
-        self._spoiled = {byte for byte in self._spoiled if byte not in span}
+        self._corrupted = {byte for byte in self._corrupted if byte not in span}
         self._weak_words = {word for word in self._weak_words if word * WORD_BYTES not in span}
         self.soc.emit(Renewed(self.soc.now, self.name, address, length_bytes))
 
@@ -140,15 +140,15 @@ class EccUnit(Service):
         if self._values[Registers.FAILED_ENGINES]:
             self._values[Registers.FAILED_ENGINES] &= ~self._bits[engine.name]
         if self._armed_operand is not None and engine.is_working:
-            self._spoil_if_armed(engine)
-        if self._spoiled and engine.is_working:
-            self._fail_if_spoiled(engine)
+            self._corrupt_if_armed(engine)
+        if self._corrupted and engine.is_working:
+            self._fail_if_corrupted(engine)
 
-    def _operands(self, engine: AnyEngine) -> list[Rows]:
+    def _operands(self, engine: AnyEngine) -> list[FootprintRows]:
         spans = ((each, each.span) for each in engine.footprint().reads)
         return [each for each, at in spans if self._memory.holds(at.start, at.stop - at.start)]
 
-    def _spoil_if_armed(self, engine: AnyEngine) -> None:
+    def _corrupt_if_armed(self, engine: AnyEngine) -> None:
         operands = self._operands(engine)
         if self._armed_operand is None or not operands:
             return
@@ -156,13 +156,13 @@ class EccUnit(Service):
         self._armed_operand = None
         for operand in operands:
             if number < operand.total_bytes:
-                self._spoil(self._memory, operand.address_of(number))
+                self._corrupt(self._memory, operand.address_of(number))
                 return
             number -= operand.total_bytes
 
-    def _fail_if_spoiled(self, engine: AnyEngine) -> None:
+    def _fail_if_corrupted(self, engine: AnyEngine) -> None:
         operands = self._operands(engine)
-        for address in sorted(self._spoiled):
+        for address in sorted(self._corrupted):
             if any(operand.has(address) for operand in operands):
                 engine.fail_on(address)
                 return
@@ -173,7 +173,9 @@ class EccUnit(Service):
             self._values[Registers.FAILED_ENGINES] |= self._bits[engine.name]
             self._values[Registers.FAILED_ADDRESS] = engine.failed_address
 
-    def _mend(self, engine: AnyEngine, start: int, end: int) -> None:
-        if self._spoiled:
+    def _repair(self, engine: AnyEngine, start: int, end: int) -> None:
+        if self._corrupted:
             for side in engine.footprint().writes:
-                self._spoiled = {at for at in self._spoiled if not side.has(at, range(start, end))}
+                self._corrupted = {
+                    at for at in self._corrupted if not side.has(at, range(start, end))
+                }

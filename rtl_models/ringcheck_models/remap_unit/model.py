@@ -32,7 +32,7 @@ class RemapUnit(Block):
         self._settings = settings
         self._values = [0] * Registers.SLOT_COUNT
         self._pages: list[int | None] = [None] * Registers.SLOT_COUNT  # What each slot shows.
-        self._spoiled: set[int] = set()
+        self._corrupted: set[int] = set()
 
     def connect(self) -> None:
         self.memory = find_memory(self.soc, "memory", self._settings.memory)
@@ -55,8 +55,8 @@ class RemapUnit(Block):
         old_page = self._pages[slot]
         self._values[slot] = value & (Registers.SLOT_PAGE | Registers.SLOT_VALID)
         new_page = self._pages[slot] = self._shown_page(slot)
-        if slot in self._spoiled:
-            self._spoiled.remove(slot)
+        if slot in self._corrupted:
+            self._corrupted.remove(slot)
             if old_page is not None:
                 self._route(old_page)
         if old_page == new_page:
@@ -71,7 +71,7 @@ class RemapUnit(Block):
     def reset(self, kind: ResetKind) -> None:
         pages, self._pages = self._pages, [None] * Registers.SLOT_COUNT
         self._values = [0] * Registers.SLOT_COUNT
-        self._spoiled.clear()
+        self._corrupted.clear()
         for page in pages:
             if page is not None:
                 self.soc.map_window_page(page, None)
@@ -80,11 +80,11 @@ class RemapUnit(Block):
         slot = (address - self.memory.base) // PAGE_BYTES
         return 0 <= slot < len(self._pages) and self._pages[slot] is not None
 
-    def spoil(self, address: int) -> None:
+    def corrupt(self, address: int) -> None:
         """The slot at this address shows nothing until its register is next written."""
         slot = (address - self.memory.base) // PAGE_BYTES
         if (page := self._pages[slot]) is not None:
-            self._spoiled.add(slot)
+            self._corrupted.add(slot)
             self._route(page)
 
     def _shown_page(self, slot: int) -> int | None:
@@ -102,6 +102,6 @@ class RemapUnit(Block):
     def _route(self, page: int) -> None:
         """Point the page at the lowest slot that shows it."""
         target = None
-        if page in self._pages and (slot := self._pages.index(page)) not in self._spoiled:
+        if page in self._pages and (slot := self._pages.index(page)) not in self._corrupted:
             target = self.memory.base + slot * PAGE_BYTES
         self.soc.map_window_page(page, target)

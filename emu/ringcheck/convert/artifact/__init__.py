@@ -2,7 +2,7 @@
 
 from ringcheck.convert.artifact.container import Artifact, is_artifact, parse_artifact
 from ringcheck.convert.artifact.conversion import Conversion, ProfileChoice
-from ringcheck.convert.artifact.loading import load_network, open_session
+from ringcheck.convert.artifact.loading import load_network
 
 __all__ = [
     "Artifact",
@@ -10,6 +10,5 @@ __all__ = [
     "ProfileChoice",
     "is_artifact",
     "load_network",
-    "open_session",
     "parse_artifact",
 ]

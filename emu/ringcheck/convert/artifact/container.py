@@ -15,12 +15,12 @@ from typing import Any
 from ringcheck.convert.artifact import npu_operator
 from ringcheck.convert.artifact.cpu_partition import CpuPartition
 from ringcheck.convert.artifact.graph import Custom, Graph
-from ringcheck.convert.artifact.npu_operator import VERSION, NpuOperator, Origin
+from ringcheck.convert.artifact.npu_operator import VERSION, ModelOrigin, NpuOperator
 from ringcheck.convert.artifact.records import Damaged, decode, encode
 from ringcheck.convert.artifact.soundness import check_network
+from ringcheck.convert.network import CpuStage, Network, Stage
+from ringcheck.convert.program import TensorSpec
 from ringcheck.convert.reader import MAX_MODEL_BYTES, is_model
-from ringcheck.host.network import CpuStage, Network, Stage
-from ringcheck.host.program import TensorSpec
 from ringcheck_protocol.constants import ABI_MAJOR
 from ringcheck_protocol.errors import InputError
 
@@ -47,7 +47,7 @@ class _Entry:
 
 @dataclass(frozen=True)
 class _Manifest:
-    origin: Origin
+    origin: ModelOrigin
     inputs: tuple[TensorSpec, ...]
     outputs: tuple[TensorSpec, ...]
     source_tensors: tuple[int, ...]
@@ -60,7 +60,7 @@ class Artifact:
     """A converted model whose hashes and ABI have been checked."""
 
     source: str
-    origin: Origin
+    origin: ModelOrigin
     sha256: str
     _manifest: _Manifest = field(repr=False)
     _partitions: tuple[NpuOperator | CpuPartition, ...] = field(repr=False)
@@ -131,7 +131,10 @@ def is_artifact(data: bytes) -> bool:
 
 
 def pack_artifact(
-    graph: Graph, origin: Origin, network: Network, partitions: Sequence[NpuOperator | CpuPartition]
+    graph: Graph,
+    origin: ModelOrigin,
+    network: Network,
+    partitions: Sequence[NpuOperator | CpuPartition],
 ) -> bytes:
     def indices(specs: Sequence[TensorSpec]) -> tuple[int, ...]:
         return tuple(spec.index for spec in specs)
@@ -189,7 +192,7 @@ def parse_artifact(data: bytes, source: str) -> Artifact:
 
 
 def _partition(
-    entry: _Entry, data: bytes, origin: Origin, source: str, place: str
+    entry: _Entry, data: bytes, origin: ModelOrigin, source: str, place: str
 ) -> NpuOperator | CpuPartition:
     if entry.npu is not None and entry.cpu is None and entry.npu.length_bytes > 0:
         options = data[entry.npu.offset : entry.npu.offset + entry.npu.length_bytes]

@@ -9,15 +9,15 @@ from typing import Self
 from ringcheck.convert.artifact.container import is_artifact, pack_artifact
 from ringcheck.convert.artifact.cpu_partition import CpuPartition, tensor_spec
 from ringcheck.convert.artifact.graph import Graph
-from ringcheck.convert.artifact.npu_operator import CUSTOM_CODE, NpuOperator, Origin
+from ringcheck.convert.artifact.npu_operator import CUSTOM_CODE, ModelOrigin, NpuOperator
 from ringcheck.convert.artifact.records import Damaged
 from ringcheck.convert.artifact.soundness import check_network
 from ringcheck.convert.lowering import lower
+from ringcheck.convert.network import CpuLayer, Fallback, Network, Stage
 from ringcheck.convert.profile import Profile, load_profile
+from ringcheck.convert.program import Program, TensorSpec
 from ringcheck.convert.routing import Partition, Processor, route
 from ringcheck.files import StrPath
-from ringcheck.host.network import CpuLayer, Fallback, Network, Stage
-from ringcheck.host.program import Program, TensorSpec
 from ringcheck.machine.platform import Platform
 from ringcheck_protocol.errors import InputError
 
@@ -66,7 +66,7 @@ class Conversion:
             if operator.name == f"CUSTOM:{CUSTOM_CODE}":
                 raise InputError(f"{model.place(index)}: is of a damaged converted model")
         self.route = route(model, profile)
-        self.origin = Origin(
+        self.origin = ModelOrigin(
             source_sha256=hashlib.sha256(data).hexdigest(),
             profile=profile.name,
             profile_sha256=(choice.named or load_profile()).digest,

@@ -8,8 +8,8 @@ from ringcheck.convert.artifact.graph import Graph
 from ringcheck.convert.artifact.resource_variables import NODES_PER_VARIABLE
 from ringcheck.convert.artifact.soundness import NUMBER_TYPES
 from ringcheck.convert.model import Tensor
-from ringcheck.host.network import CpuLayer, CpuStage
-from ringcheck.host.program import TensorSpec
+from ringcheck.convert.network import CpuLayer, CpuStage
+from ringcheck.convert.program import TensorSpec
 
 
 @dataclass(frozen=True)

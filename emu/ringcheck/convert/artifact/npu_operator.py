@@ -5,7 +5,7 @@ import struct
 from dataclasses import dataclass
 
 from ringcheck.convert.artifact.records import Damaged, decode, encode
-from ringcheck.host.program import Layer, Program, TensorSpec
+from ringcheck.convert.program import Layer, Program, TensorSpec
 from ringcheck_protocol.constants import ABI_MAJOR, ABI_MINOR, Feature
 from ringcheck_protocol.errors import InputError
 
@@ -20,7 +20,7 @@ _LAYOUT = "dense row-major little-endian"
 
 
 @dataclass(frozen=True)
-class Origin:
+class ModelOrigin:
     """What a model was converted from, and for."""
 
     source_sha256: str
@@ -80,12 +80,12 @@ class _Abi:
 
 @dataclass(frozen=True)
 class _Description(_Abi):
-    origin: Origin
+    origin: ModelOrigin
     program: _StoredProgram
     layers_program: _StoredProgram | None
 
 
-def pack_operator(operator: NpuOperator, origin: Origin) -> bytes:
+def pack_operator(operator: NpuOperator, origin: ModelOrigin) -> bytes:
     sections: dict[bytes, _Section] = {}
     body = bytearray()
 
@@ -116,7 +116,7 @@ def pack_operator(operator: NpuOperator, origin: Origin) -> bytes:
     return HEADER.pack(MAGIC, VERSION, len(text), hashlib.sha256(text).digest()) + text + body
 
 
-def parse_operator(options: bytes, origin: Origin, source: str, place: str) -> NpuOperator:
+def parse_operator(options: bytes, origin: ModelOrigin, source: str, place: str) -> NpuOperator:
     if len(options) < HEADER.size or not options.startswith(MAGIC):
         raise Damaged(f"{place} is not an NPU operator")
     _, version, text_bytes, digest = HEADER.unpack_from(options)

@@ -8,8 +8,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from ringcheck.convert.program import TensorSpec
 from ringcheck.convert.reader import MAX_NAME_BYTES
-from ringcheck.host.program import TensorSpec
 from ringcheck_protocol.errors import InputError
 
 NODES_PER_VARIABLE = 2

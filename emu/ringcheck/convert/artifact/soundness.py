@@ -1,9 +1,9 @@
 """Checks that a network's stages fit together, so that the runtime can trust them."""
 
 from ringcheck.convert.artifact.records import Damaged
+from ringcheck.convert.network import Network, form_of, name_of, size_bytes_of
+from ringcheck.convert.program import Program, TensorSpec
 from ringcheck.convert.reader import MAX_RANK
-from ringcheck.host.network import Network, form_of, name_of, size_bytes_of
-from ringcheck.host.program import Program, TensorSpec
 
 MAX_TENSOR_BYTES = 256 << 20
 NUMBER_TYPES = frozenset(

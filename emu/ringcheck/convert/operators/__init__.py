@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from ringcheck.convert.operands import Operands
+from ringcheck.convert.operands import OperatorView
 from ringcheck.convert.operators import (
     add,
     concatenation,
@@ -17,7 +17,7 @@ from ringcheck.convert.operators import (
 )
 from ringcheck.convert.step import Lowered
 
-LOWERINGS: dict[str, Callable[[Operands], Lowered]] = {
+LOWERINGS: dict[str, Callable[[OperatorView], Lowered]] = {
     "ADD": add.lower_add,
     "AVERAGE_POOL_2D": pooling.lower_average_pool,
     "CONCATENATION": concatenation.lower_concatenation,

@@ -4,17 +4,17 @@ import itertools
 import math
 
 from ringcheck.convert.model import Options
-from ringcheck.convert.operands import Activation, Operands
+from ringcheck.convert.operands import Activation, OperatorView
 from ringcheck.convert.requantization import checked_split, output_limits, pack_scales
 from ringcheck.convert.step import (
     MAX_AXIS,
     SAME,
+    AxisReach,
     Constants,
     Lowered,
-    Operand,
-    Reach,
+    PlanStep,
     Shape,
-    Step,
+    StepInput,
     Tile,
 )
 from ringcheck_protocol.commands import Add, Command
@@ -22,7 +22,7 @@ from ringcheck_protocol.commands import Add, Command
 _HEADROOM_BITS = {"int8": 20, "int16": 15}
 
 
-def lower_add(operands: Operands) -> Lowered:
+def lower_add(operands: OperatorView) -> Lowered:
     source, addend, output = operands.activations(max_inputs=2, sources=2)
     if addend.elements > source.elements:
         source, addend = addend, source
@@ -60,16 +60,18 @@ def lower_add(operands: Operands) -> Lowered:
         )
 
     inputs = tuple(
-        Operand(each, sizes, tuple(Reach.whole(1) if size == 1 else SAME for size in sizes))
+        StepInput(each, sizes, tuple(AxisReach.whole(1) if size == 1 else SAME for size in sizes))
         for each, sizes in ((source, source_shape), (addend, addend_shape))
     )
     # A command repeats only its addend, so tiles repeat the other input.
     largest = (1, *(min(size, MAX_AXIS) for size in source_shape[1:]))
-    return (Step(inputs, output, shape, command, constants=Constants(table), largest_tile=largest),)
+    return (
+        PlanStep(inputs, output, shape, command, constants=Constants(table), largest_tile=largest),
+    )
 
 
 def _broadcast(
-    operands: Operands, source: Activation, addend: Activation, output: Activation
+    operands: OperatorView, source: Activation, addend: Activation, output: Activation
 ) -> tuple[Shape, ...]:
     """The output's shape and the inputs', with neighbouring axes that repeat alike merged."""
     pairs = list(itertools.zip_longest(source.shape[::-1], addend.shape[::-1], fillvalue=1))[::-1]

@@ -4,12 +4,12 @@ import itertools
 import math
 from dataclasses import replace
 
-from ringcheck.convert.operands import Activation, Operands
-from ringcheck.convert.step import SAME, Alias, Lowered, Operand, Reach, Step, Tile
+from ringcheck.convert.operands import Activation, OperatorView
+from ringcheck.convert.step import SAME, Alias, AxisReach, Lowered, PlanStep, StepInput, Tile
 from ringcheck_protocol.commands import Command, Concatenation, Reshape
 
 
-def lower_concatenation(operands: Operands) -> Lowered:
+def lower_concatenation(operands: OperatorView) -> Lowered:
     count = max(len(operands.operator.inputs), 1)
     *sources, output = operands.activations(max_inputs=count, sources=count)
     options, first = operands.options, sources[0].shape
@@ -53,7 +53,7 @@ def lower_concatenation(operands: Operands) -> Lowered:
     return tuple(steps)
 
 
-def _join_pair(left: Activation, right: Activation, output: Activation, rows: int) -> Step:
+def _join_pair(left: Activation, right: Activation, output: Activation, rows: int) -> PlanStep:
     def command(tile: Tile) -> Command:
         _, tile_rows, _, channels = tile.shape
         left_channels = tile.input_shape(0)[3]
@@ -76,7 +76,9 @@ def _join_pair(left: Activation, right: Activation, output: Activation, rows: in
         )
 
     inputs = tuple(
-        Operand(each, (1, rows, 1, each.elements // rows), (SAME, SAME, SAME, Reach(before=before)))
+        StepInput(
+            each, (1, rows, 1, each.elements // rows), (SAME, SAME, SAME, AxisReach(before=before))
+        )
         for each, before in ((left, 0), (right, left.elements // rows))
     )
-    return Step(inputs, output, (1, rows, 1, output.elements // rows), command)
+    return PlanStep(inputs, output, (1, rows, 1, output.elements // rows), command)

@@ -1,13 +1,13 @@
 """CONV_2D and DEPTHWISE_CONV_2D."""
 
-from ringcheck.convert.operands import Activation, Operands, Weights
+from ringcheck.convert.operands import Activation, OperatorView, Weights
 from ringcheck.convert.requantization import weighted_constants, weighted_precision, weights_offset
-from ringcheck.convert.step import MAX_AXIS, Lowered, Reach, Step, Tile
+from ringcheck.convert.step import MAX_AXIS, AxisReach, Lowered, PlanStep, Tile
 from ringcheck.convert.window import slide_window
 from ringcheck_protocol.commands import Command, Conv2d, DepthwiseConv2d, WindowCommand
 
 
-def lower_convolution(operands: Operands) -> Lowered:
+def lower_convolution(operands: OperatorView) -> Lowered:
     source, output = operands.activations(max_inputs=3, rank=4)
     weights = operands.weights(rank=4, channel_axis=0)
     channels = source.shape[3]
@@ -21,10 +21,10 @@ def lower_convolution(operands: Operands) -> Lowered:
             "groups", cause, "replace the grouped convolution with a plain or a depthwise one"
         )
     operands.check_size("input channels", channels, MAX_AXIS)
-    return _lower(Conv2d, operands, source, output, weights, Reach.whole(channels))
+    return _lower(Conv2d, operands, source, output, weights, AxisReach.whole(channels))
 
 
-def lower_depthwise_convolution(operands: Operands) -> Lowered:
+def lower_depthwise_convolution(operands: OperatorView) -> Lowered:
     source, output = operands.activations(max_inputs=3, rank=4)
     weights = operands.weights(rank=4, channel_axis=3)
     # Writers may leave the multiplier at 0, since the shapes imply it.
@@ -36,17 +36,17 @@ def lower_depthwise_convolution(operands: Operands) -> Lowered:
             f"expected {list(expected)} for a depth multiplier of {multiplier}"
         )
     # With one input channel, any range of output channels is a depthwise convolution of it.
-    reach = Reach.whole(1) if source.shape[3] == 1 else Reach(divisor=multiplier)
+    reach = AxisReach.whole(1) if source.shape[3] == 1 else AxisReach(divisor=multiplier)
     return _lower(DepthwiseConv2d, operands, source, output, weights, reach)
 
 
 def _lower(
     kind: type[WindowCommand],
-    operands: Operands,
+    operands: OperatorView,
     source: Activation,
     output: Activation,
     weights: Weights,
-    channel_reach: Reach,
+    channel_reach: AxisReach,
 ) -> Lowered:
     kernel = weights.shape[1:3]
     window = slide_window(kind, operands, source, output, kernel, weights.channels, channel_reach)
@@ -61,7 +61,7 @@ def _lower(
             precision=precision,
         )
 
-    step = Step(
+    step = PlanStep(
         (window.source,),
         output,
         output.shape,

@@ -1,18 +1,18 @@
 """FULLY_CONNECTED."""
 
 from ringcheck.convert.model import Options
-from ringcheck.convert.operands import Operands
+from ringcheck.convert.operands import OperatorView
 from ringcheck.convert.requantization import (
     output_limits,
     weighted_constants,
     weighted_precision,
     weights_offset,
 )
-from ringcheck.convert.step import MAX_AXIS, SAME, Lowered, Operand, Reach, Step, Tile
+from ringcheck.convert.step import MAX_AXIS, SAME, AxisReach, Lowered, PlanStep, StepInput, Tile
 from ringcheck_protocol.commands import Command, FullyConnected
 
 
-def lower_fully_connected(operands: Operands) -> Lowered:
+def lower_fully_connected(operands: OperatorView) -> Lowered:
     source, output = operands.activations(max_inputs=3)
     weights = operands.weights(rank=2, channel_axis=0)
     options = operands.operator.options or Options()
@@ -52,5 +52,5 @@ def lower_fully_connected(operands: Operands) -> Lowered:
             precision=precision,
         )
 
-    operand = Operand(source, (1, rows, 1, depth), (SAME, SAME, SAME, Reach.whole(depth)))
-    return (Step((operand,), output, (1, rows, 1, channels), command, depth, constants),)
+    operand = StepInput(source, (1, rows, 1, depth), (SAME, SAME, SAME, AxisReach.whole(depth)))
+    return (PlanStep((operand,), output, (1, rows, 1, channels), command, depth, constants),)

@@ -2,14 +2,23 @@
 
 import math
 
-from ringcheck.convert.operands import Operands
+from ringcheck.convert.operands import OperatorView
 from ringcheck.convert.reader import MAX_RANK
 from ringcheck.convert.requantization import checked_split, pack_scales
-from ringcheck.convert.step import MAX_AXIS, SAME, Constants, Lowered, Operand, Reach, Step, Tile
+from ringcheck.convert.step import (
+    MAX_AXIS,
+    SAME,
+    AxisReach,
+    Constants,
+    Lowered,
+    PlanStep,
+    StepInput,
+    Tile,
+)
 from ringcheck_protocol.commands import Command, Mean
 
 
-def lower_mean(operands: Operands) -> Lowered:
+def lower_mean(operands: OperatorView) -> Lowered:
     source, output = operands.activations(max_inputs=2)
     sizes, axes = source.shape, reduced_axes(operands)
     dropped = tuple(size for axis, size in enumerate(sizes) if axis not in axes)
@@ -49,11 +58,13 @@ def lower_mean(operands: Operands) -> Lowered:
             precision=source.precision,
         )
 
-    operand = Operand(source, (1, rows, terms, channels), (SAME, SAME, Reach.whole(terms), SAME))
-    return (Step((operand,), output, (1, rows, 1, channels), command, terms, scale),)
+    operand = StepInput(
+        source, (1, rows, terms, channels), (SAME, SAME, AxisReach.whole(terms), SAME)
+    )
+    return (PlanStep((operand,), output, (1, rows, 1, channels), command, terms, scale),)
 
 
-def reduced_axes(operands: Operands) -> list[int]:
+def reduced_axes(operands: OperatorView) -> list[int]:
     """In order, once each, and counted from the front."""
     rank = len(operands.input(0, "input").tensor.shape)
     use = operands.input(1, "axes")

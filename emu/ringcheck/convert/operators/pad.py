@@ -1,12 +1,12 @@
 """PAD."""
 
-from ringcheck.convert.operands import Operands
-from ringcheck.convert.step import Lowered, Operand, Reach, Step, Tile, elements
+from ringcheck.convert.operands import OperatorView
+from ringcheck.convert.step import AxisReach, Lowered, PlanStep, StepInput, Tile, elements
 from ringcheck_protocol.commands import Command, Fill, Pad
 from ringcheck_protocol.constants import TENSOR_HANDLE
 
 
-def lower_pad(operands: Operands) -> Lowered:
+def lower_pad(operands: OperatorView) -> Lowered:
     source, output = operands.activations(max_inputs=2)
     use = operands.input(1, "paddings")
     amounts, rank = use.integers(), len(source.shape)
@@ -27,7 +27,7 @@ def lower_pad(operands: Operands) -> Lowered:
             "axes", "pads more than 4 axes, counting the first", "use two PAD operators"
         )
     axes = [(1, 0, 0)] * (4 - len(axes)) + axes
-    reaches = tuple(Reach(before=before) for _, before, _ in axes)
+    reaches = tuple(AxisReach(before=before) for _, before, _ in axes)
     value = output.zero_point.to_bytes(output.element_bytes, "little", signed=True)
 
     def command(tile: Tile) -> Command:
@@ -59,5 +59,5 @@ def lower_pad(operands: Operands) -> Lowered:
             precision=source.precision,
         )
 
-    operand = Operand(source, tuple(size for size, _, _ in axes), reaches)
-    return (Step((operand,), output, tuple(map(sum, axes)), command),)
+    operand = StepInput(source, tuple(size for size, _, _ in axes), reaches)
+    return (PlanStep((operand,), output, tuple(map(sum, axes)), command),)

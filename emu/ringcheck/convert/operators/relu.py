@@ -2,24 +2,24 @@
 
 from dataclasses import replace
 
-from ringcheck.convert.operands import Activation, Operands
+from ringcheck.convert.operands import Activation, OperatorView
 from ringcheck.convert.requantization import checked_split, output_limits, pack_scales
-from ringcheck.convert.step import Constants, Lowered, Operand, Step, Tile
+from ringcheck.convert.step import Constants, Lowered, PlanStep, StepInput, Tile
 from ringcheck_protocol.commands import Command, Relu
 
 
-def lower_relu(operands: Operands) -> Lowered:
+def lower_relu(operands: OperatorView) -> Lowered:
     return _lower(operands, *operands.activations(max_inputs=1))
 
 
-def lower_relu6(operands: Operands) -> Lowered:
+def lower_relu6(operands: OperatorView) -> Lowered:
     """TFLite Micro clamps in the input's scale and zero point, whatever the output's are."""
     source, output = operands.activations(max_inputs=1)
     output = replace(output, scale=source.scale, zero_point=source.zero_point)
     return _lower(operands, source, output)
 
 
-def _lower(operands: Operands, source: Activation, output: Activation) -> Lowered:
+def _lower(operands: OperatorView, source: Activation, output: Activation) -> Lowered:
     operands.expect_shape(output, source.shape)
     factor = source.scale / output.scale
     scale = Constants(pack_scales(*checked_split(operands, "input scale / output scale", factor)))
@@ -39,4 +39,4 @@ def _lower(operands: Operands, source: Activation, output: Activation) -> Lowere
         )
 
     shape = (1, 1, 1, source.elements)
-    return (Step((Operand(source, shape),), output, shape, command, constants=scale),)
+    return (PlanStep((StepInput(source, shape),), output, shape, command, constants=scale),)

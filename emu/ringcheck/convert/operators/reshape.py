@@ -1,10 +1,10 @@
 """RESHAPE."""
 
-from ringcheck.convert.operands import Operands
+from ringcheck.convert.operands import OperatorView
 from ringcheck.convert.step import Alias, Lowered
 
 
-def lower_reshape(operands: Operands) -> Lowered:
+def lower_reshape(operands: OperatorView) -> Lowered:
     # As in TFLite Micro, the output tensor gives the new shape, and the second input is not read.
     source, output = operands.activations(max_inputs=2)
     if output.elements != source.elements:

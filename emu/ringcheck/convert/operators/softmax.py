@@ -5,9 +5,9 @@ import math
 import numpy as np
 from numpy.typing import NDArray
 
-from ringcheck.convert.operands import Operands
+from ringcheck.convert.operands import OperatorView
 from ringcheck.convert.requantization import split_scale
-from ringcheck.convert.step import Constants, Lowered, Operand, Step, Tile
+from ringcheck.convert.step import Constants, Lowered, PlanStep, StepInput, Tile
 from ringcheck_protocol.commands import Command, Softmax
 from ringcheck_protocol.constants import MAX_SOFTMAX_DEPTH, SOFTMAX_TABLE_BYTES
 
@@ -20,7 +20,7 @@ _QUARTER = 1 << _FRACTION_BITS - 2
 _ONE = 2**31 - 1
 
 
-def lower_softmax(operands: Operands) -> Lowered:
+def lower_softmax(operands: OperatorView) -> Lowered:
     source, output = operands.activations(max_inputs=1)
     operands.expect_shape(output, source.shape)
     if not source.shape:
@@ -57,8 +57,8 @@ def lower_softmax(operands: Operands) -> Lowered:
 
     shape = (1, source.elements // channels, 1, channels)
     table = Constants(exponential_table(scale))
-    inputs = (Operand(source, shape),)
-    return (Step(inputs, output, shape, command, constants=table, channel_unit=channels),)
+    inputs = (StepInput(source, shape),)
+    return (PlanStep(inputs, output, shape, command, constants=table, channel_unit=channels),)
 
 
 def exponential_table(scale: float) -> bytes:

@@ -1,7 +1,7 @@
 """Copies of a run's platform and scenario that need no file outside them."""
 
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -9,9 +9,7 @@ import tomli
 import tomli_w
 
 import ringcheck
-from ringcheck.files import noting_reads
-from ringcheck.machine.platform import load_platform
-from ringcheck.machine.user_devices import BlockTypes
+from ringcheck.machine.platform import Platform
 from ringcheck.scenario import Scenario
 from ringcheck.scenario.storage import encode_scenario
 from ringcheck.tomlfile import source_text
@@ -20,14 +18,12 @@ PLATFORM_FOLDER = "platform"
 SCENARIO = "scenario/scenario.toml"
 
 
-def platform_files(name_or_path: str, device_modules: Iterable[str]) -> dict[str, bytes]:
+def platform_files(platform: Platform) -> dict[str, bytes]:
     """The platform's own file comes first.
 
     Built-in files are copied too, since another version of Ringcheck may have other ones.
     """
-    block_types = BlockTypes(device_modules)
-    with noting_reads() as read:
-        load_platform(name_or_path, block_types)
+    read = platform.files
     package = Path(os.path.abspath(ringcheck.__file__)).parent
     own = [path for path in read if not path.is_relative_to(package)]
     root = os.path.commonpath([path.parent for path in own]) if own else ""

@@ -3,13 +3,12 @@
 import dataclasses
 import json
 from dataclasses import dataclass
-from typing import Annotated, NoReturn
+from typing import Annotated, Any, NoReturn
 
 import msgspec
 
 from ringcheck.scenario import Failure
 from ringcheck.scenario.signature import UNRECORDED
-from ringcheck.verify.device_state import DeviceState
 from ringcheck_protocol.errors import InputError
 
 FORMAT_NAME = "ringcheck-bundle"
@@ -44,6 +43,8 @@ class RunWork:
 
 @dataclass(frozen=True)
 class InferWork:
+    """An inference. Its files are named as members of the bundle."""
+
     model: str
     inputs: list[str]
     profile: str | None
@@ -89,7 +90,10 @@ class Manifest:
     account: list[str]
     log: list[str]
     """The firmware's log, or else its console."""
-    device: DeviceState | None
+    device: dict[str, Any] | None
+    """From the target's `dump_device_state`."""
+    target: str = "ring"
+    """Its name. Where that is not stored, only the NPU's bundles have a `device`."""
 
 
 def encode_manifest(manifest: Manifest) -> bytes:

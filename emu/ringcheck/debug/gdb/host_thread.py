@@ -34,11 +34,11 @@ class BetweenRounds:
 
 
 @dataclass(frozen=True, eq=False)
-class Finished:
+class WorkDone:
     result: object
 
 
-Pause = RunCall | BetweenRounds | Finished
+Pause = RunCall | BetweenRounds | WorkDone
 
 
 class _Unwind(BaseException):
@@ -99,15 +99,15 @@ class HostThread(Shared):
         pause = self._pauses.get()
         if isinstance(pause, BaseException):
             raise pause
-        self._is_paused = not isinstance(pause, Finished)
+        self._is_paused = not isinstance(pause, WorkDone)
         return pause
 
     def _main(self) -> None:
         round_loop.set(self._play_rounds)
         try:
-            self._pauses.put(Finished(self._work()))
+            self._pauses.put(WorkDone(self._work()))
         except _Unwind:
-            self._pauses.put(Finished(None))
+            self._pauses.put(WorkDone(None))
         except BaseException as error:
             self._pauses.put(error)
 

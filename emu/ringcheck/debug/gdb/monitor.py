@@ -2,44 +2,50 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from enum import IntEnum
+from collections.abc import Callable
+from functools import partial
+from typing import NamedTuple
 
 from ringcheck.debug.gdb.memory import MemoryView, register_bytes
 from ringcheck.debug.gdb.motion import Motion
 from ringcheck.machine.platform import PAGE_BYTES
+from ringcheck.target.bench import Bench
+from ringcheck.text import table_lines
 from ringcheck.tomlfile import quote, suggestion
-from ringcheck_models.block import Block, BusError
-from ringcheck_protocol.commands import Opcode
-from ringcheck_protocol.constants import MAX_QUEUES
-from ringcheck_protocol.control import (
-    ControlBlock,
-    FaultCause,
-    QueueState,
-    RecoveryAction,
-    SchedulerState,
-    WaitReason,
-)
-from ringcheck_protocol.registers import MAILBOX_BASE, MailboxRegisters
+from ringcheck_models.block import Block
 
 SHOWN_EVENTS = 20
 MAX_SHOWN_REGISTERS = 256
 
 _COMMON_FIELDS = ("cycle", "source")
+_table = partial(table_lines, indent="")
 
 
-class _Unavailable(Exception):
-    """Its text says why a command has nothing to show."""
+class Unavailable(Exception):
+    """Raised by a command. Its text says why there is nothing to show."""
+
+
+class MonitorCommand(NamedTuple):
+    """One of a target's. It must not change the run."""
+
+    name: str
+    summary: str
+    show: Callable[[MemoryView, str], list[str]]
+    """It gets the word that follows the name, and returns the lines to print."""
+    usage: str = ""
+    """What that word is, if it takes one."""
 
 
 class MonitorCommands:
-    def __init__(self, motion: Motion, memory: MemoryView) -> None:
-        self._motion = motion
-        self._machine = motion.timeline.machine
-        self._memory = memory
+    def __init__(self, motion: Motion, bench: Bench, memory: MemoryView) -> None:
+        self._motion, self._bench, self._machine, self._memory = (
+            motion,
+            bench,
+            bench.machine,
+            memory,
+        )
         self._commands: dict[str, tuple[Callable[[str], list[str]], str, str]] = {
             "counts": (self._counts, "", "instructions and cycles so far"),
-            "queues": (self._queues, "", "the status page and the doorbells"),
             "pages": (self._pages, "", "which pages of code are resident"),
             "devices": (self._devices, "[NAME]", "the memory map, or one block's registers"),
             "events": (self._events, "", "what has lately happened on the chip"),
@@ -48,6 +54,8 @@ class MonitorCommands:
             "handlers": (self._handlers, "[skip|enter]", "steps at interrupts and page faults"),
             "help": (self._help, "", "this list"),
         }
+        for each in bench.target.debugger_commands():
+            self._commands[each.name] = partial(each.show, memory), each.usage, each.summary
 
     def answer(self, line: str) -> list[str]:
         name, *words = line.lower().split() or ["help"]
@@ -58,7 +66,7 @@ class MonitorCommands:
             return [f"usage: monitor {name} {usage}".rstrip()]
         try:
             return command("".join(words))
-        except _Unavailable as why:
+        except Unavailable as why:
             return list(why.args)
 
     def _help(self, _: str) -> list[str]:
@@ -129,63 +137,11 @@ class MonitorCommands:
         ]
         return _table(rows_shown) or [f"No register of {name} can be read."]
 
-    def _queues(self, _: str) -> list[str]:
-        status = self._control_block().status
-        state = _named(SchedulerState, status.scheduler_state)
-        lines = [f"epoch {status.epoch}, heartbeat {status.heartbeat:,}, scheduler {state}"]
-        if (fault := status.fault).count:
-            cause, action = _named(FaultCause, fault.cause), _named(RecoveryAction, fault.action)
-            lines.append(f"fault {fault.count}: {cause}, then {action}")
-        first_doorbells = (MailboxRegisters.SUBMITTED, MailboxRegisters.CONSUMED)
-        doorbells = self._read_mailbox(
-            *(first + 4 * index for index in range(MAX_QUEUES) for first in first_doorbells)
-        )
-        rows = [
-            (
-                *(str(index), _named(QueueState, queue.state), str(queue.context_id)),
-                *(str((each or 0) & 0xFFFF) for each in doorbells[2 * index :][:2]),
-                f"{queue.retired:,}",
-                _named(Opcode, queue.opcode) if queue.opcode else "-",
-                _named(WaitReason, queue.wait_reason),
-            )
-            for index, queue in enumerate(status.queues)
-            if queue.state != QueueState.UNUSED
-        ]
-        heading = (
-            "queue",
-            "state",
-            "context",
-            "submitted",
-            "consumed",
-            "retired",
-            "command",
-            "wait",
-        )
-        return [*lines, *(_table([heading, *rows]) if rows else ["No queue is in use."])]
-
     def _log(self, _: str) -> list[str]:
-        """Unlike the host, this shows a line that is half written."""
-        log = self._control_block().log
-        oldest = log.written_bytes % len(log.text)
-        text = (log.text[oldest:] + log.text[:oldest]).strip(b"\0\n")
-        return text.decode(errors="replace").split("\n") if text else ["The log is empty."]
-
-    def _control_block(self) -> ControlBlock:
-        machine = self._machine
-        if machine.platform.target != "ring":
-            raise _Unavailable(f"Platform {quote(machine.platform.name)} has no ring protocol.")
-        (address,) = self._read_mailbox(MailboxRegisters.CONTROL_ADDRESS)
-        try:
-            if address:
-                return ControlBlock.unpack(machine.read(address, ControlBlock.size_bytes))
-        except BusError:
-            pass
-        raise _Unavailable("The host has not set up the control block.")
-
-    def _read_mailbox(self, *offsets: int) -> list[int | None]:
-        blocks = self._machine.blocks.values()
-        mailbox = next(each for each in blocks if each.placement.base == MAILBOX_BASE)
-        return self._memory.read_registers(mailbox, offsets)
+        snapshot = self._machine.snapshot(self._bench)  # The target's reads may change the chip.
+        lines = list(self._bench.target.firmware_log())
+        self._machine.restore(snapshot)
+        return lines or ["The log is empty."]
 
 
 def _register_offsets(block: Block) -> list[int]:
@@ -200,10 +156,6 @@ def _register_offsets(block: Block) -> list[int]:
     return list(first_offsets.values()) or list(range(0, min(block.size_bytes, 256), 4))
 
 
-def _named(names: type[IntEnum], value: int) -> str:
-    return next((each.name for each in names if each == value), str(value))
-
-
 def _fields(event: object) -> str:
     names = [name for name in getattr(event, "__match_args__", ()) if name not in _COMMON_FIELDS]
     values = {name: getattr(event, name) for name in names}
@@ -211,8 +163,3 @@ def _fields(event: object) -> str:
         f"{name}={value:#x}" if type(value) is int and value > 255 else f"{name}={value!s:.40}"
         for name, value in values.items()
     )
-
-
-def _table(rows: Sequence[Sequence[str]]) -> list[str]:
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]

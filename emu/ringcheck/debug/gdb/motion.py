@@ -8,14 +8,14 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import dataclass
 from enum import Enum, auto
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from numpy.typing import NDArray
 
 from ringcheck.cpu.bindings import TRACE_ENTRY
 from ringcheck.debug.gdb.probes import NO_PROBES, Probes, WatchHit
-from ringcheck.debug.gdb.timeline import Ending, Halt, Moment, Timeline
+from ringcheck.debug.gdb.timeline import Halt, Moment, RunEnd, Timeline
 from ringcheck.machine.events import TrapCause
 from ringcheck.machine.machine import StopReason
 from ringcheck.scenario import Outcome
@@ -54,20 +54,19 @@ _HALTS = {
 
 
 class Motion:
-    def __init__(self, timeline: Timeline, outcome_of: Callable[[Any], Outcome]) -> None:
+    def __init__(self, timeline: Timeline) -> None:
         self.timeline = timeline
         self.enters_handlers = False
         """Whether a step stops in the handler of an interrupt or a page fault."""
         self.is_interrupted: Callable[[], bool] = lambda: False
         self._machine = timeline.machine
-        self._outcome_of = outcome_of
-        self._culprit: tuple[Ending, Moment] | None = None
+        self._culprit: tuple[RunEnd, Moment] | None = None
         self._has_shown_failure = False
 
     @property
     def outcome(self) -> Outcome | None:
         ending = self.timeline.ending
-        return None if ending is None else self._outcome_of(ending.result)
+        return None if ending is None else cast(Outcome, ending.result)
 
     def resume(self, probes: Probes) -> Stopped | WatchHit:
         self._machine.debug.pass_breakpoint()
@@ -147,7 +146,7 @@ class Motion:
             return Stopped.FAILED
         return _HALTS.get(halt, after_failure)
 
-    def _find_culprit(self, ending: Ending) -> Moment:
+    def _find_culprit(self, ending: RunEnd) -> Moment:
         """Just before the instruction that ended the run, if one did."""
         timeline, count = self.timeline, ending.moment.instructions
         if ending.reason is StopReason.TRAP_LOOP:

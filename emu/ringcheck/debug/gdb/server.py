@@ -7,52 +7,47 @@ import os
 import socket
 import sys
 from collections.abc import Callable
-from typing import TypeVar, cast
+from typing import cast
 
 from ringcheck.debug.gdb.connection import Connection, Disconnected
 from ringcheck.debug.gdb.motion import Motion
 from ringcheck.debug.gdb.output import OutputPosition, printing_once
-from ringcheck.debug.gdb.stub import Farewell, Stub
+from ringcheck.debug.gdb.stub import Farewell, GdbStub
 from ringcheck.debug.gdb.timeline import Timeline
-from ringcheck.machine.machine import Machine
-from ringcheck.scenario import Outcome
+from ringcheck.target.bench import Bench, RunResult
 from ringcheck_protocol.errors import InputError
 
 LOOPBACK = "127.0.0.1"
 
-_T = TypeVar("_T")
-
 
 def debug_run(
     port: int,
-    machine: Machine,
-    work: Callable[[], _T],
-    outcome_of: Callable[[_T], Outcome],
-    on_waiting: Callable[[int], object],
-    host_state: object = None,
-) -> _T:
+    on_waiting: Callable[[int, Bench], object],
+    bench: Bench,
+    work: Callable[[], RunResult],
+) -> RunResult:
     """Return what `work` does, with a debugger in charge of the time between.
 
-    To go back, the machine, its listeners and `host_state` are restored and `work` is called again.
+    To go back, the machine, its listeners and the bench are restored and `work` is called again.
     So it must make the rest of its host, and have no other effect than printing, of which nothing
     is repeated. `on_waiting` gets the port whenever the server waits for a debugger.
     """
-    position = OutputPosition()
+    machine, position = bench.machine, OutputPosition()
     real_stderr = sys.stderr
 
     def announce(port: int) -> None:
         with contextlib.redirect_stderr(real_stderr):
-            on_waiting(port)
+            on_waiting(port, bench)
 
     with _listen(port) as listener, printing_once(position):
-        with contextlib.closing(Timeline(machine, work, position, host_state)) as timeline:
+        with contextlib.closing(Timeline(machine, work, position, bench)) as timeline:
             timeline.begin()
-            if _serve(listener, Motion(timeline, outcome_of), announce) is Farewell.KILL:
+            if _serve(listener, Motion(timeline), bench, announce) is Farewell.KILL:
                 raise KeyboardInterrupt
             listener.close()
             is_ordinary = machine.platform.target is None and not timeline.has_gone_back
             if is_ordinary or timeline.is_edited:
-                return cast(_T, timeline.finish())
+                return cast(RunResult, timeline.finish())
             timeline.return_to_start()
         # Monitors have heard of each access at once and not in batches, and whoever traces has
         # heard some instructions twice. The result must be that of an ordinary run.
@@ -70,10 +65,10 @@ def _listen(port: int) -> socket.socket:
 
 
 def _serve(
-    listener: socket.socket, motion: Motion, on_waiting: Callable[[int], object]
+    listener: socket.socket, motion: Motion, bench: Bench, on_waiting: Callable[[int], object]
 ) -> Farewell:
     while True:
         on_waiting(listener.getsockname()[1])
         with contextlib.suppress(Disconnected, ConnectionError), listener.accept()[0] as peer:
             peer.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-            return Stub(motion, Connection(peer)).serve()
+            return GdbStub(motion, bench, Connection(peer)).serve()

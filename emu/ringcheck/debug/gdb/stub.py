@@ -14,6 +14,7 @@ from ringcheck.debug.gdb.monitor import MonitorCommands
 from ringcheck.debug.gdb.motion import Motion, Stopped
 from ringcheck.debug.gdb.probes import Probes, WatchHit, WatchKind, Watchpoint
 from ringcheck.scenario import Verdict
+from ringcheck.target.bench import Bench
 
 MAX_BREAKPOINTS = 1024
 MAX_WATCHPOINTS = 64
@@ -42,13 +43,13 @@ class Farewell(Enum):
     KILL = auto()
 
 
-class Stub:
-    def __init__(self, motion: Motion, connection: Connection) -> None:
+class GdbStub:
+    def __init__(self, motion: Motion, bench: Bench, connection: Connection) -> None:
         self._motion = motion
         self._connection = connection
         self._machine = motion.timeline.machine
-        self._memory = MemoryView(self._machine)
-        self._monitor = MonitorCommands(motion, self._memory)
+        self._memory = MemoryView(bench)
+        self._monitor = MonitorCommands(motion, bench, self._memory)
         self._breakpoints: set[tuple[bytes, int]] = set()
         self._watchpoints: set[Watchpoint] = set()
         self._stop_reply = _STOP_REPLIES[Stopped.STEPPED]

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from enum import Enum, auto
 
 from ringcheck.debug.gdb.checkpoints import Checkpoint, Checkpoints
-from ringcheck.debug.gdb.host_thread import BetweenRounds, Finished, HostThread, Pause, RunCall
+from ringcheck.debug.gdb.host_thread import BetweenRounds, HostThread, Pause, RunCall, WorkDone
 from ringcheck.debug.gdb.output import OutputPosition
 from ringcheck.debug.gdb.probes import NO_PROBES, ProbeFitter, Probes, Watched, WatchHit
 from ringcheck.machine.machine import Machine, Stop, StopReason
@@ -38,7 +38,7 @@ class Halt(Enum):
 
 
 @dataclass(frozen=True)
-class Ending:
+class RunEnd:
     result: object
     moment: Moment
     reason: StopReason | None
@@ -70,15 +70,14 @@ class Timeline:
         host_state: object = None,
     ) -> None:
         self.machine = machine
-        self.ending: Ending | None = None
+        self.ending: RunEnd | None = None
         """Known once the run has been to its end."""
         self.has_gone_back = False
         self._output = output
         self._host_state = host_state
         self._host = HostThread(machine, work)
         self._fitter = ProbeFitter(machine)
-        self._run = machine.run
-        vars(machine)["run"] = self._host.run
+        machine.debug.run_instead = self._host.run
         # Where a batch of accesses ends would depend on where the debugger stops.
         self._reported_at_once = machine.debug.reports_at_once
         machine.debug.report_at_once()
@@ -168,9 +167,9 @@ class Timeline:
             return False
         self._fitter.remove_watchpoints()
         pause = self._follow(self._host.resume(result))
-        if isinstance(pause, Finished):
+        if isinstance(pause, WorkDone):
             reason = result.reason if isinstance(result, Stop) else None
-            self.ending = Ending(pause.result, moment, reason)
+            self.ending = RunEnd(pause.result, moment, reason)
         return self._call is not None
 
     def finish(self) -> object:
@@ -190,7 +189,7 @@ class Timeline:
         self._host.end()
         self._fitter.fit(NO_PROBES)
         self.machine.debug.report_at_once(self._reported_at_once)
-        del vars(self.machine)["run"]
+        self.machine.debug.run_instead = None
 
     def _follow(self, pause: Pause) -> Pause:
         """Let the host go on to its next call."""
@@ -209,8 +208,8 @@ class Timeline:
         if self._call is not None:
             self._note_result(self._call, self._attempt(0, 0, self._call))
             self._redo_edits()
-        elif isinstance(pause, Finished) and self._call_count == 0:
-            self.ending = Ending(pause.result, self.here(), None)
+        elif isinstance(pause, WorkDone) and self._call_count == 0:
+            self.ending = RunEnd(pause.result, self.here(), None)
         return pause
 
     def _has_reached(self, goal: Moment) -> bool:
@@ -276,7 +275,7 @@ class Timeline:
     def _attempt(self, cycles: int | None, instructions: int, call: RunCall) -> Stop | Exception:
         """With no instructions allowed, this only runs the actions that are due."""
         try:
-            return self._run(cycles, instructions, call.until_host_interrupt)
+            return self.machine.run_directly(cycles, instructions, call.until_host_interrupt)
         except Exception as error:
             return error
 

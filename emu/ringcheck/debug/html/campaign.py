@@ -4,12 +4,13 @@ import os
 from collections.abc import Callable, Sequence
 from importlib.resources import files
 
+from markupsafe import Markup
+
 from ringcheck.debug.coverage import measure
 from ringcheck.debug.html.covered_source import covered_source
 from ringcheck.debug.html.growth import growth_chart
 from ringcheck.debug.html.markup import (
     Content,
-    Html,
     badge,
     element,
     failure_card,
@@ -69,7 +70,7 @@ def _growth(all_runs: Sequence[History], image_sha256: str) -> Content:
     if not runs:
         return _note("The campaign's folder has no history.")
 
-    def chart(title: str, count: str, width: int) -> Html:
+    def chart(title: str, count: str, width: int) -> Markup:
         drawing = growth_chart(runs, count, image_sha256, width)
         return element("figure", element("figcaption", title), drawing, id_=count)
 
@@ -110,7 +111,7 @@ def _findings(summary: Summary, explain: Explain) -> Content:
     )
 
 
-def _finding(finding: Finding, is_known: bool, lines: list[str]) -> Html:
+def _finding(finding: Finding, is_known: bool, lines: list[str]) -> Markup:
     failure, steps = finding.failure, len(finding.scenario.steps)
     when = f"First in case {finding.case:,}, after {finding.seconds:.1f} seconds."
     when = when if finding.case else "From the boot, an earlier run or a stored case."
@@ -152,5 +153,5 @@ def _source(image: Image, summary: Summary) -> Content:
     return legend, covered_source(sources)
 
 
-def _note(text: str) -> Html:
+def _note(text: str) -> Markup:
     return element("p", text, class_="muted")

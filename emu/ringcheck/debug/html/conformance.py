@@ -4,9 +4,12 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from importlib.resources import files
 
+from markupsafe import Markup
+
+from ringcheck.conformance.runner import Grade, RequirementResult
+from ringcheck.conformance.suite import Suite
 from ringcheck.debug.html.markup import (
     Content,
-    Html,
     badge,
     element,
     failure_card,
@@ -16,8 +19,6 @@ from ringcheck.debug.html.markup import (
     section,
 )
 from ringcheck.debug.html.page import page
-from ringcheck.verify.conformance.case import cases_by_requirement
-from ringcheck.verify.conformance.runner import Finding, Grade
 
 _TONES = {
     Grade.PASSED: "good",
@@ -33,8 +34,9 @@ def conformance_page(
     name: str,
     facts: Sequence[str],
     status: str,
-    findings: Sequence[Finding],
-    explain: Callable[[Finding], list[str]],
+    suite: Suite,
+    findings: Sequence[RequirementResult],
+    explain: Callable[[RequirementResult], list[str]],
 ) -> str:
     """`explain` gives a breach as the terminal shows it in full."""
     grades = Counter(finding.grade for finding in findings)
@@ -52,19 +54,19 @@ def conformance_page(
         heading(title, verdict, *facts),
         figures([("requirements", len(findings)), *counts]),
         section("Failures", failures, id_="failures") if failures else None,
-        section("Requirements", _controls(grades), _table(findings), id_="requirements"),
+        section("Requirements", _controls(grades), _table(suite, findings), id_="requirements"),
     )
     own = files(__package__)
     return page(title, body, scripts=[own / "conformance.js"], styles=[own / "conformance.css"])
 
 
-def _failure(finding: Finding, lines: list[str]) -> Html:
+def _failure(finding: RequirementResult, lines: list[str]) -> Markup:
     requirement = finding.requirement
     label = badge(requirement.id, _TONES[finding.grade])
     return failure_card(label, _with_code(requirement.text), lines[1:], id_=requirement.id)
 
 
-def _controls(grades: Counter[Grade]) -> Html:
+def _controls(grades: Counter[Grade]) -> Markup:
     choices = [("", f"all {grades.total():,}")]
     choices += [(each.value, f"{each.value} {grades[each]:,}") for each in Grade if grades[each]]
     return element(
@@ -79,14 +81,18 @@ def _controls(grades: Counter[Grade]) -> Html:
     )
 
 
-def _table(findings: Sequence[Finding]) -> Html:
+def _table(suite: Suite, findings: Sequence[RequirementResult]) -> Markup:
     columns = element("tr", (element("th", name) for name in _COLUMNS))
-    return element("table", element("thead", columns), element("tbody", map(_row, findings)))
+    return element(
+        "table",
+        element("thead", columns),
+        element("tbody", (_row(suite, each) for each in findings)),
+    )
 
 
-def _row(finding: Finding) -> Html:
+def _row(suite: Suite, finding: RequirementResult) -> Markup:
     requirement = finding.requirement
-    cases = cases_by_requirement().get(requirement.id, ())
+    cases = suite.cases.get(requirement.id, ())
     reason = finding.breach.failure.observed if finding.breach else finding.reason
     stimuli = element(
         "details",
@@ -102,13 +108,13 @@ def _row(finding: Finding) -> Html:
             stimuli,
         ),
         requirement.level.value,
-        requirement.feature.name or "core",
+        requirement.feature.name if requirement.feature else "core",
         badge(finding.grade.value, _TONES[finding.grade]),
     )
     return element("tr", (element("td", cell) for cell in cells), data_result=finding.grade.value)
 
 
-def _with_code(text: str) -> Html:
+def _with_code(text: str) -> Markup:
     """The specification puts names between backquotes."""
     parts = enumerate(text.split("`"))
     return fragment(element("code", part) if number % 2 else part for number, part in parts)

@@ -4,8 +4,10 @@ import os
 import re
 from collections.abc import Mapping
 
+from markupsafe import Markup
+
 from ringcheck.debug.coverage import FileCoverage
-from ringcheck.debug.html.markup import Content, Html, element
+from ringcheck.debug.html.markup import Content, element
 from ringcheck.files import read_file
 from ringcheck_protocol.errors import InputError
 from ringcheck_protocol.text import decode_text
@@ -51,7 +53,7 @@ def _most_missed_first(entry: tuple[str, FileCoverage]) -> tuple[int, str]:
     return sum(file.lines.values()) - len(file.lines), path
 
 
-def _summary(name: str, file: FileCoverage) -> Html:
+def _summary(name: str, file: FileCoverage) -> Markup:
     run, total = sum(file.lines.values()), len(file.lines)
     return element(
         "summary",
@@ -62,13 +64,13 @@ def _summary(name: str, file: FileCoverage) -> Html:
     )
 
 
-def _idle_functions(file: FileCoverage) -> Html | None:
+def _idle_functions(file: FileCoverage) -> Markup | None:
     names = [name for name, (_, has_run) in file.functions.items() if not has_run]
     shown = names[:MAX_NAMED_FUNCTIONS] + ["..."] * (len(names) > MAX_NAMED_FUNCTIONS)
     return element("p", "Never entered: ", element("code", ", ".join(shown))) if names else None
 
 
-def _listing(lines: list[str], file: FileCoverage) -> Html:
+def _listing(lines: list[str], file: FileCoverage) -> Markup:
     marks = {True: "ran", False: "missed", None: None}
     rows = (
         element("li", line.expandtabs(4), class_=marks[file.lines.get(number)])
@@ -77,7 +79,7 @@ def _listing(lines: list[str], file: FileCoverage) -> Html:
     return element("ol", rows, class_="source")
 
 
-def _numbers_only(file: FileCoverage, reason: str) -> Html:
+def _numbers_only(file: FileCoverage, reason: str) -> Markup:
     missed = [str(line) for line, has_run in sorted(file.lines.items()) if not has_run]
     shown = ", ".join(missed[:200] + ["..."] * (len(missed) > 200)) or "none"
     return element("p", f"{reason}. Lines that did not run: {shown}", class_="muted")

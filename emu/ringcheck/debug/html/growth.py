@@ -4,14 +4,16 @@ import math
 from collections.abc import Sequence
 from itertools import accumulate
 
-from ringcheck.debug.html.markup import Content, Html, element
+from markupsafe import Markup
+
+from ringcheck.debug.html.markup import Content, element
 from ringcheck.fuzz.history import History
 
 _HEIGHT, _LEFT, _RIGHT, _TOP, _BOTTOM = 220, 56, 20, 10, 26
 _TIME_UNITS = ((3_600_000, "h"), (60_000, "min"), (1000, "s"))
 
 
-def growth_chart(runs: Sequence[History], count: str, image_sha256: str, width: int) -> Html:
+def growth_chart(runs: Sequence[History], count: str, image_sha256: str, width: int) -> Markup:
     """`count` names a field of the samples. Every run must have some."""
     starts = [0, *accumulate(max(each.milliseconds for each in run.samples) for run in runs)]
     span = max(starts[-1], 1)

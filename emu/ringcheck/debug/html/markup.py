@@ -2,35 +2,24 @@
 
 from __future__ import annotations
 
-import html
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
 from typing import TypeAlias
+
+from markupsafe import Markup, escape
+
+from ringcheck.text import printable
 
 _VOID_TAGS = frozenset({"br", "hr", "input", "meta", "wbr"})
 
-
-@dataclass(frozen=True)
-class Html:
-    source: str
+Content: TypeAlias = "str | int | Iterable[Content] | None"
 
 
-Content: TypeAlias = "Html | str | int | Iterable[Content] | None"
-
-
-def visible(text: str) -> str:
-    """One line, with control characters and bidirectional overrides spelled out."""
-    if text.isprintable():
-        return text
-    return "".join(each if each.isprintable() else repr(each)[1:-1] for each in text)
-
-
-def fragment(*children: Content) -> Html:
+def fragment(*children: Content) -> Markup:
     """Integers get thousands separators, and None is left out."""
-    return Html("".join(map(_source, children)))
+    return Markup("".join(map(_source, children)))
 
 
-def element(tag: str, *children: Content, **attributes: str | float | bool | None) -> Html:
+def element(tag: str, *children: Content, **attributes: str | float | bool | None) -> Markup:
     """`class_` gives `class`, and `data_kind` gives `data-kind`. False and None are left out."""
     opening = tag
     for name, value in attributes.items():
@@ -38,21 +27,21 @@ def element(tag: str, *children: Content, **attributes: str | float | bool | Non
             opening += " " + name.rstrip("_").replace("_", "-")
             opening += "" if value is True else f'="{_source(str(value))}"'
     closing = "" if tag in _VOID_TAGS else f"</{tag}>"
-    return Html(f"<{opening}>{_source(children)}{closing}")
+    return Markup(f"<{opening}>{_source(children)}{closing}")
 
 
-def preformatted(lines: Iterable[str], class_: str | None = None) -> Html:
-    return element("pre", (element("span", line, Html("\n")) for line in lines), class_=class_)
+def preformatted(lines: Iterable[str], class_: str | None = None) -> Markup:
+    return element("pre", (element("span", line, Markup("\n")) for line in lines), class_=class_)
 
 
-def table(heading: Sequence[str], rows: Iterable[Sequence[Content]]) -> Html:
+def table(heading: Sequence[str], rows: Iterable[Sequence[Content]]) -> Markup:
     """Columns of integers are aligned to the right."""
     body = list(rows)
     kinds = [
         "number" if body and isinstance(body[0][n], int) else None for n in range(len(heading))
     ]
 
-    def row(tag: str, cells: Sequence[Content]) -> Html:
+    def row(tag: str, cells: Sequence[Content]) -> Markup:
         pairs = zip(cells, kinds, strict=True)
         return element("tr", (element(tag, cell, class_=kind) for cell, kind in pairs))
 
@@ -63,12 +52,12 @@ def table(heading: Sequence[str], rows: Iterable[Sequence[Content]]) -> Html:
     )
 
 
-def badge(text: str, tone: str) -> Html:
+def badge(text: str, tone: str) -> Markup:
     """The tones are good, bad, warn and muted."""
     return element("span", text, class_=f"badge {tone}")
 
 
-def heading(title: str, verdict: Html | None, *facts: str) -> Html:
+def heading(title: str, verdict: Markup | None, *facts: str) -> Markup:
     """The top of a page."""
     return element(
         "header",
@@ -78,7 +67,7 @@ def heading(title: str, verdict: Html | None, *facts: str) -> Html:
     )
 
 
-def figures(named: Iterable[tuple[str, Content]]) -> Html:
+def figures(named: Iterable[tuple[str, Content]]) -> Markup:
     """A row of large numbers, each over its name."""
     tiles = (element("div", element("dt", name), element("dd", value)) for name, value in named)
     return element("dl", tiles, class_="figures")
@@ -88,13 +77,13 @@ def noun(singular: str, count: int) -> str:
     return singular + "s" * (count != 1)
 
 
-def section(title: str, *children: Content, id_: str | None = None) -> Html:
+def section(title: str, *children: Content, id_: str | None = None) -> Markup:
     return element("section", element("h2", title), *children, id_=id_)
 
 
 def failure_card(
-    label: Html, title: Content, lines: Sequence[str], *more: Content, id_: str | None = None
-) -> Html:
+    label: Markup, title: Content, lines: Sequence[str], *more: Content, id_: str | None = None
+) -> Markup:
     """`lines` are as in the terminal. Those after the first empty one start folded."""
     rows = [line.removeprefix("  ") for line in lines]
     gap = rows.index("") if "" in rows else len(rows)
@@ -109,15 +98,13 @@ def failure_card(
     )
 
 
-def folded(summary: Content, *children: Content) -> Html:
+def folded(summary: Content, *children: Content) -> Markup:
     return element("details", element("summary", summary), *children)
 
 
 def _source(content: Content) -> str:
-    if isinstance(content, Html):
-        return content.source
     if isinstance(content, str):
-        return html.escape(visible(content))
+        return content if isinstance(content, Markup) else escape(printable(content))
     if isinstance(content, int):
         return f"{content:,}"
     return "" if content is None else "".join(map(_source, content))

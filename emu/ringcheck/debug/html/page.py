@@ -8,7 +8,10 @@ from collections.abc import Iterable
 from importlib.resources import files
 from importlib.resources.abc import Traversable
 
-from ringcheck.debug.html.markup import Content, Html, element, visible
+from markupsafe import Markup
+
+from ringcheck.debug.html.markup import Content, element
+from ringcheck.text import printable
 
 _SHARED_STYLE = files(__package__) / "page.css"
 # In JSON: an escape, or any character but printable ASCII that cannot end a script element.
@@ -27,7 +30,7 @@ def page(
 
     Scripts and styles are files of ours, such as `files(__package__) / "plot.js"`. Scripts run in
     order after the body. They find `data` as JSON in the element with the ID `data`, its strings
-    made `visible`. The browser refuses them `innerHTML` and its like, so text stays text.
+    made `printable`. The browser refuses them `innerHTML` and its like, so text stays text.
     """
     sources = [script.read_text(encoding="utf-8") for script in scripts]
     sheets = (style.read_text(encoding="utf-8") for style in (_SHARED_STYLE, *styles))
@@ -37,15 +40,15 @@ def page(
         element("meta", http_equiv="Content-Security-Policy", content=_policy(sources)),
         element("meta", name="viewport", content="width=device-width, initial-scale=1"),
         element("title", title),
-        (element("style", Html(sheet)) for sheet in sheets),
+        (element("style", Markup(sheet)) for sheet in sheets),
     )
     whole = element(
         "body",
         element("main", body),
         None if data is None else _data_element(data),
-        (element("script", Html(source)) for source in sources),
+        (element("script", Markup(source)) for source in sources),
     )
-    return f"<!DOCTYPE html>\n{element('html', head, whole, lang='en').source}\n"
+    return f"<!DOCTYPE html>\n{element('html', head, whole, lang='en')}\n"
 
 
 def _policy(scripts: list[str]) -> str:
@@ -57,12 +60,12 @@ def _policy(scripts: list[str]) -> str:
     )
 
 
-def _data_element(data: object) -> Html:
+def _data_element(data: object) -> Markup:
     text = json.dumps(data, ensure_ascii=False, allow_nan=False, separators=(",", ":"))
     safe = _JSON_SPECIAL.sub(_spell_out, text)
-    return element("script", Html(safe), type="application/json", id_="data")
+    return element("script", Markup(safe), type="application/json", id_="data")
 
 
 def _spell_out(match: re.Match[str]) -> str:
     character = json.loads(f'"{match[0]}"')
-    return "\\u003c" if character == "<" else json.dumps(visible(character))[1:-1]
+    return "\\u003c" if character == "<" else json.dumps(printable(character))[1:-1]

@@ -41,7 +41,7 @@ class Ending:
 
 
 @dataclass(frozen=True)
-class Story:
+class RunHeading:
     title: str
     facts: Sequence[str]
     endings: Sequence[Ending]
@@ -50,7 +50,7 @@ class Story:
 
 @dataclass(frozen=True)
 class RunReport:
-    story: Story
+    story: RunHeading
     overview: Overview
     totals: Totals
     end_ns: int

@@ -3,13 +3,15 @@
 from collections import Counter
 from collections.abc import Iterator
 
-from ringcheck.debug.html.markup import Content, Html, badge, element, noun
+from markupsafe import Markup
+
+from ringcheck.debug.html.markup import Content, badge, element
 from ringcheck.debug.html.run_timeline import link_to
 from ringcheck.debug.timeline.items import Area, Item, Kind
 from ringcheck.debug.timeline.stalls import NOTABLE_SHARE, STALL_CAUSES, blamed
 from ringcheck.debug.timeline.totals import Total, Totals, length_ns
-from ringcheck.debug.timeline.words import LAYER_PHASES, WAITS, duration
-from ringcheck_protocol.control import WaitReason
+from ringcheck.debug.timeline.words import FREE_CHANNEL, FREE_CORE, LAYER_PHASES, OWN_JOB, duration
+from ringcheck.text import counted
 
 SHOWN_STATUSES = 3
 NOTABLE_RUN_SHARE = 0.1
@@ -21,7 +23,7 @@ _EXPLANATIONS = {
 }
 
 
-def findings(totals: Totals, end_ns: int) -> list[Html]:
+def findings(totals: Totals, end_ns: int) -> list[Markup]:
     return [
         *_stuck_queues(totals),
         *_stalls(totals),
@@ -51,26 +53,22 @@ def percent(part: int, whole: int) -> str:
     return "<1%" if 0 < share < 0.005 else f"{share:.0%}"
 
 
-def counted(count: int, singular: str) -> str:
-    return f"{count:,} {noun(singular, count)}"
-
-
 def command_name(item: Item) -> str:
     return item.name if item.correlation_id is None else f"{item.name} (ID {item.correlation_id})"
 
 
-def _finding(label: str, tone: str, *text: Content) -> Html:
+def _finding(label: str, tone: str, *text: Content) -> Markup:
     return element("li", badge(label, tone), element("span", *text))
 
 
-def _stuck_queues(totals: Totals) -> Iterator[Html]:
+def _stuck_queues(totals: Totals) -> Iterator[Markup]:
     for call in totals.unfinished:
         if call.kind is Kind.CALL:
             queue, waiting = call.details["queue"], int(call.details["unfinished_commands"])
             yield _finding(
                 "unfinished",
                 "bad",
-                f"Queue {queue} had {counted(waiting, 'command')} with no result at the end. ",
+                f"Queue {queue} had {counted(waiting, 'commands')} with no result at the end. ",
                 link_to(call, command_name(call)),
                 f" had been its oldest for {duration(length_ns(call))}. ",
                 _obstacles(totals, call),
@@ -85,8 +83,8 @@ def _obstacles(totals: Totals, call: Item) -> Iterator[str]:
     for wait in waits:
         yield f"The queue had waited {duration(length_ns(wait))} for {wait.name}. "
     wanted = {
-        Kind.TRANSFER: WAITS[WaitReason.DMA_CHANNEL],
-        Kind.COMPUTE: WAITS[WaitReason.COMPUTE_CORE],
+        Kind.TRANSFER: FREE_CHANNEL,
+        Kind.COMPUTE: FREE_CORE,
     }
     for job in jobs:
         is_own = job.details.get("queue") == queue
@@ -102,7 +100,7 @@ def _obstacles(totals: Totals, call: Item) -> Iterator[str]:
         )
 
 
-def _stalls(totals: Totals) -> Iterator[Html]:
+def _stalls(totals: Totals) -> Iterator[Markup]:
     """Each cause that took a notable part of one engine's cycles, or of one layer's."""
     engines = totals.engines
     lost = sum((each.stalls for each in engines.values()), Counter[str]())
@@ -123,7 +121,7 @@ def _stalls(totals: Totals) -> Iterator[Html]:
             )
 
 
-def _slowest_layer(totals: Totals) -> Iterator[Html]:
+def _slowest_layer(totals: Totals) -> Iterator[Markup]:
     if layers := list(totals.layers.values()):
         layer = max(layers, key=lambda each: each.total_ns)
         share = percent(layer.total_ns, sum(each.total_ns for each in layers))
@@ -139,24 +137,24 @@ def _slowest_layer(totals: Totals) -> Iterator[Html]:
         )
 
 
-def _paging(totals: Totals, end_ns: int) -> Iterator[Html]:
+def _paging(totals: Totals, end_ns: int) -> Iterator[Markup]:
     pages = totals.page_ins.values()
     if (paging_ns := sum(page.total_ns for page in pages)) > NOTABLE_RUN_SHARE * end_ns:
         worst = max(pages, key=lambda page: page.total_ns)
         yield _finding(
             "paging",
             "muted",
-            f"{counted(sum(page.slices for page in pages), 'page fault')} took",
+            f"{counted(sum(page.slices for page in pages), 'page faults')} took",
             f" {duration(paging_ns)}, {percent(paging_ns, end_ns)} of the run. The costliest is ",
             link_to(worst.longest, f"page {worst.longest.details['page']}"),
             f", with {duration(worst.total_ns)}.",
         )
 
 
-def _long_waits(totals: Totals, end_ns: int) -> Iterator[Html]:
+def _long_waits(totals: Totals, end_ns: int) -> Iterator[Markup]:
     """A queue that waits for its own job is at work, unless that job hung."""
     for (queue, reason), wait in sorted(totals.waits.items()):
-        if reason != WAITS[WaitReason.ENGINE_JOB] and wait.total_ns > NOTABLE_RUN_SHARE * end_ns:
+        if reason != OWN_JOB and wait.total_ns > NOTABLE_RUN_SHARE * end_ns:
             yield _finding(
                 "waits",
                 "muted",
@@ -166,7 +164,7 @@ def _long_waits(totals: Totals, end_ns: int) -> Iterator[Html]:
             )
 
 
-def _failed_calls(totals: Totals) -> Iterator[Html]:
+def _failed_calls(totals: Totals) -> Iterator[Markup]:
     ranked = sorted(totals.failed_calls.items(), key=lambda pair: -pair[1].total_ns)
     for status, calls in ranked[:SHOWN_STATUSES]:
         call = calls.longest
@@ -187,9 +185,9 @@ def _failed_calls(totals: Totals) -> Iterator[Html]:
         )
 
 
-def _gaps(totals: Totals) -> Iterator[Html]:
+def _gaps(totals: Totals) -> Iterator[Markup]:
     if totals.lost_events:
-        lost = counted(totals.lost_events, "event")
+        lost = counted(totals.lost_events, "events")
         text = f"The firmware's trace ring was full for {lost}, so the queues' tracks have gaps."
         yield _finding("gaps", "warn", text)
     elif totals.calls and not totals.is_traced:

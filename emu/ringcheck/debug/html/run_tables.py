@@ -5,7 +5,9 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import PurePath
 from string import digits
 
-from ringcheck.debug.html.markup import Content, Html, element, section, table
+from markupsafe import Markup
+
+from ringcheck.debug.html.markup import Content, element, section, table
 from ringcheck.debug.html.run_findings import largest_part, percent, worst_stall
 from ringcheck.debug.html.run_timeline import MAX_TEXT, legend, link_to, swatch
 from ringcheck.debug.timeline.stalls import STALL_CAUSES
@@ -13,7 +15,7 @@ from ringcheck.debug.timeline.totals import Total, Totals, length_ns
 from ringcheck.debug.timeline.words import LAYER_PHASES, duration
 
 
-def layers_section(totals: Totals) -> Html | None:
+def layers_section(totals: Totals) -> Markup | None:
     if not totals.layers:
         return None
     longest_ns = max(layer.total_ns for layer in totals.layers.values())
@@ -36,7 +38,7 @@ def layers_section(totals: Totals) -> Html | None:
     return section("Time by layer", legend(LAYER_PHASES), table(heading, rows), id_="layers")
 
 
-def waits_section(totals: Totals, end_ns: int) -> Html | None:
+def waits_section(totals: Totals, end_ns: int) -> Markup | None:
     ranked = sorted(totals.waits.items(), key=lambda pair: -pair[1].total_ns)
     rows = [
         (
@@ -53,7 +55,7 @@ def waits_section(totals: Totals, end_ns: int) -> Html | None:
     return _section("Time by wait reason", "waits", heading, rows)
 
 
-def stalls_section(totals: Totals, end_ns: int) -> Html | None:
+def stalls_section(totals: Totals, end_ns: int) -> Markup | None:
     def lost(engine: Total, cause: str) -> Content:
         if not (cycles := engine.stalls[cause]):
             return element("span", "none", class_="muted")
@@ -74,7 +76,7 @@ def stalls_section(totals: Totals, end_ns: int) -> Html | None:
     return _section("Stalls by cause", "stalls", heading, rows)
 
 
-def residency_section(totals: Totals, end_ns: int) -> Html | None:
+def residency_section(totals: Totals, end_ns: int) -> Markup | None:
     rows = [
         (
             track.name,
@@ -90,7 +92,7 @@ def residency_section(totals: Totals, end_ns: int) -> Html | None:
     return _section("TCM residency", "residency", heading, rows)
 
 
-def faults_section(totals: Totals) -> Html | None:
+def faults_section(totals: Totals) -> Markup | None:
     rows = [
         (
             link_to(fault, duration(fault.start_ns)),
@@ -105,7 +107,7 @@ def faults_section(totals: Totals) -> Html | None:
     return _section("Faults", "faults", ("At", "What", "ID", "Where"), rows, note)
 
 
-def counters_section(counters: Mapping[str, Counter[str]]) -> Html | None:
+def counters_section(counters: Mapping[str, Counter[str]]) -> Markup | None:
     """Blocks that differ only in their number share a table."""
     families: dict[str, list[str]] = {}
     for block, counts in counters.items():
@@ -123,7 +125,7 @@ def counters_section(counters: Mapping[str, Counter[str]]) -> Html | None:
 
 def _section(
     title: str, id_: str, heading: Sequence[str], rows: Sequence[Sequence[Content]], *more: Content
-) -> Html | None:
+) -> Markup | None:
     return section(title, table(heading, rows), *more, id_=id_) if rows else None
 
 
@@ -131,11 +133,11 @@ def _keyed(cause: tuple[str, str] | None) -> Content:
     return cause and (swatch(cause[0]), cause[1])
 
 
-def _time(nanoseconds: int) -> Html:
+def _time(nanoseconds: int) -> Markup:
     return element("span", duration(nanoseconds), class_="time")
 
 
-def _bar(parts: Iterable[tuple[str, int]], whole: int) -> Html:
+def _bar(parts: Iterable[tuple[str, int]], whole: int) -> Markup:
     pieces = (
         element("i", style=f"width:{100 * part / whole:.2f}%;background:var(--{tone})")
         for tone, part in parts

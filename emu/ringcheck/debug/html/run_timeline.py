@@ -1,6 +1,8 @@
 """The zoomable timeline of a run's page: its markup, and the data that run.js draws."""
 
-from ringcheck.debug.html.markup import Content, Html, element
+from markupsafe import Markup
+
+from ringcheck.debug.html.markup import Content, element
 from ringcheck.debug.timeline.items import UNFINISHED, Item, Kind, Track
 from ringcheck.debug.timeline.overview import Entry, Overview
 from ringcheck.debug.timeline.stalls import STALL_CAUSES
@@ -47,16 +49,16 @@ def timeline_markup(overview: Overview) -> Content:
     )
 
 
-def legend(names: dict[str, str]) -> Html:
+def legend(names: dict[str, str]) -> Markup:
     keys = (element("span", swatch(tone), name) for tone, name in names.items())
     return element("span", keys, class_="legend")
 
 
-def swatch(tone: str) -> Html:
+def swatch(tone: str) -> Markup:
     return element("i", class_="swatch", style=f"background:var(--{tone})")
 
 
-def link_to(item: Item, *text: Content) -> Html:
+def link_to(item: Item, *text: Content) -> Markup:
     """A click shows the item in the timeline."""
     return element(
         "a",

@@ -3,21 +3,21 @@
 from dataclasses import fields
 
 from ringcheck.debug.timeline.items import Area, Kind, Track
-from ringcheck.debug.timeline.layers import Layers
-from ringcheck.debug.timeline.pen import Pen
 from ringcheck.debug.timeline.routing import Tracker, on
+from ringcheck.debug.timeline.trace_writer import TraceWriter
 from ringcheck.machine.events import (
     CpuRestart,
     FaultInjected,
+    HostRegisterWrite,
     StackOverflow,
     StaleFetch,
     Trap,
     TrapCause,
 )
 from ringcheck.machine.machine import Machine
+from ringcheck.machine.platform import PAGE_BYTES
 from ringcheck_models import events
 from ringcheck_models.block import ConsoleOutput, Event, GuestExit, ResetKind
-from ringcheck_protocol.constants import PAGE_BYTES
 from ringcheck_protocol.control import ResetCause
 from ringcheck_protocol.registers import PowerControllerRegisters
 
@@ -26,6 +26,7 @@ MAX_LINE_BYTES = 200
 SHOWN_FUNCTIONS = 3
 
 MARKS = Track(Area.CONTROLLER, 0, 0, "events")
+_WRITES = Track(Area.HOST, 0, 1, "register writes")
 _BUSY = Track(Area.CONTROLLER, 0, 2, "awake", "%")
 _CONSOLE = Track(Area.CONTROLLER, 0, 3, "console")
 _PAGE_INS = Track(Area.PAGER, 0, 0, "page-ins")
@@ -38,9 +39,9 @@ _ECALLS = (TrapCause.USER_ECALL, TrapCause.MACHINE_ECALL, TrapCause.BREAKPOINT)
 
 
 class Controller(Tracker):
-    def __init__(self, pen: Pen, machine: Machine) -> None:
-        self._pen, self._machine = pen, machine
-        self._sample = 0, 0, pen.now_ns
+    def __init__(self, writer: TraceWriter, machine: Machine) -> None:
+        self._writer, self._machine = writer, machine
+        self._sample = 0, 0, writer.now_ns
         self._line = b""
 
     def sample(self, cycle: int, instructions: int, is_last: bool = False) -> None:
@@ -48,8 +49,8 @@ class Controller(Tracker):
         since_cycle, since_instructions, since_ns = self._sample
         if (cycles := cycle - since_cycle) >= (1 if is_last else SAMPLE_CYCLES):
             percent = round(100 * (instructions - since_instructions) / cycles)
-            self._pen.count(_BUSY, min(percent, 100), since_ns)
-            self._sample = cycle, instructions, self._pen.now_ns
+            self._writer.count(_BUSY, min(percent, 100), since_ns)
+            self._sample = cycle, instructions, self._writer.now_ns
 
     def finish(self) -> None:
         if self._line:
@@ -59,31 +60,31 @@ class Controller(Tracker):
     def _on_trap(self, trap: Trap) -> None:
         if not is_page_fault(self._machine, trap):
             kind = Kind.NOTE if trap.cause in _ECALLS else Kind.FAULT
-            self._pen.mark(MARKS, kind, str(trap), function=function_at(self._machine, trap.pc))
+            self._writer.mark(MARKS, kind, str(trap), function=function_at(self._machine, trap.pc))
 
     @on(StackOverflow, StaleFetch)
     def _on_misstep(self, event: StackOverflow | StaleFetch) -> None:
         function = function_at(self._machine, event.pc)
-        self._pen.mark(MARKS, Kind.FAULT, event.kind.replace("_", " "), function=function)
+        self._writer.mark(MARKS, Kind.FAULT, event.kind.replace("_", " "), function=function)
 
     @on(events.WatchdogBarked)
     def _on_bark(self, _: events.WatchdogBarked) -> None:
         function = function_at(self._machine, self._machine.pc)
-        self._pen.mark(MARKS, Kind.WATCHDOG, "watchdog bark", function=function)
+        self._writer.mark(MARKS, Kind.WATCHDOG, "watchdog bark", function=function)
 
     @on(events.ChipReset)
     def _on_reset(self, event: events.ChipReset) -> None:
         if event.cause is ResetCause.WATCHDOG:
-            self._pen.mark(MARKS, Kind.WATCHDOG, "watchdog bite")
-        self._pen.mark(MARKS, Kind.EPOCH, f"{event.reset_kind.value} reset")
+            self._writer.mark(MARKS, Kind.WATCHDOG, "watchdog bite")
+        self._writer.mark(MARKS, Kind.EPOCH, f"{event.reset_kind.value} reset")
 
     @on(CpuRestart)
     def _on_restart(self, _: CpuRestart) -> None:
-        self._pen.mark(MARKS, Kind.NOTE, "boot")
+        self._writer.mark(MARKS, Kind.NOTE, "boot")
 
     @on(GuestExit)
     def _on_exit(self, event: GuestExit) -> None:
-        self._pen.mark(MARKS, Kind.NOTE if event.passed else Kind.FAULT, f"exit {event.code}")
+        self._writer.mark(MARKS, Kind.NOTE if event.passed else Kind.FAULT, f"exit {event.code}")
 
     @on(ConsoleOutput)
     def _on_console(self, event: ConsoleOutput) -> None:
@@ -94,14 +95,14 @@ class Controller(Tracker):
 
     def _show_line(self, line: bytes) -> None:
         if text := line[:MAX_LINE_BYTES].rstrip(b"\r").decode(errors="replace"):
-            self._pen.mark(_CONSOLE, Kind.NOTE, text)
+            self._writer.mark(_CONSOLE, Kind.NOTE, text)
 
 
 class Pager(Tracker):
     """A page-in lasts from the fetch that faults until its page is mapped."""
 
-    def __init__(self, pen: Pen, machine: Machine, layers: Layers) -> None:
-        self._pen, self._machine, self._layers = pen, machine, layers
+    def __init__(self, writer: TraceWriter, machine: Machine) -> None:
+        self._writer, self._machine = writer, machine
         self._slots: set[Track] = set()
         self._contents: dict[int, str] = {}
 
@@ -109,29 +110,26 @@ class Pager(Tracker):
     def _on_trap(self, trap: Trap) -> None:
         if is_page_fault(self._machine, trap):
             name = f"page in {function_at(self._machine, trap.value)}"
-            self._pen.begin(_PAGE_INS, Kind.PAGING, name, page=f"{trap.value & -PAGE_BYTES:#x}")
-            self._layers.set_paging(True)
+            self._writer.begin(_PAGE_INS, Kind.PAGING, name, page=f"{trap.value & -PAGE_BYTES:#x}")
 
     @on(events.SlotMapped)
     def _on_mapped(self, event: events.SlotMapped) -> None:
-        self._pen.end(_PAGE_INS, slot=event.slot)
-        self._layers.set_paging(False)
+        self._writer.end(_PAGE_INS, slot=event.slot)
         page = event.window_address
         if page not in self._contents:
             self._contents[page] = self._functions_in(page)
         self._slots.add(track := _slot_track(event.slot))
-        self._pen.begin(track, Kind.RESIDENCY, f"page {page:#x}", holds=self._contents[page])
+        self._writer.begin(track, Kind.RESIDENCY, f"page {page:#x}", holds=self._contents[page])
 
     @on(events.SlotUnmapped)
     def _on_unmapped(self, event: events.SlotUnmapped) -> None:
-        self._pen.end(_slot_track(event.slot))
+        self._writer.end(_slot_track(event.slot))
 
     @on(events.ChipReset)
     def _on_reset(self, _: events.ChipReset) -> None:
-        self._pen.end(_PAGE_INS, outcome="reset")
-        self._layers.set_paging(False)
+        self._writer.end(_PAGE_INS, outcome="reset")
         for track in sorted(self._slots):
-            self._pen.end(track)
+            self._writer.end(track)
 
     def _functions_in(self, page: int) -> str:
         """The largest."""
@@ -148,49 +146,63 @@ class Pager(Tracker):
 class Surroundings(Tracker):
     """The rest of the SoC, injected faults, and the events of users' blocks."""
 
-    def __init__(self, pen: Pen, mhz: int | None) -> None:
-        self._pen = pen
+    def __init__(self, writer: TraceWriter, mhz: int | None) -> None:
+        self._writer = writer
         if mhz is not None:
-            pen.count(_MHZ, mhz)
+            writer.count(_MHZ, mhz)
 
     def on_foreign(self, event: Event) -> None:
         name = getattr(event, "kind", "") or type(event).__name__
         values = {field.name: getattr(event, field.name) for field in fields(event)[2:]}
         shown = {key: str(value)[:MAX_LINE_BYTES] for key, value in values.items()}
         details = ", ".join(f"{key} {value}" for key, value in shown.items())
-        self._pen.mark(Track(Area.SOC, 0, 5, event.source), Kind.NOTE, name, fields=details)
+        self._writer.mark(Track(Area.SOC, 0, 5, event.source), Kind.NOTE, name, fields=details)
 
     @on(FaultInjected)
     def _on_injected(self, event: FaultInjected) -> None:
         amount = f" {event.amount:,}" * bool(event.amount)
-        self._pen.mark(_SOC, Kind.NOTE, f"injected: {event.source} {event.fault}{amount}")
+        self._writer.mark(_SOC, Kind.NOTE, f"injected: {event.source} {event.fault}{amount}")
 
     @on(events.ClockChanged)
     def _on_clock(self, event: events.ClockChanged) -> None:
-        self._pen.count(_MHZ, event.mhz)
-        self._pen.count(_THROTTLE, event.throttle)
+        self._writer.count(_MHZ, event.mhz)
+        self._writer.count(_THROTTLE, event.throttle)
 
     @on(events.TrafficChanged)
     def _on_traffic(self, event: events.TrafficChanged) -> None:
-        self._pen.count(_TRAFFIC, event.percent)
+        self._writer.count(_TRAFFIC, event.percent)
 
     @on(events.BitsFlipped)
     def _on_memory_error(self, event: events.BitsFlipped) -> None:
         name = f"{'' if event.is_correctable else 'un'}correctable memory error"
         kind = Kind.NOTE if event.is_correctable else Kind.FAULT
-        self._pen.mark(_SOC, kind, name, address=f"{event.address:#010x}")
+        self._writer.mark(_SOC, kind, name, address=f"{event.address:#010x}")
 
     @on(events.PowerChanged)
     def _on_power(self, event: events.PowerChanged) -> None:
         if not event.control & PowerControllerRegisters.CONTROL_OFF and event.is_good:
-            self._pen.end(_POWER)
-        elif self._pen.opened(_POWER) is None:
-            self._pen.begin(_POWER, Kind.NOTE, "engines without power")
+            self._writer.end(_POWER)
+        elif self._writer.opened(_POWER) is None:
+            self._writer.begin(_POWER, Kind.NOTE, "engines without power")
 
     @on(events.ChipReset)
     def _on_reset(self, event: events.ChipReset) -> None:
         if event.reset_kind is ResetKind.COLD:
-            self._pen.end(_POWER)
+            self._writer.end(_POWER)
+
+
+class RegisterWrites(Tracker):
+    """The host's track, for a target that draws none: its doorbells show."""
+
+    def __init__(self, writer: TraceWriter, machine: Machine) -> None:
+        self._writer, self._blocks = writer, machine.blocks
+
+    @on(HostRegisterWrite)
+    def _on_write(self, event: HostRegisterWrite) -> None:
+        for block in self._blocks.values():
+            if 0 <= (offset := event.address - block.placement.base) < block.size_bytes:
+                name = f"{block.name}.{block.register_name(offset) or hex(offset)}"
+                self._writer.mark(_WRITES, Kind.REQUEST, f"{name} = {event.value:#x}")
 
 
 def is_page_fault(machine: Machine, trap: Trap) -> bool:

@@ -1,14 +1,13 @@
 """A track for each DMA channel and core, from the hardware's own events."""
 
 from ringcheck.debug.timeline.items import Area, Kind, Track
-from ringcheck.debug.timeline.layers import Layers
-from ringcheck.debug.timeline.pen import Pen
 from ringcheck.debug.timeline.routing import Tracker, on
 from ringcheck.debug.timeline.stalls import STALL_CAUSES, stall_details
-from ringcheck.debug.timeline.words import named
+from ringcheck.debug.timeline.trace_writer import TraceWriter
 from ringcheck.machine.machine import Machine
+from ringcheck.text import named
 from ringcheck_models.block import DmaEnded, DmaStarted
-from ringcheck_models.events import EngineReset, JobEnded, JobHung, JobOutcome, JobStarted
+from ringcheck_models.events import EngineReset, JobEnded, JobHung, JobStarted
 from ringcheck_protocol.jobs import ComputeJob, ComputeOperation, DmaJob, DmaOperation
 from ringcheck_protocol.registers import CODE_DMA_BASE
 
@@ -20,15 +19,10 @@ _LOST = {
 
 
 class Engines(Tracker):
-    def __init__(self, pen: Pen, machine: Machine, layers: Layers) -> None:
-        self._pen, self._layers = pen, layers
+    def __init__(self, writer: TraceWriter, machine: Machine) -> None:
+        self._writer = writer
         self._start_cycles: dict[str, int] = {}
-        self._tracks = {
-            name: Track(Area.PAGER, 0, 1, name)
-            if block.placement.base == CODE_DMA_BASE and machine.platform.windows
-            else Track(Area.ENGINES, 0, position, name)
-            for position, (name, block) in enumerate(machine.blocks.items())
-        }
+        self._tracks = engine_tracks(machine)
 
     @on(JobStarted)
     def _on_start(self, event: JobStarted) -> None:
@@ -41,11 +35,8 @@ class Engines(Tracker):
             kind, name = Kind.COMPUTE, named(ComputeOperation, job.operation)
         if job is not None and job.context_id:
             correlation_id, details["queue"] = job.correlation_id, job.queue
-            layer = self._layers.start_job(engine, job.queue, job.correlation_id, kind)
-            if layer is not None:
-                details["layer"] = layer
         self._start_cycles[engine] = event.cycle
-        self._pen.begin(self._tracks[engine], kind, name, correlation_id, None, **details)
+        self._writer.begin(self._tracks[engine], kind, name, correlation_id, None, **details)
 
     @on(JobEnded)
     def _on_end(self, event: JobEnded) -> None:
@@ -56,24 +47,23 @@ class Engines(Tracker):
         if event.reason:
             details["reason"] = event.reason
         for cause in filter(lost.get, lost):
-            self._pen.raise_count(_LOST[cause], lost[cause])
-        self._pen.end(self._tracks[event.source], None, **details)
-        self._layers.end_job(event.source, cycles, lost, event.outcome is JobOutcome.DONE)
+            self._writer.raise_count(_LOST[cause], lost[cause])
+        self._writer.end(self._tracks[event.source], None, **details)
 
     @on(JobHung)
     def _on_hang(self, event: JobHung) -> None:
-        self._pen.amend(self._tracks[event.source], hung="yes")
+        self._writer.amend(self._tracks[event.source], hung="yes")
         self._mark_fault(event.source, f"{event.source} hangs")
 
     @on(EngineReset)
     def _on_engine_reset(self, event: EngineReset) -> None:
-        if self._pen.opened(self._tracks[event.source]):  # Each boot resets the idle ones too.
+        if self._writer.opened(self._tracks[event.source]):  # Each boot resets the idle ones too.
             effect = "stays stuck after its reset" if event.stuck else "is reset"
             self._mark_fault(event.source, f"{event.source} {effect}")
 
     @on(DmaStarted)
     def _on_transfer(self, event: DmaStarted) -> None:
-        self._pen.begin(
+        self._writer.begin(
             self._tracks[event.source],
             Kind.TRANSFER,
             "transfer",
@@ -83,8 +73,18 @@ class Engines(Tracker):
 
     @on(DmaEnded)
     def _on_transfer_end(self, event: DmaEnded) -> None:
-        self._pen.end(self._tracks[event.source])
+        self._writer.end(self._tracks[event.source])
 
     def _mark_fault(self, engine: str, name: str) -> None:
-        job = self._pen.opened(self._tracks[engine])
-        self._pen.mark(_FAULTS, Kind.FAULT, name, job.correlation_id if job else None)
+        job = self._writer.opened(self._tracks[engine])
+        self._writer.mark(_FAULTS, Kind.FAULT, name, job.correlation_id if job else None)
+
+
+def engine_tracks(machine: Machine) -> dict[str, Track]:
+    """The track of each block's jobs, by its name."""
+    return {
+        name: Track(Area.PAGER, 0, 1, name)
+        if block.placement.base == CODE_DMA_BASE and machine.platform.windows
+        else Track(Area.ENGINES, 0, position, name)
+        for position, (name, block) in enumerate(machine.blocks.items())
+    }

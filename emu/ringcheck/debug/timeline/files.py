@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from ringcheck.debug.html.run import RunReport, Story, run_page
+from ringcheck.debug.html.run import RunHeading, RunReport, run_page
 from ringcheck.debug.timeline.items import Sink
 from ringcheck.debug.timeline.overview import Overview
 from ringcheck.debug.timeline.recorder import TimelineRecorder
@@ -24,14 +24,14 @@ class TimelineFiles:
             sinks.append(self.trace)
         self.recorder = TimelineRecorder(sinks)
 
-    def finish(self, story: Story) -> None:
+    def finish(self, story: RunHeading) -> None:
         self.recorder.close()
         if self.trace is not None:
             self.trace.flush()
         if self._write_report is not None:
             self._write_report(run_page(self._report(story)).encode())
 
-    def _report(self, story: Story) -> RunReport:
+    def _report(self, story: RunHeading) -> RunReport:
         recorder = self.recorder
         return RunReport(
             story,

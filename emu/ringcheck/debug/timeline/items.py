@@ -83,3 +83,5 @@ class Sink(Protocol):
 
 UNFINISHED = "unfinished"
 """The `outcome` of a slice that the end of the run cut short."""
+
+LOST = Track(Area.CONTROLLER, 0, 5, "lost trace events", "events")

@@ -5,9 +5,8 @@ from typing import Any
 
 from perfetto.protos.perfetto.trace.perfetto_trace_pb2 import Trace, TrackDescriptor, TrackEvent
 
-from ringcheck.debug.html.markup import visible
 from ringcheck.debug.timeline.items import Item, Kind, Track
-from ringcheck_protocol.constants import MAX_QUEUES
+from ringcheck.text import printable
 
 MAX_TRACE_BYTES = 1 << 30
 
@@ -40,7 +39,7 @@ class PerfettoFile:
         track, kind, name, start_ns, end_ns, correlation_id, details = item
         opening = TrackEvent.TYPE_INSTANT if end_ns is None else TrackEvent.TYPE_SLICE_BEGIN
         event = self._event(track, start_ns, opening)
-        event.name = visible(name)
+        event.name = printable(name)
         event.categories.append(kind)
         annotate = event.debug_annotations.add
         if correlation_id is not None:
@@ -50,7 +49,7 @@ class PerfettoFile:
                 event.flow_ids.append(flow)
         for key, value in details.items():
             if isinstance(value, str):
-                annotate(name=key, string_value=visible(value))
+                annotate(name=key, string_value=printable(value))
             else:
                 annotate(name=key, int_value=value)
         if end_ns is not None:
@@ -87,7 +86,7 @@ class PerfettoFile:
 
     def _describe(self, track: Track) -> int:
         if track.group not in self._uuids:
-            rank = track.area * MAX_QUEUES + track.queue
+            rank = track.area << 16 | track.queue
             group = self._descriptor(track.group, track.group, _ROOT, rank)
             group.child_ordering = TrackDescriptor.EXPLICIT
         described = self._descriptor(track, track.name, self._uuids[track.group], track.rank)
@@ -98,6 +97,6 @@ class PerfettoFile:
     def _descriptor(self, key: Track | str, name: str, parent: int, rank: int) -> Any:
         described = self._packet().track_descriptor
         described.uuid = self._uuids[key] = _ROOT + 1 + len(self._uuids)
-        described.name, described.parent_uuid = visible(name), parent
+        described.name, described.parent_uuid = printable(name), parent
         described.sibling_order_rank = rank
         return described

@@ -6,17 +6,21 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 from functools import partial
 
-from ringcheck.debug.timeline.controller import MARKS, Controller, Pager, Surroundings
+from ringcheck.conformance.case import CaseFailed
+from ringcheck.debug.timeline.controller import (
+    MARKS,
+    Controller,
+    Pager,
+    RegisterWrites,
+    Surroundings,
+)
 from ringcheck.debug.timeline.engines import Engines
-from ringcheck.debug.timeline.host import Host, OtherHost, Shares
 from ringcheck.debug.timeline.items import Area, Kind, Sink, Track
-from ringcheck.debug.timeline.layers import Layers
-from ringcheck.debug.timeline.pen import Pen
-from ringcheck.debug.timeline.queues import Queues
 from ringcheck.debug.timeline.routing import handlers_of
-from ringcheck.host.notes import CaseFailed
+from ringcheck.debug.timeline.trace_writer import TraceWriter
 from ringcheck.machine.machine import Machine
 from ringcheck.machine.state import Shared
+from ringcheck.target.interface import Target
 from ringcheck_models.block import Event
 from ringcheck_models.clock_unit.model import ClockUnit
 
@@ -37,14 +41,14 @@ class TimelineRecorder(Shared):
         self._runs = 0
         self._has_marked_cases = False
 
-    def attach(self, machine: Machine) -> None:
+    def attach(self, machine: Machine, target: type[Target]) -> None:
         if machine.platform.name not in self.platforms:
             self.platforms.append(machine.platform.name)
         self.has_clock &= clock_of(machine) is not None
         machine.debug.report_at_once()  # Or a run that fails would be played twice.
-        machine.subscribe(Event, partial(self._hear, machine))
+        machine.subscribe(Event, partial(self._hear, machine, target))
         machine.debug.before_restore.append(self._on_restore)
-        self._begin_run(machine)
+        self._begin_run(machine, target)
 
     def conclude(self, failure_heading: str | None) -> None:
         """The latest run has just ended. Conformance cases have marked their own failures."""
@@ -59,7 +63,7 @@ class TimelineRecorder(Shared):
     def _end_run(self) -> None:
         if (run := self._run) is not None:
             run.finish()
-            self._run, self.end_ns = None, run.pen.now_ns
+            self._run, self.end_ns = None, run.writer.now_ns
             self.cycles += run.machine.now
             self.instructions += run.machine.instructions
             for block, counts in run.machine.counters().items():
@@ -69,56 +73,52 @@ class TimelineRecorder(Shared):
         if self._run is not None and self._run.has_events:
             self._end_run()
 
-    def _hear(self, machine: Machine, event: Event) -> None:
+    def _hear(self, machine: Machine, target: type[Target], event: Event) -> None:
         run = self._run
         if run is None or run.machine is not machine:
-            run = self._begin_run(machine)
+            run = self._begin_run(machine, target)
         if isinstance(event, CaseFailed):
             self._has_marked_cases = True
             run.mark_failure(event.requirement)
         run.draw(event)
 
-    def _begin_run(self, machine: Machine) -> _Run:
+    def _begin_run(self, machine: Machine, target: type[Target]) -> _Run:
         self._end_run()
         self._runs += 1
         for sink in self._sinks:
             sink.begin_run()
-        run = self._run = _Run(machine, Pen(self._sinks, self.end_ns))
-        run.pen.begin(_RUNS, Kind.NOTE, f"run {self._runs}", platform=machine.platform.name)
+        run = self._run = _Run(machine, target, TraceWriter(self._sinks, self.end_ns))
+        run.writer.begin(_RUNS, Kind.NOTE, f"run {self._runs}", platform=machine.platform.name)
         return run
 
 
 class _Run:
-    def __init__(self, machine: Machine, pen: Pen) -> None:
-        self.machine, self.pen = machine, pen
+    def __init__(self, machine: Machine, target: type[Target], writer: TraceWriter) -> None:
+        self.machine, self.writer = machine, writer
         self.has_events = False
-        self._origin_ns = pen.now_ns
+        self._origin_ns = writer.now_ns
         self._position = 0, 0
         self._clock = clock = clock_of(machine)
-        layers = Layers(pen)
-        self._controller = Controller(pen, machine)
-        self._surroundings = Surroundings(pen, clock.mhz if clock else None)
+        self._controller = Controller(writer, machine)
+        self._surroundings = Surroundings(writer, clock.mhz if clock else None)
         self._trackers = (
-            layers,
-            Host(pen) if machine.platform.target == "ring" else OtherHost(pen, machine),
-            Shares(pen),
-            Queues(pen, self._origin_ns),
-            Engines(pen, machine, layers),
+            Engines(writer, machine),
             self._controller,
-            Pager(pen, machine, layers),
+            Pager(writer, machine),
             self._surroundings,
+            *(target.timeline_trackers(writer, machine) or [RegisterWrites(writer, machine)]),
         )
         self._handlers = handlers_of(self._trackers)
 
     def read_clock(self) -> None:
         machine, clock = self.machine, self._clock
         self._position = machine.now, machine.instructions
-        self.pen.now_ns = self._origin_ns + (clock.nanoseconds if clock else machine.now)
+        self.writer.now_ns = self._origin_ns + (clock.nanoseconds if clock else machine.now)
         self._controller.sample(*self._position)
 
     def mark_failure(self, heading: str) -> None:
         self.read_clock()
-        self.pen.mark(MARKS, Kind.FAULT, f"FAILED {heading}")
+        self.writer.mark(MARKS, Kind.FAULT, f"FAILED {heading}")
 
     def draw(self, event: Event) -> None:
         self.has_events = True
@@ -136,8 +136,8 @@ class _Run:
         self._controller.sample(*self._position, is_last=True)
         for tracker in self._trackers:
             tracker.finish()
-        self.pen.end(_RUNS, cycles=self._position[0])
-        self.pen.end_all()
+        self.writer.end(_RUNS, cycles=self._position[0])
+        self.writer.end_all()
 
 
 def clock_of(machine: Machine) -> ClockUnit | None:

@@ -19,6 +19,8 @@ class Tracker:
 
 
 def on(*event_types: type[Event]) -> Callable[[_Method], _Method]:
+    """Mark a method of a tracker, which then gets the events of exactly these types."""
+
     def decorate(method: _Method) -> _Method:
         vars(method)["event_types"] = event_types
         return method

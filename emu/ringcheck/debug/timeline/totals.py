@@ -6,11 +6,9 @@ from collections import Counter, deque
 from dataclasses import dataclass, field
 from typing import TypeVar
 
-from ringcheck.debug.timeline.items import UNFINISHED, Area, Item, Kind, Track
-from ringcheck.debug.timeline.queues import LOST
+from ringcheck.debug.timeline.items import LOST, UNFINISHED, Area, Item, Kind, Track
 from ringcheck.debug.timeline.stalls import stalls_in
 from ringcheck.debug.timeline.words import LAYER_PHASES
-from ringcheck_protocol.constants import Status
 
 MAX_ROWS = 2_000
 KEPT_FAULTS = 50
@@ -96,7 +94,7 @@ class Totals:
             self._tally(self.residents, (item.track, item.name), item)
         elif kind is Kind.DESCRIPTOR:
             self.is_traced = True
-        elif kind is Kind.CALL and outcome not in (Status.OK.name, UNFINISHED):
+        elif kind is Kind.CALL and outcome not in ("OK", UNFINISHED):
             self._tally(self.failed_calls, str(outcome), item)
 
     def _tally(self, totals: dict[_Key, Total], key: _Key, item: Item) -> None:

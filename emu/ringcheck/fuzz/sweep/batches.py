@@ -121,7 +121,7 @@ def _own_sweeper() -> Sweeper:
     It does so in its first batch, from which an error reaches the parent.
     """
     assert _parents_sweeper is not None
-    return Sweeper(_parents_sweeper.target, _parents_sweeper.scenario, _parents_sweeper.faults)
+    return Sweeper(_parents_sweeper.setup, _parents_sweeper.scenario, _parents_sweeper.faults)
 
 
 def _try_batch(batch: Batch) -> Results:

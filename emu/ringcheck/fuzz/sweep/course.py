@@ -10,11 +10,11 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from ringcheck.fuzz.target import FuzzTarget
 from ringcheck.machine.events import FaultInjected
 from ringcheck.machine.state import Shared
-from ringcheck.scenario import Fault, Outcome, Player, Run, Scenario, Step, Trigger
+from ringcheck.scenario import Fault, Outcome, Run, Scenario, Step, Trigger
 from ringcheck.scenario.triggers import event_kinds
+from ringcheck.target.bench import Bench, Setup
 from ringcheck_models.block import Event
 from ringcheck_protocol.errors import InputError
 
@@ -46,15 +46,15 @@ class Trial:
 class Course(Shared):
     """Instructions are numbered by how many were retired before them, as in failure reports."""
 
-    def __init__(self, target: FuzzTarget, scenario: Scenario, progress_type: type[Step]) -> None:
+    def __init__(self, setup: Setup, scenario: Scenario) -> None:
         self.steps = scenario.steps
-        rig = target.new_rig(scenario.seed)
-        machine = self._machine = rig.machine
-        self._player = Player(target.scenario_target, rig.session, scenario.source)
+        bench = Bench(setup)
+        machine = self._machine = bench.machine
+        self._bench, self._player = bench, bench.begin(scenario.seed, scenario.source)
         self._source = scenario.source
         self._fired: list[tuple[int, str, str]] = []
         machine.subscribe(FaultInjected, self._note_fault)
-        self._start = self._latest = machine.snapshot(self._player)
+        self._start = self._latest = machine.snapshot(self._bench, self._player)
         self._latest_index = 0
         self.first_instructions: list[int] = []
         """Of each step, and of the end."""
@@ -62,7 +62,7 @@ class Course(Shared):
         self._anchors: list[_Anchor] = []
         self._cycles: NDArray[np.uint64] = np.zeros(0, np.uint64)
         self._first_traced = 0
-        self.outcome = self._survey(type(target.scenario_target.opening), progress_type)
+        self.outcome = self._survey(type(setup.step_set.opening), setup.target.progress_step_type)
 
     def disturbed(self, instruction: int, faults: Faults) -> tuple[int, list[Step]]:
         """The index of a step, and what to put before it for the faults to strike here."""
@@ -97,7 +97,7 @@ class Course(Shared):
         self._machine.restore(latest)
         if index != done:
             self._player.play(self.steps[done:index])
-            latest = self._machine.snapshot(self._player)
+            latest = self._machine.snapshot(self._bench, self._player)
         self._latest, self._latest_index = latest, index
 
     def _survey(self, opening_type: type, progress_type: type[Step]) -> Outcome:

@@ -6,12 +6,11 @@ import dataclasses
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
-from ringcheck.fuzz.dialects import dialect_of
 from ringcheck.fuzz.sweep.course import Course, Faults
-from ringcheck.fuzz.target import FuzzTarget
 from ringcheck.machine.platform import Platform
-from ringcheck.scenario import Failure, Outcome, Player, Scenario, Verdict, check_scenario
+from ringcheck.scenario import Failure, Outcome, Scenario, Verdict, check_scenario
 from ringcheck.scenario.outcome import in_both
+from ringcheck.target.bench import Bench, Setup
 from ringcheck_protocol.errors import InputError
 
 KINDS = {
@@ -69,18 +68,14 @@ class Results:
 
 
 class Sweeper:
-    def __init__(self, target: FuzzTarget, scenario: Scenario, faults: dict[str, Faults]) -> None:
-        self.target, self.scenario, self.faults = target, scenario, faults
-        dialect = self._dialect = dialect_of(target.scenario_target)
-        steps = (*scenario.steps, *dialect.ending(scenario.steps))
-        relaxed = tuple(map(dialect.without_expectations, steps))
-        self._plain = self._after_reset = Course(
-            target, dataclasses.replace(scenario, steps=steps), dialect.progress_type
-        )
+    def __init__(self, setup: Setup, scenario: Scenario, faults: dict[str, Faults]) -> None:
+        self.setup, self.scenario, self.faults = setup, scenario, faults
+        check_scenario(scenario, setup.step_set, setup.platform)
+        steps = (*scenario.steps, *setup.target.closing_steps(scenario.steps))
+        relaxed = tuple(map(setup.target.without_expectations, steps))
+        self._plain = self._after_reset = Course(setup, dataclasses.replace(scenario, steps=steps))
         if _RESETTING_KINDS.intersection(faults) and relaxed != steps:
-            self._after_reset = Course(
-                target, dataclasses.replace(scenario, steps=relaxed), dialect.progress_type
-            )
+            self._after_reset = Course(setup, dataclasses.replace(scenario, steps=relaxed))
 
     @property
     def undisturbed(self) -> Outcome:
@@ -90,10 +85,10 @@ class Sweeper:
 
     def spans(self, kind: str, from_step: int | None) -> list[range]:
         """The instructions of each step that is swept. Steps count from 1."""
-        steps, dialect = self.scenario.steps, self._dialect
+        steps, target = self.scenario.steps, self.setup.target
         if from_step is None:
-            from_step = dialect.setup_length(steps) + 1
-        left_out = (dialect.progress_type, type(self.target.scenario_target.opening))
+            from_step = target.setup_step_count(steps) + 1
+        left_out = (target.progress_step_type, type(target.opening_step))
         firsts = self._course(kind).first_instructions
         return [
             range(firsts[index], firsts[index + 1])
@@ -112,21 +107,17 @@ class Sweeper:
 
     def reproducer(self, mishap: Mishap) -> tuple[Scenario, Failure]:
         """The scenario with the injection in it, and how that fails on a new machine."""
-        course, target = self._course(mishap.kind), self.target
+        course, setup = self._course(mishap.kind), self.setup
         index, inserted = course.disturbed(mishap.instruction, self.faults[mishap.kind])
         scenario = dataclasses.replace(
             self.scenario,
             steps=(*course.steps[:index], *inserted, *course.steps[index:]),
             description=f"Found by a sweep: {KINDS[mishap.kind]} at instruction"
             f" {mishap.instruction:,}.",
-            origin=target.origin,
+            origin=setup.origin,
             signature=mishap.failure.signature.portable if mishap.failure else None,
         )
-        rig = target.new_rig(scenario.seed)
-        check_scenario(scenario, target.scenario_target, rig.machine.platform)
-        player = Player(target.scenario_target, rig.session, scenario.source)
-        player.play(scenario.steps)
-        failure = player.finish().failure
+        failure = Bench(setup).play(scenario).failure
         if failure is None or failure != mishap.failure:
             raise RuntimeError(f"a failure did not repeat on a new machine:\n{mishap.failure}")
         return scenario, failure

@@ -186,9 +186,9 @@ _Static_assert(offsetof(struct rc_power_controller_registers, status) == 0x04, "
 struct rc_ecc_unit_registers {
     uint32_t correctable; // How many correctable errors there have been.
     uint32_t uncorrectable; // How many uncorrectable errors there have been.
-    uint32_t failed_engines; // The engines whose latest job failed on a spoiled byte, with the bits of ENGINE_RESET.
-    uint32_t failed_address; // The spoiled byte on which a job last failed.
-    uint32_t scrub; // Any write mends every correctable error.
+    uint32_t failed_engines; // The engines whose latest job failed on a corrupted byte, with the bits of ENGINE_RESET.
+    uint32_t failed_address; // The corrupted byte on which a job last failed.
+    uint32_t scrub; // Any write repairs every correctable error.
     uint32_t renew_address; // Where the next renewal starts.
     uint32_t renew_bytes; // A write takes this many bytes of tensor TCM, as they stand, to be right.
 };

@@ -1,0 +1,1 @@
+"""Monitors that know no protocol. A target configures them, and adds its own."""

@@ -1,0 +1,1 @@
+"""Testing a firmware against each requirement of its target."""

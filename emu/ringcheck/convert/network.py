@@ -1,0 +1,211 @@
+"""A whole model, as the stages that the NPU and the CPU run in turn."""
+
+import dataclasses
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ringcheck.convert.program import Program, TensorSpec
+from ringcheck_protocol.constants import Feature
+from ringcheck_protocol.errors import InputError
+
+
+@dataclass(frozen=True)
+class Fallback:
+    """Why an operator is not on the NPU."""
+
+    rule: str
+    cause: str
+    remedy: str
+
+
+@dataclass(frozen=True)
+class CpuLayer:
+    operator_index: int
+    operator_name: str
+    outputs: tuple[TensorSpec, ...]
+    violations: tuple[Fallback, ...]
+
+
+@dataclass(frozen=True)
+class CpuStage:
+    """Operators that LiteRT runs."""
+
+    model: bytes = field(repr=False)
+    """A TFLite file of them, with these inputs and outputs, and `state` after each of the two."""
+    inputs: tuple[TensorSpec, ...]
+    outputs: tuple[TensorSpec, ...]
+    layers: tuple[CpuLayer, ...]
+    state: tuple[TensorSpec, ...] = ()
+    """The variables that it may read and change. They last from one inference to the next."""
+    first_node: int = 0
+    """Where the first layer stands among the file's operators."""
+
+
+Stage = Program | CpuStage
+
+
+@dataclass(frozen=True)
+class Network:
+    """Stages pass tensors to each other by their indices in the source model."""
+
+    source: str
+    """What messages call it: usually its path."""
+    inputs: tuple[TensorSpec, ...]
+    outputs: tuple[TensorSpec, ...]
+    stages: tuple[Stage, ...]
+    profile: str | None = None
+
+    @classmethod
+    def of_program(cls, program: Program) -> Self:
+        return cls("the network", program.inputs, program.outputs, (program,))
+
+    @property
+    def programs(self) -> list[Program]:
+        return [stage for stage in self.stages if isinstance(stage, Program)]
+
+    @property
+    def cpu_stages(self) -> list[CpuStage]:
+        return [stage for stage in self.stages if isinstance(stage, CpuStage)]
+
+    @property
+    def state(self) -> dict[int, TensorSpec]:
+        """Its variables, by index. None is on the NPU, so a reset of the device loses nothing."""
+        return {spec.index: spec for stage in self.cpu_stages for spec in stage.state}
+
+    @property
+    def cpu_operators(self) -> int:
+        return sum(len(stage.layers) for stage in self.cpu_stages)
+
+    @property
+    def tensor_bytes(self) -> int:
+        return max((program.tensor_bytes for program in self.programs), default=0)
+
+    @property
+    def features(self) -> Feature:
+        needed = Feature(0)
+        for program in self.programs:
+            needed |= program.features
+        return needed
+
+    def describe(self) -> dict[str, Any]:
+        """A summary in plain data, fit for JSON."""
+        programs = self.programs
+        return {
+            "profile": self.profile,
+            "inputs": list(map(_describe_tensor, self.inputs)),
+            "outputs": list(map(_describe_tensor, self.outputs)),
+            "operators": [
+                {"partition": position, **row}
+                for position, stage in enumerate(self.stages)
+                for row in _describe_layers(stage)
+            ],
+            "partitions": ["npu" if isinstance(each, Program) else "cpu" for each in self.stages],
+            "cpu_operators": self.cpu_operators,
+            "features": [feature.name for feature in self.features],
+            "peak_tensor_bytes": self.tensor_bytes,
+            "bytes_moved": sum(program.bytes_moved for program in programs),
+            "estimated_cycles": sum(program.estimated_cycles for program in programs),
+        }
+
+    def check_inputs(
+        self, arrays: Sequence[NDArray[Any]], names: Sequence[str] | None = None
+    ) -> None:
+        """Refuse a wrong count, shape or type. `names` say where each array came from."""
+        if len(arrays) != len(self.inputs):
+            raise InputError(
+                f"{self.source}: inputs: expected {len(self.inputs)}, found {len(arrays)}",
+                *(
+                    f"input {position} ({spec.name!r}) is {form_of(spec)}"
+                    for position, spec in enumerate(self.inputs)
+                ),
+            )
+        for position, array in enumerate(arrays):
+            self.check_input(position, array, names[position] if names else self.source)
+
+    def check_input(self, position: int, array: object, origin: str) -> None:
+        spec, notes = self.inputs[position], []
+        found = f"a {type(array).__name__}, not a NumPy array"
+        if isinstance(array, np.ndarray):
+            if array.shape == spec.shape and array.dtype == spec.dtype:
+                return
+            found = f"{array.dtype} of shape {list(array.shape)}"
+            if array.dtype.kind == "f" and spec.scale:
+                notes.append(
+                    f"hint: quantize it as round(x / {spec.scale:.9g}) + {spec.zero_point}, "
+                    f"clipped to {spec.dtype}"
+                )
+            if array.shape != spec.shape and len(spec.shape) == 4:
+                notes.append("hint: the axes are batch, height, width and channels")
+        raise InputError(
+            f"{origin}: input {position} ({spec.name!r}): expected {form_of(spec)}, found {found}",
+            *notes,
+        )
+
+
+def size_bytes_of(spec: TensorSpec) -> int:
+    return math.prod(spec.shape) * np.dtype(spec.dtype).itemsize
+
+
+def initial_value(spec: TensorSpec) -> NDArray[Any]:
+    """Of a variable. TFLite applies the zero point to int8 alone."""
+    byte = spec.zero_point & 0xFF if spec.dtype == "int8" else 0
+    return np.full(size_bytes_of(spec), byte, np.uint8).view(spec.dtype).reshape(spec.shape)
+
+
+def name_of(spec: TensorSpec) -> str:
+    """A resource variable has no index in the model."""
+    return f"variable {spec.name!r}" if spec.index < 0 else f"tensor {spec.index}"
+
+
+def layout_of(spec: TensorSpec) -> str:
+    return "NHWC" if len(spec.shape) == 4 else "row-major"
+
+
+def form_of(spec: TensorSpec) -> str:
+    return f"{layout_of(spec)} {spec.dtype} of shape {list(spec.shape)}"
+
+
+def _describe_tensor(spec: TensorSpec) -> dict[str, Any]:
+    return {
+        "index": spec.index,
+        "name": spec.name,
+        "shape": list(spec.shape),
+        "layout": layout_of(spec),
+        "dtype": spec.dtype,
+        "scale": spec.scale or None,
+        "zero_point": spec.zero_point if spec.scale else None,
+    }
+
+
+def _describe_layers(stage: Stage) -> list[dict[str, Any]]:
+    if isinstance(stage, CpuStage):
+        return [
+            {
+                "index": layer.operator_index,
+                "name": layer.operator_name,
+                "processor": "cpu",
+                "violations": list(map(dataclasses.asdict, layer.violations)),
+                "outputs": list(map(_describe_tensor, layer.outputs)),
+                **dict.fromkeys(("commands", "tiles", "bytes_moved", "estimated_cycles"), 0),
+            }
+            for layer in stage.layers
+        ]
+    return [
+        {
+            "index": layer.operator_index,
+            "name": layer.operator_name,
+            "processor": "npu",
+            "violations": [],
+            "outputs": [_describe_tensor(layer.output)],
+            "commands": layer.end_record - layer.first_record,
+            "tiles": layer.tiles,
+            "bytes_moved": layer.bytes_moved,
+            "estimated_cycles": layer.estimated_cycles,
+        }
+        for layer in stage.layers
+    ]

@@ -1,1 +1,0 @@
-"""Protocols of the user's own, as targets of scenarios, the fuzzer and sweeps."""

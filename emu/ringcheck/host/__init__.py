@@ -1,1 +1,0 @@
-"""The host driver, and the runtime that runs networks on it."""

@@ -1,0 +1,1 @@
+"""The `Target` interface, its registry, and the one way to play a scenario."""

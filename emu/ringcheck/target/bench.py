@@ -1,0 +1,164 @@
+"""The one way to play a scenario: a `Setup` says on what, and a `Bench` is one chip made to it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+from ringcheck.checks.reporter import Reporter
+from ringcheck.machine.crash_state import CrashState, keep_crash_state
+from ringcheck.machine.image import Image
+from ringcheck.machine.machine import Machine
+from ringcheck.machine.platform import Platform
+from ringcheck.scenario import Origin, Outcome, Player, Scenario, StepSet, check_scenario
+from ringcheck.scenario.session import LineListener
+from ringcheck.target.chip import Chip, ChipSession
+from ringcheck.target.declaration import declaration_of
+from ringcheck.target.transport import EmulatedTransport, Transport
+from ringcheck.tomlfile import quote
+from ringcheck_protocol.errors import InputError
+
+if TYPE_CHECKING:
+    from ringcheck.target.interface import Target
+
+
+@dataclass(frozen=True)
+class RunResult(Outcome):
+    """An outcome, with what the chip showed at the end."""
+
+    counts: Mapping[str, int] = field(default_factory=dict)
+    """`instructions`, `cycles`, and those of the target."""
+    counters: Mapping[str, Mapping[str, int]] = field(default_factory=dict)
+    """By block."""
+    details: Mapping[str, Any] = field(default_factory=dict)
+    """The target's keys for `--json`."""
+    log: Sequence[str] = ()
+    """The firmware's own. Its lines may hold any character."""
+    device: dict[str, Any] | None = None
+    """After a failure, as is `crash_state`."""
+    crash_state: CrashState | None = None
+
+
+Debugger = Callable[["Bench", Callable[[], RunResult]], RunResult]
+
+
+@dataclass(frozen=True)
+class Setup:
+    """A target, an image and a platform, loaded. `Settings.open` makes one."""
+
+    target: type[Target]
+    image: Image
+    platform: Platform
+    max_instructions: int | None = None
+    monitors: bool = True
+    check_results: bool = True
+    """Whether the monitors make the checks that recompute results, which are slow."""
+    host_folder: str | None = None
+    board: Transport | None = None
+    """In place of the emulator."""
+    observe: Callable[[Bench], None] | None = None
+    """Called with each new bench, before anything has run."""
+    platform_copy: str | None = None
+    """What findings call the platform, in place of its name."""
+
+    def __post_init__(self) -> None:
+        wanted, name = self.platform.target, self.step_set.name
+        if wanted is not None and wanted.lower() != name:
+            raise InputError(
+                f"{self.platform.source}: target: is {quote(wanted)}, and"
+                f" {declaration_of(self.target).place} is {quote(name)}",
+                "hint: name the target's chip, with --platform FILE",
+            )
+
+    @property
+    def step_set(self) -> StepSet:
+        return declaration_of(self.target).step_set
+
+    @property
+    def origin(self) -> Origin:
+        return Origin(self.image.sha256, self.platform_copy or self.platform.name)
+
+    def play(
+        self,
+        scenario: Scenario,
+        on_line: LineListener | None = None,
+        debugger: Debugger | None = None,
+    ) -> RunResult:
+        """Play on a new chip. Only bad input raises: a failure of the firmware is returned.
+
+        Monitors hear of loads and stores in batches, by when the controller has run on. So a run
+        that fails at one is repeated, to stop at that very access.
+        """
+        bench = Bench(self)
+
+        def work() -> RunResult:
+            return bench.play(scenario, on_line)
+
+        result = work() if debugger is None else debugger(bench, work)
+        if result.crash_state is not None and result.crash_state.is_late:
+            again = Bench(self)
+            again.machine.debug.report_at_once()
+            return again.play(scenario)
+        return result
+
+
+class Bench:
+    """A chip at power-on, with its target and monitors. A snapshot of it holds all the host."""
+
+    session: ChipSession
+    """Set by `begin`."""
+
+    def __init__(self, setup: Setup) -> None:
+        self.setup = setup
+        declaration = declaration_of(setup.target)
+        declaration.as_loaded.restore()
+        self.chip = Chip(setup, setup.board or _power_up(setup))
+        self.target = declaration.instantiate(self.chip)
+        if setup.monitors and setup.board is None:
+            declaration.ask(self.target, "attach_monitors", self.chip.emulated.reporter)
+        if setup.observe is not None:
+            setup.observe(self)
+
+    @property
+    def machine(self) -> Machine:
+        return self.chip.emulated.machine
+
+    def begin(self, seed: int = 0, source: str = "scenario") -> Player:
+        """Open a session, for a caller that plays step by step. Errors name the `source`."""
+        self.session = self.target.open_session()
+        self.session.seed = seed
+        return Player(self.setup.step_set, self.session, source)
+
+    def play(self, scenario: Scenario, on_line: LineListener | None = None) -> RunResult:
+        """Check a whole scenario, and play it. `on_line` gets the account as it comes."""
+        setup = self.setup
+        check_scenario(scenario, setup.step_set, None if setup.board else setup.platform)
+        player = self.begin(scenario.seed, scenario.source)
+        self.session.on_line = on_line
+        player.play(scenario.steps)
+        return self.result(player.finish().doubted(scenario.doubts_on(setup.image.sha256)))
+
+    def result(self, outcome: Outcome) -> RunResult:
+        """Read what the chip shows, once its player has finished."""
+        session, machine, has_failed = self.session, self.chip.machine, bool(outcome.failure)
+        session.flush()
+        counts = {"instructions": machine.instructions, "cycles": machine.now} if machine else {}
+        return RunResult(
+            **vars(outcome),
+            counts=counts | session.counts(),
+            counters=machine.counters() if machine else {},
+            details=session.details(),
+            log=tuple(self.target.firmware_log()),
+            device=self.target.dump_device_state() if has_failed else None,
+            crash_state=keep_crash_state(machine) if machine and has_failed else None,
+        )
+
+
+def _power_up(setup: Setup) -> EmulatedTransport:
+    machine = Machine(setup.platform)
+    machine.image = setup.image
+    if not setup.target.host_loads_image:
+        machine.load(setup.image)
+    reporter = Reporter(machine, setup.target.protocol_requirements)
+    return EmulatedTransport(reporter, setup.max_instructions, setup.monitors)

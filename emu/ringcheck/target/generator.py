@@ -1,0 +1,46 @@
+"""What the fuzzer asks of a target, in order to make cases."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from random import Random
+from typing import NamedTuple
+
+from ringcheck.scenario import Step
+
+
+class StepNumber(NamedTuple):
+    """A number in a step."""
+
+    field: Hashable
+    """The same for the same field of any step."""
+    value: int
+    replaced: Callable[[int], Step]
+    """The step with another in its place, which it cuts to fit."""
+
+
+class CaseGenerator(ABC):
+    """Makes steps that keep the host's side of the protocol, so that any failure is the device's.
+
+    That must hold in any order, and with any of them left out.
+    """
+
+    setup: Sequence[Step] = ()
+    """Played once, before the snapshot from which each case starts."""
+    ending: Sequence[Step] = ()
+    """Played last in each case, to check that the device still makes progress."""
+
+    @abstractmethod
+    def generate(self, random: Random) -> list[Step]:
+        """A few steps that belong together."""
+
+    @abstractmethod
+    def mutate(self, step: Step, random: Random) -> Step:
+        """A step that differs a little from this one."""
+
+    @abstractmethod
+    def is_command(self, step: Step) -> bool:
+        """Each case gets at least a few such steps."""
+
+    def numbers(self, step: Step) -> Iterable[StepNumber]:
+        """Those that may take any value. The fuzzer tries what the firmware compares them with."""
+        return ()

@@ -1,0 +1,1 @@
+"""Running an image by itself, with no host to talk to."""

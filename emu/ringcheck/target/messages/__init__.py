@@ -1,0 +1,1 @@
+"""What a target gets by default, from its `messages`, `send` and `receive`."""

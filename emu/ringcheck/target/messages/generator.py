@@ -1,0 +1,105 @@
+"""Messages and faults for a target that describes its messages."""
+
+from __future__ import annotations
+
+import dataclasses
+from random import Random
+from typing import TYPE_CHECKING
+
+from ringcheck.describe.shapes import MAX_MESSAGE_BYTES
+from ringcheck.machine.fault_amounts import amount_ranges
+from ringcheck.scenario import Fault, Run, Step, Trigger
+from ringcheck.scenario.triggers import faults_by_block
+from ringcheck.target.declaration import declaration_of
+from ringcheck.target.generator import CaseGenerator
+from ringcheck.target.messages.steps import ProbeProgress, Send
+from ringcheck.tomlfile import quote, suggestion
+from ringcheck_protocol.errors import InputError
+
+if TYPE_CHECKING:
+    from ringcheck.target.interface import Target
+
+_EVENTS = ("message_sent", "message_sent", "dma_started", "dma_ended", "job_started", "cpu_restart")
+
+
+class MessageGenerator(CaseGenerator):
+    """The default one."""
+
+    ending = (ProbeProgress(),)
+
+    def __init__(self, target: Target) -> None:
+        declaration = declaration_of(type(target))
+        platform = self._platform = target.chip.setup.platform
+        allowed = declaration.setting(target, "faults")
+        self._messages = declaration.step_set.messages
+        if not self._messages:
+            raise InputError(f"{declaration.place}: defines neither messages nor case_generator")
+        known = [
+            (block, fault)
+            for block, faults in faults_by_block(platform).items()
+            for fault in faults
+            if fault != "disarm"
+        ]
+        names = {fault for _, fault in known}
+        for fault in sorted(set(allowed or ()) - names):
+            cause = f'no block of platform "{platform.name}" has {quote(fault)}'
+            raise InputError(f"{declaration.place}: faults: {cause}", suggestion(fault, names))
+        # Only firmware with a watchdog survives a fault of the controller, so those are asked for.
+        self._faults = [
+            (block, fault)
+            for block, fault in known
+            if (block != "cpu" if allowed is None else fault in allowed)
+        ]
+
+    def generate(self, random: Random) -> list[Step]:
+        label = random.choice(list(self._messages))
+        send: Step = Send(label, self._messages[label].draw(random))
+        if random.random() < 0.45:
+            send = self.mutate(send, random)
+        roll = random.random()
+        if roll < 0.15 and self._faults:
+            return [self._fault(random), send]
+        return [send, Run(_cycles(random))] if roll > 0.95 else [send]
+
+    def mutate(self, step: Step, random: Random) -> Step:
+        if isinstance(step, Fault) and step.after is not None:
+            delay_cycles = max(step.after.delay_cycles + random.randint(-16, 16), 0)
+            after = dataclasses.replace(step.after, delay_cycles=delay_cycles)
+            return dataclasses.replace(step, after=after)
+        if not isinstance(step, Send):
+            return Run(_cycles(random))
+        if step.message is None or random.random() < 0.25:
+            return Send(data=_changed_bytes(step.encode(self._messages), random))
+        return Send(step.message, self._messages[step.message].corrupt(step.fields, random))
+
+    def is_command(self, step: Step) -> bool:
+        return isinstance(step, Send)
+
+    def _fault(self, random: Random) -> Fault:
+        block, fault = random.choice(self._faults)
+        trigger = Trigger(random.choice(_EVENTS), delay_cycles=_cycles(random))
+        amount = _cycles(random) if fault == "late" else 0
+        if ranges := amount_ranges(self._platform, block, fault):
+            amount = random.choice(random.choice(ranges))
+        return Fault(fault, block, amount, trigger if random.random() < 0.8 else None)
+
+
+def _cycles(random: Random) -> int:
+    return random.randrange(1 << random.randint(0, 13))
+
+
+def _changed_bytes(original: bytes, random: Random) -> bytes:
+    data, roll = bytearray(original), random.random()
+    if roll < 0.1 or not data:
+        return random.randbytes(random.randint(0, len(data) + 8))
+    index = random.randrange(len(data))
+    if roll < 0.2:
+        del data[index:]
+    elif roll < 0.3:
+        data += random.randbytes(random.randint(1, 8))
+    elif roll < 0.65:
+        data[index] ^= 1 << random.randrange(8)
+    else:
+        width = len(data[index : index + random.choice((1, 2, 4))])
+        data[index : index + width] = bytes([random.choice((0, 0x7F, 0x80, 0xFF))]) * width
+    return bytes(data[:MAX_MESSAGE_BYTES])

@@ -1,0 +1,82 @@
+"""The scenario steps of a target that sends messages."""
+
+# ruff: noqa: RUF009 (`key` returns a dataclass field)
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+from ringcheck.describe.messages import Fields, Message
+from ringcheck.describe.shapes import MAX_MESSAGE_BYTES
+from ringcheck.scenario import Scope, Step, StepError
+from ringcheck.scenario.data import DataFolder
+from ringcheck.scenario.keys import Data, Name, key
+from ringcheck.tomlfile import Table, quote, suggestion
+
+if TYPE_CHECKING:
+    from ringcheck.target.messages.session import MessageSession
+
+
+class _FieldValues:
+    def read(self, table: Table, name: str, folder: DataFolder) -> Any:
+        table.table(name)
+        return table.value(name)
+
+    def write(self, value: Any, folder: DataFolder) -> Any:
+        return value
+
+
+@dataclass(frozen=True)
+class AwaitBoot(Step):
+    action = "boot"
+
+    def check(self, scope: Scope) -> None:
+        if scope.step_count:
+            raise StepError("action", "boot can only be the first step")
+
+    def play(self, session: MessageSession) -> None:
+        session.boot()
+
+
+@dataclass(frozen=True)
+class Send(Step):
+    """Sends a message and waits for its result."""
+
+    action = "send"
+    message: str | None = key(Name(), None)
+    fields: Fields = key(_FieldValues(), {})
+    data: bytes | None = key(Data(), None)
+    """In place of the other two."""
+
+    def check(self, scope: Scope) -> None:
+        if self.data is not None:
+            if self.message is not None or self.fields:
+                raise StepError("data", "cannot stand beside `message` or `fields`")
+            if len(self.data) > MAX_MESSAGE_BYTES:
+                raise StepError("data", f"is over the limit of {MAX_MESSAGE_BYTES:,} bytes")
+        elif self.message is None:
+            raise StepError("message", "is missing", "hint: or give the bytes as `data`")
+        elif self.message not in scope.messages:
+            cause = f"unknown message {quote(self.message)}"
+            raise StepError("message", cause, suggestion(self.message, scope.messages))
+        self.encode(scope.messages)
+
+    def encode(self, messages: Mapping[str, Message]) -> bytes:
+        if self.message is None:
+            return self.data or b""
+        return messages[self.message].encode(self.fields)
+
+    def play(self, session: MessageSession) -> None:
+        session.exchange(self.message or "raw", self.encode(session.messages))
+
+
+@dataclass(frozen=True)
+class ProbeProgress(Step):
+    """Stops the faults. A valid message must then get a result that the target accepts."""
+
+    action = "check_progress"
+
+    def play(self, session: MessageSession) -> None:
+        session.check_progress()

@@ -1,0 +1,1 @@
+"""The reference NPU, whose ring protocol docs/protocol.md specifies."""

@@ -1,0 +1,138 @@
+"""A context: one user of the device, with its own buffers, queues, tokens and tensor TCM."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Self
+
+from ringcheck.targets.npu.driver.buffer import Buffer, Data, as_bytes
+from ringcheck.targets.npu.driver.errors import StatusError
+from ringcheck.targets.npu.driver.queue import Queue
+from ringcheck.targets.npu.driver.token import Token
+from ringcheck_protocol.constants import TENSOR_SHARE_ALIGNMENT, Permission, Status
+from ringcheck_protocol.errors import InputError
+from ringcheck_protocol.mailbox import CreateContext, CreateQueue, DestroyContext
+
+if TYPE_CHECKING:
+    from ringcheck.targets.npu.driver.device import Device
+
+READ_WRITE = Permission.READ | Permission.WRITE
+
+
+class Context:
+    def __init__(self, device: Device, context_id: int, tensor_bytes: int) -> None:
+        self.device = device
+        self.id = context_id
+        self.tensor_bytes = tensor_bytes + -tensor_bytes % TENSOR_SHARE_ALIGNMENT
+        self.handle = 0
+        """Zero once closed."""
+        self.buffers: list[Buffer] = []
+        self.queues: list[Queue] = []
+        self._to_free: dict[Buffer, int | None] = {}
+        """Each with the device's count of completions when it last refused, as BUSY."""
+        device.despite_resets(self.create)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, error_type: object, *_: object) -> None:
+        if error_type is None:
+            self.close()
+
+    def buffer(self, size_or_data: int | Data, permissions: Permission = READ_WRITE) -> Buffer:
+        """A buffer of that many zeros, or with those contents. The host may always write it."""
+        self._require_open()
+        if isinstance(size_or_data, int):
+            return Buffer(self, size_or_data, permissions, b"")
+        data = as_bytes(size_or_data)
+        return Buffer(self, len(data), permissions, data)
+
+    def queue(
+        self,
+        priority: int = 0,
+        entries: int = 16,
+        *,
+        completion_entries: int | None = None,
+        first_sequence: int = 0,
+        generation: int = 1,
+    ) -> Queue:
+        """A new queue. Priorities run from 0, the lowest, to 3."""
+        self._require_open()
+        contexts = self.device.contexts.values()
+        used = {queue.index for context in contexts for queue in context.queues}
+        index = min(set(range(self.device.capabilities.max_queues)) - used, default=None)
+        if index is None:
+            raise StatusError("CREATE_QUEUE", Status.NO_RESOURCES)
+        plan = CreateQueue(
+            index=index,
+            priority=priority,
+            descriptor_entries=entries,
+            completion_entries=entries if completion_entries is None else completion_entries,
+            first_sequence=first_sequence,
+            generation=generation,
+        )
+        return Queue(self, plan)
+
+    def token(self, value: int = 0) -> Token:
+        self._require_open()
+        return Token(self, value)
+
+    def close(self) -> None:
+        """Destroy all that it owns. Unfinished commands end as DISCARDED."""
+        if not self.handle:
+            return
+        device = self.device
+        device.call(lambda: DestroyContext(handle=self.handle))
+        for queue in list(self.queues):
+            queue.release()
+        for buffer in list(self.buffers):
+            buffer.release()
+        self._to_free.clear()
+        self.handle = 0
+        del device.contexts[self.id]
+
+    # For the driver's other objects
+
+    def create(self) -> None:
+        request = CreateContext(context_id=self.id, tensor_bytes=self.tensor_bytes)
+        self.handle = self.device.request_once(request).handle
+        self.retry_frees()
+        for buffer in self.buffers:
+            buffer.create()
+        for queue in self.queues:
+            queue.create()
+
+    def poll(self) -> None:
+        for queue in self.queues:
+            queue.poll()
+
+    def free_idle_buffer(self) -> bool:
+        """Make at most one request, and say whether one was made."""
+        counts = self.device.counts
+        for buffer, busy_at_completions in self._to_free.items():
+            if not buffer.pins and busy_at_completions != counts.completions:
+                if buffer.try_unmap():
+                    del self._to_free[buffer]
+                else:  # A command buffer names it, which the driver cannot see.
+                    self._to_free[buffer] = counts.completions
+                return True
+        return False
+
+    def free_when_idle(self, buffer: Buffer) -> None:
+        self._to_free[buffer] = None
+        self.device.poll()
+
+    def retry_frees(self) -> None:
+        """Work has ended with no completion, so a buffer that was busy may be idle."""
+        self._to_free.update(dict.fromkeys(self._to_free))
+
+    def settle_lost_work(self, is_guilty: bool) -> None:
+        for queue in self.queues:
+            queue.settle_lost_work(is_guilty)
+
+    def replay(self) -> None:
+        for queue in self.queues:
+            queue.replay()
+
+    def _require_open(self) -> None:
+        if not self.handle:
+            raise InputError(f"context {self.id}: is closed")

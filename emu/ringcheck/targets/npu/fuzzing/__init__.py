@@ -1,0 +1,1 @@
+"""Generating, shrinking and sweeping the NPU's steps."""

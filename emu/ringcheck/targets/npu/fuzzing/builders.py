@@ -1,0 +1,104 @@
+"""What strategies are made of. A strategy gives a few steps that belong together."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import replace
+from random import Random
+from typing import NamedTuple
+
+from ringcheck.machine.platform import Platform
+from ringcheck.scenario import Run, Step
+from ringcheck.targets.npu.fuzzing.calls import CallBuilder
+from ringcheck.targets.npu.fuzzing.faults import PAUSE_CYCLES, FaultPicker
+from ringcheck.targets.npu.fuzzing.fixture import Fixture, Tenant
+from ringcheck.targets.npu.fuzzing.mutation import Mutation
+from ringcheck.targets.npu.fuzzing.services import Services
+from ringcheck.targets.npu.fuzzing.valid import balanced, valid_command
+from ringcheck.targets.npu.steps.commands import CommandSpec
+from ringcheck.targets.npu.steps.queues import Submit, Wait
+from ringcheck_protocol import commands
+from ringcheck_protocol.commands import COMMANDS, Command, Opcode
+from ringcheck_protocol.constants import (
+    MAX_DEADLINE_CYCLES,
+    RESPONSE_CYCLES,
+    WATCHDOG_CYCLES,
+    Feature,
+)
+
+PATIENCE_CYCLES = WATCHDOG_CYCLES + 2 * RESPONSE_CYCLES
+"""Past every bound of the specification. A command may rightly take longer, so no step insists."""
+
+WAIT = Wait(timeout_cycles=PATIENCE_CYCLES, required=False)
+NOP = CommandSpec(Opcode.NOP)
+CORE = Feature(0)
+SHORT_DEADLINES = (1, 100, 5000, 300_000)
+
+_DEADLINES = (*SHORT_DEADLINES, MAX_DEADLINE_CYCLES, MAX_DEADLINE_CYCLES + 1, 0xFFFF_FFFF)
+
+
+class Builders:
+    def __init__(self, fixture: Fixture, platform: Platform) -> None:
+        self.fixture = fixture
+        self.faults = FaultPicker(platform)
+        self.services = Services(fixture, platform)
+        offered = [shape for shape in COMMANDS.values() if shape.feature in fixture.features]
+        plain = [shape for shape in offered if shape not in (commands.Call, commands.Loop)]
+        self.shapes = balanced(plain + [commands.Copy] * 4 + [commands.Fill])
+        self.transfers: list[type[Command]] = [commands.Copy, commands.Copy, commands.Fill]
+        self.computations = [shape for shape in offered if shape.feature == Feature.COMPUTE]
+        self.engine_shapes = balanced(self.transfers + self.computations)
+
+    def command(self, shapes: list[type[Command]], owner: Tenant, random: Random) -> Submit:
+        """A valid one, on any of the owner's queues."""
+        command = valid_command(random.choice(shapes), owner, random)
+        return submit(random.choice(owner.queues).name, command)
+
+    def engine_work(self, owner: Tenant, random: Random) -> Submit:
+        return self.command(self.engine_shapes, owner, random)
+
+    def slow_work(self, owner: Tenant, random: Random) -> tuple[list[Step], Submit]:
+        """The steps end while the command is likely to be in hand."""
+        work = replace(self.engine_work(owner, random), name=new_name("work", random))
+        fault = self.faults.delay(random, COMMANDS[work.command.opcode] in self.computations)
+        assert fault.after is not None
+        if random.random() < 0.3:
+            return [WAIT, fault, work, self.faults.pause(random, fault.after.source)], work
+        in_job = replace(fault.after, delay_cycles=random.randrange(4000))
+        return [WAIT, fault, work, Run(PAUSE_CYCLES, in_job)], work
+
+    def one_kind_of_work(self, random: Random) -> tuple[list[type[Command]], bool]:
+        """Commands that compete for the same engines, and whether those are the cores."""
+        is_compute = bool(self.computations) and random.random() < 0.3
+        return self.computations if is_compute else self.transfers, is_compute
+
+    def call_builder(self, owner: Tenant, random: Random) -> CallBuilder:
+        return CallBuilder(self.shapes, owner, self.fixture, random)
+
+    def mutated(self, step: Submit, random: Random) -> Submit:
+        if random.random() >= 0.1:
+            mutation = Mutation(
+                step.command, self.fixture.owner_of(step.queue), self.fixture, random
+            )
+            return replace(step, command=mutation.apply())
+        name = random.choice(("deadline_cycles",) * 2 + ("epoch", "queue_generation"))
+        values = _DEADLINES if name == "deadline_cycles" else (0, 1, 2, 0xFFFE, 0xFFFF)
+        return replace(step, descriptor={**step.descriptor, name: random.choice(values)})
+
+
+class Strategy(NamedTuple):
+    make: Callable[[Builders, Tenant, Random], list[Step]]
+    weight: float
+    feature: Feature = CORE
+
+
+def submit(queue: str, command: CommandSpec) -> Submit:
+    return Submit(queue, command, wait=False, timeout_cycles=PATIENCE_CYCLES)
+
+
+def with_deadline(step: Submit, random: Random) -> Submit:
+    return replace(step, descriptor={"deadline_cycles": random.choice(SHORT_DEADLINES)})
+
+
+def new_name(stem: str, random: Random) -> str:
+    return f"{stem}_{random.getrandbits(16):04x}"

@@ -1,0 +1,122 @@
+"""Command buffers: records, loops and nested calls."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from random import Random
+
+from ringcheck.targets.npu.fuzzing.fixture import CODE_BYTES, Fixture, Tenant
+from ringcheck.targets.npu.fuzzing.mutation import Mutation
+from ringcheck.targets.npu.fuzzing.valid import valid_command
+from ringcheck.targets.npu.steps.commands import CommandSpec, records_bytes
+from ringcheck.targets.npu.steps.fields import Value
+from ringcheck.targets.npu.steps.objects import WriteCommands
+from ringcheck_protocol import commands
+from ringcheck_protocol.commands import Command, CommandFlag, Opcode
+from ringcheck_protocol.constants import MAX_DEPTH, MAX_RECORDS, STARVATION_BOUND, Feature
+
+_SLOT_BYTES = 512
+_MUTATED_SHARE = 0.1
+
+
+class CallBuilder:
+    """Builds one CALL. `writes` then holds the steps that must come before it."""
+
+    def __init__(
+        self, shapes: list[type[Command]], owner: Tenant, fixture: Fixture, random: Random
+    ) -> None:
+        self.writes: list[WriteCommands] = []
+        self._shapes = shapes
+        self._owner = owner
+        self._fixture = fixture
+        self._random = random
+
+    def call(self, depth: int = 1) -> CommandSpec:
+        random = self._random
+        roll = random.random()
+        records = self._tower(depth) if roll < 0.1 else self._body(depth, random.randint(1, 4))
+        call = self._call_of(records, depth)
+        if roll > 0.92:
+            short_bytes = records_bytes(records) - random.choice((1, 4, 4))
+            return replace(call, fields={**call.fields, "body_bytes": short_bytes})
+        return call
+
+    def longest_call(self) -> CommandSpec:
+        """One record too many."""
+        loop = CommandSpec(Opcode.LOOP, {"iterations": MAX_RECORDS}, body_records=1)
+        return self._call_of([loop, CommandSpec(Opcode.NOP)], 1)
+
+    def overlapping_call(self, shapes: list[type[Command]]) -> CommandSpec:
+        """ASYNC records of these shapes, and sometimes a record of any kind after them."""
+        random = self._random
+        records = [self._async_record(random.choice(shapes)) for _ in range(random.randint(2, 4))]
+        return self._call_of(records + self._body(1, random.randint(0, 1)), 1)
+
+    def greedy_call(self) -> CommandSpec:
+        """More jobs in a row than another queue may be kept waiting for."""
+        loop = CommandSpec(Opcode.LOOP, {"iterations": STARVATION_BOUND + 8}, body_records=1)
+        return self._call_of([loop, self._async_record(commands.Fill)], 1)
+
+    def _async_record(self, shape: type[Command]) -> CommandSpec:
+        record = valid_command(shape, self._owner, self._random, in_call=True)
+        return replace(record, header={"flags": CommandFlag.ASYNC.value})
+
+    def _call_of(self, records: list[CommandSpec], depth: int) -> CommandSpec:
+        owner, random, body_bytes = self._owner, self._random, records_bytes(records)
+        offset = min(random.randrange(0, CODE_BYTES, _SLOT_BYTES), CODE_BYTES - body_bytes)
+        self.writes.append(WriteCommands(owner.code.name, tuple(records), offset))
+        bindings = tuple(
+            f"binding{index}" if depth > 1 and random.random() < 0.5 else memory.name
+            for index, memory in enumerate(owner.data)
+        )
+        fields: dict[str, Value] = {"buffer": owner.code.name, "offset": offset}
+        return CommandSpec(Opcode.CALL, fields | {"body_bytes": body_bytes, "bindings": bindings})
+
+    def _body(self, depth: int, count: int, in_loop: bool = False) -> list[CommandSpec]:
+        random = self._random
+        records: list[CommandSpec] = []
+        for _ in range(count):
+            roll = random.random() if depth < MAX_DEPTH - 1 else 1
+            if roll < 0.25:
+                first, *body = self._loop(self._body(depth + 1, random.randint(1, 2), True))
+            else:
+                first, body = self.call(depth + 1) if roll < 0.32 else self._record(in_loop), []
+            if random.random() < _MUTATED_SHARE * (1 + bool(body)):
+                first = Mutation(first, self._owner, self._fixture, random).apply()
+            records += [first, *body]
+        return records
+
+    def _tower(self, depth: int) -> list[CommandSpec]:
+        """Nested as deep as is allowed, or one deeper."""
+        records = [CommandSpec(Opcode.NOP)]
+        for _ in range(MAX_DEPTH - depth + self._random.randint(0, 1)):
+            is_loop = self._random.random() < 0.7
+            records = self._loop(records) if is_loop else [self._call_of(records, depth + 1)]
+        return records
+
+    def _loop(self, body: list[CommandSpec]) -> list[CommandSpec]:
+        random = self._random
+        fields: dict[str, Value] = {
+            "iterations": random.randint(1, 3),
+            "body_bytes": records_bytes(body) + random.choice((0,) * 12 + (4, -4, 2)),
+            "source_step": random.choice((0, 1, 16, -8)),
+            "destination_step": random.choice((0, 1, 16, -8)),
+        }
+        return [CommandSpec(Opcode.LOOP, fields), *body]
+
+    def _record(self, in_loop: bool) -> CommandSpec:
+        random = self._random
+        shape = random.choice(self._shapes)
+        # These are allowed only in a descriptor, so they are seldom worth a call.
+        if shape in (commands.Cancel, commands.ReadCounter):
+            shape = random.choice(self._shapes)
+        record = valid_command(shape, self._owner, random, in_call=True)
+        is_transfer, flags = shape in (commands.Copy, commands.Fill), 0
+        if (is_transfer or shape.feature == Feature.COMPUTE) and random.random() < 0.3:
+            flags |= CommandFlag.ASYNC.value
+        if is_transfer and random.random() < (0.6 if in_loop else 0.1):
+            flags |= CommandFlag.STEPPED.value
+        if is_transfer and random.random() < 0.08:
+            unbound = {random.choice(shape.handle_fields): f"binding{len(self._owner.data)}"}
+            record = replace(record, fields={**record.fields, **unbound})
+        return replace(record, header={"flags": flags}) if flags else record

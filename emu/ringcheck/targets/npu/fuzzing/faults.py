@@ -1,0 +1,101 @@
+"""Faults and resets, timed from events, for whatever blocks the platform has."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import replace
+from random import Random
+
+from ringcheck.machine.platform import Platform
+from ringcheck.scenario import Fault, Run, Step, Trigger
+from ringcheck.scenario.triggers import faults_by_block
+from ringcheck.targets.npu.fuzzing.services import AMOUNTS
+from ringcheck_models import events
+from ringcheck_protocol.constants import PAGE_FETCH_CYCLES, STALL_CYCLES
+
+_MOMENTS = (
+    events.JobStarted,
+    events.JobStarted,
+    events.JobEnded,
+    events.SlotMapped,
+    events.SlotUnmapped,
+    events.DoorbellRead,
+    events.HostInterrupted,
+    events.ChipReset,
+)
+_LATE_CYCLES = (500, 20_000, PAGE_FETCH_CYCLES * 2, STALL_CYCLES, 3 * STALL_CYCLES)
+PAUSE_CYCLES = 100_000
+"""Enough for any event of one command."""
+
+
+class FaultPicker:
+    def __init__(self, platform: Platform) -> None:
+        self._engine_faults: list[tuple[str, str]] = []
+        self._chip_faults: list[tuple[str, str]] = []
+        self._engines: list[str] = []
+        for block, faults in faults_by_block(platform).items():
+            if "hang" in faults:
+                self._engines.append(block)
+                family = re.sub(r"\d+$", "*", block)
+                kinds = [fault for fault in faults if fault != "disarm"]
+                # A stuck engine costs a reset, and so several times as much as the others.
+                kinds += [fault for fault in kinds if not fault.startswith("stuck")] * 2
+                self._engine_faults += [(family, fault) for fault in kinds]
+            else:
+                plain = [fault for fault in faults if fault not in (*AMOUNTS, "disarm")]
+                self._chip_faults += [(block, fault) for fault in plain]
+
+    def engine_fault(self, random: Random) -> Fault:
+        family, fault = random.choice(self._engine_faults)
+        trigger = Trigger(events.JobStarted.kind, family, random.choice((1, 1, 2)), _delay(random))
+        cycles = random.choice(_LATE_CYCLES) if fault.startswith("late") else 0
+        return Fault(fault, None, cycles, trigger)
+
+    def delay(self, random: Random, is_compute: bool) -> Fault:
+        """Keeps the next job of that kind running for a while."""
+        trigger = Trigger(events.JobStarted.kind, "core*" if is_compute else "dma*")
+        return Fault(random.choice(("late", "late", "hang")), None, _LATE_CYCLES[1], trigger)
+
+    def slow_engines(self, random: Random, is_compute: bool) -> list[Step]:
+        """Every engine of that kind is slow in its next job, though it keeps advancing."""
+        family = "core" if is_compute else "dma"
+        cycles = random.choice((20_000, 20_000, 400_000, 3 * STALL_CYCLES))
+        return [Fault("late", name, cycles) for name in self._engines if name.startswith(family)]
+
+    def pause(self, random: Random, engines: str | None = "dma*") -> Run:
+        """From a doorbell to some moment in the handling of its command, which uses `engines`."""
+        moments = [
+            (events.DoorbellRead.kind, "*"),
+            (events.HostInterrupted.kind, "*"),
+        ]
+        if engines is not None:
+            moments += [(events.JobStarted.kind, engines), (events.JobEnded.kind, engines)]
+        if random.random() < (0.1 if engines else 0.5):
+            return Run(_delay(random))
+        event, source = random.choice(moments)
+        return Run(PAUSE_CYCLES, Trigger(event, source, 1, _delay(random)))
+
+    def fault_in_recovery(self, random: Random) -> Fault:
+        """Of the chip or of an engine, for the time after the next reset."""
+        if random.random() < 0.3:
+            return self.engine_fault(random)
+        fault = self.chip_fault(random)
+        event, count = random.choice(
+            ((events.ChipReset.kind, 1), (events.HostInterrupted.kind, random.randint(1, 12)))
+        )
+        return replace(fault, after=Trigger(event, "*", count, random.randrange(3000)))
+
+    def chip_fault(self, random: Random) -> Fault:
+        block, fault = random.choice(self._chip_faults)
+        return Fault(fault, block, 0, self.moment(random))
+
+    def moment(self, random: Random) -> Trigger:
+        event = random.choice(_MOMENTS).kind
+        count = 1 if event == events.ChipReset.kind else random.randint(1, 4)
+        delay_cycles = random.choice((_delay(random), random.randrange(5000)))
+        return Trigger(event, "*", count, delay_cycles)
+
+
+def _delay(random: Random) -> int:
+    """Mostly short, since a handler is at its most delicate just after its event."""
+    return random.randrange(random.choice((1, 32, 64, 64, 256, 1024)))

@@ -1,0 +1,77 @@
+"""Short runs of steps, from which the engine assembles cases, and changes to single steps."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import replace
+from itertools import accumulate
+from random import Random
+
+from ringcheck.fuzz.timing import delay_of, with_delay
+from ringcheck.scenario import Run, Step
+from ringcheck.target.generator import CaseGenerator, StepNumber
+from ringcheck.targets.npu.fuzzing.builders import WAIT, Builders
+from ringcheck.targets.npu.fuzzing.fixture import Fixture
+from ringcheck.targets.npu.fuzzing.mutation import Mutation
+from ringcheck.targets.npu.fuzzing.numbers import numbers_of
+from ringcheck.targets.npu.fuzzing.requests import some_request
+from ringcheck.targets.npu.fuzzing.strategies import STRATEGIES
+from ringcheck.targets.npu.fuzzing.strategies.work import longest_call
+from ringcheck.targets.npu.session import RingSession
+from ringcheck.targets.npu.steps.device import SendRequest
+from ringcheck.targets.npu.steps.objects import WriteCommands
+from ringcheck.targets.npu.steps.queues import Submit
+from ringcheck_protocol.constants import Feature
+
+# In draws. It costs as much as hundreds of cases, so it runs on a fixed schedule, not at random.
+_FIRST_LONGEST_CALL, _LONGEST_CALL_PERIOD = 8000, 100_000
+
+
+class RingGenerator(CaseGenerator):
+    def __init__(self, session: RingSession) -> None:
+        fixture, platform = Fixture(session), session.chip.setup.platform
+        self.setup = fixture.setup
+        self.ending = (WAIT, fixture.progress_check)
+        self._fixture = fixture
+        self._build = Builders(fixture, platform)
+        self._draw_count = 0
+        strategies = [strategy for strategy in STRATEGIES if strategy.feature in fixture.features]
+        self._strategies = [strategy.make for strategy in strategies]
+        self._cumulative_weights = list(accumulate(strategy.weight for strategy in strategies))
+
+    def is_command(self, step: Step) -> bool:
+        return type(step) is Submit
+
+    def generate(self, random: Random) -> list[Step]:
+        (strategy,) = random.choices(self._strategies, cum_weights=self._cumulative_weights)
+        self._draw_count += 1
+        is_due = self._draw_count % _LONGEST_CALL_PERIOD == _FIRST_LONGEST_CALL
+        if is_due and Feature.COMMAND_BUFFERS in self._fixture.features:
+            strategy = longest_call
+        steps = strategy(self._build, self._fixture.owners[random.random() < 0.2], random)
+        roll = random.random()
+        if roll < 0.25:
+            steps.append(WAIT)
+        elif roll < 0.35:
+            steps.append(Run(random.randrange(8000)))
+        return steps
+
+    def mutate(self, step: Step, random: Random) -> Step:
+        fixture = self._fixture
+        match step:
+            case Submit():
+                return self._build.mutated(step, random)
+            case WriteCommands():
+                records, index = list(step.records), random.randrange(len(step.records))
+                mutation = Mutation(records[index], fixture.owner_of(step.buffer), fixture, random)
+                records[index] = mutation.apply()
+                return replace(step, records=tuple(records))
+            case SendRequest(name=None):
+                return some_request(fixture, random)
+        if (delay_cycles := delay_of(step)) is None:
+            return step
+        reach_cycles = random.choice((4, 32, 256, 4096))
+        return with_delay(step, abs(delay_cycles + random.randint(-reach_cycles, reach_cycles)))
+
+    def numbers(self, step: Step) -> Iterator[StepNumber]:
+        return numbers_of(step)

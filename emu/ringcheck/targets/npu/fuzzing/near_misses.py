@@ -1,0 +1,173 @@
+"""For each rule that the specification gives a command's fields, the least change that breaks it.
+
+Random values would seldom land on a rule that ties one field to another.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from math import prod
+from typing import Any
+
+from ringcheck.targets.npu.fuzzing.fixture import Tenant
+from ringcheck.targets.npu.fuzzing.operands import PAD_AXES, POOLS, operands_of, with_numbers
+from ringcheck.targets.npu.steps.commands import CommandSpec
+from ringcheck.targets.npu.steps.fields import Value
+from ringcheck_protocol import commands
+from ringcheck_protocol.constants import (
+    MAX_BINDINGS,
+    MAX_MULTIPLIES,
+    MAX_SOFTMAX_DEPTH,
+    MAX_TRANSFER_BYTES,
+    Feature,
+)
+
+Changes = dict[str, Value]
+
+_LARGEST_COUNT = 0xFFFF
+
+
+def near_misses(spec: CommandSpec, owner: Tenant) -> list[Changes]:
+    command = with_numbers(spec.opcode, spec.fields)
+    if command is None:
+        return []
+    misses: list[Changes] = []
+    for name, field in command.fields.items():
+        if field.names is not None:
+            misses.append({name: max(member.value for member in field.names) + 1})
+        elif field.is_reserved:
+            misses.append({name: 1})
+    for operand in operands_of(spec.opcode, spec.fields):
+        misses.append({operand.offset_field: -operand.bytes_above})
+        if operand.alignment > 1:
+            offset = getattr(command, operand.offset_field)
+            misses.append({operand.offset_field: offset ^ operand.alignment // 2})
+    if isinstance(command, commands.Copy | commands.Fill):
+        misses += _transfer(command, owner)
+    elif isinstance(command, commands.Call):
+        misses += [{"body_bytes": 0}, {"body_bytes": command.body_bytes - 2}]
+        misses += [{"binding_count": MAX_BINDINGS + 1}, {"buffer": owner.data[0].name}]
+    elif isinstance(command, commands.Loop):
+        misses += [{"iterations": 0}, {"body_bytes": 0}, {"body_bytes": command.body_bytes - 2}]
+    elif command.feature == Feature.COMPUTE:
+        misses += _compute(command)
+    return misses
+
+
+def _transfer(command: commands.Copy | commands.Fill, owner: Tenant) -> list[Changes]:
+    row_bytes, rows, planes = command.row_bytes, command.rows, command.planes
+    plane_bytes = (rows - 1) * abs(command.destination_row_stride) + row_bytes
+    misses: list[Changes] = [{"row_bytes": 0}, {"rows": 0}, {"planes": 0}]
+    misses.append({"row_bytes": MAX_TRANSFER_BYTES + 1, "rows": 1, "planes": 1})
+    for sign in (1, -1):
+        misses += [
+            {"rows": max(rows, 2), "planes": 1, "destination_row_stride": sign * (row_bytes - 1)},
+            {"planes": max(planes, 2), "destination_plane_stride": sign * (plane_bytes - 1)},
+        ]
+    for side in command.handle_fields:
+        misses += _wrapping_strides(command, side)
+        misses += [{side: name} for name in owner.by_name if name not in owner.names_by_side[side]]
+    return misses
+
+
+def _wrapping_strides(command: commands.Copy | commands.Fill, side: str) -> list[Changes]:
+    """The last row or plane is far outside, and back at the start in 32 bits. All else is valid."""
+    misses: list[Changes] = []
+    for unit in ("row", "plane"):
+        changes: Changes = {"row_bytes": 1, "rows": 1, "planes": 1, f"{unit}s": 5}
+        for each in command.handle_fields:
+            changes |= {f"{each}_offset": 8 * (each == "source"), f"{each}_{unit}_stride": 1}
+        misses.append(changes | {f"{side}_{unit}_stride": 1 << 30})
+    return misses
+
+
+def _compute(command: Any) -> list[Changes]:
+    # Another precision changes the operands' sizes and alignment, and the range of the limits.
+    misses: list[Changes] = [
+        {"precision": each.value} for each in commands.Precision if each != command.precision
+    ]
+    for name, field in command.fields.items():
+        if field.is_signed:
+            if command.precision == commands.Precision.INT8:
+                misses += [{name: -129}, {name: 128}]
+        elif not (
+            name.endswith(("_offset", "_before"))
+            or name.startswith(("pad", "reserved"))
+            or field.names
+        ):
+            misses.append({name: 0})
+    if "output_min" in command.fields:
+        misses += [{"output_min": 1, "output_max": 0}] * 2
+    return misses + _OWN_RULES[type(command)](command)
+
+
+def _too_many(*factors: str, **others: int) -> Changes:
+    """Sizes whose product is MAX_MULTIPLIES + 1."""
+    sizes = (1613, 41605) if len(factors) == 2 else (1613, 157, 265)
+    assert prod(sizes) == MAX_MULTIPLIES + 1
+    return {**dict(zip(factors, sizes, strict=True)), **others}
+
+
+def _softmax(command: commands.Softmax) -> list[Changes]:
+    rows = MAX_MULTIPLIES // MAX_SOFTMAX_DEPTH + 1
+    return [{"channels": MAX_SOFTMAX_DEPTH + 1}, {"channels": MAX_SOFTMAX_DEPTH, "rows": rows}]
+
+
+def _add(command: commands.Add) -> list[Changes]:
+    axes = ("height", "width", "channels")
+    misses = [_too_many(*axes, addend_height=1, addend_width=1, addend_channels=1)]
+    for axis in axes:
+        size = getattr(command, axis)
+        misses += [{f"addend_{axis}": size + 1}, {axis: size + 2, f"addend_{axis}": size + 1}]
+    return misses
+
+
+def _pad(command: commands.Pad) -> list[Changes]:
+    misses = [_too_many(*(f"output_{axis}" for axis in PAD_AXES))]
+    for axis, padding in PAD_AXES.items():
+        size, whole = getattr(command, f"input_{axis}"), getattr(command, f"output_{axis}")
+        misses += [
+            {padding: whole - size + 1},
+            {padding: _LARGEST_COUNT + 1 - size, f"input_{axis}": size + 1},
+        ]
+    return misses
+
+
+def _concatenation(command: commands.Concatenation) -> list[Changes]:
+    misses: list[Changes] = [{"input_channels": command.output_channels + n} for n in (0, 1)]
+    return [*misses, _too_many("rows", "output_channels")]
+
+
+def _window(command: commands.WindowCommand) -> list[Changes]:
+    misses: list[Changes] = [{"output_channels": command.output_channels + 1}] * 2
+    vast = ("input_height", "input_width", "output_height", "output_width")
+    misses.append({"stride_height": 1, "stride_width": 1, **dict.fromkeys(vast, _LARGEST_COUNT)})
+    for axis, edge in (("height", "top"), ("width", "left")):
+        size, kernel, stride, dilation = (
+            getattr(command, f"{name}_{axis}") for name in ("input", "kernel", "stride", "dilation")
+        )
+        last_start = size + getattr(command, f"pad_{edge}") - 1
+        misses += [
+            {f"pad_{edge}": (kernel - 1) * dilation + 1},
+            {f"output_{axis}": last_start // max(stride, 1) + 2},
+        ]
+    if isinstance(command, POOLS):
+        unused = ("weights_offset", "scales_offset", "input_zero_point", "output_zero_point")
+        misses += [{name: 4} for name in (*unused, "dilation_height", "dilation_width")]
+    return misses
+
+
+_OWN_RULES: dict[type[commands.Command], Callable[[Any], list[Changes]]] = {
+    commands.Conv2d: _window,
+    commands.DepthwiseConv2d: _window,
+    commands.AveragePool2d: _window,
+    commands.MaxPool2d: _window,
+    commands.FullyConnected: lambda _: [_too_many("rows", "input_channels", "output_channels")],
+    commands.Softmax: _softmax,
+    commands.Add: _add,
+    commands.Mean: lambda _: [_too_many("rows", "terms", "channels")],
+    commands.Pad: _pad,
+    commands.Concatenation: _concatenation,
+    commands.Reshape: lambda _: [_too_many("rows", "channels")],
+    commands.Relu: lambda _: [_too_many("rows", "channels")],
+}

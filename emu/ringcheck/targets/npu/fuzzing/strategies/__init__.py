@@ -1,0 +1,12 @@
+"""Every strategy of the generator. A weight is its share of the draws, so slow ones are light."""
+
+from ringcheck.targets.npu.fuzzing.strategies import lifetimes, pressure, races, recovery, soc, work
+
+STRATEGIES = (
+    *work.STRATEGIES,
+    *races.STRATEGIES,
+    *pressure.STRATEGIES,
+    *lifetimes.STRATEGIES,
+    *recovery.STRATEGIES,
+    *soc.STRATEGIES,
+)

@@ -1,0 +1,94 @@
+"""Objects that end, by a request or a reset, and what is left of them for the next."""
+
+from __future__ import annotations
+
+from random import Random
+
+from ringcheck.scenario import Run, Step
+from ringcheck.targets.npu.fuzzing.builders import WAIT, Builders, Strategy, new_name, submit
+from ringcheck.targets.npu.fuzzing.fixture import Tenant
+from ringcheck.targets.npu.fuzzing.strategies.pressure import new_queue
+from ringcheck.targets.npu.steps.commands import CommandSpec
+from ringcheck.targets.npu.steps.device import Reset, SendRequest
+from ringcheck.targets.npu.steps.fields import Value
+from ringcheck.targets.npu.steps.objects import Free, MakeBuffer, MakeContext, MakeToken
+from ringcheck.targets.npu.steps.queues import RestartQueue
+from ringcheck_protocol.commands import Opcode
+from ringcheck_protocol.constants import Feature
+from ringcheck_protocol.mailbox import RequestCode
+
+_BUFFER_BYTES = 256
+
+
+def short_lived_context(build: Builders, owner: Tenant, random: Random) -> list[Step]:
+    """It is freed under its work. Another takes its ID and its share, and names its objects."""
+    fixture = build.fixture
+    if not (fixture.unused_queues and fixture.spare_buffers):
+        return []
+    first = MakeContext(new_name("context", random), 64 * random.randint(4, 32))
+    heir = MakeContext(new_name("context", random), 64 * random.randint(4, 32))
+    queue, heirs_queue = new_queue(build, first.name, random), new_queue(build, heir.name, random)
+    buffer = MakeBuffer(f"{first.name}_data", first.name, _BUFFER_BYTES, random=True)
+    fields: dict[str, Value] = {"source": buffer.name, "destination": "tensor"}
+    copy = CommandSpec(Opcode.COPY, fields | {"row_bytes": _BUFFER_BYTES})
+    steps: list[Step] = [first, queue, buffer]
+    probes: list[Step] = [SendRequest(RequestCode.UNMAP_BUFFER, {"handle": buffer.name})]
+    if fixture.tokens and random.random() < 0.5:
+        token = MakeToken(f"{first.name}_token", first.name)
+        steps.append(token)
+        probes = [SendRequest(RequestCode.READ_TOKEN, {"handle": token.name})]
+    if random.random() < 0.3:
+        steps.append(build.faults.delay(random, is_compute=False))
+    steps += [
+        submit(queue.name, copy),
+        WAIT if random.random() < 0.5 else build.faults.pause(random),
+    ]
+    # The driver cannot free a buffer that a request has unmapped, so a move has only one of those.
+    if random.random() < 0.5:
+        steps += [Free(random.choice((queue.name, buffer.name)))] * (random.random() < 0.5)
+        probes = [heirs_queue, submit(heirs_queue.name, copy), WAIT]
+    return [*steps, Free(first.name), heir, *probes, Free(heir.name)]
+
+
+def state_across_a_reset(build: Builders, owner: Tenant, random: Random) -> list[Step]:
+    """Every queue has moved on, waits or works at the reset, and is used again after it."""
+    steps: list[Step] = [WAIT]
+    for queue in owner.queues:
+        if random.random() < 0.3:
+            steps.append(RestartQueue(queue.name))
+        if owner.tokens and random.random() < 0.5:
+            steps.append(_token_command(queue.name, Opcode.TOKEN_WAIT, owner.tokens[0].name))
+        else:
+            steps += build.slow_work(owner, random)[0][1:3]
+    steps += [Run(random.randrange(30_000)), Reset(random.choice(("warm", "warm", "cold")))]
+    if owner.tokens:
+        token = MakeToken(new_name("token", random), owner.name)
+        queue_name = random.choice(owner.queues).name
+        steps += [token, _token_command(queue_name, Opcode.TOKEN_SIGNAL, token.name), WAIT]
+        steps.append(SendRequest(RequestCode.DESTROY_TOKEN, {"handle": token.name}))
+    return [*steps, *(build.command(build.shapes, owner, random) for _ in owner.queues)]
+
+
+def _token_command(queue: str, opcode: Opcode, token: str) -> Step:
+    return submit(queue, CommandSpec(opcode, {"token": token, "value": 100}))
+
+
+def queue_reset(build: Builders, owner: Tenant, random: Random) -> list[Step]:
+    return [RestartQueue(random.choice(owner.queues).name)]
+
+
+def withheld_features(build: Builders, owner: Tenant, random: Random) -> list[Step]:
+    """PRIORITIES stays, since the driver must make its queues again."""
+    features = Feature(random.getrandbits(len(Feature))) | Feature.PRIORITIES
+    steps: list[Step] = [Reset(features=features)]
+    if missing := [shape for shape in build.shapes if shape.feature not in features]:
+        steps += [build.command(missing, owner, random) for _ in range(3)]
+    return [*steps, SendRequest(RequestCode.CREATE_TOKEN, {"context": owner.name}, undo=True)]
+
+
+STRATEGIES = (
+    Strategy(short_lived_context, 1),
+    Strategy(state_across_a_reset, 0.7),
+    Strategy(queue_reset, 0.6),
+    Strategy(withheld_features, 0.25),
+)

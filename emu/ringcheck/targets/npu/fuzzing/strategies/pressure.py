@@ -1,0 +1,139 @@
+"""Running out: of ring slots, engines, queues and objects."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from random import Random
+
+from ringcheck.scenario import Run, Step
+from ringcheck.targets.npu.fuzzing.builders import (
+    NOP,
+    WAIT,
+    Builders,
+    Strategy,
+    new_name,
+    submit,
+    with_deadline,
+)
+from ringcheck.targets.npu.fuzzing.fixture import Tenant
+from ringcheck.targets.npu.fuzzing.requests import exhausting_requests
+from ringcheck.targets.npu.steps.objects import Free, MakeQueue
+from ringcheck.targets.npu.steps.queues import Doorbell, RestartQueue
+from ringcheck_protocol.constants import MAX_RING_ENTRIES, PRIORITY_LEVELS, Feature
+
+_SETTLING_CYCLES = 30_000
+
+
+def new_queue(build: Builders, context: str, random: Random) -> MakeQueue:
+    """With short rings, and its counters next to a carry."""
+    has_priorities = Feature.PRIORITIES in build.fixture.features
+    return MakeQueue(
+        new_name("queue", random),
+        context,
+        random.randrange(PRIORITY_LEVELS) if has_priorities else 0,
+        random.choice((2, 2, 4, MAX_RING_ENTRIES)),
+        random.choice((2, 2, 4, MAX_RING_ENTRIES)),
+        (1 << random.choice((7, 8, 15, 16))) - random.randint(1, 3),
+        random.choice((1, 0xFF, 0x7FFF, 0xFFFF)),
+    )
+
+
+def full_ring(build: Builders, owner: Tenant, random: Random) -> list[Step]:
+    """One doorbell is held back until its ring is full, and may then get a value at its limit."""
+    steps: list[Step] = []
+    queue = build.fixture.spare_queue
+    if build.fixture.unused_queues and random.random() < 0.4:
+        queue = replace(new_queue(build, owner.name, random), entries=2, completion_entries=2)
+        steps.append(queue)
+    register = random.choice(("submitted", "consumed", "consumed"))
+    slots = queue.completion_entries or queue.entries
+    count = queue.entries if register == "submitted" else slots + random.randint(1, 2)
+    steps += [Doorbell(queue.name, register, hold=True), *[submit(queue.name, NOP)] * count]
+    steps.append(Run(_SETTLING_CYCLES))
+    if register == "consumed" and random.random() < 0.5:
+        steps.append(_doorbell_at_limit(queue, count - slots, random))
+    steps += [Doorbell(queue.name, register), WAIT]
+    return steps if queue is build.fixture.spare_queue else [*steps, Free(queue.name)]
+
+
+def _doorbell_at_limit(queue: MakeQueue, unfinished: int, random: Random) -> Doorbell:
+    """It may submit old descriptors again, so it is not for the queue that checks progress."""
+    register = random.choice(("submitted", "submitted", "consumed"))
+    room = queue.entries - unfinished if register == "submitted" else 0
+    offset = room + random.choice((0, 1, 1))
+    return Doorbell(queue.name, register, None, offset, 0, _SETTLING_CYCLES)
+
+
+def bad_doorbell(build: Builders, owner: Tenant, random: Random) -> list[Step]:
+    """Values that must submit and free nothing, so that the driver keeps its place."""
+    queue = random.choice(owner.queues)
+    register = random.choice(("submitted", "submitted", "consumed"))
+    too_far = queue.entries + 1 if register == "submitted" else 2 * MAX_RING_ENTRIES
+    sequence_offset, epoch_offset = random.choice(
+        ((-1, 0), (too_far, 0), (0x8000, 0), (0, 0), (1, -1), (1, 0x100))
+    )
+    hold_cycles = random.choice((300, 10_000))
+    doorbell = Doorbell(queue.name, register, None, sequence_offset, epoch_offset, hold_cycles)
+    return [doorbell, RestartQueue(queue.name)][: random.choice((1, 2, 2))]
+
+
+def busy_engines(build: Builders, owner: Tenant, random: Random) -> list[Step]:
+    """More queues want one kind of engine than there are engines, and the jobs are slow."""
+    shapes, is_compute = build.one_kind_of_work(random)
+    work = [
+        replace(build.command(shapes, each, random), queue=queue.name)
+        for each in build.fixture.owners
+        for queue in each.queues
+    ]
+    random.shuffle(work)
+    last = with_deadline(work[-1], random) if random.random() < 0.6 else work[-1]
+    slow = build.faults.slow_engines(random, is_compute)
+    return [WAIT, *slow, *work[:-1], Run(random.randrange(_SETTLING_CYCLES)), last, WAIT]
+
+
+def overlapping_jobs(build: Builders, owner: Tenant, random: Random) -> list[Step]:
+    """A call whose ASYNC jobs are slow enough to run together. One may fail."""
+    shapes, is_compute = build.one_kind_of_work(random)
+    builder = build.call_builder(owner, random)
+    call = submit(random.choice(owner.queues).name, builder.overlapping_call(shapes))
+    faults = build.faults.slow_engines(random, is_compute)
+    if random.random() < 0.3:
+        faults.append(build.faults.engine_fault(random))
+    return [
+        *builder.writes,
+        *faults,
+        with_deadline(call, random) if random.random() < 0.3 else call,
+    ]
+
+
+def every_queue(build: Builders, owner: Tenant, random: Random) -> list[Step]:
+    queues = [new_queue(build, owner.name, random) for _ in range(build.fixture.unused_queues)]
+    shapes, is_compute = build.one_kind_of_work(random)
+    work = [replace(build.command(shapes, owner, random), queue=queue.name) for queue in queues]
+    slow = build.faults.slow_engines(random, is_compute)
+    return [*queues, *slow, *work, WAIT, *(Free(queue.name) for queue in queues)]
+
+
+def starvation(build: Builders, owner: Tenant, random: Random) -> list[Step]:
+    """The queue of the highest priority starts more jobs than another may wait for."""
+    builder = build.call_builder(owner, random)
+    call = submit(owner.queues[-1].name, builder.greedy_call())
+    victim = build.command(
+        build.transfers, build.fixture.owners[owner is build.fixture.owners[0]], random
+    )
+    return [WAIT, *builder.writes, call, victim, WAIT]
+
+
+def every_object(build: Builders, owner: Tenant, random: Random) -> list[Step]:
+    return exhausting_requests(build.fixture, random)
+
+
+STRATEGIES = (
+    Strategy(full_ring, 1.5),
+    Strategy(bad_doorbell, 1.5),
+    Strategy(busy_engines, 1),
+    Strategy(overlapping_jobs, 1, Feature.COMMAND_BUFFERS),
+    Strategy(every_queue, 0.2),
+    Strategy(starvation, 0.05, Feature.COMMAND_BUFFERS),
+    Strategy(every_object, 0.1),
+)

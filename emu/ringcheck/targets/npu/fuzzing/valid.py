@@ -1,0 +1,206 @@
+"""Commands that the specification accepts."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from random import Random
+
+from ringcheck.targets.npu.fuzzing.fixture import Tenant
+from ringcheck.targets.npu.fuzzing.operands import PAD_AXES, POOLS, operands_of
+from ringcheck.targets.npu.steps.commands import CommandSpec
+from ringcheck.targets.npu.steps.fields import Value
+from ringcheck_protocol import commands
+from ringcheck_protocol.commands import Command, Precision
+from ringcheck_protocol.constants import CORE_LANES, Feature
+
+_Fields = dict[str, Value]
+
+_COMPUTE_WEIGHT = 5
+_PRECISIONS = (Precision.INT8, Precision.INT8, Precision.INT16, Precision.INT16_BIAS32)
+
+
+def balanced(shapes: list[type[Command]]) -> list[type[Command]]:
+    """With repeats, so that compute commands have the same share however many kinds there are."""
+    layers = [shape for shape in shapes if shape.feature == Feature.COMPUTE]
+    others = [shape for shape in shapes if shape.feature != Feature.COMPUTE]
+    return others * max(len(layers), 1) + layers * _COMPUTE_WEIGHT
+
+
+def valid_command(
+    shape: type[Command], owner: Tenant, random: Random, in_call: bool = False
+) -> CommandSpec:
+    """Any command but CALL and LOOP, which need a body."""
+    while True:
+        fields = _unplaced_fields(shape, owner, random)
+        if _place_operands(shape, fields, owner, random):
+            break
+    for name in shape.handle_fields if in_call else ():
+        bound = [memory.name for memory in owner.data]
+        if fields.get(name) in bound and random.random() < 0.6:
+            fields[name] = f"binding{bound.index(str(fields[name]))}"
+    return CommandSpec(shape.opcode, {name: value for name, value in fields.items() if value != 0})
+
+
+def _unplaced_fields(shape: type[Command], owner: Tenant, random: Random) -> _Fields:
+    if shape in (commands.Copy, commands.Fill):
+        return _transfer(shape, owner, random)
+    if sizes := _LAYER_SIZES.get(shape):
+        return sizes(shape, random) | _quantization(shape, owner, random)
+    if issubclass(shape, commands.TokenCommand):
+        token = random.choice(owner.tokens)
+        ahead = random.randint(0, 4) if shape is commands.TokenSignal else -random.randint(0, 2)
+        return {"token": token.name, "value": (token.value + ahead) % 2**32}
+    if shape is commands.Cancel:
+        queue = random.choice(owner.queues)
+        sequence = (queue.first_sequence + random.randint(0, 6)) % 2**16
+        return {"queue": queue.name, "sequence": sequence}
+    return _from_definition(shape, owner, random)
+
+
+def _from_definition(shape: type[Command], owner: Tenant, random: Random) -> _Fields:
+    """The best guess for an opcode that has no rules here."""
+    fields: _Fields = {}
+    for name, field in shape.fields.items():
+        if field.is_integer and not field.is_reserved and field.count is None:
+            if field.is_handle:
+                fields[name] = random.choice(owner.memories).name
+            elif field.names is not None:
+                fields[name] = random.choice(list(field.names.__members__)).lower()
+            else:
+                fields[name] = random.choice((0, 1, 4, 16))
+    return fields
+
+
+def _transfer(shape: type[Command], owner: Tenant, random: Random) -> _Fields:
+    rows, planes = random.choice((1, 1, 2, 3, 5)), random.choice((1, 1, 2, 3))
+    row_bytes = random.randint(1, 400 if rows * planes == 1 else 24)
+    fields: _Fields = {}
+    for side in shape.handle_fields:
+        fields[side] = random.choice(owner.names_by_side[side])
+        row_stride = row_bytes + random.choice((0, 0, 1, 7))
+        plane_stride = (rows - 1) * row_stride + row_bytes + random.choice((0, 0, 5))
+        signs = (1, 1, -1, 0) if side == "source" else (1, 1, -1)
+        fields[f"{side}_row_stride"] = row_stride * random.choice(signs) * (rows > 1)
+        fields[f"{side}_plane_stride"] = plane_stride * random.choice(signs) * (planes > 1)
+    fields |= {"row_bytes": row_bytes, "rows": rows, "planes": planes}
+    if shape is commands.Fill:
+        fields["pattern"] = random.getrandbits(32)
+    return fields
+
+
+def _window(shape: type[Command], random: Random) -> _Fields:
+    is_pool = shape in POOLS
+    fields: _Fields = {}
+    for axis, edge in (("height", "top"), ("width", "left")):
+        size, kernel, stride = random.randint(1, 4), random.randint(1, 3), random.randint(1, 2)
+        dilation = 1 if is_pool else random.randint(1, 2)
+        pad = random.randint(0, (kernel - 1) * dilation)
+        most_outputs = (size + pad - 1) // stride + 1
+        fields |= {
+            f"input_{axis}": size,
+            f"output_{axis}": random.choice((most_outputs, random.randint(1, most_outputs))),
+            f"kernel_{axis}": kernel,
+            f"stride_{axis}": stride,
+            f"dilation_{axis}": dilation,
+            f"pad_{edge}": pad,
+        }
+    inputs, outputs = random.randint(1, 4), _channels(random)
+    if is_pool:
+        inputs = outputs
+    elif shape is commands.DepthwiseConv2d:
+        outputs = inputs * random.randint(1, 5)
+    return fields | {"input_channels": inputs, "output_channels": outputs}
+
+
+def _rows(shape: type[Command], random: Random) -> _Fields:
+    return {"rows": random.randint(1, 3), "channels": _channels(random)}
+
+
+def _matrix(shape: type[Command], random: Random) -> _Fields:
+    channels = {"input_channels": random.randint(1, 12), "output_channels": _channels(random)}
+    return {"rows": random.randint(1, 3), **channels}
+
+
+def _mean(shape: type[Command], random: Random) -> _Fields:
+    return _rows(shape, random) | {"terms": random.randint(1, 6)}
+
+
+def _add(shape: type[Command], random: Random) -> _Fields:
+    sizes = {"height": random.randint(1, 3), "width": random.randint(1, 4)}
+    sizes["channels"] = _channels(random)
+    addend = {f"addend_{axis}": random.choice((size, size, 1)) for axis, size in sizes.items()}
+    return {**sizes, **addend}
+
+
+def _pad(shape: type[Command], random: Random) -> _Fields:
+    fields: _Fields = {}
+    for axis, padding in PAD_AXES.items():
+        whole = _channels(random) if axis == "channels" else random.randint(1, 4)
+        size = random.randint(1, whole)
+        before = random.choice((0, whole - size, random.randint(0, whole - size)))
+        fields |= {f"input_{axis}": size, f"output_{axis}": whole, padding: before}
+    return fields
+
+
+def _concatenation(shape: type[Command], random: Random) -> _Fields:
+    whole = max(_channels(random), 2)
+    first = random.choice((1, whole - 1, random.randint(1, whole - 1)))
+    return {"rows": random.randint(1, 3), "input_channels": first, "output_channels": whole}
+
+
+_LAYER_SIZES: dict[type[Command], Callable[[type[Command], Random], _Fields]] = {
+    commands.Conv2d: _window,
+    commands.DepthwiseConv2d: _window,
+    commands.AveragePool2d: _window,
+    commands.MaxPool2d: _window,
+    commands.FullyConnected: _matrix,
+    commands.Softmax: _rows,
+    commands.Add: _add,
+    commands.Mean: _mean,
+    commands.Pad: _pad,
+    commands.Concatenation: _concatenation,
+    commands.Reshape: _rows,
+    commands.Relu: _rows,
+}
+
+
+def _channels(random: Random) -> int:
+    return random.choice((1, 2, 3, 5, CORE_LANES - 1, CORE_LANES, CORE_LANES + 1, 2 * CORE_LANES))
+
+
+def _quantization(shape: type[Command], owner: Tenant, random: Random) -> _Fields:
+    has_int16 = Feature.INT16 in owner.features and shape is not commands.Softmax
+    precision = random.choice(_PRECISIONS) if has_int16 else Precision.INT8
+    bound = 128 if precision == Precision.INT8 else 32768
+    fields: _Fields = {"precision": precision.value}
+    for name in () if shape in POOLS else shape.fields:
+        if name.endswith(("zero_point", "value")):
+            fields[name] = random.randint(-bound, bound - 1)
+    if "output_min" in shape.fields:
+        if random.random() < 0.3:
+            fields["output_min"] = random.randint(-bound, -1)
+            fields["output_max"] = random.randint(1, bound - 1)
+        elif precision != Precision.INT8:
+            fields |= {"output_min": -bound, "output_max": bound - 1}
+    return fields
+
+
+def _place_operands(shape: type[Command], fields: _Fields, owner: Tenant, random: Random) -> bool:
+    """Give each operand an offset, clear of the others. False if they do not fit."""
+    operands = operands_of(shape.opcode, fields)
+    random.shuffle(operands)
+    used_bytes: dict[str, int] = {}
+    for operand in operands:
+        memory = owner.by_name[str(fields.get(operand.handle_field or "", "tensor"))]
+        lowest = used_bytes.get(memory.name, 0) + operand.bytes_below
+        highest = memory.size_bytes - operand.bytes_above
+        if lowest > highest:
+            return False
+        near = min(lowest + random.randrange(memory.size_bytes // 8), highest)
+        offset = random.choice((lowest, near, near, highest))
+        offset += -offset % operand.alignment
+        if offset > highest:
+            return False
+        fields[operand.offset_field] = offset
+        used_bytes[memory.name] = offset + operand.bytes_above
+    return True

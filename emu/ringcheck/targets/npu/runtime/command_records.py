@@ -1,0 +1,45 @@
+"""Reading back a command buffer that the firmware has accepted."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from ringcheck_protocol.commands import COMMANDS, Command, CommandHeader, Copy, Fill, Loop
+from ringcheck_protocol.constants import Feature
+
+
+@dataclass(frozen=True)
+class CommandRecord:
+    offset: int
+    end_offset: int
+    flags: int
+    command: Command
+
+
+def starts_a_job(record: CommandRecord) -> bool:
+    return isinstance(record.command, Copy | Fill) or Feature.COMPUTE in record.command.feature
+
+
+def records_in(
+    commands: bytes, offset: int = 0, end_offset: int | None = None
+) -> Iterator[CommandRecord]:
+    """In the order in which they are written."""
+    while offset < (len(commands) if end_offset is None else end_offset):
+        header = CommandHeader.unpack(commands, offset)
+        command = COMMANDS[header.opcode].unpack(commands, offset + CommandHeader.size_bytes)
+        yield CommandRecord(offset, offset + header.length_bytes, header.flags, command)
+        offset += header.length_bytes
+
+
+def records_run(
+    commands: bytes, offset: int = 0, end_offset: int | None = None
+) -> Iterator[CommandRecord]:
+    """In the order in which they run, with each pass of a loop."""
+    for record in records_in(commands, offset, end_offset):
+        if record.offset < offset:
+            continue  # It is in the body of a loop.
+        yield record
+        if isinstance(loop := record.command, Loop):
+            offset = record.end_offset + loop.body_bytes
+            body = list(records_run(commands, record.end_offset, offset))
+            for _ in range(loop.iterations if body else 0):
+                yield from body

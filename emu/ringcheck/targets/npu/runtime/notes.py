@@ -1,0 +1,24 @@
+"""What the runtime adds to the driver's notes."""
+
+from dataclasses import dataclass
+
+from ringcheck.convert.program import Program
+from ringcheck.targets.npu.driver.notes import Note
+
+
+@dataclass(frozen=True, slots=True)
+class ProgramSubmitted(Note):
+    """The CALL that was just submitted runs a stage of a model."""
+
+    queue: int
+    correlation_id: int
+    model: str
+    program: Program
+
+
+@dataclass(frozen=True, slots=True)
+class OperatorRanOnCpu(Note):
+    """It takes none of the chip's time."""
+
+    operator_index: int
+    operator_name: str

@@ -1,0 +1,98 @@
+"""A network's place on the device: a context, a queue and three buffers, for all its programs."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from numpy.typing import NDArray
+
+from ringcheck.convert.network import Network
+from ringcheck.convert.program import Program
+from ringcheck.targets.npu.driver.device import Device
+from ringcheck.targets.npu.driver.errors import StatusError
+from ringcheck.targets.npu.driver.submission import Submission
+from ringcheck_protocol.commands import Call
+from ringcheck_protocol.constants import MAX_BINDINGS, Feature, Permission, Status
+from ringcheck_protocol.errors import InputError
+
+Tensors = dict[int, NDArray[Any]]
+"""By index in the source model."""
+
+
+def require_chip(device: Device, network: Network) -> None:
+    """Refuse a network that this device can never run."""
+    made = f"; it is compiled for profile {network.profile}" if network.profile else ""
+    if missing := network.features & ~device.features:
+        raise InputError(
+            f"{network.source}: needs the features {missing.name}, which the firmware lacks{made}"
+        )
+    if network.tensor_bytes > (tensor_bytes := device.capabilities.tensor_bytes):
+        raise InputError(
+            f"{network.source}: is for another chip: it needs {network.tensor_bytes:,} bytes of "
+            f"tensor TCM, and this one has {tensor_bytes:,}{made}",
+            "hint: convert the source model again, with --platform",
+        )
+
+
+class NpuStages:
+    """The programs take turns in the buffers, since a device can map only a few."""
+
+    def __init__(self, device: Device, network: Network, priority: int) -> None:
+        programs = network.programs
+        self._context = context = device.context(network.tensor_bytes)
+        try:
+            self._queue = context.queue(priority)
+            self._commands = context.buffer(
+                max(1, *(len(each.commands) for each in programs)), Permission.EXECUTE
+            )
+            self._constants = context.buffer(
+                max(1, *(len(each.constants) for each in programs)), Permission.READ
+            )
+            self._arena = context.buffer(max(1, *(each.arena_bytes for each in programs)))
+        except (InputError, StatusError):
+            context.close()
+            raise
+        self._loaded: Program | None = None
+
+    def start(self, program: Program, tensors: Mapping[int, NDArray[Any]]) -> Submission:
+        """The previous call must have ended."""
+        if self._queue.is_quarantined:
+            self._queue.reset()
+        if self._loaded is not program:
+            self._commands.write(program.commands)
+            self._constants.write(program.constants)
+            self._loaded = program
+        for spec in program.inputs:
+            self._arena.write(tensors[spec.index].tobytes(), spec.offset or 0)
+        bindings = (self._constants.handle, self._arena.handle)
+        call = Call(
+            buffer=self._commands.handle,
+            body_bytes=len(program.commands),
+            binding_count=len(bindings),
+            bindings=bindings + (0,) * (MAX_BINDINGS - len(bindings)),
+        )
+        return self._queue.submit(call, replay=False)
+
+    def read(self, program: Program) -> Tensors:
+        """Its outputs, and those of the layers that it keeps."""
+        arena = self._arena.read(0, program.arena_bytes)
+        specs = (*(layer.output for layer in program.layers), *program.outputs)
+        return {spec.index: spec.read(arena) for spec in specs if spec.offset is not None}
+
+    def stop(self, call: Submission) -> None:
+        """Afterwards the call has a result, which may be its own."""
+        if Feature.CANCEL in self._context.device.features:
+            try:
+                # Only for as long as it is needed, since a device has few queues.
+                control = self._context.queue()
+            except StatusError as error:
+                if error.status != Status.NO_RESOURCES:
+                    raise
+            else:
+                call.cancel(control)
+                call.wait()
+                control.close()
+        if call.result is None:
+            self._queue.reset()
+
+    def close(self) -> None:
+        self._context.close()

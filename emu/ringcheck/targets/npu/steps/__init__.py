@@ -1,0 +1,1 @@
+"""The scenario steps of the ring protocol."""

@@ -1,0 +1,1 @@
+"""The NPU in timelines, bundles and gdb."""

@@ -1,1 +1,0 @@
-"""The reference model and the monitors, written from the specification alone."""
