@@ -210,7 +210,7 @@ class Block:
     def __init__(self, soc: Soc, placement: Placement, settings: object) -> None:
         self.soc = soc
         self.placement = placement
-        self.name = placement.name
+        self.name: str = placement.name
 
     def connect(self) -> None:
         """Look up other blocks. Called once, when all of them exist."""

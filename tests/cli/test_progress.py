@@ -7,6 +7,8 @@ import re
 import resource
 import subprocess
 import sys
+import termios
+import threading
 
 import pytest
 
@@ -36,9 +38,11 @@ main.main()
 def started(folder, *words, stderr=subprocess.PIPE):
     command = [sys.executable, "-c", HURRIED, *map(str, words)]
     with subprocess.Popen(command, cwd=folder, stdout=subprocess.DEVNULL, stderr=stderr) as process:
+        (patience := threading.Timer(20, process.kill)).start()
         try:
             yield process
         finally:
+            patience.cancel()
             process.kill()
 
 
@@ -63,12 +67,13 @@ def test_a_log_gets_plain_lines(tmp_path, words, line):
         )
 
 
-def test_a_terminal_gets_one_line_that_is_redrawn(tmp_path):
+def test_a_terminal_gets_one_bar_that_is_redrawn(tmp_path):
     ours, theirs = pty.openpty()
-    with started(tmp_path, "fuzz", stderr=theirs), open(ours, "rb", buffering=0) as screen:
+    termios.tcsetwinsize(theirs, (24, 80))
+    with started(tmp_path, "conform", stderr=theirs), open(ours, "rb", buffering=0) as screen:
         os.close(theirs)
         shown = b""
-        while shown.count(b"\r") < 3:
+        while shown.count(b"|") < 6:
             shown += screen.read(100)
     assert b"\n" not in shown
 

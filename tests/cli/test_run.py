@@ -74,7 +74,7 @@ def test_a_malformed_file_is_refused_with_its_line(tmp_path, option):
 @pytest.mark.parametrize(
     ("text", "cause"),
     [
-        ('target = "other"', 'only "ring" is built in'),
+        ('target = "other"', "no installed target has that name"),
         ("blocks.mailbox.base = 0x2000_0000", "has no mailbox at 0x10004000"),
         ('memories.itcm.size = "4K"', "instruction TCM holds 4,096"),
         ('memories.ddr.size = "4K"', "chip.toml: memories.ddr.size: is 4,096 bytes"),

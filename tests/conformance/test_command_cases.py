@@ -1,6 +1,7 @@
 """The cases for commands find broken rules with no monitors, and suit the smallest device."""
 
 import functools
+from dataclasses import replace
 
 import pytest
 
@@ -94,7 +95,7 @@ count = 1
 
 def findings_without_monitors(image, platform):
     rig = npu_setup(image, load_platform(platform))
-    rig.has_monitors = False
+    rig = replace(rig, monitors=False)
     return {
         finding.requirement.id: finding
         for finding in ConformanceRun(rig).results(Suite(Npu).select([AREAS]))

@@ -1,5 +1,7 @@
 """The cases for engines, cancel, scheduling, watchdogs and faults fail by their own checks."""
 
+from dataclasses import replace
+
 import pytest
 
 from ringcheck.conformance.runner import ConformanceRun, Grade
@@ -41,7 +43,7 @@ BREAKAGES = {
 def finding_without_monitors(requirement):
     image = built_image(*(edit for edit, _ in BREAKAGES.values()))
     rig = npu_setup(image)
-    rig.has_monitors = False
+    rig = replace(rig, monitors=False)
     (finding,) = ConformanceRun(rig).results([requirement])
     return finding
 

@@ -4,6 +4,7 @@ The device is the good one. Each command is changed on its way there, behind the
 """
 
 import dataclasses
+from dataclasses import replace
 
 import pytest
 
@@ -23,7 +24,7 @@ from support.wiretap import reference_image
 @pytest.fixture(scope="module")
 def bare_rig():
     rig = npu_setup(reference_image())
-    rig.has_monitors = False
+    rig = replace(rig, monitors=False)
     return rig
 
 

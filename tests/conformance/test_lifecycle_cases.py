@@ -1,5 +1,7 @@
 """The cases of BOOT, MBOX, OBJ, RING, STAT, EPOCH and CODE can fail, with no monitor's help."""
 
+from dataclasses import replace
+
 import pytest
 
 from ringcheck.conformance.runner import ConformanceRun, Grade
@@ -33,7 +35,7 @@ UNTOUCHED = ["BOOT-005", "OBJ-004", "RING-009", "STAT-003", "EPOCH-005"]
 @pytest.fixture(scope="module")
 def findings():
     rig = npu_setup(built_image(*(edit for edit, _ in BREAKS.values())))
-    rig.has_monitors = False
+    rig = replace(rig, monitors=False)
     return {
         each.requirement.id: each for each in ConformanceRun(rig).results([*BREAKS, *UNTOUCHED])
     }

@@ -9,6 +9,7 @@ import pytest
 
 from ringcheck.cosim import simulator
 from ringcheck.machine.image import load_image
+from ringcheck_firmware.reference import IMAGE_PATH
 from support.command_line import assert_refused, ringcheck
 from support.firmware import edit
 from support.planted_bugs import PLANTED, planted_elf
@@ -143,7 +144,7 @@ def test_verilog_that_ends_a_suite_says_what_repeats_it(monkeypatch, arguments, 
         ("run --rtl mialbox", ['has no block "mialbox"', 'did you mean "mailbox"']),
         ("run --rtl dma,", ['has no block ""']),
         ("run --rtl core", ["core has no Verilog twin", "dma0, dma1"]),
-        ("run --rtl all --platform virt", ["no block of platform"]),
+        (f"run {IMAGE_PATH} --rtl all --platform virt", ["no block of platform"]),
         ("run --waves w.vcd", ["--waves needs --rtl"]),
         ("run --rtl all --waves w.txt", ["must end in .vcd or .fst"]),
         ("run --rtl all --waves nowhere/w.vcd", ["cannot write"]),

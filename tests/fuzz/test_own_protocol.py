@@ -320,7 +320,7 @@ def begin_method(folder, method, line):
 )
 def test_a_near_miss_of_a_member_is_refused(folder, old, new, member):
     edit(folder, "jobbox.py", old, new)
-    assert_refused(run(), "--target jobbox.py:Jobbox: ", f'did you mean "{member}"')
+    assert_refused(run(), "jobbox.py: Jobbox: ", f'did you mean "{member}"')
 
 
 def test_a_misspelt_override_is_refused(folder):

@@ -1,5 +1,7 @@
 """The planted bugs are fair ground truth: the sample misses each, and a monitor can see each."""
 
+from dataclasses import replace
+
 import pytest
 
 from ringcheck.conformance.runner import ConformanceRun, Grade
@@ -147,6 +149,6 @@ def test_a_build_compiles_only_what_changed(tmp_path, monkeypatch):
 )
 def test_a_conformance_case_catches_it_without_monitors(name, requirement, case):
     rig = npu_setup(parse_image(planted_elf(name), f"{name}.elf"))
-    rig.has_monitors = False
+    rig = replace(rig, monitors=False)
     (finding,) = ConformanceRun(rig).results([requirement])
     assert (finding.grade, finding.breach.case.name) == (Grade.FAILED, case)

@@ -167,7 +167,7 @@ def test_ctrl_c_still_gives_a_page_and_a_history_to_the_end(monkeypatch, presses
 def test_source_that_is_absent_stale_or_too_long_is_given_as_line_numbers(tmp_path, monkeypatch):
     def shown(*names):
         files = {str(tmp_path / name): FileCoverage({1: True, 3: False}) for name in names}
-        return fragment(covered_source.covered_source(files)).source
+        return fragment(covered_source.covered_source(files))
 
     assert "are not on this machine" in shown("a.c")
     assert "Lines that did not run: 3" in shown("a.c")

@@ -8,7 +8,7 @@ from numpy.testing import assert_array_equal
 
 from ringcheck import InputError, StatusError, open_session
 from ringcheck.convert.model import Operator
-from ringcheck.targets.npu.driver.notes import ProgramSubmitted
+from ringcheck.targets.npu.runtime.notes import ProgramSubmitted
 from support.command_line import assert_refused, ringcheck
 from support.tflite_builder import Network, tflite_schema, to_tflite
 

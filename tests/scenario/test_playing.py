@@ -47,7 +47,7 @@ def new_bench(**options):
 
 
 def play(*steps, bench=None, seed=0):
-    return bench or new_bench().play(Scenario("ring", (*OBJECTS, *steps), seed=seed))
+    return (bench or new_bench()).play(Scenario("ring", (*OBJECTS, *steps), seed=seed))
 
 
 def test_the_sample_passes_repeats_exactly_and_tells_what_happened():

@@ -48,7 +48,11 @@ def test_boot_starts_the_counters_where_it_is_told():
 )
 def test_the_driver_catches_up_with_resets_that_were_kept_from_it(steps, epoch):
     session, outcome = play(*OBJECTS, *steps, WORKS)
-    assert (outcome.failure, outcome.details["epoch"], session.monitors.broken_duties) == (
+    assert (
+        outcome.failure,
+        outcome.details["epoch"],
+        session.chip.emulated.reporter.broken_duties,
+    ) == (
         None,
         epoch,
         set(),

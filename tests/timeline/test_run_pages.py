@@ -19,7 +19,7 @@ from support.traces import OBJECTS, fault, fills, load_tensor, scenario, step, t
 PAGE = "run.html"
 CAUSES = {"bank conflicts", "DDR traffic", "throttling"}
 PAINTED = """() => {
-    const { data } = writer.getImageData(LABEL_WIDTH, 0, canvas.width - LABEL_WIDTH, canvas.height);
+    const { data } = pen.getImageData(LABEL_WIDTH, 0, canvas.width - LABEL_WIDTH, canvas.height);
     return data.filter((value, index) => index % 4 === 3 && value === 255).length / data.length * 4;
 }"""
 

@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from ringcheck import Target
 from ringcheck.debug.timeline import perfetto_file
 from ringcheck.debug.timeline.perfetto_file import PerfettoFile
 from ringcheck.debug.timeline.recorder import TimelineRecorder
@@ -15,6 +16,7 @@ from ringcheck.machine.machine import Machine
 from ringcheck.machine.platform import load_platform
 from ringcheck.scenario.triggers import event_kinds
 from ringcheck.targets.npu.driver.notes import TraceRead
+from ringcheck.targets.npu.target import Npu
 from ringcheck_models.block import Event
 from ringcheck_protocol.trace import ClockSync, TraceKind, TraceRecord
 from support.campaigns import FINDING, broken_image
@@ -120,7 +122,7 @@ def recording(platform):
     chunks, traces = [], []
     file, machine = PerfettoFile(chunks.append), Machine(platform)
     recorder = TimelineRecorder([file])
-    recorder.attach(machine)
+    recorder.attach(machine, Npu if platform.target else Target)
     machine.hold_cpu()
     yield machine, traces
     recorder.close()

@@ -20,13 +20,13 @@ from ringcheck.cli.watching import recording_options
 from ringcheck.conformance.junit import junit_cases
 from ringcheck.conformance.runner import ConformanceRun, Grade, RequirementResult, verdict_of
 from ringcheck.conformance.suite import Suite
-from ringcheck.cosim.failure import RtlFailure
 from ringcheck.debug.failure_text import detail_lines, examine, failure_json, short_form
 from ringcheck.debug.recording import Recording
 from ringcheck.debug.tested import Tested
 from ringcheck.files import make_folder, write_file
 from ringcheck.fuzz.folder import save_case
 from ringcheck.junit import junit_document
+from ringcheck.machine.rtl_failure import RtlFailure
 from ringcheck.target.bench import Setup
 from ringcheck.target.settings import Connections, Settings
 from ringcheck.text import counted, labelled
@@ -101,7 +101,8 @@ def conform(
     def start(id_: str) -> None:
         nonlocal current
         current = id_  # On Verilog, any case may end the run.
-        describe_progress(id_, chosen.index(id_), len(chosen))
+        done, total = chosen.index(id_), len(chosen)
+        describe_progress(f"{id_}: requirement {done + 1} of {total}", done, total)
 
     folder = None if out is None else make_folder(out)
     try:

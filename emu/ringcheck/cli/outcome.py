@@ -5,10 +5,10 @@ from typing import NoReturn
 
 from ringcheck.cli.output import ExitStatus, print_json, print_lines
 from ringcheck.cli.output_files import BrokenOff
-from ringcheck.cosim.failure import RtlFailure
 from ringcheck.debug.failure_text import detail_lines, examine, failure_json, short_form
 from ringcheck.debug.tested import Tested
 from ringcheck.machine.image import Image
+from ringcheck.machine.rtl_failure import RtlFailure
 from ringcheck.scenario import Failure, Signature, Verdict
 from ringcheck.scenario.outcome import SteplessFailure
 from ringcheck.target.bench import RunResult

@@ -36,7 +36,6 @@ class _Line:
                     self._draw(text, done, total, is_terminal)
 
     def _draw(self, text: str, done: int, total: int, is_terminal: bool) -> None:
-        text += f"  {done:,} of {total:,}" * bool(total)
         if not is_terminal:
             os.write(2, f"{text}\n".encode())
             return
@@ -45,8 +44,9 @@ class _Line:
         if self.bar is None:
             tqdm.monitor_interval = 0
             tqdm.set_lock(self.lock)
-            self.bar = tqdm(file=sys.__stderr__, dynamic_ncols=True, leave=False, bar_format=" ")
+            self.bar = tqdm(file=sys.__stderr__, nrows=2, leave=False, bar_format=" ")
         self.bar.bar_format = "{desc} |{bar}|" if total else "{desc}"
+        self.bar.ncols = (os.get_terminal_size(2).columns or 80) - 1
         self.bar.n, self.bar.total = done, total or None
         self.bar.set_description_str(text)
 

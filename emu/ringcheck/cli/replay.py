@@ -13,7 +13,6 @@ from ringcheck.cli.outcome import break_off
 from ringcheck.cli.output import ExitStatus, print_error, print_json, print_lines
 from ringcheck.cli.output_files import Output, WritingCommand
 from ringcheck.cli.watching import debugger, gdb_option, recording_options, watched
-from ringcheck.cosim.failure import RtlFailure
 from ringcheck.debug.failure_text import detail_lines, examine, failure_json, short_form
 from ringcheck.debug.recording import Recording
 from ringcheck.debug.replay import Replay, comparison_lines, finding_replay, is_same_failure
@@ -22,6 +21,7 @@ from ringcheck.files import scratch_folder, write_file
 from ringcheck.fuzz.folder import FINDINGS, scenario_files
 from ringcheck.junit import JUnitCase, Mark, junit_document
 from ringcheck.machine.image import Image
+from ringcheck.machine.rtl_failure import RtlFailure
 from ringcheck.scenario import Verdict
 from ringcheck.target.bench import RunResult
 from ringcheck.target.mistaken_files import is_bundle

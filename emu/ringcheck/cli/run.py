@@ -12,9 +12,9 @@ from ringcheck.cli.outcome import break_off, show_result
 from ringcheck.cli.output import ExitStatus, print_error, print_lines
 from ringcheck.cli.output_files import WritingCommand
 from ringcheck.cli.watching import debugger, gdb_option, recording_options, watched
-from ringcheck.cosim.failure import RtlFailure
 from ringcheck.debug.recording import Recording
 from ringcheck.fuzz.replaying import suited
+from ringcheck.machine.rtl_failure import RtlFailure
 from ringcheck.scenario import Scenario
 from ringcheck.target.settings import Connections, Settings
 from ringcheck_protocol.errors import InputError

@@ -136,11 +136,9 @@ def _run(
                 for finding in tally.add(batch, results):
                     if show is not None:
                         show(finding)
-                describe_progress(
-                    f"{tally.failed.total():,} failed; {batch[0]} at instruction {batch[1][-1]:,}",
-                    tally.tried.total(),
-                    total,
-                )
+                done, failed = tally.tried.total(), tally.failed.total()
+                text = f"{done:,} of {total:,} points, {failed:,} failed; {batch[0]} at instruction"
+                describe_progress(f"{text} {batch[1][-1]:,}", done, total)
     except KeyboardInterrupt:
         return False
     return True

@@ -54,7 +54,7 @@ class ConformanceRun:
     def __init__(self, setup: Setup) -> None:
         self.suite = Suite(setup.target)
         self._setup = setup
-        self._has_monitors = setup.board is None
+        self._has_monitors = setup.monitors and setup.board is None
         self._benches: dict[bool, tuple[Bench, Snapshot]] = {}
         self._breaches: dict[str, CaseFailure] = {}
         self._offered: Flag | None = None

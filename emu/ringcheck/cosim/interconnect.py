@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ringcheck.cosim.failure import SignalError, known
+from ringcheck.cosim.signals import SignalError, known
 from ringcheck_models.block import Memory, Soc
 from ringcheck_models.data_mover.model import DataMoverSettings
 from ringcheck_models.data_mover.reach import Reach

@@ -20,7 +20,7 @@ from enum import IntEnum
 from pathlib import Path
 
 from ringcheck.cosim.build_directory import BuildDirectory
-from ringcheck.cosim.failure import RtlFailure
+from ringcheck.machine.rtl_failure import RtlFailure
 from ringcheck.machine.state import Shared
 
 COMMAND = struct.Struct(">BB?BIIQ")

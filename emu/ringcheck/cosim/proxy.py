@@ -6,9 +6,10 @@ from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from typing import ClassVar, NamedTuple
 
-from ringcheck.cosim.failure import RtlFailure, SignalError, known
 from ringcheck.cosim.link import COMMAND, Link, LinkOperation
+from ringcheck.cosim.signals import SignalError, known
 from ringcheck.machine.machine import Machine
+from ringcheck.machine.rtl_failure import RtlFailure
 from ringcheck.machine.verilog_keys import BUS_SIGNALS
 from ringcheck_models.block import Block, BusError, Placement, Soc
 

@@ -2,9 +2,9 @@
 
 from types import MappingProxyType
 
-from ringcheck.cosim.failure import SignalError
 from ringcheck.cosim.link import Link
 from ringcheck.cosim.proxy import Outputs, Proxy
+from ringcheck.cosim.signals import SignalError
 from ringcheck_models.block import Placement, ResetKind, Soc
 from ringcheck_models.events import WatchdogBarked
 from ringcheck_models.reset_controller.model import ResetController

@@ -14,7 +14,7 @@ from ringcheck_protocol.errors import InputError
 if TYPE_CHECKING:
     from ringcheck.debug.html.run import Ending
     from ringcheck.debug.recorder import Recorder
-    from ringcheck.debug.timeline.files import TimelineFiles
+    from ringcheck.debug.timeline_files import TimelineFiles
     from ringcheck.machine.image import Image
     from ringcheck.target.bench import Bench, RunResult
 
@@ -112,7 +112,7 @@ def _make_timeline(files: dict[str, Replacement]) -> TimelineFiles | None:
     writers = [files[name].write if name in files else None for name in ("trace", "report")]
     if not any(writers):
         return None
-    from ringcheck.debug.timeline.files import TimelineFiles
+    from ringcheck.debug.timeline_files import TimelineFiles
 
     return TimelineFiles(*writers)
 

@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ringcheck.cpu.bindings import NEVER
-from ringcheck.cpu.core import Core, CoreState, Span, WatchedRange
+from ringcheck.cpu.core import MAX_SHADOWED_BYTES, Core, CoreState, Span, WatchedRange
 from ringcheck.machine import events
 from ringcheck.machine.bus import find_ram
 from ringcheck.machine.crash_state import CrashState
@@ -33,7 +33,15 @@ from ringcheck.tomlfile import quote, suggestion
 from ringcheck_models.block import CpuInterrupt, InterruptSink, ResetKind
 from ringcheck_protocol.errors import InputError
 
-__all__ = ["CPU_FAULTS", "Activity", "Machine", "Snapshot", "Stop", "StopReason"]
+__all__ = [
+    "CPU_FAULTS",
+    "MAX_SHADOWED_BYTES",
+    "Activity",
+    "Machine",
+    "Snapshot",
+    "Stop",
+    "StopReason",
+]
 
 CPU_FAULTS = ("stall", "livelock")
 LIVELOCK_ONSET_CYCLES = 500_000

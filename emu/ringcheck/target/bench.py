@@ -113,8 +113,8 @@ class Bench:
         self.setup = setup
         declaration = declaration_of(setup.target)
         declaration.as_loaded.restore()
-        self.chip = Chip(setup, setup.board or _power_up(setup))
-        self.target = declaration.instantiate(self.chip)
+        self.chip: Chip = Chip(setup, setup.board or _power_up(setup))
+        self.target: Target = declaration.instantiate(self.chip)
         if setup.monitors and setup.board is None:
             declaration.ask(self.target, "attach_monitors", self.chip.emulated.reporter)
         if setup.observe is not None:

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import TYPE_CHECKING
 
+from ringcheck.machine.machine import Machine
 from ringcheck.scenario import HostSession, Inconclusive
 from ringcheck.target.console import Console
 from ringcheck.target.transport import NO_MONITORS, EmulatedTransport, Transport
@@ -22,12 +24,15 @@ class Chip:
         """The image, the platform and the options."""
         self.transport: Transport = transport
         """For a session of your own, which must let time pass."""
-        self.read, self.write = transport.read, transport.write
-        self.read_register, self.write_register = transport.read_register, transport.write_register
+        self.read: Callable[[int, int], bytes] = transport.read
+        self.write: Callable[[int, bytes], None] = transport.write
+        self.read_register: Callable[[int], int] = transport.read_register
+        self.write_register: Callable[[int, int], None] = transport.write_register
         self.injected: frozenset[str] = frozenset()
         """The names of the faults that may be affecting it."""
         self.console = Console()
-        self.machine = transport.machine if isinstance(transport, EmulatedTransport) else None
+        is_emulated = isinstance(transport, EmulatedTransport)
+        self.machine: Machine | None = self.emulated.machine if is_emulated else None
         """None on a board."""
         if self.machine is not None:
             self.machine.subscribe(ConsoleOutput, self.console.add)

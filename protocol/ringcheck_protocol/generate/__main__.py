@@ -4,6 +4,7 @@ import argparse
 import sys
 from pathlib import Path
 
+from ringcheck_protocol.generate.api_reference import reference_page
 from ringcheck_protocol.generate.c_headers import protocol_header, registers_header
 from ringcheck_protocol.generate.python_registers import registers_module
 from ringcheck_protocol.generate.specification import requirements_json, with_fresh_tables
@@ -20,6 +21,7 @@ def generated_files(root: Path) -> dict[Path, str]:
         root / "protocol/ringcheck_protocol/registers.py": registers_module(),
         root / "protocol/ringcheck_protocol/requirements.json": requirements_json(document),
         root / "rtl_models/ringcheck_models/verilog/ringcheck_constants.vh": constants_header(),
+        root / "docs/reference.md": reference_page(root),
         specification: with_fresh_tables(document),
     }
 

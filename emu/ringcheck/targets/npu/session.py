@@ -12,6 +12,7 @@ from ringcheck.scenario import GENERIC_STEPS, Failure, Inconclusive, Step
 from ringcheck.scenario.signature import STEP, Signature
 from ringcheck.target.chip import Chip, ChipSession
 from ringcheck.target.transport import DeviceError, Transport
+from ringcheck.targets.npu.bare_epochs import BareEpochs
 from ringcheck.targets.npu.driver.buffer import Buffer
 from ringcheck.targets.npu.driver.context import Context
 from ringcheck.targets.npu.driver.device import Device
@@ -20,8 +21,7 @@ from ringcheck.targets.npu.driver.queue import Queue
 from ringcheck.targets.npu.driver.raw import RawDevice
 from ringcheck.targets.npu.driver.submission import Submission
 from ringcheck.targets.npu.driver.token import Token
-from ringcheck.targets.npu.steps.bare_epochs import BareEpochs
-from ringcheck.targets.npu.steps.rewrites import Rewrites
+from ringcheck.targets.npu.rewrites import Rewrites
 from ringcheck_models.events import SlotMapped, SlotUnmapped
 from ringcheck_protocol.constants import Feature, Status
 from ringcheck_protocol.mailbox import MailboxReply

@@ -39,7 +39,8 @@ class Buffer:
         """It changes at each reset, and is zero once the buffer is gone."""
         self.physical_address = raw.memory.allocate(size_bytes)
         self.device_address = self.physical_address - raw.ddr_base + _FIRST_DEVICE_ADDRESS
-        self.pins = 0  # How many unfinished commands name it.
+        self.pins = 0
+        """How many unfinished commands name it."""
         self._is_freed = False
         self._is_cached = False
         raw.transport.write(self.physical_address, data.ljust(size_bytes, b"\0"))

@@ -22,7 +22,7 @@ class Context:
     def __init__(self, device: Device, context_id: int, tensor_bytes: int) -> None:
         self.device = device
         self.id = context_id
-        self.tensor_bytes = tensor_bytes + -tensor_bytes % TENSOR_SHARE_ALIGNMENT
+        self.tensor_bytes: int = tensor_bytes + -tensor_bytes % TENSOR_SHARE_ALIGNMENT
         self.handle = 0
         """Zero once closed."""
         self.buffers: list[Buffer] = []

@@ -14,7 +14,7 @@ from ringcheck.targets.npu.driver.submission import DEFAULT_TIMEOUT_CYCLES
 from ringcheck.targets.npu.driver.supervisor import Supervisor
 from ringcheck.targets.npu.driver.trace_ring import DEFAULT_ENTRIES, TraceRing
 from ringcheck_protocol.constants import RESPONSE_CYCLES, Feature, Status
-from ringcheck_protocol.control import RecoveryAction, StatusPage
+from ringcheck_protocol.control import Capabilities, RecoveryAction, StatusPage
 from ringcheck_protocol.mailbox import MailboxReply, Request, Resume, Suspend
 
 ALL_FEATURES = ~Feature(0)
@@ -68,7 +68,7 @@ class Device:
         if not raw.is_held():
             raw.cold_reset()
         self._supervisor.bring_up()
-        self.capabilities = raw.status().capabilities
+        self.capabilities: Capabilities = raw.status().capabilities
         try:
             self._begin_epoch()
         except EpochEnded:

@@ -30,7 +30,7 @@ class Queue:
     def __init__(self, context: Context, plan: CreateQueue) -> None:
         plan.pack()  # Refuses a field that does not fit, before anything is allocated.
         self.context = context
-        self.index = plan.index
+        self.index: int = plan.index
         self.raw = RawQueue(context.device.raw, plan)
         self.handle = 0
         """It changes at each reset of the device, and is zero once the queue is closed."""

@@ -6,7 +6,7 @@ from ringcheck.checks.differences import differences
 from ringcheck.checks.dma_ranges import DmaRanges, DmaWindow
 from ringcheck.checks.reporter import Breach
 from ringcheck.checks.reset_writes import ResetWrites
-from ringcheck.cpu.core import MAX_SHADOWED_BYTES
+from ringcheck.machine.machine import MAX_SHADOWED_BYTES
 from ringcheck.targets.npu.monitors.code import CodeMonitor
 from ringcheck.targets.npu.monitors.data import DataMonitor
 from ringcheck.targets.npu.monitors.device import (

@@ -9,11 +9,11 @@ from dataclasses import dataclass
 from ringcheck.convert import load_profile, lower_model, sample_network
 from ringcheck.scenario import Inconclusive, Scope, Step, StepError, StepFailed
 from ringcheck.scenario.keys import Boolean, Choice, Data, Flags, Integer, Member, Name, key
+from ringcheck.targets.npu.bare_epochs import BareEpochs
 from ringcheck.targets.npu.driver.device import ALL_FEATURES
 from ringcheck.targets.npu.driver.errors import StatusError
 from ringcheck.targets.npu.runtime.session import Session as NetworkSession
 from ringcheck.targets.npu.session import RingSession
-from ringcheck.targets.npu.steps.bare_epochs import BareEpochs
 from ringcheck.targets.npu.steps.fields import (
     Code,
     Fields,
