@@ -96,9 +96,9 @@ def quote(text: str) -> str:
 def suggestion(word: str, known: Iterable[str]) -> str:
     """A note for an InputError: the nearest known word, or else all of them."""
     choices = sorted(known)
-    nearest = difflib.get_close_matches(word[:100].lower(), choices, n=1)
-    if nearest:
-        return f"hint: did you mean {quote(nearest[0])}?"
+    by_folded = {choice.lower(): choice for choice in choices}
+    if nearest := difflib.get_close_matches(word[:100].lower(), by_folded, n=1):
+        return f"hint: did you mean {quote(by_folded[nearest[0]])}?"
     return f"known: {', '.join(choices) or 'none'}"
 
 

@@ -1,4 +1,4 @@
-// Firmware for the jobbox chip. It has one planted bug, which docs/own-protocol.md finds and repairs.
+// Firmware for the jobbox chip. It has one planted bug, which docs/own-protocol.md finds and fixes.
 #include <stdbool.h>
 #include <stdint.h>
 

@@ -60,7 +60,10 @@ class Jobbox(Target):
         if result != (COPY_FAILED, 0) or "error" not in self.chip.injected:
             expected = carry_out(message[:16].ljust(16, b"\0"), output)
             if result != expected:
-                raise CheckFailed("JOB-RESULT", f"status and value {expected}", result)
+                # The field tells one bug from another, so that a known one hides no new one.
+                mode = {b"\1": "ADD", b"\2": "XOR"}.get(message[6:7], "") if expected[1] else ""
+                field = "status" if result[0] != expected[0] else f"value {mode}"
+                raise CheckFailed("JOB-RESULT", f"status and value {expected}", result, field)
         if self.chip.read(OUTPUT, SIZE) != output:
             raise CheckFailed("JOB-OUTPUT", "only the job's bytes in the output", "other bytes")
 

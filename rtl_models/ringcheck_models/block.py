@@ -11,8 +11,6 @@ from typing import ClassVar, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
-from ringcheck_models.quick_init import quicken_init
-
 
 @dataclass(frozen=True, slots=True)
 class Event:
@@ -24,11 +22,6 @@ class Event:
     cycle: int
     source: str
     """The name of the block, or "cpu", or "host"."""
-
-    def __init_subclass__(cls) -> None:
-        # Only with `slots=True` does `dataclass` make the class again, with its fields known.
-        if "__dataclass_fields__" in vars(cls):
-            quicken_init(cls)
 
 
 @dataclass(frozen=True, slots=True)

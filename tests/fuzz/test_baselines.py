@@ -104,6 +104,17 @@ def test_a_finding_alone_still_excuses_its_bug_after_a_rebuild(edit):
     assert (ran.status, ran.json["known"][0]["hits"]) == (0, 2)
 
 
+def test_a_finding_with_no_signature_or_image_excuses_only_one_field_and_says_so():
+    steps = each_of(RELU)
+    campaign([CHANNELS], "first", steps=steps)
+    as_the_release_saved("first/findings")
+    shutil.rmtree("first/findings/images")
+    ran = campaign([CHANNELS], "rebuilt", "--baseline", "first", steps=steps, cflags="-O2")
+    assert (ran.status, "no signature or image" in ran.json["unchecked"][-1]) == (0, True)
+    ran = campaign([CHANNELS, ZERO_POINT], "both", "--baseline", "first", steps=steps)
+    assert any("input_zero_point" in signature for signature in signatures(ran))
+
+
 def test_two_crashes_in_an_image_with_no_symbols_are_two_findings():
     image = parse_image(built_elf(EBREAK, EBREAK_IN_RELU), "fw.elf").flatten(0)
     worker = Worker(npu_setup(parse_image(image, "fw.bin")), 1)

@@ -1,11 +1,8 @@
 """examples/jobbox, docs/own-protocol.md, and what can go wrong in a user's target."""
 
 import ast
-import os
 import re
 import shlex
-import shutil
-import subprocess
 import sys
 from pathlib import Path
 from unittest import mock
@@ -21,48 +18,11 @@ from ringcheck_protocol.jobs import DmaJob, DmaOperation
 from ringcheck_protocol.registers import EngineRegisters
 from support.command_line import assert_refused, ringcheck
 from support.firmware import edit
+from support.jobbox import CHIP, EXAMPLE, TARGET, fuzz, run, shell
 
 ROOT = Path(__file__).parents[2]
-EXAMPLE = ROOT / "examples" / "jobbox"
 GUIDE = (ROOT / "docs" / "own-protocol.md").read_text()
-CHIP = ("--platform", "chip.toml", "--device-module", "devices.py")
-TARGET = ("--target", "jobbox.py:Jobbox")
 RESET = '{ action = "fault", block = "mailbox", fault = "warm_reset", after = { event = "%s" } },'
-
-
-def shell(command, folder):
-    path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
-    environment = {**os.environ, "PATH": path, "MAKEFLAGS": "", "PYTHON": sys.executable}
-    subprocess.run(command, shell=True, cwd=folder, env=environment, check=True, timeout=300)
-
-
-def copy_example(source, folder):
-    ignored = shutil.ignore_patterns("__pycache__", "*-out", *["*.elf"] * (source == EXAMPLE))
-    return shutil.copytree(source, folder / "job box", ignore=ignored)
-
-
-@pytest.fixture(scope="module")
-def built(tmp_path_factory):
-    folder = copy_example(EXAMPLE, tmp_path_factory.mktemp("built"))
-    shell("make", folder)
-    return folder
-
-
-@pytest.fixture
-def folder(built, tmp_path, monkeypatch):
-    monkeypatch.chdir(copy := copy_example(built, tmp_path))
-    monkeypatch.setattr(sys, "path", list(sys.path))
-    yield copy
-    for name in ("jobbox", "devices"):
-        sys.modules.pop(name, None)
-
-
-def run(*options):
-    return ringcheck("run", "jobbox.elf", *CHIP, *TARGET, "--scenario", "jobs.toml", *options)
-
-
-def fuzz(*options):
-    return ringcheck("fuzz", "jobbox.elf", *CHIP, *TARGET, "--seed", 1, "--json", *options)
 
 
 def first_step(folder, step):

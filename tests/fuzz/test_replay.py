@@ -138,6 +138,7 @@ def put(path, source=FINDING):
 
 def test_a_folder_is_searched_at_every_depth():
     names = ["top.toml", "dma/deep/er.TOML", "errors/mine.toml", "findings/old.toml"]
+    names.append("history/last-year.toml")
     for name in names:
         put(f"suite/{name}")
     put("suite/dma/chip.toml", FINDING.with_name("platform-v1.toml"))

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from ringcheck.machine.machine import Machine
 from ringcheck.machine.platform import load_platform
-from ringcheck.tomlfile import parse_toml
+from ringcheck.tomlfile import declared_format, parse_toml
 from ringcheck_models.block import Block, InterruptSink, Placement
 from ringcheck_protocol.errors import InputError
 
@@ -195,3 +195,7 @@ def test_any_value_gives_a_platform_or_a_refusal(tmp_path_factory, line, value):
 def test_a_comment_or_a_string_may_hold_what_a_value_may_not(tmp_path, text):
     platform = load_variant(tmp_path, f'# {text}\ntarget = "{text}"')
     assert platform.target == text.strip()
+
+
+def test_a_file_with_carriage_returns_alone_says_what_it_is():
+    assert declared_format(b'# Ours.\rformat = "ringcheck-platform"\r') == "ringcheck-platform"

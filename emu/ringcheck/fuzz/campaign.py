@@ -284,7 +284,7 @@ class Campaign:
                 finding = Finding(failure, scenario, path, is_known=True, found_on=found_on)
                 self._triage.adopt(finding, excused)
                 if scenario.signature is None and found_on is None:
-                    gap = "it has no signature or image, so it excuses what it now shows"
+                    gap = "it has no signature or image, so it may excuse a newer bug in its steps"
                     self._unreplayed.append(f"{scenario.source}: {gap}")
                 if excused != failure.signature:
                     others.append(FailedCase(failure, suited(self._setup, scenario).steps, 0))

@@ -133,12 +133,10 @@ def _unshared(contents: dict[str, Any], shared: frozenset[str]) -> Iterable[obje
 def _save_attributes(shared: frozenset[str], saved: SavedState, item: Any) -> None:
     if item.__dict__ is item:  # As in a Container of construct.
         return
-    # CPython reads attributes slowly from the key-sharing table that `__dict__` starts as.
-    is_held_elsewhere = sys.getrefcount(item.__dict__) > 2
-    if not is_held_elsewhere:
-        with contextlib.suppress(AttributeError, TypeError):
-            object.__setattr__(item, "__dict__", dict(item.__dict__.items()))
     contents = dict(item.__dict__)
+    # CPython reads attributes slowly from the key-sharing table that `__dict__` starts as.
+    item.__dict__.clear()
+    item.__dict__.update(contents)
     saved.attributes.append((item.__dict__, contents))
     saved.follow(item, contents, _ATTRIBUTE, _unshared(contents, shared))
 
