@@ -2,7 +2,7 @@ import contextlib
 
 import pytest
 
-from ringcheck.convert import load_profile
+from ringcheck.convert.profile import load_profile
 from ringcheck.machine.platform import load_platform
 from ringcheck.targets.npu.emulated_device import open_device
 from ringcheck.targets.npu.runtime.session import Session

@@ -3,8 +3,12 @@
 import numpy as np
 import pytest
 
-from ringcheck.convert import load_profile, lower_model, parse_model, route, scheduling, tiling
+from ringcheck.convert import scheduling, tiling
+from ringcheck.convert.lowering import lower_model
 from ringcheck.convert.model import Options, Quantization
+from ringcheck.convert.profile import load_profile
+from ringcheck.convert.reader import parse_model
+from ringcheck.convert.routing import route
 from ringcheck.targets.npu.runtime.session import Session
 from ringcheck_protocol.errors import InputError
 from ringcheck_protocol.jobs import DmaJob

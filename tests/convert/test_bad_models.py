@@ -11,16 +11,11 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from ringcheck.convert import (
-    ddr_layout,
-    load_profile,
-    lower_model,
-    lowering,
-    parse_model,
-    read_model,
-    reader,
-)
+from ringcheck.convert import ddr_layout, lowering, reader
+from ringcheck.convert.lowering import lower_model
 from ringcheck.convert.model import Quantization
+from ringcheck.convert.profile import load_profile
+from ringcheck.convert.reader import parse_model, read_model
 from ringcheck_protocol.errors import InputError
 from support.tflite_builder import Network, tflite_schema, to_tflite
 

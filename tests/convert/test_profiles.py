@@ -3,9 +3,8 @@ from pathlib import Path
 
 import pytest
 
-from ringcheck.convert import Profile, load_profile
 from ringcheck.convert.operators import LOWERINGS
-from ringcheck.convert.profile import FirstConvolution, Limits
+from ringcheck.convert.profile import FirstConvolution, Limits, Profile, load_profile
 from ringcheck.machine.platform import load_platform
 from ringcheck_protocol.errors import InputError
 

@@ -5,8 +5,9 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from ringcheck.convert import load_profile, lower_model
 from ringcheck.convert import network as host
+from ringcheck.convert.lowering import lower_model
+from ringcheck.convert.profile import load_profile
 from ringcheck.convert.program import ARENA_BINDING
 from ringcheck.convert.requantization import split_scale
 from ringcheck.convert.sample_network import sample_input, sample_model

@@ -7,7 +7,10 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from ringcheck.convert import Processor, load_profile, lower, lower_model, read_model, route
+from ringcheck.convert.lowering import lower, lower_model
+from ringcheck.convert.profile import load_profile
+from ringcheck.convert.reader import read_model
+from ringcheck.convert.routing import Processor, route
 from ringcheck.targets.npu.runtime.session import Session
 from ringcheck_protocol.jobs import DmaJob
 from support.job_times import hidden_share_of_copying, record_jobs

@@ -4,7 +4,9 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from ringcheck.convert import Partition, Processor, load_profile, lower, lower_model, route
+from ringcheck.convert.lowering import lower, lower_model
+from ringcheck.convert.profile import load_profile
+from ringcheck.convert.routing import Partition, Processor, route
 from ringcheck_protocol.errors import InputError
 from support.tflite_builder import Network, run_tflite_micro
 

@@ -5,7 +5,8 @@ import sys
 import numpy as np
 import pytest
 
-from ringcheck.convert import load_profile, lower_model
+from ringcheck.convert.lowering import lower_model
+from ringcheck.convert.profile import load_profile
 from ringcheck.convert.sample_network import LABELS, sample_input, sample_model
 from support.tflite_builder import run_tflite_micro
 
@@ -48,7 +49,9 @@ def test_a_fresh_process_without_extras_lowers_it_to_the_same_bytes(program):
     script = """
 import hashlib, sys
 sys.modules["ai_edge_litert"] = sys.modules["flatbuffers"] = None
-from ringcheck.convert import load_profile, lower_model, sample_network
+from ringcheck.convert.profile import load_profile
+from ringcheck.convert.lowering import lower_model
+from ringcheck.convert import sample_network
 program = lower_model(sample_network.sample_model(), load_profile())
 print(hashlib.sha256(repr(program).encode()).hexdigest())
 """

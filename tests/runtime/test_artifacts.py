@@ -10,7 +10,6 @@ import pytest
 from numpy.testing import assert_array_equal
 
 from ringcheck import Feature, InputError, StatusError, open_device, open_session
-from ringcheck.convert import parse_model
 from ringcheck.convert.artifact import (
     Conversion,
     ProfileChoice,
@@ -18,6 +17,7 @@ from ringcheck.convert.artifact import (
     npu_operator,
     parse_artifact,
 )
+from ringcheck.convert.reader import parse_model
 from ringcheck.convert.sample_network import LABELS, sample_input
 from support.command_line import assert_refused, ringcheck
 from support.small_models import Sample, split_network

@@ -9,7 +9,9 @@ from types import MethodType
 import numpy as np
 import pytest
 
-from ringcheck.convert import load_profile, lower_model, read_model
+from ringcheck.convert.lowering import lower_model
+from ringcheck.convert.profile import load_profile
+from ringcheck.convert.reader import read_model
 from ringcheck.targets.npu.emulated_device import open_device
 from ringcheck.targets.npu.reference.objects import REMEMBERED_VERDICTS
 from ringcheck.targets.npu.runtime.session import Session

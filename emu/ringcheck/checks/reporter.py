@@ -1,4 +1,4 @@
-"""Turns the first failed check into a `Violation`, and then silences every monitor."""
+"""Turns the first failed check into a `Failure`, and then silences every monitor."""
 
 from __future__ import annotations
 
@@ -7,9 +7,10 @@ from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from enum import Enum
 from typing import Any, TypeVar
 
-from ringcheck.checks.requirements import Requirement, Violation, ViolationError
+from ringcheck.checks.requirements import Requirement, ViolationError
 from ringcheck.machine.crash_state import keep_crash_state
 from ringcheck.machine.machine import Machine
+from ringcheck.scenario.outcome import Failure
 from ringcheck.scenario.signature import HANG, Signature
 from ringcheck_models.block import Event
 
@@ -95,7 +96,7 @@ class Reporter:
 
     def __init__(self, machine: Machine, requirements: Callable[[], Iterable[Requirement]]) -> None:
         self.machine = machine
-        self.violation: Violation | None = None
+        self.violation: Failure | None = None
         """The first one. Nothing is checked after it."""
         self.states: set[Hashable] = set()
         """The protocol states seen so far. The fuzzer keeps a case that adds one."""
@@ -166,15 +167,14 @@ class Reporter:
             return
         machine = self.machine
         texts = (each.text for each in self._requirements() if each.id == ending.requirement)
-        self.violation = Violation(
-            ending.requirement,
+        self.violation = Failure(
             next(texts, "A check of the target's own failed."),
+            ending.requirement,
             ending.expected,
             ending.observed,
-            machine.now,
-            machine.instructions,
-            machine.location(ending.pc),
-            ending.signature(machine),
+            instructions=machine.instructions,
+            location=machine.location(ending.pc),
+            signature=ending.signature(machine),
         )
         keep_crash_state(machine, ending.pc)
         machine.request_stop()

@@ -6,7 +6,9 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from ringcheck.convert import load_profile, lower_model, sample_network
+from ringcheck.convert import sample_network
+from ringcheck.convert.lowering import lower_model
+from ringcheck.convert.profile import load_profile
 from ringcheck.scenario import Inconclusive, Scope, Step, StepError, StepFailed
 from ringcheck.scenario.keys import Boolean, Choice, Data, Flags, Integer, Member, Name, key
 from ringcheck.targets.npu.bare_epochs import BareEpochs
