@@ -7,7 +7,7 @@ import tomllib
 
 import pytest
 
-from ringcheck.debug import gdb
+from ringcheck.debug.gdb import server
 from ringcheck_protocol.errors import InputError
 from ringcheck_protocol.extras import EXTRAS, install_hint
 from support.command_line import assert_refused, ringcheck
@@ -47,6 +47,6 @@ def test_a_missing_gdb_is_named(monkeypatch):
         announce(1234, bench)
         raise InputError("no debugger came")
 
-    monkeypatch.setattr(gdb, "debug_run", announce_and_stop)
+    monkeypatch.setattr(server, "debug_run", announce_and_stop)
     monkeypatch.setenv("PATH", "")
     assert "apt-get install gdb-multiarch" in ringcheck("run", "--gdb", 0).err

@@ -49,6 +49,10 @@ def test_the_guide_installs_a_target_that_needs_no_option(folder, monkeypatch):
     printed = play(lines, folder)
     assert "FAILED DMA-RANGE" in printed
     assert "PASSED  10 requirements: 9 passed" in printed
+    edit(folder, "chip.toml", 'target = "jobbox"', "")
+    failing = "jobbox.elf --platform chip.toml --target jobbox --scenario fuzz-out/findings/*.toml"
+    lines = [f"ringcheck run {failing} --bundle b.zip  # Fails", "ringcheck replay b.zip  # Fails"]
+    assert "the recorded failure came again" in play(lines, folder)
 
 
 def test_a_campaign_on_a_users_target_imports_nothing_of_the_npu(folder):

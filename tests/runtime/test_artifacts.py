@@ -10,13 +10,9 @@ import pytest
 from numpy.testing import assert_array_equal
 
 from ringcheck import Feature, InputError, StatusError, open_device, open_session
-from ringcheck.convert.artifact import (
-    Conversion,
-    ProfileChoice,
-    container,
-    npu_operator,
-    parse_artifact,
-)
+from ringcheck.convert.artifact import container, npu_operator
+from ringcheck.convert.artifact.container import parse_artifact
+from ringcheck.convert.artifact.conversion import Conversion, ProfileChoice
 from ringcheck.convert.reader import parse_model
 from ringcheck.convert.sample_network import LABELS, sample_input
 from support.command_line import assert_refused, ringcheck

@@ -3,7 +3,8 @@
 import numpy as np
 import pytest
 
-from ringcheck.convert.artifact import ProfileChoice, load_network
+from ringcheck.convert.artifact.conversion import ProfileChoice
+from ringcheck.convert.artifact.loading import load_network
 from ringcheck.debug.timeline.perfetto_file import PerfettoFile
 from ringcheck.debug.timeline.recorder import TimelineRecorder
 from ringcheck.machine.image import load_image

@@ -9,7 +9,7 @@ from ringcheck.cli.options import json_option, settings_options
 from ringcheck.cli.output import ExitStatus, print_error, print_json, print_lines
 from ringcheck.cli.output_files import Output, WritingCommand
 from ringcheck.cli.routes import print_costs, print_operators, profile_option
-from ringcheck.convert.artifact import Conversion, ProfileChoice
+from ringcheck.convert.artifact.conversion import Conversion, ProfileChoice
 from ringcheck.convert.network import Network
 from ringcheck.convert.reader import MAX_MODEL_BYTES
 from ringcheck.files import read_file, write_file

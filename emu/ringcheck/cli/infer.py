@@ -17,7 +17,8 @@ from ringcheck.cli.output import ExitStatus, print_lines
 from ringcheck.cli.output_files import Output, Outputs, WritingCommand
 from ringcheck.cli.routes import print_operators, profile_option
 from ringcheck.cli.watching import debugger, gdb_option, recording_options, watched
-from ringcheck.convert.artifact import ProfileChoice, load_network
+from ringcheck.convert.artifact.conversion import ProfileChoice
+from ringcheck.convert.artifact.loading import load_network
 from ringcheck.convert.network import Network
 from ringcheck.debug.recording import Recording
 from ringcheck.files import noting_reads

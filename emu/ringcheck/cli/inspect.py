@@ -12,7 +12,7 @@ import click
 from ringcheck.cli.options import json_option, settings_options
 from ringcheck.cli.output import ExitStatus, print_json, print_lines, print_table
 from ringcheck.cli.routes import print_costs, print_operators
-from ringcheck.convert.artifact import is_artifact, parse_artifact
+from ringcheck.convert.artifact.container import is_artifact, parse_artifact
 from ringcheck.convert.reader import is_model, parse_model
 from ringcheck.files import read_file
 from ringcheck.machine.image import MAX_IMAGE_BYTES, Image, parse_image

@@ -77,7 +77,7 @@ def watched(setup: Setup, record: Callable[[Bench], None], gdb_port: int | None)
 def debugger(gdb_port: int | None, recording: Recording) -> Debugger | None:
     if gdb_port is None:
         return None
-    from ringcheck.debug.gdb import debug_run
+    from ringcheck.debug.gdb.server import debug_run
 
     for name in recording.paths:
         if name != "coverage":

@@ -87,7 +87,7 @@ class Settings:
     def load_image(self, target: type[Target]) -> Image:
         path = target.default_image if self.image is None else self.image
         if path is None:
-            raise InputError("no firmware image was given, and this platform's target has none")
+            raise InputError("no firmware image was given, and this platform has no default one")
         if os.path.isdir(path):
             build = command_line("build", path, "-o", "firmware.elf")
             raise InputError(

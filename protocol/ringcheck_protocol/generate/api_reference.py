@@ -41,7 +41,7 @@ def reference_page(root: Path) -> str:
 def _public_modules(root: Path) -> Iterator[str]:
     settings = tomllib.loads((root / "pyproject.toml").read_text(encoding="utf-8"))
     contracts = {each["name"]: each for each in settings["tool"]["importlinter"]["contracts"]}
-    for rule in contracts["Targets use only public modules"]["ignore_imports"]:
+    for rule in contracts["Targets use only public modules"]["ignored_imports"]:
         package, star, _ = (module := rule.partition(" -> ")[2]).partition(".*")
         files = sorted(_path(root, package).parent.glob("[!_]*.py"))
         if not module.startswith("ringcheck.convert"):

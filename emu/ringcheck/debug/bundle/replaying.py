@@ -16,6 +16,7 @@ from ringcheck.machine.user_devices import BlockTypes
 from ringcheck.machine.verilog_keys import VerilogBlock
 from ringcheck.scenario import Origin, Scenario, load_scenario
 from ringcheck.target.interface import Target
+from ringcheck.target.registry import installed_target
 from ringcheck.target.settings import Settings
 from ringcheck.tomlfile import quote
 from ringcheck_protocol.errors import InputError
@@ -29,6 +30,8 @@ def bundle_replay(path: Path, given: Settings, folder: Path, is_debugged: bool) 
     unpack(bundle, folder)
     platform = _platform(bundle, folder, given)
     needs_host = manifest.run is None or manifest.run.scenario is not None
+    if needs_host and given.target is None and platform.target is None:
+        given = replace(given, target=installed_target(manifest.target, f"{source}: target"))
     image = _image(bundle, folder, given, given.load_target(platform, needs_host), is_debugged)
     setup = given.load(platform, image, needs_host)
     work: Scenario | list[str] = Scenario(setup.step_set.name, ())

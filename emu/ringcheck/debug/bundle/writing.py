@@ -60,7 +60,7 @@ def gather(
         conform=None if only is None else ConformWork(list(only), stored),
         absent=Absent(
             list(settings.device_modules),
-            None if settings.target is None else str(settings.target),
+            str(settings.target) if ":" in str(settings.target) else None,
             ",".join(settings.rtl) or None,
             settings.transport,
             settings.host_folder,

@@ -3,7 +3,8 @@
 import os
 import warnings
 
-from ringcheck.convert.artifact import ProfileChoice, load_network
+from ringcheck.convert.artifact.conversion import ProfileChoice
+from ringcheck.convert.artifact.loading import load_network
 from ringcheck.files import StrPath
 from ringcheck.targets.npu.driver.device import Device
 from ringcheck.targets.npu.driver.errors import whole_number

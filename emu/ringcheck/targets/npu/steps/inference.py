@@ -9,7 +9,8 @@ from typing import TYPE_CHECKING, Any
 
 from numpy.typing import NDArray
 
-from ringcheck.convert.artifact import ProfileChoice, load_network
+from ringcheck.convert.artifact.conversion import ProfileChoice
+from ringcheck.convert.artifact.loading import load_network
 from ringcheck.convert.network import Network
 from ringcheck.machine.platform import Platform
 from ringcheck.scenario import Step
