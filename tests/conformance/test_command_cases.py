@@ -111,7 +111,7 @@ def findings_with_bugs():
 def test_a_broken_rule_fails_its_own_case_and_names_the_boundary(requirement):
     finding = findings_with_bugs()[requirement]
     assert finding.grade is Grade.FAILED
-    assert finding.breach.case.requirement.id == requirement
+    assert finding.breach.case.requirement_id == requirement
     assert BUGS[requirement][1] in finding.breach.failure.expected
 
 

@@ -14,6 +14,7 @@ from ringcheck.fuzz.worker import Worker
 from ringcheck.machine.image import parse_image
 from ringcheck.machine.platform import load_platform
 from ringcheck.scenario import Verdict
+from ringcheck.target.bench import Bench
 from ringcheck.targets.npu.fuzzing.builders import NOP, WAIT, Builders, submit
 from ringcheck.targets.npu.fuzzing.fixture import Fixture
 from ringcheck.targets.npu.fuzzing.strategies import STRATEGIES
@@ -50,7 +51,7 @@ def test_a_planted_bug_gives_a_short_finding_that_the_reference_does_not_fail(na
     finding = finding_of(target, tmp_path, *first_failure(target, 1500))
     scenario = load_ring_scenario(finding.path)
     assert len(scenario.steps) <= 10
-    assert play_finding(target, scenario).failure == finding.failure
+    assert Bench(target).play(scenario).failure == finding.failure
     assert npu_bench().play(scenario).failure is None
 
 

@@ -10,7 +10,6 @@ from unittest import mock
 import pytest
 from elftools.elf.elffile import ELFFile
 
-import ringcheck as public
 from ringcheck.target.bench import Bench
 from ringcheck.target.settings import Settings
 from ringcheck_models.block import DmaStarted
@@ -63,18 +62,22 @@ def test_other_processes_find_the_bug_too(folder):
 
 
 def test_the_example_is_short_and_uses_only_the_public_api():
-    documented = GUIDE + (ROOT / "docs" / "api.md").read_text()
+    documented = GUIDE + "".join(
+        (ROOT / "docs" / n).read_text() for n in ("api.md", "reference.md")
+    )
     assert len((EXAMPLE / "jobbox.py").read_text().splitlines()) < 90
     for path in EXAMPLE.glob("*.py"):
         nodes = list(ast.walk(ast.parse(path.read_text())))
         own = {node.name for node in nodes if isinstance(node, ast.FunctionDef)}
         own |= {n.attr for n in nodes if isinstance(n, ast.Attribute) and type(n.ctx) is ast.Store}
+        own |= {ast.unparse(node.target) for node in nodes if isinstance(node, ast.AnnAssign)}
         for node in nodes:
             if isinstance(node, ast.Import):
                 assert not any(alias.name.startswith("ringcheck") for alias in node.names)
             elif isinstance(node, ast.ImportFrom) and node.module.startswith("ringcheck"):
-                assert node.module == "ringcheck"
-                assert {alias.name for alias in node.names} <= set(public.__all__)
+                section = f"## `{node.module}`" in documented
+                assert section, node.module
+                assert all(f"### `{each.name}" in documented for each in node.names)
             elif isinstance(node, ast.Attribute) and node.attr not in own:
                 is_ours = re.fullmatch(r"self(\.soc|\.chip)?", ast.unparse(node.value))
                 assert not is_ours or re.search(rf"[`.]{node.attr}\b", documented), node.attr
@@ -166,8 +169,8 @@ def test_an_exception_in_the_target_is_the_users_and_no_finding(folder, old, new
     ("old", "new", "cause"),
     [
         ("class Jobbox(Target)", "class Jobbox", "not a subclass of ringcheck.Target"),
-        ('name = "jobbox"', 'name = "ring"', "name: must be"),
-        ('name = "jobbox"', 'name = "other"', 'is "jobbox", and --target'),
+        ('name = "jobbox"', 'name = "a ring"', "name: must be"),
+        ('name = "jobbox"', 'name = "other"', 'Jobbox is "other"'),
         ("def receive", "def take", "defines no receive"),
         ("range(0x2_0C00, 0x2_1000)", "(1, 2)", "stack: must be a range"),
         ("(range(INPUT, INPUT + SIZE),)", "range(8)", "dma_reads: must be a list"),

@@ -11,22 +11,35 @@ from ringcheck_protocol import constants
 from ringcheck_protocol.constants import Feature
 from ringcheck_protocol.generate import inventory
 from ringcheck_protocol.generate.__main__ import generated_files
+from support.firmware import edit
 
 ROOT = Path(__file__).parents[2]
 SPECIFICATION = (ROOT / "docs/protocol.md").read_text(encoding="utf-8")
 
 
 def test_the_check_passes_on_the_checkout_and_fails_on_drift(tmp_path):
-    for path in generated_files(ROOT):
+    sources = (
+        path
+        for folder in ("emu", "protocol", "rtl_models")
+        for path in (ROOT / folder).rglob("*.py")
+    )
+    for path in (*generated_files(ROOT), *sources, ROOT / "pyproject.toml"):
         copy = tmp_path / path.relative_to(ROOT)
         copy.parent.mkdir(parents=True, exist_ok=True)
         shutil.copy(path, copy)
     check = [sys.executable, "-m", "ringcheck_protocol.generate", "--check", tmp_path]
     assert subprocess.run(check).returncode == 0
     (tmp_path / "docs/protocol.md").write_text(SPECIFICATION.replace("| 4,096 |", "| 4,097 |"))
+    edit(
+        tmp_path,
+        "emu/ringcheck/target/interface.py",
+        "def is_ready(self) -> bool",
+        "def is_ready(self) -> int",
+    )
     result = subprocess.run(check, capture_output=True, text=True)
     assert result.returncode == 1
     assert "protocol.md is out of date" in result.stderr
+    assert "reference.md is out of date" in result.stderr
 
 
 def test_the_built_in_platform_matches_the_register_description():
@@ -48,7 +61,7 @@ def test_the_built_in_platform_has_the_specifications_memory_map():
 
 def test_the_specification_shows_every_layout():
     for record in inventory.records():
-        assert f"`{record.__name__}`, " in SPECIFICATION or record.__name__ == "Job"
+        assert f"`{record.spec_name}`, " in SPECIFICATION or record.spec_name == "Job"
     for enumeration in inventory.enumerations():
         for member in enumeration:
             assert re.search(f"{member.name}[ |]+{member.value:#04x}", SPECIFICATION)

@@ -5,6 +5,7 @@ import struct
 import pytest
 
 from ringcheck.checks.reporter import Reporter
+from ringcheck.checks.requirements import ViolationError
 from ringcheck.machine.machine import Machine, StopReason
 from ringcheck.machine.platform import load_platform
 from ringcheck.targets.npu.driver.raw import RawDevice
@@ -61,7 +62,7 @@ def test_the_violation_says_what_happened_and_where(instructions, requirement, o
 
 
 def test_a_violation_reads_as_a_block():
-    assert str(boot(WFI, SPIN)).splitlines()[1:] == [
+    assert str(ViolationError(boot(WFI, SPIN))).splitlines()[1:] == [
         "  expected  an announcement within 4,000,000 cycles of cycle 0",
         "  observed  none by cycle 4,000,001; the controller is asleep in wfi",
         "  firmware  pc 0x00000040, instruction 2",
