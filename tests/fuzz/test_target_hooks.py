@@ -155,6 +155,9 @@ def test_a_target_with_a_session_of_its_own_needs_no_messages(folder):
     try:
         ran = ringcheck("fuzz", "jobbox.elf", *own, "--cases=20", "--json")
         assert (ran.status, ran.json["commands"] >= 120) == (0, True)
+        head = Path("jobs.toml").read_text().partition("steps")[0]
+        Path("poke.toml").write_text(head + 'steps = [{ action = "poke" }]')
+        assert ringcheck("sweep", "poke.toml", "--image=jobbox.elf", "--stride=99", *own).status < 2
         edit(folder, "firmware.c", "default:\n        return RESULT_BAD_JOB", "default:\n return 0")
         shell("make -B", folder)
         assert ringcheck("fuzz", "jobbox.elf", *own, "--cases=20").status == 1
@@ -205,3 +208,77 @@ def test_a_broken_installation_is_refused(folder, entries, cause):
     environment = {**os.environ, "PYTHONPATH": str(folder)}
     ran = subprocess.run(command, env=environment, capture_output=True, text=True, timeout=60)
     assert (ran.returncode, cause in ran.stderr) == (2, True), ran.stderr
+
+
+def play_with(folder, members, command="run"):
+    """Jobbox with more members, and the outcome of a command on it."""
+    body = "".join(f"    {line}\n" for line in members.splitlines())
+    Path("more.py").write_text(
+        "from dataclasses import dataclass\nfrom jobbox import *\nfrom ringcheck import *\n"
+        "from ringcheck.scenario import Step, StepFailed\n"
+        "from ringcheck_models.block import Event\n"
+        f"class More(Jobbox):\n{body}"
+    )
+    words = {"run": ("--scenario", "jobs.toml", "--bundle=b.zip"), "fuzz": ("--cases=5",)}
+    try:
+        target = ("--target", "more.py:More", *words.get(command, ()))
+        return ringcheck(command, "jobbox.elf", *CHIP, *target)
+    finally:
+        sys.modules.pop("more", None)
+
+
+MONITOR = "def attach_monitors(self, reporter): reporter."
+OPENING = "class Open(Step):\n  action = ''\n  def play(self, session): %s\nopening_step = Open()"
+CASES = "@classmethod\ndef conformance_cases(cls): return [%s]"
+
+
+@pytest.mark.parametrize(
+    ("members", "command", "cause"),
+    [
+        (MONITOR + "listen(Event, lambda event: False)", "run", "may not return False"),
+        (MONITOR + "listen(Event, lambda event: (yield))", "run", "would never run"),
+        (MONITOR + "listen(Event, lambda event: event.nothing)", "run", "AttributeError"),
+        (MONITOR + "listen('dma_started', print)", "run", "a subclass of Event"),
+        (MONITOR + "check_at_end(lambda: CheckFailed('A', 1, 2))", "run", "a CheckFailed"),
+        (OPENING % "return StepFailed('a', 1, 2)", "run", "may not return a StepFailed"),
+        (OPENING % "yield", "run", "would never run"),
+        (CASES % "case('BOOT')(lambda probe: False)", "conform", "may not return False"),
+        (CASES % "case('BOOT')(lambda probe: (yield))", "conform", "would never run"),
+        (CASES % "print", "conform", "must return a list of Case"),
+        ("def firmware_log(self): return 'text'", "run", "must return a list of str"),
+        ("def open_session(self): pass", "run", "must return one HostSession"),
+        ("def case_generator(self): pass", "fuzz", "must return one CaseGenerator"),
+        ("default_image = 'jobbox.elf'", "run", "must be a pathlib.Path"),
+        (
+            "@dataclass(frozen=True)\nclass Bad(Step):\n  action = 'a'\n  n: int = 0\n  play = id\n"
+            "step_types = (Bad,)",
+            "run",
+            "Bad: n: must be declared",
+        ),
+    ],
+)
+def test_a_hook_whose_result_would_be_lost_is_refused(folder, members, command, cause):
+    assert_refused(play_with(folder, members, command), "more.py", cause)
+
+
+@pytest.mark.parametrize(
+    ("failure", "state", "shown"),
+    [
+        ("StepFailed('a', 2, 1)", "{'ram': b'ab', 'load': 0.5}", "ram: 61 62"),
+        ("CheckFailed('OWN', 2, 1)", "[1]", "state: [1]"),
+        ("CheckFailed('OWN', 2, 1)", "1 / 0", "ZeroDivisionError"),
+    ],
+)
+def test_a_failed_step_has_a_bundle_whatever_the_device_state(folder, failure, state, shown):
+    members = OPENING % f"raise {failure}" + f"\ndef dump_device_state(self): return {state}"
+    assert play_with(folder, members).status == 1
+    assert shown in ringcheck("inspect", "b.zip").out
+
+
+def test_a_sessions_own_finish_keeps_the_monitors_last_checks(folder):
+    members = (
+        "def open_session(self):\n  session = super().open_session()\n"
+        "  return type('Own', (type(session),), {'finish': lambda self: None})(self)\n"
+        "def late(self): raise CheckFailed('LATE', 1, 2)\n" + MONITOR + "check_at_end(self.late)"
+    )
+    assert "FAILED LATE" in play_with(folder, members).out

@@ -30,4 +30,4 @@ def assert_refused(ran, *causes):
     assert ran.status == 2, ran
     assert "Traceback" not in ran.err
     for cause in causes:
-        assert str(cause) in ran.err
+        assert str(cause) in ran.err, ran.err

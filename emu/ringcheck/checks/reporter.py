@@ -10,9 +10,12 @@ from typing import Any, TypeVar
 from ringcheck.checks.requirements import Requirement, ViolationError
 from ringcheck.machine.crash_state import keep_crash_state
 from ringcheck.machine.machine import Machine
+from ringcheck.machine.user_members import refuse_verdict
 from ringcheck.scenario.outcome import Failure
 from ringcheck.scenario.signature import HANG, Signature
 from ringcheck_models.block import Event
+
+OWN_CHECK_FAILED = "A check of the target's own failed."
 
 _E = TypeVar("_E", bound=Event)
 
@@ -109,13 +112,15 @@ class Reporter:
 
     def listen(self, event_type: type[_E], check: Callable[[_E], object]) -> None:
         """Call a check at each event of this type. It raises `CheckFailed` to object."""
+        if not isinstance(event_type, type) or not issubclass(event_type, Event):
+            raise TypeError(f"listen needs a subclass of Event, not {event_type!r}")
         self.machine.subscribe(event_type, _Listener(self, check).hear)
 
     def run(self, check: Callable[..., object], *arguments: Any) -> None:
         """Call a check now."""
         if self.is_checking:
             try:
-                check(*arguments)
+                refuse_verdict(check, check(*arguments))
             except (Breach, BrokenDuty) as ending:
                 self.stop_checking(ending)
 
@@ -168,7 +173,7 @@ class Reporter:
         machine = self.machine
         texts = (each.text for each in self._requirements() if each.id == ending.requirement)
         self.violation = Failure(
-            next(texts, "A check of the target's own failed."),
+            next(texts, OWN_CHECK_FAILED),
             ending.requirement,
             ending.expected,
             ending.observed,
@@ -190,6 +195,7 @@ class _Listener:
     def hear(self, event: Event) -> None:
         if self._reporter.is_checking:
             try:
-                self._check(event)
+                if (value := self._check(event)) is not None:
+                    refuse_verdict(self._check, value)
             except (Breach, BrokenDuty) as ending:
                 self._reporter.stop_checking(ending)

@@ -68,8 +68,10 @@ def conform(
 ) -> ExitStatus:
     """Test a firmware against every device requirement of its target."""
     transport = settings.transport
-    emulated = [*recording.paths, *["platform"] * (settings.platform is not None)]
-    emulated += ["device_module"] * bool(settings.device_modules)
+    emulated = list(recording.paths)
+    if settings.target is None:  # Or else the platform says which chip the target's board has.
+        emulated += ["platform"] * (settings.platform is not None)
+        emulated += ["device_module"] * bool(settings.device_modules)
     if transport is not None and emulated:
         raise click.UsageError(
             f"--{emulated[0].replace('_', '-')} needs the emulator, not --transport"

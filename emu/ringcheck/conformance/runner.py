@@ -11,6 +11,7 @@ from ringcheck.conformance.case import Case, CaseFailed
 from ringcheck.conformance.probe import Probe
 from ringcheck.conformance.suite import Suite
 from ringcheck.machine.machine import Snapshot
+from ringcheck.machine.user_members import refuse_verdict
 from ringcheck.scenario import Failure, Inconclusive, Scenario, Verdict
 from ringcheck.target.bench import Bench, RunResult, Setup
 from ringcheck.target.transport import NO_MONITORS
@@ -140,13 +141,13 @@ class ConformanceRun:
         return Grade.FAILED, ""
 
     def _attempt(
-        self, play: Callable[[Probe], None], case: Case | None, monitors: bool
+        self, play: Callable[[Probe], object], case: Case | None, monitors: bool
     ) -> CaseFailure | None:
         bench = self._bench = self._powered_up(monitors)
         player = bench.begin()
         probe = bench.target.conformance_probe(player) or Probe(player)
         try:
-            player.attempt(lambda: play(probe))
+            player.attempt(lambda: refuse_verdict(play, play(probe)))
         finally:
             probe.undo_lasting_faults()
         outcome = player.finish()
@@ -169,7 +170,7 @@ class ConformanceRun:
             finally:
                 bench.machine.debug.report_at_once(False)
         name, description = self._setup.step_set.name, case.stimulus if case else ""
-        stimulus = Scenario(name, tuple(probe.steps), description)
+        stimulus = Scenario(name, tuple(probe.steps), description, origin=self._setup.origin)
         return CaseFailure(replace(failure, step=len(probe.steps)), case, stimulus, result)
 
     def _powered_up(self, monitors: bool) -> Bench:

@@ -6,10 +6,11 @@ from collections.abc import Sequence
 from fnmatch import fnmatchcase
 from functools import partial
 
-from ringcheck.checks.requirements import Owner
+from ringcheck.checks.requirements import Owner, Requirement
 from ringcheck.conformance.case import Case
 from ringcheck.conformance.probe import Probe
 from ringcheck.target.declaration import declaration_of
+from ringcheck.target.hooks import call_hook
 from ringcheck.target.interface import Target
 from ringcheck.target.messages.monitors import GENERAL_RULES
 from ringcheck.target.messages.steps import ProbeProgress, Send
@@ -21,7 +22,9 @@ _GENERAL_STIMULUS = "Send a valid message of each kind, then check progress."
 
 class Suite:
     def __init__(self, target: type[Target]) -> None:
-        self.requirements = {each.id: each for each in target.protocol_requirements()}
+        self._boot_id = target.boot_requirement
+        listed = call_hook(target, "protocol_requirements")
+        self.requirements: dict[str, Requirement] = {each.id: each for each in listed}
         self.cases: dict[str, list[Case]] = {
             id_: [] for id_, each in self.requirements.items() if each.owner is Owner.DEVICE
         }
@@ -31,7 +34,7 @@ class Suite:
             for rule in GENERAL_RULES
             if self.requirements.get(rule.id) is rule and target.messages
         )
-        for case in (*general, *target.conformance_cases()):
+        for case in (*general, *call_hook(target, "conformance_cases")):
             if case.requirement_id not in self.cases:
                 raise InputError(
                     f"{declaration_of(target).place}: case {case.name}: the device has no"
@@ -52,7 +55,7 @@ class Suite:
             }
             if not matches and pattern in self.requirements:
                 raise InputError(f"--only: {pattern} is a duty of the host, not of the device")
-            if not matches:
+            if not matches and pattern != self._boot_id.upper():  # Every run checks that.
                 cause = f"no requirement is {quote(given)}"
                 raise InputError(f"--only: {cause}", suggestion(pattern, self.cases))
             chosen |= matches

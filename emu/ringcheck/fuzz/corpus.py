@@ -12,6 +12,7 @@ from ringcheck.fuzz.coverage import Coverage, Novelty
 from ringcheck.scenario import Step
 from ringcheck.target.bench import Bench
 from ringcheck.target.generator import CaseGenerator
+from ringcheck.target.hooks import call_hook
 
 MIN_COMMANDS = 6
 MAX_KEPT_STEPS = 48
@@ -107,7 +108,7 @@ class Corpus:
         commands = self._count_commands(steps)
         while True:
             while commands < MIN_COMMANDS:
-                added = self._generator.generate(self._random)
+                added = call_hook(self._generator, "generate", self._random)
                 steps += added
                 commands += self._count_commands(added)
             steps = playable(steps)
@@ -128,11 +129,11 @@ class Corpus:
         random = self._random
         roll, index = random.random(), random.randrange(len(steps) + 1)
         if roll < 0.15 or index == len(steps):
-            steps[index:index] = self._generator.generate(random)
+            steps[index:index] = call_hook(self._generator, "generate", random)
         elif roll < 0.35:
             del steps[index : index + random.randint(1, 3)]
         elif roll < 0.45:
             other = self._pick()
             steps[index:] = other[random.randrange(len(other)) :]
         else:
-            steps[index] = self._generator.mutate(steps[index], random)
+            steps[index] = call_hook(self._generator, "mutate", steps[index], random)

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 from ringcheck.fuzz.runner import Runner
 from ringcheck.fuzz.timing import AFTERMATH, delay_of, shaken, with_delay_at
 from ringcheck.scenario import Failure, Step
+from ringcheck.target.hooks import call_hook
 
 MAX_RUNS = 800
 MAX_INSTRUCTIONS = 600_000_000
@@ -85,7 +86,11 @@ class Minimiser:
                 self.steps[index],
                 (self.steps[:index], self.steps[index + 1 :]),
             )
-            others = (other for other in self._setup.target.simpler_steps(step) if other != step)
+            others = (
+                each
+                for each in call_hook(self._setup.target, "simpler_steps", step)
+                if each != step
+            )
             if not any(self._adopt([*earlier, other, *later]) for other in others):
                 index += 1
         return self.steps != before

@@ -8,6 +8,7 @@ import traceback
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from functools import partial
 
 from ringcheck.fuzz.corpus import Corpus
 from ringcheck.fuzz.dice import Dice
@@ -15,6 +16,8 @@ from ringcheck.fuzz.runner import Runner
 from ringcheck.scenario import Failure, Outcome, Step
 from ringcheck.scenario.outcome import in_both
 from ringcheck.target.bench import Setup
+from ringcheck.target.generator import CaseGenerator
+from ringcheck.target.hooks import call_hook
 from ringcheck.user_modules import blame_users
 from ringcheck_protocol.errors import InputError
 from ringcheck_protocol.exhaustion import exhaustion_of
@@ -96,12 +99,12 @@ class Worker:
         self.ending: Steps = ()
         self.start_failure: FailedCase | None = None
         self._opening_type = type(setup.step_set.opening)
-        self._as_seed = setup.target.seed_steps
+        self._as_seed = partial(call_hook, setup.target, "seed_steps")
         self._corpus: Corpus | None = None
         self._running: Steps = ()
         self._commands = 0
         if self._advance(()):
-            self._generator = self.runner.bench.target.case_generator()
+            self._generator: CaseGenerator = call_hook(self.runner.bench.target, "case_generator")
             self.setup, self.ending = tuple(self._generator.setup), tuple(self._generator.ending)
             self._advance(self.setup)
         self._setup_commands = self.runner.bench.session.command_count

@@ -11,7 +11,7 @@ from typing import Any, cast
 from ringcheck.machine.state import SavedState, capture_class
 from ringcheck.machine.user_members import Members, is_deferred, public_members, refuse_returned
 from ringcheck.machine.verilog_keys import VerilogBlock
-from ringcheck.user_modules import code_place, load_module, note_users_class
+from ringcheck.user_modules import code_place, error_place, load_module, note_users_class
 from ringcheck_models.block import Block, BusError
 from ringcheck_models.catalog import BLOCK_TYPE_NAMES, block_type
 from ringcheck_protocol.errors import InputError, RingcheckError
@@ -88,7 +88,8 @@ def blame_device(error: BaseException, models: Iterable[type[Block]]) -> InputEr
     frames = list(traceback.walk_tb(error.__traceback__))
     for frame, line in reversed(frames):
         if frame.f_globals.get("__name__") in modules:
-            place = f"{frame.f_code.co_filename}: line {line}: {frame.f_code.co_qualname}"
+            # A monitor of theirs may have raised it, on an event of the model's.
+            place = error_place(error) or f"{frame.f_code.co_filename}: line {line}"
             return InputError(f"{place}: {type(error).__name__}: {error}".removesuffix(": "))
     # An action that takes other arguments fails in the clock, before it has a frame of its own.
     action: Any = frames[-1][0].f_locals.get("action") if frames else None

@@ -19,6 +19,8 @@ from ringcheck.machine.state import Shared
 from ringcheck.user_modules import code_place, is_ringchecks
 from ringcheck_protocol.errors import InputError
 
+RAISE_HINT = "hint: raise CheckFailed(rule, expected, observed) to fail, and else return nothing"
+
 _LONG_NAME = 8
 """From this many letters, two slips are a near miss. Shorter words are too alike."""
 _SNAPSHOT_MEMBERS = {"shared_attributes": (), "save_snapshot": id, "restore_snapshot": id}
@@ -111,6 +113,12 @@ def refuse_returned(
         shown = repr(value) if isinstance(value, int) else f"a {type(value).__name__}"
         shown = value.__name__ if isinstance(value, type) else shown
         raise InputError(f"{code_place(method) or place}: may not return {shown}", hint)
+
+
+def refuse_verdict(check: Callable[..., Any], value: object) -> None:
+    """For what a monitor, step or case returns, which nothing else would look at."""
+    if value is not None:
+        refuse_returned(check, value, isinstance(value, bool), repr(check), RAISE_HINT)
 
 
 @functools.cache

@@ -7,6 +7,7 @@ from dataclasses import replace
 from functools import partial
 
 from ringcheck.machine.platform import Platform
+from ringcheck.machine.user_members import refuse_verdict
 from ringcheck.scenario.model import Scenario, Scope, Step, StepError, StepSet
 from ringcheck.scenario.outcome import Failure, Outcome, Verdict
 from ringcheck.scenario.rounds import play_rounds
@@ -63,7 +64,7 @@ class Player:
         """Play one step for the action of an `attempt`, which a failure ends."""
         self._opening = None
         self.session.begin(step)
-        step.play(self.session)
+        refuse_verdict(step.play, step.play(self.session))  # type: ignore[func-returns-value]
 
     def attempt(self, action: Callable[[], object], step_number: int | None = None) -> None:
         """Act, and keep the firmware's failure if there is one. Any other error is raised."""
@@ -85,7 +86,7 @@ class Player:
         self.open()
         # A monitor's verdict says more than the symptom at which a step gave up.
         if self._failure is None or self._failure.requirement is None:
-            self.attempt(self.session.finish, self.step_count if self.has_stopped else None)
+            self.attempt(self.session.conclude, self.step_count if self.has_stopped else None)
         doubts = tuple(self.session.doubts())
         if self.obstacle is not None:
             doubts = (f"step {self.step_count} could not be played: {self.obstacle}", *doubts)

@@ -6,6 +6,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 
 from ringcheck.machine.machine import Machine
+from ringcheck.machine.user_members import refuse_verdict
 from ringcheck.scenario.model import Step
 from ringcheck.scenario.outcome import Failure
 from ringcheck.scenario.signature import STEP, Signature
@@ -27,9 +28,10 @@ class FailureError(RingcheckError):
 class StepFailed(FailureError):
     """The device did not do what a step expects. `field` goes in the failure's signature."""
 
-    def __init__(self, what: str, expected: str, observed: str, field: str = "") -> None:
-        signature = Signature(STEP, (field,) if field else ())
-        super().__init__(Failure(what, None, expected, observed, signature=signature))
+    def __init__(self, what: str, expected: object, observed: object, field: str = "") -> None:
+        signature = Signature(STEP, (str(field),) if field else ())
+        failure = Failure(str(what), None, str(expected), str(observed), signature=signature)
+        super().__init__(failure)
 
 
 class Inconclusive(Exception):
@@ -88,6 +90,10 @@ class HostSession(ABC):
 
     def finish(self) -> None:  # noqa: B027 (optional)
         """Make the checks that are left until the end."""
+
+    def conclude(self) -> None:
+        """What a player calls. A subclass overrides `finish` instead."""
+        refuse_verdict(self.finish, self.finish())  # type: ignore[func-returns-value]
 
     def doubts(self) -> list[str]:
         """What was meant to be tested and was not."""

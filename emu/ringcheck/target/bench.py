@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from ringcheck.checks.reporter import Reporter
@@ -15,6 +16,8 @@ from ringcheck.scenario import Origin, Outcome, Player, Scenario, StepSet, check
 from ringcheck.scenario.session import LineListener
 from ringcheck.target.chip import Chip, ChipSession
 from ringcheck.target.declaration import declaration_of
+from ringcheck.target.hooks import call_hook, device_state
+from ringcheck.target.messages.session import MessageSession
 from ringcheck.target.transport import EmulatedTransport, Transport
 from ringcheck.tomlfile import quote
 from ringcheck_protocol.errors import InputError
@@ -126,8 +129,10 @@ class Bench:
 
     def begin(self, seed: int = 0, source: str = "scenario") -> Player:
         """Open a session, for a caller that plays step by step. Errors name the `source`."""
-        self.session = self.target.open_session()
+        self.session = call_hook(self.target, "open_session")
         self.session.seed = seed
+        if not isinstance(self.session, MessageSession):
+            declaration_of(self.setup.target).check_own_session(self.target)
         return Player(self.setup.step_set, self.session, source)
 
     def play(self, scenario: Scenario, on_line: LineListener | None = None) -> RunResult:
@@ -149,8 +154,8 @@ class Bench:
             counts=counts | session.counts(),
             counters=machine.counters() if machine else {},
             details=session.details(),
-            log=tuple(self.target.firmware_log()),
-            device=self.target.dump_device_state() if has_failed else None,
+            log=tuple(call_hook(self.target, "firmware_log")),
+            device=device_state(self.target) if has_failed else None,
             crash_state=keep_crash_state(machine) if machine and has_failed else None,
         )
 
@@ -160,5 +165,5 @@ def _power_up(setup: Setup) -> EmulatedTransport:
     machine.image = setup.image
     if not setup.target.host_loads_image:
         machine.load(setup.image)
-    reporter = Reporter(machine, setup.target.protocol_requirements)
+    reporter = Reporter(machine, partial(call_hook, setup.target, "protocol_requirements"))
     return EmulatedTransport(reporter, setup.max_instructions, setup.monitors)

@@ -5,8 +5,10 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
+from ringcheck.checks.reporter import OWN_CHECK_FAILED, CheckFailed
 from ringcheck.machine.machine import Machine
-from ringcheck.scenario import HostSession, Inconclusive
+from ringcheck.scenario import Failure, HostSession, Inconclusive
+from ringcheck.scenario.signature import Signature
 from ringcheck.target.console import Console
 from ringcheck.target.transport import NO_MONITORS, EmulatedTransport, Transport
 from ringcheck_models.block import ConsoleOutput
@@ -63,9 +65,18 @@ class ChipSession(HostSession):
             raise Inconclusive("the transport cannot inject faults of this kind") from None
         self.tell(f"Injected the fault {fault} into {block}.")
 
-    def finish(self) -> None:
+    def conclude(self) -> None:
+        super().conclude()
         if self.machine is not None:
             self.chip.transport.close()
+
+    def explain(self, error: Exception) -> Failure | None:
+        if isinstance(error, CheckFailed):
+            rule, signature = error.rule, Signature(error.rule, error.fields)
+            return Failure(
+                OWN_CHECK_FAILED, rule, error.expected, error.observed, signature=signature
+            )
+        return super().explain(error)
 
     def unchecked(self) -> tuple[str, ...]:
         return self.chip.emulated.reporter.unchecked() if self.machine else (NO_MONITORS,)

@@ -7,14 +7,15 @@ import inspect
 import re
 import sys
 from collections.abc import Callable, Collection, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, fields, is_dataclass
+from pathlib import Path
 from random import Random
 from typing import TYPE_CHECKING, Any, cast
 
 from ringcheck.checks.reporter import CheckFailed
 from ringcheck.describe.messages import Message, read_message
 from ringcheck.machine.state import SavedState, capture_class
-from ringcheck.machine.user_members import Members, public_members, refuse_returned
+from ringcheck.machine.user_members import RAISE_HINT, Members, public_members, refuse_returned
 from ringcheck.scenario import Step, StepSet
 from ringcheck.scenario.keys import MAX_CYCLES
 from ringcheck.user_modules import error_place, is_ringchecks, note_users_class
@@ -26,7 +27,6 @@ if TYPE_CHECKING:
 
 _NAME = re.compile(r"[A-Za-z][A-Za-z0-9_-]{0,39}")
 _NAME_RULE = "up to 40 letters, digits, - and _"
-_RAISE_HINT = "hint: raise CheckFailed(rule, expected, observed) to fail, and else return nothing"
 _COMPUTED = (property, functools.cached_property)
 
 
@@ -80,12 +80,22 @@ class Declaration:
         self.members.check_instance(target)
         if value is not None and (name != "receive" or isinstance(value, CheckFailed)):
             is_verdict = name == "check" or (value is False and name != "is_ready")
-            refuse_returned(method, value, is_verdict, f"{self.place}: {name}", _RAISE_HINT)
+            refuse_returned(method, value, is_verdict, f"{self.place}: {name}", RAISE_HINT)
         return value
 
     def gives(self, target: Target, name: str) -> bool:
         """Whether the target has its own value for a member. No property is evaluated."""
         return inspect.getattr_static(target, name) is not self.defaults[name]
+
+    def check_own_session(self, target: Target) -> None:
+        """For a target that does without the default session, and so without its monitors."""
+        if not self.gives(target, "opening_step"):
+            raise InputError(f"{self.place}: has a session of its own, but no opening_step")
+        for name in ("stack", "dma_reads", "dma_writes"):
+            if self.gives(target, name) and target.chip.machine is not None:
+                target.chip.emulated.reporter.note_off(
+                    f"{name}: only the default session checks it"
+                )
 
     def check_settings(self, target: Target) -> None:
         """All but properties, which may need a message or a booted chip."""
@@ -135,12 +145,29 @@ def _read(target_type: Any) -> Declaration:
         raise InputError(f"{place}: step_types: must list subclasses of Step that have an action")
     if not isinstance(opening, Step):
         raise InputError(f"{place}: opening_step: must be a step, not {opening!r}")
+    for kind in kinds:
+        _check_step_type(kind, place)
+    progress = target_type.progress_step_type
+    if not isinstance(progress, type) or not issubclass(progress, Step):
+        raise InputError(f"{place}: progress_step_type: must be a subclass of Step")
+    for member in ("default_image", "default_image_sources", "default_scenario"):
+        if not isinstance(getattr(target_type, member), Path | None):
+            raise InputError(f"{place}: {member}: must be a pathlib.Path")
     steps = StepSet(name.lower(), tuple(kinds), opening, messages)
     return Declaration(place, target_type, steps, defaults, members, capture_class(target_type))
 
 
 def _is_step_type(value: object) -> bool:
     return isinstance(value, type) and issubclass(value, Step) and hasattr(value, "action")
+
+
+def _check_step_type(kind: Any, place: str) -> None:
+    place = f"{place}: step_types: {kind.__name__}"
+    if inspect.isabstract(kind) or not is_dataclass(kind):
+        raise InputError(f"{place}: must be a dataclass that defines play")
+    for field in fields(kind):
+        if not hasattr(field.metadata.get("kind"), "read"):
+            raise InputError(f"{place}: {field.name}: must be declared as in key(Integer())")
 
 
 def _is_span(value: object) -> bool:

@@ -1,10 +1,12 @@
 """A bundle in words, for `inspect`."""
 
+import contextlib
 import shlex
 from collections.abc import Sequence
 from typing import Any
 
 from ringcheck.debug.bundle.manifest import Manifest
+from ringcheck.target.hooks import call_hook
 from ringcheck.target.interface import Target
 from ringcheck.target.registry import installed_target, load_target
 from ringcheck.text import as_argument, labelled
@@ -19,9 +21,10 @@ def explain(path: str, manifest: Manifest, reference: str) -> tuple[list[str], d
     if manifest.device is not None:
         target = load_target(reference) if reference else Target
         if not reference and manifest.absent.target is None:
-            target = installed_target(manifest.target, f"{path}: target")
+            with contextlib.suppress(InputError):  # Its state is then shown as it is stored.
+                target = installed_target(manifest.target, f"{path}: target")
         try:
-            device, keys = target.explain_device_state(manifest.device)
+            device, keys = call_hook(target, "explain_device_state", manifest.device)
         except (LookupError, TypeError, ValueError) as error:
             raise InputError(f"{path}: device: is not valid: {str(error)[:200]}") from None
     return [

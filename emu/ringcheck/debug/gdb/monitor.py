@@ -10,6 +10,7 @@ from ringcheck.debug.gdb.memory import MemoryView, register_bytes
 from ringcheck.debug.gdb.motion import Motion
 from ringcheck.machine.platform import PAGE_BYTES
 from ringcheck.target.bench import Bench
+from ringcheck.target.hooks import call_hook
 from ringcheck.text import table_lines
 from ringcheck.tomlfile import quote, suggestion
 from ringcheck_models.block import Block
@@ -54,7 +55,7 @@ class MonitorCommands:
             "handlers": (self._handlers, "[skip|enter]", "steps at interrupts and page faults"),
             "help": (self._help, "", "this list"),
         }
-        for each in bench.target.debugger_commands():
+        for each in call_hook(bench.target, "debugger_commands"):
             self._commands[each.name] = partial(each.show, memory), each.usage, each.summary
 
     def answer(self, line: str) -> list[str]:
@@ -139,7 +140,7 @@ class MonitorCommands:
 
     def _log(self, _: str) -> list[str]:
         snapshot = self._machine.snapshot(self._bench)  # The target's reads may change the chip.
-        lines = list(self._bench.target.firmware_log())
+        lines: list[str] = call_hook(self._bench.target, "firmware_log")
         self._machine.restore(snapshot)
         return lines or ["The log is empty."]
 

@@ -20,6 +20,7 @@ from ringcheck.debug.timeline.routing import handlers_of
 from ringcheck.debug.timeline.trace_writer import TraceWriter
 from ringcheck.machine.machine import Machine
 from ringcheck.machine.state import Shared
+from ringcheck.target.hooks import call_hook
 from ringcheck.target.interface import Target
 from ringcheck_models.block import Event
 from ringcheck_models.clock_unit.model import ClockUnit
@@ -106,7 +107,10 @@ class _Run:
             self._controller,
             Pager(writer, machine),
             self._surroundings,
-            *(target.timeline_trackers(writer, machine) or [RegisterWrites(writer, machine)]),
+            *(
+                call_hook(target, "timeline_trackers", writer, machine)
+                or [RegisterWrites(writer, machine)]
+            ),
         )
         self._handlers = handlers_of(self._trackers)
 

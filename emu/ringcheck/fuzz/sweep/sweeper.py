@@ -11,6 +11,7 @@ from ringcheck.machine.platform import Platform
 from ringcheck.scenario import Failure, Outcome, Scenario, Verdict, check_scenario
 from ringcheck.scenario.outcome import in_both
 from ringcheck.target.bench import Bench, Setup
+from ringcheck.target.hooks import call_hook
 from ringcheck_protocol.errors import InputError
 
 KINDS = {
@@ -71,8 +72,8 @@ class Sweeper:
     def __init__(self, setup: Setup, scenario: Scenario, faults: dict[str, Faults]) -> None:
         self.setup, self.scenario, self.faults = setup, scenario, faults
         check_scenario(scenario, setup.step_set, setup.platform)
-        steps = (*scenario.steps, *setup.target.closing_steps(scenario.steps))
-        relaxed = tuple(map(setup.target.without_expectations, steps))
+        steps = (*scenario.steps, *call_hook(setup.target, "closing_steps", scenario.steps))
+        relaxed = tuple(call_hook(setup.target, "without_expectations", step) for step in steps)
         self._plain = self._after_reset = Course(setup, dataclasses.replace(scenario, steps=steps))
         if _RESETTING_KINDS.intersection(faults) and relaxed != steps:
             self._after_reset = Course(setup, dataclasses.replace(scenario, steps=relaxed))
@@ -87,7 +88,7 @@ class Sweeper:
         """The instructions of each step that is swept. Steps count from 1."""
         steps, target = self.scenario.steps, self.setup.target
         if from_step is None:
-            from_step = target.setup_step_count(steps) + 1
+            from_step = call_hook(target, "setup_step_count", steps) + 1
         left_out = (target.progress_step_type, type(target.opening_step))
         firsts = self._course(kind).first_instructions
         return [

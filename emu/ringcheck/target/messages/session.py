@@ -100,7 +100,6 @@ class MessageSession(ChipSession):
         """A second result, or a boot that never ends, may take a while to show."""
         self._wait_until(lambda: self._is_ready)
         self.run(self._result_cycles or self._declaration.setting(self.target, "result_cycles"))
-        super().finish()
 
     def _idle_checks(self) -> Iterator[str]:
         if not self._declaration.gives(self.target, "is_ready"):
