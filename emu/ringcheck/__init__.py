@@ -12,6 +12,16 @@ if TYPE_CHECKING:
     from ringcheck.checks.requirements import ViolationError as ViolationError
     from ringcheck.conformance.case import case as case
     from ringcheck.conformance.probe import Probe as Probe
+    from ringcheck.describe.commands import Command as Command
+    from ringcheck.describe.commands import Extent as Extent
+    from ringcheck.describe.commands import Resource as Resource
+    from ringcheck.describe.commands import host_action as host_action
+    from ringcheck.describe.headers import c_types as c_types
+    from ringcheck.describe.registers import register_map as register_map
+    from ringcheck.describe.rings import Ring as Ring
+    from ringcheck.describe.rings import RingPair as RingPair
+    from ringcheck.target.commands.steps import Enqueue as Enqueue
+    from ringcheck.target.commands.target import RingTarget as RingTarget
     from ringcheck.target.interface import Target as Target
     from ringcheck.target.messages.steps import Send as Send
     from ringcheck.target.settings import Settings as Settings
@@ -32,6 +42,7 @@ if TYPE_CHECKING:
     from ringcheck_models.block import Block as Block
     from ringcheck_models.block import BusError as BusError
     from ringcheck_models.block import InterruptSink as InterruptSink
+    from ringcheck_models.stub.register_block import RegisterBlock as RegisterBlock
     from ringcheck_protocol.constants import Feature as Feature
     from ringcheck_protocol.constants import Permission as Permission
     from ringcheck_protocol.constants import Status as Status
@@ -44,6 +55,13 @@ _NAMES = {
     "ringcheck.checks.requirements": "Requirement ViolationError",
     "ringcheck.conformance.case": "case",
     "ringcheck.conformance.probe": "Probe",
+    "ringcheck.describe.commands": "Command Extent Resource host_action",
+    "ringcheck.describe.headers": "c_types",
+    "ringcheck.describe.registers": "register_map",
+    "ringcheck.describe.rings": "Ring RingPair",
+    "ringcheck.target.commands.target": "RingTarget",
+    "ringcheck.target.commands.steps": "Enqueue",
+    "ringcheck_models.stub.register_block": "RegisterBlock",
     "ringcheck.target.interface": "Target",
     "ringcheck.target.messages.steps": "Send",
     "ringcheck.target.settings": "Settings",

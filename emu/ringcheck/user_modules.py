@@ -3,6 +3,7 @@
 import functools
 import importlib
 import importlib.util
+import inspect
 import os
 import sys
 import sysconfig
@@ -12,7 +13,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from ringcheck.files import note_input
+from ringcheck.files import StrPath, note_input
 from ringcheck_protocol.errors import InputError, RingcheckError
 
 _OWN_PACKAGES = {"ringcheck", "ringcheck_firmware", "ringcheck_models", "ringcheck_protocol"}
@@ -41,9 +42,11 @@ def load_module(option: str, module_name: str) -> ModuleType:
                 sys.path.append(os.getcwd())
             module = importlib.import_module(module_name)
     except Exception as error:
-        cause = f"{type(error).__name__}: {error}"
-        cause = _last_place(error) + cause
-        raise InputError(f"{option} {module_name}: could not be imported: {cause}") from None
+        cause, notes = f"{type(error).__name__}: {error}", []
+        if isinstance(error, InputError):
+            cause, notes = error.message, list(error.notes)
+        cause = f"could not be imported: {_last_place(error)}{cause}"
+        raise InputError(f"{option} {module_name}: {cause}", *notes) from None
     if file := getattr(module, "__file__", None):
         note_input(file)
     return module
@@ -71,6 +74,14 @@ def note_users_class(kind: type) -> None:
     """The packages that define a target or a device are the user's, even if they are installed."""
     _users_packages.update(base.__module__.partition(".")[0] for base in kind.__mro__)
     is_users.cache_clear()
+
+
+def beside_caller(path: StrPath) -> Path:
+    """A relative path starts from the folder of the nearest calling file that is not ours."""
+    for frame, _ in traceback.walk_stack(inspect.currentframe()):
+        if not is_ringchecks(frame.f_globals.get("__name__", "")):
+            return Path(frame.f_globals.get("__file__", "")).parent / path
+    return Path(path)
 
 
 def code_place(function: object) -> str | None:

@@ -61,7 +61,7 @@ class CommandHeader(Record):
     length_bytes: int = wire(U16, "The size of this header and the payload after it.")
 
 
-class Command(Record):
+class NpuCommand(Record):
     """The payload of a command."""
 
     opcode: ClassVar[Opcode]
@@ -74,15 +74,15 @@ class Command(Record):
         return header.pack() + self.pack()
 
 
-class Nop(Command):
+class Nop(NpuCommand):
     opcode = Opcode.NOP
 
 
-class Barrier(Command):
+class Barrier(NpuCommand):
     opcode = Opcode.BARRIER
 
 
-class Copy(Command):
+class Copy(NpuCommand):
     opcode = Opcode.COPY
     source: int = wire(U32, "A buffer, a binding or `TENSOR_HANDLE`.", handle=True)
     source_offset: int = wire(U32, "Of the first row's first byte.")
@@ -97,7 +97,7 @@ class Copy(Command):
     planes: int = wire(U16, "The number of planes.", default=1)
 
 
-class Fill(Command):
+class Fill(NpuCommand):
     opcode = Opcode.FILL
     destination: int = wire(U32, "A buffer, a binding or `TENSOR_HANDLE`.", handle=True)
     destination_offset: int = wire(U32, "Of the first row's first byte.")
@@ -109,7 +109,7 @@ class Fill(Command):
     pattern: int = wire(U32, "Byte i of each row becomes byte i mod 4 of this.")
 
 
-class TokenCommand(Command):
+class TokenCommand(NpuCommand):
     feature = Feature.TOKENS
     token: int = wire(U32, "A token of the queue's context.", handle=True)
     value: int = wire(U32, "A point on its timeline.")
@@ -123,13 +123,13 @@ class TokenSignal(TokenCommand):
     opcode = Opcode.TOKEN_SIGNAL
 
 
-class ReadCounter(Command):
+class ReadCounter(NpuCommand):
     opcode = Opcode.READ_COUNTER
     feature = Feature.COUNTERS
     counter: int = wire(U32, "Which counter to return in the completion.", names=Counter)
 
 
-class Cancel(Command):
+class Cancel(NpuCommand):
     opcode = Opcode.CANCEL
     feature = Feature.CANCEL
     queue: int = wire(U32, "A queue of the same context.", handle=True)
@@ -137,7 +137,7 @@ class Cancel(Command):
     sequence: int = wire(U16, "The command to cancel.")
 
 
-class Call(Command):
+class Call(NpuCommand):
     opcode = Opcode.CALL
     feature = Feature.COMMAND_BUFFERS
     buffer: int = wire(U32, "A buffer or a binding, with the EXECUTE permission.", handle=True)
@@ -149,7 +149,7 @@ class Call(Command):
     )
 
 
-class Loop(Command):
+class Loop(NpuCommand):
     opcode = Opcode.LOOP
     feature = Feature.COMMAND_BUFFERS
     iterations: int = wire(U32, "How many times the body runs.", default=1)
@@ -158,7 +158,7 @@ class Loop(Command):
     destination_step: int = wire(I32, "Added to a STEPPED destination offset on each iteration.")
 
 
-class WindowCommand(Command):
+class WindowCommand(NpuCommand):
     feature = Feature.COMPUTE
     input_offset: int = wire(U32, "In the context's share of tensor TCM, as are the next three.")
     output_offset: int = wire(U32, "Of the result.")
@@ -203,7 +203,7 @@ class MaxPool2d(WindowCommand):
     opcode = Opcode.MAX_POOL_2D
 
 
-class FullyConnected(Command):
+class FullyConnected(NpuCommand):
     opcode = Opcode.FULLY_CONNECTED
     feature = Feature.COMPUTE
     input_offset: int = wire(U32, "In the context's share of tensor TCM, as are the next three.")
@@ -221,7 +221,7 @@ class FullyConnected(Command):
     reserved0: int = reserved(U8)
 
 
-class Softmax(Command):
+class Softmax(NpuCommand):
     opcode = Opcode.SOFTMAX
     feature = Feature.COMPUTE
     input_offset: int = wire(U32, "In the context's share of tensor TCM, as are the next two.")
@@ -234,7 +234,7 @@ class Softmax(Command):
     reserved1: int = reserved(U16)
 
 
-class Add(Command):
+class Add(NpuCommand):
     opcode = Opcode.ADD
     feature = Feature.COMPUTE
     input_offset: int = wire(U32, "In the context's share of tensor TCM, as are the next three.")
@@ -256,7 +256,7 @@ class Add(Command):
     reserved0: int = reserved(U8)
 
 
-class Mean(Command):
+class Mean(NpuCommand):
     opcode = Opcode.MEAN
     feature = Feature.COMPUTE
     input_offset: int = wire(U32, "In the context's share of tensor TCM, as are the next two.")
@@ -273,7 +273,7 @@ class Mean(Command):
     reserved0: int = reserved(U8)
 
 
-class Pad(Command):
+class Pad(NpuCommand):
     opcode = Opcode.PAD
     feature = Feature.COMPUTE
     input_offset: int = wire(U32, "In the context's share of tensor TCM, as is the next.")
@@ -293,7 +293,7 @@ class Pad(Command):
     reserved1: int = reserved(U16)
 
 
-class Concatenation(Command):
+class Concatenation(NpuCommand):
     opcode = Opcode.CONCATENATION
     feature = Feature.COMPUTE
     input_offset: int = wire(U32, "In the context's share of tensor TCM, as are the next two.")
@@ -306,7 +306,7 @@ class Concatenation(Command):
     reserved0: int = reserved(U8)
 
 
-class Reshape(Command):
+class Reshape(NpuCommand):
     opcode = Opcode.RESHAPE
     feature = Feature.COMPUTE
     input_offset: int = wire(U32, "In the context's share of tensor TCM, as is the next.")
@@ -318,7 +318,7 @@ class Reshape(Command):
     reserved1: int = reserved(U16)
 
 
-class Relu(Command):
+class Relu(NpuCommand):
     opcode = Opcode.RELU
     feature = Feature.COMPUTE
     input_offset: int = wire(U32, "In the context's share of tensor TCM, as are the next two.")
@@ -335,7 +335,7 @@ class Relu(Command):
     reserved1: int = reserved(U16)
 
 
-COMMANDS: dict[int, type[Command]] = {
+COMMANDS: dict[int, type[NpuCommand]] = {
     command.opcode: command
     for command in (
         Nop,
@@ -364,6 +364,6 @@ COMMANDS: dict[int, type[Command]] = {
 }
 
 
-def encode_commands(commands: Iterable[Command]) -> bytes:
+def encode_commands(commands: Iterable[NpuCommand]) -> bytes:
     """A command buffer that runs the commands one after another."""
     return b"".join(command.encode() for command in commands)

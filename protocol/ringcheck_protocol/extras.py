@@ -9,14 +9,14 @@ EXTRAS = {
     "build": "ziglang==0.17.1",
     "distributed": "distributed>=2025.1",
     "models": "ai-edge-litert>=2.4",
-    "registers": "systemrdl-compiler>=1.33",
+    "registers": "systemrdl-compiler>=1.33 cmsis-svd>=0.6 peakrdl-ipxact>=3.5",
 }
 """As in pyproject.toml."""
 
 
 def install_hint(extra: str) -> str:
     """Names this Python, since the `pip` on PATH may belong to another."""
-    python, package = shlex.quote(sys.executable), shlex.quote(EXTRAS[extra])
+    python, package = shlex.quote(sys.executable), shlex.join(EXTRAS[extra].split())
     if importlib.util.find_spec("pip"):
         command = f"{python} -m pip install {package}"
     elif shutil.which("uv"):

@@ -6,7 +6,7 @@ from ringcheck.scenario import Run, Scenario, Verdict
 from ringcheck.targets.npu.steps.commands import CommandSpec
 from ringcheck.targets.npu.steps.device import Boot, CorruptPage, Reset, SendRequest
 from ringcheck.targets.npu.steps.objects import Free, MakeBuffer, MakeContext, MakeQueue
-from ringcheck.targets.npu.steps.queues import CheckProgress, Doorbell, Submit, Wait
+from ringcheck.targets.npu.steps.queues import CheckProgress, RingDoorbell, Submit, Wait
 from ringcheck_protocol.commands import Opcode
 from ringcheck_protocol.constants import Status
 from ringcheck_protocol.control import ControlBlock
@@ -60,20 +60,20 @@ def test_the_driver_catches_up_with_resets_that_were_kept_from_it(steps, epoch):
 
 
 def test_a_held_doorbell_submits_nothing():
-    held = (Doorbell("work", hold=True), Submit("work", NOP, wait=False))
+    held = (RingDoorbell("work", hold=True), Submit("work", NOP, wait=False))
     assert "has no result" in play(*OBJECTS, *held, Wait(None, 1_000_000))[1].failure.what
 
 
 @pytest.mark.parametrize(
     "release",
     [
-        [Doorbell("work"), WORKS],
+        [RingDoorbell("work"), WORKS],
         [CheckProgress("work", "out")],
         [Free("work"), MakeQueue("next", "app"), Submit("next", NOP, expect=Status.OK)],
     ],
 )
 def test_a_hold_ends(release):
-    held = (Doorbell("work", hold=True), Submit("work", NOP, wait=False))
+    held = (RingDoorbell("work", hold=True), Submit("work", NOP, wait=False))
     assert play(*OBJECTS, *held, *release)[1].verdict is Verdict.PASSED
 
 

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from ringcheck.convert.timing import BARRIER_CYCLES, PAGE_IN_CYCLES, RECORD_CYCLES, WAKE_CYCLES
-from ringcheck_protocol.commands import Barrier, Command, CommandFlag, Copy, Fill
+from ringcheck_protocol.commands import Barrier, CommandFlag, Copy, Fill, NpuCommand
 
 # More than the engines can use; it bounds the search for conflicts.
 _MAX_PARALLEL_JOBS = 64
@@ -26,7 +26,7 @@ class HandleSpan:
 
 @dataclass(frozen=True)
 class EngineJob:
-    command: Command
+    command: NpuCommand
     reads: tuple[HandleSpan, ...]
     write: HandleSpan
     cycles: int

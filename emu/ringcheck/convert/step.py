@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ringcheck.convert.operands import Activation
-from ringcheck_protocol.commands import Command
+from ringcheck_protocol.commands import NpuCommand
 
 MAX_AXIS = 0xFFFF
 """The largest size that a command's fields hold."""
@@ -96,7 +96,7 @@ class PlanStep:
     inputs: tuple[StepInput, ...]
     output: Activation
     shape: Shape
-    command: Callable[[Tile], Command]
+    command: Callable[[Tile], NpuCommand]
     depth: int = 1
     """The multiplies behind one output element."""
     constants: Constants = Constants()

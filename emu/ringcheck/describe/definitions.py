@@ -10,6 +10,8 @@ from typing import Any
 
 import construct as c
 
+from ringcheck.describe.commands import Command
+from ringcheck.describe.records import CRecord, RecordShape
 from ringcheck.describe.shapes import (
     Blob,
     ChoiceShape,
@@ -206,6 +208,8 @@ def _transformed(definition: Any, place: str) -> Shape:
 _READERS: tuple[tuple[Any, Callable[[Any, str], Shape]], ...] = (
     ((c.Renamed, c.Hex, c.HexDump), _inner),
     (c.Struct, _struct),
+    (Command, lambda each, _: each.shape),
+    (CRecord, lambda each, _: RecordShape(each)),
     (c.FormatField, _formatted),
     ((c.BytesInteger, c.BitsInteger), _integer),
     (type(c.Flag), lambda *_: NumberShape(c.Byte, range(2), range(2), {})),

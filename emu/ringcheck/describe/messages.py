@@ -8,6 +8,7 @@ from random import Random
 from typing import Any
 
 from ringcheck.describe.definitions import shape_of
+from ringcheck.describe.records import RecordShape
 from ringcheck.describe.shapes import MAX_MESSAGE_BYTES, Group, Shape
 from ringcheck.scenario import StepError
 from ringcheck_protocol.errors import InputError
@@ -61,6 +62,6 @@ class Message:
 
 def read_message(definition: Any, place: str) -> Message:
     shape = shape_of(definition, place)
-    if not isinstance(getattr(shape, "inner", shape), Group):
+    if not isinstance(getattr(shape, "inner", shape), Group | RecordShape):
         raise InputError(f"{place}: must be a Struct or a BitStruct")
     return Message(definition, shape, place)

@@ -71,9 +71,7 @@ class NumberShape(Shape):
     default: int = 0
 
     def encode(self, value: Any, context: Any, key: str) -> Encoded:
-        number = self._number(value, key)
-        if number not in self.limits:
-            raise StepError(key, f"must be {self.limits[0]:,} to {self.limits[-1]:,}")
+        number = self.number(value, key)
         parsed: Any = number
         if self.is_flags:
             parsed = Container({name: number & bit == bit for name, bit in self.names.items()})
@@ -108,6 +106,12 @@ class NumberShape(Shape):
             if outside := [each for each in group if each in limits and each not in valid]:
                 return random.choice(outside)
         return random.choice([each for each in (*near, *far) if each in limits])
+
+    def number(self, value: Any, key: str) -> int:
+        number = self._number(value, key)
+        if number not in self.limits:
+            raise StepError(key, f"must be {self.limits[0]:,} to {self.limits[-1]:,}")
+        return number
 
     def _number(self, value: Any, key: str) -> int:
         if value is None:

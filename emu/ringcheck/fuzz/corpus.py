@@ -14,7 +14,6 @@ from ringcheck.target.bench import Bench
 from ringcheck.target.generator import CaseGenerator
 from ringcheck.target.hooks import call_hook
 
-MIN_COMMANDS = 6
 MAX_KEPT_STEPS = 48
 MAX_CASES = 4096
 FRESH_SHARE = 0.7
@@ -105,14 +104,14 @@ class Corpus:
     def _completed(
         self, steps: list[Step], playable: Callable[[Iterable[Step]], list[Step]]
     ) -> list[Step]:
-        commands = self._count_commands(steps)
+        commands, wanted = self._count_commands(steps), self._generator.case_commands(self._random)
         while True:
-            while commands < MIN_COMMANDS:
+            while commands < wanted:
                 added = call_hook(self._generator, "generate", self._random)
                 steps += added
                 commands += self._count_commands(added)
             steps = playable(steps)
-            if (commands := self._count_commands(steps)) >= MIN_COMMANDS:
+            if (commands := self._count_commands(steps)) >= wanted:
                 return steps
 
     def _count_commands(self, steps: list[Step]) -> int:

@@ -8,12 +8,13 @@ import typing
 from collections.abc import Collection, Iterator, Mapping
 
 from ringcheck.machine.regions import BlockSpec
-from ringcheck.machine.stub_keys import extent_bytes, read_stub
+from ringcheck.machine.register_files import Peripheral
+from ringcheck.machine.stub_keys import extent_bytes, read_described, read_stub
 from ringcheck.machine.user_devices import blame_device
 from ringcheck.machine.verilog_keys import VerilogBlock, read_verilog
 from ringcheck.tomlfile import Table, quote, suggestion
 from ringcheck_models.block import Block, CpuInterrupt, InterruptSink, Placement
-from ringcheck_models.stub.model import StubSettings
+from ringcheck_models.stub.model import Stub, StubSettings
 from ringcheck_protocol.errors import InputError
 
 MAX_BLOCKS = 256
@@ -25,7 +26,9 @@ def read_blocks(
     name: str, table: Table, block_types: Mapping[str, type[Block]], names: Collection[str]
 ) -> Iterator[BlockSpec]:
     block_type = _read_type(table, block_types)
-    base = table.integer("base")
+    has_registers = issubclass(block_type, Stub) or block_type.settings_type is StubSettings
+    described = read_described(name, table) if has_registers else None
+    base = table.integer("base", described.base if described else None)
     numbered = "count" in table
     count = table.integer("count", 1, minimum=1, maximum=MAX_BLOCKS)
     first_line = cpu_input = None
@@ -33,7 +36,7 @@ def read_blocks(
         cpu_input = _CPU_INPUTS[table.choice("interrupt", _CPU_INPUTS)]
     elif "interrupt" in table:
         first_line = table.integer("interrupt", maximum=1023)
-    settings = _read_settings(table, block_type, names)
+    settings = _read_settings(table, block_type, names, described)
     needed_bytes = extent_bytes(settings) if isinstance(settings, StubSettings) else 0
     size_bytes = table.size("size", needed_bytes or block_type.size_bytes, minimum=1)
     if size_bytes < needed_bytes:
@@ -87,14 +90,17 @@ def _read_type(table: Table, block_types: Mapping[str, type[Block]]) -> type[Blo
     return block_types[text.strip().lower()]
 
 
-def _read_settings(table: Table, block_type: type[Block], names: Collection[str]) -> object:
+def _read_settings(
+    table: Table, block_type: type[Block], names: Collection[str], described: Peripheral | None
+) -> object:
     _ = "size" in table, "stride" in table  # Read later, since a stub's default to its registers'.
-    if block_type.settings_type is StubSettings:
-        return read_stub(table)
     if block_type is VerilogBlock:
         return read_verilog(table, "interrupt" in table)
     try:
         values = _read_fields(table, block_type.settings_type, names)
+        if described is not None:
+            stub = read_stub(table, described.registers)
+            values |= {"registers": stub.registers, "others": stub.others}
         table.finish()
         return block_type.settings_type(**values)
     except InputError:
@@ -113,7 +119,8 @@ def _read_fields(table: Table, settings_type: type, names: Collection[str]) -> d
 
     kinds = typing.get_type_hints(settings_type)
     values: dict[str, object] = {}
-    for field in dataclasses.fields(settings_type):
+    skipped = len(dataclasses.fields(StubSettings)) * issubclass(settings_type, StubSettings)
+    for field in dataclasses.fields(settings_type)[skipped:]:
         name, key, kind = field.name, field.name.lower(), kinds[field.name]
         if key not in table and field.default is not dataclasses.MISSING:
             continue

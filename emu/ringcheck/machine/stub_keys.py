@@ -6,15 +6,16 @@ import itertools
 from dataclasses import replace
 from typing import Any
 
+from ringcheck.machine.register_files import Peripheral, read_register_file
 from ringcheck.machine.systemrdl import read_systemrdl
 from ringcheck.machine.systemrdl_registers import IGNORABLE, MAX_REGISTERS
 from ringcheck.tomlfile import Table, quote, suggestion
 from ringcheck_models.stub.model import MASKS, StubRegister, StubSettings
 
 
-def read_stub(table: Table) -> StubSettings:
-    """Entries of `registers` add to those of the SystemRDL file, or change them by name."""
-    registers = {register.name: register for register in _read_described(table)}
+def read_stub(table: Table, described: list[StubRegister]) -> StubSettings:
+    """Entries of `registers` add to those of a register file, or change them by name."""
+    registers = {register.name: register for register in described}
     spellings: dict[str, list[str]] = {}  # Keys ignore case, and SystemRDL does not.
     for name in registers:
         spellings.setdefault(name.lower(), []).append(name)
@@ -47,15 +48,24 @@ def extent_bytes(settings: StubSettings) -> int:
     return end + -end % 4
 
 
-def _read_described(table: Table) -> list[StubRegister]:
-    if "systemrdl" not in table:
-        return []
+def read_described(block_name: str, table: Table) -> Peripheral:
+    """From the file that the key `systemrdl` or `register_map` names."""
+    if "systemrdl" not in table and "register_map" not in table:
+        return Peripheral(None, [])
     ignored = table.strings("ignore", ())
     for name in ignored:
         if name not in IGNORABLE:
             raise table.error("ignore", f"unknown value {quote(name)}", suggestion(name, IGNORABLE))
-    path = table.file("systemrdl").parent / table.string("systemrdl")
-    return read_systemrdl(path, table.string("addrmap", "") or None, ignored)
+    if "systemrdl" in table:
+        path = table.file("systemrdl").parent / table.string("systemrdl")
+        return Peripheral(None, read_systemrdl(path, table.string("addrmap", "") or None, ignored))
+    path = table.file("register_map").parent / table.string("register_map")
+    found = {name.lower(): each for name, each in read_register_file(path, ignored).items()}
+    name = table.string("peripheral", "" if "" in found else block_name).strip().lower()
+    if name not in found:
+        cause = f"{path.name} has no peripheral {quote(name)}"
+        raise table.error("peripheral", cause, suggestion(name, found))
+    return found[name]
 
 
 def _read_register(name: str, table: Table, base: StubRegister | None) -> StubRegister:

@@ -116,6 +116,7 @@ class RegisterReader:
             primary=primary,
             is_write_side=node.has_overlaps and not node.has_sw_readable,
             entries=1,
+            fields=tuple((f.inst_name, (1 << f.width) - 1 << f.low) for f in node.fields()),
             **masks,
         )
 

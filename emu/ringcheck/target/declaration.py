@@ -18,6 +18,7 @@ from ringcheck.machine.state import SavedState, capture_class
 from ringcheck.machine.user_members import RAISE_HINT, Members, public_members, refuse_returned
 from ringcheck.scenario import Step, StepSet
 from ringcheck.scenario.keys import MAX_CYCLES
+from ringcheck.scenario.session import FailureError
 from ringcheck.user_modules import error_place, is_ringchecks, note_users_class
 from ringcheck_protocol.errors import InputError
 
@@ -58,7 +59,7 @@ class Declaration:
         """Run the user's code. Only CheckFailed is about the firmware."""
         try:
             return function(*arguments)
-        except (CheckFailed, InputError):  # The latter has blamed one of their devices.
+        except (CheckFailed, FailureError, InputError):  # The last has blamed their device.
             raise
         except (Exception, SystemExit) as error:
             if is_ringchecks(self.target_type.__module__):

@@ -7,6 +7,8 @@ from typing import NamedTuple
 
 from ringcheck.scenario import Step
 
+USUAL_COMMANDS = 6
+
 
 class StepNumber(NamedTuple):
     """A number in a step."""
@@ -40,6 +42,10 @@ class CaseGenerator(ABC):
     @abstractmethod
     def is_command(self, step: Step) -> bool:
         """Each case gets at least a few such steps."""
+
+    def case_commands(self, random: Random) -> int:
+        """How many of them the next case is to have, at least. One case in ten is long."""
+        return USUAL_COMMANDS if random.random() < 0.9 else random.randint(USUAL_COMMANDS, 48)
 
     def numbers(self, step: Step) -> Iterable[StepNumber]:
         """Those that may take any value. The fuzzer tries what the firmware compares them with."""

@@ -119,7 +119,9 @@ class Target:
     @classmethod
     def simpler_steps(cls, step: Step) -> Iterable[Step]:
         """Plainer forms of a step, the boldest first. None may lead back to it, or break a duty."""
-        return ()
+        if isinstance(step, Send):
+            for name in step.fields:
+                yield replace(step, fields={n: v for n, v in step.fields.items() if n != name})
 
     @classmethod
     def scaled_step(cls, step: Step, factor: float) -> Step:

@@ -37,7 +37,7 @@ class Register:
 
 
 @dataclass(frozen=True)
-class RegisterBlock:
+class RegisterListing:
     name: str
     doc: str
     registers: tuple[Register, ...]
@@ -46,7 +46,7 @@ class RegisterBlock:
 @dataclass(frozen=True)
 class Instance:
     name: str
-    block: RegisterBlock
+    block: RegisterListing
     base: int
     stride: int | None
     interrupt_line: int | None
@@ -100,7 +100,7 @@ def instances() -> list[Instance]:
     return [
         Instance(
             name=node.inst_name,
-            block=RegisterBlock(
+            block=RegisterListing(
                 str(node.orig_type_name),
                 str(node.get_property("desc")),
                 tuple(_register(register) for register in node.registers()),
@@ -114,7 +114,7 @@ def instances() -> list[Instance]:
     ]
 
 
-def register_blocks(placed: list[Instance]) -> list[RegisterBlock]:
+def register_blocks(placed: list[Instance]) -> list[RegisterListing]:
     return list(dict.fromkeys(instance.block for instance in placed))
 
 

@@ -9,7 +9,7 @@ import re
 from collections.abc import Iterable, Sequence
 from enum import Enum, Flag
 
-from ringcheck_protocol.commands import COMMANDS, Command, CommandHeader
+from ringcheck_protocol.commands import COMMANDS, CommandHeader, NpuCommand
 from ringcheck_protocol.generate import inventory
 from ringcheck_protocol.mailbox import REQUESTS, Request
 from ringcheck_protocol.record import Field, Record
@@ -71,7 +71,7 @@ def _number(name: str, value: int) -> str:
     return f"{value:#x}" if name.endswith(("MAGIC", "HANDLE", "BASE")) else f"{value:,}"
 
 
-def _feature_and_payload(message: type[Command] | type[Request]) -> tuple[str, str]:
+def _feature_and_payload(message: type[NpuCommand] | type[Request]) -> tuple[str, str]:
     payload = f"`{inventory.layout_owner(message).spec_name}`" if message.fields else "none"
     return message.feature.name or "core", payload
 

@@ -45,7 +45,7 @@ def _groups() -> Iterator[dict[str, object]]:
         yield dict(_register_macros(block))
 
 
-def _register_macros(block: inventory.RegisterBlock) -> Iterator[tuple[str, object]]:
+def _register_macros(block: inventory.RegisterListing) -> Iterator[tuple[str, object]]:
     for register in block.registers:
         name = f"{block.name.upper()}_{register.name}"
         yield name, f"'h{register.offset:02x}"

@@ -42,6 +42,8 @@ class StubRegister:
     """The register of which this is an alias. Its `value` and `survives_reset` apply."""
     is_write_side: bool = False
     """Whether it takes the writes at an address where another register takes the reads."""
+    fields: tuple[tuple[str, int], ...] = ()
+    """Each one's name and mask."""
 
     @property
     def end(self) -> int:

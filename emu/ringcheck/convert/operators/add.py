@@ -17,7 +17,7 @@ from ringcheck.convert.step import (
     StepInput,
     Tile,
 )
-from ringcheck_protocol.commands import Add, Command
+from ringcheck_protocol.commands import Add, NpuCommand
 
 _HEADROOM_BITS = {"int8": 20, "int16": 15}
 
@@ -37,7 +37,7 @@ def lower_add(operands: OperatorView) -> Lowered:
     options = operands.operator.options or Options()
     output_min, output_max = output_limits(operands, options.activation, output)
 
-    def command(tile: Tile) -> Command:
+    def command(tile: Tile) -> NpuCommand:
         _, height, width, channels = tile.shape
         _, addend_height, addend_width, addend_channels = tile.input_shape(1)
         return Add(

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from ringcheck.convert.operands import Activation, OperatorView
 from ringcheck.convert.step import SAME, Alias, AxisReach, Lowered, PlanStep, StepInput, Tile
-from ringcheck_protocol.commands import Command, Concatenation, Reshape
+from ringcheck_protocol.commands import Concatenation, NpuCommand, Reshape
 
 
 def lower_concatenation(operands: OperatorView) -> Lowered:
@@ -54,7 +54,7 @@ def lower_concatenation(operands: OperatorView) -> Lowered:
 
 
 def _join_pair(left: Activation, right: Activation, output: Activation, rows: int) -> PlanStep:
-    def command(tile: Tile) -> Command:
+    def command(tile: Tile) -> NpuCommand:
         _, tile_rows, _, channels = tile.shape
         left_channels = tile.input_shape(0)[3]
         if left_channels in (0, channels):

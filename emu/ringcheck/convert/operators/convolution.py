@@ -4,7 +4,7 @@ from ringcheck.convert.operands import Activation, OperatorView, Weights
 from ringcheck.convert.requantization import weighted_constants, weighted_precision, weights_offset
 from ringcheck.convert.step import MAX_AXIS, AxisReach, Lowered, PlanStep, Tile
 from ringcheck.convert.window import slide_window
-from ringcheck_protocol.commands import Command, Conv2d, DepthwiseConv2d, WindowCommand
+from ringcheck_protocol.commands import Conv2d, DepthwiseConv2d, NpuCommand, WindowCommand
 
 
 def lower_convolution(operands: OperatorView) -> Lowered:
@@ -52,7 +52,7 @@ def _lower(
     window = slide_window(kind, operands, source, output, kernel, weights.channels, channel_reach)
     precision = weighted_precision(operands, source)
 
-    def command(tile: Tile) -> Command:
+    def command(tile: Tile) -> NpuCommand:
         return window.command(tile).replace(
             scales_offset=tile.constants_offset,
             weights_offset=weights_offset(tile),

@@ -9,7 +9,7 @@ from ringcheck.convert.requantization import (
     weights_offset,
 )
 from ringcheck.convert.step import MAX_AXIS, SAME, AxisReach, Lowered, PlanStep, StepInput, Tile
-from ringcheck_protocol.commands import Command, FullyConnected
+from ringcheck_protocol.commands import FullyConnected, NpuCommand
 
 
 def lower_fully_connected(operands: OperatorView) -> Lowered:
@@ -36,7 +36,7 @@ def lower_fully_connected(operands: OperatorView) -> Lowered:
     precision = weighted_precision(operands, source)
     output_min, output_max = output_limits(operands, options.activation, output)
 
-    def command(tile: Tile) -> Command:
+    def command(tile: Tile) -> NpuCommand:
         return FullyConnected(
             input_offset=tile.input_offsets[0],
             output_offset=tile.output_offset,

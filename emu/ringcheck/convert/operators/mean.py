@@ -15,7 +15,7 @@ from ringcheck.convert.step import (
     StepInput,
     Tile,
 )
-from ringcheck_protocol.commands import Command, Mean
+from ringcheck_protocol.commands import Mean, NpuCommand
 
 
 def lower_mean(operands: OperatorView) -> Lowered:
@@ -43,7 +43,7 @@ def lower_mean(operands: OperatorView) -> Lowered:
     gain = min(terms.bit_length() - 1, 31 + shift)
     scale = Constants(pack_scales((multiplier << gain) // terms, shift - gain))
 
-    def command(tile: Tile) -> Command:
+    def command(tile: Tile) -> NpuCommand:
         return Mean(
             input_offset=tile.input_offsets[0],
             output_offset=tile.output_offset,

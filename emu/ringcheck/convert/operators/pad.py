@@ -2,7 +2,7 @@
 
 from ringcheck.convert.operands import OperatorView
 from ringcheck.convert.step import AxisReach, Lowered, PlanStep, StepInput, Tile, elements
-from ringcheck_protocol.commands import Command, Fill, Pad
+from ringcheck_protocol.commands import Fill, NpuCommand, Pad
 from ringcheck_protocol.constants import TENSOR_HANDLE
 
 
@@ -30,7 +30,7 @@ def lower_pad(operands: OperatorView) -> Lowered:
     reaches = tuple(AxisReach(before=before) for _, before, _ in axes)
     value = output.zero_point.to_bytes(output.element_bytes, "little", signed=True)
 
-    def command(tile: Tile) -> Command:
+    def command(tile: Tile) -> NpuCommand:
         if not elements(tile.input_boxes[0]):
             return Fill(
                 destination=TENSOR_HANDLE,

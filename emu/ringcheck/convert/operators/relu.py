@@ -5,7 +5,7 @@ from dataclasses import replace
 from ringcheck.convert.operands import Activation, OperatorView
 from ringcheck.convert.requantization import checked_split, output_limits, pack_scales
 from ringcheck.convert.step import Constants, Lowered, PlanStep, StepInput, Tile
-from ringcheck_protocol.commands import Command, Relu
+from ringcheck_protocol.commands import NpuCommand, Relu
 
 
 def lower_relu(operands: OperatorView) -> Lowered:
@@ -25,7 +25,7 @@ def _lower(operands: OperatorView, source: Activation, output: Activation) -> Lo
     scale = Constants(pack_scales(*checked_split(operands, "input scale / output scale", factor)))
     output_min, output_max = output_limits(operands, operands.operator.name, output)
 
-    def command(tile: Tile) -> Command:
+    def command(tile: Tile) -> NpuCommand:
         return Relu(
             input_offset=tile.input_offsets[0],
             output_offset=tile.output_offset,

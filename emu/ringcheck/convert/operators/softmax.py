@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from ringcheck.convert.operands import OperatorView
 from ringcheck.convert.requantization import split_scale
 from ringcheck.convert.step import Constants, Lowered, PlanStep, StepInput, Tile
-from ringcheck_protocol.commands import Command, Softmax
+from ringcheck_protocol.commands import NpuCommand, Softmax
 from ringcheck_protocol.constants import MAX_SOFTMAX_DEPTH, SOFTMAX_TABLE_BYTES
 
 Integers = NDArray[np.int64]
@@ -46,7 +46,7 @@ def lower_softmax(operands: OperatorView) -> Lowered:
             "change beta, or the input's scale",
         )
 
-    def command(tile: Tile) -> Command:
+    def command(tile: Tile) -> NpuCommand:
         return Softmax(
             input_offset=tile.input_offsets[0],
             output_offset=tile.output_offset,

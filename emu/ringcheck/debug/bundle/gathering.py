@@ -60,12 +60,12 @@ def _in_utf8(path: Path) -> str:
 
 
 def _relinked(table: dict[str, Any], path: Path, names: Mapping[Path, str]) -> dict[str, Any]:
-    """With each `systemrdl` key leading to the copy of its file."""
+    """With the key of each register file leading to its copy."""
     copy = dict(table)
     for key, value in table.items():
         if isinstance(value, dict):
             copy[key] = _relinked(value, path, names)
-        elif key.lower() == "systemrdl" and isinstance(value, str):
+        elif key.lower() in ("systemrdl", "register_map") and isinstance(value, str):
             name = names.get(Path(os.path.abspath(path.parent / value)))
             copy[key] = value if name is None else _link(names[path], name)
     return copy

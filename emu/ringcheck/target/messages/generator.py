@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 import dataclasses
+from collections.abc import Iterable
+from functools import partial
 from random import Random
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from ringcheck.describe.shapes import MAX_MESSAGE_BYTES
 from ringcheck.machine.fault_amounts import amount_ranges
-from ringcheck.scenario import Fault, Run, Step, Trigger
+from ringcheck.scenario import Fault, Run, Step, StepError, Trigger
 from ringcheck.scenario.triggers import faults_by_block
 from ringcheck.target.declaration import declaration_of
-from ringcheck.target.generator import CaseGenerator
+from ringcheck.target.generator import CaseGenerator, StepNumber
 from ringcheck.target.messages.steps import ProbeProgress, Send
 from ringcheck.tomlfile import quote, suggestion
 from ringcheck_protocol.errors import InputError
@@ -59,7 +61,7 @@ class MessageGenerator(CaseGenerator):
         roll = random.random()
         if roll < 0.15 and self._faults:
             return [self._fault(random), send]
-        return [send, Run(_cycles(random))] if roll > 0.95 else [send]
+        return [send, Run(some_cycles(random))] if roll > 0.95 else [send]
 
     def mutate(self, step: Step, random: Random) -> Step:
         if isinstance(step, Fault) and step.after is not None:
@@ -67,7 +69,7 @@ class MessageGenerator(CaseGenerator):
             after = dataclasses.replace(step.after, delay_cycles=delay_cycles)
             return dataclasses.replace(step, after=after)
         if not isinstance(step, Send):
-            return Run(_cycles(random))
+            return Run(some_cycles(random))
         if step.message is None or random.random() < 0.25:
             return Send(data=_changed_bytes(step.encode(self._messages), random))
         return Send(step.message, self._messages[step.message].corrupt(step.fields, random))
@@ -75,16 +77,32 @@ class MessageGenerator(CaseGenerator):
     def is_command(self, step: Step) -> bool:
         return isinstance(step, Send)
 
+    def numbers(self, step: Step) -> Iterable[StepNumber]:
+        for name, value in getattr(step, "fields", {}).items():
+            if isinstance(value, int):
+                yield StepNumber(name, value, partial(self._with_number, step, name))
+
+    def with_fields(self, step: Any, fields: Any) -> Step:
+        """Raises StepError if they do not fit."""
+        self._messages[step.message].encode(fields)
+        return Send(step.message, fields)
+
+    def _with_number(self, step: Any, name: str, value: int) -> Step:
+        try:
+            return self.with_fields(step, {**step.fields, name: value})
+        except StepError:
+            return step  # type: ignore[no-any-return]
+
     def _fault(self, random: Random) -> Fault:
         block, fault = random.choice(self._faults)
-        trigger = Trigger(random.choice(_EVENTS), delay_cycles=_cycles(random))
-        amount = _cycles(random) if fault == "late" else 0
+        trigger = Trigger(random.choice(_EVENTS), delay_cycles=some_cycles(random))
+        amount = some_cycles(random) if fault == "late" else 0
         if ranges := amount_ranges(self._platform, block, fault):
             amount = random.choice(random.choice(ranges))
         return Fault(fault, block, amount, trigger if random.random() < 0.8 else None)
 
 
-def _cycles(random: Random) -> int:
+def some_cycles(random: Random) -> int:
     return random.randrange(1 << random.randint(0, 13))
 
 

@@ -87,10 +87,7 @@ class MessageSession(ChipSession):
     def check_progress(self) -> None:
         assert self.faults is not None
         self.faults.stop()
-        # Only a block that can be disarmed is known to be rid of its faults.
-        known = faults_by_block(self.machine.platform)
-        self._faults = tuple(each for each in self._faults if "disarm" not in known[each.source])
-        self.chip.injected = frozenset(each.fault for each in self._faults)
+        self._forget_faults()
         if not any(self.exchange("fresh", self._probe) for _ in range(PROGRESS_ATTEMPTS)):
             raise StepFailed(
                 "fresh work did not complete", "a result", "reset after reset", "result"
@@ -100,6 +97,12 @@ class MessageSession(ChipSession):
         """A second result, or a boot that never ends, may take a while to show."""
         self._wait_until(lambda: self._is_ready)
         self.run(self._result_cycles or self._declaration.setting(self.target, "result_cycles"))
+
+    def _forget_faults(self) -> None:
+        """Only a block that can be disarmed is known to be rid of its faults."""
+        known = faults_by_block(self.machine.platform)
+        self._faults = tuple(each for each in self._faults if "disarm" not in known[each.source])
+        self.chip.injected = frozenset(each.fault for each in self._faults)
 
     def _idle_checks(self) -> Iterator[str]:
         if not self._declaration.gives(self.target, "is_ready"):
@@ -142,8 +145,12 @@ class MessageSession(ChipSession):
                 monitors.deadlines.met("boot")
                 self._check(monitors.reset_writes.ready)
                 self.tell(f"The firmware was ready at cycle {self.machine.now:,}.")
-        elif (result := self._ask("receive")) is not None:
-            self._check(monitors.results.result, _KEY)
+        else:
+            self._collect()
+
+    def _collect(self) -> None:
+        if (result := self._ask("receive")) is not None:
+            self._check(self._monitors.results.result, _KEY)
             assert self._awaited is not None
             (label, message), self._awaited, self._has_result = self._awaited, None, True
             shown = " ".join(str(self._declaration.call(repr, result)).split())
@@ -171,13 +178,17 @@ class MessageSession(ChipSession):
             return
         if not self._fault_count:
             raise Breach("RESET-CAUSE", "no reset", f"one at cycle {event.cycle:,}")
+        self._begin_epoch()
+        self.machine.request_stop()
+
+    def _begin_epoch(self) -> None:
+        self._must_start, self._is_ready = True, False
         self._reset_count += 1
         if self._awaited is not None:
             self.tell(f"A reset dropped the {self._awaited[0]} message.")
         self._awaited = None
         self._monitors.results.drop_all()
         self._monitors.reset_writes.reset(stops_engines=False)
-        self.machine.request_stop()
 
     def _on_fault(self, event: FaultInjected) -> None:
         if event.fault != "disarm":

@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from ringcheck.target.messages.session import MessageSession
 
 
-class _FieldValues:
+class FieldValues:
     def read(self, table: Table, name: str, folder: DataFolder) -> Any:
         table.table(name)
         return table.value(name)
@@ -46,7 +46,7 @@ class Send(Step):
 
     action = "send"
     message: str | None = key(Name(), None)
-    fields: Fields = key(_FieldValues(), {})
+    fields: Fields = key(FieldValues(), {})
     data: bytes | None = key(Data(), None)
     """In place of the other two."""
 

@@ -5,7 +5,7 @@ from ringcheck.scenario import Trigger
 from ringcheck.targets.npu.steps.device import SendRequest
 from ringcheck.targets.npu.steps.fields import name_of
 from ringcheck.targets.npu.steps.objects import IommuUnmap
-from ringcheck.targets.npu.steps.queues import Doorbell
+from ringcheck.targets.npu.steps.queues import RingDoorbell
 from ringcheck.targets.npu.stimuli.fault_helpers import (
     FOREVER_CYCLES,
     SHORT_DEADLINE_CYCLES,
@@ -162,7 +162,7 @@ def troubles_that_do_not_quarantine(probe: NpuProbe) -> None:
         lane.submit(spec, **descriptor)
         lane.expect(NOP, Status.OK)
     for register in ("submitted", "consumed"):
-        probe.play(Doorbell(lane.queue, register, epoch_offset=1, restore_after_cycles=20_000))
+        probe.play(RingDoorbell(lane.queue, register, epoch_offset=1, restore_after_cycles=20_000))
         lane.expect(NOP, Status.OK)
     lane.expect_state(QueueState.ACTIVE)
 

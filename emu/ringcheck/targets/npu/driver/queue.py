@@ -12,7 +12,7 @@ from ringcheck.targets.npu.driver.errors import StatusError, known_status
 from ringcheck.targets.npu.driver.raw_queue import RawQueue
 from ringcheck.targets.npu.driver.submission import DEFAULT_TIMEOUT_CYCLES, Result, Submission
 from ringcheck.targets.npu.driver.token import Token
-from ringcheck_protocol.commands import Call, Command, Copy, Fill, TokenSignal, TokenWait
+from ringcheck_protocol.commands import Call, Copy, Fill, NpuCommand, TokenSignal, TokenWait
 from ringcheck_protocol.constants import MAX_BINDINGS, Status
 from ringcheck_protocol.errors import InputError
 from ringcheck_protocol.mailbox import CreateQueue, DestroyQueue, ResetQueue
@@ -49,7 +49,7 @@ class Queue:
 
     def submit(
         self,
-        command: Command | Descriptor,
+        command: NpuCommand | Descriptor,
         *,
         deadline_cycles: int = 0,
         correlation_id: int | None = None,

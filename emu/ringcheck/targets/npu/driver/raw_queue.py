@@ -1,7 +1,7 @@
 """The raw layer's view of one queue: the host's end of its two rings."""
 
 from ringcheck.targets.npu.driver.raw import RawDevice
-from ringcheck_protocol.commands import Command
+from ringcheck_protocol.commands import NpuCommand
 from ringcheck_protocol.mailbox import CreateQueue
 from ringcheck_protocol.rings import Completion, Descriptor, completion_phase, doorbell_value
 
@@ -43,7 +43,7 @@ class RawQueue:
         return self.written - self.taken >= self.plan.descriptor_entries
 
     def descriptor(
-        self, command: Command, deadline_cycles: int = 0, correlation_id: int = 0
+        self, command: NpuCommand, deadline_cycles: int = 0, correlation_id: int = 0
     ) -> Descriptor:
         return Descriptor(
             epoch=self.epoch,

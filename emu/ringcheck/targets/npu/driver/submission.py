@@ -9,7 +9,7 @@ from ringcheck.target.transport import DeviceError
 from ringcheck.targets.npu.driver.buffer import Buffer
 from ringcheck.targets.npu.driver.errors import StatusError
 from ringcheck.targets.npu.driver.notes import Finished, Submitted
-from ringcheck_protocol.commands import Barrier, Cancel, Command, Copy, Fill, Nop
+from ringcheck_protocol.commands import Barrier, Cancel, Copy, Fill, Nop, NpuCommand
 from ringcheck_protocol.constants import Status
 from ringcheck_protocol.errors import InputError
 from ringcheck_protocol.rings import Completion, Descriptor
@@ -42,7 +42,7 @@ class Submission:
     def __init__(
         self,
         queue: Queue,
-        command: Command | Descriptor,
+        command: NpuCommand | Descriptor,
         deadline_cycles: int,
         correlation_id: int,
         replay: bool | None,
@@ -80,7 +80,7 @@ class Submission:
         self._announce(command.opcode)
 
     def __str__(self) -> str:
-        name = self.command.opcode.name if isinstance(self.command, Command) else "a descriptor"
+        name = self.command.opcode.name if isinstance(self.command, NpuCommand) else "a descriptor"
         return f"{name} (queue {self.queue.index}, command {self.sequence})"
 
     def wait(self, timeout_cycles: int = DEFAULT_TIMEOUT_CYCLES) -> Result:
@@ -153,7 +153,7 @@ class Submission:
             buffer.pins -= 1
 
 
-def _handles(command: Command) -> set[int]:
+def _handles(command: NpuCommand) -> set[int]:
     handles: set[int] = set()
     for name in command.handle_fields:
         value = getattr(command, name)

@@ -18,7 +18,7 @@ from ringcheck.targets.npu.fuzzing.valid import balanced, valid_command
 from ringcheck.targets.npu.steps.commands import CommandSpec
 from ringcheck.targets.npu.steps.queues import Submit, Wait
 from ringcheck_protocol import commands
-from ringcheck_protocol.commands import COMMANDS, Command, Opcode
+from ringcheck_protocol.commands import COMMANDS, NpuCommand, Opcode
 from ringcheck_protocol.constants import (
     MAX_DEADLINE_CYCLES,
     RESPONSE_CYCLES,
@@ -45,11 +45,11 @@ class Builders:
         offered = [shape for shape in COMMANDS.values() if shape.feature in fixture.features]
         plain = [shape for shape in offered if shape not in (commands.Call, commands.Loop)]
         self.shapes = balanced(plain + [commands.Copy] * 4 + [commands.Fill])
-        self.transfers: list[type[Command]] = [commands.Copy, commands.Copy, commands.Fill]
+        self.transfers: list[type[NpuCommand]] = [commands.Copy, commands.Copy, commands.Fill]
         self.computations = [shape for shape in offered if shape.feature == Feature.COMPUTE]
         self.engine_shapes = balanced(self.transfers + self.computations)
 
-    def command(self, shapes: list[type[Command]], owner: Tenant, random: Random) -> Submit:
+    def command(self, shapes: list[type[NpuCommand]], owner: Tenant, random: Random) -> Submit:
         """A valid one, on any of the owner's queues."""
         command = valid_command(random.choice(shapes), owner, random)
         return submit(random.choice(owner.queues).name, command)
@@ -67,7 +67,7 @@ class Builders:
         in_job = replace(fault.after, delay_cycles=random.randrange(4000))
         return [WAIT, fault, work, Run(PAUSE_CYCLES, in_job)], work
 
-    def one_kind_of_work(self, random: Random) -> tuple[list[type[Command]], bool]:
+    def one_kind_of_work(self, random: Random) -> tuple[list[type[NpuCommand]], bool]:
         """Commands that compete for the same engines, and whether those are the cores."""
         is_compute = bool(self.computations) and random.random() < 0.3
         return self.computations if is_compute else self.transfers, is_compute

@@ -12,7 +12,7 @@ from ringcheck.targets.npu.steps.commands import CommandSpec, records_bytes
 from ringcheck.targets.npu.steps.fields import Value
 from ringcheck.targets.npu.steps.objects import WriteCommands
 from ringcheck_protocol import commands
-from ringcheck_protocol.commands import Command, CommandFlag, Opcode
+from ringcheck_protocol.commands import CommandFlag, NpuCommand, Opcode
 from ringcheck_protocol.constants import MAX_DEPTH, MAX_RECORDS, STARVATION_BOUND, Feature
 
 _SLOT_BYTES = 512
@@ -23,7 +23,7 @@ class CallBuilder:
     """Builds one CALL. `writes` then holds the steps that must come before it."""
 
     def __init__(
-        self, shapes: list[type[Command]], owner: Tenant, fixture: Fixture, random: Random
+        self, shapes: list[type[NpuCommand]], owner: Tenant, fixture: Fixture, random: Random
     ) -> None:
         self.writes: list[WriteCommands] = []
         self._shapes = shapes
@@ -46,7 +46,7 @@ class CallBuilder:
         loop = CommandSpec(Opcode.LOOP, {"iterations": MAX_RECORDS}, body_records=1)
         return self._call_of([loop, CommandSpec(Opcode.NOP)], 1)
 
-    def overlapping_call(self, shapes: list[type[Command]]) -> CommandSpec:
+    def overlapping_call(self, shapes: list[type[NpuCommand]]) -> CommandSpec:
         """ASYNC records of these shapes, and sometimes a record of any kind after them."""
         random = self._random
         records = [self._async_record(random.choice(shapes)) for _ in range(random.randint(2, 4))]
@@ -57,7 +57,7 @@ class CallBuilder:
         loop = CommandSpec(Opcode.LOOP, {"iterations": STARVATION_BOUND + 8}, body_records=1)
         return self._call_of([loop, self._async_record(commands.Fill)], 1)
 
-    def _async_record(self, shape: type[Command]) -> CommandSpec:
+    def _async_record(self, shape: type[NpuCommand]) -> CommandSpec:
         record = valid_command(shape, self._owner, self._random, in_call=True)
         return replace(record, header={"flags": CommandFlag.ASYNC.value})
 

@@ -9,7 +9,7 @@ from random import Random
 
 from ringcheck.fuzz.timing import delay_of, with_delay
 from ringcheck.scenario import Run, Step
-from ringcheck.target.generator import CaseGenerator, StepNumber
+from ringcheck.target.generator import USUAL_COMMANDS, CaseGenerator, StepNumber
 from ringcheck.targets.npu.fuzzing.builders import WAIT, Builders
 from ringcheck.targets.npu.fuzzing.fixture import Fixture
 from ringcheck.targets.npu.fuzzing.mutation import Mutation
@@ -38,6 +38,9 @@ class RingGenerator(CaseGenerator):
         strategies = [strategy for strategy in STRATEGIES if strategy.feature in fixture.features]
         self._strategies = [strategy.make for strategy in strategies]
         self._cumulative_weights = list(accumulate(strategy.weight for strategy in strategies))
+
+    def case_commands(self, random: Random) -> int:
+        return USUAL_COMMANDS  # Its strategies make their own long runs.
 
     def is_command(self, step: Step) -> bool:
         return type(step) is Submit

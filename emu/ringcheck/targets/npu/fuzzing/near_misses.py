@@ -157,7 +157,7 @@ def _window(command: commands.WindowCommand) -> list[Changes]:
     return misses
 
 
-_OWN_RULES: dict[type[commands.Command], Callable[[Any], list[Changes]]] = {
+_OWN_RULES: dict[type[commands.NpuCommand], Callable[[Any], list[Changes]]] = {
     commands.Conv2d: _window,
     commands.DepthwiseConv2d: _window,
     commands.AveragePool2d: _window,

@@ -23,7 +23,7 @@ class OperandFields(NamedTuple):
     alignment: int = 1
 
 
-def with_numbers(opcode: int, fields: Fields) -> commands.Command | None:
+def with_numbers(opcode: int, fields: Fields) -> commands.NpuCommand | None:
     """The command, with defaults in place of its names. None for an unknown opcode."""
     shape = commands.COMMANDS.get(opcode)
     if shape is None:
@@ -40,7 +40,7 @@ def operands_of(opcode: int, fields: Fields) -> list[OperandFields]:
             return [_side(command, "destination")]
         case commands.Call():
             return [OperandFields("offset", "buffer", 0, command.body_bytes, 4)]
-        case commands.Command() if operation := BY_OPCODE.get(opcode):
+        case commands.NpuCommand() if operation := BY_OPCODE.get(opcode):
             spans = operation.spans(operation.layer_of_command(vars(command)))
             return [
                 OperandFields(name, None, 0, size, alignment) for name, size, alignment in spans

@@ -8,7 +8,7 @@ from dataclasses import replace
 from ringcheck.scenario import Step
 from ringcheck.targets.npu.steps.commands import CommandSpec
 from ringcheck.targets.npu.steps.objects import MakeContext, MakeQueue, WriteCommands
-from ringcheck.targets.npu.steps.queues import Doorbell, Submit
+from ringcheck.targets.npu.steps.queues import RingDoorbell, Submit
 from ringcheck_protocol.commands import Opcode
 from ringcheck_protocol.constants import MAX_DEADLINE_CYCLES
 
@@ -48,6 +48,6 @@ def scaled_step(step: Step, factor: float) -> Step | None:
         ):
             deadline_cycles = min(max(int(cycles * factor), 1), MAX_DEADLINE_CYCLES)
             return replace(step, descriptor={**step.descriptor, "deadline_cycles": deadline_cycles})
-        case Doorbell(restore_after_cycles=int(cycles)):
+        case RingDoorbell(restore_after_cycles=int(cycles)):
             return replace(step, restore_after_cycles=int(cycles * factor))
     return None

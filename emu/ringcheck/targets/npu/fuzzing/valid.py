@@ -10,7 +10,7 @@ from ringcheck.targets.npu.fuzzing.operands import PAD_AXES, POOLS, operands_of
 from ringcheck.targets.npu.steps.commands import CommandSpec
 from ringcheck.targets.npu.steps.fields import Value
 from ringcheck_protocol import commands
-from ringcheck_protocol.commands import Command, Precision
+from ringcheck_protocol.commands import NpuCommand, Precision
 from ringcheck_protocol.constants import CORE_LANES, Feature
 
 _Fields = dict[str, Value]
@@ -19,7 +19,7 @@ _COMPUTE_WEIGHT = 5
 _PRECISIONS = (Precision.INT8, Precision.INT8, Precision.INT16, Precision.INT16_BIAS32)
 
 
-def balanced(shapes: list[type[Command]]) -> list[type[Command]]:
+def balanced(shapes: list[type[NpuCommand]]) -> list[type[NpuCommand]]:
     """With repeats, so that compute commands have the same share however many kinds there are."""
     layers = [shape for shape in shapes if shape.feature == Feature.COMPUTE]
     others = [shape for shape in shapes if shape.feature != Feature.COMPUTE]
@@ -27,7 +27,7 @@ def balanced(shapes: list[type[Command]]) -> list[type[Command]]:
 
 
 def valid_command(
-    shape: type[Command], owner: Tenant, random: Random, in_call: bool = False
+    shape: type[NpuCommand], owner: Tenant, random: Random, in_call: bool = False
 ) -> CommandSpec:
     """Any command but CALL and LOOP, which need a body."""
     while True:
@@ -41,7 +41,7 @@ def valid_command(
     return CommandSpec(shape.opcode, {name: value for name, value in fields.items() if value != 0})
 
 
-def _unplaced_fields(shape: type[Command], owner: Tenant, random: Random) -> _Fields:
+def _unplaced_fields(shape: type[NpuCommand], owner: Tenant, random: Random) -> _Fields:
     if shape in (commands.Copy, commands.Fill):
         return _transfer(shape, owner, random)
     if sizes := _LAYER_SIZES.get(shape):
@@ -57,7 +57,7 @@ def _unplaced_fields(shape: type[Command], owner: Tenant, random: Random) -> _Fi
     return _from_definition(shape, owner, random)
 
 
-def _from_definition(shape: type[Command], owner: Tenant, random: Random) -> _Fields:
+def _from_definition(shape: type[NpuCommand], owner: Tenant, random: Random) -> _Fields:
     """The best guess for an opcode that has no rules here."""
     fields: _Fields = {}
     for name, field in shape.fields.items():
@@ -71,7 +71,7 @@ def _from_definition(shape: type[Command], owner: Tenant, random: Random) -> _Fi
     return fields
 
 
-def _transfer(shape: type[Command], owner: Tenant, random: Random) -> _Fields:
+def _transfer(shape: type[NpuCommand], owner: Tenant, random: Random) -> _Fields:
     rows, planes = random.choice((1, 1, 2, 3, 5)), random.choice((1, 1, 2, 3))
     row_bytes = random.randint(1, 400 if rows * planes == 1 else 24)
     fields: _Fields = {}
@@ -88,7 +88,7 @@ def _transfer(shape: type[Command], owner: Tenant, random: Random) -> _Fields:
     return fields
 
 
-def _window(shape: type[Command], random: Random) -> _Fields:
+def _window(shape: type[NpuCommand], random: Random) -> _Fields:
     is_pool = shape in POOLS
     fields: _Fields = {}
     for axis, edge in (("height", "top"), ("width", "left")):
@@ -112,27 +112,27 @@ def _window(shape: type[Command], random: Random) -> _Fields:
     return fields | {"input_channels": inputs, "output_channels": outputs}
 
 
-def _rows(shape: type[Command], random: Random) -> _Fields:
+def _rows(shape: type[NpuCommand], random: Random) -> _Fields:
     return {"rows": random.randint(1, 3), "channels": _channels(random)}
 
 
-def _matrix(shape: type[Command], random: Random) -> _Fields:
+def _matrix(shape: type[NpuCommand], random: Random) -> _Fields:
     channels = {"input_channels": random.randint(1, 12), "output_channels": _channels(random)}
     return {"rows": random.randint(1, 3), **channels}
 
 
-def _mean(shape: type[Command], random: Random) -> _Fields:
+def _mean(shape: type[NpuCommand], random: Random) -> _Fields:
     return _rows(shape, random) | {"terms": random.randint(1, 6)}
 
 
-def _add(shape: type[Command], random: Random) -> _Fields:
+def _add(shape: type[NpuCommand], random: Random) -> _Fields:
     sizes = {"height": random.randint(1, 3), "width": random.randint(1, 4)}
     sizes["channels"] = _channels(random)
     addend = {f"addend_{axis}": random.choice((size, size, 1)) for axis, size in sizes.items()}
     return {**sizes, **addend}
 
 
-def _pad(shape: type[Command], random: Random) -> _Fields:
+def _pad(shape: type[NpuCommand], random: Random) -> _Fields:
     fields: _Fields = {}
     for axis, padding in PAD_AXES.items():
         whole = _channels(random) if axis == "channels" else random.randint(1, 4)
@@ -142,13 +142,13 @@ def _pad(shape: type[Command], random: Random) -> _Fields:
     return fields
 
 
-def _concatenation(shape: type[Command], random: Random) -> _Fields:
+def _concatenation(shape: type[NpuCommand], random: Random) -> _Fields:
     whole = max(_channels(random), 2)
     first = random.choice((1, whole - 1, random.randint(1, whole - 1)))
     return {"rows": random.randint(1, 3), "input_channels": first, "output_channels": whole}
 
 
-_LAYER_SIZES: dict[type[Command], Callable[[type[Command], Random], _Fields]] = {
+_LAYER_SIZES: dict[type[NpuCommand], Callable[[type[NpuCommand], Random], _Fields]] = {
     commands.Conv2d: _window,
     commands.DepthwiseConv2d: _window,
     commands.AveragePool2d: _window,
@@ -168,7 +168,7 @@ def _channels(random: Random) -> int:
     return random.choice((1, 2, 3, 5, CORE_LANES - 1, CORE_LANES, CORE_LANES + 1, 2 * CORE_LANES))
 
 
-def _quantization(shape: type[Command], owner: Tenant, random: Random) -> _Fields:
+def _quantization(shape: type[NpuCommand], owner: Tenant, random: Random) -> _Fields:
     has_int16 = Feature.INT16 in owner.features and shape is not commands.Softmax
     precision = random.choice(_PRECISIONS) if has_int16 else Precision.INT8
     bound = 128 if precision == Precision.INT8 else 32768
@@ -185,7 +185,9 @@ def _quantization(shape: type[Command], owner: Tenant, random: Random) -> _Field
     return fields
 
 
-def _place_operands(shape: type[Command], fields: _Fields, owner: Tenant, random: Random) -> bool:
+def _place_operands(
+    shape: type[NpuCommand], fields: _Fields, owner: Tenant, random: Random
+) -> bool:
     """Give each operand an offset, clear of the others. False if they do not fit."""
     operands = operands_of(shape.opcode, fields)
     random.shuffle(operands)

@@ -15,7 +15,7 @@ from ringcheck.targets.npu.monitors.trace_ring import (
     LOST_OFFSET,
     RECORD_BYTES,
     WRITTEN_OFFSET,
-    Ring,
+    RecordRing,
 )
 from ringcheck.targets.npu.monitors.trace_times import TimeCheck
 from ringcheck.targets.npu.reference.requests import trace_addresses
@@ -39,7 +39,7 @@ class TraceMonitor:
         self._device = device
         self.events = EventCheck(device)
         self._times = TimeCheck(device)
-        self._no_ring = Ring(range(0), TraceHeader())
+        self._no_ring = RecordRing(range(0), TraceHeader())
         self._live = self._requested = self._no_ring
         self.ring = self._no_ring
         """Whichever of the two took the latest store."""
@@ -57,7 +57,7 @@ class TraceMonitor:
                 self._requested = self._live
             else:
                 device.require_room(addresses)
-                self._requested = Ring(addresses, self._header_at(addresses.start))
+                self._requested = RecordRing(addresses, self._header_at(addresses.start))
             self._times.requested(self._requested)
         rings = (self._live, self._requested)
         device.epoch.trace_rings = [ring.addresses for ring in rings if ring.addresses]

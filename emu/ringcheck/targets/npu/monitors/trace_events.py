@@ -19,7 +19,7 @@ from ringcheck.checks.reporter import Breach
 from ringcheck.targets.npu.monitors.device import ENGINE_BITS, DeviceModel, JobModel, QueueModel
 from ringcheck.targets.npu.monitors.execution import Execution
 from ringcheck.targets.npu.monitors.status_page import FaultFields
-from ringcheck.targets.npu.monitors.trace_ring import Ring
+from ringcheck.targets.npu.monitors.trace_ring import RecordRing
 from ringcheck.text import named
 from ringcheck_protocol.constants import RESPONSE_CYCLES, Status
 from ringcheck_protocol.control import NO_QUEUE, FaultCause, RecoveryAction
@@ -58,7 +58,7 @@ class EventCheck:
         self._device = device
         self.is_stopping = False
         """A request to stop tracing is pending."""
-        self._ring: Ring | None = None
+        self._ring: RecordRing | None = None
         self._from_cycle = 0  # Some ring has been live ever since.
         self._spare_losses = 0
         self._held: _Held | None = None
@@ -68,7 +68,7 @@ class EventCheck:
         self._perhaps_lost: deque[Told] = deque(maxlen=_REMEMBERED_FAULTS)
         device.deadlines.add_source(self._deadlines)
 
-    def switch(self, ring: Ring | None) -> None:
+    def switch(self, ring: RecordRing | None) -> None:
         """The reply to a SET_TRACE."""
         if self._ring is None:
             self._from_cycle = self._device.machine.now

@@ -15,7 +15,7 @@ _NOWHERE = -(1 << 32)
 _MASK = 0xFFFF_FFFF
 
 
-class Ring:
+class RecordRing:
     def __init__(self, addresses: range, header: TraceHeader) -> None:
         self.addresses = addresses
         self.written_address = addresses.start + WRITTEN_OFFSET if addresses else _NOWHERE

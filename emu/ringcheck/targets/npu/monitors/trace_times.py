@@ -9,7 +9,7 @@ from ringcheck.checks.deadlines import Deadline
 from ringcheck.checks.reporter import Breach
 from ringcheck.machine.events import HostRegisterWrite
 from ringcheck.targets.npu.monitors.device import DeviceModel
-from ringcheck.targets.npu.monitors.trace_ring import Ring
+from ringcheck.targets.npu.monitors.trace_ring import RecordRing
 from ringcheck_models.events import ClockChanged
 from ringcheck_protocol.constants import RESPONSE_CYCLES
 from ringcheck_protocol.registers import CLOCK_BASE, TIMER_BASE, ClockUnitRegisters, TimerRegisters
@@ -31,8 +31,8 @@ class TimeCheck:
         # Of each change: its cycle, and the MHZ or NOW that it replaced.
         self._mhz_changes: deque[tuple[int, int]] = deque(maxlen=_REMEMBERED_CHANGES)
         self._now_writes: deque[tuple[int, int]] = deque(maxlen=_REMEMBERED_CHANGES)
-        self._live: Ring | None = None
-        self._unsynced: Ring | None = None  # Named by a SET_TRACE, and with no sync since.
+        self._live: RecordRing | None = None
+        self._unsynced: RecordRing | None = None  # Named by a SET_TRACE, and with no sync since.
         self._owed: Deadline | None = None  # A sync, for a change.
         self._previous_cycle = self._sync_cycle = 0
         device.machine.subscribe(ClockChanged, self._on_clock)
@@ -42,12 +42,12 @@ class TimeCheck:
     def reset(self) -> None:
         self._live = self._unsynced = self._owed = None
 
-    def requested(self, ring: Ring) -> None:
+    def requested(self, ring: RecordRing) -> None:
         self._unsynced = ring
         if self._live is None:
             self._previous_cycle = self._sync_cycle = self._machine.now - 1
 
-    def switch(self, ring: Ring | None) -> None:
+    def switch(self, ring: RecordRing | None) -> None:
         """The reply to a SET_TRACE."""
         self._live = ring
         if ring is None:
@@ -60,7 +60,7 @@ class TimeCheck:
                 field="CLOCK_SYNC",
             )
 
-    def on_record(self, ring: Ring, timestamp: int) -> None:
+    def on_record(self, ring: RecordRing, timestamp: int) -> None:
         cycle, _ = self._place(timestamp)
         owed = self._owed
         if ring is self._unsynced:
@@ -81,7 +81,7 @@ class TimeCheck:
                 field="interval",
             )
 
-    def on_sync(self, ring: Ring, sync: ClockSync) -> None:
+    def on_sync(self, ring: RecordRing, sync: ClockSync) -> None:
         if sync.reserved0:
             expected, name = "only zero in a sync's reserved0", "ClockSync.reserved0"
             raise Breach("RING-014", expected, f"{sync.reserved0:#x}", field=name)

@@ -20,13 +20,13 @@ from ringcheck_protocol.commands import (
     COMMANDS,
     Call,
     Cancel,
-    Command,
     CommandFlag,
     CommandHeader,
     Copy,
     Counter,
     Fill,
     Loop,
+    NpuCommand,
     Opcode,
     ReadCounter,
     TokenCommand,
@@ -63,7 +63,7 @@ class CommandScope(NamedTuple):
 
 
 class Accepted(NamedTuple):
-    command: Command
+    command: NpuCommand
     flags: int = 0
     handles: tuple[int, ...] = ()
     """The objects that it names, bindings resolved. A call's buffer comes first."""
@@ -71,14 +71,14 @@ class Accepted(NamedTuple):
 
 
 class _Form(NamedTuple):
-    kind: type[Command]
+    kind: type[NpuCommand]
     feature: int
     length_bytes: int
     record_flags: int
     reserved: tuple[str, ...]
 
 
-def _form(kind: type[Command]) -> _Form:
+def _form(kind: type[NpuCommand]) -> _Form:
     flags = ASYNC | STEPPED if kind in (Copy, Fill) else ASYNC * (kind.feature == Feature.COMPUTE)
     reserved = tuple(name for name, field in kind.fields.items() if field.is_reserved)
     return _Form(kind, int(kind.feature), HEADER_BYTES + kind.size_bytes, flags, reserved)
@@ -119,7 +119,7 @@ def validate_record(
 _DESCRIPTOR_SCOPE = CommandScope(room_bytes=0, depth=0)
 
 
-def _decode(table: ObjectTable, data: bytes, room_bytes: int | None) -> Command | Refusal:
+def _decode(table: ObjectTable, data: bytes, room_bytes: int | None) -> NpuCommand | Refusal:
     """BAD_OPCODE to RESERVED_BITS. A descriptor has no `room_bytes`."""
     opcode, flags, length_bytes = data[0], data[1], data[2] | data[3] << 8
     form = (_IN_DESCRIPTORS if room_bytes is None else _IN_RECORDS).get(opcode)
@@ -152,7 +152,7 @@ def _decode(table: ObjectTable, data: bytes, room_bytes: int | None) -> Command 
 
 
 def _validate(
-    table: ObjectTable, context: KnownContext, command: Command, flags: int, scope: CommandScope
+    table: ObjectTable, context: KnownContext, command: NpuCommand, flags: int, scope: CommandScope
 ) -> Accepted | Refusal:
     match command:
         case Copy() | Fill():

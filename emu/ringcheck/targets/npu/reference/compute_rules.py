@@ -10,13 +10,15 @@ from ringcheck.targets.npu.reference.objects import KnownContext, ObjectTable, R
 from ringcheck.targets.npu.reference.operation import Operation
 from ringcheck.targets.npu.reference.operations import BY_OPCODE
 from ringcheck.targets.npu.reference.work import Work, compute_work
-from ringcheck_protocol.commands import Command, Precision
+from ringcheck_protocol.commands import NpuCommand, Precision
 from ringcheck_protocol.constants import MAX_MULTIPLIES, Feature, Status
 
 _PRECISIONS = frozenset(Precision)
 
 
-def validate_compute(table: ObjectTable, context: KnownContext, command: Command) -> Work | Refusal:
+def validate_compute(
+    table: ObjectTable, context: KnownContext, command: NpuCommand
+) -> Work | Refusal:
     operation, fields = BY_OPCODE[command.opcode], vars(command)
     layer = operation.layer_of_command(fields)
     for field, reason in _broken_rules(operation, layer, fields):

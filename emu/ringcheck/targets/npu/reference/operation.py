@@ -8,7 +8,7 @@ from typing import ClassVar, NamedTuple
 
 from ringcheck.targets.npu.reference.fixed_point import Bytes
 from ringcheck.targets.npu.reference.layer import Activations, LayerSpec
-from ringcheck_protocol.commands import Command
+from ringcheck_protocol.commands import NpuCommand
 from ringcheck_protocol.jobs import ChannelScale, ComputeOperation
 
 Shape = tuple[int, int, int]
@@ -37,7 +37,7 @@ def scales(count: int) -> OperandSpan:
 
 
 class Operation(ABC):
-    command: ClassVar[type[Command]]
+    command: ClassVar[type[NpuCommand]]
     job_operation: ClassVar[ComputeOperation]
     requirement: ClassVar[str]
     """The one that defines its int8 result."""

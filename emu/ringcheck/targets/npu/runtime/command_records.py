@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from ringcheck_protocol.commands import COMMANDS, Command, CommandHeader, Copy, Fill, Loop
+from ringcheck_protocol.commands import COMMANDS, CommandHeader, Copy, Fill, Loop, NpuCommand
 from ringcheck_protocol.constants import Feature
 
 
@@ -12,7 +12,7 @@ class CommandRecord:
     offset: int
     end_offset: int
     flags: int
-    command: Command
+    command: NpuCommand
 
 
 def starts_a_job(record: CommandRecord) -> bool:

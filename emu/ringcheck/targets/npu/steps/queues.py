@@ -192,7 +192,7 @@ def doorbell_address(register: str, queue_index: int) -> int:
 
 
 @dataclass(frozen=True)
-class Doorbell(Step):
+class RingDoorbell(Step):
     """Writes a doorbell behind the driver's back: `value`, or its right value plus offsets."""
 
     action = "doorbell"
@@ -314,4 +314,4 @@ class CheckProgress(Step):
         session.tell(f"Fresh work on queue {self.queue} completed.")
 
 
-STEPS = (Submit, Wait, RestartQueue, Doorbell, Rewrite, CheckProgress)
+STEPS = (Submit, Wait, RestartQueue, RingDoorbell, Rewrite, CheckProgress)

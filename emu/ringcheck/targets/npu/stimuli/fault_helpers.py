@@ -10,7 +10,7 @@ from functools import partial
 from ringcheck.scenario import StepFailed
 from ringcheck.targets.npu.steps.commands import CommandSpec
 from ringcheck.targets.npu.steps.device import Boot
-from ringcheck.targets.npu.steps.queues import Doorbell, Wait
+from ringcheck.targets.npu.steps.queues import RingDoorbell, Wait
 from ringcheck.targets.npu.stimuli.lanes import (
     Lane,
     ends_with,
@@ -244,7 +244,7 @@ def fail_job(lane: Lane, kind: str, fault: str) -> str:
 def ring_bad_doorbell(lane: Lane) -> None:
     """Quarantine the queue, which takes no injected fault."""
     probe = lane.probe
-    probe.play(Doorbell(lane.queue, sequence_offset=1000))
+    probe.play(RingDoorbell(lane.queue, sequence_offset=1000))
     with preparing(probe):
         probe.run_until(
             lambda: probe.queue_status(lane.queue).state == QueueState.QUARANTINED,

@@ -25,7 +25,7 @@ from ringcheck.targets.npu.steps.objects import (
     MakeToken,
     WriteCommands,
 )
-from ringcheck.targets.npu.steps.queues import Doorbell, Submit, Wait
+from ringcheck.targets.npu.steps.queues import RingDoorbell, Submit, Wait
 from ringcheck_protocol.commands import COMMANDS, Opcode
 from ringcheck_protocol.constants import BOOT_CYCLES, RESPONSE_CYCLES, Feature, Permission, Status
 from ringcheck_protocol.control import Capabilities, FaultCause, QueueStatus, StatusPage
@@ -159,7 +159,7 @@ class NpuProbe(Probe):
 
     def doorbell(self, queue: str, register: str = "submitted", **keys: Any) -> None:
         """`keys` are those of the doorbell step. With none, it ends a hold."""
-        self.play(Doorbell(queue, register, **keys))
+        self.play(RingDoorbell(queue, register, **keys))
 
     # Time, faults and resets
 

@@ -18,7 +18,7 @@ from ringcheck.targets.npu.fuzzing.builders import (
 from ringcheck.targets.npu.fuzzing.fixture import Tenant
 from ringcheck.targets.npu.fuzzing.requests import exhausting_requests
 from ringcheck.targets.npu.steps.objects import Free, MakeQueue
-from ringcheck.targets.npu.steps.queues import Doorbell, RestartQueue
+from ringcheck.targets.npu.steps.queues import RestartQueue, RingDoorbell
 from ringcheck_protocol.constants import MAX_RING_ENTRIES, PRIORITY_LEVELS, Feature
 
 _SETTLING_CYCLES = 30_000
@@ -48,20 +48,20 @@ def full_ring(build: Builders, owner: Tenant, random: Random) -> list[Step]:
     register = random.choice(("submitted", "consumed", "consumed"))
     slots = queue.completion_entries or queue.entries
     count = queue.entries if register == "submitted" else slots + random.randint(1, 2)
-    steps += [Doorbell(queue.name, register, hold=True), *[submit(queue.name, NOP)] * count]
+    steps += [RingDoorbell(queue.name, register, hold=True), *[submit(queue.name, NOP)] * count]
     steps.append(Run(_SETTLING_CYCLES))
     if register == "consumed" and random.random() < 0.5:
         steps.append(_doorbell_at_limit(queue, count - slots, random))
-    steps += [Doorbell(queue.name, register), WAIT]
+    steps += [RingDoorbell(queue.name, register), WAIT]
     return steps if queue is build.fixture.spare_queue else [*steps, Free(queue.name)]
 
 
-def _doorbell_at_limit(queue: MakeQueue, unfinished: int, random: Random) -> Doorbell:
+def _doorbell_at_limit(queue: MakeQueue, unfinished: int, random: Random) -> RingDoorbell:
     """It may submit old descriptors again, so it is not for the queue that checks progress."""
     register = random.choice(("submitted", "submitted", "consumed"))
     room = queue.entries - unfinished if register == "submitted" else 0
     offset = room + random.choice((0, 1, 1))
-    return Doorbell(queue.name, register, None, offset, 0, _SETTLING_CYCLES)
+    return RingDoorbell(queue.name, register, None, offset, 0, _SETTLING_CYCLES)
 
 
 def bad_doorbell(build: Builders, owner: Tenant, random: Random) -> list[Step]:
@@ -73,7 +73,7 @@ def bad_doorbell(build: Builders, owner: Tenant, random: Random) -> list[Step]:
         ((-1, 0), (too_far, 0), (0x8000, 0), (0, 0), (1, -1), (1, 0x100))
     )
     hold_cycles = random.choice((300, 10_000))
-    doorbell = Doorbell(queue.name, register, None, sequence_offset, epoch_offset, hold_cycles)
+    doorbell = RingDoorbell(queue.name, register, None, sequence_offset, epoch_offset, hold_cycles)
     return [doorbell, RestartQueue(queue.name)][: random.choice((1, 2, 2))]
 
 

@@ -1,0 +1,124 @@
+"""Commands, and the resources that they make, use and free."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple, TypeVar
+
+from ringcheck.describe.records import CRecord, RecordShape
+from ringcheck.machine.state import Shared
+
+_F = TypeVar("_F", bound=Callable[..., None])
+RESETS = "ringcheck_resets"
+"""The attribute that marks a host action."""
+
+
+class Resource(Shared):
+    """A kind of thing that the device knows by a handle. It dies with its `owner`, or a reset."""
+
+    def __init__(self, name: str, owner: Resource | None = None) -> None:
+        if not isinstance(name, str) or not name.isidentifier():
+            raise ValueError(f"a resource's name must be one word, not {name!r}")
+        self.name = name.lower()
+        self.owner = None if owner is None else _resource(owner, "owner")
+
+
+class Extent(NamedTuple):
+    """Memory that a command lets the device reach. Each part is a field's name, or a number."""
+
+    base: str | int
+    """An address, or a handle: the extent then lies in the memory that came with its resource."""
+    length: str | int
+    offset: str | int = 0
+
+
+class Command(CRecord):
+    """A layout from `c_types`, with its valid values and what it does."""
+
+    def __init__(
+        self,
+        layout: CRecord,
+        valid: Mapping[str, Any] | None = None,
+        /,
+        *,
+        on: Resource | None = None,
+        makes: Resource | Mapping[str, Resource] | None = None,
+        uses: Mapping[str, Resource] | None = None,
+        frees: Mapping[str, Resource] | None = None,
+        cancels: str | None = None,
+        allocates: Mapping[str, int | str | tuple[str, int]] | None = None,
+        reads: Extent | Sequence[Extent] = (),
+        writes: Extent | Sequence[Extent] = (),
+        **more_valid: Any,
+    ) -> None:
+        if not isinstance(layout, CRecord):
+            raise ValueError(f"a command's layout must come from c_types, not be {layout!r}")
+        super().__init__(layout.type_name, layout.size_bytes, layout.fields)
+        self.restrict({**layout.valid, **(valid or {}), **more_valid})
+        self.on = None if on is None else _resource(on, "on")
+        self.chosen_handle: str | None = None
+        """The field in which the host names what is made. Without one, the result does."""
+        if isinstance(makes, Mapping) and len(makes) == 1:
+            ((self.chosen_handle, makes),) = self._handles(makes, "makes").items()
+            if self.valid.get(self.chosen_handle, ...) is ...:
+                raise ValueError(f"makes: {self.chosen_handle} needs a range of valid handles")
+        self.makes = None if makes is None else _resource(makes, "makes")
+        self.frees = self._handles(frees or {}, "frees")
+        self.handles = self._handles(uses or {}, "uses") | self.frees
+        self.cancels = None if cancels is None else self.field_name(cancels)
+        self.allocates: dict[str, tuple[str | int, int]] = {}
+        """For each address field: a count, and the bytes in each."""
+        for name, size in (allocates or {}).items():
+            count, item_bytes = size if isinstance(size, tuple) else (size, 1)
+            self.allocates[self.field_name(name)] = self._operand(count), int(item_bytes)
+        self.reads, self.writes = self._extents(reads), self._extents(writes)
+        self.constants = {n: v[0] for n, v in self.valid.items() if v is not ... and not v[1:]}
+        self.reserved = frozenset(filter(None, (*self.handles, *self.allocates, self.cancels)))
+        """The fields that the host fills in."""
+        if clash := self.reserved.intersection(self.valid):
+            raise ValueError(f"{min(clash)}: is filled in by the host, so it takes no values")
+        self.shape = RecordShape(self, self.reserved)
+
+    def invalid_field(self, values: Mapping[str, Any]) -> str | None:
+        for name, valid in self.valid.items():
+            value = values[name]
+            if (
+                valid is not ...
+                and (len(value) if isinstance(value, bytes) else value) not in valid
+            ):
+                return name
+        return None
+
+    def _handles(self, given: object, key: str) -> dict[str, Resource]:
+        if not isinstance(given, Mapping):
+            raise ValueError(f'{key}: must be as in {{"field": resource}}')
+        return {self.field_name(name): _resource(each, key) for name, each in given.items()}
+
+    def _extents(self, given: Extent | Sequence[Extent]) -> tuple[Extent, ...]:
+        extents = [given] if isinstance(given, Extent) else given
+        if not all(isinstance(each, Extent) for each in extents):
+            raise ValueError("reads and writes each take an Extent, or a list of them")
+        return tuple(Extent(*map(self._operand, each)) for each in extents)
+
+    def _operand(self, given: str | int) -> str | int:
+        return given if isinstance(given, int) else self.field_name(given)
+
+
+def operand(given: str | int, values: Mapping[str, Any]) -> int:
+    return given if isinstance(given, int) else int(values.get(given, 0))
+
+
+def host_action(method: Any = None, *, resets: bool = False) -> Any:
+    """Make a method of a `RingTarget` a step. One that `resets` ends every command and resource."""
+
+    def mark(function: _F) -> _F:
+        setattr(function, RESETS, resets)
+        return function
+
+    return mark if method is None else mark(method)
+
+
+def _resource(given: object, key: str) -> Resource:
+    if not isinstance(given, Resource):
+        raise ValueError(f"{key}: needs a Resource, not {given!r}")
+    return given

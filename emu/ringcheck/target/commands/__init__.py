@@ -1,0 +1,1 @@
+"""Targets that are described by their commands, resources and rings."""

@@ -1,0 +1,231 @@
+"""The half of a command session that opens queues, waits, and takes results."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from typing import TYPE_CHECKING, Any
+
+from construct import Container
+
+from ringcheck.checks.reporter import Breach
+from ringcheck.describe.rings import RingPair
+from ringcheck.scenario import StepFailed
+from ringcheck.target.commands.channel import Channel
+from ringcheck.target.commands.ledger import Flight, Holding, Ledger, holds
+from ringcheck.target.commands.monitors import MemoryMonitor
+from ringcheck.target.messages.session import MessageSession
+from ringcheck_protocol.errors import InputError
+
+if TYPE_CHECKING:
+    from ringcheck.target.commands.target import RingTarget
+
+ALIGNMENT_BYTES = 64
+
+_DEADLINE = "a result"
+
+
+class Collector(MessageSession):
+    def __init__(self, target: RingTarget) -> None:
+        super().__init__(target)
+        self.ledger = Ledger()
+        self._host_memory = target.host_memory
+        self._free_address = self._host_memory.start
+        self._watch = MemoryMonitor(self._reporter, self.ledger, self._host_memory)
+        self._watch.used_rules |= {"FALSE-ALARM"} if target.fault_statuses else set()
+        self._is_interrupt_driven = self._declaration.gives(target, "acknowledge")
+        self._is_holding = self._is_waiting = False
+
+    def allocate(self, size_bytes: int, is_granted: bool = False) -> range | None:
+        """None if the memory is used up. None is used twice, so that a late access shows."""
+        start = self._free_address + -self._free_address % ALIGNMENT_BYTES
+        memory = range(start, start + size_bytes)
+        if size_bytes < 0 or not holds(self._host_memory, memory):
+            return None
+        self._free_address = memory.stop + 1  # So that an overrun lands in no neighbour.
+        self._watch.granted += [memory] * is_granted
+        return memory
+
+    def hold(self) -> None:
+        self.boot()
+        self._is_holding = True
+        self._monitors.deadlines.met(_DEADLINE)
+        self.tell("The host stopped collecting results.")
+
+    def await_results(self) -> None:
+        self._await(lambda: not self.ledger.flights)
+
+    def finish(self) -> None:
+        self.await_results()
+        super().finish()
+
+    def queue_lines(self) -> list[str]:
+        """For gdb and for fault bundles."""
+        lines = []
+        for channel in self._watch.channels:
+            pair = channel.pair
+            tail, head = (
+                pair.submit.index(channel.submitted),
+                pair.complete.index(channel.collected),
+            )
+            lines.append(f"{channel.name}: submitted up to {tail}, collected up to {head}")
+            for flight in self.ledger.flights.values():
+                if flight.channel is channel:
+                    lines.append(f"  {flight.name} {flight.tag} is in flight: {flight.data.hex()}")
+        return lines
+
+    def _await(self, is_done: Callable[[], bool]) -> None:
+        """Wait for the device, or for a reset. A hold ends once the rings could fill."""
+        if is_done():
+            return
+        epoch = self._reset_count
+        if self._is_holding:
+            self.run(self._cycles())
+            self._is_holding = False
+            if self._is_ready:
+                self._take_all()
+        self._is_waiting = True
+        self._expect_progress()
+        self._wait_until(lambda: self._reset_count != epoch or is_done())
+        self._is_waiting = False
+        if not self.ledger.flights:
+            self._monitors.deadlines.met(_DEADLINE)
+
+    def _cycles(self) -> int:
+        if self._result_cycles is None:
+            self._result_cycles = int(self._declaration.setting(self.target, "result_cycles"))
+        return self._result_cycles
+
+    def _expect_progress(self) -> None:
+        """Commands may queue behind any others, so only the gap between results is bounded."""
+        deadlines, flights = self._monitors.deadlines, self.ledger.flights
+        if self._is_holding or not self._is_ready or not (flights or self._is_waiting):
+            deadlines.met(_DEADLINE)
+        elif not deadlines.is_expecting(_DEADLINE):
+            oldest = next(iter(flights.values()), None)
+            expected = "a command's entry to be handed back"
+            if oldest is not None:
+                expected = (
+                    f"a result for {oldest.name} {oldest.tag} on {oldest.channel.name}, or any"
+                )
+            deadlines.expect(_DEADLINE, self._cycles(), "ONE-RESULT", expected)
+            self._due_cycle = self.machine.now + self._cycles()
+
+    def _open(self, queue: Holding | None) -> Channel:
+        pair = self._declaration.call_plainly(self.target.rings, queue)
+        place = f"{self._declaration.place}: rings"
+        if not isinstance(pair, RingPair):
+            raise InputError(f"{place}: must return a RingPair, not {pair!r}")
+        for ring in (pair.submit, pair.complete):
+            if not holds(self._host_memory, ring.memory):
+                raise InputError(
+                    f"{place}: the ring at {ring.memory.start:#x} is not in host_memory"
+                )
+        for name, message in self.messages.items():
+            command = message.definition
+            if command.on is (queue and queue.resource):
+                if not pair.submit.length and command.size_bytes > pair.submit.entry.size_bytes:
+                    raise InputError(f"{place}: the command {name} is larger than an entry")
+                if command.makes and not (pair.handle or command.chosen_handle):
+                    raise InputError(f"{place}: needs a handle, for what the command {name} makes")
+        name = queue.name if queue else "the first queue"
+        channel = Channel(self.chip, pair, self._host_memory, name)
+        self._free_address = max(self._free_address, *(each.stop for each in channel.memory))
+        self._watch.channels.append(channel)
+        return channel
+
+    def _start(self) -> None:
+        self._watch.reset()
+        self._watch.granted += self.target.always_granted
+        self._watch.is_booting = self._watch.is_resetting = True
+        super()._start()
+        self._watch.is_resetting = False
+        self._open(None)
+
+    def _begin_epoch(self) -> None:
+        super()._begin_epoch()
+        if self.ledger.flights:
+            self.tell(f"A reset dropped the commands in flight: {len(self.ledger.flights):,}.")
+        self.ledger.drop()
+        for holding in self.ledger.holdings:
+            if holding.died is None:
+                self._watch.used_rules |= {"DEAD-QUEUE"} if holding.channel else set()
+                self.ledger.end(holding, "from before a reset")
+        self._is_holding = False
+        self._monitors.deadlines.met(_DEADLINE)
+
+    def _poll(self) -> None:
+        super()._poll()
+        self._watch.is_booting = not self._is_ready
+
+    def _collect(self) -> None:
+        """As a driver does: only at an interrupt, if the device has one."""
+        if not self._is_holding and (self.machine.host_interrupt or not self._is_interrupt_driven):
+            self._take_all()
+
+    def _take_all(self) -> None:
+        if self._is_interrupt_driven:
+            self._ask("acknowledge")
+        for channel in tuple(self._watch.channels):
+            if channel in self._watch.channels and self._take(channel):
+                channel.give_back()
+        self._expect_progress()
+
+    def _take(self, channel: Channel) -> bool:
+        before = channel.collected
+        try:
+            while (result := channel.take()) is not None:
+                self._on_result(channel, result)
+        except Breach as breach:
+            self._reporter.stop_checking(breach)
+            self._reporter.raise_violation()
+        return channel.collected != before
+
+    def _on_result(self, channel: Channel, result: dict[str, Any]) -> None:
+        pair, ledger = channel.pair, self.ledger
+        tag, status = result[pair.tag], result[pair.status]
+        flight = ledger.flights.pop((channel, tag), None)
+        if flight is None:
+            observed = f"one on {channel.name} for {tag}, which is not in flight"
+            raise Breach("ONE-RESULT", "one result for each command", observed, field="unasked")
+        flight.is_done, self._has_checked, self.last_result = True, True, Container(result)
+        self._monitors.deadlines.met(_DEADLINE)
+        self.tell(f"{flight.name} {tag} on {channel.name} ended with status {status}.")
+        self._reporter.states.add((flight.name, status, len(ledger.flights).bit_length()))
+        if status in self.target.fault_statuses and not self.chip.injected:
+            observed = f"status {status} for {flight.name} {tag}"
+            raise Breach("FALSE-ALARM", "no sign of a fault", observed, field=f"status {status}")
+        if status == pair.ok:
+            ledger.check_success(flight)
+            self._take_effect(flight, result)
+        elif flight.made is not None:
+            ledger.holdings.remove(flight.made)
+        self._watch.check_transfers()
+        if flight.expected not in (None, status):
+            what = f"{flight.name} {tag} had another status"
+            raise StepFailed(what, flight.expected, status, flight.name)
+        command = Container(flight.fields, command=flight.name, data=flight.data)
+        self._ask("check", command, self.last_result, kind=flight.name)
+
+    def _take_effect(self, flight: Flight, result: dict[str, Any]) -> None:
+        command, ledger = flight.command, self.ledger
+        for name in command.frees:
+            freed = next((each for each in ledger.candidates(flight, name) if each.is_alive), None)
+            for ended in ledger.end(freed, "freed") if freed else ():
+                if ended.channel in self._watch.channels:
+                    assert ended.channel is not None
+                    self._watch.used_rules.add("DEAD-QUEUE")
+                    self._watch.channels.remove(ended.channel)
+                    self._take(ended.channel)
+                    ledger.drop(ended.channel)
+        if (made := flight.made) is not None:
+            chosen = command.chosen_handle
+            made.handle = (
+                flight.fields[chosen] if chosen else result[flight.channel.pair.handle or ""]
+            )
+            is_queue = any(each.definition.on is made.resource for each in self.messages.values())
+            if is_queue and made.died is None:
+                made.channel = self._open(made)
+
+    def _idle_checks(self) -> Iterator[str]:
+        yield from super()._idle_checks()
+        yield from self._watch.unchecked()

@@ -1,0 +1,157 @@
+"""Cases for a target that describes its commands, resources and rings."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import replace
+from random import Random
+from typing import TYPE_CHECKING, Any
+
+from ringcheck.describe.commands import Command, Resource
+from ringcheck.scenario import Fault, Run, Step
+from ringcheck.target.commands.steps import AwaitResults, Enqueue, HostAction, StopCollecting
+from ringcheck.target.messages.generator import MessageGenerator, some_cycles
+
+if TYPE_CHECKING:
+    from ringcheck.target.commands.target import RingTarget
+
+_BURSTS = (2, 3, 4, 5, 8, 9, 16, 17, 33, 65)
+_FORGERIES = (1, -1, 2, 1 << 4, 1 << 8, 1 << 16, 1 << 24, 1 << 31)
+
+
+class CommandGenerator(MessageGenerator):
+    """It draws names from a few, so that steps meet each other's resources, alive or dead."""
+
+    def __init__(self, target: RingTarget) -> None:
+        super().__init__(target)
+        self._commands: dict[str, Command] = {n: m.definition for n, m in self._messages.items()}
+        self._actions = list(target.host_actions())
+        commands = self._commands.items()
+        self._work = [n for n, c in commands if not (c.makes or c.frees or c.cancels)]
+        self._enders = [n for n, c in commands if c.frees or c.cancels]
+        self._users = [n for n, c in commands if c.handles]
+        self._work = self._work or list(self._commands)
+        weights: dict[Callable[[Random], list[Step]], int] = {
+            self._single: 10,
+            self._burst: 2,
+            self._race: 4,
+            self._misuse: 3 * bool(self._users),
+            self._faulted: 2 * bool(self._faults),
+            self._interrupted: bool(self._actions),
+        }
+        self._strategies = [each for each, weight in weights.items() for _ in range(weight)]
+
+    def generate(self, random: Random) -> list[Step]:
+        return random.choice(self._strategies)(random)
+
+    def mutate(self, step: Step, random: Random) -> Step:
+        if not isinstance(step, Enqueue):
+            return super().mutate(step, random)
+        command, roll = self._commands[step.command], random.random()
+        if roll < 0.1:
+            return replace(step, count=random.choice(_BURSTS), wait=not step.wait)
+        if roll < 0.2:
+            size = max(command.size_bytes + random.choice((-8, -4, -2, -1, 1, 4)), 0)
+            return replace(step, size=size)
+        if roll < 0.4 and command.handles:
+            name = random.choice(list(command.handles))
+            forged = f"{self._name(command.handles[name], random)}{random.choice(_FORGERIES):+}"
+            return replace(step, fields={**step.fields, name: random.choice((forged, forged, 0))})
+        return self.with_fields(step, command.shape.corrupt(step.fields, random, None))
+
+    def is_command(self, step: Step) -> bool:
+        return isinstance(step, Enqueue)
+
+    def with_fields(self, step: Any, fields: Any) -> Step:
+        """Unchanged if it would become another command, whose effects the host would not expect."""
+        command = self._commands[step.command]
+        own = {name: value for name, value in fields.items() if name not in command.reserved}
+        data = command.encode(command.shape.values(own))
+        for other in self._commands.values():
+            if other is not command and other.on is command.on and other.constants:
+                read = other.decode(data)
+                if all(read[name] == value for name, value in other.constants.items()):
+                    return step  # type: ignore[no-any-return]
+        return replace(step, fields=fields)  # type: ignore[no-any-return]
+
+    def _valid(self, label: str, random: Random, family: int | None = None) -> Enqueue:
+        """The resources of one `family` belong together."""
+        command = self._commands[label]
+        family = family or random.choice((1, 1, 1, 2))
+        fields = command.shape.draw(random, None)
+        fields |= {name: self._name(each, random, family) for name, each in command.handles.items()}
+        on = command.on and self._name(command.on, random, family)
+        name = command.makes and self._name(command.makes, random, family)
+        return Enqueue(label, on, name, fields)
+
+    def _name(self, resource: Resource, random: Random, family: int = 1) -> str:
+        if resource.owner is None:
+            is_parent = any(
+                resource in (each.on, each.makes and each.makes.owner)
+                for each in self._commands.values()
+            )
+            return f"{resource.name}{family if is_parent else random.randint(1, 3)}"
+        return f"{resource.name}{family}{random.choice('aab')}"
+
+    def _single(self, random: Random) -> list[Step]:
+        labels = self._work if random.random() < 0.4 else list(self._commands)
+        step = replace(self._valid(random.choice(labels), random), wait=random.random() < 0.3)
+        return [self.mutate(step, random) if random.random() < 0.35 else step]
+
+    def _burst(self, random: Random) -> list[Step]:
+        """Rings fill and wrap, with or without a host that collects."""
+        step = self._valid(random.choice(self._work), random)
+        burst = replace(step, count=random.choice(_BURSTS))
+        if random.random() < 0.5:
+            return [burst]
+        return [replace(step, wait=True), StopCollecting(), burst, AwaitResults()]
+
+    def _race(self, random: Random) -> list[Step]:
+        """A second command comes while the device is at some stage of the first."""
+        family = random.choice((1, 1, 2))
+        first = self._valid(random.choice(self._work), random, family)
+        labels = self._enders if self._enders and random.random() < 0.7 else self._work
+        second = self._valid(random.choice(labels), random, family)
+        return [
+            replace(first, wait=True),
+            first,
+            Run(_race_cycles(random)),
+            replace(second, wait=True),
+        ]
+
+    def _misuse(self, random: Random) -> list[Step]:
+        """A handle is used, and then used again when it is freed, or by another owner."""
+        use = self._valid(random.choice(self._users), random, 1)
+        command = self._commands[use.command]
+        name = random.choice(list(command.handles))
+        resource, steps = command.handles[name], [replace(use, wait=True)]
+        if resource.owner is not None and random.random() < 0.4:
+            other = self._valid(use.command, random, 2)
+            return [*steps, replace(other, fields={**other.fields, name: use.fields[name]})]
+        for label, each in self._commands.items():
+            for field in (field for field, freed in each.frees.items() if freed is resource):
+                free = self._valid(label, random, 1)
+                steps.append(
+                    replace(free, fields={**free.fields, field: use.fields[name]}, wait=True)
+                )
+            if each.makes is resource and random.random() < 0.3:  # It may get the same slot.
+                steps.append(replace(self._valid(label, random, 1), name=None))
+        return [*steps, use]
+
+    def _faulted(self, random: Random) -> list[Step]:
+        step = self._valid(random.choice(self._work), random)
+        fault: Fault = self._fault(random)
+        return [replace(step, wait=True), fault, replace(step, count=random.randint(1, 3))]
+
+    def _interrupted(self, random: Random) -> list[Step]:
+        step = self._valid(random.choice(self._work), random)
+        action = HostAction(random.choice(self._actions))
+        return [replace(step, count=random.randint(1, 3)), Run(_race_cycles(random)), action, step]
+
+
+def _race_cycles(random: Random) -> int:
+    return (
+        random.randrange(1 << random.randint(7, 11))
+        if random.random() < 0.8
+        else some_cycles(random)
+    )

@@ -1,0 +1,92 @@
+"""The scenario steps of a target that has commands and rings."""
+
+# ruff: noqa: RUF009 (`key` returns a dataclass field)
+
+from __future__ import annotations
+
+import re
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from ringcheck.describe.messages import Fields
+from ringcheck.describe.shapes import MAX_MESSAGE_BYTES
+from ringcheck.scenario import Scope, Step, StepError
+from ringcheck.scenario.keys import Boolean, Integer, Name, key
+from ringcheck.target.messages.steps import FieldValues
+from ringcheck.tomlfile import quote, suggestion
+
+if TYPE_CHECKING:
+    from ringcheck.target.commands.session import CommandSession
+
+MAX_COUNT = 1 << 17
+REFERENCE = re.compile(r"([a-z][a-z0-9_]*)([+-]\d{1,20})?")
+"""A name, and how far from its handle."""
+
+
+@dataclass(frozen=True)
+class Enqueue(Step):
+    action = "submit"
+    command: str = key(Name())
+    on: str | None = key(Name(), None)
+    name: str | None = key(Name(), None)
+    """For what it makes, or else for the command itself."""
+    fields: Fields = key(FieldValues(), {})
+    count: int = key(Integer(1, MAX_COUNT), 1)
+    wait: bool = key(Boolean(), False)
+    expect: int | None = key(Integer(), None)
+    size: int | None = key(Integer(0, MAX_MESSAGE_BYTES), None)
+    """In a byte ring, the length to which it is cut or filled."""
+
+    def check(self, scope: Scope) -> None:
+        if self.command not in scope.messages:
+            cause = f"unknown command {quote(self.command)}"
+            raise StepError("command", cause, suggestion(self.command, scope.messages))
+        command = scope.messages[self.command].definition
+        if self.on is not None and command.on is None:
+            raise StepError("on", f"{self.command} goes on the first queue, which has no name")
+        for place, name in (("on", self.on), ("name", self.name)):
+            if name is not None and not name.isidentifier():
+                raise StepError(place, f"{quote(name)} is not a name of letters, digits and _")
+        numbers = dict(self.fields)
+        for name, value in self.fields.items():
+            if name in command.allocates:
+                raise StepError(f"fields.{name}", "is an address that the host allocates")
+            if name in command.reserved and isinstance(value, str):
+                if not REFERENCE.fullmatch(value.strip().lower()):
+                    raise StepError(f"fields.{name}", 'must be a number, "NAME" or "NAME+1"')
+                del numbers[name]
+        command.shape.values(numbers)
+
+    def play(self, session: CommandSession) -> None:
+        for _ in range(self.count):
+            if not session.submit(self):
+                break
+        if self.wait:
+            session.await_results()
+
+
+@dataclass(frozen=True)
+class AwaitResults(Step):
+    action = "wait"
+
+    def play(self, session: CommandSession) -> None:
+        session.await_results()
+
+
+@dataclass(frozen=True)
+class StopCollecting(Step):
+    """Until the host next has to wait for the device."""
+
+    action = "hold"
+
+    def play(self, session: CommandSession) -> None:
+        session.hold()
+
+
+@dataclass(frozen=True)
+class HostAction(Step):
+    action = "host"
+    name: str = key(Name())
+
+    def play(self, session: CommandSession) -> None:
+        session.act(self.name)

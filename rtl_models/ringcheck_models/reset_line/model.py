@@ -1,0 +1,33 @@
+"""Restarts the controller, and leaves the other blocks as they are."""
+
+from dataclasses import dataclass
+
+from ringcheck_models.block import Placement, Soc
+from ringcheck_models.stub.model import StubRegister
+from ringcheck_models.stub.register_block import MappedSettings, RegisterBlock
+
+
+@dataclass(frozen=True)
+class ResetLineSettings(MappedSettings):
+    request: str = ""
+    """A write other than zero restarts the controller."""
+    clears: tuple[str, ...] = ()
+    """Registers that each restart sets to zero, whatever caused it."""
+
+
+class ResetLine(RegisterBlock):
+    settings_type = ResetLineSettings
+    faults = ("warm_reset",)
+
+    def __init__(self, soc: Soc, placement: Placement, settings: ResetLineSettings) -> None:
+        super().__init__(soc, placement, settings)
+        self._keys = settings
+
+    def written(self, register: StubRegister, value: int) -> None:
+        if value and self.is_among(register, [self._keys.request]):
+            self.inject("warm_reset", 0)
+
+    def inject(self, fault: str, amount: int) -> None:
+        for name in (self._keys.request, *self._keys.clears):
+            self[name] = 0
+        self.soc.restart_cpu()

@@ -1,0 +1,104 @@
+"""A block whose registers come from a file, and of which only some do anything."""
+
+from __future__ import annotations
+
+import dataclasses
+import difflib
+from collections.abc import Iterable
+from functools import cached_property
+
+from ringcheck_models.block import Placement, Soc
+from ringcheck_models.stub.model import Stub, StubRegister, StubSettings
+
+_HANDLERS = ("on_write_", "on_read_")
+
+
+@dataclasses.dataclass(frozen=True)
+class MappedSettings(StubSettings):
+    """Each string in a subclass's own fields names a register, or an array of them."""
+
+    def __post_init__(self) -> None:
+        for field in dataclasses.fields(self)[len(dataclasses.fields(StubSettings)) :]:
+            value = getattr(self, field.name)
+            if value == "":
+                raise ValueError(f"{field.name}: is missing")
+            for name in value if isinstance(value, tuple) else [value]:
+                if isinstance(name, str):
+                    self.find(name)
+
+    @cached_property
+    def _by_stem(self) -> dict[str, list[StubRegister]]:
+        found: dict[str, list[StubRegister]] = {}
+        for register in self.registers:
+            for name in {register.name.lower(), stem(register)}:
+                found.setdefault(name, []).append(register)
+        return found
+
+    def find(self, name: str) -> list[StubRegister]:
+        """The register of this name, or the array's. Letter case does not count."""
+        if name.lower() not in self._by_stem:
+            nearest = difflib.get_close_matches(name.lower(), self._by_stem, 1, 0)
+            hint = f'; hint: did you mean "{nearest[0].upper()}"?' if nearest else ""
+            raise ValueError(f'no register is "{name}"{hint}')
+        return self._by_stem[name.lower()]
+
+
+def stem(register: StubRegister) -> str:
+    return register.name.partition("[")[0].lower()
+
+
+class RegisterBlock(Stub):
+    """Define `on_write_NAME(value)` or `on_read_NAME()`. For an array, each also gets the index.
+
+    The first is called after the write has landed, and the second before the read. `self["NAME"]`
+    is the hardware's side of a register, which no mask limits.
+    """
+
+    settings_type: type = MappedSettings  # type: ignore[misc, assignment]
+
+    def __init__(self, soc: Soc, placement: Placement, settings: MappedSettings) -> None:
+        super().__init__(soc, placement, settings)
+        self._map = settings
+        self._handlers: dict[tuple[str, str], tuple[str, tuple[int, ...]]] = {}
+        for method in dir(type(self)):
+            for prefix in (each for each in _HANDLERS if method.startswith(each)):
+                for index, register in enumerate(settings.find(method.removeprefix(prefix))):
+                    self._handlers[prefix, register.name] = (
+                        method,
+                        (index,) * ("[" in register.name),
+                    )
+
+    def __getitem__(self, name: str) -> int:
+        register = self._map.find(name)[0]
+        return self._value((register.primary or register.name, 0))
+
+    def __setitem__(self, name: str, value: int) -> None:
+        for register in self._map.find(name):
+            mask = (1 << 8 * register.size_bytes) - 1
+            self._changed[register.primary or register.name, 0] = value & mask
+
+    def is_steady(self, offset: int) -> bool:
+        return not self._handlers
+
+    def read_narrow(self, offset: int, size_bytes: int) -> int:
+        if self._handlers and (register := self._map.register_at(offset)):
+            self._handle("on_read_", register)
+        return super().read_narrow(offset, size_bytes)
+
+    def write_narrow(self, offset: int, size_bytes: int, value: int) -> None:
+        super().write_narrow(offset, size_bytes, value)
+        if register := self._map.register_at(offset, True):
+            self.written(register, value << 8 * (offset - register.offset))
+
+    def written(self, register: StubRegister, value: int) -> None:
+        """Called after each write."""
+        self._handle("on_write_", register, value)
+
+    def is_among(self, register: StubRegister, names: Iterable[str | None]) -> bool:
+        return any(
+            name and name.lower() in (register.name.lower(), stem(register)) for name in names
+        )
+
+    def _handle(self, prefix: str, register: StubRegister, *arguments: int) -> None:
+        if handler := self._handlers.get((prefix, register.name)):
+            getattr(self, handler[0])(*arguments, *handler[1])
