@@ -24,7 +24,12 @@ COMMANDS = {
     "delete_queue": Command(c.delete_queue, opcode=c.OP_DELETE_QUEUE, frees={"queue": queue}),
     "abort": Command(c.abort, opcode=c.OP_ABORT, uses={"queue": queue}, cancels="victim"),
     "map": Command(
-        c.map, opcode=c.OP_MAP, length=LENGTHS, on=queue, makes=buffer, allocates={"address": "length"}
+        c.map,
+        opcode=c.OP_MAP,
+        length=LENGTHS,
+        on=queue,
+        makes=buffer,
+        allocates={"address": "length"},
     ),
     "unmap": Command(c.unmap, opcode=c.OP_UNMAP, on=queue, frees={"buffer": buffer}),
     "copy": Command(

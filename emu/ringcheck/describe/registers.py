@@ -15,18 +15,13 @@ from ringcheck.user_modules import beside_caller
 _Path = tuple[str, ...]
 
 
-class RegisterAddress(int, Shared):
-    fields: dict[str, int]
-    """The mask of each."""
-
-
 class RegisterMap(Shared):
     """A peripheral, group or register is an attribute, and an array takes an index.
 
-    Leading names can be left out where that is not ambiguous.
+    Leading names can be left out where that is not ambiguous. `REGISTER_FIELD` is a field's mask.
     """
 
-    def __init__(self, name: str, addresses: dict[_Path, RegisterAddress]) -> None:
+    def __init__(self, name: str, addresses: dict[_Path, int]) -> None:
         self._name, self._addresses = name, addresses
         self._found: dict[str, Any] = {}
 
@@ -61,7 +56,9 @@ def register_map(path: StrPath, base: int = 0) -> RegisterMap:
     # What a stub could not honour has no bearing on an address.
     for name, peripheral in read_register_file(file, set(IGNORABLE) - {"mem"}).items():
         for register in peripheral.registers:
-            address = RegisterAddress(base + (peripheral.base or 0) + register.offset)
-            address.fields = dict(register.fields)
-            addresses[tuple(re.findall(r"\w+", f"{name}.{register.name}"))] = address
+            parts = tuple(re.findall(r"\w+", f"{name}.{register.name}"))
+            addresses[parts] = base + (peripheral.base or 0) + register.offset
+            *groups, last = (part for part in parts if not part.isdecimal())
+            for field, mask in register.fields:
+                addresses.setdefault((*groups, f"{last}_{field}"), mask)
     return RegisterMap(file.name, addresses)

@@ -36,7 +36,7 @@ class Ring(Shared):
     ) -> None:
         if not isinstance(entry, CRecord):
             raise ValueError(f"a ring's entry must come from c_types, not be {entry!r}")
-        self.entry, self.tail, self.head, self.doorbell = entry, tail, head, doorbell
+        self.entry = entry
         self.index_bits, self.device_owns = index_bits, device_owns
         self.phase, self.owner, self.length = (
             None if name is None else entry.field_name(name) for name in (phase, owner, length)
@@ -52,6 +52,10 @@ class Ring(Shared):
         for name, each in places.items():
             if not isinstance(each, int) and (each is not None or name == "address"):
                 raise ValueError(f"a ring's {name} must be an address, not {each!r}")
+        # Plain, since a range is searched item by item for an IntEnum.
+        self.tail, self.head, self.doorbell = (
+            each and int(each) for each in (tail, head, doorbell)
+        )
         self.memory = range(address, address + self.size_bytes)
         if (phase and owner) or not (self.marker or tail is not None):
             raise ValueError("a ring needs a tail, or else one of phase and owner")

@@ -42,10 +42,11 @@ class DmaChannel(RegisterBlock):
         self._armed = ("", 0)
 
     def written(self, register: StubRegister, value: int) -> None:
+        role = self._keys.roles.get(register.name)
         keys = self._keys
-        if self.is_among(register, [keys.stop]):
+        if role == "stop":
             self._end(0)
-        elif self.is_among(register, [keys.start]) and value and self._transfer is None:
+        elif role == "start" and value and self._transfer is None:
             source, destination, length = (
                 self[keys.source],
                 self[keys.destination],

@@ -27,22 +27,27 @@ class Doorbell(RegisterBlock):
         self._keys = settings
 
     def written(self, register: StubRegister, value: int) -> None:
-        keys = self._keys
-        if self.is_among(register, keys.rings):
-            self[keys.pending] |= 1
-        elif value and self.is_among(register, [keys.host_interrupt]) and self[register.name]:
-            self.soc.emit(HostInterrupted(self.soc.now, self.name))
-        self._drive()
+        role = self._keys.roles.get(register.name)
+        if role == "rings":
+            self._ring()
+        elif role == "pending":
+            self.set_interrupt(self[register.name] != 0)
+        elif role == "host_interrupt":
+            is_raised = self[register.name] != 0
+            if value and is_raised:
+                self.soc.emit(HostInterrupted(self.soc.now, self.name))
+            self.soc.set_host_interrupt(is_raised)
 
     def inject(self, fault: str, amount: int) -> None:
-        self[self._keys.pending] |= 1
-        self._drive()
+        self._ring()
 
     def reset(self, kind: ResetKind) -> None:
         super().reset(kind)
-        self._drive()
-
-    def _drive(self) -> None:
-        self.set_interrupt(self[self._keys.pending] != 0)
+        self.set_interrupt(False)
         if self._keys.host_interrupt:
-            self.soc.set_host_interrupt(self[self._keys.host_interrupt] != 0)
+            self.soc.set_host_interrupt(False)
+
+    def _ring(self) -> None:
+        if not (pending := self[self._keys.pending]) & 1:
+            self[self._keys.pending] = pending | 1
+            self.set_interrupt(True)

@@ -24,7 +24,8 @@ class ResetLine(RegisterBlock):
         self._keys = settings
 
     def written(self, register: StubRegister, value: int) -> None:
-        if value and self.is_among(register, [self._keys.request]):
+        role = self._keys.roles.get(register.name)
+        if value and role == "request":
             self.inject("warm_reset", 0)
 
     def inject(self, fault: str, amount: int) -> None:

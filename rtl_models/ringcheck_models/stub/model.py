@@ -45,6 +45,10 @@ class StubRegister:
     fields: tuple[tuple[str, int], ...] = ()
     """Each one's name and mask."""
 
+    @cached_property
+    def has_write_effects(self) -> bool:
+        return any(getattr(self, mask) for mask in MASKS)
+
     @property
     def end(self) -> int:
         return self.offset + self.size_bytes * self.entries

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import dataclasses
 import difflib
-from collections.abc import Iterable
 from functools import cached_property
 
 from ringcheck_models.block import Placement, Soc
@@ -18,13 +17,7 @@ class MappedSettings(StubSettings):
     """Each string in a subclass's own fields names a register, or an array of them."""
 
     def __post_init__(self) -> None:
-        for field in dataclasses.fields(self)[len(dataclasses.fields(StubSettings)) :]:
-            value = getattr(self, field.name)
-            if value == "":
-                raise ValueError(f"{field.name}: is missing")
-            for name in value if isinstance(value, tuple) else [value]:
-                if isinstance(name, str):
-                    self.find(name)
+        _ = self.roles  # It refuses a name that is no register's.
 
     @cached_property
     def _by_stem(self) -> dict[str, list[StubRegister]]:
@@ -33,6 +26,30 @@ class MappedSettings(StubSettings):
             for name in {register.name.lower(), stem(register)}:
                 found.setdefault(name, []).append(register)
         return found
+
+    @cached_property
+    def plain_words(self) -> dict[int, StubRegister]:
+        """By offset, the registers that a read changes nothing in, and shows whole."""
+        return {
+            each.offset: each
+            for each in (() if self.sides[True] else self.registers)
+            if (each.size_bytes, each.entries, each.primary) == (4, 1, "")
+            and not (each.write_only or each.reads_as_one or each.read_to_clear or each.read_to_set)
+        }
+
+    @cached_property
+    def roles(self) -> dict[str, str]:
+        """For each register that a subclass's field names, that field."""
+        roles: dict[str, str] = {}
+        for field in dataclasses.fields(self)[len(dataclasses.fields(StubSettings)) :]:
+            value = getattr(self, field.name)
+            if value == "":
+                raise ValueError(f"{field.name}: is missing")
+            for name in value if isinstance(value, tuple) else [value]:
+                for register in self.find(name) if isinstance(name, str) else ():
+                    if roles.setdefault(register.name, field.name) != field.name:
+                        raise ValueError(f"{field.name}: {name} is already {roles[register.name]}")
+        return roles
 
     def find(self, name: str) -> list[StubRegister]:
         """The register of this name, or the array's. Letter case does not count."""
@@ -80,6 +97,20 @@ class RegisterBlock(Stub):
     def is_steady(self, offset: int) -> bool:
         return not self._handlers
 
+    def read(self, offset: int) -> int:
+        register = self._map.plain_words.get(offset)
+        if register is None or self._handlers:
+            return self.read_narrow(offset, 4)
+        return self._changed.get((register.name, 0), register.value)
+
+    def write(self, offset: int, value: int) -> None:
+        register = self._map.plain_words.get(offset)
+        if register is None or register.has_write_effects:
+            self.write_narrow(offset, 4, value)
+        else:
+            self._changed[register.name, 0] = value
+            self.written(register, value)
+
     def read_narrow(self, offset: int, size_bytes: int) -> int:
         if self._handlers and (register := self._map.register_at(offset)):
             self._handle("on_read_", register)
@@ -93,11 +124,6 @@ class RegisterBlock(Stub):
     def written(self, register: StubRegister, value: int) -> None:
         """Called after each write."""
         self._handle("on_write_", register, value)
-
-    def is_among(self, register: StubRegister, names: Iterable[str | None]) -> bool:
-        return any(
-            name and name.lower() in (register.name.lower(), stem(register)) for name in names
-        )
 
     def _handle(self, prefix: str, register: StubRegister, *arguments: int) -> None:
         if handler := self._handlers.get((prefix, register.name)):

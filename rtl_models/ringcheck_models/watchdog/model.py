@@ -26,7 +26,8 @@ class Watchdog(RegisterBlock):
         self._ticket: int | None = None
 
     def written(self, register: StubRegister, value: int) -> None:
-        if self.is_among(register, [self._keys.load]):
+        role = self._keys.roles.get(register.name)
+        if role == "load":
             self._show(False)
             if value:
                 self._ticket = self.soc.after(value * self._keys.cycles_per_tick, self._expire)
