@@ -28,6 +28,7 @@ soak: setup
 
 planted: setup
 	$(BIN)/python benchmarks/planted_bugs.py
+	$(BIN)/python benchmarks/nvme_bugs.py
 
 baselines: setup
 	$(BIN)/python benchmarks/baselines.py

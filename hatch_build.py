@@ -8,6 +8,8 @@ from typing import Any
 
 from hatchling.builders.hooks.plugin.interface import BuildHookInterface
 
+EXAMPLES = ("jobbox", "nvme")
+
 
 class CompileHook(BuildHookInterface[Any]):
     def initialize(self, version: str, build_data: dict[str, Any]) -> None:
@@ -19,6 +21,12 @@ class CompileHook(BuildHookInterface[Any]):
         library = runpy.run_path(str(cpu_folder / "build_native.py"))["build"](cpu_folder)
         build_reference()
         build_data["artifacts"] += [f"/{path.relative_to(root)}" for path in (library, IMAGE_PATH)]
+        if version != "editable":
+            for file in (
+                each for name in EXAMPLES for each in (root / "examples" / name).iterdir()
+            ):
+                if file.is_file() and file.suffix != ".elf":
+                    build_data["force_include"][str(file)] = f"ringcheck/{file.relative_to(root)}"
         # The library is loaded by ctypes, so it depends on the platform but not on Python.
         platform = sysconfig.get_platform().replace("-", "_").replace(".", "_")
         build_data.update(pure_python=False, tag=f"py3-none-{platform}")

@@ -72,7 +72,7 @@ def main():
                 *(hunt(setup, seed) for seed in range(1, options.seeds + 1)), strict=True
             )
         seconds, steps = statistics.median(times), statistics.median(lengths)
-        is_met &= seconds < MAX_SECONDS and steps <= MAX_STEPS
+        is_met &= sample == "passed" and seconds < MAX_SECONDS and steps <= MAX_STEPS
         shown = ", ".join(sorted(set(map(str, rules))))
         print(f"| `{name}` | {sample} | {seconds:.2f} | {steps} | {shown} |", flush=True)
     return 0 if is_met else 1

@@ -8,11 +8,12 @@ import pytest
 
 from ringcheck.cli.main import execute
 from ringcheck.fuzz.campaign import Campaign
-from ringcheck.fuzz.corpus import MIN_COMMANDS, Corpus
+from ringcheck.fuzz.corpus import Corpus
 from ringcheck.fuzz.runner import Runner
 from ringcheck.machine.image import load_image
 from ringcheck.machine.platform import load_platform
 from ringcheck.scenario import Scenario, Verdict, save_scenario
+from ringcheck.target.generator import USUAL_COMMANDS
 from ringcheck.targets.npu.fuzzing.fixture import Fixture
 from ringcheck.targets.npu.fuzzing.valid import valid_command
 from ringcheck.targets.npu.steps.objects import WriteCommands
@@ -66,7 +67,7 @@ def test_the_reference_gives_no_finding_and_a_campaign_repeats(tmp_path, capsys)
         for seed, out in ((1, "first"), (1, "again"), (2, "other"))
     )
     assert (status, first["status"], first["cases"], first["findings"]) == (0, "passed", 40, [])
-    assert first["commands"] >= 40 * MIN_COMMANDS
+    assert first["commands"] >= 40 * USUAL_COMMANDS
     assert 0 < first["corpus"] <= 40
     assert first | {"seconds": 0} == again | {"seconds": 0}
     assert (first["commands"], first["edges"]) != (other["commands"], other["edges"])

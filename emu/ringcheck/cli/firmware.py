@@ -1,5 +1,6 @@
 """`init`, `build` and `pack`."""
 
+import shutil
 from pathlib import Path
 
 import click
@@ -8,7 +9,7 @@ from ringcheck.cli.file_kinds import PACKED_IMAGE, REFERENCE_BUILD
 from ringcheck.cli.options import json_option
 from ringcheck.cli.output import print_json, print_lines
 from ringcheck.cli.output_files import Output, Outputs, WritingCommand
-from ringcheck.files import copy_folder, write_file
+from ringcheck.files import copy_folder, scratch_folder, write_file
 from ringcheck.machine.image import load_image, parse_image
 from ringcheck.text import command_line
 from ringcheck_firmware.build import build as build_folder
@@ -21,19 +22,49 @@ from ringcheck_protocol.image import read_header
 
 @click.command()
 @click.argument("folder", metavar="DIR")
+@click.option("--example", type=click.Choice(["jobbox", "nvme"], False), help="Copy this instead.")
+@click.option("--from", "image", metavar="F.elf", help="Draft a platform and a target for this.")
+@click.option("--registers", metavar="F", help="For the draft: SVD, IP-XACT or SystemRDL.")
 @json_option
-def init(folder: str, as_json: bool) -> None:
-    """Copy the reference firmware's sources to a new folder."""
-    copy_folder(SOURCE_FOLDER, folder)
-    if as_json:
-        print_json({"status": "passed", "folder": folder})
+def init(
+    folder: str, example: str | None, image: str | None, registers: str | None, as_json: bool
+) -> None:
+    """Start a new folder: by default, with the reference firmware's sources."""
+    if (example and image) or (registers and not image):
+        raise click.UsageError("give --example, or else --from with or without --registers")
+    if example is not None:
+        with scratch_folder() as copy:
+            for file in (_examples_folder() / example).iterdir():
+                if file.is_file() and file.suffix != ".elf":
+                    shutil.copy(file, copy)
+            copy_folder(Path(copy), folder)
+        lines = [f"Copied the {example} example to {folder}. Build it there with make."]
+    elif image is not None:
+        from ringcheck.cli.drafting import draft
+
+        with scratch_folder() as copy:
+            for name, text in draft(image, registers, folder).items():
+                Path(copy, name).write_text(text, "utf-8")
+            copy_folder(Path(copy), folder)
+        lines = [f"Drafted chip.toml and target.py in {folder}. The latter says what to add."]
     else:
-        print_lines(
+        copy_folder(SOURCE_FOLDER, folder)
+        lines = [
             f"Copied the reference firmware to {folder}. Next:",
             f"  {command_line('build', folder, '-o', 'firmware.elf')}",
             f"  {command_line('run', 'firmware.elf')}",
             f"  {command_line('fuzz', 'firmware.elf', time=30)}",
-        )
+        ]
+    if as_json:
+        print_json({"status": "passed", "folder": folder})
+    else:
+        print_lines(*lines)
+
+
+def _examples_folder() -> Path:
+    """A wheel has them in the package, and a clone at its root."""
+    package = Path(__file__).parents[1]
+    return (package if (package / "examples").is_dir() else package.parents[1]) / "examples"
 
 
 @click.command(cls=WritingCommand, takes_outputs=True)

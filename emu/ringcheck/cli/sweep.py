@@ -17,7 +17,7 @@ from ringcheck.cli.progress import describe_progress
 from ringcheck.debug.failure_text import short_form
 from ringcheck.debug.tested import Tested
 from ringcheck.fuzz.sweep.batches import Points, chosen, estimate_seconds, sweep_batches
-from ringcheck.fuzz.sweep.sweeper import KINDS, Sweeper, faults_by_kind
+from ringcheck.fuzz.sweep.sweeper import KINDS, Sweeper, fault_of, faults_by_kind
 from ringcheck.fuzz.sweep.tally import SweepFinding, Tally
 from ringcheck.scenario import Outcome, Verdict
 from ringcheck.target.settings import Settings
@@ -46,6 +46,9 @@ def _read_range(context: click.Context, option: click.Parameter, text: str | Non
     help="What to inject. May be repeated. [default: all that the chip has, but hang]",
 )
 @click.option(
+    "--fault", "faults", metavar="BLOCK:FAULT", multiple=True, help="Any fault. May be repeated."
+)
+@click.option(
     "--from-step",
     metavar="N",
     type=WholeNumber(1, _LARGEST),
@@ -71,6 +74,7 @@ def sweep(
     path: str,
     settings: Settings,
     kinds: tuple[str, ...],
+    faults: tuple[str, ...],
     from_step: int | None,
     within: range,
     stride: int,
@@ -85,7 +89,7 @@ def sweep(
 
     def show(finding: SweepFinding) -> None:
         heading, *rest = short_form(finding.failure, repeat(finding.path))
-        injected = f"  injected  {KINDS[finding.kind]}, at instruction {finding.instruction:,}"
+        injected = f"  injected  {fault_of(finding.kind)}, at instruction {finding.instruction:,}"
         print_lines(heading, injected, *rest, "")
 
     start_time = time.monotonic()
@@ -93,6 +97,7 @@ def sweep(
     firmware = setup.image
     if from_step is not None and from_step > len(scenario.steps):
         raise InputError(f"{path}: has no step {from_step:,}: its last is {len(scenario.steps):,}")
+    kinds += tuple(name.strip().lower() + ":" * (":" not in name) for name in faults)
     sweeper = Sweeper(setup, scenario, faults_by_kind(setup.platform, kinds))
     if sweeper.undisturbed.verdict is not Verdict.PASSED:
         return _show_undisturbed(sweeper.undisturbed, Tested(firmware), repeat(path), as_json)

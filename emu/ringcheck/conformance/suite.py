@@ -5,10 +5,14 @@ from __future__ import annotations
 from collections.abc import Sequence
 from fnmatch import fnmatchcase
 from functools import partial
+from random import Random
 
 from ringcheck.checks.requirements import Owner, Requirement
 from ringcheck.conformance.case import Case
 from ringcheck.conformance.probe import Probe
+from ringcheck.scenario import Fault
+from ringcheck.target.commands.rules import RING_RULES
+from ringcheck.target.commands.target import RingTarget
 from ringcheck.target.declaration import declaration_of
 from ringcheck.target.hooks import call_hook
 from ringcheck.target.interface import Target
@@ -17,6 +21,9 @@ from ringcheck.target.messages.steps import ProbeProgress, Send
 from ringcheck.tomlfile import quote, suggestion
 from ringcheck_protocol.errors import InputError
 
+MIN_GROUPS, MAX_GROUPS = 40, 400
+
+_GENERATED_STIMULUS = "Play seeded steps from the fuzzer's generator, then check progress."
 _GENERAL_STIMULUS = "Send a valid message of each kind, then check progress."
 
 
@@ -29,9 +36,12 @@ class Suite:
             id_: [] for id_, each in self.requirements.items() if each.owner is Owner.DEVICE
         }
         """For every requirement of the device, in order, even one that has none."""
+        stimulus, play = _GENERAL_STIMULUS, _send_each
+        if issubclass(target, RingTarget):
+            stimulus, play = _GENERATED_STIMULUS, _generate
         general = (
-            Case(rule.id, "general", _GENERAL_STIMULUS, None, True, partial(_send_each, rule.id))
-            for rule in GENERAL_RULES
+            Case(rule.id, "general", stimulus, None, True, partial(play, rule.id))
+            for rule in (*GENERAL_RULES, *RING_RULES)
             if self.requirements.get(rule.id) is rule and target.messages
         )
         for case in (*general, *call_hook(target, "conformance_cases")):
@@ -66,8 +76,31 @@ def _send_each(rule_id: str, probe: Probe) -> None:
     """The general monitors do the checking, so it is no pass if this rule's had nothing to do."""
     for name, fields in declaration_of(probe.session.chip.setup.target).valid_messages.items():
         probe.play(Send(name, fields))
+    _conclude(rule_id, probe)
+
+
+def _generate(rule_id: str, probe: Probe) -> None:
+    """It goes on until the rule has had something to check."""
+    random, generator = Random(rule_id), call_hook(probe.session.target, "case_generator")
+    for count in range(MAX_GROUPS):
+        for step in call_hook(generator, "generate", random):
+            # A fault would excuse what FALSE-ALARM and PROGRESS look for.
+            if not isinstance(step, Fault):
+                probe.play(step)
+        if count >= MIN_GROUPS and _idle_reason(rule_id, probe) is None:
+            break
+    _conclude(rule_id, probe)
+
+
+def _conclude(rule_id: str, probe: Probe) -> None:
     probe.play(ProbeProgress())
+    if (reason := _idle_reason(rule_id, probe)) is not None:
+        probe.skip(reason)
+
+
+def _idle_reason(rule_id: str, probe: Probe) -> str | None:
     for gap in probe.session.unchecked():
         name, _, reason = gap.partition(": ")
         if name.upper() == rule_id:
-            probe.skip(reason)
+            return str(reason)
+    return None

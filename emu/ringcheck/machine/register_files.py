@@ -18,7 +18,7 @@ from ringcheck_protocol.extras import install_hint
 MAX_XML_BYTES = 32 << 20
 READ_CPU_SECONDS = 60
 
-_SVD_MASKS = {
+_SVD_MASKS: dict[str, tuple[str, ...]] = {
     "read-only": ("read_only",),
     "write-only": ("write_only",),
     "writeOnce": ("write_only", "write_once"),
@@ -30,7 +30,7 @@ _SVD_MASKS = {
     },
     **{each: (f"write_one_to_{each}", f"write_zero_to_{each}") for each in ("clear", "set")},
 }
-_SVD_READ_MASKS = {"clear": ("read_to_clear",), "set": ("read_to_set",)}
+_SVD_READ_MASKS: dict[str, tuple[str, ...]] = {"clear": ("read_to_clear",), "set": ("read_to_set",)}
 
 
 class Peripheral(NamedTuple):
@@ -84,7 +84,7 @@ def _svd_registers(peripheral: Any) -> Iterator[StubRegister]:
         parts = [(each, (1 << each.bit_width) - 1 << each.bit_offset) for each in fields]
         for part, mask in parts or [(register, (1 << bits) - 1)]:
             for key in ("access", "modified_write_values", "read_action"):
-                value = getattr(getattr(part, key) or getattr(register, key), "value", None)
+                value = getattr(getattr(part, key) or getattr(register, key), "value", "")
                 for name in (_SVD_READ_MASKS if key == "read_action" else _SVD_MASKS).get(
                     value, ()
                 ):

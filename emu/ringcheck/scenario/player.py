@@ -64,7 +64,7 @@ class Player:
         """Play one step for the action of an `attempt`, which a failure ends."""
         self._opening = None
         self.session.begin(step)
-        refuse_verdict(step.play, step.play(self.session))  # type: ignore[func-returns-value]
+        refuse_verdict(step.play, step.play(self.session))
 
     def attempt(self, action: Callable[[], object], step_number: int | None = None) -> None:
         """Act, and keep the firmware's failure if there is one. Any other error is raised."""

@@ -4,6 +4,7 @@ from bisect import bisect_right
 from dataclasses import dataclass
 from functools import cached_property
 from operator import attrgetter
+from typing import ClassVar
 
 from ringcheck_models.block import Block, BusError, Placement, ResetKind, Soc
 
@@ -87,7 +88,7 @@ _Cell = tuple[str, int]
 
 
 class Stub(Block):
-    settings_type = StubSettings
+    settings_type: ClassVar[type] = StubSettings
 
     def __init__(self, soc: Soc, placement: Placement, settings: StubSettings) -> None:
         super().__init__(soc, placement, settings)

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import dataclasses
 import difflib
+import re
 from functools import cached_property
+from typing import ClassVar
 
 from ringcheck_models.block import Placement, Soc
 from ringcheck_models.stub.model import Stub, StubRegister, StubSettings
@@ -25,7 +27,11 @@ class MappedSettings(StubSettings):
         for register in self.registers:
             for name in {register.name.lower(), stem(register)}:
                 found.setdefault(name, []).append(register)
-        return found
+        by_last: dict[str, list[str]] = {}
+        for name in found:
+            by_last.setdefault(name.rpartition(".")[2], []).append(name)
+        # A group's name can be left out where that is not ambiguous.
+        return {last: found[names[0]] for last, names in by_last.items() if not names[1:]} | found
 
     @cached_property
     def plain_words(self) -> dict[int, StubRegister]:
@@ -61,7 +67,7 @@ class MappedSettings(StubSettings):
 
 
 def stem(register: StubRegister) -> str:
-    return register.name.partition("[")[0].lower()
+    return re.sub(r"\[\d+\]$", "", register.name).lower()
 
 
 class RegisterBlock(Stub):
@@ -71,7 +77,7 @@ class RegisterBlock(Stub):
     is the hardware's side of a register, which no mask limits.
     """
 
-    settings_type: type = MappedSettings  # type: ignore[misc, assignment]
+    settings_type: ClassVar[type] = MappedSettings
 
     def __init__(self, soc: Soc, placement: Placement, settings: MappedSettings) -> None:
         super().__init__(soc, placement, settings)
@@ -82,7 +88,7 @@ class RegisterBlock(Stub):
                 for index, register in enumerate(settings.find(method.removeprefix(prefix))):
                     self._handlers[prefix, register.name] = (
                         method,
-                        (index,) * ("[" in register.name),
+                        (index,) * register.name.endswith("]"),
                     )
 
     def __getitem__(self, name: str) -> int:

@@ -10,6 +10,7 @@ from ringcheck.debug.gdb.memory import MemoryView, register_bytes
 from ringcheck.debug.gdb.motion import Motion
 from ringcheck.machine.platform import PAGE_BYTES
 from ringcheck.target.bench import Bench
+from ringcheck.target.commands.target import RingTarget
 from ringcheck.target.hooks import call_hook
 from ringcheck.text import table_lines
 from ringcheck.tomlfile import quote, suggestion
@@ -55,7 +56,7 @@ class MonitorCommands:
             "handlers": (self._handlers, "[skip|enter]", "steps at interrupts and page faults"),
             "help": (self._help, "", "this list"),
         }
-        for each in call_hook(bench.target, "debugger_commands"):
+        for each in _own_commands(bench):
             self._commands[each.name] = partial(each.show, memory), each.usage, each.summary
 
     def answer(self, line: str) -> list[str]:
@@ -164,3 +165,11 @@ def _fields(event: object) -> str:
         f"{name}={value:#x}" if type(value) is int and value > 255 else f"{name}={value!s:.40}"
         for name, value in values.items()
     )
+
+
+def _own_commands(bench: Bench) -> list[MonitorCommand]:
+    commands: list[MonitorCommand] = call_hook(bench.target, "debugger_commands")
+    if isinstance(target := bench.target, RingTarget):
+        summary = "the queues, and the commands in flight"
+        commands.insert(0, MonitorCommand("queues", summary, lambda *_: target.queue_lines()))
+    return commands

@@ -10,8 +10,10 @@ from ringcheck.fuzz.sweep.course import Course, Faults
 from ringcheck.machine.platform import Platform
 from ringcheck.scenario import Failure, Outcome, Scenario, Verdict, check_scenario
 from ringcheck.scenario.outcome import in_both
+from ringcheck.scenario.triggers import faults_by_block
 from ringcheck.target.bench import Bench, Setup
 from ringcheck.target.hooks import call_hook
+from ringcheck.tomlfile import suggestion
 from ringcheck_protocol.errors import InputError
 
 KINDS = {
@@ -24,7 +26,8 @@ KINDS = {
 """The fault that a block must have, for each kind of injection."""
 DEFAULT_KINDS = ("reset", "doorbell", "engine", "timer")
 """Only firmware with a watchdog survives a hang."""
-_RESETTING_KINDS = frozenset({"reset", "hang"})
+_HARMLESS_KINDS = frozenset({"doorbell", "engine", "timer"})
+"""Any other may undo a scenario's work."""
 
 
 @dataclass(frozen=True)
@@ -37,18 +40,28 @@ class Mishap:
     doubt: str | None
 
 
+def fault_of(kind: str) -> str:
+    """A kind is one of `KINDS`, or else BLOCK:FAULT."""
+    return KINDS.get(kind) or kind.partition(":")[2]
+
+
 def faults_by_kind(platform: Platform, kinds: Sequence[str]) -> dict[str, Faults]:
     """With no kinds, the default ones that the platform has. Every engine pulses at once."""
     found: dict[str, Faults] = {}
     for kind in kinds or DEFAULT_KINDS:
-        fault = KINDS[kind]
-        specs = platform.blocks
+        fault, specs = fault_of(kind), platform.blocks
         blocks = [name for name, spec in specs.items() if fault in spec.block_type.faults]
         if kind == "engine":
             places = {name: specs[name].placement for name in blocks}
             blocks = [
                 n for n, p in places.items() if (p.interrupt, p.cpu_interrupt) != (None, None)
             ]
+        elif kind not in KINDS:
+            block, known = kind.partition(":")[0], faults_by_block(platform)
+            if fault not in known.get(block, ()):
+                pairs = (f"{name}:{each}" for name in known for each in known[name])
+                raise InputError(f"--fault {kind}: is not a fault", suggestion(kind, pairs))
+            blocks = [block]
         elif kind == "hang":
             blocks = ["cpu"]
         if blocks:
@@ -75,7 +88,7 @@ class Sweeper:
         steps = (*scenario.steps, *call_hook(setup.target, "closing_steps", scenario.steps))
         relaxed = tuple(call_hook(setup.target, "without_expectations", step) for step in steps)
         self._plain = self._after_reset = Course(setup, dataclasses.replace(scenario, steps=steps))
-        if _RESETTING_KINDS.intersection(faults) and relaxed != steps:
+        if not _HARMLESS_KINDS.issuperset(faults) and relaxed != steps:
             self._after_reset = Course(setup, dataclasses.replace(scenario, steps=relaxed))
 
     @property
@@ -113,7 +126,7 @@ class Sweeper:
         scenario = dataclasses.replace(
             self.scenario,
             steps=(*course.steps[:index], *inserted, *course.steps[index:]),
-            description=f"Found by a sweep: {KINDS[mishap.kind]} at instruction"
+            description=f"Found by a sweep: {fault_of(mishap.kind)} at instruction"
             f" {mishap.instruction:,}.",
             origin=setup.origin,
             signature=mishap.failure.signature.portable if mishap.failure else None,
@@ -124,4 +137,4 @@ class Sweeper:
         return scenario, failure
 
     def _course(self, kind: str) -> Course:
-        return self._after_reset if kind in _RESETTING_KINDS else self._plain
+        return self._plain if kind in _HARMLESS_KINDS else self._after_reset

@@ -58,6 +58,7 @@ class Tally:
 
     def _save(self, mishap: Mishap) -> SweepFinding:
         scenario, failure = self._sweeper.reproducer(mishap)
-        name = f"{Path(scenario.source).stem[:100]}-{mishap.kind}-{mishap.instruction}.toml"
+        kind = mishap.kind.replace(":", "-")
+        name = f"{Path(scenario.source).stem[:100]}-{kind}-{mishap.instruction}.toml"
         path = save_case(scenario, self._folder / name)
         return SweepFinding(mishap.kind, mishap.instruction, failure, path)

@@ -127,6 +127,9 @@ class Collector(MessageSession):
                     raise InputError(f"{place}: the command {name} is larger than an entry")
                 if command.makes and not (pair.handle or command.chosen_handle):
                     raise InputError(f"{place}: needs a handle, for what the command {name} makes")
+        for check, is_on in (("fences", pair.fences), ("READ-ONCE", pair.read_once)):
+            if not is_on:
+                self._reporter.note_off(f"{check}: a RingPair turns that off")
         name = queue.name if queue else "the first queue"
         channel = Channel(self.chip, pair, self._host_memory, name)
         self._free_address = max(self._free_address, *(each.stop for each in channel.memory))

@@ -80,8 +80,8 @@ class CommandGenerator(MessageGenerator):
         family = family or random.choice((1, 1, 1, 2))
         fields = command.shape.draw(random, None)
         fields |= {name: self._name(each, random, family) for name, each in command.handles.items()}
-        on = command.on and self._name(command.on, random, family)
-        name = command.makes and self._name(command.makes, random, family)
+        on = self._name(command.on, random, family) if command.on else None
+        name = self._name(command.makes, random, family) if command.makes else None
         return Enqueue(label, on, name, fields)
 
     def _name(self, resource: Resource, random: Random, family: int = 1) -> str:

@@ -84,7 +84,7 @@ class CommandSession(Collector):
         self.boot()
         command: Command = self.messages[step.command].definition
         epoch, ledger = self._reset_count, self.ledger
-        queue = command.on and self._holding(command.on, step.on, None, must_live=True)
+        queue = self._holding(command.on, step.on, None, must_live=True) if command.on else None
         fields = self._fields(command, step, queue)
         if (made := command.makes) is not None:
             # Or the doorbell of a queue that is already freed could reach its successor.

@@ -75,7 +75,14 @@ class RingTarget(Target):
         return CommandGenerator(self)
 
     def dump_device_state(self) -> dict[str, Any] | None:
-        return {"queues": self._session.queue_lines()}
+        return {"queues": self.queue_lines()}
+
+    @classmethod
+    def explain_device_state(cls, state: dict[str, Any]) -> tuple[list[str], dict[str, Any]]:
+        return ["", "The queues:", *(f"  {line}" for line in state["queues"])], {}
+
+    def queue_lines(self) -> list[str]:
+        return self._session.queue_lines() if hasattr(self, "_session") else []
 
     @classmethod
     def protocol_requirements(cls) -> Iterable[Requirement]:

@@ -1,0 +1,176 @@
+"""examples/nvme, its planted bugs, and docs/rings.md."""
+
+import shutil
+import sys
+from pathlib import Path
+
+import pytest
+
+import nvme_bugs
+from ringcheck import Enqueue
+from ringcheck.debug.gdb.memory import MemoryView
+from ringcheck.debug.gdb.monitor import MonitorCommands
+from ringcheck.fuzz.worker import Worker
+from ringcheck.scenario import Scenario
+from ringcheck.target.bench import Bench
+from ringcheck.target.commands.steps import HostAction
+from support.command_line import assert_refused, ringcheck
+from support.firmware import edit
+from support.manual import fenced_blocks, play
+
+EXAMPLE = nvme_bugs.EXAMPLE
+RULES = {
+    "freed_handle": {"GRANT", "HANDLE"},
+    "foreign_buffer": {"GRANT", "HANDLE"},
+    "deleted_under_command": {"GRANT", "DEAD-QUEUE"},
+    "abort_race": {"ONE-RESULT"},
+    "overflow_at_16": {"OVERWRITE"},
+    "late_phase": {"ONE-RESULT"},
+    "double_fetch": {"READ-ONCE"},
+    "phase_before_body": {"ORDER"},
+    "unfenced_interrupt": {"ORDER"},
+    "old_completion": {"DEAD-QUEUE"},
+    "transfer_outlives_reset": {"RESET-WRITES"},
+    "no_timeout": {"ONE-RESULT"},
+    "hasty_watchdog": {"FALSE-ALARM"},
+}
+
+
+@pytest.fixture(scope="module")
+def sound(tmp_path_factory):
+    return nvme_bugs.build(None, tmp_path_factory.mktemp("nvme"))
+
+
+def first_failure(setup, cases):
+    worker = Worker(setup, 1)
+    corpus = worker.new_corpus(1)
+    for _ in range(cases):
+        steps = corpus.next_case(worker.runner.playable)
+        if failure := worker.runner.run([*steps, *worker.ending]).failure:
+            return failure
+        corpus.consider(steps)
+    return None
+
+
+def test_the_description_is_short():
+    lines = [(EXAMPLE / name).read_text().count("\n") for name in ("chip.toml", "nvme.py")]
+    assert sum(lines) <= 150
+
+
+def test_the_sound_build_is_clean(sound):
+    assert first_failure(sound.load(), 150) is None
+
+
+@pytest.mark.parametrize("name", RULES)
+def test_a_bug_passes_the_sample_and_is_found(name, tmp_path):
+    settings = nvme_bugs.build(name, tmp_path)
+    setup = settings.load()
+    assert setup.play(settings.load_scenario(EXAMPLE / "sample.toml")).verdict.value == "passed"
+    assert first_failure(setup, 1000).requirement in RULES[name]
+
+
+MAP = Enqueue("map", "q", "a", {"length": 8}, wait=True)
+UNMAP = Enqueue("unmap", "q", fields={"buffer": "a"}, wait=True)
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "steps", "rule", "field"),
+    [
+        ("buffer->is_live && buffer", "buffer", [MAP, UNMAP, UNMAP], "HANDLE", "buffer freed"),
+        (
+            "buffer->owner == queue ?",
+            "queue ?",
+            [MAP, Enqueue("unmap", "other", fields={"buffer": "a"})],
+            "HANDLE",
+            "buffer foreign",
+        ),
+        (
+            "buffer->handle == handle && ",
+            "",
+            [MAP, Enqueue("unmap", "q", fields={"buffer": "a+256"})],
+            "HANDLE",
+            "buffer forged",
+        ),
+        (
+            "buffer->is_live && buffer->handle == handle && buffer->owner == queue ?",
+            "queue && buffer->handle == handle ?",
+            [MAP, HostAction("reset"), UNMAP],
+            "HANDLE",
+            "buffer from before a reset",
+        ),
+        (
+            "command->length < 1 || ",
+            "",
+            [Enqueue("map", fields={"length": 0})],
+            "REFUSAL",
+            "map length",
+        ),
+        ("submits > MAX_SUBMIT", "submits >= MAX_SUBMIT", [MAP], "PROGRESS", "create_queue"),
+        (
+            "buffer->is_live = false;",
+            "buffer->is_live = false; *(volatile int *)buffer->address = 1;",
+            [MAP, UNMAP],
+            "GRANT",
+            "the controller stores to",
+        ),
+    ],
+)
+def test_each_rule_names_what_is_wrong(sound, tmp_path, monkeypatch, old, new, steps, rule, field):
+    monkeypatch.setitem(nvme_bugs.BUGS, "own", {"old": old, "new": new})
+    scenario = Scenario("nvme", tuple(steps))
+    assert sound.load().play(scenario).failure is None
+    failure = nvme_bugs.build("own", tmp_path).load().play(scenario).failure
+    assert (failure.requirement, *failure.signature.fields) == (rule, field)
+
+
+def test_gdb_lists_the_commands_in_flight(sound):
+    bench = Bench(sound.load())
+    bench.begin().play([Enqueue("copy", "io")])
+    *_, queue, command = MonitorCommands(None, bench, MemoryView(bench)).answer("queues")
+    assert (queue.split(":")[0], command.split()[0]) == ("io", "copy")
+
+
+def test_the_guide_leads_to_a_finding(tmp_path):
+    lines = "".join(text for tag, text in fenced_blocks("rings.md") if tag == "sh").splitlines()
+    printed = play(lines, tmp_path)
+    assert "PASSED  17 requirements: 15 passed" in printed
+    assert "FAILED GRANT" in printed
+    drafted = (tmp_path / "draft" / "target.py").read_text()
+    assert '"copy": Command(c.copy, opcode=c.OP_COPY),' in drafted
+    assert ringcheck("inspect", tmp_path / "draft" / "chip.toml").status == 0
+
+
+def test_a_sweep_takes_any_fault(sound, tmp_path):
+    def sweep(settings, fault):
+        chip = ("--platform", settings.platform, "--target", settings.target, "--stride=199")
+        words = ("--image", settings.image, *chip, "--out", tmp_path / "out", "--fault", fault)
+        return ringcheck("sweep", EXAMPLE / "sample.toml", *words)
+
+    assert sweep(sound, "dma:hang").status == 0
+    assert sweep(nvme_bugs.build("no_timeout", tmp_path), "DMA:hang").status == 1
+    assert_refused(sweep(sound, "dma:hung"), 'did you mean "dma:hang"')
+
+
+@pytest.mark.parametrize(
+    ("file", "old", "new", "causes"),
+    [
+        ("nvme.py", "c.OP_COPY", "c.OP_COPI", ["nvme.py: line", 'did you mean "OP_COPY"']),
+        ("nvme.py", '"victim"', '"victm"', ["nvme.py: line", 'did you mean "victim"']),
+        ("nvme.py", 'phase="phase"', 'phase="fase"', ["nvme.py: line", 'did you mean "phase"']),
+        ("nvme.py", "registers.READY", "registers.REDY", ["nvme.py: line", 'mean "READY"']),
+        ("nvme.py", "makes=buffer,", "", ["none can make the first buffer"]),
+        ("nvme.py", "fault_statuses", "fault_status", ['did you mean "fault_statuses"']),
+        ("nvme.h", "uint16_t victim;", "uint16 victim;", ["nvme.h:", "unknown type name"]),
+        ("chip.toml", '"EXPIRED"', '"EXPIRD"', ["blocks.watchdog", 'did you mean "EXPIRED"']),
+        ("chip.toml", 'stop = "STOP"', "", ["blocks.dma", "stop: is missing"]),
+        ("chip.toml", "blocks.dma]", "blocks.dmac]", ["no peripheral", 'did you mean "dma"']),
+        ("nvme.svd", "</device>", "", ["nvme.svd: is not valid", "line"]),
+    ],
+)
+def test_a_mistake_is_refused_before_any_case(sound, tmp_path, monkeypatch, file, old, new, causes):
+    folder = Path(shutil.copytree(EXAMPLE, tmp_path / "copy"))
+    edit(folder, file, old, new)
+    monkeypatch.chdir(folder)
+    monkeypatch.delitem(sys.modules, "nvme", raising=False)
+    chip = ("--platform", "chip.toml", "--target", "nvme.py:Nvme")
+    assert_refused(ringcheck("fuzz", sound.image, *chip, "--cases=1"), *causes)
