@@ -1,4 +1,4 @@
-"""The pytest plugin: a `device` fixture, booted from the user's image with the monitors on."""
+"""The pytest plugin: `device` for the NPU, and `ringcheck_probe` for any target."""
 
 from __future__ import annotations
 
@@ -9,18 +9,24 @@ import pytest
 
 # Pytest loads this for every project beside Ringcheck, so the emulator is imported only on use.
 if TYPE_CHECKING:
+    from ringcheck.conformance.probe import Probe
+    from ringcheck.scenario import Player
     from ringcheck.targets.npu.emulated_device import EmulatedDevice
 
 _SETTINGS = {
     "image": "the firmware that the device fixture boots (default: the reference firmware)",
     "platform": "the chip that it runs on, as a name or a file (default: npu)",
+    "target": "for ringcheck_probe: NAME, MODULE:NAME or FILE.py:NAME (default: the platform's)",
+    "device_module": "for ringcheck_probe: a module or file of device models",
 }
 _DEVICE: pytest.StashKey[EmulatedDevice] = pytest.StashKey()
+_PLAYER: pytest.StashKey[Player] = pytest.StashKey()
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
     for name, meaning in _SETTINGS.items():
-        parser.getgroup("ringcheck").addoption(f"--ringcheck-{name}", metavar="F", help=meaning)
+        option = f"--ringcheck-{name.replace('_', '-')}"
+        parser.getgroup("ringcheck").addoption(option, metavar="F", help=meaning)
         parser.addini(f"ringcheck_{name}", meaning)
 
 
@@ -29,12 +35,41 @@ def device(request: pytest.FixtureRequest) -> EmulatedDevice:
     """A freshly booted device. The test fails if a monitor objects to anything that it does."""
     from ringcheck import RingcheckError, open_device
 
-    image, platform = (_setting(request.config, name) for name in _SETTINGS)
+    image, platform = (_setting(request.config, name) for name in ("image", "platform"))
     try:
         opened = request.node.stash[_DEVICE] = open_device(image, platform or "npu")
     except RingcheckError as error:
         raise pytest.fail.Exception(str(error), pytrace=False) from None
     return opened
+
+
+@pytest.fixture
+def ringcheck_probe(request: pytest.FixtureRequest) -> Probe:
+    """What a conformance case gets, on a new chip. The test fails unless the run passes."""
+    from ringcheck import Probe, RingcheckError, Settings
+    from ringcheck.target.bench import Bench
+
+    image, platform, target, module = (_setting(request.config, name) for name in _SETTINGS)
+    modules = [module] if module else []
+    try:
+        settings = Settings(image=image, platform=platform, target=target, device_modules=modules)
+        bench = Bench(settings.load())
+    except RingcheckError as error:
+        raise pytest.fail.Exception(str(error), pytrace=False) from None
+    player = request.node.stash[_PLAYER] = bench.begin()
+    return bench.target.conformance_probe(player) or Probe(player)
+
+
+@pytest.hookimpl(wrapper=True, specname="pytest_runtest_call")
+def pytest_runtest_call_with_probe(item: pytest.Item) -> Generator[None, object, object]:
+    if (player := item.stash.get(_PLAYER, None)) is None:
+        return (yield)
+    del item.stash[_PLAYER]
+    result = yield
+    outcome = player.finish()
+    if outcome.failure or outcome.doubts:
+        pytest.fail(str(outcome.failure or "\n".join(outcome.doubts)), pytrace=False)
+    return result
 
 
 @pytest.hookimpl(wrapper=True)
@@ -61,4 +96,5 @@ def _setting(config: pytest.Config, name: str) -> str | None:
         given, folder = config.getini(f"ringcheck_{name}"), (config.inipath or folder).parent
     if not given:
         return None
-    return str(folder / given if name == "image" or (folder / given).is_file() else given)
+    file = given.rpartition(":")[0] if name == "target" else given
+    return str(folder / given if name == "image" or (folder / file).is_file() else given)

@@ -53,6 +53,7 @@ class Nvme(ringcheck.RingTarget):
     dma_reads = dma_writes = (host_memory,)
     stack = range(0x2_1800, 0x2_2000)
     fault_statuses = (c.STATUS_TIMEOUT, c.STATUS_DMA_ERROR)
+    malformed_statuses = (c.STATUS_BAD_OPCODE,)
     boot_cycles = result_cycles = 50_000
 
     def rings(self, queue):

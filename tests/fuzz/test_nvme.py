@@ -105,6 +105,21 @@ UNMAP = Enqueue("unmap", "q", fields={"buffer": "a"}, wait=True)
             "REFUSAL",
             "map length",
         ),
+        (
+            "(++serial & 0xfffff)",
+            "serial",
+            [MAP, UNMAP, Enqueue("map", "q", wait=True), UNMAP],
+            "HANDLE",
+            "buffer reissued",
+        ),
+        ("<= OP_ABORT", "< OP_ABORT", [Enqueue("abort")], "REFUSAL", "valid abort"),
+        (
+            "buffer->is_live = false;",
+            "buffer->is_live = !*(volatile int *)buffer->address;",
+            [MAP, UNMAP],
+            "GRANT",
+            "the controller loads",
+        ),
         ("submits > MAX_SUBMIT", "submits >= MAX_SUBMIT", [MAP], "PROGRESS", "create_queue"),
         (
             "buffer->is_live = false;",
@@ -174,3 +189,26 @@ def test_a_mistake_is_refused_before_any_case(sound, tmp_path, monkeypatch, file
     monkeypatch.delitem(sys.modules, "nvme", raising=False)
     chip = ("--platform", "chip.toml", "--target", "nvme.py:Nvme")
     assert_refused(ringcheck("fuzz", sound.image, *chip, "--cases=1"), *causes)
+
+
+def test_a_report_has_a_track_for_each_queue(sound, tmp_path):
+    chip = ("--platform", sound.platform, "--target", sound.target, "--report", tmp_path / "r.html")
+    assert ringcheck("run", sound.image, *chip, "--scenario", EXAMPLE / "sample.toml").status == 0
+    page = (tmp_path / "r.html").read_text()
+    assert ('"name":"io"' in page, "copy 4: status 0" in page) == (True, True)
+
+
+def test_the_pytest_fixture_fails_a_test_at_the_end_of_its_run(sound, pytester):
+    pytester.makepyfile("""
+        from ringcheck import Enqueue
+        def test_long_copy(ringcheck_probe):
+            ringcheck_probe.play(Enqueue("copy", fields={"length": 4096}))
+    """)
+    chip = (f"--ringcheck-platform={sound.platform}", f"--ringcheck-target={sound.target}")
+    pytester.runpytest_inprocess(*chip, f"--ringcheck-image={sound.image}").assert_outcomes(
+        passed=1
+    )
+    hasty = nvme_bugs.build("hasty_watchdog", pytester.path).image
+    ran = pytester.runpytest_inprocess(*chip, f"--ringcheck-image={hasty}")
+    ran.assert_outcomes(failed=1)
+    ran.stdout.fnmatch_lines(["*FAILED FALSE-ALARM*"])

@@ -12,7 +12,7 @@ from ringcheck.fuzz.worker import Worker
 SOURCE = """
 #include <stdint.h>
 struct header { uint8_t owner, opcode, length, tag; };
-struct echo { uint8_t owner, opcode, length, tag; uint32_t mode; uint8_t data[]; };
+struct echo { uint8_t owner, opcode, length, tag; uint16_t mode, count; uint8_t data[]; };
 struct result { uint8_t tag, status, spare[2]; uint32_t owner; };
 #ifdef __OPTIMIZE__
 #define BASE 0x80000000u
@@ -20,7 +20,7 @@ struct result { uint8_t tag, status, spare[2]; uint32_t owner; };
 #define FENCE __asm__ volatile("fence" ::: "memory")
 static void answer(uint32_t *count, uint8_t tag, uint8_t status) {
     volatile struct result *result = &AT(struct result, 0x100 + *count % 4 * 8);
-    while (!BUG && (TAIL ? (uint8_t)(*count - AT(uint8_t, 0x204)) == 4 : !result->owner)) {}
+    while (BUG != 1 && (TAIL ? (uint8_t)(*count - AT(uint8_t, 0x204)) == 4 : !result->owner)) {}
     result->tag = tag;
     result->status = status;
     FENCE;
@@ -36,7 +36,9 @@ _Noreturn void serve(void) {
         AT(uint8_t, at % 64) = 0;
         if ((word >> 8 & 255) != 255) {
             int is_good = (word >> 8 & 255) == 1 && length >= 8 && length <= 20;
-            answer(&count, word >> 24, !(is_good && AT(uint32_t, (at + 4) % 64) < 3));
+            uint32_t body = is_good ? AT(uint32_t, (at + 4) % 64) : 0;
+            is_good &= (body & 0xffff) < 3 && (BUG == 2 || body >> 16 <= length - 8);
+            answer(&count, word >> 24, !is_good);
         }
         at += length + 3 & ~3;
     }
@@ -55,10 +57,10 @@ def c(tmp_path_factory):
     return c_types(path)
 
 
-def failures(c, folder, has_tail, padding, has_bug):
+def failures(c, folder, has_tail, padding, bug):
     (folder / "a.c").write_text(SOURCE)
     flags = ["-target", "riscv32-freestanding-none", "-mcpu=generic_rv32+m+c+zicsr", "-nostdlib"]
-    flags += ["-Os", "-w", f"-DTAIL={has_tail:d}", f"-DBUG={has_bug:d}"]
+    flags += ["-Os", "-w", f"-DTAIL={has_tail:d}", f"-DBUG={bug:d}"]
     flags += [f"-Wl,-T,{nvme_bugs.EXAMPLE / 'link.ld'}", "a.c", "-o", "a.elf"]
     subprocess.run([sys.executable, "-m", "ziglang", "cc", *flags], cwd=folder, check=True)
     bell = register_map(nvme_bugs.EXAMPLE / "nvme.svd").SUBMIT_TAIL[0]
@@ -70,10 +72,11 @@ def failures(c, folder, has_tail, padding, has_bug):
         tag="tag",
         status="status",
     )
+    echo = Command(c.echo, opcode=1, mode=range(3), data=range(13), counts={"count": "data"})
 
     class Echo(RingTarget):
         name, host_memory, faults = "nvme", range(BASE, BASE + 0x1000), ()
-        commands = {"echo": Command(c.echo, opcode=1, mode=range(3), data=range(13))}  # noqa: RUF012
+        commands = {"echo": echo}  # noqa: RUF012
         result_cycles = 5000
 
         def rings(self, queue):
@@ -89,5 +92,9 @@ def failures(c, folder, has_tail, padding, has_bug):
 @pytest.mark.parametrize("padding", [None, {"opcode": 255}])
 @pytest.mark.parametrize("has_tail", [False, True])
 def test_a_byte_ring_with_an_owner_and_either_ring_of_results(c, tmp_path, has_tail, padding):
-    assert failures(c, tmp_path, has_tail, padding, False) == {}
-    assert "OVERWRITE" in failures(c, tmp_path, has_tail, padding, True)
+    assert failures(c, tmp_path, has_tail, padding, 0) == {}
+    assert "OVERWRITE" in failures(c, tmp_path, has_tail, padding, 1)
+
+
+def test_a_count_past_its_array_must_be_refused(c, tmp_path):
+    assert failures(c, tmp_path, False, None, 2)["REFUSAL"].signature.fields == ("echo count",)

@@ -16,10 +16,12 @@ RESETS = "ringcheck_resets"
 class Resource(Shared):
     """A kind of thing that the device knows by a handle. It dies with its `owner`, or a reset."""
 
-    def __init__(self, name: str, owner: Resource | None = None) -> None:
+    def __init__(
+        self, name: str, owner: Resource | None = None, *, reuses_handles: bool = False
+    ) -> None:
         if not isinstance(name, str) or not name.isidentifier():
             raise ValueError(f"a resource's name must be one word, not {name!r}")
-        self.name = name.lower()
+        self.name, self.reuses_handles = name.lower(), reuses_handles
         self.owner = None if owner is None else _resource(owner, "owner")
 
 
@@ -47,6 +49,7 @@ class Command(CRecord):
         frees: Mapping[str, Resource] | None = None,
         cancels: str | None = None,
         allocates: Mapping[str, int | str | tuple[str, int]] | None = None,
+        counts: Mapping[str, str] | None = None,
         reads: Extent | Sequence[Extent] = (),
         writes: Extent | Sequence[Extent] = (),
         **more_valid: Any,
@@ -71,6 +74,10 @@ class Command(CRecord):
         for name, size in (allocates or {}).items():
             count, item_bytes = size if isinstance(size, tuple) else (size, 1)
             self.allocates[self.field_name(name)] = self._operand(count), int(item_bytes)
+        self.counts = {self.field_name(n): self.field_name(a) for n, a in (counts or {}).items()}
+        """For each field that counts bytes, the array that holds them."""
+        if any(self.fields[each].kind != "bytes" for each in self.counts.values()):
+            raise ValueError("counts: a field can only count an array of bytes")
         self.reads, self.writes = self._extents(reads), self._extents(writes)
         self.constants = {n: v[0] for n, v in self.valid.items() if v is not ... and not v[1:]}
         self.reserved = frozenset(filter(None, (*self.handles, *self.allocates, self.cancels)))
@@ -87,7 +94,15 @@ class Command(CRecord):
                 and (len(value) if isinstance(value, bytes) else value) not in valid
             ):
                 return name
-        return None
+        too_many = (
+            n for n, array in self.counts.items() if values[n] > len(values.get(array, b""))
+        )
+        return next(too_many, None)
+
+    def is_plain(self, values: Mapping[str, Any]) -> bool:
+        """Whether every bit is zero that lies in no field of which the description speaks."""
+        known = {*self.valid, *self.reserved, *self.counts}
+        return self.encode(values) == self.encode({n: v for n, v in values.items() if n in known})
 
     def _handles(self, given: object, key: str) -> dict[str, Resource]:
         if not isinstance(given, Mapping):

@@ -19,6 +19,7 @@ from ringcheck.machine.user_members import RAISE_HINT, Members, public_members, 
 from ringcheck.scenario import Step, StepSet
 from ringcheck.scenario.keys import MAX_CYCLES
 from ringcheck.scenario.session import FailureError
+from ringcheck.target.messages.steps import AwaitBoot
 from ringcheck.user_modules import error_place, is_ringchecks, note_users_class
 from ringcheck_protocol.errors import InputError
 
@@ -90,7 +91,7 @@ class Declaration:
 
     def check_own_session(self, target: Target) -> None:
         """For a target that does without the default session, and so without its monitors."""
-        if not self.gives(target, "opening_step"):
+        if isinstance(target.opening_step, AwaitBoot):
             raise InputError(f"{self.place}: has a session of its own, but no opening_step")
         for name in ("stack", "dma_reads", "dma_writes"):
             if self.gives(target, name) and target.chip.machine is not None:

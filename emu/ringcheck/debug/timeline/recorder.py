@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from functools import partial
 
 from ringcheck.conformance.case import CaseFailed
+from ringcheck.debug.timeline.commands import CommandTracks
 from ringcheck.debug.timeline.controller import (
     MARKS,
     Controller,
@@ -109,7 +110,7 @@ class _Run:
             self._surroundings,
             *(
                 call_hook(target, "timeline_trackers", writer, machine)
-                or [RegisterWrites(writer, machine)]
+                or [RegisterWrites(writer, machine), CommandTracks(writer)]
             ),
         )
         self._handlers = handlers_of(self._trackers)

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from typing import TYPE_CHECKING, Any
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, ClassVar
 
 from construct import Container
 
@@ -13,7 +14,8 @@ from ringcheck.scenario import StepFailed
 from ringcheck.target.commands.channel import Channel
 from ringcheck.target.commands.ledger import Flight, Holding, Ledger, holds
 from ringcheck.target.commands.monitors import MemoryMonitor
-from ringcheck.target.messages.session import MessageSession
+from ringcheck.target.messages.session import MessageSent, MessageSession
+from ringcheck_models.block import Event
 from ringcheck_protocol.errors import InputError
 
 if TYPE_CHECKING:
@@ -22,6 +24,26 @@ if TYPE_CHECKING:
 ALIGNMENT_BYTES = 64
 
 _DEADLINE = "a result"
+
+
+@dataclass(frozen=True, slots=True)
+class CommandEnded(Event):
+    """The host has collected a result."""
+
+    kind: ClassVar[str] = "result_collected"
+    queue: str
+    command: str
+    tag: int
+    status: int
+    in_flight: int
+
+
+@dataclass(frozen=True, slots=True)
+class CommandSent(MessageSent):
+    queue: str
+    command: str
+    tag: int
+    in_flight: int
 
 
 class Collector(MessageSession):
@@ -193,10 +215,16 @@ class Collector(MessageSession):
         flight.is_done, self._has_checked, self.last_result = True, True, Container(result)
         self._monitors.deadlines.met(_DEADLINE)
         self.tell(f"{flight.name} {tag} on {channel.name} ended with status {status}.")
+        facts = channel.name, flight.name, tag, status, len(ledger.flights)
+        self.machine.emit(CommandEnded(self.machine.now, "host", *facts))
         self._reporter.states.add((flight.name, status, len(ledger.flights).bit_length()))
         if status in self.target.fault_statuses and not self.chip.injected:
             observed = f"status {status} for {flight.name} {tag}"
             raise Breach("FALSE-ALARM", "no sign of a fault", observed, field=f"status {status}")
+        is_valid = flight.flaw is None and status in self.target.malformed_statuses
+        if is_valid and flight.command.is_plain(flight.fields):
+            expected, observed = f"a valid {flight.name} to be understood", f"status {status}"
+            raise Breach("REFUSAL", expected, observed, field=f"valid {flight.name}")
         if status == pair.ok:
             ledger.check_success(flight)
             self._take_effect(flight, result)
@@ -230,5 +258,7 @@ class Collector(MessageSession):
                 made.channel = self._open(made)
 
     def _idle_checks(self) -> Iterator[str]:
-        yield from super()._idle_checks()
+        for text in super()._idle_checks():
+            is_window = text.startswith("DMA-RANGE: the target")
+            yield text + ", so only DMA in host_memory is checked" * is_window
         yield from self._watch.unchecked()

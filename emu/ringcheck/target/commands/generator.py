@@ -53,6 +53,10 @@ class CommandGenerator(MessageGenerator):
         if roll < 0.2:
             size = max(command.size_bytes + random.choice((-8, -4, -2, -1, 1, 4)), 0)
             return replace(step, size=size)
+        if roll < 0.3 and command.counts:
+            name, array = random.choice(list(command.counts.items()))
+            count = len(step.fields.get(array, "")) // 2 + random.choice((1, 1, 4))
+            return replace(step, fields={**step.fields, name: count})
         if roll < 0.4 and command.handles:
             name = random.choice(list(command.handles))
             forged = f"{self._name(command.handles[name], random)}{random.choice(_FORGERIES):+}"
@@ -134,7 +138,8 @@ class CommandGenerator(MessageGenerator):
                 steps.append(
                     replace(free, fields={**free.fields, field: use.fields[name]}, wait=True)
                 )
-            if each.makes is resource and random.random() < 0.3:  # It may get the same slot.
+        for label, each in self._commands.items():
+            if each.makes is resource and random.random() < 0.5:  # It may get the same slot.
                 steps.append(replace(self._valid(label, random, 1), name=None))
         return [*steps, use]
 

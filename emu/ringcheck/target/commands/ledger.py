@@ -31,6 +31,8 @@ class Holding:
     died: int | None = None
     """The serial of the latest command by then."""
     cause: str = ""
+    is_unique: bool = True
+    """Whether its handle may never stand for another."""
     channel: Channel | None = None
 
     @property
@@ -52,6 +54,8 @@ class Flight:
     serial: int
     flaw: str | None = None
     """The field that makes it invalid."""
+    stale: Holding | None = None
+    """A dead resource that its step named, and whose handle may not be issued again."""
     expected: int | None = None
     made: Holding | None = None
     data: bytes = b""
@@ -111,6 +115,13 @@ class Ledger:
                         cause = each.cause if each.died is not None else "foreign"
                 expected = f"the refusal of a {flight.name} whose {name}, {handle:#x}, is {cause}"
                 raise Breach("HANDLE", expected, "success", field=f"{resource.name} {cause}")
+        if (stale := flight.stale) is not None:
+            raise Breach(
+                "HANDLE",
+                f"the refusal of a {flight.name} on {stale.name}, which is {stale.cause}",
+                "success, since its handle was issued again; if that is meant, set reuses_handles",
+                field=f"{stale.resource.name} reissued",
+            )
 
     def end(self, holding: Holding, cause: str) -> list[Holding]:
         """Returns all that died, which includes what it owned."""

@@ -87,7 +87,10 @@ class MemoryMonitor:
             if each.channel and is_write and any(span.start in m for m in each.channel.memory):
                 expected = f"nothing more for {each.name}, which is {each.cause}"
                 raise Breach("DEAD-QUEUE", expected, observed, pc, field=each.cause)
-        raise Breach("GRANT", "only what a command in flight grants", observed, pc, field=act)
+        flights = [f"{each.name} {each.tag}" for each in self._ledger.flights.values()]
+        shown = ", ".join(flights[:4]) + ", and more" * (len(flights) > 4)
+        expected = f"only what the commands in flight grant: {shown or 'there is none'}"
+        raise Breach("GRANT", expected, observed, pc, field=act)
 
     def _ring_memory(self) -> Iterator[range]:
         yield from self.granted
@@ -113,10 +116,20 @@ class MemoryMonitor:
                         self._on_result_store(channel, access)
                     break
             else:
-                # Start-up code may clear all memory.
-                if access.is_write and (access.value or not self.is_booting):
-                    span = range(address, address + access.size)
-                    self._require_grant(span, True, "the controller stores to", access.pc)
+                self._on_other_access(access)
+
+    def _on_other_access(self, access: Access) -> None:
+        address, end = access.address, access.address + access.size
+        if access.is_write:
+            if access.value or not self.is_booting:  # Start-up code may clear all memory.
+                self._require_grant(
+                    range(address, end), True, "the controller stores to", access.pc
+                )
+        # A load of a whole word may take in a little more than is granted, at either end.
+        elif not self.is_booting and not self._ledger.grants(range(end - 1, end), False):
+            self._require_grant(
+                range(address, address + 1), False, "the controller loads", access.pc
+            )
 
     def _on_command_load(self, channel: Channel, access: Access) -> None:
         ring = channel.pair.submit

@@ -7,7 +7,7 @@ RING_RULES = (
         "HANDLE", "A handle that is freed, foreign, forged or from before a reset is refused."
     ),
     Requirement("REFUSAL", "A command with a field outside its valid values is refused."),
-    Requirement("GRANT", "DMA and stores stay within what live commands and queues grant."),
+    Requirement("GRANT", "DMA, loads and stores stay within what live commands and queues grant."),
     Requirement("DEAD-QUEUE", "Nothing is posted to a queue after its deletion, or a reset."),
     Requirement("OVERWRITE", "No result is overwritten before the host has collected it."),
     Requirement("ORDER", "A result's body comes first, then a fence, then its publication."),

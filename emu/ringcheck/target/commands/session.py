@@ -8,10 +8,9 @@ from typing import TYPE_CHECKING, Any
 from ringcheck.checks.reporter import Breach
 from ringcheck.describe.commands import RESETS, Command, Resource, operand
 from ringcheck.scenario import Inconclusive
-from ringcheck.target.commands.collecting import Collector
+from ringcheck.target.commands.collecting import Collector, CommandSent
 from ringcheck.target.commands.ledger import Flight, Holding
 from ringcheck.target.commands.steps import REFERENCE, Enqueue
-from ringcheck.target.messages.session import MessageSent
 from ringcheck.tomlfile import quote, suggestion
 from ringcheck_protocol.errors import InputError
 
@@ -85,7 +84,7 @@ class CommandSession(Collector):
         command: Command = self.messages[step.command].definition
         epoch, ledger = self._reset_count, self.ledger
         queue = self._holding(command.on, step.on, None, must_live=True) if command.on else None
-        fields = self._fields(command, step, queue)
+        fields, stale = self._fields(command, step, queue)
         if (made := command.makes) is not None:
             # Or the doorbell of a queue that is already freed could reach its successor.
             self._await(lambda: not ledger.is_freeing(made))
@@ -114,10 +113,11 @@ class CommandSession(Collector):
             tag = (tag + 1) % channel.pair.tag_count
         ledger.serial += 1
         flight = Flight(step.command, command, fields, channel, queue, tag, ledger.serial, flaw)
-        flight.expected = step.expect
+        flight.expected, flight.stale = step.expect, stale
         self._note(flight, step.name, memory)
         channel.put(flight, data)
-        self.machine.emit(MessageSent(self.machine.now, "host"))
+        facts = channel.name, step.command, tag, len(ledger.flights)
+        self.machine.emit(CommandSent(self.machine.now, "host", *facts))
         self._expect_progress()
         return flight
 
@@ -126,21 +126,31 @@ class CommandSession(Collector):
         self.command_count += 1
         if flight.flaw:
             rules.add("REFUSAL")
-        if not all(any(ledger.candidates(flight, each)) for each in flight.command.handles):
+        if flight.stale or not all(
+            any(ledger.candidates(flight, each)) for each in flight.command.handles
+        ):
             rules.add("HANDLE")
         ledger.flights[flight.channel, flight.tag] = flight
         if (resource := flight.command.makes) is not None:
             name = name or f"{resource.name}_{flight.serial}"
             owner = ledger.owner_for(flight, resource)
             flight.made = Holding(resource, name, owner, flight.fields, memory)
+            flight.made.is_unique = not (resource.reuses_handles or flight.command.chosen_handle)
             self._names[resource, name] = flight.made
             ledger.holdings.append(flight.made)
         elif name is not None:
             self._tags[name] = flight.tag
 
-    def _fields(self, command: Command, step: Enqueue, queue: Holding | None) -> dict[str, Any]:
+    def _fields(
+        self, command: Command, step: Enqueue, queue: Holding | None
+    ) -> tuple[dict[str, Any], Holding | None]:
+        """And any resource that they name, which has died and must be known as dead."""
         given = {n: v for n, v in step.fields.items() if n not in command.reserved}
         fields, related = command.shape.values(given), queue
+        stale = None
+        for name, array in command.counts.items():
+            if name not in given:
+                fields[name] = len(fields.get(array, b""))
         # Owners first, so that what is made on the way belongs to them.
         for name in sorted(command.handles, key=lambda name: bool(command.handles[name].owner)):
             value = step.fields.get(name)
@@ -149,6 +159,8 @@ class CommandSession(Collector):
                 holding = self._holding(command.handles[name], reference and reference[1], related)
                 value = (holding.handle or 0) + int((reference and reference[2]) or 0)
                 related = related or holding
+                if holding.died is not None and value == holding.handle and holding.is_unique:
+                    stale = holding
             fields[name] = value & command.fields[name].limits[-1]
         if command.cancels is not None:
             value = step.fields.get(command.cancels)
@@ -157,7 +169,7 @@ class CommandSession(Collector):
                 newest = next((each.tag for each in flights if related in (None, each.queue)), 0)
                 value = self._tags.get((value or "").strip().lower(), newest)
             fields[command.cancels] = value
-        return fields
+        return fields, stale
 
     def _allocated(self, command: Command, fields: dict[str, Any]) -> list[range]:
         taken = []

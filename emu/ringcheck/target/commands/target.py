@@ -32,6 +32,8 @@ class RingTarget(Target):
     """Parts of it that the device may write at any time, such as a status page."""
     fault_statuses: Collection[int] = ()
     """Those that only a fault of the hardware justifies, such as that of a timeout."""
+    malformed_statuses: Collection[int] = ()
+    """Those that only a command with a field outside its valid values may get."""
     step_types = (
         *GENERIC_STEPS,
         *(AwaitBoot, Enqueue, AwaitResults, StopCollecting, HostAction, ProbeProgress),
@@ -116,8 +118,10 @@ def _check_description(target: type[RingTarget]) -> None:
         raise ValueError("host_memory: must be a range of addresses")
     if target.rings is RingTarget.rings:
         raise ValueError(f"{target.__name__} defines no rings")
-    if not all(isinstance(each, int) for each in target.fault_statuses):
-        raise ValueError("fault_statuses: must be a list of numbers")
+    if not all(
+        isinstance(each, int) for each in (*target.fault_statuses, *target.malformed_statuses)
+    ):
+        raise ValueError("fault_statuses and malformed_statuses must be lists of numbers")
     makers: dict[Resource, Command] = {}
     for command in commands.values():
         if command.makes is not None:
