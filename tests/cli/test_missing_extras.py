@@ -21,7 +21,7 @@ def test_the_hints_ask_for_what_the_extras_do():
     project = tomllib.loads((ROOT / "pyproject.toml").read_text("utf-8"))["project"]
     declared = project["optional-dependencies"]
     del declared["dev"], declared["rtl"]  # Only the tests import those.
-    assert declared == {extra: [package] for extra, package in EXTRAS.items()}
+    assert declared == {extra: packages.split() for extra, packages in EXTRAS.items()}
 
 
 @pytest.mark.parametrize("need", NEEDS, ids=lambda need: need.command)
@@ -30,7 +30,7 @@ def test_a_command_names_the_package_that_it_lacks(need, tmp_path, monkeypatch):
     lay_out_needs(tmp_path)
     for module in {need.module, *(name for name in sys.modules if name.startswith(need.module))}:
         monkeypatch.setitem(sys.modules, module, None)
-    package = shlex.quote(EXTRAS[need.extra])
+    package = shlex.join(EXTRAS[need.extra].split())
     assert_refused(ringcheck(*need.command.split()), f"`{PYTHON} -m pip install {package}`")
 
 

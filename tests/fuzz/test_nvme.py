@@ -2,12 +2,13 @@
 
 import shutil
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
 
 import nvme_bugs
-from ringcheck import Enqueue
+from ringcheck import Enqueue, host_action
 from ringcheck.debug.gdb.memory import MemoryView
 from ringcheck.debug.gdb.monitor import MonitorCommands
 from ringcheck.fuzz.worker import Worker
@@ -22,7 +23,7 @@ EXAMPLE = nvme_bugs.EXAMPLE
 RULES = {
     "freed_handle": {"GRANT", "HANDLE"},
     "foreign_buffer": {"GRANT", "HANDLE"},
-    "deleted_under_command": {"GRANT", "DEAD-QUEUE"},
+    "deleted_under_command": {"GRANT", "DEAD-QUEUE", "ONE-RESULT"},
     "abort_race": {"ONE-RESULT"},
     "overflow_at_16": {"OVERWRITE"},
     "late_phase": {"ONE-RESULT"},
@@ -212,3 +213,24 @@ def test_the_pytest_fixture_fails_a_test_at_the_end_of_its_run(sound, pytester):
     ran = pytester.runpytest_inprocess(*chip, f"--ringcheck-image={hasty}")
     ran.assert_outcomes(failed=1)
     ran.stdout.fnmatch_lines(["*FAILED FALSE-ALARM*"])
+
+
+def test_an_expectation_that_a_reset_drops_is_no_pass(sound):
+    steps = (Enqueue("copy", expect=0), HostAction("reset"))
+    assert sound.load().play(Scenario("nvme", steps)).verdict.value == "inconclusive"
+
+
+def test_set_up_and_host_actions_can_wait_and_allocate(sound):
+    class Patient(sound.load().target):
+        def start(self):
+            self.wait_until(self.is_ready)
+            self.seen = (*getattr(self, "seen", ()), (self.is_ready(), self.allocate(100)))
+
+        @host_action
+        def ponder(self):
+            self.wait_until(lambda: False, "a miracle")
+
+    bench = Bench(replace(sound, target=Patient).load())
+    result = bench.play(Scenario("nvme", (MAP, HostAction("reset"), MAP, HostAction("ponder"))))
+    assert bench.target.seen == ((True, 0x800F_FF80), (True, 0x800F_FF00))
+    assert (result.failure.step, result.failure.expected) == (4, "a miracle within 50,000 cycles")

@@ -45,7 +45,7 @@ def test_the_guide_finds_the_planted_bug_and_nothing_once_it_is_repaired(folder)
     (finding,) = Path("fuzz-out/findings").glob("*.toml")
     (step,) = ringcheck("inspect", finding, *TARGET, "--json").json["steps"]
     assert step["message"] == "copy"
-    assert step["fields"]["source"] + step["fields"]["length"] > 0xFFFF
+    assert step["fields"]["source"] + step["fields"].get("length", 1) > 0xFFFF
     assert_refused(ringcheck("replay", finding), '"jobbox"', "--target")
 
 

@@ -46,24 +46,35 @@ class CommandSent(MessageSent):
     in_flight: int
 
 
-class Collector(MessageSession):
+class CollectingSession(MessageSession):
     def __init__(self, target: RingTarget) -> None:
         super().__init__(target)
         self.ledger = Ledger()
         self._host_memory = target.host_memory
-        self._free_address = self._host_memory.start
+        self._free = self._host_memory
         self._watch = MemoryMonitor(self._reporter, self.ledger, self._host_memory)
         self._watch.used_rules |= {"FALSE-ALARM"} if target.fault_statuses else set()
         self._is_interrupt_driven = self._declaration.gives(target, "acknowledge")
         self._is_holding = self._is_waiting = False
+        self._lost_expectations: tuple[str, ...] = ()
 
     def allocate(self, size_bytes: int, is_granted: bool = False) -> range | None:
-        """None if the memory is used up. None is used twice, so that a late access shows."""
-        start = self._free_address + -self._free_address % ALIGNMENT_BYTES
+        """None if the memory is used up. No byte is used twice, so that a late access shows.
+
+        The target's own memory comes from the top, since its fixed rings are not known in `start`.
+        """
+        free = self._free
+        if is_granted:
+            start = (free.stop - size_bytes) & -ALIGNMENT_BYTES
+        else:
+            start = free.start + -free.start % ALIGNMENT_BYTES
         memory = range(start, start + size_bytes)
-        if size_bytes < 0 or not holds(self._host_memory, memory):
+        if size_bytes < 0 or not holds(free, memory):
             return None
-        self._free_address = memory.stop + 1  # So that an overrun lands in no neighbour.
+        # With a gap, so that an overrun lands in no neighbour.
+        self._free = (
+            range(free.start, start - 1) if is_granted else range(memory.stop + 1, free.stop)
+        )
         self._watch.granted += [memory] * is_granted
         return memory
 
@@ -154,7 +165,10 @@ class Collector(MessageSession):
                 self._reporter.note_off(f"{check}: a RingPair turns that off")
         name = queue.name if queue else "the first queue"
         channel = Channel(self.chip, pair, self._host_memory, name)
-        self._free_address = max(self._free_address, *(each.stop for each in channel.memory))
+        for fixed in (*channel.memory, *self.target.always_granted):
+            if self._free.start < fixed.stop and fixed.start < self._free.stop:
+                parts = range(self._free.start, fixed.start), range(fixed.stop, self._free.stop)
+                self._free = max(parts, key=len)
         self._watch.channels.append(channel)
         return channel
 
@@ -170,13 +184,24 @@ class Collector(MessageSession):
         super()._begin_epoch()
         if self.ledger.flights:
             self.tell(f"A reset dropped the commands in flight: {len(self.ledger.flights):,}.")
-        self.ledger.drop()
+        self._drop(None)
         for holding in self.ledger.holdings:
             if holding.died is None:
                 self._watch.used_rules |= {"DEAD-QUEUE"} if holding.channel else set()
                 self.ledger.end(holding, "from before a reset")
         self._is_holding = False
         self._monitors.deadlines.met(_DEADLINE)
+
+    def _drop(self, channel: Channel | None) -> None:
+        for flight in self.ledger.drop(channel):
+            if flight.expected is not None:
+                self._lost_expectations += (f"{flight.name} {flight.tag}",)
+
+    def doubts(self) -> list[str]:
+        lost = (
+            f"{each} was dropped, so it had no status to expect" for each in self._lost_expectations
+        )
+        return [*super().doubts(), *lost]
 
     def _poll(self) -> None:
         super()._poll()
@@ -247,7 +272,7 @@ class Collector(MessageSession):
                     self._watch.used_rules.add("DEAD-QUEUE")
                     self._watch.channels.remove(ended.channel)
                     self._take(ended.channel)
-                    ledger.drop(ended.channel)
+                    self._drop(ended.channel)
         if (made := flight.made) is not None:
             chosen = command.chosen_handle
             made.handle = (

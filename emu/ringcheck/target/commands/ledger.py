@@ -131,12 +131,13 @@ class Ledger:
                 ended += self.end(each, cause)
         return ended
 
-    def drop(self, channel: Channel | None = None) -> None:
-        """The commands of this queue, or of all, are owed no result."""
-        for key, flight in list(self.flights.items()):
-            if channel in (None, flight.channel):
-                flight.is_done = True
-                del self.flights[key]
+    def drop(self, channel: Channel | None) -> list[Flight]:
+        """The commands of this queue, or with None of all, are owed no result."""
+        dropped = [each for each in self.flights.values() if channel in (None, each.channel)]
+        for flight in dropped:
+            flight.is_done = True
+            del self.flights[flight.channel, flight.tag]
+        return dropped
 
     def grants(self, span: range, is_write: bool) -> bool:
         """Whether a command in flight lets the device reach these addresses."""

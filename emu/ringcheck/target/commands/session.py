@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 from ringcheck.checks.reporter import Breach
 from ringcheck.describe.commands import RESETS, Command, Resource, operand
 from ringcheck.scenario import Inconclusive
-from ringcheck.target.commands.collecting import Collector, CommandSent
+from ringcheck.target.commands.collecting import CollectingSession, CommandSent
 from ringcheck.target.commands.ledger import Flight, Holding
 from ringcheck.target.commands.steps import REFERENCE, Enqueue
 from ringcheck.tomlfile import quote, suggestion
@@ -24,7 +24,7 @@ class _Unsent(Exception):
     """The host cannot send a command, and the device is not at fault."""
 
 
-class CommandSession(Collector):
+class CommandSession(CollectingSession):
     """A resource that a step names is made if it does not exist, so any steps can be left out."""
 
     def __init__(self, target: RingTarget) -> None:
