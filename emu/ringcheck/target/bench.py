@@ -18,6 +18,7 @@ from ringcheck.target.chip import Chip, ChipSession
 from ringcheck.target.declaration import declaration_of
 from ringcheck.target.hooks import call_hook, device_state
 from ringcheck.target.messages.session import MessageSession
+from ringcheck.target.messages.steps import AwaitBoot
 from ringcheck.target.transport import EmulatedTransport, Transport
 from ringcheck.tomlfile import quote
 from ringcheck_protocol.errors import InputError
@@ -132,7 +133,7 @@ class Bench:
         self.session = call_hook(self.target, "open_session")
         self.session.seed = seed
         if not isinstance(self.session, MessageSession):
-            declaration_of(self.setup.target).check_own_session(self.target)
+            _check_own_session(self.target)
         return Player(self.setup.step_set, self.session, source)
 
     def play(self, scenario: Scenario, on_line: LineListener | None = None) -> RunResult:
@@ -158,6 +159,16 @@ class Bench:
             device=device_state(self.target) if has_failed else None,
             crash_state=keep_crash_state(machine) if machine and has_failed else None,
         )
+
+
+def _check_own_session(target: Target) -> None:
+    """For a target that does without the default session, and so without its monitors."""
+    declaration = declaration_of(type(target))
+    if isinstance(target.opening_step, AwaitBoot):
+        raise InputError(f"{declaration.place}: has a session of its own, but no opening_step")
+    for name in ("stack", "dma_reads", "dma_writes"):
+        if declaration.gives(target, name) and target.chip.machine is not None:
+            target.chip.emulated.reporter.note_off(f"{name}: only the default session checks it")
 
 
 def _power_up(setup: Setup) -> EmulatedTransport:

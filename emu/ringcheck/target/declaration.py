@@ -19,7 +19,6 @@ from ringcheck.machine.user_members import RAISE_HINT, Members, public_members, 
 from ringcheck.scenario import Step, StepSet
 from ringcheck.scenario.keys import MAX_CYCLES
 from ringcheck.scenario.session import FailureError
-from ringcheck.target.messages.steps import AwaitBoot
 from ringcheck.user_modules import error_place, is_ringchecks, note_users_class
 from ringcheck_protocol.errors import InputError
 
@@ -88,16 +87,6 @@ class Declaration:
     def gives(self, target: Target, name: str) -> bool:
         """Whether the target has its own value for a member. No property is evaluated."""
         return inspect.getattr_static(target, name) is not self.defaults[name]
-
-    def check_own_session(self, target: Target) -> None:
-        """For a target that does without the default session, and so without its monitors."""
-        if isinstance(target.opening_step, AwaitBoot):
-            raise InputError(f"{self.place}: has a session of its own, but no opening_step")
-        for name in ("stack", "dma_reads", "dma_writes"):
-            if self.gives(target, name) and target.chip.machine is not None:
-                target.chip.emulated.reporter.note_off(
-                    f"{name}: only the default session checks it"
-                )
 
     def check_settings(self, target: Target) -> None:
         """All but properties, which may need a message or a booted chip."""
