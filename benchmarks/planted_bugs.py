@@ -24,6 +24,7 @@ from ringcheck.fuzz.triage import Triage
 from ringcheck.fuzz.worker import Worker
 from ringcheck.machine.image import load_image
 from ringcheck.machine.platform import load_platform
+from ringcheck.target.generator import USUAL_COMMANDS, CaseGenerator
 from ringcheck.targets.npu.fuzzing.builders import WAIT, Builders, submit
 from ringcheck.targets.npu.fuzzing.fixture import Fixture
 from ringcheck.targets.npu.steps.commands import CommandSpec
@@ -45,7 +46,7 @@ NPU = load_platform("npu")
 BYTE_VALUES = (0, 1, 0x7F, 0x80, 0xFF)
 
 
-class ByteMutator:
+class ByteMutator(CaseGenerator):
     """Starts from valid commands and command buffers, and knows them only as bytes."""
 
     def __init__(self, worker):
@@ -58,6 +59,9 @@ class ByteMutator:
             builder = self._build.call_builder(owner, random)
             call = submit(owner.queues[0].name, builder.call())
             self._seeds.append([*map(self._as_bytes, (*builder.writes, call))])
+
+    def case_commands(self, random):
+        return USUAL_COMMANDS
 
     def is_command(self, step):
         return isinstance(step, Submit)
