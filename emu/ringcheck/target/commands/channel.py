@@ -23,14 +23,13 @@ class Channel:
         self.pair, self.name = pair, name
         self.submitted = self.collected = self.published = 0
         """Positions. The last is that of the results, as far as monitors have seen."""
-        self.is_held = False
         self.body_fence: int | None = None
         self.unread = 0
         """A mask of the submit ring's bytes that hold a command, but for its marker."""
         self.reads = ReadOnce()
         self._chip, self._host_memory = chip, host_memory
         self._slots: deque[tuple[int, int, Flight]] = deque()
-        self._index_words = []
+        index_words = []
         for ring, is_submit in ((pair.submit, True), (pair.complete, False)):
             blank = self._blank(ring, is_submit)
             count = ring.size_bytes // len(blank)
@@ -38,8 +37,8 @@ class Channel:
             for address in (ring.head, ring.tail):
                 if address is not None and address in host_memory:
                     self._set(ring, address, 0)
-                    self._index_words.append(range(address, address + _index_bytes(ring)))
-        self.memory = (pair.submit.memory, pair.complete.memory, *self._index_words)
+                    index_words.append(range(address, address + _index_bytes(ring)))
+        self.memory = (pair.submit.memory, pair.complete.memory, *index_words)
 
     def fits(self, length_bytes: int) -> bool:
         """Whether it would, if the ring were empty."""
@@ -144,7 +143,7 @@ class Channel:
         data = whole.to_bytes(len(data), "little")
         self._write(ring, position, data)
         cleared, watched = (_placed(ring, position, mask) for mask in (cleared, watched))
-        self.unread = self.unread & ~cleared | watched
+        self.unread |= watched
         self.reads.read_mask &= ~cleared
         self.submitted += len(data)
         return data

@@ -226,8 +226,7 @@ class CollectingSession(MessageSession):
             while (result := channel.take()) is not None:
                 self._on_result(channel, result)
         except Breach as breach:
-            self._reporter.stop_checking(breach)
-            self._reporter.raise_violation()
+            self._fail(breach)
         return channel.collected != before
 
     def _on_result(self, channel: Channel, result: dict[str, Any]) -> None:

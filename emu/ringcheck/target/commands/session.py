@@ -100,14 +100,11 @@ class CommandSession(CollectingSession):
             fields = command.decode(data)
             flaw = "size" if len(data) < command.size_bytes else command.invalid_field(fields)
         length_limit = ring.entry.fields[ring.length].limits[-1] if ring.length else ring.align
-        if len(data) > length_limit:
+        if len(data) > length_limit or not channel.fits(len(data)):
             raise _Unsent("it is too long for its ring")
-        if channel.fits(len(data)):
-            self._await(lambda: channel not in self._watch.channels or channel.has_room(len(data)))
+        self._await(lambda: channel not in self._watch.channels or channel.has_room(len(data)))
         if self._reset_count != epoch or channel not in self._watch.channels:
             raise _Unsent("a reset or a deletion came first")
-        if not channel.fits(len(data)):
-            raise _Unsent("it is too long for its ring")
         tag = (ledger.serial + 1) % channel.pair.tag_count
         while (channel, tag) in ledger.flights:
             tag = (tag + 1) % channel.pair.tag_count
@@ -230,7 +227,3 @@ class CommandSession(CollectingSession):
             expected = f"a valid {label} to succeed"
             self._fail(Breach("PROGRESS", expected, "a refusal", field=label))
         raise _Unsent(f"no {resource.name} could be made for it")
-
-    def _fail(self, breach: Breach) -> None:
-        self._reporter.stop_checking(breach)
-        self._reporter.raise_violation()

@@ -205,9 +205,11 @@ class MessageSession(ChipSession):
             return self._declaration.ask(self.target, name, *arguments)
         except CheckFailed as failed:
             fields = [f"{kind} {field}".strip() for field in failed.fields or [""]]
-            breach = Breach(failed.rule, failed.expected, failed.observed, field=fields)
-            self._reporter.stop_checking(breach)
-            self._reporter.raise_violation()
+            self._fail(Breach(failed.rule, failed.expected, failed.observed, field=fields))
+
+    def _fail(self, breach: Breach) -> None:
+        self._reporter.stop_checking(breach)
+        self._reporter.raise_violation()
 
     def _check(self, check: Callable[..., object], *arguments: object) -> None:
         self._reporter.run(check, *arguments)
