@@ -82,6 +82,10 @@ def failures(c, folder, has_tail, padding, bug):
         def rings(self, queue):
             return pair
 
+        def check(self, command, result):
+            if result.status == 0:  # Its own field `data`, and not the whole packet.
+                assert len(command.data) <= 12
+
     platform = nvme_bugs.EXAMPLE / "chip.toml"
     worker = Worker(Settings(image=folder / "a.elf", platform=platform, target=Echo).load(), 1)
     corpus = worker.new_corpus(1)

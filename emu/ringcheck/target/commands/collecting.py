@@ -258,7 +258,7 @@ class CollectingSession(MessageSession):
         if flight.expected not in (None, status):
             what = f"{flight.name} {tag} had another status"
             raise StepFailed(what, flight.expected, status, flight.name)
-        command = Container(flight.fields, command=flight.name, data=flight.data)
+        command = Container(flight.fields, command=flight.name)
         self._ask("check", command, self.last_result, kind=flight.name)
 
     def _take_effect(self, flight: Flight, result: dict[str, Any]) -> None:
