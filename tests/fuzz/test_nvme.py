@@ -2,19 +2,26 @@
 
 import shutil
 import sys
+import tomllib
 from dataclasses import replace
 from pathlib import Path
 
 import pytest
+import tomli_w
 
 import nvme_bugs
 from ringcheck import Enqueue, host_action
+from ringcheck.conformance.runner import ConformanceRun
 from ringcheck.debug.gdb.memory import MemoryView
 from ringcheck.debug.gdb.monitor import MonitorCommands
 from ringcheck.fuzz.worker import Worker
-from ringcheck.scenario import Scenario
+from ringcheck.machine.machine import Machine
+from ringcheck.scenario import Fault, Scenario
 from ringcheck.target.bench import Bench
-from ringcheck.target.commands.steps import HostAction
+from ringcheck.target.commands.steps import Churn, HostAction
+from ringcheck_protocol.errors import InputError
+from ringcheck_protocol.jobs import DmaJob, DmaOperation
+from ringcheck_protocol.registers import EngineRegisters
 from support.command_line import assert_refused, ringcheck
 from support.firmware import edit
 from support.manual import fenced_blocks, play
@@ -31,7 +38,7 @@ RULES = {
     "phase_before_body": {"ORDER"},
     "unfenced_interrupt": {"ORDER"},
     "old_completion": {"DEAD-QUEUE"},
-    "transfer_outlives_reset": {"RESET-WRITES"},
+    "transfer_outlives_reset": {"RESET-WRITES", "DEAD-QUEUE"},
     "no_timeout": {"ONE-RESULT"},
     "hasty_watchdog": {"FALSE-ALARM"},
 }
@@ -113,6 +120,13 @@ UNMAP = Enqueue("unmap", "q", fields={"buffer": "a"}, wait=True)
             "HANDLE",
             "buffer reissued",
         ),
+        (
+            "++serial & 0xfffff",
+            "++serial & 0xff",
+            [Churn("unmap", 260)],
+            "HANDLE",
+            "buffer reissued",
+        ),
         ("<= OP_ABORT", "< OP_ABORT", [Enqueue("abort")], "REFUSAL", "valid abort"),
         (
             "buffer->is_live = false;",
@@ -147,13 +161,19 @@ def test_gdb_lists_the_commands_in_flight(sound):
 
 
 def test_the_guide_leads_to_a_finding(tmp_path):
-    lines = "".join(text for tag, text in fenced_blocks("rings.md") if tag == "sh").splitlines()
-    printed = play(lines, tmp_path)
+    *first, rest = (text for tag, text in fenced_blocks("rings.md") if tag == "sh")
+    printed = play("".join(first).splitlines(), tmp_path)
     assert "PASSED  17 requirements: 15 passed" in printed
     assert "FAILED GRANT" in printed
     drafted = (tmp_path / "draft" / "target.py").read_text()
     assert '"copy": Command(c.copy, opcode=c.OP_COPY),' in drafted
-    assert ringcheck("inspect", tmp_path / "draft" / "chip.toml").status == 0
+    blocks = dict(reversed(fenced_blocks("rings.md")))
+    platform = tomllib.loads((tmp_path / "draft" / "chip.toml").read_text())
+    for table, entries in tomllib.loads(blocks["toml"]).items():
+        platform[table] |= entries
+    (tmp_path / "draft" / "chip.toml").write_text(tomli_w.dumps(platform))
+    (tmp_path / "draft" / "target.py").write_text(blocks["python"])
+    assert "FAILED REFUSAL" in play(rest.splitlines(), tmp_path)
 
 
 def test_a_sweep_takes_any_fault(sound, tmp_path):
@@ -234,3 +254,71 @@ def test_set_up_and_host_actions_can_wait_and_allocate(sound):
     result = bench.play(Scenario("nvme", (MAP, HostAction("reset"), MAP, HostAction("ponder"))))
     assert bench.target.seen == ((True, 0x800F_FF80), (True, 0x800F_FF00))
     assert (result.failure.step, result.failure.expected) == (4, "a miracle within 50,000 cycles")
+
+
+class Board:
+    """It shows no bus traffic, and keeps its state from one case to the next."""
+
+    def __init__(self, setup):
+        chip = self._chip = Machine(setup.platform)
+        chip.load(setup.image)
+        self.read, self.write = chip.read, chip.write
+        self.read_register, self.write_register = chip.read_register, chip.write_register
+
+    @property
+    def now(self):
+        return self._chip.now
+
+    def wait_for_interrupt(self, max_cycles):
+        self._chip.run(max_cycles, until_host_interrupt=True)
+        return self._chip.host_interrupt
+
+
+@pytest.mark.parametrize(
+    ("bug", "failed"), [(None, set()), ("late_phase", {"ONE-RESULT"}), ("freed_handle", {"HANDLE"})]
+)
+def test_conformance_on_a_board(sound, tmp_path, bug, failed):
+    setup = (nvme_bugs.build(bug, tmp_path) if bug else sound).load()
+    run = ConformanceRun(replace(setup, board=Board(setup)))
+    grades = {each.requirement.id: each.grade.value for each in run.results(run.suite.select([]))}
+    assert {id_ for id_, grade in grades.items() if grade == "failed"} == failed
+    assert grades["GRANT"] == grades["READ-ONCE"] == "skipped"
+    assert bug or grades["HANDLE"] == grades["ONE-RESULT"] == grades["REFUSAL"] == "passed"
+
+
+def test_an_unknown_host_action_is_refused_before_any_step(sound):
+    lines = []
+    with pytest.raises(InputError, match=r'steps\[2\]\.name: no host action is "rest"'):
+        sound.load().play(Scenario("nvme", (MAP, HostAction("rest"))), lines.append)
+    assert not lines
+
+
+def test_a_watchdog_can_restart_the_controller(sound, tmp_path):
+    folder = Path(shutil.copytree(EXAMPLE, tmp_path / "copy"))
+    edit(folder, "chip.toml", 'load = "LOAD"', 'load = "LOAD"\nrestarts = true')
+    setup = replace(sound, platform=folder / "chip.toml").load()
+    result = setup.play(Scenario("nvme", (MAP, Fault("hang", "dma"), Enqueue("copy", "q"))))
+    assert "A reset dropped the commands in flight: 1." in result.account
+    hasty = replace(nvme_bugs.build("hasty_watchdog", tmp_path), platform=folder / "chip.toml")
+    long_copy = Scenario("nvme", (Enqueue("copy", fields={"length": 4096}),))
+    assert hasty.load().play(long_copy).failure.requirement == "RESET-CAUSE"
+
+
+def test_the_built_in_data_mover_needs_a_grant_too(sound, tmp_path):
+    folder = Path(shutil.copytree(EXAMPLE, tmp_path / "copy"))
+    block = 'type = "data_mover"\nbase = 0x5000_0000\njob_memory = "sram"\nwrites = ["shared"]'
+    edit(folder, "chip.toml", "[blocks.dma]", f"[blocks.mover]\n{block}\n[blocks.dma]")
+    job = DmaJob(operation=DmaOperation.FILL, destination_address=0x8008_0000, row_bytes=4, rows=1)
+
+    class Mover(sound.load().target):
+        @host_action
+        def fill(self):
+            self.chip.write(0x2_1000, job.pack())
+            self.chip.write_register(0x5000_0000 + EngineRegisters.START, 0x2_1000)
+
+    setup = replace(sound, platform=folder / "chip.toml", target=Mover).load()
+    failure = setup.play(Scenario("nvme", (HostAction("fill"),))).failure
+    assert (failure.requirement, failure.observed) == (
+        "GRANT",
+        "DMA writes 0x80080000 to 0x80080004",
+    )

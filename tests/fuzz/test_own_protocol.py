@@ -1,4 +1,4 @@
-"""examples/jobbox, docs/own-protocol.md, and what can go wrong in a user's target."""
+"""examples/jobbox and docs/own-protocol.md."""
 
 import ast
 import re
@@ -17,15 +17,21 @@ from ringcheck_protocol.jobs import DmaJob, DmaOperation
 from ringcheck_protocol.registers import EngineRegisters
 from support.command_line import assert_refused, ringcheck
 from support.firmware import edit
-from support.jobbox import CHIP, EXAMPLE, TARGET, fuzz, run, shell
+from support.jobbox import (
+    CHIP,
+    EXAMPLE,
+    TARGET,
+    add_members,
+    begin_method,
+    first_step,
+    fuzz,
+    run,
+    shell,
+)
 
 ROOT = Path(__file__).parents[2]
 GUIDE = (ROOT / "docs" / "own-protocol.md").read_text()
 RESET = '{ action = "fault", block = "mailbox", fault = "warm_reset", after = { event = "%s" } },'
-
-
-def first_step(folder, step):
-    edit(folder, "jobs.toml", "steps = [", f"steps = [\n{step}")
 
 
 def test_the_guide_finds_the_planted_bug_and_nothing_once_it_is_repaired(folder):
@@ -146,84 +152,6 @@ def test_a_run_ends_at_its_limit_of_instructions(folder):
     assert (ran.status, ran.json["instructions"]) == (1, 100)
 
 
-@pytest.mark.parametrize(
-    ("old", "new", "cause"),
-    [
-        ("self.chip.write(INPUT, INPUT_DATA)", "self.chip.write(1 << 31, b'x')", "Jobbox.start"),
-        ("    return OK, 0", "    return OK, 1 // 0", "carry_out: ZeroDivisionError"),
-        ("output = bytearray(self.output_before)", "assert False", "AssertionError"),
-        ("output = bytearray(self.output_before)", "raise SystemExit", "SystemExit"),
-        ("output = bytearray(self.output_before)", "raise CheckFailed('../x', 1, 2)", "rule"),
-    ],
-)
-def test_an_exception_in_the_target_is_the_users_and_no_finding(folder, old, new, cause):
-    edit(folder, "jobbox.py", old, new)
-    line = Path("jobbox.py").read_text().partition(new)[0].count("\n") + 1
-    sweep = ringcheck("sweep", "jobs.toml", "--image", "jobbox.elf", *CHIP, *TARGET)
-    for ran in (run(), fuzz("--cases", 50), sweep):
-        assert_refused(ran, f"jobbox.py: line {line}: ", cause)
-    assert not list(Path().glob("fuzz-out/findings/*"))
-
-
-@pytest.mark.parametrize(
-    ("old", "new", "cause"),
-    [
-        ("class Jobbox(Target)", "class Jobbox", "not a subclass of ringcheck.Target"),
-        ('name = "jobbox"', 'name = "a ring"', "name: must be"),
-        ('name = "jobbox"', 'name = "other"', 'Jobbox is "other"'),
-        ("def receive", "def take", "defines no receive"),
-        ("range(0x2_0C00, 0x2_1000)", "(1, 2)", "stack: must be a range"),
-        ("(range(INPUT, INPUT + SIZE),)", "range(8)", "dma_reads: must be a list"),
-        ("result_cycles = 10_000", "result_cycles = 0", "cycles: must be from 1"),
-        ('name = "jobbox"', 'name = "jobbox"\n    faults = ["eror"]', 'did you mean "error"'),
-        ("def start(self):", "def start(self):\n        self.n = iter([])", "cannot rewind"),
-    ],
-)
-def test_a_mistake_in_the_declarations_is_refused(folder, old, new, cause):
-    edit(folder, "jobbox.py", old, new)
-    assert_refused(fuzz("--cases", 5), cause)
-
-
-@pytest.mark.parametrize("reference", ["jobbox.py:Jobbox", "jobbox:Jobbox"])
-def test_no_report_replaces_the_target(folder, reference):
-    for command in (
-        ("fuzz", "jobbox.elf", "--cases", 1, "--junit"),
-        ("fuzz", "jobbox.elf", "--cases", 1, "--coverage"),
-        ("replay", "jobs.toml", "--image", "jobbox.elf", "--junit"),
-        ("run", "jobbox.elf", "--scenario", "jobs.toml", "--cpu-profile"),
-    ):
-        ran = ringcheck(*command, "jobbox.py", *CHIP, "--target", reference)
-        assert_refused(ran, "jobbox.py: is also an input")
-
-
-def test_a_data_file_imports_nothing_and_the_error_names_the_option(folder):
-    Path("jobbox.py").write_text("open('imported', 'w')")
-    for command in (
-        ("inspect", "jobs.toml"),
-        ("run", "--scenario", "jobs.toml"),
-        ("run", "jobbox.elf", *CHIP),
-        ("fuzz", "jobbox.elf", *CHIP),
-        ("sweep", "jobs.toml"),
-        ("replay", "jobs.toml"),
-    ):
-        assert_refused(ringcheck(*command), 'target: is "jobbox"', "add --target")
-    assert not Path("imported").exists()
-
-
-@pytest.mark.parametrize(
-    ("step", "cause"),
-    [
-        ('message = "cpy"', 'did you mean "copy"'),
-        ('message = "copy", fields = { length = 65536 }', "steps[1].fields.length: must be 0 to"),
-        ('message = "copy", fields = 3', "must be a table"),
-        ('message = "copy", data = "00"', "cannot stand beside"),
-    ],
-)
-def test_a_mistake_in_a_scenario_is_refused(folder, step, cause):
-    first_step(folder, f'{{ action = "send", {step} }},')
-    assert_refused(run(), cause)
-
-
 def test_a_bundle_repeats_once_the_target_is_given_again(folder):
     report = run("--max-instructions", 300, "--bundle", "b.zip", "--json").json
     assert_refused(ringcheck("replay", "b.zip", *CHIP[2:]), '--target "jobbox.py:Jobbox"')
@@ -251,86 +179,6 @@ def test_the_console_is_in_the_report_and_the_bundle(folder):
     for given in (["run.zip"], ["jobs.toml", "--image", "jobbox.elf"]):
         (result,) = ringcheck("replay", *given, *CHIP, *TARGET, "--json").json["results"]
         assert "last words" in result["log"]
-
-
-def add_members(folder, *lines):
-    text = "".join(f"    {line}\n" for line in lines)
-    edit(folder, "jobbox.py", "    def start(self):", f"{text}\n    def start(self):")
-
-
-def begin_method(folder, method, line):
-    (heading,) = re.findall(rf"def {method}\(.*\n", Path("jobbox.py").read_text())
-    edit(folder, "jobbox.py", heading, f"{heading}        {line}\n")
-
-
-@pytest.mark.parametrize(
-    ("old", "new", "member"),
-    [
-        ("dma_reads =", "dma_read =", "dma_reads"),
-        ("dma_writes =", "DMA_WRITES =", "dma_writes"),
-        ("def check(", "def checks(", "check"),
-        ("def check(", "def chekc(", "check"),
-        ("def is_ready(", "def ready(", "is_ready"),
-        ("def is_ready(", "def isReady(", "is_ready"),
-        ("def receive(", "def recieve(", "receive"),
-        ("stack =", "stacks =", "stack"),
-        ("= result_cycles =", "= results_cycle =", "result_cycles"),
-        ("stack = range", "@property\n    def stak(self): return range", "stack"),
-        ("self.chip.write(INPUT, INPUT_DATA)", "self.dma_read = []", "dma_reads"),
-        ("self.output_before =", "self.dma_write = []; self.output_before =", "dma_writes"),
-        ("stack = range", "def top(self): return self.Stack.stop\n    Stack = range", "stack"),
-    ],
-)
-def test_a_near_miss_of_a_member_is_refused(folder, old, new, member):
-    edit(folder, "jobbox.py", old, new)
-    assert_refused(run(), "jobbox.py: Jobbox: ", f'did you mean "{member}"')
-
-
-def test_a_misspelt_override_is_refused(folder):
-    with Path("jobbox.py").open("a") as file:
-        file.write("\nclass Jobbox(Jobbox):\n    def checks(self, message, result): pass\n")
-    assert_refused(run(), 'did you mean "check"')
-
-
-def test_helpers_may_have_names_like_members(folder):
-    add_members(
-        folder,
-        "checks = 0",
-        "def dma_read(self, address): pass",
-        "def check_crc(self): pass",
-        "def checksum(self): pass",
-        "def restart(self): pass",
-        "def _stack(self): pass",
-    )
-    begin_method(folder, "start", "self.sent = self.received = self.started = self.fault = None")
-    begin_method(folder, "send", "self.message, self.ready, self.stacks = message, True, []")
-    begin_method(folder, "check", "self.checks += 1; self.stacks.append(result)")
-    assert run().status == 0
-
-
-@pytest.mark.parametrize(
-    ("method", "line", "cause"),
-    [
-        ("check", "return False", "may not return False"),
-        ("check", "return True", "may not return True"),
-        ("check", "return ['wrong sum']", "may not return a list"),
-        ("check", "return CheckFailed('SUM', 1, 2)", "may not return a CheckFailed"),
-        ("check", "yield", "is a generator"),
-        ("check", "return (each for each in ())", "is a generator"),
-        ("receive", "return CheckFailed('SUM', 1, 2)", "may not return a CheckFailed"),
-        ("is_ready", "yield", "is a generator"),
-        ("start", "return False", "may not return False"),
-        ("send", "yield", "is a generator"),
-    ],
-)
-def test_a_verdict_that_is_returned_is_refused(folder, method, line, cause):
-    begin_method(folder, method, line)
-    assert_refused(run(), "jobbox.py: line ", f"Jobbox.{method}: {cause}")
-
-
-def test_a_check_that_is_a_coroutine_is_refused(folder):
-    edit(folder, "jobbox.py", "def check(", "async def check(")
-    assert_refused(run(), "Jobbox.check: is a generator or coroutine")
 
 
 @pytest.mark.parametrize(
@@ -507,3 +355,36 @@ def test_a_verdict_names_the_checks_that_the_target_leaves_off(folder):
     sys.modules.pop("jobbox")
     assert "  unchecked STACK: the target gives no stack" in run().out
     assert "STACK: the target gives no stack" in fuzz("--cases", 5).json["unchecked"]
+
+
+@pytest.mark.parametrize(
+    ("fetch", "rules"),
+    [
+        ("length_bytes", set()),
+        ("(IN_MEMORY[0] & 0) + length_bytes", set()),
+        ("IN_MEMORY[0] >> 16", {"DMA-RANGE", "JOB-OUTPUT"}),
+    ],
+)
+def test_a_message_in_memory_is_rewritten_after_its_load(folder, fetch, rules):
+    """Only a second load whose value is used does harm."""
+    edit(folder, "firmware.c", "uint16_t end =", "uint32_t end =")
+    edit(
+        folder,
+        "firmware.c",
+        "#define COPIER",
+        "#define IN_MEMORY ((volatile uint32_t *)0x20800)\n#define COPIER",
+    )
+    edit(folder, "firmware.c", "MAILBOX->job[index]", "IN_MEMORY[index]")
+    edit(
+        folder,
+        "firmware.c",
+        "COPIER->length_bytes = length_bytes",
+        f"COPIER->length_bytes = {fetch}",
+    )
+    shell("make", folder)
+    begin_method(folder, "send", "self.chip.write(0x2_0800, self.sent)")
+    begin_method(folder, "send", "self.sent = message[:16].ljust(16, bytes(1))")
+    begin_method(folder, "receive", "assert self.chip.read(0x2_0800, 16) == self.sent")
+    begin_method(folder, "start", "self.sent = self.chip.read(0x2_0800, 16)")
+    found = {each["requirement"] for each in fuzz("--cases=150").json["findings"]}
+    assert (bool(found), found - rules) == (bool(rules), set())

@@ -6,7 +6,17 @@ import sys
 import pytest
 
 import nvme_bugs
-from ringcheck import Command, Ring, RingPair, RingTarget, Settings, c_types, register_map
+from ringcheck import (
+    Command,
+    Extent,
+    Resource,
+    Ring,
+    RingPair,
+    RingTarget,
+    Settings,
+    c_types,
+    register_map,
+)
 from ringcheck.fuzz.worker import Worker
 
 SOURCE = """
@@ -33,21 +43,67 @@ _Noreturn void serve(void) {
         *(volatile uint32_t *)0x40000020 = 1;
         uint32_t word = AT(uint32_t, at % 64), length = word >> 16 & 255;
         if (!(word & 1)) { __asm__ volatile("wfi"); continue; }
-        AT(uint8_t, at % 64) = 0;
-        if ((word >> 8 & 255) != 255) {
+        if (BUG == 3) AT(uint8_t, at % 64) = 0;
+        if (!PAD || (word >> 8 & 255) != 255) {
             int is_good = (word >> 8 & 255) == 1 && length >= 8 && length <= 20;
             uint32_t body = is_good ? AT(uint32_t, (at + 4) % 64) : 0;
             is_good &= (body & 0xffff) < 3 && (BUG == 2 || body >> 16 <= length - 8);
             answer(&count, word >> 24, !is_good);
         }
+        AT(uint8_t, at % 64) = 0;
         at += length + 3 & ~3;
     }
 }
+#endif
+"""
+START = """
 __attribute__((naked, section(".start"))) void _start(void) {
     __asm__("la sp, stack_top\\n j serve");
 }
+"""
+SLOTS = """
+#include <stdint.h>
+struct order { uint16_t tag; uint8_t opcode, phase; uint32_t slot, length, address; };
+struct reply { uint16_t tag, status; };
+#ifdef __OPTIMIZE__
+#define WORD(address) (*(volatile uint32_t *)(address))
+static uint32_t fill(volatile struct order *order, uint32_t opened) {
+    uint32_t slot = order->slot, length = order->length;
+    if (slot > 3 || !(opened >> slot & 1) || length > 8) return 1;
+    volatile uint8_t *to = (uint8_t *)order->address;
+    if (BUG == 1) length = order->length;
+    if (BUG == 2) (void)order->length;
+    for (uint32_t at = 0; at < length && at < 64; at++) to[at] = 1;
+    return 0;
+}
+_Noreturn void serve(void) {
+    __asm__ volatile("csrw mie, %0" ::"r"(1 << 11));
+    for (uint32_t count = FIRST, opened = 0;;) {
+        WORD(0x40000020) = 1;
+        volatile struct order *order = (void *)(0x80000000 + count % 4 * 16);
+        uint32_t head = WORD(order), opcode = head >> 16 & 255, status = 1;
+        int is_full = (uint16_t)(count - WORD(HEAD)) == 4;
+        if (head >> 24 == ((count - FIRST) / 4 & 1) || is_full) {
+            __asm__ volatile("wfi");
+            continue;
+        }
+        if (BUG == 7) WORD(0x80000200) = count + 1 & 3;
+        if (opcode == 3) status = fill(order, opened);
+        if (opcode == 1 || opcode == 2) {
+            uint32_t slot = order->slot;
+            status = slot > 3 || (opened >> slot & 1) == (opcode == 1);
+            if (!status) opened ^= 1 << slot;
+            if (BUG == 3 && slot < 4 && opcode == 2) status = 0;
+        }
+        WORD(0x80000100 + count % 4 * 4) = head & (BUG == 6 ? 0x7fff : 0xffff) | status << 16;
+        if (BUG != 4) __asm__ volatile("fence" ::: "memory");
+        WORD(0x80000200) = ++count & 3;
+        WORD(TAIL) = BUG == 5 && count >> 16 ? 0xffff : count & 0xffff;
+    }
+}
 #endif
 """
+CHIP = nvme_bugs.EXAMPLE / "chip.toml"
 BASE = 0x8000_0000
 
 
@@ -57,12 +113,24 @@ def c(tmp_path_factory):
     return c_types(path)
 
 
-def failures(c, folder, has_tail, padding, bug):
-    (folder / "a.c").write_text(SOURCE)
+def build(folder, source, **macros):
+    (folder / "a.c").write_text(source + START)
     flags = ["-target", "riscv32-freestanding-none", "-mcpu=generic_rv32+m+c+zicsr", "-nostdlib"]
-    flags += ["-Os", "-w", f"-DTAIL={has_tail:d}", f"-DBUG={bug:d}"]
+    flags += ["-Os", "-w", *(f"-D{name}={value:d}" for name, value in macros.items())]
     flags += [f"-Wl,-T,{nvme_bugs.EXAMPLE / 'link.ld'}", "a.c", "-o", "a.elf"]
     subprocess.run([sys.executable, "-m", "ziglang", "cc", *flags], cwd=folder, check=True)
+    return folder / "a.elf"
+
+
+def fuzzed(image, target, cases=40):
+    worker = Worker(Settings(image=image, platform=CHIP, target=target).load(), 1)
+    corpus = worker.new_corpus(1)
+    outcomes = [worker.runner.run(corpus.next_case(worker.runner.playable)) for _ in range(cases)]
+    return {each.failure.requirement: each.failure for each in outcomes if each.failure}
+
+
+def failures(c, folder, has_tail, padding, bug):
+    image = build(folder, SOURCE, TAIL=has_tail, PAD=bool(padding), BUG=bug)
     bell = register_map(nvme_bugs.EXAMPLE / "nvme.svd").SUBMIT_TAIL[0]
     indices = {"tail": BASE + 0x200, "head": BASE + 0x204, "index_bits": 8}
     shape = {"length": "length", "owner": "owner", "doorbell": bell, "padding": padding}
@@ -86,11 +154,7 @@ def failures(c, folder, has_tail, padding, bug):
             if result.status == 0:  # Its own field `data`, and not the whole packet.
                 assert len(command.data) <= 12
 
-    platform = nvme_bugs.EXAMPLE / "chip.toml"
-    worker = Worker(Settings(image=folder / "a.elf", platform=platform, target=Echo).load(), 1)
-    corpus = worker.new_corpus(1)
-    outcomes = [worker.runner.run(corpus.next_case(worker.runner.playable)) for _ in range(40)]
-    return {each.failure.requirement: each.failure for each in outcomes if each.failure}
+    return fuzzed(image, Echo)
 
 
 @pytest.mark.parametrize("padding", [None, {"opcode": 255}])
@@ -100,5 +164,58 @@ def test_a_byte_ring_with_an_owner_and_either_ring_of_results(c, tmp_path, has_t
     assert "OVERWRITE" in failures(c, tmp_path, has_tail, padding, 1)
 
 
+def test_a_packet_is_read_before_it_is_handed_back(c, tmp_path):
+    assert failures(c, tmp_path, False, None, 3)["ORDER"].signature.fields == ("handed back",)
+
+
 def test_a_count_past_its_array_must_be_refused(c, tmp_path):
     assert failures(c, tmp_path, False, None, 2)["REFUSAL"].signature.fields == ("echo count",)
+
+
+@pytest.mark.parametrize(
+    ("bug", "read_once", "rules"),
+    [
+        (0, True, set()),
+        (1, False, {"GRANT"}),  # It checks one load of the length, and uses another.
+        (2, False, set()),  # It loads the length twice, to no effect.
+        (2, True, {"READ-ONCE"}),
+        (3, True, {"HANDLE"}),
+        (4, True, {"ORDER"}),
+        (5, True, {"ONE-RESULT"}),  # Its index does not wrap.
+        (6, True, {"ONE-RESULT"}),  # It loses the top bit of a tag.
+        (7, True, {"ORDER"}),  # It moves its head before it reads.
+    ],
+)
+def test_a_phase_chosen_handles_and_indices_in_registers(tmp_path, bug, read_once, rules):
+    registers, first = register_map(nvme_bugs.EXAMPLE / "nvme.svd"), 0xFFFD
+    places = {"HEAD": registers.COMPLETE_HEAD[0], "TAIL": registers.SOURCE}
+    image = build(tmp_path, SLOTS, BUG=bug, FIRST=first, **places)
+    (tmp_path / "a.h").write_text(SLOTS)
+    c, slot = c_types(tmp_path / "a.h"), Resource("slot")
+    indices = {name.lower(): address for name, address in places.items()}
+    fill = {"allocates": {"address": "length"}, "writes": Extent("address", "length")}
+
+    class Slots(RingTarget):
+        name, host_memory, faults = "nvme", range(BASE, BASE + 0x8_0000), ()
+        commands = {  # noqa: RUF012
+            "open": Command(c.order, opcode=1, slot=range(4), makes={"slot": slot}),
+            "close": Command(c.order, opcode=2, frees={"slot": slot}),
+            "fill": Command(c.order, opcode=3, length=range(9), uses={"slot": slot}, **fill),
+        }
+        result_cycles = 5000
+
+        def start(self):
+            for address in places.values():
+                self.chip.write_register(address, first)
+
+        def rings(self, queue):
+            signals = {"doorbell": registers.SUBMIT_TAIL[0], "head": BASE + 0x200}
+            return RingPair(
+                Ring(c.order, BASE, 4, first_index=first, phase="phase", **signals),
+                Ring(c.reply, BASE + 0x100, 4, first_index=first, index_bits=16, **indices),
+                tag="tag",
+                status="status",
+                read_once=read_once,
+            )
+
+    assert set(fuzzed(image, Slots, 120)) == rules

@@ -1,12 +1,14 @@
 """Copies of examples/jobbox, and commands on them."""
 
 import os
+import re
 import shutil
 import subprocess
 import sys
 from pathlib import Path
 
 from support.command_line import ringcheck
+from support.firmware import edit
 
 EXAMPLE = Path(__file__).parents[2] / "examples" / "jobbox"
 CHIP = ("--platform", "chip.toml", "--device-module", "devices.py")
@@ -30,3 +32,17 @@ def run(*options):
 
 def fuzz(*options):
     return ringcheck("fuzz", "jobbox.elf", *CHIP, *TARGET, "--seed", 1, "--json", *options)
+
+
+def first_step(folder, step):
+    edit(folder, "jobs.toml", "steps = [", f"steps = [\n{step}")
+
+
+def add_members(folder, *lines):
+    text = "".join(f"    {line}\n" for line in lines)
+    edit(folder, "jobbox.py", "    def start(self):", f"{text}\n    def start(self):")
+
+
+def begin_method(folder, method, line):
+    (heading,) = re.findall(rf"def {method}\(.*\n", Path("jobbox.py").read_text())
+    edit(folder, "jobbox.py", heading, f"{heading}        {line}\n")

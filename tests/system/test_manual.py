@@ -39,6 +39,8 @@ PLAYED_ELSEWHERE = {
     ("platforms.md", "systemrdl"): "tests/machine/test_own_chip.py",
     ("platforms.md", "toml"): "tests/machine/test_own_chip.py",
     ("runtime.md", "python"): "tests/runtime/test_commands.py",
+    ("rings.md", "python"): "tests/fuzz/test_nvme.py",
+    ("rings.md", "toml"): "tests/fuzz/test_nvme.py",
     ("rings.md", "sh"): "tests/fuzz/test_nvme.py",
     ("targets.md", "python"): "tests/fuzz/test_target_hooks.py",
     ("targets.md", "sh"): "tests/fuzz/test_target_hooks.py",

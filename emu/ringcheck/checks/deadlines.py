@@ -27,6 +27,9 @@ class Deadline(NamedTuple):
     event: str = ""
     """For the signature, where one requirement has deadlines on several kinds of event."""
 
+    def __str__(self) -> str:
+        return f"{self.expected} within {self.cycles:,} cycles of cycle {self.start_cycle:,}"
+
 
 class Deadlines:
     """Keeps one timer on the machine, for the nearest deadline."""
@@ -95,7 +98,7 @@ class Deadlines:
             return
         raise self.overdue(
             nearest.requirement,
-            f"{nearest.expected} within {nearest.cycles:,} cycles of cycle {nearest.start_cycle:,}",
+            str(nearest),
             f"none by cycle {now:,}",
             nearest.cycles,
             nearest.event,

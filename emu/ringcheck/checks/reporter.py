@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from dataclasses import replace
 from enum import Enum
 from typing import Any, TypeVar
 
@@ -45,6 +46,12 @@ class Breach(Exception):
 
     def signature(self, machine: Machine) -> Signature:
         return Signature(self.requirement, self.fields)
+
+    def failure(self, requirements: Iterable[Requirement]) -> Failure:
+        """As much of it as is known with no machine."""
+        texts = (each.text for each in requirements if each.id == self.requirement)
+        what, signature = next(texts, OWN_CHECK_FAILED), Signature(self.requirement, self.fields)
+        return Failure(what, self.requirement, self.expected, self.observed, signature=signature)
 
 
 class Crash(Breach):
@@ -171,12 +178,8 @@ class Reporter:
             self.broken_duties.add(ending.duty)
             return
         machine = self.machine
-        texts = (each.text for each in self._requirements() if each.id == ending.requirement)
-        self.violation = Failure(
-            next(texts, OWN_CHECK_FAILED),
-            ending.requirement,
-            ending.expected,
-            ending.observed,
+        self.violation = replace(
+            ending.failure(self._requirements()),
             instructions=machine.instructions,
             location=machine.location(ending.pc),
             signature=ending.signature(machine),

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from enum import IntEnum
 from typing import Any, NoReturn, cast
 
-from ringcheck.scenario import Fault, Inconclusive, Player, Run, Scope, Step, StepFailed, Trigger
+from ringcheck.scenario import Fault, Inconclusive, Player, Run, Step, StepFailed, Trigger
 from ringcheck.target.chip import ChipSession
 from ringcheck.text import named
 
@@ -30,7 +30,7 @@ class Probe:
         self._chip = cast(ChipSession, player.session).chip
         setup = self._chip.setup
         self._opening = setup.step_set.opening
-        self._scope = Scope(None if setup.board else setup.platform, setup.step_set.messages)
+        self._scope = setup.step_set.scope(None if setup.board else setup.platform)
 
     def play(self, step: Step) -> None:
         """Play a step, after the target's opening one if that is still to do."""

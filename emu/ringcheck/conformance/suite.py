@@ -14,15 +14,17 @@ from ringcheck.scenario import Fault
 from ringcheck.target.commands.rules import RING_RULES
 from ringcheck.target.commands.target import RingTarget
 from ringcheck.target.declaration import declaration_of
+from ringcheck.target.general_monitors import GENERAL_RULES
 from ringcheck.target.hooks import call_hook
 from ringcheck.target.interface import Target
-from ringcheck.target.messages.monitors import GENERAL_RULES
 from ringcheck.target.messages.steps import ProbeProgress, Send
 from ringcheck.tomlfile import quote, suggestion
 from ringcheck_protocol.errors import InputError
 
 MIN_GROUPS, MAX_GROUPS = 40, 400
 
+_SEEN_BY_HOST = ("BOOT", "ONE-RESULT", "RESULTS", "HANDLE", "REFUSAL", "FALSE-ALARM", "PROGRESS")
+"""The general rules that can be tested on a board."""
 _GENERATED_STIMULUS = "Play seeded steps from the fuzzer's generator, then check progress."
 _GENERAL_STIMULUS = "Send a valid message of each kind, then check progress."
 
@@ -40,7 +42,14 @@ class Suite:
         if issubclass(target, RingTarget):
             stimulus, play = _GENERATED_STIMULUS, _generate
         general = (
-            Case(rule.id, "general", stimulus, None, True, partial(play, rule.id))
+            Case(
+                rule.id,
+                "general",
+                stimulus,
+                None,
+                rule.id not in _SEEN_BY_HOST,
+                partial(play, rule.id),
+            )
             for rule in (*GENERAL_RULES, *RING_RULES)
             if self.requirements.get(rule.id) is rule and target.messages
         )

@@ -87,17 +87,10 @@ class Command(CRecord):
         self.shape = RecordShape(self, self.reserved)
 
     def invalid_field(self, values: Mapping[str, Any]) -> str | None:
-        for name, valid in self.valid.items():
-            value = values[name]
-            if (
-                valid is not ...
-                and (len(value) if isinstance(value, bytes) else value) not in valid
-            ):
-                return name
         too_many = (
             n for n, array in self.counts.items() if values[n] > len(values.get(array, b""))
         )
-        return next(too_many, None)
+        return super().invalid_field(values) or next(too_many, None)
 
     def is_plain(self, values: Mapping[str, Any]) -> bool:
         """Whether every bit is zero that lies in no field of which the description speaks."""
@@ -131,6 +124,12 @@ def host_action(method: Any = None, *, resets: bool = False) -> Any:
         return function
 
     return mark if method is None else mark(method)
+
+
+def host_actions(target_type: type) -> dict[str, str]:
+    """The name of each such method, by the name that steps give it."""
+    members = ((name, getattr(target_type, name, None)) for name in dir(target_type))
+    return {name.lower(): name for name, member in members if hasattr(member, RESETS)}
 
 
 def _resource(given: object, key: str) -> Resource:

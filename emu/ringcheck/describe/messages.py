@@ -25,11 +25,11 @@ class Message:
     shape: Shape
     place: str
 
-    def encode(self, fields: Fields) -> bytes:
-        data = self.shape.encode(fields, None, "fields").data
+    def encode(self, fields: Fields, key: str = "fields") -> bytes:
+        data = self.shape.encode(fields, None, key).data
         if len(data) > MAX_MESSAGE_BYTES:
             cause = f"make {len(data):,} bytes; the limit is {MAX_MESSAGE_BYTES:,}"
-            raise StepError("fields", cause)
+            raise StepError(key, cause)
         return data
 
     def draw(self, random: Random) -> Fields:
@@ -48,6 +48,17 @@ class Message:
             f"{self.place}: none of {_DRAWS:,} drawn messages was valid: {cause}",
             "hint: give fields their ranges with OneOf, and work out checksums with Rebuild",
         )
+
+    def accepts(self, fields: Fields) -> bool:
+        if isinstance(self.shape, RecordShape):
+            return (
+                self.definition.invalid_field(self.definition.decode(self.encode(fields))) is None
+            )
+        try:
+            self.definition.parse(self.encode(fields))
+        except Exception:
+            return False
+        return True
 
     def corrupt(self, fields: Fields, random: Random) -> Fields:
         for _ in range(_CORRUPTIONS):

@@ -92,6 +92,13 @@ class CRecord(c.Construct, Shared):  # type: ignore[misc]
         whole |= int.from_bytes(rest, "little")
         return whole.to_bytes(max(self.size_bytes, len(rest)), "little")
 
+    def invalid_field(self, values: Mapping[str, Any]) -> str | None:
+        for name, valid in self.valid.items():
+            value = len(values[name]) if isinstance(values[name], bytes) else values[name]
+            if valid is not ... and value not in valid:
+                return name
+        return None
+
     def decode(self, data: bytes) -> dict[str, Any]:
         whole, values = int.from_bytes(data, "little"), {}
         for name, (low, width, kind, _) in self.fields.items():

@@ -25,6 +25,7 @@ class Ring(Shared):
         tail: int | None = None,
         head: int | None = None,
         index_bits: int | None = None,
+        first_index: int = 0,
         phase: str | None = None,
         owner: str | None = None,
         device_owns: int = 1,
@@ -48,6 +49,7 @@ class Ring(Shared):
         """What an index counts."""
         self.align = align if length else entry.size_bytes
         self.size_bytes = size_bytes or entries * entry.size_bytes
+        self.first_position = first_index * self.unit_bytes
         places = {"address": address, "tail": tail, "head": head, "doorbell": doorbell}
         for name, each in places.items():
             if not isinstance(each, int) and (each is not None or name == "address"):
@@ -65,8 +67,10 @@ class Ring(Shared):
             )
         if not 2 * entry.size_bytes <= self.size_bytes <= MAX_RING_BYTES:
             raise ValueError(f"a ring needs two entries or more, in up to {MAX_RING_BYTES:,} bytes")
-        if self.align < 1 or self.size_bytes % self.align:
-            raise ValueError(f"a ring's size must be a multiple of {self.align} bytes")
+        if self.align < 1 or self.size_bytes % self.align or self.first_position % self.align:
+            raise ValueError(
+                f"a ring's size and first_index must each be a multiple of {self.align} bytes"
+            )
 
     def index(self, position: int) -> int:
         limit = 1 << self.index_bits if self.index_bits else self.size_bytes // self.unit_bytes
@@ -79,8 +83,20 @@ class Ring(Shared):
     def mark(self, position: int, is_for_device: bool) -> int:
         """The value of `marker` that gives the entry here to its reader. The first phase is 1."""
         if self.phase:
-            return ~(position // self.size_bytes) & 1
+            return ~((position - self.first_position) // self.size_bytes) & 1
         return self.device_owns ^ (not is_for_device)
+
+    def stored_mark(self, position: int, address: int, size_bytes: int, value: int) -> int | None:
+        """What a store puts in the marker of the entry here, or None if it misses that."""
+        if self.marker is None:
+            return None
+        marker = self.entry.fields[self.marker]
+        offset = (position + marker.low // 8 - address + self.memory.start) % self.size_bytes
+        return (
+            value >> 8 * offset + marker.low % 8 & marker.limits[-1]
+            if offset < size_bytes
+            else None
+        )
 
     def aligned(self, length_bytes: int) -> int:
         return length_bytes + -length_bytes % self.align

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 
-from ringcheck.scenario import Outcome, Scope, Step, StepError
+from ringcheck.scenario import Outcome, Step, StepError
 from ringcheck.target.bench import Bench, Setup
 
 
@@ -14,7 +14,7 @@ class Runner:
     def __init__(self, setup: Setup, seed: int) -> None:
         self.bench = Bench(setup)
         self._player = self.bench.begin(seed, "a generated scenario")
-        self._scope = Scope(setup.platform, setup.step_set.messages)
+        self._scope = setup.step_set.scope(setup.platform)
         self._opening_type = type(setup.step_set.opening)
         self._snapshot = self._unbooted = self.bench.machine.snapshot(self.bench, self._player)
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar, TypeVar
 
@@ -57,6 +57,11 @@ class StepSet:
     """Played first, unless the scenario begins with a step of the same type."""
     messages: Mapping[str, Any] = field(default_factory=dict)
     """Those that a `send` step may name."""
+    host_actions: Collection[str] = ()
+
+    def scope(self, platform: Platform | None) -> Scope:
+        """Before the first step."""
+        return Scope(platform, self.messages, host_actions=self.host_actions)
 
 
 @dataclass(frozen=True)
@@ -100,6 +105,7 @@ class Scope:
     step_count: int = 0
     makers: dict[str, Step] = field(default_factory=dict)
     freed: set[str] = field(default_factory=set)
+    host_actions: Collection[str] = ()
 
     def copy(self) -> Scope:
         return replace(self, makers=dict(self.makers), freed=set(self.freed))

@@ -8,7 +8,7 @@ from functools import partial
 
 from ringcheck.machine.platform import Platform
 from ringcheck.machine.user_members import refuse_verdict
-from ringcheck.scenario.model import Scenario, Scope, Step, StepError, StepSet
+from ringcheck.scenario.model import Scenario, Step, StepError, StepSet
 from ringcheck.scenario.outcome import Failure, Outcome, Verdict
 from ringcheck.scenario.rounds import play_rounds
 from ringcheck.scenario.session import HostSession, Inconclusive
@@ -22,7 +22,7 @@ def check_scenario(scenario: Scenario, steps: StepSet, platform: Platform | None
         raise InputError(
             f"{scenario.source}: target: is {quote(scenario.target)}, not {quote(steps.name)}"
         )
-    scope = Scope(platform, steps.messages)
+    scope = steps.scope(platform)
     for number, step in enumerate(scenario.steps, 1):
         try:
             if step.action and type(step) not in steps.steps:

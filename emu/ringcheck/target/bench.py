@@ -17,8 +17,8 @@ from ringcheck.scenario.session import LineListener
 from ringcheck.target.chip import Chip, ChipSession
 from ringcheck.target.declaration import declaration_of
 from ringcheck.target.hooks import call_hook, device_state
-from ringcheck.target.messages.session import MessageSession
 from ringcheck.target.messages.steps import AwaitBoot
+from ringcheck.target.polling import PollingSession
 from ringcheck.target.transport import EmulatedTransport, Transport
 from ringcheck.tomlfile import quote
 from ringcheck_protocol.errors import InputError
@@ -132,7 +132,7 @@ class Bench:
         """Open a session, for a caller that plays step by step. Errors name the `source`."""
         self.session = call_hook(self.target, "open_session")
         self.session.seed = seed
-        if not isinstance(self.session, MessageSession):
+        if not isinstance(self.session, PollingSession):
             _check_own_session(self.target)
         return Player(self.setup.step_set, self.session, source)
 

@@ -5,10 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
-from ringcheck.checks.reporter import OWN_CHECK_FAILED, CheckFailed
+from ringcheck.checks.reporter import CheckFailed
 from ringcheck.machine.machine import Machine
 from ringcheck.scenario import Failure, HostSession, Inconclusive
-from ringcheck.scenario.signature import Signature
 from ringcheck.target.console import Console
 from ringcheck.target.transport import NO_MONITORS, EmulatedTransport, Transport
 from ringcheck_models.block import ConsoleOutput
@@ -72,10 +71,7 @@ class ChipSession(HostSession):
 
     def explain(self, error: Exception) -> Failure | None:
         if isinstance(error, CheckFailed):
-            rule, signature = error.rule, Signature(error.rule, error.fields)
-            return Failure(
-                OWN_CHECK_FAILED, rule, error.expected, error.observed, signature=signature
-            )
+            return error.failure(())
         return super().explain(error)
 
     def unchecked(self) -> tuple[str, ...]:

@@ -13,6 +13,7 @@ from random import Random
 from typing import TYPE_CHECKING, Any, cast
 
 from ringcheck.checks.reporter import CheckFailed
+from ringcheck.describe.commands import host_actions
 from ringcheck.describe.messages import Message, read_message
 from ringcheck.machine.state import SavedState, capture_class
 from ringcheck.machine.user_members import RAISE_HINT, Members, public_members, refuse_returned
@@ -144,7 +145,7 @@ def _read(target_type: Any) -> Declaration:
     for member in ("default_image", "default_image_sources", "default_scenario"):
         if not isinstance(getattr(target_type, member), Path | None):
             raise InputError(f"{place}: {member}: must be a pathlib.Path")
-    steps = StepSet(name.lower(), tuple(kinds), opening, messages)
+    steps = StepSet(name.lower(), tuple(kinds), opening, messages, tuple(host_actions(target_type)))
     return Declaration(place, target_type, steps, defaults, members, capture_class(target_type))
 
 

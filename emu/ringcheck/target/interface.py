@@ -10,8 +10,8 @@ from types import MappingProxyType
 from typing import TYPE_CHECKING, Any
 
 from ringcheck.scenario import GENERIC_STEPS, Failure, Fault, Step
+from ringcheck.target.general_monitors import GENERAL_RULES
 from ringcheck.target.messages.generator import MessageGenerator
-from ringcheck.target.messages.monitors import GENERAL_RULES
 from ringcheck.target.messages.session import MessageSession
 from ringcheck.target.messages.steps import AwaitBoot, ProbeProgress, Send
 from ringcheck.tomlfile import MAX_WORD
@@ -120,6 +120,7 @@ class Target:
     def simpler_steps(cls, step: Step) -> Iterable[Step]:
         """Plainer forms of a step, the boldest first. None may lead back to it, or break a duty."""
         if isinstance(step, Send):
+            yield replace(step, rewrite={})
             for name in step.fields:
                 yield replace(step, fields={n: v for n, v in step.fields.items() if n != name})
 

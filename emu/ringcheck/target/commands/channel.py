@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 from ringcheck.checks.read_once import ReadOnce
 from ringcheck.checks.reporter import Breach
 from ringcheck.describe.rings import Ring, RingPair
+from ringcheck.machine.events import Access
 from ringcheck.target.chip import Chip
 
 if TYPE_CHECKING:
@@ -21,11 +22,14 @@ class Channel:
 
     def __init__(self, chip: Chip, pair: RingPair, host_memory: range, name: str) -> None:
         self.pair, self.name = pair, name
-        self.submitted = self.collected = self.published = 0
+        self.submitted = pair.submit.first_position
+        self.collected = self.published = pair.complete.first_position
         """Positions. The last is that of the results, as far as monitors have seen."""
         self.body_fence: int | None = None
         self.unread = 0
         """A mask of the submit ring's bytes that hold a command, but for its marker."""
+        self.returned = 0
+        """Those of them that the device handed back without having read them."""
         self.reads = ReadOnce()
         self._chip, self._host_memory = chip, host_memory
         self._slots: deque[tuple[int, int, Flight]] = deque()
@@ -36,7 +40,7 @@ class Channel:
             chip.write(ring.memory.start, (blank * count).ljust(ring.size_bytes, b"\0"))
             for address in (ring.head, ring.tail):
                 if address is not None and address in host_memory:
-                    self._set(ring, address, 0)
+                    self._set(ring, address, ring.index(ring.first_position))
                     index_words.append(range(address, address + _index_bytes(ring)))
         self.memory = (pair.submit.memory, pair.complete.memory, *index_words)
 
@@ -56,14 +60,16 @@ class Channel:
             and len(slots) < self.pair.tag_count
         )
 
-    def put(self, flight: Flight, data: bytes) -> None:
+    def put(self, flight: Flight, data: bytes) -> int:
+        """Returns its position."""
         ring, start = self.pair.submit, self.submitted
         if skipped := self._skipped(len(data)):
             assert ring.length is not None
             if skipped >= ring.entry.size_bytes:
                 self._publish(ring.entry.encode(ring.padding or {}), {ring.length: skipped})
             self.submitted = start + skipped
-        self._slots.append((start, self.submitted, flight))
+        position = self.submitted
+        self._slots.append((start, position, flight))
         own = {self.pair.tag: flight.tag} | ({ring.length: len(data)} if ring.length else {})
         flight.data = self._publish(data.ljust(ring.aligned(len(data)), b"\0"), own)[: len(data)]
         if ring.length and ring.owner:  # Or an old payload could pass for the next header.
@@ -72,13 +78,14 @@ class Channel:
             self._set(ring, ring.tail, ring.index(self.submitted))
         if ring.doorbell is not None:
             self._set(ring, ring.doorbell, 1)
+        return position
 
     def take(self) -> dict[str, Any] | None:
         """The next result, if the device has published it."""
         ring = self.pair.complete
         for _ in range(3):  # Padding comes at most once before a result.
             position = self.collected
-            if not ring.marker and self.device_tail() == ring.index(position):
+            if not ring.marker and self._device_tail() == ring.index(position):
                 return None
             if ring.padding and ring.bytes_to_end(position) < ring.entry.size_bytes:
                 self.collected += ring.bytes_to_end(position)
@@ -108,12 +115,26 @@ class Channel:
         if ring.doorbell is not None:
             self._set(ring, ring.doorbell, 1)
 
-    def device_tail(self) -> int:
+    def _device_tail(self) -> int:
         ring = self.pair.complete
         assert ring.tail is not None
         if ring.tail in self._host_memory:
             return int.from_bytes(self._chip.read(ring.tail, _index_bytes(ring)), "little")
         return self._chip.read_register(ring.tail)
+
+    def note_hand_back(self, store: Access) -> None:
+        """The device has stored to the submit ring, or to its head."""
+        ring = self.pair.submit
+        for _, position, flight in self._slots:
+            if store.address == ring.head:
+                ahead = ring.distance(position, store.value)
+                is_back = 0 < ahead <= min(self.submitted - position, ring.size_bytes - 1)
+            else:
+                mark = ring.stored_mark(position, store.address, store.size, store.value)
+                is_back = bool(ring.owner) and mark not in (None, ring.device_owns)
+            if is_back:
+                whole = _placed(ring, position, (1 << len(flight.data)) - 1)
+                self.returned |= whole & self.unread & ~self.reads.read_mask
 
     def result_bytes(self, position: int) -> int:
         ring = self.pair.complete
@@ -168,6 +189,7 @@ class Channel:
             self._chip.write(ring.memory.start, data[first:])
         if ring is self.pair.submit:
             self.unread &= ~_placed(ring, position, (1 << len(data)) - 1)
+            self.returned &= self.unread
 
     def _set(self, ring: Ring, address: int, value: int) -> None:
         if address in self._host_memory:

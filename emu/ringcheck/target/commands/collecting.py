@@ -14,7 +14,7 @@ from ringcheck.scenario import StepFailed
 from ringcheck.target.commands.channel import Channel
 from ringcheck.target.commands.ledger import Flight, Holding, Ledger, holds
 from ringcheck.target.commands.monitors import MemoryMonitor
-from ringcheck.target.messages.session import MessageSent, MessageSession
+from ringcheck.target.polling import MessageSent, PollingSession
 from ringcheck_models.block import Event
 from ringcheck_protocol.errors import InputError
 
@@ -22,8 +22,6 @@ if TYPE_CHECKING:
     from ringcheck.target.commands.target import RingTarget
 
 ALIGNMENT_BYTES = 64
-
-_DEADLINE = "a result"
 
 
 @dataclass(frozen=True, slots=True)
@@ -46,13 +44,15 @@ class CommandSent(MessageSent):
     in_flight: int
 
 
-class CollectingSession(MessageSession):
+class CollectingSession(PollingSession):
     def __init__(self, target: RingTarget) -> None:
         super().__init__(target)
         self.ledger = Ledger()
         self._host_memory = target.host_memory
         self._free = self._host_memory
-        self._watch = MemoryMonitor(self._reporter, self.ledger, self._host_memory)
+        self._watch = MemoryMonitor(self.ledger, self._host_memory)
+        if self._monitors:
+            self._watch.attach(self._monitors.reporter)
         self._watch.used_rules |= {"FALSE-ALARM"} if target.fault_statuses else set()
         self._is_interrupt_driven = self._declaration.gives(target, "acknowledge")
         self._is_holding = self._is_waiting = False
@@ -81,7 +81,7 @@ class CollectingSession(MessageSession):
     def hold(self) -> None:
         self.boot()
         self._is_holding = True
-        self._monitors.deadlines.met(_DEADLINE)
+        self._deadline = None
         self.tell("The host stopped collecting results.")
 
     def await_results(self) -> None:
@@ -120,28 +120,28 @@ class CollectingSession(MessageSession):
         self._expect_progress()
         self._wait_until(lambda: self._reset_count != epoch or is_done())
         self._is_waiting = False
-        if not self.ledger.flights:
-            self._monitors.deadlines.met(_DEADLINE)
+        self._expect_progress()
 
     def _cycles(self) -> int:
         if self._result_cycles is None:
-            self._result_cycles = int(self._declaration.setting(self.target, "result_cycles"))
+            self._result_cycles = int(self._setting("result_cycles"))
         return self._result_cycles
 
     def _expect_progress(self) -> None:
         """Commands may queue behind any others, so only the gap between results is bounded."""
-        deadlines, flights = self._monitors.deadlines, self.ledger.flights
-        if self._is_holding or not self._is_ready or not (flights or self._is_waiting):
-            deadlines.met(_DEADLINE)
-        elif not deadlines.is_expecting(_DEADLINE):
+        flights = self.ledger.flights
+        if not self._is_ready:
+            return
+        if self._is_holding or not (flights or self._is_waiting):
+            self._deadline = None
+        elif self._deadline is None:
             oldest = next(iter(flights.values()), None)
             expected = "a command's entry to be handed back"
             if oldest is not None:
                 expected = (
                     f"a result for {oldest.name} {oldest.tag} on {oldest.channel.name}, or any"
                 )
-            deadlines.expect(_DEADLINE, self._cycles(), "ONE-RESULT", expected)
-            self._due_cycle = self.machine.now + self._cycles()
+            self._expect("ONE-RESULT", expected, self._cycles())
 
     def _open(self, queue: Holding | None) -> Channel:
         pair = self._declaration.call_plainly(self.target.rings, queue)
@@ -162,14 +162,14 @@ class CollectingSession(MessageSession):
                     raise InputError(f"{place}: needs a handle, for what the command {name} makes")
         for check, is_on in (("fences", pair.fences), ("READ-ONCE", pair.read_once)):
             if not is_on:
-                self._reporter.note_off(f"{check}: a RingPair turns that off")
+                self._note_off(f"{check}: a RingPair turns that off")
         name = queue.name if queue else "the first queue"
         channel = Channel(self.chip, pair, self._host_memory, name)
         for fixed in (*channel.memory, *self.target.always_granted):
             if self._free.start < fixed.stop and fixed.start < self._free.stop:
                 parts = range(self._free.start, fixed.start), range(fixed.stop, self._free.stop)
                 self._free = max(parts, key=len)
-        self._watch.channels.append(channel)
+        self._watch.add(channel)
         return channel
 
     def _start(self) -> None:
@@ -190,10 +190,11 @@ class CollectingSession(MessageSession):
                 self._watch.used_rules |= {"DEAD-QUEUE"} if holding.channel else set()
                 self.ledger.end(holding, "from before a reset")
         self._is_holding = False
-        self._monitors.deadlines.met(_DEADLINE)
 
     def _drop(self, channel: Channel | None) -> None:
         for flight in self.ledger.drop(channel):
+            if flight.rewrite and self._rewrites:
+                self._rewrites.withdraw(flight.rewrite[0])
             if flight.expected is not None:
                 self._lost_expectations += (f"{flight.name} {flight.tag}",)
 
@@ -209,7 +210,10 @@ class CollectingSession(MessageSession):
 
     def _collect(self) -> None:
         """As a driver does: only at an interrupt, if the device has one."""
-        if not self._is_holding and (self.machine.host_interrupt or not self._is_interrupt_driven):
+        if self._is_holding:
+            if self.machine is None and self._is_interrupted:  # Or no wait would let time pass.
+                self._ask("acknowledge")
+        elif self._is_interrupted or not self._is_interrupt_driven:
             self._take_all()
 
     def _take_all(self) -> None:
@@ -236,17 +240,20 @@ class CollectingSession(MessageSession):
         if flight is None:
             observed = f"one on {channel.name} for {tag}, which is not in flight"
             raise Breach("ONE-RESULT", "one result for each command", observed, field="unasked")
-        flight.is_done, self._has_checked, self.last_result = True, True, Container(result)
-        self._monitors.deadlines.met(_DEADLINE)
+        flight.is_done, self._deadline, self.last_result = True, None, Container(result)
+        versions = [flight.fields]
+        if flight.rewrite and self._rewrites:
+            self._rewrites.withdraw(flight.rewrite[0])
+            versions += [flight.rewrite[1]] * flight.rewrite[0].is_made
         self.tell(f"{flight.name} {tag} on {channel.name} ended with status {status}.")
         facts = channel.name, flight.name, tag, status, len(ledger.flights)
-        self.machine.emit(CommandEnded(self.machine.now, "host", *facts))
-        self._reporter.states.add((flight.name, status, len(ledger.flights).bit_length()))
+        self._emit(CommandEnded(self._transport.now, "host", *facts))
+        self._note_state((flight.name, status, len(ledger.flights).bit_length()))
         if status in self.target.fault_statuses and not self.chip.injected:
             observed = f"status {status} for {flight.name} {tag}"
             raise Breach("FALSE-ALARM", "no sign of a fault", observed, field=f"status {status}")
         is_valid = flight.flaw is None and status in self.target.malformed_statuses
-        if is_valid and flight.command.is_plain(flight.fields):
+        if is_valid and len(versions) == 1 and flight.command.is_plain(flight.fields):
             expected, observed = f"a valid {flight.name} to be understood", f"status {status}"
             raise Breach("REFUSAL", expected, observed, field=f"valid {flight.name}")
         if status == pair.ok:
@@ -258,8 +265,8 @@ class CollectingSession(MessageSession):
         if flight.expected not in (None, status):
             what = f"{flight.name} {tag} had another status"
             raise StepFailed(what, flight.expected, status, flight.name)
-        command = Container(flight.fields, command=flight.name)
-        self._ask("check", command, self.last_result, kind=flight.name)
+        commands = [Container(each, command=flight.name) for each in versions]
+        self._check_result(flight.name, commands, self.last_result)
 
     def _take_effect(self, flight: Flight, result: dict[str, Any]) -> None:
         command, ledger = flight.command, self.ledger
@@ -281,8 +288,6 @@ class CollectingSession(MessageSession):
             if is_queue and made.died is None:
                 made.channel = self._open(made)
 
-    def _idle_checks(self) -> Iterator[str]:
-        for text in super()._idle_checks():
-            is_window = text.startswith("DMA-RANGE: the target")
-            yield text + ", so only DMA in host_memory is checked" * is_window
+    def _idle_checks(self, granted: str = "host_memory") -> Iterator[str]:
+        yield from super()._idle_checks(granted)
         yield from self._watch.unchecked()

@@ -2,20 +2,22 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import replace
 from random import Random
 from typing import TYPE_CHECKING, Any
 
-from ringcheck.describe.commands import Command, Resource
+from ringcheck.describe.commands import Command, Resource, host_actions
 from ringcheck.scenario import Fault, Run, Step
-from ringcheck.target.commands.steps import AwaitResults, Enqueue, HostAction, StopCollecting
+from ringcheck.target.commands.steps import AwaitResults, Churn, Enqueue, HostAction, StopCollecting
 from ringcheck.target.messages.generator import MessageGenerator, some_cycles
 
 if TYPE_CHECKING:
     from ringcheck.target.commands.target import RingTarget
 
 _BURSTS = (2, 3, 4, 5, 8, 9, 16, 17, 33, 65)
+_PAST_A_BYTE = 260
+"""For rare, long runs, in which any counter of 8 bits wraps."""
 _FORGERIES = (1, -1, 2, 1 << 4, 1 << 8, 1 << 16, 1 << 24, 1 << 31)
 
 
@@ -25,7 +27,7 @@ class CommandGenerator(MessageGenerator):
     def __init__(self, target: RingTarget) -> None:
         super().__init__(target)
         self._commands: dict[str, Command] = {n: m.definition for n, m in self._messages.items()}
-        self._actions = list(target.host_actions())
+        self._actions = list(host_actions(type(target)))
         commands = self._commands.items()
         self._work = [n for n, c in commands if not (c.makes or c.frees or c.cancels)]
         self._enders = [n for n, c in commands if c.frees or c.cancels]
@@ -100,12 +102,20 @@ class CommandGenerator(MessageGenerator):
     def _single(self, random: Random) -> list[Step]:
         labels = self._work if random.random() < 0.4 else list(self._commands)
         step = replace(self._valid(random.choice(labels), random), wait=random.random() < 0.3)
-        return [self.mutate(step, random) if random.random() < 0.35 else step]
+        if (roll := random.random()) < 0.1 and self._sees_loads:
+            return [self._rewritten(step, step.command, random)]
+        return [self.mutate(step, random) if roll > 0.65 else step]
+
+    def _kept_fields(self, label: str) -> Collection[str]:
+        return self._commands[label].reserved
 
     def _burst(self, random: Random) -> list[Step]:
-        """Rings fill and wrap, with or without a host that collects."""
+        """Rings fill, and indices and tags wrap, with or without a host that collects."""
         step = self._valid(random.choice(self._work), random)
-        burst = replace(step, count=random.choice(_BURSTS))
+        count = _PAST_A_BYTE if random.random() < 0.02 else random.choice(_BURSTS)
+        # Tags are cut to fit, so these wrap within the burst whatever their width.
+        tag = (1 << 32) - random.randint(1, count) if random.random() < 0.3 else None
+        burst = replace(step, count=count, tag=tag)
         if random.random() < 0.5:
             return [burst]
         return [replace(step, wait=True), StopCollecting(), burst, AwaitResults()]
@@ -126,6 +136,8 @@ class CommandGenerator(MessageGenerator):
     def _misuse(self, random: Random) -> list[Step]:
         """A handle is used, and then used again when it is freed, or by another owner."""
         use = self._valid(random.choice(self._users), random, 1)
+        if self._commands[use.command].frees and random.random() < 0.02:
+            return [Churn(use.command, _PAST_A_BYTE)]
         command = self._commands[use.command]
         name = random.choice(list(command.handles))
         resource, steps = command.handles[name], [replace(use, wait=True)]

@@ -14,6 +14,7 @@ from typing import Any
 from ringcheck.checks.reporter import Breach
 from ringcheck.describe.commands import Command, Extent, Resource, operand
 from ringcheck.target.commands.channel import Channel
+from ringcheck.target.rewrites import PendingRewrite
 
 
 @dataclass(eq=False)
@@ -59,6 +60,8 @@ class Flight:
     expected: int | None = None
     made: Holding | None = None
     data: bytes = b""
+    rewrite: tuple[PendingRewrite, dict[str, Any]] | None = None
+    """And the fields after it."""
     is_done: bool = False
 
 

@@ -6,7 +6,9 @@ from collections.abc import Iterator
 
 from ringcheck.checks.fences import require_fence
 from ringcheck.checks.reporter import Breach, Reporter
+from ringcheck.checks.transfers import Transfers
 from ringcheck.machine.events import Access, WatchedAccesses
+from ringcheck.machine.machine import Machine
 from ringcheck.target.commands.channel import Channel
 from ringcheck.target.commands.ledger import Ledger, holds
 from ringcheck_models.block import DmaEnded, DmaStarted
@@ -26,21 +28,34 @@ _IDLE_REASONS = {
 
 
 class MemoryMonitor:
-    def __init__(self, reporter: Reporter, ledger: Ledger, host_memory: range) -> None:
+    def __init__(self, ledger: Ledger, host_memory: range) -> None:
         self.channels: list[Channel] = []
         """Those that are alive."""
         self.granted: list[range] = []
         """Memory that is the device's until the next reset."""
         self.used_rules: set[str] = set()
         self.is_booting = self.is_resetting = False
-        self._machine, self._ledger, self._host_memory = reporter.machine, ledger, host_memory
+        self._ledger, self._host_memory = ledger, host_memory
+        self._machine: Machine | None = None
+        self._index_registers: set[int] = set()
         self._transfers: dict[tuple[str, int], DmaStarted] = {}
         self._publication_fence: int | None = None
-        self._machine.watch(host_memory.start, len(host_memory), reads=True)
+
+    def attach(self, reporter: Reporter) -> None:
+        """On a board it is not attached, and only keeps the list of channels."""
+        self._machine = reporter.machine
+        self._machine.watch(self._host_memory.start, len(self._host_memory), reads=True)
         reporter.listen(WatchedAccesses, self._on_accesses)
-        reporter.listen(DmaStarted, self._on_dma)
-        reporter.listen(DmaEnded, self._on_dma_end)
         reporter.listen(HostInterrupted, self._on_interrupt)
+        Transfers(reporter, self._on_dma, self._on_dma_end)
+
+    def add(self, channel: Channel) -> None:
+        self.channels.append(channel)
+        for address in (channel.pair.complete.tail, channel.pair.submit.head):
+            is_new = address is not None and address not in self._index_registers
+            if self._machine and address and is_new and address not in self._host_memory:
+                self._index_registers.add(address)
+                self._machine.watch(address, 4)
 
     def reset(self) -> None:
         """Transfers that survive it are the business of RESET-WRITES."""
@@ -103,12 +118,15 @@ class MemoryMonitor:
     def _on_accesses(self, event: WatchedAccesses) -> None:
         for access in () if self.is_resetting else event.accesses:
             address = access.address
-            if address not in self._host_memory:  # Another monitor's watch.
+            is_shared = address in self._host_memory
+            if not is_shared and address not in self._index_registers:  # Another monitor's watch.
                 continue
             for channel in self.channels:
                 pair = channel.pair
-                if address in pair.submit.memory:
-                    if not access.is_write and pair.read_once:
+                if address in pair.submit.memory or address == pair.submit.head:
+                    if access.is_write:
+                        channel.note_hand_back(access)
+                    elif address != pair.submit.head:
                         self._on_command_load(channel, access)
                     break
                 if address in pair.complete.memory or address == pair.complete.tail:
@@ -116,7 +134,8 @@ class MemoryMonitor:
                         self._on_result_store(channel, access)
                     break
             else:
-                self._on_other_access(access)
+                if is_shared:
+                    self._on_other_access(access)
 
     def _on_other_access(self, access: Access) -> None:
         address, end = access.address, access.address + access.size
@@ -134,20 +153,23 @@ class MemoryMonitor:
     def _on_command_load(self, channel: Channel, access: Access) -> None:
         ring = channel.pair.submit
         offset = access.address - ring.memory.start
-        if channel.unread >> offset & 1:
+        if not channel.unread >> offset & 1:
+            return
+        place = f"from {access.address:#010x}, in the ring of {channel.name}"
+        if channel.returned >> offset & 1:
+            expected = "no load from a command that has been handed back"
+            raise Breach("ORDER", expected, f"one {place}", access.pc, field="handed back")
+        is_first = channel.reads.take(offset, access.size)
+        if channel.pair.read_once:
             self.used_rules.add("READ-ONCE")
-            if not channel.reads.take(offset, access.size):
-                observed = (
-                    f"a second load from {access.address:#010x}, in the ring of {channel.name}"
-                )
+            if not is_first:
+                observed = f"a second load {place}"
                 raise Breach("READ-ONCE", "one load of each byte", observed, access.pc)
 
     def _on_result_store(self, channel: Channel, access: Access) -> None:
         ring = channel.pair.complete
         self.used_rules.add("OVERWRITE")
         channel.published = max(channel.published, channel.collected)
-        if not ring.marker and ring.tail not in self._host_memory:
-            self._follow_tail(channel, channel.device_tail())
         if access.address == ring.tail:
             if not ring.marker:
                 self._follow_tail(channel, access.value)
@@ -163,16 +185,13 @@ class MemoryMonitor:
                 raise Breach("ORDER", expected, observed, access.pc, field="late body")
             expected = "no store to a result that the host has yet to collect"
             raise Breach("OVERWRITE", expected, observed, access.pc)
-        if ring.marker:
-            marker = ring.entry.fields[ring.marker]
-            shift = marker.low - 8 * (distance - waiting)
-            mark = ring.mark(channel.published, False)
-            if 0 <= shift < 8 * access.size and access.value >> shift & marker.limits[-1] == mark:
-                channel.published += channel.result_bytes(channel.published)
-                if ring.padding and ring.bytes_to_end(channel.published) < ring.entry.size_bytes:
-                    channel.published += ring.bytes_to_end(channel.published)
-                self._on_publication(channel, access)
-                return
+        mark = ring.stored_mark(channel.published, access.address, access.size, access.value)
+        if mark == ring.mark(channel.published, False):
+            channel.published += channel.result_bytes(channel.published)
+            if ring.padding and ring.bytes_to_end(channel.published) < ring.entry.size_bytes:
+                channel.published += ring.bytes_to_end(channel.published)
+            self._on_publication(channel, access)
+            return
         channel.body_fence = access.fence_count
 
     def _follow_tail(self, channel: Channel, index: int) -> None:
@@ -188,5 +207,6 @@ class MemoryMonitor:
 
     def _on_interrupt(self, _: HostInterrupted) -> None:
         self.used_rules.add("interrupt")
+        assert self._machine is not None
         between, fence = "a result's publication and its interrupt", self._machine.fence_count
         require_fence("ORDER", between, self._publication_fence, fence, "interrupt")

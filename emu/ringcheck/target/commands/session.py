@@ -6,13 +6,13 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from ringcheck.checks.reporter import Breach
-from ringcheck.describe.commands import RESETS, Command, Resource, operand
+from ringcheck.describe.commands import RESETS, Command, Resource, host_actions, operand
+from ringcheck.describe.messages import Fields
 from ringcheck.scenario import Inconclusive
 from ringcheck.target.commands.collecting import CollectingSession, CommandSent
 from ringcheck.target.commands.ledger import Flight, Holding
 from ringcheck.target.commands.steps import REFERENCE, Enqueue
-from ringcheck.tomlfile import quote, suggestion
-from ringcheck_protocol.errors import InputError
+from ringcheck.target.rewrites import PendingRewrite, changed_span
 
 if TYPE_CHECKING:
     from ringcheck.target.commands.target import RingTarget
@@ -31,6 +31,15 @@ class CommandSession(CollectingSession):
         super().__init__(target)
         self._names: dict[tuple[Resource, str], Holding] = {}
         self._tags: dict[str, int] = {}
+        self._actions = host_actions(type(target))
+        self.next_tag = 1
+
+    def boot(self) -> None:
+        if self.machine is None and self._must_start and not self._reset_count:
+            # A board is as the last run left it.
+            for name in [each for each in self._actions if self._resets(each)][:1]:
+                self._act(name)
+        super().boot()
 
     def submit(self, step: Enqueue) -> bool:
         """Returns whether it was sent."""
@@ -40,37 +49,54 @@ class CommandSession(CollectingSession):
             if step.expect is not None:
                 raise Inconclusive(f"{step.command} was not sent: {cause}") from None
             self.tell(f"A {step.command} was not sent: {cause}.")
-            self._reporter.note_off(f"a command that could not be sent: {cause}")
+            self._note_off(f"a command that could not be sent: {cause}")
             return False
         return True
 
-    def act(self, name: str) -> None:
-        actions = self.target.host_actions()
-        if name not in actions:
-            raise InputError(f"name: no host action is {quote(name)}", suggestion(name, actions))
+    def churn(self, label: str, count: int) -> None:
+        """A handle that comes round again is freed under its first name, which must be refused."""
         self.boot()
-        resets = getattr(getattr(self.target, actions[name]), RESETS)
+        field, resource = next(iter(self.messages[label].definition.frees.items()))
+        first_names: dict[int | None, str] = {}
+        for _ in range(count):
+            try:
+                made = self._make(resource, None, None, size_index=0)
+            except _Unsent as cause:
+                self._note_off(f"a command that could not be sent: {cause}")
+                return
+            name = first_names.setdefault(made.handle, made.name) if made.is_unique else made.name
+            self.submit(Enqueue(label, fields={field: name}))
+            self.await_results()
+
+    def act(self, name: str) -> None:
+        self.boot()
+        self._act(name)
+
+    def _resets(self, action: str) -> bool:
+        return bool(getattr(getattr(self.target, self._actions[action]), RESETS))
+
+    def _act(self, name: str) -> None:
+        resets = self._resets(name)
         self.tell(f"The host's action {name} began.")
         if resets:
             self._begin_epoch()
         self._is_starting = self._watch.is_resetting = resets
-        self._ask(actions[name])
-        self.machine.run(0)
-        self._is_starting = False
+        self._ask(self._actions[name])
+        self._end_starting()
+        self._pass_time(0)
         self._poll()
 
     def pause_until(self, condition: Callable[[], object], what: str) -> None:
         """For a target's own methods. A fault ends it early, as that may undo what they did."""
-        cycles = self._declaration.setting(self.target, "boot_cycles")
-        start_cycle, fault_count = self.machine.now, self._fault_count
+        cycles = self._setting("boot_cycles")
+        start_cycle, fault_count = self._transport.now, self._fault_count
         while not condition() and self._fault_count == fault_count:
-            if (waited := self.machine.now - start_cycle) > cycles:
+            if (waited := self._transport.now - start_cycle) > cycles:
                 self._fail(Breach("BOOT", f"{what} within {cycles:,} cycles", "none", field="wait"))
-            self.chip.emulated.run(max(_POLL_CYCLES, waited // 4), False)
+            self._pass_time(max(_POLL_CYCLES, waited // 4))
 
     def check_progress(self) -> None:
-        assert self.faults is not None
-        self.faults.stop()
+        self._stop_faults()
         self.await_results()
         self._forget_faults()
         commands = {name: each.definition for name, each in self.messages.items()}
@@ -99,24 +125,48 @@ class CommandSession(CollectingSession):
             data = data.ljust(step.size, b"\0")[: max(step.size, ring.entry.size_bytes)]
             fields = command.decode(data)
             flaw = "size" if len(data) < command.size_bytes else command.invalid_field(fields)
+        header = ring.entry.decode(data)
+        if ring.padding and all(header[name] == value for name, value in ring.padding.items()):
+            raise _Unsent("it would pass for padding")
         length_limit = ring.entry.fields[ring.length].limits[-1] if ring.length else ring.align
         if len(data) > length_limit or not channel.fits(len(data)):
             raise _Unsent("it is too long for its ring")
         self._await(lambda: channel not in self._watch.channels or channel.has_room(len(data)))
         if self._reset_count != epoch or channel not in self._watch.channels:
             raise _Unsent("a reset or a deletion came first")
-        tag = (ledger.serial + 1) % channel.pair.tag_count
+        tag = self.next_tag % channel.pair.tag_count
         while (channel, tag) in ledger.flights:
             tag = (tag + 1) % channel.pair.tag_count
         ledger.serial += 1
+        self.next_tag += 1
         flight = Flight(step.command, command, fields, channel, queue, tag, ledger.serial, flaw)
         flight.expected, flight.stale = step.expect, stale
         self._note(flight, step.name, memory)
-        channel.put(flight, data)
+        position = channel.put(flight, data)
+        if step.rewrite:
+            self._plan_rewrite(flight, position, step.rewrite)
         facts = channel.name, step.command, tag, len(ledger.flights)
-        self.machine.emit(CommandSent(self.machine.now, "host", *facts))
+        self._emit(CommandSent(self._transport.now, "host", *facts))
         self._expect_progress()
         return flight
+
+    def _plan_rewrite(self, flight: Flight, position: int, values: Fields) -> None:
+        command, ring = flight.command, flight.channel.pair.submit
+        given = command.shape.values(values)
+        changes = {name: given[name] for name in values}
+        mask = sum(command.fields[name].mask for name in changes)
+        old = int.from_bytes(flight.data, "little")
+        new = old & ~mask | int.from_bytes(command.encode(changes), "little") & mask
+        data = (new % (1 << 8 * len(flight.data))).to_bytes(len(flight.data), "little")
+        span = changed_span(flight.data, data)
+        if not span or len(span) > ring.bytes_to_end(position + span.start):
+            self._note_off("a rewrite: it changes nothing, or crosses the end of its ring")
+            return
+        address = ring.memory.start + (position + span.start) % ring.size_bytes
+        label = f"the {' and '.join(changes)} of a {flight.name}"
+        pending = PendingRewrite(label, address, data[span.start : span.stop])
+        self._rewrite(pending)
+        flight.rewrite = pending, flight.fields | changes
 
     def _note(self, flight: Flight, name: str | None, memory: tuple[range, ...]) -> None:
         ledger, rules = self.ledger, self._watch.used_rules
@@ -198,12 +248,14 @@ class CommandSession(CollectingSession):
             raise _Unsent("a reset or a deletion came first")
         return self._make(resource, name, owner)
 
-    def _make(self, resource: Resource, name: str | None, owner: Holding | None) -> Holding:
-        """As large as is valid, so that most commands fit it."""
+    def _make(
+        self, resource: Resource, name: str | None, owner: Holding | None, size_index: int = -1
+    ) -> Holding:
+        """By default as large as is valid, so that most commands fit it."""
         label = next(n for n, each in self.messages.items() if each.definition.makes is resource)
         maker: Command = self.messages[label].definition
         fields: dict[str, Any] = {
-            count: maker.valid[count][-1]
+            count: maker.valid[count][size_index]
             for count, _ in maker.allocates.values()
             if isinstance(count, str) and maker.valid.get(count, ...) is not ...
         }

@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from ringcheck.target.commands.session import CommandSession
 
 MAX_COUNT = 1 << 17
+MAX_CHURN = 1 << 12
 REFERENCE = re.compile(r"([a-z][a-z0-9_]*)([+-]\d{1,20})?")
 """A name, and how far from its handle."""
 
@@ -36,6 +37,10 @@ class Enqueue(Step):
     expect: int | None = key(Integer(), None)
     size: int | None = key(Integer(0, MAX_MESSAGE_BYTES), None)
     """In a byte ring, the length to which it is cut or filled."""
+    tag: int | None = key(Integer(), None)
+    """For the first of them, if it is free. It is cut to fit, and later tags count on from it."""
+    rewrite: Fields = key(FieldValues(), {})
+    """Values that replace those in the ring, as soon as the controller has loaded those."""
 
     def check(self, scope: Scope) -> None:
         if self.command not in scope.messages:
@@ -56,13 +61,34 @@ class Enqueue(Step):
                     raise StepError(f"fields.{name}", 'must be a number, "NAME" or "NAME+1"')
                 del numbers[name]
         command.shape.values(numbers)
+        command.shape.values(self.rewrite, "rewrite")
 
     def play(self, session: CommandSession) -> None:
+        if self.tag is not None:
+            session.next_tag = self.tag
         for _ in range(self.count):
             if not session.submit(self):
                 break
         if self.wait:
             session.await_results()
+
+
+@dataclass(frozen=True)
+class Churn(Step):
+    """Makes and frees resources, so that a short count of their generations wraps."""
+
+    action = "churn"
+    command: str = key(Name())
+    """One that frees them."""
+    count: int = key(Integer(1, MAX_CHURN), 1)
+
+    def check(self, scope: Scope) -> None:
+        Enqueue(self.command).check(scope)
+        if not scope.messages[self.command].definition.frees:
+            raise StepError("command", f"{self.command} frees nothing")
+
+    def play(self, session: CommandSession) -> None:
+        session.churn(self.command, self.count)
 
 
 @dataclass(frozen=True)
@@ -87,6 +113,11 @@ class StopCollecting(Step):
 class HostAction(Step):
     action = "host"
     name: str = key(Name())
+
+    def check(self, scope: Scope) -> None:
+        if self.name not in scope.host_actions:
+            cause = f"no host action is {quote(self.name)}"
+            raise StepError("name", cause, suggestion(self.name, scope.host_actions))
 
     def play(self, session: CommandSession) -> None:
         session.act(self.name)

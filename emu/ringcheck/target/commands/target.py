@@ -8,17 +8,17 @@ from types import MappingProxyType
 from typing import Any
 
 from ringcheck.checks.requirements import Requirement
-from ringcheck.describe.commands import RESETS, Command, Resource
+from ringcheck.describe.commands import Command, Resource
 from ringcheck.describe.rings import RingPair
 from ringcheck.scenario import GENERIC_STEPS, Step
 from ringcheck.target.commands.generator import CommandGenerator
 from ringcheck.target.commands.ledger import Holding
 from ringcheck.target.commands.rules import RING_RULES
 from ringcheck.target.commands.session import CommandSession
-from ringcheck.target.commands.steps import AwaitResults, Enqueue, HostAction, StopCollecting
+from ringcheck.target.commands.steps import AwaitResults, Churn, Enqueue, HostAction, StopCollecting
+from ringcheck.target.general_monitors import GENERAL_RULES
 from ringcheck.target.generator import CaseGenerator
 from ringcheck.target.interface import Target
-from ringcheck.target.messages.monitors import GENERAL_RULES
 from ringcheck.target.messages.steps import AwaitBoot, ProbeProgress
 
 
@@ -36,7 +36,7 @@ class RingTarget(Target):
     """Those that only a command with a field outside its valid values may get."""
     step_types = (
         *GENERIC_STEPS,
-        *(AwaitBoot, Enqueue, AwaitResults, StopCollecting, HostAction, ProbeProgress),
+        *(AwaitBoot, Enqueue, Churn, AwaitResults, StopCollecting, HostAction, ProbeProgress),
     )
 
     def __init_subclass__(cls) -> None:
@@ -63,11 +63,6 @@ class RingTarget(Target):
         self._session.pause_until(condition, what)
 
     # For Ringcheck
-
-    @classmethod
-    def host_actions(cls) -> dict[str, str]:
-        """The name of each method, by the name that steps give it."""
-        return {name.lower(): name for name in dir(cls) if hasattr(getattr(cls, name), RESETS)}
 
     def open_session(self) -> CommandSession:
         self._session = CommandSession(self)
@@ -104,6 +99,7 @@ class RingTarget(Target):
             for count in sorted({1, step.count // 2, step.count - 1} - {0}):
                 yield replace(step, count=count)
             yield from (replace(step, wait=False), replace(step, size=None))
+            yield from (replace(step, tag=None), replace(step, rewrite={}))
             for name in step.fields:
                 if not isinstance(step.fields[name], str) or not step.fields[name].isidentifier():
                     yield replace(step, fields={n: v for n, v in step.fields.items() if n != name})

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from functools import partial
 from random import Random
 from typing import TYPE_CHECKING, Any
@@ -32,6 +32,7 @@ class MessageGenerator(CaseGenerator):
     def __init__(self, target: Target) -> None:
         declaration = declaration_of(type(target))
         platform = self._platform = target.chip.setup.platform
+        self._sees_loads = target.chip.machine is not None
         allowed = declaration.setting(target, "faults")
         self._messages = declaration.step_set.messages
         if not self._messages:
@@ -56,8 +57,10 @@ class MessageGenerator(CaseGenerator):
     def generate(self, random: Random) -> list[Step]:
         label = random.choice(list(self._messages))
         send: Step = Send(label, self._messages[label].draw(random))
-        if random.random() < 0.45:
+        if (roll := random.random()) < 0.45:
             send = self.mutate(send, random)
+        elif self._sees_loads and roll > 0.9:
+            send = self._rewritten(send, label, Random(roll))
         roll = random.random()
         if roll < 0.15 and self._faults:
             return [self._fault(random), send]
@@ -86,6 +89,20 @@ class MessageGenerator(CaseGenerator):
         """Raises StepError if they do not fit."""
         self._messages[step.message].encode(fields)
         return Send(step.message, fields)
+
+    def _rewritten(self, step: Any, label: str, random: Random) -> Step:
+        """To a value that is not valid: the firmware then acts on the first, or refuses."""
+        message = self._messages[label]
+        plain = {n: v for n, v in step.fields.items() if n not in self._kept_fields(label)}
+        changed = message.corrupt(plain, random)
+        rewrite = {name: value for name, value in changed.items() if plain.get(name) != value}
+        # Only a field that was drawn, since another opcode would make it another message.
+        if not rewrite or not plain.keys() >= rewrite.keys() or message.accepts(changed):
+            return step  # type: ignore[no-any-return]
+        return dataclasses.replace(step, rewrite=rewrite)  # type: ignore[no-any-return]
+
+    def _kept_fields(self, label: str) -> Collection[str]:
+        return ()
 
     def _with_number(self, step: Any, name: str, value: int) -> Step:
         try:

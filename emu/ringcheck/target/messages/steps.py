@@ -17,6 +17,7 @@ from ringcheck.tomlfile import Table, quote, suggestion
 
 if TYPE_CHECKING:
     from ringcheck.target.messages.session import MessageSession
+    from ringcheck.target.polling import PollingSession
 
 
 class FieldValues:
@@ -36,7 +37,7 @@ class AwaitBoot(Step):
         if scope.step_count:
             raise StepError("action", "boot can only be the first step")
 
-    def play(self, session: MessageSession) -> None:
+    def play(self, session: PollingSession) -> None:
         session.boot()
 
 
@@ -49,11 +50,13 @@ class Send(Step):
     fields: Fields = key(FieldValues(), {})
     data: bytes | None = key(Data(), None)
     """In place of the other two."""
+    rewrite: Fields = key(FieldValues(), {})
+    """Values that replace those in memory, as soon as the controller has loaded those."""
 
     def check(self, scope: Scope) -> None:
         if self.data is not None:
-            if self.message is not None or self.fields:
-                raise StepError("data", "cannot stand beside `message` or `fields`")
+            if self.message is not None or self.fields or self.rewrite:
+                raise StepError("data", "cannot stand beside `message`, `fields` or `rewrite`")
             if len(self.data) > MAX_MESSAGE_BYTES:
                 raise StepError("data", f"is over the limit of {MAX_MESSAGE_BYTES:,} bytes")
         elif self.message is None:
@@ -62,6 +65,7 @@ class Send(Step):
             cause = f"unknown message {quote(self.message)}"
             raise StepError("message", cause, suggestion(self.message, scope.messages))
         self.encode(scope.messages)
+        self._rewritten(scope.messages)
 
     def encode(self, messages: Mapping[str, Message]) -> bytes:
         if self.message is None:
@@ -69,7 +73,13 @@ class Send(Step):
         return messages[self.message].encode(self.fields)
 
     def play(self, session: MessageSession) -> None:
-        session.exchange(self.message or "raw", self.encode(session.messages))
+        messages = session.messages
+        session.exchange(self.message or "raw", self.encode(messages), self._rewritten(messages))
+
+    def _rewritten(self, messages: Mapping[str, Message]) -> bytes | None:
+        if self.message is None or not self.rewrite:
+            return None
+        return messages[self.message].encode({**self.fields, **self.rewrite}, "rewrite")
 
 
 @dataclass(frozen=True)
@@ -78,5 +88,5 @@ class ProbeProgress(Step):
 
     action = "check_progress"
 
-    def play(self, session: MessageSession) -> None:
+    def play(self, session: PollingSession) -> None:
         session.check_progress()

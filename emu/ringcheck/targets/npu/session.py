@@ -11,6 +11,7 @@ from ringcheck.machine.machine import Machine
 from ringcheck.scenario import GENERIC_STEPS, Failure, Inconclusive, Step
 from ringcheck.scenario.signature import STEP, Signature
 from ringcheck.target.chip import Chip, ChipSession
+from ringcheck.target.rewrites import Rewrites
 from ringcheck.target.transport import DeviceError, Transport
 from ringcheck.targets.npu.bare_epochs import BareEpochs
 from ringcheck.targets.npu.driver.buffer import Buffer
@@ -21,7 +22,6 @@ from ringcheck.targets.npu.driver.queue import Queue
 from ringcheck.targets.npu.driver.raw import RawDevice
 from ringcheck.targets.npu.driver.submission import Submission
 from ringcheck.targets.npu.driver.token import Token
-from ringcheck.targets.npu.rewrites import Rewrites
 from ringcheck_models.events import SlotMapped, SlotUnmapped
 from ringcheck_protocol.constants import Feature, Status
 from ringcheck_protocol.mailbox import MailboxReply

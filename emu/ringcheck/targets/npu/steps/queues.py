@@ -5,6 +5,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import partial
 
 from ringcheck.scenario import Inconclusive, Scope, Step, StepError, StepFailed
 from ringcheck.scenario.keys import (
@@ -19,6 +20,8 @@ from ringcheck.scenario.keys import (
     Size,
     key,
 )
+from ringcheck.target.rewrites import NO_LOADS, PendingRewrite
+from ringcheck.targets.npu.driver.buffer import Buffer
 from ringcheck.targets.npu.driver.queue import Queue
 from ringcheck.targets.npu.session import RingSession, Sent
 from ringcheck.targets.npu.steps.commands import CommandSpec
@@ -256,16 +259,20 @@ class Rewrite(Step):
 
     def play(self, session: RingSession) -> None:
         if session.rewrites is None:
-            raise Inconclusive("the transport cannot see the controller's loads")
-        label = f"offset {self.offset} of"
+            raise Inconclusive(NO_LOADS)
+        owner: Queue | Buffer
         if (queue := session.queues.get(self.name)) is not None:
+            owner, what = queue, "a descriptor of queue"
             start = queue.raw.descriptor_address(queue.raw.sequence(queue.raw.written))
-            label += f" a descriptor of queue {self.name}"
-            session.rewrites.add(label, queue, start + self.offset, self.data)
         else:
-            buffer = session.buffers[self.name]
-            label += f" buffer {self.name}"
-            session.rewrites.add(label, buffer, buffer.physical_address + self.offset, self.data)
+            owner = buffer = session.buffers[self.name]
+            start, what = buffer.physical_address, "buffer"
+        label, is_live = f"offset {self.offset} of {what} {self.name}", partial(_is_live, owner)
+        session.rewrites.add(PendingRewrite(label, start + self.offset, self.data, is_live))
+
+
+def _is_live(owner: Queue | Buffer) -> bool:
+    return bool(owner.handle)
 
 
 @dataclass(frozen=True)

@@ -2,19 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 from ringcheck.checks.cpu import StackMonitor, TrapMonitor
-from ringcheck.checks.deadlines import Deadlines
 from ringcheck.checks.dma_ranges import DmaRanges, DmaWindow
 from ringcheck.checks.requirements import Requirement
 from ringcheck.checks.reset_writes import ResetWrites
-from ringcheck.checks.results import ResultLedger
+from ringcheck.checks.transfers import Transfers
 from ringcheck.machine.platform import PAGE_BYTES
 from ringcheck.target.declaration import declaration_of
-from ringcheck_models.block import DmaEnded, DmaStarted, Event
-from ringcheck_models.events import JobEnded, JobStarted
+from ringcheck_models.block import DmaEnded, DmaStarted
 from ringcheck_protocol.errors import InputError
 
 if TYPE_CHECKING:
@@ -39,16 +37,11 @@ class GeneralMonitors:
         reporter = self.reporter = target.chip.emulated.reporter
         self._machine, self._target = reporter.machine, target
         self._declaration = declaration_of(type(target))
-        self.deadlines = Deadlines(reporter)
-        self.results = ResultLedger(self.deadlines, "ONE-RESULT", 0)
         self.reset_writes = ResetWrites("RESET-WRITES")
         self._fixed: dict[str, object] = {}
         self._has_used_stack = self._has_seen_dma = False
         self._missing_windows: frozenset[str] = frozenset()
-        reporter.listen(DmaStarted, self._on_dma)
-        reporter.listen(JobStarted, self._on_built_in_job)
-        reporter.listen(DmaEnded, self._on_dma_end)
-        reporter.listen(JobEnded, self._on_built_in_end)
+        Transfers(reporter, self._on_dma, self._on_dma_end)
 
     def configure(self) -> None:
         """Take up the target's stack and paged ranges, which `start` and later methods may set."""
@@ -61,19 +54,16 @@ class GeneralMonitors:
             StackMonitor(self.reporter, "STACK", stack.start, stack.stop)
         self._has_used_stack |= self._machine.is_in_stack
 
-    def expect_result(self, key: str, description: str, cycles: int) -> None:
-        """Only one result is ever due, so each can have a ledger with its own deadline."""
-        self.results = ResultLedger(self.deadlines, "ONE-RESULT", cycles)
-        self.results.request(key, description)
-
-    def unchecked(self) -> Iterator[str]:
+    def unchecked(self, granted: str = "") -> Iterator[str]:
+        """`granted` names any memory in which another monitor confines DMA."""
         if "stack" not in self._fixed:
             yield "STACK: the target gives no stack"
         elif not (self._has_used_stack or self._machine.is_in_stack):
             yield "STACK: the stack pointer was never in the target's stack"
         for name in ("dma_reads", "dma_writes"):
             if name in self._missing_windows or not self._declaration.gives(self._target, name):
-                yield f"DMA-RANGE: the target gives no {name}"
+                rest = f", so only DMA in {granted} is checked" * bool(granted)
+                yield f"DMA-RANGE: the target gives no {name}{rest}"
         if not self._has_seen_dma:
             yield "DMA-RANGE: no DMA ran"
         if not self.reset_writes.has_had_survivors:
@@ -94,19 +84,9 @@ class GeneralMonitors:
         return False
 
     def _on_dma(self, event: DmaStarted) -> None:
-        self._has_seen_dma = True
-        self._begin(event, event.reads, event.writes, event.transfer)
-
-    def _on_built_in_job(self, event: JobStarted) -> None:
-        reads, writes = event.job.spans() if event.job else ((), ())
-        self._has_seen_dma |= bool(writes)
-        self._begin(event, reads, writes)
-
-    def _begin(
-        self, event: Event, reads: Iterable[range], writes: Iterable[range], transfer: int = 0
-    ) -> None:
-        self.reset_writes.job_started(event.source, event.cycle, transfer)
-        for name, spans in (("dma_reads", reads), ("dma_writes", writes)):
+        self._has_seen_dma |= bool(event.transfer or event.writes)
+        self.reset_writes.job_started(event.source, event.cycle, event.transfer)
+        for name, spans in (("dma_reads", event.reads), ("dma_writes", event.writes)):
             allowed = self._declaration.setting(self._target, name)
             if allowed is None:
                 self._missing_windows |= {name}
@@ -120,6 +100,3 @@ class GeneralMonitors:
 
     def _on_dma_end(self, event: DmaEnded) -> None:
         self.reset_writes.job_ended(event.source, event.transfer)
-
-    def _on_built_in_end(self, event: JobEnded) -> None:
-        self.reset_writes.job_ended(event.source)

@@ -1,0 +1,72 @@
+"""Host writes that land just after the controller has loaded the bytes that they replace."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from ringcheck.machine.events import WatchedAccesses
+from ringcheck.machine.machine import Machine
+
+NO_LOADS = "the transport cannot see the controller's loads"
+
+
+@dataclass(eq=False)
+class PendingRewrite:
+    label: str
+    address: int
+    data: bytes
+    is_wanted: Callable[[], object] | None = None
+    """Asked at the load, since memory that has been freed may be another's by then."""
+    is_made: bool = False
+
+    @property
+    def last(self) -> int:
+        return self.address + len(self.data) - 1
+
+
+class Rewrites:
+    def __init__(self, machine: Machine, tell: Callable[[str], None]) -> None:
+        self._machine = machine
+        self._tell = tell
+        self._waiting: tuple[PendingRewrite, ...] = ()
+        self._unmade: tuple[PendingRewrite, ...] = ()
+        self._is_listening = False
+
+    def add(self, pending: PendingRewrite) -> None:
+        if not self._is_listening:
+            self._is_listening = True
+            self._machine.subscribe(WatchedAccesses, self._on_accesses)
+        self._waiting += (pending,)
+        self._unmade += (pending,)
+        self._machine.watch(pending.last, 1, reads=True, at_once=True)
+
+    def withdraw(self, pending: PendingRewrite | None) -> None:
+        if pending is not None and pending in self._waiting:
+            self._waiting = tuple(each for each in self._waiting if each is not pending)
+            self._machine.unwatch(pending.last, 1, reads=True, at_once=True)
+
+    def stop(self) -> None:
+        for pending in self._waiting:
+            self.withdraw(pending)
+
+    def unmade(self) -> list[str]:
+        return [f"{pending.label} was never read, so never rewritten" for pending in self._unmade]
+
+    def _on_accesses(self, event: WatchedAccesses) -> None:
+        access = event.accesses[-1]
+        for pending in self._waiting:
+            if 0 <= pending.last - access.address < access.size:
+                self.withdraw(pending)
+                # After a store, the bytes are the controller's own.
+                if not access.is_write and (pending.is_wanted is None or pending.is_wanted()):
+                    self._unmade = tuple(each for each in self._unmade if each is not pending)
+                    pending.is_made = True
+                    self._machine.write(pending.address, pending.data)
+                    self._tell(f"Rewrote {pending.label}, which the controller had just read.")
+
+
+def changed_span(old: bytes, new: bytes) -> range:
+    """From the first byte that differs to the last. It is empty if the lengths differ."""
+    offsets = [at for at in range(len(old)) if old[at] != new[at]] if len(old) == len(new) else []
+    return range(offsets[0], offsets[-1] + 1) if offsets else range(0)
