@@ -13,6 +13,8 @@ NO_LOADS = "the transport cannot see the controller's loads"
 
 @dataclass(eq=False)
 class PendingRewrite:
+    """Bytes to write once the controller has loaded the last of those that they replace."""
+
     label: str
     address: int
     data: bytes
@@ -26,6 +28,8 @@ class PendingRewrite:
 
 
 class Rewrites:
+    """Those that a session has planned. `tell` gets a line for each that is made."""
+
     def __init__(self, machine: Machine, tell: Callable[[str], None]) -> None:
         self._machine = machine
         self._tell = tell
@@ -34,6 +38,7 @@ class Rewrites:
         self._is_listening = False
 
     def add(self, pending: PendingRewrite) -> None:
+        """Wait for its load."""
         if not self._is_listening:
             self._is_listening = True
             self._machine.subscribe(WatchedAccesses, self._on_accesses)
@@ -47,6 +52,7 @@ class Rewrites:
             self._machine.unwatch(pending.last, 1, reads=True, at_once=True)
 
     def stop(self) -> None:
+        """Withdraw all that still wait."""
         for pending in self._waiting:
             self.withdraw(pending)
 
