@@ -5,6 +5,58 @@
 #define MTIMECMP ((volatile uint32_t *)0x02004000)
 #define UART (*(volatile uint8_t *)0x10000000)
 
+/* An allocator's bitmap, and a hash: about half of it is bit manipulation. */
+uint32_t bitmap(uint32_t rounds) {
+    static uint32_t words[256];
+    uint32_t random = 1, sum = 0;
+    for (uint32_t i = 0; i < rounds * 4096; i++) {
+        random = next_random(random);
+        uint32_t *word = &words[random >> 24], bit = 1u << (random >> 8 & 31);
+        *word = *word & bit ? *word & ~bit : *word | bit;
+        uint32_t free = (uint32_t)__builtin_ctz(~*word | 1u << 31);
+        uint32_t used = (uint32_t)__builtin_popcount(*word);
+        sum = __builtin_rotateleft32(sum, 5) + __builtin_bswap32(free < used ? free : used);
+    }
+    return sum;
+}
+
+#ifdef __riscv_flen
+/* Single precision: a filter of 16 taps, with a clamp. */
+uint32_t filter(uint32_t rounds) {
+    static float samples[1024 + 16], taps[16];
+    float total = 0;
+    for (uint32_t i = 0, random = 1; i < 1024 + 16; i++) {
+        random = next_random(random);
+        taps[i % 16] = samples[i] = (float)(int32_t)random / 3e9f;
+    }
+    while (rounds--) {
+        for (int at = 0; at < 1024; at++) {
+            float sum = total / 64;
+            for (int tap = 0; tap < 16; tap++) {
+                sum += samples[at + tap] * taps[tap];
+            }
+            total = total * 0.5f + (sum > 1 ? 1 : sum);
+        }
+    }
+    return (uint32_t)(int32_t)(total * 1e8f);
+}
+#endif
+
+#if __riscv_flen == 64
+/* Double precision: one body round another. */
+uint32_t orbit(uint32_t rounds) {
+    double x = 1, y = 0, across = 0, up = 1.1;
+    for (uint32_t i = 0; i < rounds * 4096; i++) {
+        double square = x * x + y * y, pull = 1e-3 / (square * __builtin_sqrt(square));
+        across -= x * pull;
+        up -= y * pull;
+        x += across * 1e-3;
+        y += up * 1e-3;
+    }
+    return (uint32_t)(int32_t)(x * 1e8);
+}
+#endif
+
 static volatile uint32_t rounds = ROUNDS;
 static uint64_t deadline;
 
@@ -17,6 +69,7 @@ __attribute__((interrupt("machine"), aligned(4))) static void on_timer(void) {
 __attribute__((used)) static void start(void) {
     __asm__ volatile("csrw mtvec, %0; csrw mie, %1; csrsi mstatus, 8" ::"r"(on_timer),
                      "r"(TIMER_TICKS ? 0x80 : 0));
+    __asm__ volatile("csrs mstatus, %0" ::"r"(1 << 13)); /* Turns floating point on. */
     if (IN_USER_MODE) {
         __asm__ volatile("csrw pmpaddr0, %0; csrwi pmpcfg0, 0x1f" ::"r"(-1));
         __asm__ volatile("la t0, 1f; csrw mepc, t0; mret; 1:" ::: "t0");

@@ -1,7 +1,8 @@
 """The emulator's speed on the virt platform against QEMU with `-icount shift=0`.
 
-Times are processor time. QEMU's start-up, measured with no rounds of work, is taken off its time.
-Exits with status 1 if a median ratio is under 1.2, or with the timer under 0.8.
+Arguments choose the cases whose names contain them. Times are processor time. QEMU's start-up,
+measured with no rounds of work, is taken off its time.
+Exits with status 1 if a median ratio is under 1.2, or 0.8 with the timer, or 0.5 with extensions.
 """
 
 import resource
@@ -22,6 +23,7 @@ from ringcheck_models.block import ConsoleOutput
 QEMU = "qemu-system-riscv32"
 REQUIRED_RATIO = 1.2
 REQUIRED_RATIO_WITH_TIMER = 0.8
+REQUIRED_RATIO_WITH_EXTENSIONS = 0.5
 TICKS_IN_10_000_INSTRUCTIONS = 100
 LINKER_SCRIPT = """SECTIONS {{
   . = 0x80000000;
@@ -41,11 +43,18 @@ class Case:
     shares_page: bool = False
     has_timer: bool = False
     in_user_mode: bool = False
+    extensions: str = ""
 
     def __str__(self) -> str:
         place = ", data in the code's page" * self.shares_page
         conditions = ", timer" * self.has_timer + ", user mode under PMP" * self.in_user_mode
-        return f"{self.workload} {self.optimisation}{place}{conditions}"
+        return f"{self.workload} {self.optimisation}{place}{conditions} {self.extensions}"
+
+    @property
+    def required_ratio(self) -> float:
+        if self.extensions:
+            return REQUIRED_RATIO_WITH_EXTENSIONS
+        return REQUIRED_RATIO_WITH_TIMER if self.has_timer else REQUIRED_RATIO
 
 
 # Stores beside code are so slow on QEMU that fewer rounds must do.
@@ -59,6 +68,11 @@ CASES = (
     Case("crc", "-Os", 600, has_timer=True),
     Case("sort", "-O2", 200, has_timer=True),
     Case("sort", "-O2", 20, shares_page=True, has_timer=True),
+    Case("sort", "-O2", 200, extensions="+zba+zbb+zbs"),
+    Case("bitmap", "-Os", 1500, extensions="+zba+zbb+zbs"),
+    Case("bitmap", "-O2", 1500, extensions="+zba+zbb+zbs"),
+    Case("filter", "-O2", 600, extensions="+f"),
+    Case("orbit", "-O2", 400, extensions="+d"),
 )
 
 
@@ -68,7 +82,14 @@ def build(folder: Path, case: Case, rounds: int) -> Path:
     elf = folder / f"{rounds}.elf"
     command = [
         *(sys.executable, "-m", "ziglang", "cc", "-target", "riscv32-freestanding-none"),
-        *("-mcpu=generic_rv32+m+a+c+zicsr", "-nostdlib", "-Wl,-T,link.ld", "-o", str(elf)),
+        *(
+            f"-mcpu=generic_rv32+m+a+c+zicsr{case.extensions}",
+            "-fno-math-errno",
+            "-nostdlib",
+            "-Wl,-T,link.ld",
+            "-o",
+            str(elf),
+        ),
         *("-Wall", "-Wextra", "-Werror", f"-DWORKLOAD={case.workload}", f"-DROUNDS={rounds}"),
         case.optimisation,
         f"-DIN_USER_MODE={case.in_user_mode:d}",
@@ -116,7 +137,7 @@ def compare(folder: Path, case: Case) -> bool:
         rates.append((instructions / 1e6 / elapsed, instructions / 1e6 / (whole - start_up)))
     ratios = Ratios(rates)
     print(f"{case!s:42}{ratios.ours:10.0f}{ratios.theirs:6.0f}  {ratios}", flush=True)
-    return ratios.median >= (REQUIRED_RATIO_WITH_TIMER if case.has_timer else REQUIRED_RATIO)
+    return ratios.median >= case.required_ratio
 
 
 def main() -> int:
@@ -124,7 +145,8 @@ def main() -> int:
         raise SystemExit(f"{QEMU} is not installed; Debian has it in qemu-system-misc")
     print(f"{'Million instructions a second':42}{'Ringcheck':>10}{'QEMU':>6}  Ratio")
     with tempfile.TemporaryDirectory() as name:
-        results = [compare(Path(name), case) for case in CASES]
+        chosen = (case for case in CASES if all(word in str(case) for word in sys.argv[1:]))
+        results = [compare(Path(name), case) for case in chosen]
     return int(not all(results))
 
 

@@ -42,6 +42,9 @@ if TYPE_CHECKING:
     from ringcheck_models.block import Block as Block
     from ringcheck_models.block import BusError as BusError
     from ringcheck_models.block import InterruptSink as InterruptSink
+    from ringcheck_models.custom import IllegalInstruction as IllegalInstruction
+    from ringcheck_models.custom import csr as csr
+    from ringcheck_models.custom import instruction as instruction
     from ringcheck_models.stub.register_block import RegisterBlock as RegisterBlock
     from ringcheck_protocol.constants import Feature as Feature
     from ringcheck_protocol.constants import Permission as Permission
@@ -61,6 +64,7 @@ _NAMES = {
     "ringcheck.describe.rings": "Ring RingPair",
     "ringcheck.target.commands.target": "RingTarget",
     "ringcheck.target.commands.steps": "Enqueue",
+    "ringcheck_models.custom": "IllegalInstruction csr instruction",
     "ringcheck_models.stub.register_block": "RegisterBlock",
     "ringcheck.target.interface": "Target",
     "ringcheck.target.messages.steps": "Send",

@@ -70,6 +70,9 @@ class CpuInterrupt(IntEnum):
     SOFTWARE = 3
     TIMER = 7
     EXTERNAL = 11
+    LOCAL16, LOCAL17, LOCAL18, LOCAL19, LOCAL20, LOCAL21, LOCAL22, LOCAL23 = range(16, 24)
+    LOCAL24, LOCAL25, LOCAL26, LOCAL27, LOCAL28, LOCAL29, LOCAL30, LOCAL31 = range(24, 32)
+    NMI = 32
 
 
 class BusError(Exception):
@@ -135,6 +138,9 @@ class Soc(Protocol):
 
     def set_cpu_interrupt(self, interrupt: CpuInterrupt, level: bool, source: str = "") -> None:
         """Drive one input of the controller, likewise."""
+
+    def request_interrupt(self, line: int, level: int, is_vectored: bool) -> None:
+        """For a CLIC: show the controller its most urgent line. A level of 0 stands for none."""
 
     def set_timebase(self, offset_ticks: int, cycles_per_tick: int) -> None:
         """Make the `time` CSR read `now // cycles_per_tick + offset_ticks`, modulo 2**64."""
@@ -288,9 +294,14 @@ class InterruptSink(Block):
 
     first_line: ClassVar[int] = 0
     line_count: ClassVar[int] = 32
+    is_clic: ClassVar[bool] = False
+    """Whether the core has a CLIC mode, and its own inputs are also lines here."""
 
     def latch(self, line: int) -> None:
         """Note a pulse on one input."""
 
     def set_level(self, line: int, level: bool) -> None:
         """Note the level of one input."""
+
+    def claim(self, line: int) -> None:
+        """For a CLIC: the core has taken this line, by its vector or by `mnxti`."""

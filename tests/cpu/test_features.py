@@ -58,8 +58,16 @@ def test_the_reference_chip_is_rv32imc_in_machine_mode():
     ("keys", "message"),
     [
         ('cpu.isa = "rv64imac"', "cpu.isa: .* is not a core"),
-        ('cpu.isa = "rv32imafc"', "cpu.isa: .* is not a core"),
-        ('cpu.isa = "rv32imc_zba"', "cpu.isa: .* is not a core"),
+        ('cpu.isa = "rv32imacv"', 'cpu.isa: "rv32imacv" is not a core .* lacks "v"'),
+        ('cpu.isa = "rv32imc_zbaa"', 'it lacks "zbaa"'),
+        ('cpu.isa = "rv32gc_zcmp"', "c with d, which implies zcd, and zcmp use the same"),
+        ('cpu.isa = "rv32i_smepmp"\ncpu.pmp_entries = 0', "has smepmp, and pmp_entries is 0"),
+        ("cpu.cache_block = 48", "power of two"),
+        ("cpu.interrupt_order = [3, 3]", "once"),
+        ("cpu.nmi.address = 5", "must be even"),
+        ("cpu.csrs.mcycle.reset = 1", "mcycle, which a platform cannot change"),
+        ("cpu.csrs.mtvec.reset = 3", "has the mode 3"),
+        ('cpu.core = "ibx"', "unknown value"),
         ("cpu.pmp_entries = 65", "must be 0 to 64"),
         ('cpu.misaligned = "ignore"', "unknown value"),
         ("cpu.csrs.mine.number = 0x300", "0x300 is already mstatus"),
@@ -76,9 +84,20 @@ def test_a_bad_core_is_refused(keys, message):
         small_platform(PLATFORM + keys)
 
 
-def test_an_isa_may_be_written_as_a_compiler_writes_it():
-    cpu = small_platform(PLATFORM + 'cpu.isa = " RV32IMC_Zicsr_Zifencei"').cpu
-    assert cpu.isa == "rv32imc"
+@pytest.mark.parametrize(
+    ("written", "isa", "misa"),
+    [
+        (" RV32IMC_Zicsr_Zifencei", "rv32imc", 0x1104),
+        ("rv32gc", "rv32imafdc", 0x112D),
+        ("rv32i2p1_m2p0_zicsr2p0_zmmul1p0_zbb1p0", "rv32im_zbb", 0x1100),
+        ("rv32imzba_zca_zcmp", "rv32im_zba_zca_zcmp", 0x1104),
+        ("rv32if_zca_sdtrig", "rv32if_zca_sdtrig", 0x120),
+        ("rv32ib", "rv32ib", 0x102),
+    ],
+)
+def test_an_isa_may_be_written_as_a_compiler_writes_it(written, isa, misa):
+    cpu = small_platform(PLATFORM + f'cpu.isa = "{written}"').cpu
+    assert (cpu.isa, cpu.misa & 0xFFFF) == (isa, misa)
 
 
 @pytest.mark.parametrize(

@@ -14,24 +14,79 @@ _AMOS = ("swap", "add", "xor", "and", "or", "min", "max", "minu", "maxu")
 _TRAPS = ("ebreak", ".half 0", ".word 0xffffffff", "csrr x5, 0x7ff", "lw x5, 0(zero)")
 
 
-def random_program(seed):
+_BINARY_BITS = (
+    *("sh1add", "sh2add", "sh3add", "andn", "orn", "xnor", "min", "minu", "max", "maxu", "rol"),
+    *("ror", "bclr", "bext", "binv", "bset", "clmul", "clmulh", "clmulr"),
+)
+_UNARY_BITS = ("clz", "ctz", "cpop", "sext.b", "sext.h", "zext.h", "orc.b", "rev8")
+
+
+def random_program(seed, extended=None):
     """A loop, so that it is stepped and then translated. Its data follows it in the same page.
 
     Odd seeds run in user mode, where PMP makes part of the data read-only for every other one.
+    `extended` makes the fragments that use an extension.
     """
     chooser = random.Random(seed)
     lines = ['#include "harness.inc"', "main:", "la s0, data", f"li s1, {ROUNDS}"]
     lines += [f"li {name}, {chooser.getrandbits(32)}" for name in _FREE]
+    if extended is float_fragment:
+        lines += ["csr s, mstatus, 0x6000", *(f"fld f{n}, {8 * n}(s0)" for n in range(32))]
     if seed % 4 == 3:
         lines += ["pmp_at 0, data + 64", "pmp_at 1, data + 76"]
         lines += ["csr w, pmpcfg0, (PMP_TOR | PMP_R) << 8"]
     if seed % 2:
         lines += ["open_all_memory", "enter_user_mode"]
     lines.append("round:")
-    lines += [_fragment(chooser, is_protected=seed % 4 == 3) for _ in range(500)]
+    for _ in range(500):
+        is_extended = extended and chooser.random() < 0.5
+        lines.append(extended(chooser) if is_extended else _fragment(chooser, seed % 4 == 3))
     lines += ["addi s1, s1, -1", "beqz s1, 1f", "j round", "1: ecall", "finish", ".data", "data:"]
     lines += [f".word {chooser.getrandbits(32)}" for _ in range(DATA_BYTES // 4)]
     return "\n".join(lines) + "\n"
+
+
+def _folded(chooser, register):
+    word = f"{chooser.randrange(128, DATA_BYTES, 4)}(s0)"
+    return f"lw s10, {word}; add s10, s10, {register}; sw s10, {word}"
+
+
+def bit_fragment(chooser):
+    pick, (target, left, right) = chooser.choice, chooser.choices(_FREE, k=3)
+    shift = (
+        f"{pick(('rori', 'bclri', 'bexti', 'binvi', 'bseti'))} {target}, {left}, {pick(range(32))}"
+    )
+    binary = f"{pick(_BINARY_BITS)} {target}, {left}, {right}"
+    unary = f"{pick(_UNARY_BITS)} {target}, {left}"
+    return f"{pick((shift, unary, binary, binary))}; {_folded(chooser, target)}"
+
+
+def float_fragment(chooser):
+    """The lower registers mostly hold singles, and the upper ones doubles."""
+    pick = chooser.choice
+    size, other, letter, first = pick((("s", "d", "w", 0), ("d", "s", "d", 16)))
+    numbers = range(first, first + 16) if chooser.random() < 0.98 else range(32)
+    target, a, b, c = (f"f{number}" for number in chooser.choices(numbers, k=4))
+    x, mode = pick(_FREE), pick(("rne", "rtz", "rdn", "rup", "rmm", *["dyn"] * 5))
+    place, whole = f"{chooser.randrange(128, DATA_BYTES - 8, 4)}(s0)", pick(("w", "wu"))
+    weighted = (
+        (60, f"f{pick(('add', 'sub', 'mul', 'div'))}.{size} {target}, {a}, {b}, {mode}"),
+        (30, f"f{pick(('madd', 'msub', 'nmadd', 'nmsub'))}.{size} {target}, {a}, {b}, {c}, {mode}"),
+        (15, f"f{pick(('sgnj', 'sgnjn', 'sgnjx', 'min', 'max'))}.{size} {target}, {a}, {b}"),
+        (4, f"fsqrt.{size} {target}, {a}, {mode}"),
+        (5, f"fcvt.{size}.{other} {target}, f{(int(a[1:]) + 16) % 32}"),
+        (50, f"fcvt.{size}.{whole} {target}, {x}"),
+        (10, f"fcvt.{whole}.{size} {x}, {a}, {mode}; {_folded(chooser, x)}"),
+        (10, f"f{pick(('eq', 'lt', 'le'))}.{size} {x}, {a}, {b}; {_folded(chooser, x)}"),
+        (20, f"{pick((f'fclass.{size}', 'fmv.x.w'))} {x}, {a}; {_folded(chooser, x)}"),
+        (3, f"fmv.w.x {target}, {x}"),
+        (20, f"fl{letter} {target}, {place}"),
+        (20, f"fs{letter} {a}, {place}"),
+        (3, f"csrrwi s9, fflags, 0; {_folded(chooser, 's9')}"),
+        (1, f"csrwi frm, {pick((0, 0, 0, 0, 1, 2, 3, 4))}"),
+    )
+    weights, fragments = zip(*weighted, strict=True)
+    return chooser.choices(fragments, weights)[0]
 
 
 def _fragment(chooser, is_protected):

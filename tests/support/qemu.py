@@ -14,7 +14,7 @@ from ringcheck.machine.platform import load_platform
 
 QEMU = "qemu-system-riscv32"
 PROGRAMS = Path(__file__).parent.parent / "cpu" / "programs"
-_ABSENT = ("f", "d", "h", "s", "mmu", "zba", "zbb", "zbc", "zbs", "sstc", "debug")
+_ABSENT = ("h", "s", "mmu", "sstc")
 _LINKER_SCRIPT = """SECTIONS {
   . = 0x80000000;
   .text : { *(.text) }
@@ -27,11 +27,17 @@ needs_qemu = pytest.mark.skipif(
 )
 
 
-def assemble(source, folder):
+def assemble(source, folder, extensions="+c+f+d+zba+zbb+zbc+zbs", *flags):
     (folder / "link.ld").write_text(_LINKER_SCRIPT)
     command = [
         *(sys.executable, "-m", "ziglang", "cc", "-target", "riscv32-freestanding-none"),
-        *("-mcpu=generic_rv32+m+a+c+zicsr+zifencei", "-nostdlib", "-g", "-Wl,-T,link.ld"),
+        *(
+            f"-mcpu=generic_rv32+m+a+zicsr+zifencei{extensions}",
+            *flags,
+            "-nostdlib",
+            "-g",
+            "-Wl,-T,link.ld",
+        ),
         *("-I", str(PROGRAMS), "-o", "program.elf", str(source)),
     ]
     subprocess.run(command, cwd=folder, check=True, timeout=120)

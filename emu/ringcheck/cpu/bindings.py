@@ -10,6 +10,7 @@ from ctypes import (
     c_int64,
     c_size_t,
     c_uint8,
+    c_uint16,
     c_uint32,
     c_uint64,
     c_void_p,
@@ -19,7 +20,7 @@ from typing import Any
 
 import numpy as np
 
-from ringcheck.cpu.features import MAX_PMP_ENTRIES, MAX_VENDOR_CSRS
+from ringcheck.cpu.features import MAX_PMP_ENTRIES, MAX_TRIGGERS, MAX_VENDOR_CSRS
 from ringcheck_protocol.errors import RingcheckError
 
 PAGE_BYTES = 4096
@@ -29,7 +30,8 @@ TRACE_CAPACITY = 8192
 RECENT_BRANCHES = 32
 RECENT_ACCESSES = 16
 CSR_NUMBERS = 1 << 12
-STANDARD_SLOT, FIRST_VENDOR_SLOT = 1, 2
+STANDARD_SLOT, MODELLED_SLOT, FIRST_VENDOR_SLOT = 1, 2, 3
+ACCESS_DONE, ACCESS_TO_REGISTER = -1, -2
 NO_PAGE = 0xFFFF_FFFF
 NEVER = (1 << 64) - 1
 
@@ -48,7 +50,9 @@ REPLY_DONE, REPLY_REFUSED = 1, 2
     EXIT_NARROW_WRITE,
     EXIT_SEMIHOSTING,
     EXIT_BREAKPOINT,
-) = range(1, 12)
+    EXIT_CUSTOM,
+    EXIT_CLAIM,
+) = range(1, 14)
 
 WATCH = struct.Struct("=II??2x")
 """First and last address, reads, at_once."""
@@ -61,7 +65,9 @@ TRACE_ENTRY = np.dtype(
     + [
         (name, np.uint32)
         for name in ("pc", "next_pc", "bits", "encoding", "length", "result", "sp", "left", "right")
-    ],
+    ]
+    + [("result_high", np.uint32), ("destination", np.uint8)]
+    + [("is_custom", np.bool_), ("is_multiple", np.bool_)],
     align=True,
 )
 
@@ -85,14 +91,28 @@ class NativeAccess(Structure):
     )
 
 
+class NativeClic(Structure):
+    _fields_ = (
+        ("mtvt", c_uint32),
+        *_fields(c_uint16, "line claimed"),
+        *_fields(c_uint8, "requested_level level previous_level threshold"),
+        *_fields(c_bool, "is_vectored is_fetching_vector"),
+    )
+
+
 class Hart(Structure):
     _fields_ = (
         *_fields(c_uint64, "cycle retired retired_at_reset fence_count"),
         *_fields(c_uint64, "mcycle_offset minstret_offset shadowed_regions"),
-        *_fields(c_uint64, "time_offset cycles_per_tick"),
+        *_fields(c_uint64, "time_offset cycles_per_tick busy_until_cycle"),
+        ("f", c_uint64 * 32),
         ("x", c_uint32 * 32),
         *_fields(c_uint32, "pc mstatus mie mip mtvec mscratch mepc mcause mtval privilege"),
-        *_fields(c_uint32, "mcounteren mcountinhibit reserved_word"),
+        *_fields(c_uint32, "mcounteren mcountinhibit fflags frm menvcfg mseccfg tselect"),
+        *_fields(c_uint32 * MAX_TRIGGERS, "trigger_controls trigger_addresses"),
+        ("before_nmi", c_uint32 * 3),
+        ("clic", NativeClic),
+        ("reserved_word", c_uint32),
         ("pmp_addresses", c_uint32 * MAX_PMP_ENTRIES),
         ("vendor_csrs", c_uint32 * MAX_VENDOR_CSRS),
         ("pmp_configs", c_uint8 * MAX_PMP_ENTRIES),
@@ -100,6 +120,7 @@ class Hart(Structure):
         *_fields(c_uint32, "trap_depth trap_origin fetch_epoch stack_low stack_high"),
         *_fields(c_bool, "stack_limited stack_entered"),
         *_fields(c_bool, "held asleep stalled trap_loop livelock_armed livelocked"),
+        *_fields(c_bool, "nmi_is_high nmi_has_risen is_in_nmi"),
         *_fields(c_uint64, "branch_count access_count"),
         ("branches", NativeBranch * RECENT_BRANCHES),
         ("accesses", NativeAccess * RECENT_ACCESSES),
@@ -130,12 +151,32 @@ class Unicorn(Structure):
     )
 
 
+class TranslatorCalls(Structure):
+    _fields_ = _fields(
+        c_void_p,
+        "uc_add_inline_hook helper_check_exit_request tcg_emit_op tcg_op_remove"
+        " tcg_temp_new_internal tcg_temp_free_internal tcg_gen_qemu_ld_i32 tcg_gen_qemu_st_i32"
+        " tcg_gen_qemu_ld_i64 tcg_gen_qemu_st_i64 tcg_gen_ori_i64 tcg_gen_clzi_i32"
+        " tcg_gen_ctzi_i32 tcg_gen_ctpop_i32",
+    )
+
+
+class NativeNmi(Structure):
+    _fields_ = (
+        *_fields(c_uint32, "address cause"),
+        *_fields(c_bool, "is_relative is_level is_recoverable"),
+    )
+
+
 class Features(Structure):
     _fields_ = (
-        *_fields(c_uint32, "misa pmp_entries"),
-        *_fields(c_uint32 * MAX_VENDOR_CSRS, "vendor_resets vendor_masks"),
+        *_fields(c_uint32, "misa extensions pmp_entries trigger_count cache_block_bytes"),
+        ("interrupt_lines", c_uint32),
+        *_fields(c_uint32 * MAX_VENDOR_CSRS, "vendor_resets vendor_masks constrained_csrs"),
+        ("nmi", NativeNmi),
         ("csr_slots", c_uint8 * CSR_NUMBERS),
-        ("traps_misaligned", c_bool),
+        ("interrupt_order", c_uint8 * 32),
+        *_fields(c_bool, "has_user_mode traps_misaligned has_clic has_custom_instructions"),
     )
 
 
@@ -161,11 +202,15 @@ def load_library() -> ctypes.CDLL:
     except OSError as error:
         raise RingcheckError(f"cannot load the native library ({error}); {advice}") from None
     library.core_create.restype = c_void_p
-    library.core_read_csr.restype = c_int64
+    library.core_read_csr.restype = library.core_find_instruction.restype = c_int64
+    library.core_knows_translator.restype = library.core_is_woken.restype = c_bool
     library.core_page_behind.restype = c_uint32
     library.core_spins_in_place.restype = c_bool
     library.core_shared_bytes.restype = c_size_t
-    mirrored_bytes = sum(map(ctypes.sizeof, (Hart, Port, Layout, NativeRegion))) + WATCH.size
+    structures = (Hart, Port, Layout, NativeRegion, TranslatorCalls)
+    mirrored_bytes = sum(map(ctypes.sizeof, structures)) + WATCH.size
     if library.core_shared_bytes() != mirrored_bytes + LOGGED_ACCESS.size + TRACE_ENTRY.itemsize:
         raise RingcheckError(f"{_LIBRARY_PATH} is from another version; {advice}")
+    fma = ctypes.cast(ctypes.CDLL(None).fma, c_void_p)
+    c_void_p.in_dll(library, "core_host_fma").value = fma.value
     return library

@@ -15,7 +15,7 @@ _PACKAGE_FOLDER = Path(__file__).resolve().parent
 _SOURCE_FOLDER = _PACKAGE_FOLDER / "native"
 _FLAGS = (
     *("-std=c11", "-O2", "-mcpu=baseline", "-shared", "-fPIC", "-fvisibility=hidden", "-s"),
-    "-fomit-frame-pointer",
+    *("-fomit-frame-pointer", "-ffp-contract=off", "-fno-math-errno"),
     *("-Wall", "-Wextra", "-Werror"),
 )
 

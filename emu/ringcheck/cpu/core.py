@@ -17,6 +17,7 @@ from ringcheck.cpu import bindings
 from ringcheck.cpu.bindings import NO_PAGE, PAGE_BYTES
 from ringcheck.cpu.engine import UnicornEngine
 from ringcheck.cpu.features import CpuFeatures
+from ringcheck.cpu.isa import native_mask
 
 MAX_SHADOWED_BYTES = 256 << 10
 CODE_PAGES = 2048
@@ -98,13 +99,12 @@ class Core:
             trace=self._trace.ctypes.data,
             features=_describe(features),
         )
-        self._has_pmp = features.pmp_entries > 0
         address = library.core_create(ctypes.byref(layout))
         if address is None:
             raise MemoryError
         self._handle = ctypes.c_void_p(address)
         weakref.finalize(self, library.core_destroy, self._handle).atexit = False
-        self._engine.attach(self._handle)
+        self.translates_all = self._engine.attach(self._handle)
 
         self.hart = bindings.Hart.from_address(address)
         self.port = bindings.Port.from_address(address + ctypes.sizeof(bindings.Hart))
@@ -180,6 +180,16 @@ class Core:
     def write_csr(self, number: int, value: int) -> None:
         self._library.core_write_csr(self._handle, number, ctypes.c_uint32(value))
 
+    def is_woken(self) -> bool:
+        return bool(self._library.core_is_woken(self._handle))
+
+    def access(self, address: int, size_bytes: int, is_write: bool) -> int:
+        """With the value in the port. Gives one of `ACCESS_*`, or an exception's cause."""
+        return int(self._library.core_access(self._handle, address, size_bytes, is_write))
+
+    def note_access(self, size_bytes: int, is_write: bool, was_refused: bool) -> None:
+        self._library.core_note_access(self._handle, size_bytes, is_write, was_refused)
+
     def spins_in_place(self) -> bool:
         return bool(self._library.core_spins_in_place(self._handle))
 
@@ -243,8 +253,7 @@ class Core:
         if state.watches is not self.watches:
             self.set_watches(state.watches)
         ctypes.memmove(handle, state.hart, len(state.hart))
-        if self._has_pmp:
-            library.core_decode_pmp(handle)
+        library.core_decode_hart(handle)
         self.port.reply = self.port.log_count = self.port.trace_count = 0
 
     def _dirty(self) -> list[int]:
@@ -291,11 +300,26 @@ def _address_of(memory: mmap.mmap) -> int:
 
 def _describe(features: CpuFeatures) -> bindings.Features:
     native = bindings.Features(
-        features.misa, features.pmp_entries, traps_misaligned=features.traps_misaligned
+        features.misa,
+        native_mask(features.extensions),
+        features.pmp_entries,
+        features.triggers,
+        features.cache_block_bytes,
+        features.interrupt_lines,
+        nmi=bindings.NativeNmi(**vars(features.nmi)),
+        interrupt_order=features.interrupt_order,
+        has_user_mode=features.user_mode,
+        traps_misaligned=features.traps_misaligned,
+        has_clic=features.has_clic,
+        has_custom_instructions=bool(features.custom_instructions),
     )
     for number in features.csr_names:
         native.csr_slots[number] = bindings.STANDARD_SLOT
-    for index, csr in enumerate(features.vendor_csrs):
+    # In this order, no reset value of a PMP register locks out the next.
+    for index, csr in enumerate(sorted(features.vendor_csrs, key=lambda csr: -csr.number)):
         native.csr_slots[csr.number] = bindings.FIRST_VENDOR_SLOT + index
         native.vendor_resets[index], native.vendor_masks[index] = csr.reset_value, csr.writable_mask
+        native.constrained_csrs[index] = csr.number * features.is_constrained(csr.number)
+    for _, modelled in features.custom_csrs:
+        native.csr_slots[modelled.number] = bindings.MODELLED_SLOT
     return native

@@ -9,6 +9,7 @@ from unicorn import riscv_const
 from unicorn.unicorn_py3.unicorn import uclib
 
 from ringcheck.cpu import bindings
+from ringcheck.cpu.bindings import TranslatorCalls
 
 # Unicorn's default is 1 GiB, all of which a long run would come to touch.
 _TRANSLATION_BUFFER_BYTES = 32 << 20
@@ -16,6 +17,9 @@ _TRANSLATION_BUFFER_BYTES = 32 << 20
 
 class UnicornEngine:
     """A Unicorn whose physical memory is the arena: RAM from 0, then the copies of code."""
+
+    joins_translator = True
+    """Tests clear it, to run as on a host whose Unicorn has other layouts."""
 
     def __init__(self, arena_address: int, ram_bytes: int, code_bytes: int) -> None:
         engine = self._unicorn = unicorn.Uc(unicorn.UC_ARCH_RISCV, unicorn.UC_MODE_RISCV32)
@@ -55,19 +59,30 @@ class UnicornEngine:
             **{name: _address_of(getattr(uclib, f"uc_{name}")) for name in functions},
         )
 
-    def attach(self, core: c_void_p) -> None:
+    def attach(self, core: c_void_p) -> bool:
+        """Says whether Unicorn will also run the instructions that it lacks."""
         library = bindings.load_library()
-        for kind, hook in (
-            (unicorn.UC_HOOK_BLOCK, library.core_on_block),
-            (unicorn.UC_HOOK_TLB_FILL, library.core_on_tlb_fill),
-        ):
-            everywhere = (c_uint64(1), c_uint64(0))
-            handle = ctypes.byref(c_size_t())
-            status = uclib.uc_hook_add(
-                self._unicorn._uch, handle, kind, _address_of(hook), core, *everywhere
-            )
-            if status != unicorn.UC_ERR_OK:
-                raise unicorn.UcError(status)
+        self._add_hook(unicorn.UC_HOOK_BLOCK, library.core_on_block, core)
+        self._add_hook(unicorn.UC_HOOK_TLB_FILL, library.core_on_tlb_fill, core)
+        found = [getattr(uclib, f"{each[0]}_riscv32", None) for each in TranslatorCalls._fields_]
+        if not (self.joins_translator and all(found)):
+            return False
+        calls = ctypes.byref(TranslatorCalls(*map(_address_of, found)))
+        if not library.core_knows_translator(self._unicorn._uch, calls):
+            return False
+        # Its function is never called.
+        hook = self._add_hook(unicorn.UC_HOOK_CODE, library.core_on_block, core)
+        library.core_join_translator(core, calls, hook)
+        return True
+
+    def _add_hook(self, kind: int, function: Any, core: c_void_p) -> c_size_t:
+        hook, everywhere = c_size_t(), (c_uint64(1), c_uint64(0))
+        status = uclib.uc_hook_add(
+            self._unicorn._uch, ctypes.byref(hook), kind, _address_of(function), core, *everywhere
+        )
+        if status != unicorn.UC_ERR_OK:
+            raise unicorn.UcError(status)
+        return hook
 
 
 def _address_of(function: Any) -> c_void_p:

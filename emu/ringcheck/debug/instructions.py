@@ -6,14 +6,10 @@ import functools
 from dataclasses import dataclass
 from typing import Any
 
+from ringcheck.cpu.features import CpuFeatures
+from ringcheck.debug.mnemonics import text_of
 from ringcheck.machine.events import TrapCause
 
-REGISTER_NAMES = (
-    *("zero", "ra", "sp", "gp", "tp", "t0", "t1", "t2", "s0", "s1"),
-    *(f"a{number}" for number in range(8)),
-    *(f"s{number}" for number in range(2, 12)),
-    *(f"t{number}" for number in range(3, 7)),
-)
 RA, SP, T0 = 1, 2, 5
 LOAD, FENCE, OP_IMM, AUIPC, STORE, OP, LUI = 0x03, 0x0F, 0x13, 0x17, 0x23, 0x33, 0x37
 BRANCH, JALR, JAL, SYSTEM = 0x63, 0x67, 0x6F, 0x73
@@ -36,9 +32,14 @@ class Instruction:
         return f"{self.mnemonic} {', '.join(self.operands)}".rstrip()
 
 
-def decode(code: bytes, pc: int) -> Instruction | None:
+def decode(code: bytes, pc: int, cpu: CpuFeatures) -> Instruction | None:
     """The first instruction, if it is one. A target is shown as an address, not as a distance."""
-    for _, length_bytes, mnemonic, text in _disassembler().disasm_lite(code[:4], pc, 1):
+    length_bytes = 4 if code and code[0] & 3 == 3 else 2
+    if len(code) < length_bytes:
+        return None
+    if own := text_of(int.from_bytes(code[:length_bytes], "little"), cpu):
+        return Instruction(own[0], own[1:], length_bytes, None)
+    for _, _, mnemonic, text in _disassembler().disasm_lite(code[:4], pc, 1):
         operands, target = text.split(", ") if text else [], None
         if mnemonic in _RELATIVE_JUMPS or code[0] & 0x7F == BRANCH:
             target = (pc + int(operands[-1], 0)) & 0xFFFF_FFFF
@@ -49,11 +50,6 @@ def decode(code: bytes, pc: int) -> Instruction | None:
                 operands[place] = f"{int(operands[place]):#x}"
         return Instruction(mnemonic, tuple(operands), length_bytes, target)
     return None
-
-
-def written_register(bits: int) -> int:
-    """Of an instruction's 32-bit form: 0 if it writes none."""
-    return 0 if bits & 0x7F in (STORE, BRANCH, FENCE) else bits >> 7 & 31
 
 
 def cause_name(mcause: int) -> str:

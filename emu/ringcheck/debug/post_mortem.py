@@ -7,7 +7,8 @@ import itertools
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
-from ringcheck.debug.instructions import REGISTER_NAMES
+from ringcheck.cpu.encodings import explain_lack
+from ringcheck.debug.mnemonics import FLOAT_NAMES, REGISTER_NAMES
 from ringcheck.debug.unwind import Unwinder
 from ringcheck.machine.crash_state import CrashState
 from ringcheck.machine.debug_port import RegisterAccess
@@ -44,6 +45,12 @@ class PostMortem:
         unwinder = Unwinder(crash_state)
         self._info = unwinder.info
         self._instruction = unwinder.fetch(crash_state.pc)
+        self._encoding = unwinder.code_at(crash_state.pc)
+        self._lack = None
+        if (illegal := crash_state.illegal) is not None:
+            named = crash_state.image.extensions if crash_state.image else ()
+            if lack := explain_lack(illegal.value, crash_state.cpu, named):
+                self._lack = f"at pc {illegal.pc:#010x}, {lack}"
         self.backtrace: list[SourceFrame] = []
         for frame in unwinder.frames():
             chain = self._info.inline_chain(frame.pc) or (SourceLocation(None, None, None),)
@@ -59,10 +66,12 @@ class PostMortem:
 
     def as_json(self) -> dict[str, object]:
         crash_state = self._crash_state
+        floats = dict(zip(FLOAT_NAMES, crash_state.float_registers, strict=False))
         return {
             "instruction": self._instruction and str(self._instruction),
+            "lacking": self._lack,
             "backtrace": [dataclasses.asdict(frame) for frame in self.backtrace],
-            "registers": {**self._registers(), **crash_state.csrs},
+            "registers": {**self._registers(), **floats, **crash_state.csrs},
             "branches": [dataclasses.asdict(branch) for branch in crash_state.branches],
             "accesses": [
                 {
@@ -86,8 +95,11 @@ class PostMortem:
         csrs = [f"{name} {value:08x}" for name, value in crash_state.csrs.items()]
         taken = (each for each in crash_state.branches if each.target - each.source not in (2, 4))
         branches = (f"{self._place(each.source)} -> {self._place(each.target)}" for each in taken)
+        code = self._encoding[: 4 if self._encoding and self._encoding[0] & 3 == 3 else 2]
+        unknown = f"(unknown encoding 0x{code[::-1].hex()})" if code else "(no instruction)"
         return {
-            "at": [f"{crash_state.pc:#010x}  {self._instruction or '(no instruction)'}"],
+            "at": [f"{crash_state.pc:#010x}  {self._instruction or unknown}"],
+            "core": self._lack.split("; ") if self._lack else [],
             "stack": self._stack_rows(),
             "regs": _in_rows(cells, _REGISTERS_IN_ROW) + _in_rows(csrs, 4),
             "branches": _folded(branches)[-SHOWN_HISTORY:],

@@ -12,7 +12,8 @@ from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
-from ringcheck.debug.instructions import RA, REGISTER_NAMES, SP, T0, Instruction
+from ringcheck.debug.instructions import RA, SP, T0, Instruction
+from ringcheck.debug.mnemonics import REGISTER_NAMES, SAVED
 
 MEPC, MSCRATCH = 32, 33
 """These two count as registers."""
@@ -65,7 +66,8 @@ def call_target(pc: int, fetch: Callable[[int], Instruction | None]) -> int | No
 def opens_frame(instruction: Instruction) -> bool:
     is_addition = instruction.mnemonic in ("addi", "c.addi", "c.addi16sp")
     operands = instruction.operands
-    return is_addition and set(operands[:-1]) == {"sp"} and operands[-1].startswith("-")
+    is_subtraction = is_addition and set(operands[:-1]) == {"sp"} and operands[-1].startswith("-")
+    return is_subtraction or instruction.mnemonic == "cm.push"
 
 
 def explore(
@@ -91,6 +93,7 @@ def explore(
             continue
         following = pc + instruction.length_bytes
         name, held = instruction.mnemonic.removeprefix("c."), holdings.registers
+        name = "ret" if name.startswith("cm.popret") else name
         if name in ("j", "jr", "ret") and not starts_function(following):
             heapq.heappush(gaps, following)
         if name == "mret":
@@ -157,9 +160,25 @@ def _plus(left: Value | None, right: Value | None) -> Value | None:
     return left[0] or right[0], (left[1] + right[1]) & _MASK
 
 
+def _parts(name: str, first: str, second: str) -> list[tuple[str, ...]]:
+    """The plain instructions that one of Zcmp stands for."""
+    if name.startswith("cm.mv"):
+        pairs = (first, "a0"), (second, "a1")
+        return [("mv", *(pair if name == "cm.mvsa01" else pair[::-1])) for pair in pairs]
+    last = re.findall(r"s\d+", first)[-1:]
+    listed = ("ra", *SAVED[: SAVED.index(last[0]) + 1 if last else 0])
+    verb, top = ("sw", 0) if name == "cm.push" else ("lw", int(second))
+    moves = [(verb, each, f"{top - 4 * n}(sp)") for n, each in enumerate(reversed(listed), 1)]
+    return [*moves, ("addi", "sp", "sp", second)]
+
+
 def _after(instruction: Instruction, pc: int, holdings: Holdings) -> Holdings:
     name, operands = instruction.mnemonic.removeprefix("c."), instruction.operands
     if not operands or name in _NO_RESULT:
+        return holdings
+    if name.startswith("cm."):
+        for part in _parts(name, *operands):
+            holdings = _after(Instruction(part[0], part[1:], 0, None), pc, holdings)
         return holdings
 
     def value(text: str) -> Value | None:

@@ -35,6 +35,8 @@ class Recorder(Shared):
 
     def attach(self, machine: Machine) -> None:
         self._machines.append(machine)
+        if self.trace is not None:
+            self.trace.cpu = machine.platform.cpu
         if self._needs_instructions():
             self._traced.append(machine)
             machine.debug.trace(self._on_instructions)

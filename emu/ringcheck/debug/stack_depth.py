@@ -8,10 +8,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ringcheck.debug.instructions import AUIPC, BRANCH, FENCE, LUI, OP, OP_IMM, SP, STORE
+from ringcheck.debug.instructions import AUIPC, BRANCH, FENCE, JALR, LUI, OP, OP_IMM, SP, STORE
 
 MAX_STACKS = 256
 _LOOK_BACK = 8
+_ADD_TO_SP = SP << 15 | SP << 7 | OP_IMM
 
 
 @dataclass
@@ -41,8 +42,10 @@ class StackDepths:
 
     def add(self, entries: NDArray[Any]) -> None:
         entries = entries[entries["length"] != 0]
-        bits = entries["bits"]
-        writes = (bits >> 7 & 31 == SP) & ~np.isin(bits & 0x7F, (STORE, BRANCH, FENCE))
+        # One of Zcmp that returns has also added to sp.
+        returns = entries["is_multiple"] & (entries["bits"] & 0x7F == JALR)
+        bits = np.where(returns, _ADD_TO_SP, entries["bits"])
+        writes = (entries["destination"] == SP) | returns
         history = self._recent_bits + bits.tolist()
         columns = (entries[name][writes].tolist() for name in ("pc", "sp"))
         for index, pc, sp in zip(np.flatnonzero(writes).tolist(), *columns, strict=True):

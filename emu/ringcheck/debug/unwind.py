@@ -186,10 +186,13 @@ class Unwinder:
         return is_named or address in self._trap_entries[:1]
 
     def _fetch(self, address: int) -> Instruction | None:
+        return decode(self.code_at(address), address, self._crash_state.cpu)
+
+    def code_at(self, address: int) -> bytes:
         crash_state = self._crash_state
         code = max(crash_state.read(address, 4), self.info.code_at(address, 4), key=len)
         if not code and crash_state.image is not None:
             for segment in crash_state.image.segments_at(crash_state.boot_address):
                 if segment.address <= address < segment.end:
                     code = segment.data[address - segment.address : address - segment.address + 4]
-        return decode(code, address) if code else None
+        return code

@@ -14,6 +14,7 @@ from ringcheck.machine.user_devices import blame_device
 from ringcheck.machine.verilog_keys import VerilogBlock, read_verilog
 from ringcheck.tomlfile import Table, quote, suggestion
 from ringcheck_models.block import Block, CpuInterrupt, InterruptSink, Placement
+from ringcheck_models.custom import customs_of
 from ringcheck_models.stub.model import Stub, StubSettings
 from ringcheck_protocol.errors import InputError
 
@@ -28,7 +29,9 @@ def read_blocks(
     block_type = _read_type(table, block_types)
     has_registers = issubclass(block_type, Stub) or block_type.settings_type is StubSettings
     described = read_described(name, table) if has_registers else None
-    base = table.integer("base", described.base if described else None)
+    # One that only adds instructions or CSRs to the core needs no address.
+    is_unmapped = "base" not in table and not has_registers and any(customs_of(block_type))
+    base = 0 if is_unmapped else table.integer("base", described.base if described else None)
     numbered = "count" in table
     count = table.integer("count", 1, minimum=1, maximum=MAX_BLOCKS)
     first_line = cpu_input = None
@@ -53,7 +56,9 @@ def read_blocks(
             index=index,
             cpu_interrupt=cpu_input,
         )
-        yield BlockSpec(place.name, place.base, size_bytes, block_type, place, settings)
+        yield BlockSpec(
+            place.name, place.base, 0 if is_unmapped else size_bytes, block_type, place, settings
+        )
 
 
 def check_blocks(root: Table, blocks: list[BlockSpec]) -> None:

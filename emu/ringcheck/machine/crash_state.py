@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING
 
 from ringcheck.cpu.bindings import RECENT_ACCESSES
+from ringcheck.cpu.features import CpuFeatures
 from ringcheck.machine.debug_port import Branch, RegisterAccess
-from ringcheck.machine.events import StackOverflow, Trap
+from ringcheck.machine.events import StackOverflow, Trap, TrapCause
 from ringcheck.machine.image import Image
 from ringcheck.machine.platform import PAGE_BYTES
 from ringcheck.machine.status import Activity
@@ -50,6 +51,10 @@ class CrashState:
     """By address: the stack, and the code around the controller."""
     image: Image | None
     boot_address: int
+    cpu: CpuFeatures
+    float_registers: tuple[int, ...]
+    illegal: Trap | None
+    """The latest illegal instruction, among the recent events."""
 
     def read(self, address: int, length_bytes: int) -> bytes:
         """Up to the first byte that was not copied."""
@@ -112,14 +117,23 @@ def _capture(machine: Machine, access_pc: int | None = None) -> CrashState:
         },
         machine.image,
         machine.platform.boot_address,
+        machine.platform.cpu,
+        machine.float_registers,
+        next(
+            (each for each in _traps(machine) if each.cause == TrapCause.ILLEGAL_INSTRUCTION), None
+        ),
     )
+
+
+def _traps(machine: Machine) -> Iterator[Trap]:
+    """The latest first."""
+    return (event for event in reversed(machine.event_log) if isinstance(event, Trap))
 
 
 def _trapped_pc(machine: Machine, branches: list[Branch]) -> int | None:
     """The instruction that trapped, if no handler has executed anything since."""
-    traps = (event for event in reversed(machine.event_log) if isinstance(event, Trap))
     pc, trapped_pc = machine.pc, None
-    for trap, branch in zip(traps, reversed(branches), strict=False):
+    for trap, branch in zip(_traps(machine), reversed(branches), strict=False):
         if trap.handler != pc or branch != Branch(trap.pc, pc):
             break
         pc = trapped_pc = trap.pc

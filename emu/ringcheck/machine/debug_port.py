@@ -60,8 +60,8 @@ class DebugPort(Shared):
         """Step every instruction, and give the listener batches of `bindings.TRACE_ENTRY`.
 
         A batch comes before any event that follows its instructions. `bits` is the 32-bit form of
-        `encoding`, and `result` the register in its rd field afterwards. A trap has a `length` of
-        0, its cause in `bits` and `mtval` in `result`. A conditional branch compared `left` with
+        `encoding`, and `result` what it left in the register `destination`. A trap has a `length`
+        of 0, its cause in `bits` and `mtval` in `result`. A conditional branch compared `left` with
         `right`.
         """
         self._trace_listeners.append(listener)
@@ -102,6 +102,9 @@ class DebugPort(Shared):
     def set_register(self, number: int, value: int) -> None:
         if number:
             self._core.hart.x[number] = value
+
+    def set_float_register(self, number: int, data: bytes) -> None:
+        self._core.hart.f[number] = int.from_bytes(data.ljust(8, b"\xff"), "little")
 
     def set_pc(self, address: int) -> None:
         self._core.hart.pc = address & ~1

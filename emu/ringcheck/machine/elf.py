@@ -8,6 +8,7 @@ import re
 from dataclasses import dataclass
 from typing import Any
 
+from ringcheck.cpu.isa import names_in
 from ringcheck.machine.segment import MAX_IMAGE_BYTES, MAX_SEGMENTS, Segment, in_order
 from ringcheck_protocol.errors import InputError
 
@@ -136,11 +137,8 @@ def _extensions(flags: int, sections: list[Any], data: bytes) -> frozenset[str]:
         if section["sh_type"] == "SHT_RISCV_ATTRIBUTES":
             contents = _contents(section, data)[:4096].lower()
             if architecture := re.search(rb"\x05rv32(\w*)\0", contents):
-                for part in architecture[1].decode().split("_"):
-                    letters, long_name = re.split(r"(?=[zsx])|$", part, maxsplit=1)
-                    found.update(re.sub(r"\d+(p\d+)?", "", letters))
-                    found.add(re.sub(r"\d+p\d+$", "", long_name))
-    return frozenset(found - {""})
+                found.update(names_in(architecture[1].decode()))
+    return frozenset(found)
 
 
 def _host_symbols(sections: list[Any], data: bytes) -> dict[str, int]:

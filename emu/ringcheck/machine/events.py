@@ -10,6 +10,9 @@ from typing import ClassVar
 from ringcheck.machine.access_log import Access as Access
 from ringcheck_models.block import Event
 
+CAUSE_MASK = 0x8000_0FFF
+"""With a CLIC, `mcause` holds more than the cause."""
+
 
 class TrapCause(IntEnum):
     """Exception codes, as in `mcause`."""

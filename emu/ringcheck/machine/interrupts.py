@@ -23,7 +23,7 @@ class Wiring:
             if self.sink is not None:
                 self.sink.set_level(line, False)
         self._line_sources, self._cpu_sources = {}, {}
-        self._hart.mip = 0
+        self._hart.mip, self._hart.nmi_is_high = 0, False
 
     def pulse(self, line: int) -> None:
         if self.sink is not None:
@@ -34,10 +34,18 @@ class Wiring:
             self.sink.set_level(line, _drive(self._line_sources, line, level, source))
 
     def set_cpu_interrupt(self, interrupt: CpuInterrupt, level: bool, source: str = "") -> None:
-        if _drive(self._cpu_sources, interrupt, level, source):
-            self._hart.mip |= 1 << interrupt
-        else:
-            self._hart.mip &= ~(1 << interrupt)
+        hart, is_high = self._hart, _drive(self._cpu_sources, interrupt, level, source)
+        if interrupt == CpuInterrupt.NMI:
+            hart.nmi_has_risen |= is_high and not hart.nmi_is_high
+            hart.nmi_is_high = is_high
+            return
+        hart.mip = hart.mip & ~(1 << interrupt) | is_high << interrupt
+        if self.sink is not None and self.sink.is_clic and interrupt < self.sink.line_count:
+            self.set_line(interrupt, is_high, "")
+
+    def claim(self, line: int) -> None:
+        assert self.sink is not None
+        self.sink.claim(line)
 
 
 def _drive(inputs: dict[int, frozenset[str]], number: int, level: bool, source: str) -> bool:

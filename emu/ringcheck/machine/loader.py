@@ -12,8 +12,6 @@ from ringcheck_protocol.errors import InputError
 
 # QEMU puts the tree at the last such boundary below both the end of RAM and 3G.
 _TREE_ALIGNMENT, _TREE_CEILING = 2 << 20, 3 << 30
-# Code for 16 registers runs on 32, and hints are ordinary instructions.
-_ALWAYS_THERE = frozenset({"e", "zihintntl", "zihintpause"})
 
 
 def load_into(
@@ -26,7 +24,6 @@ def load_into(
     misfit = next(_misfits(platform, image), None)
     if misfit is not None:
         raise _refusal(platform, image, misfit)
-    require_extensions(platform, image)
     for zeroed in image.zeroed if again else ():
         for ram, start, end in _pieces(memories, zeroed.start, zeroed.stop):
             ram.edit(start, end - start).fill(0)
@@ -49,18 +46,6 @@ def device_tree_address(platform: Platform) -> int:
     """Zero if there is none."""
     tree = _tree_segment(platform)
     return tree.address if tree else 0
-
-
-def require_extensions(platform: Platform, image: Image) -> None:
-    missing = image.extensions - platform.cpu.extensions - _ALWAYS_THERE
-    if missing:
-        names = ", ".join(sorted(name.capitalize() for name in missing))
-        raise InputError(
-            f"{image.name}: is built for the {names} extension{'s' * (len(missing) > 1)}, which"
-            f' the {platform.cpu.isa} core of platform "{platform.name}" lacks',
-            f"hint: build with -march={platform.cpu.isa}_zicsr_zifencei -mabi=ilp32",
-            "hint: if it uses none of those instructions, run it as a HEX file or a raw binary",
-        )
 
 
 def platform_hints(image: Image, besides: str) -> list[str]:

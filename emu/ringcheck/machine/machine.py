@@ -20,7 +20,6 @@ from ringcheck.machine.crash_state import CrashState
 from ringcheck.machine.debug_port import DebugPort
 from ringcheck.machine.fault_amounts import amount_problem
 from ringcheck.machine.image import Image
-from ringcheck.machine.interrupts import Wiring
 from ringcheck.machine.loader import device_tree_address, load_into, start_address
 from ringcheck.machine.platform import PAGE_BYTES, Platform
 from ringcheck.machine.ram import Ram
@@ -73,14 +72,13 @@ class Machine(RunLoop):
         self._rams = tuple(Ram(core, spec) for spec in platform.storage)
         self.memories: Mapping[str, Ram] = dict(zip(platform.memories, self._rams, strict=False))
         self._largest_first = sorted(self._rams, key=lambda ram: -ram.size_bytes)
-        super().__init__(core, DebugPort(core, [Ram(core, spec) for spec in pages]))
+        super().__init__(core, DebugPort(core, [Ram(core, spec) for spec in pages]), platform.cpu)
         self._hart.held = platform.start_held
         self._window_pages = frozenset(
             page for w in platform.windows.values() for page in range(w.base, w.end, PAGE_BYTES)
         )
         self._is_running = False
         self._livelock_onset: int | None = None
-        self._wiring = Wiring(core.hart)
         self._build_blocks()
 
     # Where the controller is
@@ -108,6 +106,13 @@ class Machine(RunLoop):
         return tuple(self._hart.x)
 
     @property
+    def float_registers(self) -> tuple[int, ...]:
+        """The bits of f0 to f31, or none if the core lacks them."""
+        extensions = self.platform.cpu.extensions
+        mask = (1 << (64 if "d" in extensions else 32)) - 1
+        return tuple(each & mask for each in self._hart.f) if "f" in extensions else ()
+
+    @property
     def activity(self) -> Activity:
         hart = self._hart
         if hart.held:
@@ -124,7 +129,7 @@ class Machine(RunLoop):
     @property
     def is_waking(self) -> bool:
         """Whether the controller is asleep with an interrupt pending that will wake it."""
-        return self.activity is Activity.ASLEEP and bool(self._hart.mie & self._hart.mip)
+        return self.activity is Activity.ASLEEP and self._core.is_woken()
 
     @property
     def is_in_trap(self) -> bool:
@@ -313,6 +318,10 @@ class Machine(RunLoop):
 
     def set_cpu_interrupt(self, interrupt: CpuInterrupt, level: bool, source: str = "") -> None:
         self._wiring.set_cpu_interrupt(interrupt, level, source)
+
+    def request_interrupt(self, line: int, level: int, is_vectored: bool) -> None:
+        clic = self._hart.clic
+        clic.line, clic.requested_level, clic.is_vectored = line, level, is_vectored
 
     def set_timebase(self, offset_ticks: int, cycles_per_tick: int) -> None:
         self._core.set_timebase(offset_ticks, cycles_per_tick)

@@ -31,6 +31,7 @@ MAX_REGIONS = 32
 MAX_EXTENDS_DEPTH = 8
 
 _BUILT_IN_FOLDER = Path(__file__).parent / "platforms"
+_PRESET_FOLDER = Path(__file__).parent / "cores"
 _ACCESSES = ("r", "rw", "rx", "rwx")
 _RESERVED_NAMES = ("cpu", "host")
 
@@ -97,6 +98,7 @@ def _read_platform(
     types = BlockTypes() if block_types is None else block_types
     blocks = [spec for entry in block_entries for spec in read_blocks(*entry, types, names)]
     cpu = root.table("cpu")
+    cpu.string("core", "")
     platform = Platform(
         name=name,
         source=os.fspath(name_or_path),
@@ -106,7 +108,7 @@ def _read_platform(
         start_at_entry=cpu.boolean("start_at_entry", False),
         device_tree=cpu.boolean("device_tree", False),
         tohost=root.integer("tohost") if "tohost" in root else None,
-        cpu=read_cpu_features(cpu),
+        cpu=read_cpu_features(root, cpu, blocks),
         memories={memory.name: memory for memory in memories},
         windows={window.name: window for window in windows},
         blocks={block.name: block for block in blocks},
@@ -114,12 +116,13 @@ def _read_platform(
     )
     cpu.finish()
     root.finish()
-    _check_overlaps(root, [*platform.storage, *windows, *blocks])
+    mapped = [block for block in blocks if block.size_bytes]
+    _check_overlaps(root, [*platform.storage, *windows, *mapped])
     try:
         pages = whole_pages(platform.storage)
     except ValueError as error:
         raise root.error(None, str(error)) from None
-    _check_overlaps(root, [*pages, *blocks], "a memory takes all of each 4K page that it is in")
+    _check_overlaps(root, [*pages, *mapped], "a memory takes all of each 4K page that it is in")
     check_blocks(root, blocks)
     tohost = platform.tohost
     if tohost is not None and not any(memory.holds(tohost, 4) for memory in platform.storage):
@@ -149,7 +152,8 @@ def _read_with_bases(path: Path, depth: int) -> tuple[str, Table]:
     table = load_toml(path, FORMAT_NAME, FORMAT_VERSION)
     name = "".join(filter(str.isprintable, table.string("name", ""))).strip()
     name = name or os.fsencode(path.stem).decode(errors="replace")  # It is stored as UTF-8.
-    if "extends" not in table:
+    has_base, table = "extends" in table, _over_preset(table)
+    if not has_base:
         return name, table
     base_name = table.string("extends")
     base_path = _find(base_name, path.parent)
@@ -162,6 +166,15 @@ def _read_with_bases(path: Path, depth: int) -> tuple[str, Table]:
     if depth == MAX_EXTENDS_DEPTH:
         raise table.error("extends", f"forms a loop, or a chain longer than {MAX_EXTENDS_DEPTH}")
     return name, table.over(_read_with_bases(base_path, depth + 1)[1])
+
+
+def _over_preset(table: Table) -> Table:
+    """A preset lies under the file that names it, and over that file's base."""
+    cpu = table.table("cpu")
+    if "core" not in cpu:
+        return table
+    name = cpu.choice("core", sorted(path.stem for path in _PRESET_FOLDER.glob("*.toml")))
+    return table.over(_read_with_bases(_PRESET_FOLDER / f"{name}.toml", 0)[1])
 
 
 def _entries(root: Table, key: str, limit: int) -> Iterator[tuple[str, Table]]:

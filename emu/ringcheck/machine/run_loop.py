@@ -9,11 +9,14 @@ from typing import Any, TypeVar
 from ringcheck.cpu import bindings
 from ringcheck.cpu.bindings import EXIT_PAUSED, EXIT_READ, EXIT_WRITE, NEVER, REPLY_DONE
 from ringcheck.cpu.core import Core
+from ringcheck.cpu.features import CpuFeatures
 from ringcheck.machine import events
 from ringcheck.machine.access_log import AccessLog
 from ringcheck.machine.bus import Registers
 from ringcheck.machine.clock import Clock
+from ringcheck.machine.custom_instructions import CustomInstructions
 from ringcheck.machine.debug_port import DebugPort
+from ringcheck.machine.interrupts import Wiring
 from ringcheck.machine.status import StopReason
 from ringcheck_models.block import Block, BusError, Event
 
@@ -23,6 +26,7 @@ _UNUSUAL_REQUESTS = (
     bindings.EXIT_NARROW_READ,
     bindings.EXIT_NARROW_WRITE,
     bindings.EXIT_SEMIHOSTING,
+    bindings.EXIT_CUSTOM,
 )
 _E = TypeVar("_E", bound=Event)
 _Listener = Callable[[Any], object]
@@ -31,7 +35,7 @@ _Listener = Callable[[Any], object]
 class RunLoop:
     """The base of `Machine`, which gives it memories and blocks."""
 
-    def __init__(self, core: Core, debug: DebugPort) -> None:
+    def __init__(self, core: Core, debug: DebugPort, features: CpuFeatures) -> None:
         self._core, self._hart, self._port = core, core.hart, core.port
         self.debug = debug
         self.host_interrupt = False
@@ -39,6 +43,10 @@ class RunLoop:
         """The latest events, except `WatchedAccesses`."""
         self.blocks: dict[str, Block] = {}
         self._registers = Registers(self.blocks.values())
+        self._wiring = Wiring(core.hart)
+        self._customs = CustomInstructions(
+            core, features, self.blocks, self._serve_register, self._deliver_accesses
+        )
         self._clock = Clock(core.hart, core.port)
         self.after, self.cancel = self._clock.after, self._clock.cancel
 
@@ -105,7 +113,9 @@ class RunLoop:
                 return StopReason.ASLEEP
             if code == bindings.EXIT_BREAKPOINT:
                 return StopReason.BREAKPOINT
-            if code != EXIT_PAUSED:
+            if code == bindings.EXIT_CLAIM:
+                self._wiring.claim(port.value)
+            elif code != EXIT_PAUSED:
                 self._report(code)
 
     def _execute(self) -> int:
@@ -116,10 +126,7 @@ class RunLoop:
             if port.trace_count:
                 self.debug.deliver_trace()
             if port.log_count:
-                accesses = AccessLog(*self._core.take_log())
-                batch = events.WatchedAccesses(self._hart.cycle, "cpu", accesses)
-                for listener in self._listeners_of(events.WatchedAccesses):
-                    listener(batch)
+                self._deliver_accesses()
             try:
                 if code == EXIT_READ:
                     block, offset = registers[port.address]
@@ -135,18 +142,32 @@ class RunLoop:
             except BusError:
                 port.reply = bindings.REPLY_REFUSED
 
+    def _deliver_accesses(self) -> None:
+        accesses = AccessLog(*self._core.take_log())
+        batch = events.WatchedAccesses(self._hart.cycle, "cpu", accesses)
+        for listener in self._listeners_of(events.WatchedAccesses):
+            listener(batch)
+
     def _serve_unusual(self, code: int) -> None:
-        port = self._port
         if code == bindings.EXIT_SEMIHOSTING:
             assert self._semihosting is not None
-            port.value = self._semihosting(*self._hart.x[10:12])
-            return
-        block, offset = self._registers[port.address & ~3]
-        offset += port.address & 3
-        if code == bindings.EXIT_NARROW_READ:
-            port.value = block.read_narrow(offset, port.size) & (1 << 8 * port.size) - 1
+            self._port.value = self._semihosting(*self._hart.x[10:12])
+        elif code == bindings.EXIT_CUSTOM:
+            self._customs.serve()
         else:
-            block.write_narrow(offset, port.size, port.value)
+            self._serve_register(code == bindings.EXIT_NARROW_WRITE)
+
+    def _serve_register(self, is_write: bool) -> None:
+        port = self._port
+        block, offset = self._registers[port.address & ~3]
+        offset, size = offset + (port.address & 3), port.size
+        if not is_write:
+            value = block.read(offset) if size == 4 else block.read_narrow(offset, size)
+            port.value = value & (1 << 8 * size) - 1
+        elif size == 4:
+            block.write(offset, port.value)
+        else:
+            block.write_narrow(offset, size, port.value)
 
     def _report(self, code: int) -> None:
         hart = self._hart

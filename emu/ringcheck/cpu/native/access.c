@@ -27,27 +27,31 @@ static Exit refuse_alignment(Core *core, bool is_write, uint32_t address) {
     return take_exception(core, is_write ? CAUSE_STORE_MISALIGNED : CAUSE_LOAD_MISALIGNED, address);
 }
 
-static Exit retire_access(Core *core, Instruction instruction, bool must_pause) {
-    Exit exit = retire(core, instruction, core->hart.pc + instruction.length);
+Exit retire_access(Core *core, Instruction instruction, uint32_t next_pc, bool must_pause) {
+    Exit exit = retire(core, instruction, next_pc);
     return exit == EXIT_NONE && must_pause ? EXIT_PAUSED : exit;
 }
 
 static Exit finish_access(Core *core, Instruction instruction, uint32_t address, uint32_t value) {
     uint32_t bits = instruction.bits, size = access_bytes(bits);
-    bool is_write = opcode(bits) == OP_STORE;
-    if (!is_write) {
+    bool is_write = opcode(bits) == OP_STORE || opcode(bits) == OP_FLOAT_STORE;
+    if (opcode(bits) == OP_LOAD) {
         core->hart.x[rd(bits)] = funct3(bits) & 4 ? value : sign_extend(value, 8 * (int)size);
+    } else if (!is_write) {
+        core->hart.f[rd(bits)] = boxed(value);
+        core->hart.mstatus |= STATUS_FS;
     }
-    return retire_access(core, instruction, log_access(core, address, size, value, is_write));
+    return retire_access(core, instruction, core->hart.pc + instruction.length,
+                         log_access(core, address, size, value, is_write));
 }
 
-static Exit ask_for_register(Core *core, Instruction instruction, uint32_t address, uint32_t value,
-                             bool is_write) {
+Exit ask_for_register(Core *core, Instruction instruction, uint32_t address, uint32_t value,
+                      bool is_write) {
     core->steps_owed = ROUND_TRIP_STEPS;
     core->waiting = instruction;
     core->waits_for_write = is_write;
     core->port.address = address;
-    core->port.size = access_bytes(instruction.bits);
+    core->port.size = (uint32_t)least(access_bytes(instruction.bits), 4);
     core->port.value = value;
     if (core->port.size < 4) {
         return is_write ? EXIT_NARROW_WRITE : EXIT_NARROW_READ;
@@ -69,51 +73,126 @@ static inline bool is_permitted(const Core *core, uint32_t address, Permission p
     return pmp_permissions(core, address, 1, data_privilege(&core->hart)) & permission;
 }
 
-/* A misaligned access is checked as two, one in each word. It happens whole or not at all. */
-Exit step_access(Core *core, Instruction instruction, uint32_t address, bool is_write) {
-    uint32_t size = access_bytes(instruction.bits), last = address + size - 1;
-    uint32_t value = is_write ? core->hart.x[rs2(instruction.bits)] << (32 - 8 * size) : 0;
-    value >>= 32 - 8 * size;
+static inline AccessStatus refused(Core *core, Cause cause, uint32_t address) {
+    core->port.address = address;
+    return (AccessStatus)cause;
+}
+
+/* Find the first and last pages of up to a word. A misaligned one is checked as two, one in each
+ * word. */
+static inline AccessStatus locate(Core *core, uint32_t address, uint32_t size, bool is_write,
+                                  uint32_t pages[2]) {
+    Permission permission = is_write ? MAY_WRITE : MAY_READ;
+    Cause fault = is_write ? CAUSE_STORE_FAULT : CAUSE_LOAD_FAULT;
+    uint32_t last = address + size - 1;
     bool is_aligned = !(address & (size - 1));
+    if (core->has_armed_trigger &&
+        matches_trigger(core, address, size, is_write ? TRIGGER_STORE : TRIGGER_LOAD)) {
+        return refused(core, CAUSE_BREAKPOINT, address);
+    }
     if (core->layout.features.traps_misaligned && size > 1) {
         core->steps_owed = ROUND_TRIP_STEPS;
         if (!is_aligned) {
-            return refuse_alignment(core, is_write, address);
+            return refused(core, is_write ? CAUSE_STORE_MISALIGNED : CAUSE_LOAD_MISALIGNED,
+                           address);
         }
     }
-
-    Permission permission = is_write ? MAY_WRITE : MAY_READ;
     if (!is_permitted(core, address, permission)) {
-        return refuse_access(core, is_write, address);
+        return refused(core, fault, address);
     }
-    uint32_t first_page = resolve_page(core, address, permission), last_page = first_page;
-    if (first_page == NO_PAGE) {
-        return !is_aligned || find_region(core, address)
-                   ? refuse_access(core, is_write, address)
-                   : ask_for_register(core, instruction, address, value, is_write);
+    pages[0] = pages[1] = resolve_page(core, address, permission);
+    if (pages[0] == NO_PAGE) {
+        AccessStatus status = refused(core, fault, address);
+        return !is_aligned || find_region(core, address) ? status : ACCESS_TO_REGISTER;
     }
     if (!is_aligned) {
-        last_page = resolve_page(core, last, permission);
-        if (last_page == NO_PAGE || !is_permitted(core, last, permission)) {
-            return refuse_access(core, is_write, last & ~3u);
+        pages[1] = resolve_page(core, last, permission);
+        if (pages[1] == NO_PAGE || !is_permitted(core, last, permission)) {
+            return refused(core, fault, last & ~3u);
         }
     }
+    return ACCESS_DONE;
+}
 
+/* Gives what was loaded, or stored. */
+static inline uint32_t move_bytes(Core *core, uint32_t address, uint32_t size, bool is_write,
+                                  const uint32_t pages[2], uint32_t value) {
     for (uint32_t i = 0; i < size; i++) {
-        uint32_t offset = (address + i) & OFFSET_MASK, page = offset < i ? last_page : first_page;
+        uint32_t offset = (address + i) & OFFSET_MASK, page = pages[offset < i];
         if (is_write) {
             store_byte(core, page, offset, value >> 8 * i);
         } else {
             value |= (uint32_t)page_bytes(core, page)[offset] << 8 * i;
         }
     }
-    return finish_access(core, instruction, address, value);
+    return value;
 }
 
-bool is_legal_atomic(uint32_t bits) {
+Exit step_access(Core *core, Instruction instruction, uint32_t address, bool is_write) {
+    const Hart *hart = &core->hart;
+    uint32_t bits = instruction.bits, size = access_bytes(bits), pages[2], value = 0;
+    if (is_write) {
+        value = opcode(bits) == OP_STORE ? hart->x[rs2(bits)] : (uint32_t)hart->f[rs2(bits)];
+        value &= UINT32_MAX >> (32 - 8 * size);
+    }
+    AccessStatus status = locate(core, address, size, is_write, pages);
+    if (status == ACCESS_DONE) {
+        value = move_bytes(core, address, size, is_write, pages, value);
+        return finish_access(core, instruction, address, value);
+    }
+    return status == ACCESS_TO_REGISTER
+               ? ask_for_register(core, instruction, address, value, is_write)
+               : refuse_words(core, status, is_write);
+}
+
+AccessStatus access_words(Core *core, uint32_t address, uint32_t count, bool is_write,
+                          uint32_t *words, bool *must_pause) {
+    uint32_t pages[MOST_WORDS][2];
+    for (uint32_t i = 0; i < count; i++) {
+        AccessStatus status = locate(core, address + 4 * i, 4, is_write, pages[i]);
+        if (status != ACCESS_DONE) {
+            return status;
+        }
+    }
+    for (uint32_t i = 0; i < count; i++, address += 4) {
+        words[i] = move_bytes(core, address, 4, is_write, pages[i], is_write ? words[i] : 0);
+        *must_pause |= log_access(core, address, 4, words[i], is_write);
+    }
+    return ACCESS_DONE;
+}
+
+Exit refuse_words(Core *core, AccessStatus status, bool is_write) {
+    return status == ACCESS_TO_REGISTER ? refuse_access(core, is_write, core->port.address)
+                                        : take_exception(core, (Cause)status, core->port.address);
+}
+
+/* For a custom instruction, with the value in the port. Python empties the log after each. */
+EXPORT int core_access(Core *core, uint32_t address, uint32_t size, int is_write) {
+    uint32_t pages[2], value = is_write ? core->port.value : 0;
+    AccessStatus status = locate(core, address, size, is_write, pages);
+    if (status == ACCESS_DONE) {
+        core->port.value = move_bytes(core, address, size, is_write, pages, value);
+        log_access(core, address, size, core->port.value, is_write);
+    }
+    return status;
+}
+
+/* The same, once Python has taken it to a register. */
+EXPORT void core_note_access(Core *core, uint32_t size, int is_write, int was_refused) {
+    core->port.size = size;
+    note_register_access(core, is_write, was_refused);
+    if (!was_refused) {
+        log_access(core, core->port.address, size, core->port.value, is_write);
+    }
+}
+
+bool is_legal_atomic(uint32_t extensions, uint32_t bits) {
     Atomic kind = bits >> 27;
-    return funct3(bits) == 2 &&
-           (kind == LOAD_RESERVED ? !rs2(bits) : kind <= STORE_CONDITIONAL || kind % 4 == 0);
+    if (kind == LOAD_RESERVED || kind == STORE_CONDITIONAL) {
+        return extensions & EXT_ZALRSC && funct3(bits) == 2 &&
+               (kind != LOAD_RESERVED || !rs2(bits));
+    }
+    return extensions & EXT_ZAAMO && funct3(bits) == 2 && (kind == AMO_SWAP || kind % 4 == 0);
 }
 
 static uint32_t combine(Atomic kind, uint32_t old, uint32_t operand) {
@@ -146,6 +225,10 @@ Exit step_atomic(Core *core, Instruction instruction) {
     bool reads = kind != STORE_CONDITIONAL, writes = kind != LOAD_RESERVED;
     Permission permission = writes ? MAY_WRITE : MAY_READ; /* What is writable is readable. */
     core->steps_owed = ROUND_TRIP_STEPS;
+    if (core->has_armed_trigger &&
+        matches_trigger(core, address, 4, reads * TRIGGER_LOAD | writes * TRIGGER_STORE)) {
+        return take_exception(core, CAUSE_BREAKPOINT, address);
+    }
     if (address % 4) {
         return refuse_alignment(core, writes, address);
     }
@@ -177,7 +260,7 @@ Exit step_atomic(Core *core, Instruction instruction) {
         must_pause |= log_access(core, address, 4, value, true);
     }
     hart->x[rd(bits)] = result;
-    return retire_access(core, instruction, must_pause);
+    return retire_access(core, instruction, hart->pc + instruction.length, must_pause);
 }
 
 /* An AMO on a register is a read and then a write, in one cycle. */
@@ -185,28 +268,35 @@ static Exit continue_register_atomic(Core *core) {
     const Port *port = &core->port;
     uint32_t bits = core->waiting.bits;
     if (!core->waits_for_write) {
-        core->atomic_result = port->value;
+        core->first_result = port->value;
         uint32_t value = combine(bits >> 27, port->value, core->hart.x[rs2(bits)]);
         return ask_for_register(core, core->waiting, port->address, value, true);
     }
-    core->hart.x[rd(bits)] = core->atomic_result;
-    bool must_pause = log_access(core, port->address, 4, core->atomic_result, false);
+    core->hart.x[rd(bits)] = core->first_result;
+    bool must_pause = log_access(core, port->address, 4, core->first_result, false);
     must_pause |= log_access(core, port->address, 4, port->value, true);
-    return retire_access(core, core->waiting, must_pause);
+    return retire_access(core, core->waiting, core->hart.pc + core->waiting.length, must_pause);
 }
 
 Exit finish_register_access(Core *core) {
     Port *port = &core->port;
     uint32_t bits = core->waiting.bits;
-    bool refused = port->reply == REPLY_REFUSED;
+    bool was_refused = port->reply == REPLY_REFUSED;
+    if (core->waiting.kind == KIND_CUSTOM) {
+        return finish_custom(core);
+    }
     port->reply = REPLY_NONE;
     if (bits == EBREAK) {
         core->hart.x[REGISTER_A0] = port->value;
         return retire(core, core->waiting, core->hart.pc + core->waiting.length);
     }
-    note_register_access(core, core->waits_for_write, refused);
-    if (refused) {
-        return refuse_access(core, opcode(bits) != OP_LOAD, port->address);
+    note_register_access(core, core->waits_for_write, was_refused);
+    if (was_refused) {
+        return refuse_access(core, core->waits_for_write || opcode(bits) == OP_ATOMIC,
+                             port->address);
+    }
+    if (access_bytes(bits) == 8) {
+        return continue_double_access(core);
     }
     return opcode(bits) == OP_ATOMIC
                ? continue_register_atomic(core)

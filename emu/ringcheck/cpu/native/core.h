@@ -51,6 +51,8 @@ typedef struct {
     uint8_t *bytes;
     uint64_t branch_count;
     Branch branches[RECENT_BRANCHES];
+    uint64_t f[32];
+    uint32_t fflags;
 } Checkpoint;
 
 /* A PMP entry that matches something, with the permissions of each mode. */
@@ -59,11 +61,68 @@ typedef struct {
     uint8_t user, machine;
 } PmpRule;
 
+typedef enum {
+    KIND_ILLEGAL,
+    KIND_BASE,
+    KIND_FLOAT,
+    KIND_CACHE_BLOCK,
+    KIND_MULTIPLE, /* of Zcmp; its `bits` are those of the last thing that it does */
+    KIND_CUSTOM,
+    /* Each bit manipulation is a kind, whether its second operand is a register or not. */
+    KIND_SHIFT_ADD,
+    KIND_ANDN,
+    KIND_ORN,
+    KIND_XNOR,
+    KIND_CLZ,
+    KIND_CTZ,
+    KIND_CPOP,
+    KIND_MIN,
+    KIND_MINU,
+    KIND_MAX,
+    KIND_MAXU,
+    KIND_SEXT_B,
+    KIND_SEXT_H,
+    KIND_ROL,
+    KIND_ROR,
+    KIND_ORC_B,
+    KIND_REV8,
+    KIND_BCLR,
+    KIND_BEXT,
+    KIND_BINV,
+    KIND_BSET,
+    KIND_PACK,
+    KIND_PACKH,
+    KIND_BREV8,
+    KIND_ZIP,
+    KIND_UNZIP,
+    KIND_CLMUL,
+    KIND_CLMULR,
+    KIND_CLMULH,
+    KIND_XPERM4,
+    KIND_XPERM8,
+    KIND_CZERO_EQZ,
+    KIND_CZERO_NEZ,
+} Kind;
+
 typedef struct {
     uint32_t bits; /* in the 32-bit encoding */
-    uint16_t length;
+    uint8_t length, kind;
     uint16_t first_half; /* as it was fetched */
 } Instruction;
+
+/* Why a load or a store cannot be made in RAM. */
+typedef enum { ACCESS_DONE = -1, ACCESS_TO_REGISTER = -2 /* or else a Cause */ } AccessStatus;
+
+/* Unicorn's translator, while Ringcheck has a hand in it. */
+typedef struct {
+    TranslatorCalls calls;
+    void *context; /* NULL if the translator is left alone */
+    struct UnicornHook *instruction_hook;
+    struct TcgOp *block_call; /* until the block's first instruction */
+    uint8_t *patched;         /* where a no-op stands in for `original` */
+    uint64_t patched_address;
+    Instruction original;
+} Translator;
 
 typedef enum { STOP_UNEXPECTED, STOP_BEFORE_BLOCK, STOP_AT_FETCH, STOP_AT_DATA } UnicornStop;
 
@@ -85,8 +144,11 @@ typedef struct {
     int register_ids[32];
     void *register_values[32];
     bool tlb_is_stale, guards_stack;
-    uint32_t machine_only_grants; /* permissions in the TLB that user mode lacks */
+    uint32_t machine_only_grants, user_only_grants; /* in the TLB, and the other mode lacks them */
+    bool has_float_links;
+    Translator translator;
 
+    bool has_armed_trigger;
     bool pmp_binds_machine;
     uint32_t pmp_rule_count;
     PmpRule pmp_rules[PMP_CAPACITY];
@@ -104,8 +166,8 @@ typedef struct {
     const uint8_t *fetch_bytes;
     const Region *code_region;
     Instruction waiting; /* for port.reply */
-    bool waits_for_write;
-    uint32_t atomic_result;
+    bool waits_for_write, waits_for_high_word;
+    uint32_t first_result; /* of an instruction that makes two register accesses */
 
     const Watch *watches;
     uint32_t watch_count;
@@ -116,7 +178,7 @@ typedef struct {
     RamPage *ram_pages;
     uint32_t code_pages_used;
     CodePage **code_pool;
-    /* Legal 16-bit instructions, by address, so that a run of code shares cache lines. */
+    /* The 16-bit instructions, by address, so that a run of code shares cache lines. */
     Instruction expansions[EXPANSION_CAPACITY];
     CodePage *code_by_page[ADDRESS_PAGES]; /* the latest version; the others follow it */
 } Core;
@@ -162,31 +224,100 @@ bool undo_if_code_changed(Core *core);
 void pay_for_checkpoint(Core *core, uint64_t instruction_count);
 
 /* pmp.c */
-EXPORT void core_decode_pmp(Core *core);
+void decode_pmp(Core *core);
+void write_mseccfg(Core *core, uint32_t value);
 uint32_t search_pmp(const Core *core, uint32_t address, uint32_t length, Privilege privilege);
 void write_pmp_configs(Core *core, uint32_t first_index, uint32_t value);
 void write_pmp_address(Core *core, uint32_t index, uint32_t value);
 
 /* csr.c */
-/* False if the instruction is illegal. */
-bool access_csr(Core *core, uint32_t bits);
+typedef enum { CSR_ILLEGAL, CSR_DONE, CSR_MODELLED } CsrOutcome;
+CsrOutcome access_csr(Core *core, uint32_t bits);
+uint32_t read_csr(const Core *core, uint32_t number);
+void write_status(Core *core, uint32_t value);
+void reset_constrained_csrs(Core *core);
+
+/* clic.c */
+uint32_t read_clic_cause(const Hart *hart);
+void write_clic_cause(Core *core, uint32_t value);
+/* These two give what goes to rd. */
+uint32_t access_mnxti(Core *core, uint32_t status, bool writes);
+uint32_t swap_scratch(Hart *hart, bool on_level, uint32_t value);
+bool is_clic_request_due(const Hart *hart);
+/* Go to the address in this entry of the vector table. */
+Exit follow_vector(Core *core, uint32_t entry);
+
+/* triggers.c */
+typedef enum { TRIGGER_LOAD = 1, TRIGGER_STORE = 2, TRIGGER_EXECUTE = 4 } TriggerKind;
+void decode_triggers(Core *core);
+uint32_t read_trigger_control(const Core *core);
+void write_trigger_control(Core *core, uint32_t value);
+bool matches_trigger(const Core *core, uint32_t address, uint32_t size, uint32_t kinds);
 
 /* access.c */
-bool is_legal_atomic(uint32_t bits);
+bool is_legal_atomic(uint32_t extensions, uint32_t bits);
 Exit step_access(Core *core, Instruction instruction, uint32_t address, bool is_write);
 Exit step_atomic(Core *core, Instruction instruction);
+Exit ask_for_register(Core *core, Instruction instruction, uint32_t address, uint32_t value,
+                      bool is_write);
 Exit finish_register_access(Core *core);
+/* All of them, in RAM, or none. A refused address goes in port.address. */
+AccessStatus access_words(Core *core, uint32_t address, uint32_t count, bool is_write,
+                          uint32_t *words, bool *must_pause);
+Exit refuse_words(Core *core, AccessStatus status, bool is_write);
+Exit retire_access(Core *core, Instruction instruction, uint32_t next_pc, bool must_pause);
+
+/* wide_access.c */
+/* The 32-bit instruction that stands for one of Zcmp, or 0 if it is none. */
+uint32_t summarise_multiple(uint32_t half);
+Exit step_multiple(Core *core, Instruction instruction);
+Exit step_cache_block(Core *core, Instruction instruction);
+Exit step_double_access(Core *core, Instruction instruction, uint32_t address, bool is_write);
+Exit continue_double_access(Core *core);
+
+/* decode.c */
+static inline Instruction decode(uint32_t extensions, uint32_t encoding);
+
+/* compressed.c */
+/* The 32-bit equivalent of a 16-bit instruction, or 0 if it has none. */
+uint32_t expand_compressed(uint32_t extensions, uint32_t half);
+
+/* bitmanip.c */
+Kind classify_bitmanip(uint32_t extensions, uint32_t bits);
+/* For an immediate, `right` is the rs2 field. */
+uint32_t manipulate_bits(Kind kind, uint32_t bits, uint32_t left, uint32_t right);
+
+/* floats.c */
+/* It takes the integer register in rs1, and gives what goes to an integer register. */
+typedef uint32_t (*FloatOperation)(Hart *, uint32_t bits, uint32_t source);
+bool is_legal_float(uint32_t extensions, uint32_t bits);
+FloatOperation float_operation(uint32_t bits);
+Exit step_float(Core *core, Instruction instruction);
+
+/* custom.c */
+/* Offer an instruction that the core lacks to Python, or else trap. */
+Exit refuse_instruction(Core *core, Instruction instruction);
+Exit ask_for_instruction(Core *core, Instruction instruction);
+Exit finish_custom(Core *core);
+
+/* translator.c */
+/* Whether Unicorn lacks an instruction, and translator.c can supply it. */
+bool is_foreign(Instruction instruction);
+void remove_patch(Core *core);
+
+/* emitting.c */
+void emit_instruction(Core *core, Instruction instruction);
 
 /* translated.c */
 void prepare_unicorn(Core *core);
+EXPORT void core_forget_links(Core *core);
+EXPORT void core_on_block(void *engine, uint64_t address, uint32_t size, Core *core);
 /* Have every block analysed again. Its translation stays. */
 void forget_blocks(Core *core);
 bool can_run_translated(Core *core);
 Exit run_translated(Core *core, uint64_t budget);
 
 /* step.c */
-/* A SYSTEM instruction counts as legal until `step_system` has looked at it. */
-bool is_legal(const Core *core, uint32_t bits, uint32_t length);
 /* Step at least once, and up to `budget` times while nothing calls for a change of plan. */
 Exit step(Core *core, uint64_t budget);
 Exit retire(Core *core, Instruction instruction, uint32_t next_pc);
@@ -194,17 +325,29 @@ Exit retire(Core *core, Instruction instruction, uint32_t next_pc);
 /* privileged.c */
 EXPORT void core_reset(Core *core);
 Exit take_exception(Core *core, Cause cause, uint32_t value);
-/* Wake, and enter an interrupt if one is due. False if there is nothing to execute. */
-bool poll_interrupts(Core *core);
+/* Wake, and enter an interrupt if one is due. EXIT_IDLE if there is nothing to execute. */
+Exit poll_interrupts(Core *core);
 Exit step_system(Core *core, Instruction instruction);
 
 static inline uint64_t least(uint64_t left, uint64_t right) {
     return left < right ? left : right;
 }
 
-/* An extension's letter, or 'U'. */
-static inline bool has_letter(const Core *core, char letter) {
-    return core->layout.features.misa >> (letter - 'A') & 1;
+static inline bool has(const Core *core, Extension extension) {
+    return core->layout.features.extensions & extension;
+}
+
+static inline bool is_in_clic_mode(const Hart *hart) {
+    return (hart->mtvec & 3) == MTVEC_CLIC;
+}
+
+static inline uint32_t encoding_of(Instruction instruction) {
+    return instruction.length == 2 ? instruction.first_half : instruction.bits;
+}
+
+/* A single-precision number, as a register holds it. */
+static inline uint64_t boxed(uint32_t single) {
+    return (uint64_t)UINT32_MAX << 32 | single;
 }
 
 static inline Privilege data_privilege(const Hart *hart) {

@@ -4,27 +4,6 @@
 #include "core.h"
 #include "encoding.h"
 
-enum {
-    CSR_MSTATUS = 0x300,
-    CSR_MISA = 0x301,
-    CSR_MIE = 0x304,
-    CSR_MTVEC = 0x305,
-    CSR_MCOUNTEREN = 0x306,
-    CSR_MCOUNTINHIBIT = 0x320,
-    CSR_MSCRATCH = 0x340,
-    CSR_MEPC = 0x341,
-    CSR_MCAUSE = 0x342,
-    CSR_MTVAL = 0x343,
-    CSR_MIP = 0x344,
-    CSR_PMPCFG = 0x3a0,
-    CSR_PMPADDR = 0x3b0,
-    CSR_MCYCLE = 0xb00,
-    CSR_MINSTRET = 0xb02,
-    CSR_CYCLE = 0xc00,
-    CSR_TIME = 0xc01,
-    CSR_INSTRET = 0xc02,
-    CSR_HIGH_HALF = 0x80,
-};
 /* As in the low bits of a counter's number, and as its bit in mcounteren and mcountinhibit. */
 typedef enum { COUNT_CYCLES, COUNT_TIME, COUNT_RETIRED, COUNTER_MASK = 31 } Counter;
 
@@ -66,28 +45,59 @@ static void inhibit_counters(Hart *hart, uint32_t ahead, uint32_t value) {
     set_counter(hart, COUNT_RETIRED, ahead, retired);
 }
 
-static void write_status(Core *core, uint32_t value) {
-    uint32_t writable = STATUS_MIE | STATUS_MPIE, previous = value & STATUS_MPP;
-    if (has_letter(core, 'U')) {
+void write_status(Core *core, uint32_t value) {
+    uint32_t writable = STATUS_MIE | STATUS_MPIE | (has(core, EXT_F) ? STATUS_FS : 0);
+    uint32_t previous = value & STATUS_MPP;
+    if (core->layout.features.has_user_mode) {
         writable |= STATUS_MPRV | STATUS_TW;
         writable |= previous == 0 || previous == STATUS_MPP ? STATUS_MPP : 0;
     }
     core->hart.mstatus = (core->hart.mstatus & ~writable) | (value & writable);
 }
 
-static uint32_t read_csr(const Core *core, uint32_t number) {
+/* Whether it only holds a value, in a vendor's slot. */
+static bool is_plain(const Features *features, uint32_t slot) {
+    return slot >= FIRST_VENDOR_SLOT && !features->constrained_csrs[slot - FIRST_VENDOR_SLOT];
+}
+
+uint32_t read_csr(const Core *core, uint32_t number) {
     const Hart *hart = &core->hart;
     uint32_t slot = core->layout.features.csr_slots[number], value = 0;
-    if (slot >= FIRST_VENDOR_SLOT) {
+    if (is_plain(&core->layout.features, slot)) {
         return hart->vendor_csrs[slot - FIRST_VENDOR_SLOT];
     }
     switch (number) {
+    case CSR_FFLAGS:
+        return hart->fflags;
+    case CSR_FRM:
+        return hart->frm;
+    case CSR_FCSR:
+        return hart->frm << 5 | hart->fflags;
+    case CSR_MTVT:
+        return hart->clic.mtvt;
+    case CSR_MINTSTATUS:
+    case CSR_OLD_MINTSTATUS:
+        return (uint32_t)hart->clic.level << 24;
+    case CSR_MINTTHRESH:
+        return hart->clic.threshold;
+    case CSR_MENVCFG:
+        return hart->menvcfg;
+    case CSR_MSECCFG:
+        return hart->mseccfg;
+    case CSR_TSELECT:
+        return hart->tselect;
+    case CSR_TDATA1:
+        return read_trigger_control(core);
+    case CSR_TDATA2:
+        return hart->trigger_addresses[hart->tselect];
+    case CSR_TINFO:
+        return 1u << (read_trigger_control(core) >> 28);
     case CSR_MSTATUS:
-        return hart->mstatus;
+        return hart->mstatus | (uint32_t)((hart->mstatus & STATUS_FS) == STATUS_FS) << 31;
     case CSR_MISA:
         return core->layout.features.misa;
     case CSR_MIE:
-        return hart->mie;
+        return is_in_clic_mode(hart) ? 0 : hart->mie;
     case CSR_MTVEC:
         return hart->mtvec;
     case CSR_MCOUNTEREN:
@@ -99,11 +109,14 @@ static uint32_t read_csr(const Core *core, uint32_t number) {
     case CSR_MEPC:
         return hart->mepc;
     case CSR_MCAUSE:
-        return hart->mcause;
+        return is_in_clic_mode(hart) ? read_clic_cause(hart) : hart->mcause;
     case CSR_MTVAL:
-        return hart->mtval;
+        /* Many cores have none of its bits. */
+        return slot < FIRST_VENDOR_SLOT
+                   ? hart->mtval
+                   : hart->mtval & core->layout.features.vendor_masks[slot - FIRST_VENDOR_SLOT];
     case CSR_MIP:
-        return hart->mip;
+        return is_in_clic_mode(hart) ? 0 : hart->mip;
     }
     switch (number & ~(uint32_t)CSR_HIGH_HALF) {
     case CSR_MCYCLE:
@@ -122,24 +135,64 @@ static uint32_t read_csr(const Core *core, uint32_t number) {
     return value; /* The rest are tied to zero. */
 }
 
-/* `ahead` is 1 for an instruction, which has yet to retire, and 0 for a debugger. */
-static void write_csr(Core *core, uint32_t number, uint32_t ahead, uint32_t value) {
+static void write_mtvec(Core *core, uint32_t value) {
     Hart *hart = &core->hart;
-    uint32_t slot = core->layout.features.csr_slots[number];
-    if (slot >= FIRST_VENDOR_SLOT) {
-        uint32_t *held = &hart->vendor_csrs[slot - FIRST_VENDOR_SLOT];
-        *held ^= (*held ^ value) & core->layout.features.vendor_masks[slot - FIRST_VENDOR_SLOT];
-        return;
+    if ((value & 3) == MTVEC_CLIC && core->layout.features.has_clic) {
+        hart->mtvec = value & ~0x3cu;
+    } else if ((value & 3) <= MTVEC_VECTORED) {
+        hart->mtvec = value;
+        hart->clic.previous_level = hart->clic.is_fetching_vector = 0;
     }
+}
+
+static void write_menvcfg(Core *core, uint32_t value) {
+    uint32_t kept = (has(core, EXT_ZICBOM) ? ENABLE_INVALIDATE | ENABLE_CLEAN : 0) |
+                    (has(core, EXT_ZICBOZ) ? ENABLE_ZERO : 0);
+    bool is_reserved = (value & ENABLE_INVALIDATE) == 2 << 4;
+    core->hart.menvcfg = value & kept & (is_reserved ? ~(uint32_t)ENABLE_INVALIDATE : UINT32_MAX);
+}
+
+/* `ahead` is 1 for an instruction, which has yet to retire, and otherwise 0. */
+static void write_standard_csr(Core *core, uint32_t number, uint32_t ahead, uint32_t value) {
+    Hart *hart = &core->hart;
+    const Features *features = &core->layout.features;
     switch (number) {
+    case CSR_FFLAGS:
+    case CSR_FRM:
+    case CSR_FCSR:
+        hart->fflags = number & CSR_FFLAGS ? value & 31 : hart->fflags;
+        hart->frm = number & CSR_FRM ? value >> (number == CSR_FCSR ? 5 : 0) & 7 : hart->frm;
+        hart->mstatus |= ahead ? STATUS_FS : 0;
+        break;
+    case CSR_MTVT:
+        hart->clic.mtvt = value & ~0x3fu;
+        break;
+    case CSR_MINTTHRESH:
+        hart->clic.threshold = (uint8_t)value;
+        break;
+    case CSR_MENVCFG:
+        write_menvcfg(core, value);
+        break;
+    case CSR_MSECCFG:
+        write_mseccfg(core, value);
+        break;
+    case CSR_TSELECT:
+        hart->tselect = value < features->trigger_count ? value : hart->tselect;
+        break;
+    case CSR_TDATA1:
+        write_trigger_control(core, value);
+        break;
+    case CSR_TDATA2:
+        hart->trigger_addresses[hart->tselect] = features->trigger_count ? value : 0;
+        break;
     case CSR_MSTATUS:
         write_status(core, value);
         break;
     case CSR_MIE:
-        hart->mie = value & (1 << LINE_SOFTWARE | 1 << LINE_TIMER | 1 << LINE_EXTERNAL);
+        hart->mie = is_in_clic_mode(hart) ? hart->mie : value & features->interrupt_lines;
         break;
     case CSR_MTVEC:
-        hart->mtvec = (value & 3) <= MTVEC_VECTORED ? value : hart->mtvec;
+        write_mtvec(core, value);
         break;
     case CSR_MCOUNTEREN:
         hart->mcounteren = value & (1 << COUNT_CYCLES | 1 << COUNT_TIME | 1 << COUNT_RETIRED);
@@ -151,10 +204,13 @@ static void write_csr(Core *core, uint32_t number, uint32_t ahead, uint32_t valu
         hart->mscratch = value;
         break;
     case CSR_MEPC:
-        hart->mepc = value & (has_letter(core, 'C') ? ~1u : ~3u);
+        hart->mepc = value & (has(core, EXT_ZCA) ? ~1u : ~3u);
         break;
     case CSR_MCAUSE:
         hart->mcause = value;
+        if (is_in_clic_mode(hart)) {
+            write_clic_cause(core, value);
+        }
         break;
     case CSR_MTVAL:
         hart->mtval = value;
@@ -174,8 +230,33 @@ static void write_csr(Core *core, uint32_t number, uint32_t ahead, uint32_t valu
     }
 }
 
+static void write_csr(Core *core, uint32_t number, uint32_t ahead, uint32_t value) {
+    const Features *features = &core->layout.features;
+    uint32_t slot = features->csr_slots[number];
+    if (slot >= FIRST_VENDOR_SLOT) {
+        uint32_t old = read_csr(core, number);
+        value = old ^ ((old ^ value) & features->vendor_masks[slot - FIRST_VENDOR_SLOT]);
+    }
+    if (is_plain(features, slot)) {
+        core->hart.vendor_csrs[slot - FIRST_VENDOR_SLOT] = value;
+    } else {
+        write_standard_csr(core, number, ahead, value);
+    }
+}
+
+void reset_constrained_csrs(Core *core) {
+    const Features *features = &core->layout.features;
+    for (uint32_t i = 0; i < VENDOR_CSR_CAPACITY; i++) {
+        if (features->constrained_csrs[i]) {
+            write_standard_csr(core, features->constrained_csrs[i], 0, features->vendor_resets[i]);
+        }
+    }
+}
+
+/* One that Python models is out of a debugger's reach, since a read may have an effect. */
 static bool exists(const Core *core, uint32_t number) {
-    return number < CSR_NUMBERS && core->layout.features.csr_slots[number];
+    uint32_t slot = number < CSR_NUMBERS ? core->layout.features.csr_slots[number] : 0;
+    return slot && slot != MODELLED_SLOT;
 }
 
 /* For a debugger. -1 if there is no such register. */
@@ -196,23 +277,32 @@ static bool is_open_to_user(const Hart *hart, uint32_t number) {
     return field(number, 9, 8) == USER_MODE;
 }
 
-bool access_csr(Core *core, uint32_t bits) {
+CsrOutcome access_csr(Core *core, uint32_t bits) {
     enum { SWAP = 1, SET = 2 };
     Hart *hart = &core->hart;
     uint32_t number = bits >> 20, kind = funct3(bits) & 3;
+    uint32_t slot = core->layout.features.csr_slots[number];
     uint32_t operand = funct3(bits) & 4 ? rs1(bits) : hart->x[rs1(bits)];
     bool writes = kind == SWAP || rs1(bits), read_only = number >> 10 == 3;
-    if (!kind || !exists(core, number) || (writes && read_only) ||
-        (hart->privilege == USER_MODE && !is_open_to_user(hart, number))) {
-        return false;
+    bool is_standard = slot < MODELLED_SLOT;
+    if (!kind || !slot || (writes && read_only) ||
+        (hart->privilege == USER_MODE && !is_open_to_user(hart, number)) ||
+        (is_standard && number <= CSR_FCSR && !(hart->mstatus & STATUS_FS))) {
+        return CSR_ILLEGAL;
     }
-    uint32_t old = read_csr(core, number);
-    if (writes) {
-        write_csr(core, number, 1,
-                  kind == SWAP  ? operand
-                  : kind == SET ? old | operand
-                                : old & ~operand);
+    if (slot == MODELLED_SLOT) {
+        return CSR_MODELLED;
+    }
+    bool is_mnxti = is_standard && number == CSR_MNXTI;
+    uint32_t old = read_csr(core, is_mnxti ? CSR_MSTATUS : number);
+    uint32_t value = kind == SWAP ? operand : kind == SET ? old | operand : old & ~operand;
+    if (is_mnxti) {
+        old = access_mnxti(core, old ^ ((old ^ value) & STATUS_MIE), writes);
+    } else if (is_standard && (number == CSR_MSCRATCHCSW || number == CSR_MSCRATCHCSWL)) {
+        old = swap_scratch(hart, number == CSR_MSCRATCHCSWL, operand);
+    } else if (writes) {
+        write_csr(core, number, 1, value);
     }
     hart->x[rd(bits)] = old;
-    return true;
+    return CSR_DONE;
 }

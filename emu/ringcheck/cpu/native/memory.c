@@ -196,7 +196,7 @@ bool log_access(Core *core, uint32_t address, uint32_t size, uint32_t value, boo
         append_to_log(core,
                       (LoggedAccess){address, size, value, is_write, hart->fence_count, hart->pc});
     }
-    return at_once || core->port.log_count >= LOG_CAPACITY - 1; /* An AMO logs two. */
+    return at_once || core->port.log_count >= LOG_CAPACITY - MOST_WORDS;
 }
 
 static inline void mark_half_executed(Core *core, uint32_t address) {

@@ -32,14 +32,24 @@ EXPORT bool core_spins_in_place(const Core *core) {
 
 void trace(Core *core, uint32_t pc, Instruction instruction) {
     const Hart *hart = &core->hart;
+    uint32_t written = instruction.kind == KIND_CUSTOM ? core->port.size
+                       : instruction.length            ? destination(instruction.bits)
+                                                       : 0;
+    uint64_t result = !instruction.length     ? hart->mtval
+                      : written < REGISTER_F0 ? hart->x[written ? written : rd(instruction.bits)]
+                                              : hart->f[written - REGISTER_F0];
     core->layout.trace[core->port.trace_count++] = (TraceEntry){
         .cycle = hart->cycle - (instruction.length != 0),
         .pc = pc,
         .next_pc = hart->pc,
         .bits = instruction.bits,
-        .encoding = instruction.length == 2 ? instruction.first_half : instruction.bits,
+        .encoding = encoding_of(instruction),
         .length = instruction.length,
-        .result = instruction.length ? hart->x[rd(instruction.bits)] : hart->mtval,
+        .result = (uint32_t)result,
+        .result_high = (uint32_t)(result >> 32),
+        .destination = (uint8_t)written,
+        .is_custom = instruction.kind == KIND_CUSTOM,
+        .is_multiple = instruction.kind == KIND_MULTIPLE,
         .sp = hart->x[REGISTER_SP],
         .left = hart->x[rs1(instruction.bits)],
         .right = hart->x[rs2(instruction.bits)],

@@ -75,6 +75,8 @@ void take_checkpoint(Core *core) {
     for (uint32_t i = 0; i < checkpoint->page_count; i++) {
         memcpy(saved_bytes(core, i), page_bytes(core, checkpoint->pages[i]), PAGE_BYTES);
     }
+    memcpy(checkpoint->f, core->hart.f, sizeof checkpoint->f);
+    checkpoint->fflags = core->hart.fflags;
     checkpoint->branch_count = core->hart.branch_count;
     memcpy(checkpoint->branches, core->hart.branches, sizeof checkpoint->branches);
 }
@@ -97,6 +99,8 @@ bool undo_if_code_changed(Core *core) {
     while (core->counted_edge_count) {
         core->layout.edges[core->counted_edges[--core->counted_edge_count]]--;
     }
+    memcpy(core->hart.f, checkpoint->f, sizeof checkpoint->f);
+    core->hart.fflags = checkpoint->fflags;
     core->hart.branch_count = checkpoint->branch_count;
     memcpy(core->hart.branches, checkpoint->branches, sizeof checkpoint->branches);
     close_pages(core);

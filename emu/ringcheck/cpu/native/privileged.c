@@ -5,18 +5,23 @@
 #include "core.h"
 #include "encoding.h"
 
-enum { ECALL = 0x00000073, MRET = 0x30200073, WFI = 0x10500073 };
-#define INTERRUPT_BIT 0x80000000u
-
 /* MPP after a reset or an `mret`. */
 static uint32_t lowest_previous_mode(const Core *core) {
-    return has_letter(core, 'U') ? 0 : STATUS_MPP;
+    return core->layout.features.has_user_mode ? 0 : STATUS_MPP;
 }
 
 static void change_mode(Core *core, Privilege privilege) {
     core->hart.privilege = privilege;
     core->hart.reserved_word = NO_RESERVATION;
     core->fetch_page = NO_PAGE;
+}
+
+/* Call when the hart has been replaced. */
+EXPORT void core_decode_hart(Core *core) {
+    if (core->layout.features.pmp_entries) {
+        decode_pmp(core);
+    }
+    decode_triggers(core);
 }
 
 EXPORT void core_reset(Core *core) {
@@ -28,31 +33,50 @@ EXPORT void core_reset(Core *core) {
     hart->mie = hart->mtvec = hart->mscratch = hart->mcounteren = hart->mcountinhibit = 0;
     hart->mepc = hart->mcause = hart->mtval = hart->trap_depth = hart->repeated_faults = 0;
     hart->mcycle_offset = hart->minstret_offset = 0;
+    hart->fflags = hart->frm = hart->menvcfg = hart->mseccfg = hart->tselect = 0;
+    for (int i = 0; i < 32; i++) {
+        hart->f[i] = has(core, EXT_D) ? 0 : boxed(0);
+    }
+    memset(hart->trigger_controls, 0, sizeof hart->trigger_controls);
+    memset(hart->trigger_addresses, 0, sizeof hart->trigger_addresses);
+    Clic old = hart->clic; /* The request is the block's. */
+    hart->clic = (Clic){
+        .line = old.line, .requested_level = old.requested_level, .is_vectored = old.is_vectored};
+    hart->nmi_has_risen = hart->is_in_nmi = false;
+    hart->busy_until_cycle = 0;
     memcpy(hart->vendor_csrs, core->layout.features.vendor_resets, sizeof hart->vendor_csrs);
     memset(hart->pmp_configs, 0, sizeof hart->pmp_configs);
     memset(hart->pmp_addresses, 0, sizeof hart->pmp_addresses);
-    core_decode_pmp(core);
+    reset_constrained_csrs(core);
+    core_decode_hart(core);
     hart->asleep = hart->trap_loop = hart->stack_entered = false;
     hart->retired_at_reset = hart->retired;
     hart->fetch_epoch++;
     shadow_memories(core);
 }
 
-static void enter_trap(Core *core, uint32_t cause, uint32_t value) {
+static uint32_t handler_of(const Hart *hart, uint32_t cause) {
+    bool is_vectored = cause & INTERRUPT_BIT && (hart->mtvec & 3) == MTVEC_VECTORED;
+    return (hart->mtvec & ~3u) + (is_vectored ? 4 * cause : 0);
+}
+
+static void save_for_trap(Core *core, uint32_t cause, uint32_t value) {
     Hart *hart = &core->hart;
-    bool had_all_rights = data_privilege(hart) == MACHINE_MODE && hart->privilege == MACHINE_MODE;
     hart->mepc = hart->pc;
     hart->mcause = cause;
     hart->mtval = value;
-    hart->mstatus = (hart->mstatus & (STATUS_MPRV | STATUS_TW)) |
+    hart->mstatus = (hart->mstatus & (STATUS_MPRV | STATUS_TW | STATUS_FS)) |
                     (hart->mstatus & STATUS_MIE ? STATUS_MPIE : 0) |
                     hart->privilege << STATUS_MPP_SHIFT;
+    hart->clic.previous_level = hart->clic.level;
+    hart->clic.level = hart->privilege == USER_MODE ? 0 : hart->clic.level;
     change_mode(core, MACHINE_MODE);
-    hart->pc = hart->mtvec & ~3u;
-    if (cause & INTERRUPT_BIT && hart->mtvec & MTVEC_VECTORED) {
-        hart->pc += 4 * (cause & ~INTERRUPT_BIT);
-    }
-    hart->trap_loop = !(cause & INTERRUPT_BIT) && hart->pc == hart->mepc && had_all_rights;
+}
+
+/* The pc is at the handler. */
+static void note_trap(Core *core) {
+    Hart *hart = &core->hart;
+    uint32_t cause = hart->mcause;
     if (!hart->trap_loop || !hart->trap_depth) {
         hart->trap_origin = hart->mepc;
     }
@@ -79,33 +103,86 @@ static void count_repeats(Hart *hart, Cause cause) {
 }
 
 Exit take_exception(Core *core, Cause cause, uint32_t value) {
-    count_repeats(&core->hart, cause);
-    enter_trap(core, cause, value);
+    Hart *hart = &core->hart;
+    bool had_all_rights = data_privilege(hart) == MACHINE_MODE && hart->privilege == MACHINE_MODE;
+    count_repeats(hart, cause);
+    save_for_trap(core, cause, value);
+    hart->pc = handler_of(hart, cause);
+    /* A trigger does not fire again, now that interrupts are masked. */
+    hart->trap_loop = hart->pc == hart->mepc && had_all_rights &&
+                      !(core->has_armed_trigger && hart->mstatus & STATUS_MPIE);
+    note_trap(core);
     return EXIT_TRAP;
 }
 
-bool poll_interrupts(Core *core) {
+static inline bool is_nmi_due(const Core *core) {
+    const Hart *hart = &core->hart;
+    return (hart->nmi_has_risen || (hart->nmi_is_high && core->layout.features.nmi.is_level)) &&
+           !hart->is_in_nmi;
+}
+
+static inline bool is_interrupt_pending(const Hart *hart) {
+    return is_in_clic_mode(hart) ? is_clic_request_due(hart) : (hart->mie & hart->mip) != 0;
+}
+
+EXPORT bool core_is_woken(const Core *core) {
+    return is_nmi_due(core) || is_interrupt_pending(&core->hart);
+}
+
+static void enter_nmi(Core *core) {
     Hart *hart = &core->hart;
-    if (hart->held || hart->stalled || hart->trap_loop) {
-        return false;
+    const Nmi *nmi = &core->layout.features.nmi;
+    hart->before_nmi = (TrapState){hart->mepc, hart->mcause, hart->mstatus};
+    hart->nmi_has_risen = hart->asleep = hart->trap_loop = false;
+    hart->is_in_nmi = true;
+    save_for_trap(core, nmi->cause, 0);
+    hart->pc = nmi->address + (nmi->is_relative ? hart->mtvec & ~3u : 0);
+    note_trap(core);
+}
+
+static Exit enter_interrupt(Core *core) {
+    Hart *hart = &core->hart;
+    Clic *clic = &hart->clic;
+    bool is_clic = is_in_clic_mode(hart);
+    const uint8_t *line = core->layout.features.interrupt_order;
+    while (!is_clic && !((hart->mie & hart->mip) >> *line & 1)) {
+        line++;
+    }
+    save_for_trap(core, INTERRUPT_BIT | (is_clic ? clic->line : *line), 0);
+    hart->pc = handler_of(hart, hart->mcause);
+    clic->level = is_clic ? clic->requested_level : clic->level;
+    if (is_clic && clic->is_vectored) {
+        clic->claimed = clic->line + 1;
+        if (follow_vector(core, clic->mtvt + 4u * clic->line) != EXIT_NONE) {
+            return EXIT_TRAP;
+        }
+    }
+    note_trap(core);
+    return EXIT_NONE;
+}
+
+Exit poll_interrupts(Core *core) {
+    Hart *hart = &core->hart;
+    if (hart->held || hart->stalled) {
+        return EXIT_IDLE;
+    }
+    if (is_nmi_due(core)) {
+        enter_nmi(core);
+        return EXIT_NONE;
+    }
+    if (hart->trap_loop) {
+        return EXIT_IDLE;
     }
     bool enabled = hart->mstatus & STATUS_MIE || hart->privilege == USER_MODE, spinning = false;
     if (hart->livelock_armed && !hart->trap_depth) {
         hart->livelocked |= enabled;
         spinning = hart->livelocked;
     }
-    uint32_t pending = hart->mie & hart->mip;
-    if (!pending) {
-        return !hart->asleep && !spinning;
+    if (!is_interrupt_pending(hart)) {
+        return hart->asleep || spinning ? EXIT_IDLE : EXIT_NONE;
     }
     hart->asleep = false;
-    if (enabled) {
-        uint32_t line = pending >> LINE_EXTERNAL & 1   ? LINE_EXTERNAL
-                        : pending >> LINE_SOFTWARE & 1 ? LINE_SOFTWARE
-                                                       : LINE_TIMER;
-        enter_trap(core, INTERRUPT_BIT | line, 0);
-    }
-    return true;
+    return enabled ? enter_interrupt(core) : EXIT_NONE;
 }
 
 /* An `ebreak` between two marker instructions, all uncompressed and in one page. */
@@ -120,12 +197,22 @@ static bool is_semihosting_call(const Core *core, Instruction instruction) {
 static Exit return_from_trap(Core *core, Instruction instruction) {
     Hart *hart = &core->hart;
     change_mode(core, (hart->mstatus & STATUS_MPP) >> STATUS_MPP_SHIFT);
-    uint32_t kept = hart->privilege == MACHINE_MODE ? STATUS_TW | STATUS_MPRV : STATUS_TW;
+    uint32_t kept = STATUS_TW | STATUS_FS | (hart->privilege == MACHINE_MODE ? STATUS_MPRV : 0);
+    uint32_t target = hart->mepc;
     hart->mstatus = (hart->mstatus & kept) | (hart->mstatus & STATUS_MPIE ? STATUS_MIE : 0) |
                     STATUS_MPIE | lowest_previous_mode(core);
+    hart->clic.level = hart->clic.previous_level;
+    hart->clic.threshold = hart->privilege == USER_MODE ? 0 : hart->clic.threshold;
+    if (hart->is_in_nmi && core->layout.features.nmi.is_recoverable) {
+        hart->mepc = hart->before_nmi.mepc;
+        hart->mcause = hart->before_nmi.mcause;
+        hart->mstatus ^= (hart->mstatus ^ hart->before_nmi.mstatus) & (STATUS_MPIE | STATUS_MPP);
+    }
+    hart->is_in_nmi = false;
     hart->trap_depth -= hart->trap_depth > 0;
-    note_branch(hart, hart->pc, hart->mepc, true);
-    return retire(core, instruction, hart->mepc);
+    note_branch(hart, hart->pc, target, true);
+    Exit exit = retire(core, instruction, target);
+    return hart->clic.is_fetching_vector ? follow_vector(core, target) : exit;
 }
 
 Exit step_system(Core *core, Instruction instruction) {
@@ -149,8 +236,12 @@ Exit step_system(Core *core, Instruction instruction) {
     }
     if (instruction.bits == WFI && (is_machine || !(hart->mstatus & STATUS_TW))) {
         hart->asleep = true;
-    } else if (!access_csr(core, instruction.bits)) {
-        return take_exception(core, CAUSE_ILLEGAL, instruction.bits);
+    } else {
+        CsrOutcome outcome = access_csr(core, instruction.bits);
+        if (outcome != CSR_DONE) {
+            return outcome == CSR_MODELLED ? ask_for_instruction(core, instruction)
+                                           : take_exception(core, CAUSE_ILLEGAL, instruction.bits);
+        }
     }
     return retire(core, instruction, hart->pc + instruction.length);
 }

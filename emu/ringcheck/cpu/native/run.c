@@ -9,7 +9,7 @@ enum { SLICE_INSTRUCTIONS = 1 << 23 };
 /* Lets the bindings check that they were written for this build. */
 EXPORT size_t core_shared_bytes(void) {
     return sizeof(Hart) + sizeof(Port) + sizeof(Layout) + sizeof(Region) + sizeof(Watch) +
-           sizeof(LoggedAccess) + sizeof(TraceEntry);
+           sizeof(LoggedAccess) + sizeof(TraceEntry) + sizeof(TranslatorCalls);
 }
 
 EXPORT void core_destroy(Core *core) {
@@ -54,19 +54,31 @@ static Exit skip_idle_time(Core *core) {
 
 /* Finish the register access that has a reply, if any, then run until a limit in the port. */
 EXPORT Exit core_run(Core *core) {
-    const Hart *hart = &core->hart;
-    const Port *port = &core->port;
+    Hart *hart = &core->hart;
+    Port *port = &core->port;
     core_settle_shadows(core);
     core->fetch_page = NO_PAGE;
     Exit exit = port->reply == REPLY_NONE ? EXIT_NONE : finish_register_access(core);
     uint64_t retired_limit = least(port->retired_limit, hart->retired + SLICE_INSTRUCTIONS);
     while (exit == EXIT_NONE) {
+        if (hart->clic.claimed) {
+            port->value = hart->clic.claimed - 1u;
+            hart->clic.claimed = 0;
+            return EXIT_CLAIM;
+        }
         if (hart->cycle >= port->deadline_cycle || hart->retired >= retired_limit ||
             is_trace_full(core)) {
             return EXIT_PAUSED;
         }
-        if (!poll_interrupts(core)) {
-            return skip_idle_time(core);
+        if (hart->cycle < hart->busy_until_cycle) {
+            hart->cycle = least(hart->busy_until_cycle, port->deadline_cycle);
+            continue;
+        }
+        if ((exit = poll_interrupts(core)) != EXIT_NONE) {
+            return exit == EXIT_IDLE ? skip_idle_time(core) : exit;
+        }
+        if (hart->clic.claimed) {
+            continue;
         }
         uint64_t budget = least(port->deadline_cycle - hart->cycle, retired_limit - hart->retired);
         bool translate = core->at_entry_point && !core->steps_owed && budget > ROUND_TRIP_STEPS &&

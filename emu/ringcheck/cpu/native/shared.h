@@ -21,7 +21,11 @@ enum {
     PMP_CAPACITY = 64,
     VENDOR_CSR_CAPACITY = 64,
     CSR_NUMBERS = 1 << 12,
-    FIRST_VENDOR_SLOT = 2,
+    MODELLED_SLOT = 2,
+    FIRST_VENDOR_SLOT = 3,
+    TRIGGER_CAPACITY = 16,
+    /* The most words that one instruction loads or stores. */
+    MOST_WORDS = 64,
     LINK_CAPACITY = 1024,
     EXPANSION_CAPACITY = 4096,
     OPEN_CAPACITY = 8,
@@ -45,11 +49,37 @@ enum {
     STATUS_MPIE = 1 << 7,
     STATUS_MPP_SHIFT = 11,
     STATUS_MPP = 3 << STATUS_MPP_SHIFT,
+    STATUS_FS = 3 << 13, /* Both bits are set when it is dirty. */
     STATUS_MPRV = 1 << 17,
     STATUS_TW = 1 << 21,
 };
-enum { LINE_SOFTWARE = 3, LINE_TIMER = 7, LINE_EXTERNAL = 11 };
-enum { MTVEC_VECTORED = 1 };
+enum { MTVEC_VECTORED = 1, MTVEC_CLIC = 3 };
+#define INTERRUPT_BIT 0x80000000u
+
+/* In the order of NATIVE_EXTENSIONS in isa.py. */
+typedef enum {
+    EXT_ZMMUL = 1 << 0,
+    EXT_M = 1 << 1,
+    EXT_ZAAMO = 1 << 2,
+    EXT_ZALRSC = 1 << 3,
+    EXT_F = 1 << 4,
+    EXT_D = 1 << 5,
+    EXT_ZCA = 1 << 6,
+    EXT_ZCB = 1 << 7,
+    EXT_ZCF = 1 << 8,
+    EXT_ZCD = 1 << 9,
+    EXT_ZCMP = 1 << 10,
+    EXT_ZBA = 1 << 11,
+    EXT_ZBB = 1 << 12,
+    EXT_ZBC = 1 << 13,
+    EXT_ZBS = 1 << 14,
+    EXT_ZBKB = 1 << 15,
+    EXT_ZBKC = 1 << 16,
+    EXT_ZBKX = 1 << 17,
+    EXT_ZICOND = 1 << 18,
+    EXT_ZICBOM = 1 << 19,
+    EXT_ZICBOZ = 1 << 20,
+} Extension;
 
 typedef enum {
     CAUSE_FETCH_MISALIGNED = 0,
@@ -78,6 +108,8 @@ typedef enum {
     EXIT_NARROW_WRITE,   /* as EXIT_WRITE, of port.size bytes */
     EXIT_SEMIHOSTING,    /* set port.value, which goes to a0, and port.reply */
     EXIT_BREAKPOINT,     /* the instruction at hart.pc is about to run */
+    EXIT_CUSTOM,         /* the encoding in port.value is for Python; answer as custom.c says */
+    EXIT_CLAIM,          /* the core has taken the CLIC's interrupt whose number is port.value */
     EXIT_UNICORN_ERROR,  /* with its code in port.value */
 } Exit;
 
@@ -99,17 +131,39 @@ typedef struct {
 typedef struct {
     uint64_t cycle;
     uint32_t pc, next_pc, bits, encoding, length, result, sp;
-    uint32_t left, right; /* what a conditional branch compared */
+    uint32_t left, right; /* the registers in its rs1 and rs2 fields, afterwards */
+    uint32_t result_high;
+    uint8_t destination; /* 0 for none, and from 32 a floating-point register */
+    bool is_custom, is_multiple;
 } TraceEntry;
+
+/* What a trap saves. */
+typedef struct {
+    uint32_t mepc, mcause, mstatus;
+} TrapState;
+
+/* The core's side of a CLIC. The block chooses the request. */
+typedef struct {
+    uint32_t mtvt;
+    uint16_t line, claimed;  /* The latter is one more than a line, or 0. */
+    uint8_t requested_level; /* 0 for no request */
+    uint8_t level, previous_level, threshold;
+    bool is_vectored, is_fetching_vector;
+} Clic;
 
 /* With the memories, this is all that a snapshot needs. */
 typedef struct {
     uint64_t cycle, retired, retired_at_reset, fence_count, mcycle_offset, minstret_offset;
     uint64_t shadowed_regions; /* one bit for each region */
     uint64_t time_offset, cycles_per_tick;
+    uint64_t busy_until_cycle; /* with an instruction of several cycles */
+    uint64_t f[32];
     uint32_t x[32];
     uint32_t pc, mstatus, mie, mip, mtvec, mscratch, mepc, mcause, mtval, privilege;
-    uint32_t mcounteren, mcountinhibit;
+    uint32_t mcounteren, mcountinhibit, fflags, frm, menvcfg, mseccfg, tselect;
+    uint32_t trigger_controls[TRIGGER_CAPACITY], trigger_addresses[TRIGGER_CAPACITY];
+    TrapState before_nmi;
+    Clic clic;
     uint32_t reserved_word; /* of the arena, or NO_RESERVATION */
     uint32_t pmp_addresses[PMP_CAPACITY], vendor_csrs[VENDOR_CSR_CAPACITY];
     uint8_t pmp_configs[PMP_CAPACITY];
@@ -121,6 +175,7 @@ typedef struct {
     uint32_t stack_low, stack_high;
     bool stack_limited, stack_entered;
     bool held, asleep, stalled, trap_loop, livelock_armed, livelocked;
+    bool nmi_is_high, nmi_has_risen, is_in_nmi;
     uint64_t branch_count, access_count; /* each is the next index of its ring */
     Branch branches[RECENT_BRANCHES];
     RegisterAccess accesses[RECENT_ACCESSES];
@@ -170,12 +225,40 @@ typedef struct {
     int access_write, access_fetch, error_exception;
 } Unicorn;
 
+/* The functions of Unicorn's translator that translator.c calls. */
 typedef struct {
-    uint32_t misa, pmp_entries;
+    void *add_inline_hook;
+    void (*check_exit_request)(void *, uint32_t);
+    void *(*emit_op)(void *, int);
+    void (*op_remove)(void *, void *);
+    void *(*temp_new_internal)(void *, int, bool);
+    void (*temp_free_internal)(void *, void *);
+    void (*gen_qemu_ld_i32)(void *, uintptr_t, uintptr_t, uintptr_t, int);
+    void (*gen_qemu_st_i32)(void *, uintptr_t, uintptr_t, uintptr_t, int);
+    void (*gen_qemu_ld_i64)(void *, uintptr_t, uintptr_t, uintptr_t, int);
+    void (*gen_qemu_st_i64)(void *, uintptr_t, uintptr_t, uintptr_t, int);
+    void (*gen_ori_i64)(void *, uintptr_t, uintptr_t, int64_t);
+    void (*gen_clzi_i32)(void *, uintptr_t, uintptr_t, uint32_t);
+    void (*gen_ctzi_i32)(void *, uintptr_t, uintptr_t, uint32_t);
+    void (*gen_ctpop_i32)(void *, uintptr_t, uintptr_t);
+} TranslatorCalls;
+
+typedef struct {
+    uint32_t address, cause;
+    bool is_relative; /* to the base in mtvec */
+    bool is_level, is_recoverable;
+} Nmi;
+
+typedef struct {
+    uint32_t misa, extensions, pmp_entries, trigger_count, cache_block_bytes, interrupt_lines;
     uint32_t vendor_resets[VENDOR_CSR_CAPACITY], vendor_masks[VENDOR_CSR_CAPACITY];
-    /* By number: 0 if absent, 1 if standard, or FIRST_VENDOR_SLOT plus an index. */
+    /* The number of a standard CSR that keeps its meaning under that reset and mask, or 0. */
+    uint32_t constrained_csrs[VENDOR_CSR_CAPACITY];
+    Nmi nmi;
+    /* By number: 0 if absent, 1 if standard, MODELLED_SLOT, or FIRST_VENDOR_SLOT plus an index. */
     uint8_t csr_slots[CSR_NUMBERS];
-    bool traps_misaligned;
+    uint8_t interrupt_order[32]; /* every line, the most urgent first */
+    bool has_user_mode, traps_misaligned, has_clic, has_custom_instructions;
 } Features;
 
 /* Python owns all the memory that this points to. */

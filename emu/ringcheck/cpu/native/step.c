@@ -2,7 +2,7 @@
 #include "core.h"
 #include "encoding.h"
 
-enum { FENCE_WRITES = 1, FENCE_OUTPUTS = 4, VARIANT_MULTIPLY = 1, VARIANT_ALTERNATE = 0x20 };
+enum { FENCE_WRITES = 1, FENCE_OUTPUTS = 4 };
 
 __attribute__((noinline)) static Exit open_fetch_page(Core *core, uint32_t address) {
     uint32_t page = resolve_page(core, address, MAY_EXECUTE);
@@ -42,7 +42,7 @@ static bool is_sp_adjustment_at(const Core *core, uint32_t address) {
         }
         bits |= (uint32_t)page_bytes(core, page)[(address + i) & OFFSET_MASK] << 8 * i;
     }
-    return adjusts_sp(length_of(bits) == 2 ? expand_compressed(bits) : bits);
+    return adjusts_sp(decode(core->layout.features.extensions, bits).bits);
 }
 
 __attribute__((noinline)) static bool overflows_stack(Core *core, uint32_t bits) {
@@ -66,7 +66,9 @@ Exit retire(Core *core, Instruction instruction, uint32_t next_pc) {
     hart->pc = next_pc;
     hart->cycle++;
     hart->retired++;
-    core->at_entry_point = is_jump(instruction.bits);
+    bool is_custom = instruction.kind == KIND_CUSTOM;
+    core->at_entry_point =
+        is_custom ? next_pc != pc + instruction.length : is_jump(instruction.bits);
     if (core->at_entry_point) {
         count_edge(core, edge_source(pc), next_pc);
         note_branch(hart, pc, next_pc, true);
@@ -74,7 +76,8 @@ Exit retire(Core *core, Instruction instruction, uint32_t next_pc) {
     if (core->port.is_tracing) {
         trace(core, pc, instruction);
     }
-    if (hart->stack_limited && writes_sp(instruction.bits) &&
+    if (hart->stack_limited &&
+        (writes_sp(instruction.bits) || is_custom || instruction.kind == KIND_MULTIPLE) &&
         overflows_stack(core, instruction.bits)) {
         core->port.address = pc;
         return EXIT_STACK_OVERFLOW;
@@ -144,48 +147,36 @@ static void fence(Core *core, uint32_t bits) {
     }
 }
 
-bool is_legal(const Core *core, uint32_t bits, uint32_t length) {
-    uint32_t function = funct3(bits), variant = bits >> 25;
-    if (length == 2 && !has_letter(core, 'C')) {
-        return false;
-    }
-    switch (opcode(bits)) {
-    case OP_LUI:
-    case OP_AUIPC:
-    case OP_JAL:
-    case OP_SYSTEM:
-        return true;
-    case OP_JALR:
-        return function == 0;
-    case OP_BRANCH:
-        return function != 2 && function != 3;
-    case OP_LOAD:
-        return function != 3 && function < 6;
-    case OP_STORE:
-        return function < 3;
-    case OP_ATOMIC:
-        return has_letter(core, 'A') && is_legal_atomic(bits);
-    case OP_FENCE:
-        return function < 2;
-    case OP_IMMEDIATE:
-        return (function & 3) != 1 || !variant || (function == 5 && variant == VARIANT_ALTERNATE);
-    case OP_REGISTER:
-        return !variant || (variant == VARIANT_MULTIPLY && has_letter(core, 'M')) ||
-               (variant == VARIANT_ALTERNATE && (function == 0 || function == 5));
-    default:
-        return false;
-    }
-}
-
 static Exit take_jump(Core *core, Instruction instruction, uint32_t link, uint32_t target) {
-    if (target % 4 && !has_letter(core, 'C')) {
+    if (target % 4 && !has(core, EXT_ZCA)) {
         return take_exception(core, CAUSE_FETCH_MISALIGNED, target);
     }
     core->hart.x[link] = core->hart.pc + instruction.length;
     return retire(core, instruction, target);
 }
 
+__attribute__((noinline)) static Exit execute_extended(Core *core, Instruction instruction) {
+    uint32_t bits = instruction.bits, *x = core->hart.x;
+    switch (instruction.kind) {
+    case KIND_ILLEGAL:
+        return refuse_instruction(core, instruction);
+    case KIND_FLOAT:
+        return step_float(core, instruction);
+    case KIND_CACHE_BLOCK:
+        return step_cache_block(core, instruction);
+    case KIND_MULTIPLE:
+        return step_multiple(core, instruction);
+    default:
+        x[rd(bits)] = manipulate_bits(instruction.kind, bits, x[rs1(bits)],
+                                      opcode(bits) == OP_IMMEDIATE ? rs2(bits) : x[rs2(bits)]);
+        return retire(core, instruction, core->hart.pc + instruction.length);
+    }
+}
+
 static Exit execute(Core *core, Instruction instruction) {
+    if (__builtin_expect(instruction.kind != KIND_BASE, 0)) {
+        return execute_extended(core, instruction);
+    }
     uint32_t bits = instruction.bits, function = funct3(bits), *x = core->hart.x;
     uint32_t pc = core->hart.pc, next_pc = pc + instruction.length;
     uint32_t left = x[rs1(bits)], right = x[rs2(bits)];
@@ -246,12 +237,7 @@ static Exit fetch(Core *core, Instruction *instruction) {
     if (exit != EXIT_NONE) {
         return exit;
     }
-    uint32_t bits = length_of(low) == 2 ? expand_compressed(low) : high << 16 | low;
-    if (!is_legal(core, bits, length_of(low))) {
-        return is_at_breakpoint(core) ? EXIT_BREAKPOINT
-                                      : take_exception(core, CAUSE_ILLEGAL, high << 16 | low);
-    }
-    *instruction = (Instruction){bits, (uint16_t)length_of(low), (uint16_t)low};
+    *instruction = decode(core->layout.features.extensions, high << 16 | low);
     if (length_of(low) == 2) {
         *known = *instruction;
     }
@@ -276,6 +262,9 @@ Exit step(Core *core, uint64_t budget) {
     for (;;) {
         uint32_t pc = core->hart.pc;
         Instruction instruction = {0};
+        if (core->has_armed_trigger && matches_trigger(core, pc, 1, TRIGGER_EXECUTE)) {
+            return take_exception(core, CAUSE_BREAKPOINT, pc);
+        }
         Exit exit = fetch(core, &instruction);
         if (exit == EXIT_NONE) {
             exit = is_at_breakpoint(core) ? EXIT_BREAKPOINT : execute(core, instruction);

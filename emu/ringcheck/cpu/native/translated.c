@@ -5,7 +5,8 @@
 #include "core.h"
 #include "encoding.h"
 
-enum { BLOCK_MOVES_SP = 1 << 14, BLOCK_STEPPED = 1 << 15, BLOCK_SIZE_MASK = BLOCK_MOVES_SP - 1 };
+enum { BLOCK_FLOATS = 1 << 13, BLOCK_MOVES_SP = 1 << 14, BLOCK_STEPPED = 1 << 15 };
+enum { BLOCK_SIZE_MASK = BLOCK_FLOATS - 1 };
 /* Lands a count in the half of the map that nobody reads, which saves the hook a branch. */
 enum { NO_EDGE = EDGE_COUNT };
 
@@ -32,7 +33,7 @@ static inline Link *link_to(Core *core, uint32_t address) {
 /* Call when a block changes, or an edge's count falls. */
 EXPORT void core_forget_links(Core *core) {
     if (core->has_links) {
-        core->has_links = false;
+        core->has_links = core->has_float_links = false;
         memset(core->links, 0, sizeof core->links);
     }
 }
@@ -42,21 +43,36 @@ static bool may_trap_misaligned(const Core *core, uint32_t bits) {
     switch (opcode(bits)) {
     case OP_LOAD:
     case OP_STORE:
+    case OP_FLOAT_LOAD:
+    case OP_FLOAT_STORE:
         return core->layout.features.traps_misaligned && access_bytes(bits) > 1;
     case OP_JAL:
     case OP_JALR:
         /* A jump that links nothing is undone by `undo_misaligned_jump`. */
-        return !has_letter(core, 'C') && rd(bits) &&
+        return !has(core, EXT_ZCA) && rd(bits) &&
                (opcode(bits) == OP_JALR || j_immediate(bits) % 4);
     default:
         return false;
     }
 }
 
-static bool must_be_stepped(const Core *core, uint32_t address, uint32_t bits, uint32_t length) {
-    return !is_legal(core, bits, length) || opcode(bits) == OP_SYSTEM || opcode(bits) == OP_FENCE ||
+static bool must_be_stepped(const Core *core, uint32_t address, Instruction instruction) {
+    uint32_t bits = instruction.bits;
+    bool is_lacking =
+        is_foreign(instruction) ? !core->translator.context : instruction.kind != KIND_BASE;
+    return is_lacking || opcode(bits) == OP_SYSTEM || opcode(bits) == OP_FENCE ||
            opcode(bits) == OP_ATOMIC || may_trap_misaligned(core, bits) ||
-           (address % 4 && !has_letter(core, 'C')) || has_breakpoint(core, address);
+           (address % 4 && !has(core, EXT_ZCA)) || has_breakpoint(core, address);
+}
+
+/* Translated code neither checks mstatus and frm, nor marks the registers as dirty. */
+static bool are_floats_ready(const Hart *hart) {
+    return (hart->mstatus & STATUS_FS) == STATUS_FS && hart->frm <= 4;
+}
+
+static bool is_runnable(const Core *core, const Block *block) {
+    return !(block->key & BLOCK_STEPPED) &&
+           (!(block->key & BLOCK_FLOATS) || are_floats_ready(&core->hart));
 }
 
 static Block analyse(const Core *core, const uint8_t *bytes, uint32_t address, uint32_t size) {
@@ -65,12 +81,13 @@ static Block analyse(const Core *core, const uint8_t *bytes, uint32_t address, u
     for (uint32_t at = 0; at < size; at += length_of(bytes[at])) {
         uint32_t bits = 0;
         memcpy(&bits, bytes + at, length_of(bytes[at]));
-        bits = length_of(bits) == 2 ? expand_compressed(bits) : bits;
+        Instruction instruction = decode(core->layout.features.extensions, bits);
+        bits = instruction.bits;
+        block.key |= instruction.kind == KIND_FLOAT ? BLOCK_FLOATS : 0;
         block.instruction_count++;
         block.edge_source = is_jump(bits) ? edge_source(address + at) : NO_EDGE;
         block.last_pc = address + at;
-        if (must_be_stepped(core, address + at, bits, length_of(bytes[at])) ||
-            (!at && targets_itself(bits))) {
+        if (must_be_stepped(core, address + at, instruction) || (!at && targets_itself(bits))) {
             block.key |= BLOCK_STEPPED;
         } else if (core->guards_stack && writes_sp(bits)) {
             block.key |= adjusts_sp(bits) ? BLOCK_MOVES_SP : BLOCK_STEPPED;
@@ -136,6 +153,7 @@ static inline void admit(Core *core, const Block *block, uint32_t address, uint3
     core->budget -= block->instruction_count;
     if (!leave(core, previous, address) && !(block->key & BLOCK_MOVES_SP)) {
         core->has_links = true;
+        core->has_float_links |= block->key & BLOCK_FLOATS;
         *link_to(core, address) = (Link){
             .addresses = (uint64_t)core->last_address << 32 | address,
             .branch = {previous->last_pc, address},
@@ -153,18 +171,22 @@ __attribute__((noinline)) static void on_unusual_block(void *engine, uint32_t ad
     if ((block->key & BLOCK_SIZE_MASK) != size + 1) {
         learn(core, address, size);
     }
-    if (block->key && !(block->key & BLOCK_STEPPED) && block->instruction_count <= core->budget &&
+    if (block->key && is_runnable(core, block) && block->instruction_count <= core->budget &&
         (!(block->key & BLOCK_MOVES_SP) || keeps_stack_in_bounds(core, block))) {
         admit(core, block, address, size);
     } else {
         core->stop = STOP_BEFORE_BLOCK;
         core->layout.unicorn.emu_stop(engine);
+        if (core->translator.context) {
+            core->translator.calls.check_exit_request(engine, 0); /* It does not return. */
+        }
     }
 }
 
 __attribute__((noinline)) static void on_unlinked_block(void *engine, uint32_t address,
                                                         uint32_t size, Core *core) {
     const Block *block = block_at(core, address);
+    remove_patch(core);
     if (core->budget < 0) {
         core->budget += block->instruction_count; /* `follow_link` overdrew it. */
     }
@@ -245,6 +267,8 @@ EXPORT bool core_on_tlb_fill(void *engine, uint64_t address, int kind, TlbEntry 
     entry->permissions &= protection(core, (uint32_t)address);
     entry->physical_address = (uint64_t)page << PAGE_SHIFT;
     if (entry->permissions & wanted) {
+        core->user_only_grants |=
+            entry->permissions & ~page_permissions(core, (uint32_t)address, MACHINE_MODE);
         core->machine_only_grants |=
             entry->permissions & ~page_permissions(core, (uint32_t)address, USER_MODE);
         return true;
@@ -277,8 +301,8 @@ bool can_run_translated(Core *core) {
         forget_blocks(core);
     }
     uint32_t pc = core->hart.pc;
-    return !core->port.is_tracing && was_executed(core, pc, 2) && prepare_code(core, pc) &&
-           !(block_at(core, pc)->key & BLOCK_STEPPED);
+    return !core->port.is_tracing && !core->has_armed_trigger && was_executed(core, pc, 2) &&
+           prepare_code(core, pc) && is_runnable(core, block_at(core, pc));
 }
 
 /* The last block stopped at hart.pc, but was counted in full. */
@@ -294,7 +318,7 @@ static void refund(Core *core) {
 
 /* Without compressed instructions, the jump that led here should have trapped. */
 static bool undo_misaligned_jump(Core *core) {
-    if (core->hart.pc % 4 == 0 || has_letter(core, 'C') || core->last_address == NO_ADDRESS) {
+    if (core->hart.pc % 4 == 0 || has(core, EXT_ZCA) || core->last_address == NO_ADDRESS) {
         return false;
     }
     core->hart.pc = last_block(core)->last_pc;
@@ -303,17 +327,20 @@ static bool undo_misaligned_jump(Core *core) {
 }
 
 static void refresh_tlb(Core *core) {
-    /* User mode may do nothing that machine mode may not, so going up needs no flush. */
+    if (core->has_float_links && !are_floats_ready(&core->hart)) {
+        core_forget_links(core);
+    }
     uint32_t as_user = core->hart.privilege == USER_MODE          ? MAY_ALL
                        : data_privilege(&core->hart) == USER_MODE ? MAY_READ | MAY_WRITE
                                                                   : 0;
-    core->tlb_is_stale |= (core->machine_only_grants & as_user) != 0;
+    core->tlb_is_stale |=
+        (core->machine_only_grants & as_user) || (core->user_only_grants & ~as_user);
     if (core->open_count) {
         take_checkpoint(core);
     }
     if (core->tlb_is_stale) {
         core->tlb_is_stale = false;
-        core->machine_only_grants = 0;
+        core->machine_only_grants = core->user_only_grants = 0;
         core_forget_links(core); /* An address may have other code now. */
         core->layout.unicorn.ctl(core->layout.unicorn.engine, core->layout.unicorn.flush_tlb);
     }
@@ -329,6 +356,7 @@ Exit run_translated(Core *core, uint64_t budget) {
     core->stop = STOP_UNEXPECTED;
     unicorn->reg_write_batch(unicorn->engine, core->register_ids, core->register_values, 31);
     int error = unicorn->emu_start(unicorn->engine, hart->pc, 0, 0, 0);
+    remove_patch(core);
     if (undo_if_code_changed(core)) {
         return EXIT_NONE;
     }

@@ -63,7 +63,7 @@ class GdbStub:
             (b"g", b"", self._read_registers),
             (b"G", _BYTES, self._write_registers),
             (b"p", _NUMBER, self._read_register),
-            (b"P", _NUMBER + rb"=([0-9a-fA-F]{8})", self._write_register),
+            (b"P", _NUMBER + rb"=((?:[0-9a-fA-F]{8}){1,2})", self._write_register),
             (b"m", span, self._read_memory),
             (b"M", span + b":" + _BYTES, partial(self._write_memory, _from_hex)),
             (b"X", span + b":(.*)", partial(self._write_memory, unescape)),
@@ -138,7 +138,8 @@ class GdbStub:
 
     def _read_register(self, number: bytes) -> bytes:
         value = registers.read_register(self._machine, int(number, 16))
-        return _NO_SUCH_PLACE if value is None else _word(value)
+        size_bytes = registers.register_bytes(self._machine, int(number, 16))
+        return _NO_SUCH_PLACE if value is None else _word(value, size_bytes)
 
     def _write_registers(self, digits: bytes) -> bytes:
         if len(digits) != 8 * (registers.PC + 1):
@@ -152,6 +153,8 @@ class GdbStub:
         old = registers.read_register(self._machine, number)
         if old is None or not registers.is_writable(number):
             return _NO_SUCH_PLACE
+        if len(word) != 2 * registers.register_bytes(self._machine, number):
+            return _MALFORMED
         if number and value != old:
             change = partial(registers.write_register, self._machine, number, value)
             self._motion.timeline.edit(change)
@@ -221,8 +224,8 @@ class GdbStub:
         return self._stop_reply
 
 
-def _word(value: int) -> bytes:
-    return value.to_bytes(4, "little").hex().encode()
+def _word(value: int, size_bytes: int = 4) -> bytes:
+    return value.to_bytes(size_bytes, "little").hex().encode()
 
 
 def _from_hex(digits: bytes) -> bytes:

@@ -11,6 +11,10 @@ from ringcheck.target.hostless.endless import COUNTER_CSR_PAGES
 
 _LOAD, _IMMEDIATE, _STORE, _ATOMIC, _REGISTER = 0x03, 0x13, 0x23, 0x2F, 0x33
 _AUIPC, _LUI, _BRANCH, _JALR, _JAL, _SYSTEM = 0x17, 0x37, 0x63, 0x67, 0x6F, 0x73
+_FLOAT_LOAD, _FLOAT_STORE, _FLOAT, _FUSED = 0x07, 0x27, 0x53, (0x43, 0x47, 0x4B, 0x4F)
+_TO_INTEGERS, _FROM_INTEGERS = (0x14, 0x18, 0x1C), (0x1A, 0x1E)
+_SAVED = (1, 8, 9, *range(18, 28))
+_SP, _A0 = 2, 10
 _ADD, _WORD, _LESS, _LESS_UNSIGNED = 0, 2, 2, 3
 _MASK = 0xFFFF_FFFF
 
@@ -46,8 +50,9 @@ class ComparedValues(NamedTuple):
 
 
 Comparisons = dict[Site, set[ComparedValues]]
-Instruction = tuple[int, int, int, bool]
-"""Its pc, its 32-bit form, its result, and whether that result is a counter's next value."""
+Instruction = tuple[int, int, int, bool, int]
+"""Its pc, its 32-bit form, its result, whether that result is a counter's next value, and its
+encoding if it is of Zcmp."""
 
 
 class ComparisonFinder:
@@ -59,6 +64,8 @@ class ComparisonFinder:
         self._is_clock = is_clock
         self._taints = [Taint.NONE] * 32
         self._stored: dict[int, Taint] = {}  # By word address. A CSR's number is negated.
+        self._words: dict[int, int] = {}  # Those that Zcmp has pushed.
+        self._has_changing_floats = False
         self._flag_pcs: list[int | None] = [None] * 32
         self._carry_pcs: set[int | None] = set()
         self._found: Comparisons = defaultdict(set)
@@ -71,7 +78,11 @@ class ComparisonFinder:
     def follow(self, registers: Sequence[int], instructions: Iterable[Instruction]) -> None:
         """`registers` are as the first instruction found them."""
         values, taints = list(registers), self._taints
-        for pc, bits, result, counts in instructions:
+        for pc, bits, result, counts, multiple in instructions:
+            if multiple:
+                self._follow_multiple(multiple, values)
+                if bits >> 7 & 31 == _SP:
+                    continue
             opcode, kind, rd = bits & 0x7F, bits >> 12 & 7, bits >> 7 & 31
             rs1, rs2 = bits >> 15 & 31, bits >> 20 & 31
             taint, flag_pc = taints[rs1], None
@@ -84,7 +95,16 @@ class ComparisonFinder:
                 operands = ComparedValues(values[rs1], values[rs2], taint, taints[rs2])
                 self._found[Site(pc, order)].add(operands)
                 continue
-            if opcode == _LOAD:
+            if opcode in (_FLOAT_LOAD, _FLOAT_STORE, _FLOAT, *_FUSED):
+                # Their registers are not followed: once one changes with time, any may.
+                is_from_time = bits >> 27 in _FROM_INTEGERS and opcode == _FLOAT and taint
+                self._has_changing_floats |= bool(is_from_time) or (
+                    counts and opcode != _FLOAT_STORE
+                )
+                if opcode != _FLOAT or bits >> 27 not in _TO_INTEGERS:
+                    continue
+                taint = Taint.DERIVED if self._has_changing_floats else Taint.NONE
+            elif opcode == _LOAD:
                 taint = self._load(values[rs1] + _signed_12(bits >> 20), taint, kind == _WORD)
             elif opcode in (_IMMEDIATE, _REGISTER):
                 taint, flag_pc = self._compute(pc, bits, values)
@@ -104,10 +124,32 @@ class ComparisonFinder:
                 values[rd], self._flag_pcs[rd] = result, flag_pc
                 taints[rd] = Taint.LINEAR if counts and not taint else taint
 
+    def _follow_multiple(self, half: int, values: list[int]) -> None:
+        """All but the last move of a pair, which is in the instruction's 32-bit form."""
+        taints = self._taints
+        if half >> 10 & 7 == 3:
+            saved = _SAVED[1 + (half >> 7 & 7)]
+            to, source = (_A0, saved) if half & 0x40 else (saved, _A0)
+            values[to], taints[to] = values[source], taints[source]
+            return
+        count = (half >> 4 & 15) - 3 + (half >> 4 & 15 == 15)
+        frame_bytes, pushes = 4 * count + -4 * count % 16 + 16 * (half >> 2 & 3), not half & 0x600
+        top = values[_SP] + (0 if pushes else frame_bytes)
+        for address, number in zip(range(top - 4 * count, top, 4), _SAVED, strict=False):
+            if pushes:
+                self._words[address] = values[number]
+                self._store(address, taints[number], is_whole=True)
+            else:
+                values[number] = self._words.get(address, 0)
+                taints[number] = self._load(address, Taint.NONE, is_whole=True)
+        values[_SP] = top - frame_bytes * pushes
+        if half >> 8 & 7 == 4:  # cm.popretz
+            values[_A0], taints[_A0] = 0, Taint.NONE
+
     def _compute(self, pc: int, bits: int, values: list[int]) -> tuple[Taint, int | None]:
         """The result's taint, and the comparison whose flag it is."""
         kind, rs1, rs2 = bits >> 12 & 7, bits >> 15 & 31, bits >> 20 & 31
-        right, is_product = values[rs2], bool(bits >> 25 & 1)
+        right, is_product = values[rs2], bits >> 25 not in (0, 0x20)  # Or other than a plain one.
         if bits & 0x7F == _IMMEDIATE:
             rs2, right, is_product = 0, _signed_12(bits >> 20) & _MASK, False
         taints = self._taints[rs1], self._taints[rs2]

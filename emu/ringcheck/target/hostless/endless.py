@@ -61,7 +61,7 @@ class LoopSample:
         reads_counter = (opcodes == _OP_SYSTEM) & np.isin(bits >> 28, COUNTER_CSR_PAGES)
         # These can change memory, or the host, and show nothing of it in a register.
         adds = (opcodes == _OP_ATOMIC) & ((bits >> 27 < _SWAP) | (bits >> 27 > _STORE_CONDITIONAL))
-        hidden = (adds & (bits >> 7 & 31 == 0)) | (bits == EBREAK)
+        hidden = (adds & (bits >> 7 & 31 == 0)) | (bits == EBREAK) | entries["is_custom"]
         if ((reads_counter | hidden) & (entries["length"] > 0)).any():
             return None
         steps = steps_of(entries)
@@ -73,7 +73,8 @@ class LoopSample:
 
 def steps_of(entries: NDArray[Any]) -> NDArray[np.uint64]:
     """Each entry's pc and result, as one number."""
-    steps: NDArray[np.uint64] = entries["pc"].astype(np.uint64) << np.uint64(32) | entries["result"]
+    results = entries["result"] + entries["result_high"] * np.uint32(0x9E37_79B1)
+    steps: NDArray[np.uint64] = entries["pc"].astype(np.uint64) << np.uint64(32) | results
     return steps
 
 

@@ -156,9 +156,9 @@ def _countdowns(machine: Machine, first: list[_Burst], second: list[_Burst]) -> 
     before = _follow(finder, first, np.zeros(len(early), bool))
     word_count = len(finder.words)
     after = _follow(finder, second, ~np.isin(steps_of(late), steps_of(early)))
-    # New code, new memory, or a call to the host.
+    # New code, new memory, or a call to the host or to a model.
     is_novel = len(finder.words) > word_count or not np.isin(late["pc"], early["pc"]).all()
-    if is_novel or (late["bits"] == EBREAK).any():
+    if is_novel or ((late["bits"] == EBREAK) | late["is_custom"]).any():
         yield 0
     for site in before.keys() & after.keys():
         yield from _judge(site.order, before[site], after[site])
@@ -169,7 +169,8 @@ def _follow(finder: ComparisonFinder, bursts: list[_Burst], is_new: NDArray[Any]
     for burst, counts in zip(bursts, np.split(is_new, ends[:-1]), strict=True):
         entries = burst.entries
         is_instruction = entries["length"] > 0
-        columns = (entries["pc"], entries["bits"], entries["result"], counts)
+        multiples = entries["encoding"] * entries["is_multiple"]
+        columns = (entries["pc"], entries["bits"], entries["result"], counts, multiples)
         rows = zip(*(each[is_instruction].tolist() for each in columns), strict=True)
         finder.follow(burst.registers, rows)
     return finder.take()

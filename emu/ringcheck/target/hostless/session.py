@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from ringcheck.machine.crash_state import keep_crash_state
-from ringcheck.machine.events import CpuRestart, Trap, TrapCause, WatchedAccesses
+from ringcheck.machine.events import CAUSE_MASK, CpuRestart, Trap, TrapCause, WatchedAccesses
 from ringcheck.machine.host_folder import HostFolder
 from ringcheck.machine.machine import Activity, Machine
 from ringcheck.machine.regions import slack
@@ -232,6 +232,7 @@ class HostlessSession(ChipSession):
         if not machine.is_in_trap:
             return ""
         pc, cause, value = (machine.debug.read_csr(n) or 0 for n in (_MEPC, _MCAUSE, _MTVAL))
+        cause &= CAUSE_MASK
         if cause in tuple(TrapCause):
             return str(Trap(machine.now, "cpu", cause, pc, value, machine.pc))
         kind = f"interrupt {cause & 0x7FFF_FFFF}" if cause >> 31 else f"cause {cause}"
@@ -243,7 +244,7 @@ class HostlessSession(ChipSession):
         machine = self._machine
         if self._exit is None and self._failure is None:
             crash_state = keep_crash_state(machine, pc)
-            cause = crash_state.csrs["mcause"]
+            cause = crash_state.csrs["mcause"] & CAUSE_MASK
             # Whatever a handler does next, the exception is the bug.
             if crash_state.is_in_trap and not crash_state.has_trapped and cause in tuple(TrapCause):
                 signature = _trapped(machine, cause, crash_state.csrs["mepc"])

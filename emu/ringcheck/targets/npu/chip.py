@@ -1,7 +1,7 @@
 """What the ring protocol needs of a platform and an image."""
 
 from ringcheck.machine.image import Image
-from ringcheck.machine.loader import platform_hints, require_extensions
+from ringcheck.machine.loader import platform_hints
 from ringcheck.machine.platform import PAGE_BYTES, Platform
 from ringcheck_models.catalog import block_type
 from ringcheck_protocol import registers
@@ -27,7 +27,6 @@ def packed_bytes(image: Image, platform: Platform) -> bytes:
     except InputError as error:
         hints = [] if image.container == "raw" else platform_hints(image, besides="npu")
         raise InputError(error.message, *error.notes, *hints) from None
-    require_extensions(platform, image)
     ddr_bytes = platform.memories["ddr"].size_bytes
     needed_bytes = ControlBlock.size_bytes + -ControlBlock.size_bytes % PAGE_BYTES + len(flat)
     if ddr_bytes < needed_bytes:
