@@ -127,6 +127,13 @@ UNMAP = Enqueue("unmap", "q", fields={"buffer": "a"}, wait=True)
             "HANDLE",
             "buffer reissued",
         ),
+        (
+            "buffer->handle = new_handle(slot);",
+            "buffer->handle = 0;",
+            [MAP, Enqueue("map", "q")],
+            "HANDLE",
+            "buffer issued twice",
+        ),
         ("<= OP_ABORT", "< OP_ABORT", [Enqueue("abort")], "REFUSAL", "valid abort"),
         (
             "buffer->is_live = false;",
@@ -195,6 +202,7 @@ def test_a_sweep_takes_any_fault(sound, tmp_path):
         ("nvme.py", 'phase="phase"', 'phase="fase"', ["nvme.py: line", 'did you mean "phase"']),
         ("nvme.py", "registers.READY", "registers.REDY", ["nvme.py: line", 'mean "READY"']),
         ("nvme.py", "makes=buffer,", "", ["none can make the first buffer"]),
+        ("nvme.py", "on=queue,\n        makes=", "makes=", ["map makes a buffer", "its queue"]),
         ("nvme.py", "fault_statuses", "fault_status", ['did you mean "fault_statuses"']),
         ("nvme.h", "uint16_t victim;", "uint16 victim;", ["nvme.h:", "unknown type name"]),
         ("chip.toml", '"EXPIRED"', '"EXPIRD"', ["blocks.watchdog", 'did you mean "EXPIRED"']),
@@ -299,6 +307,8 @@ def test_a_watchdog_can_restart_the_controller(sound, tmp_path):
     setup = replace(sound, platform=folder / "chip.toml").load()
     result = setup.play(Scenario("nvme", (MAP, Fault("hang", "dma"), Enqueue("copy", "q"))))
     assert "A reset dropped the commands in flight: 1." in result.account
+    steps = (MAP, Fault("hang", "dma"), Enqueue("copy", "q", wait=True), MAP)
+    assert setup.play(Scenario("nvme", steps)).failure is None  # READY does not outlast it.
     hasty = replace(nvme_bugs.build("hasty_watchdog", tmp_path), platform=folder / "chip.toml")
     long_copy = Scenario("nvme", (Enqueue("copy", fields={"length": 4096}),))
     assert hasty.load().play(long_copy).failure.requirement == "RESET-CAUSE"

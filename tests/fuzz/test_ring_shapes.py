@@ -8,7 +8,9 @@ import pytest
 import nvme_bugs
 from ringcheck import (
     Command,
+    Enqueue,
     Extent,
+    InputError,
     Resource,
     Ring,
     RingPair,
@@ -18,6 +20,8 @@ from ringcheck import (
     register_map,
 )
 from ringcheck.fuzz.worker import Worker
+from ringcheck.scenario import Run, Scenario
+from ringcheck.target.commands.steps import StopCollecting
 
 SOURCE = """
 #include <stdint.h>
@@ -219,3 +223,146 @@ def test_a_phase_chosen_handles_and_indices_in_registers(tmp_path, bug, read_onc
             )
 
     assert set(fuzzed(image, Slots, 120)) == rules
+
+
+PACKETS = """
+#include <stdint.h>
+struct header { int8_t owner : 1; uint8_t opcode, length; int8_t tag; uint32_t spare; };
+struct put { struct header h; uint32_t mode; uint8_t count, data[]; };
+struct fill { struct header h; uint32_t address, length; };
+struct result { int8_t tag; uint8_t status, name[2]; };
+#ifdef __OPTIMIZE__
+#define AT(type, offset) (*(volatile type *)(0x80000000u + (offset)))
+static int carry_out(uint32_t at, uint32_t opcode, uint32_t size) {
+    if (opcode == 1 || opcode == 2) return size < 16 || AT(uint8_t, at + 12) > size - 13;
+    if (opcode != 3 && opcode != 4 || size != 16) return 1;
+    uint32_t length = 0;
+    for (int byte = 3; byte >= 0; byte--) length = length << 8 | AT(uint8_t, at + 12 + byte);
+    if (length > 300 && (BUG != 1 || (int)length > 0)) return 1;
+    uint8_t *to = (uint8_t *)AT(uint32_t, at + 8);
+    if (length && length <= 300) to[length - 1] = 1;
+    return 0;
+}
+_Noreturn void serve(void) {
+    __asm__ volatile("csrw mie, %0" ::"r"(1 << 11));
+    for (uint32_t at = 0, count = 0;;) {
+        *(volatile uint32_t *)0x40000020 = 1;
+        if (at > 56) at = 0;
+        uint32_t word = AT(uint32_t, at), size = word >> 16 & 255, opcode = word >> 8 & 255;
+        if ((word & 1) != OWNS) { __asm__ volatile("wfi"); continue; }
+        for (int times = opcode == 255 ? 0 : 1 + (BUG == 3); times--;) {
+            AT(uint32_t, 0x100 + count % 16 * 4) = word >> 24 | carry_out(at, opcode, size) << 8;
+            __asm__ volatile("fence" ::: "memory");
+            AT(uint32_t, 0x200) = ++count % 16;
+            for (volatile int wait = 0; BUG == 3 && wait < 100; wait++) {}
+        }
+        AT(uint8_t, at) = !OWNS;
+        at += size + 3 & ~3;
+        if (BUG != 2) AT(uint32_t, 0x204) = at % 64;
+    }
+}
+#endif
+"""
+
+
+@pytest.fixture(scope="module")
+def packets(tmp_path_factory):
+    """Gives the set-up for a firmware whose numbers are signed, and which loads from the top."""
+    folder = tmp_path_factory.mktemp("packets")
+    (folder / "a.h").write_text(PACKETS)
+    c, bell = c_types(folder / "a.h"), register_map(nvme_bugs.EXAMPLE / "nvme.svd").SUBMIT_TAIL[0]
+    fill = {"allocates": {"address": "length"}, "writes": Extent("address", "length")}
+
+    def load(bug=0, owns=1, status="status", index_bits=None, **members):
+        class Packets(RingTarget):
+            name, host_memory, faults = "nvme", range(BASE, BASE + 0x8000), ()
+            commands = {  # noqa: RUF012
+                "put": Command(c.put, h_opcode=[1, 2], data=range(9), counts={"count": "data"}),
+                "fill": Command(c.fill, h_opcode=[3, 4], length=range(301), **fill),
+            }
+            result_cycles, malformed_statuses = 5000, (1,)
+
+            def rings(self, queue):
+                shape = {"size_bytes": 64, "length": "length", "padding": {"opcode": 255}}
+                signals = {"owner": "owner", "device_owns": owns, "doorbell": bell}
+                return RingPair(
+                    Ring(c.header, BASE, head=BASE + 0x204, **shape, **signals),
+                    Ring(c.result, BASE + 0x100, 16, tail=BASE + 0x200, index_bits=index_bits),
+                    tag="tag",
+                    status=status,
+                    read_once=False,
+                )
+
+        image = build(tmp_path_factory.mktemp("image"), PACKETS, BUG=bug, OWNS=owns)
+        target = type("Packets", (Packets,), members)
+        return Settings(image=image, platform=CHIP, target=target).load()
+
+    return load
+
+
+def failure_of(setup, *steps):
+    return setup.play(Scenario("nvme", steps)).failure
+
+
+@pytest.mark.parametrize(
+    "step",
+    [
+        Enqueue("put", tag=200),
+        Enqueue("put", fields={"data": "01", "count": 3}),  # The struct's padding could be data.
+        Enqueue("fill", size=20),  # It may be refused as malformed.
+        Enqueue("fill", fields={"length": 1}, rewrite={"length": 0x1_00FF}),
+    ],
+    ids=["signed tag", "count in padding", "long packet", "whole rewrite"],
+)
+def test_sound_firmware_passes(packets, step):
+    assert failure_of(packets(), step) is None
+
+
+def test_the_header_after_the_last_packet_does_not_wrap(packets):
+    steps = [Enqueue("put", size=size, wait=True) for size in (20, 20, 20, 16)]
+    assert failure_of(packets(owns=0), *steps[:3], Run(1000), steps[3]) is None
+
+
+def test_no_corruption_makes_another_valid_command(packets):
+    generator = Worker(packets(), 1).runner.bench.target.case_generator()
+    step = Enqueue("put", fields={"h_opcode": 2})
+    assert generator.with_fields(step, {"h_opcode": 3}) == step
+    assert generator.with_fields(step, {"h_opcode": 5}) != step
+
+
+def test_a_length_larger_than_the_memory_is_sent(packets):
+    step = Enqueue("fill", fields={"length": 1 << 31})
+    assert failure_of(packets(), step) is None
+    assert failure_of(packets(bug=1), step).signature.fields == ("fill length",)
+
+
+def test_the_head_must_follow_the_commands(packets):
+    assert failure_of(packets(), Enqueue("put", count=9)) is None
+    assert "handed back" in failure_of(packets(bug=2), Enqueue("put", count=9)).expected
+
+
+def test_a_hold_at_the_end_hides_no_second_result(packets):
+    failure = failure_of(packets(bug=3), Enqueue("put", wait=True), StopCollecting())
+    assert failure.signature.fields == ("unasked",)
+
+
+def test_a_check_sees_every_field_as_it_was_sent(packets):
+    seen = []
+    setup = packets(check=lambda _, sent, result: seen.append((sent.h_tag, sent.mode, sent.data)))
+    assert failure_of(setup, Enqueue("put", fields={"data": "07"}, tag=9)) is None
+    assert seen == [(9, 0, b"\7")]
+
+
+def test_start_allocates_outside_what_is_always_granted(packets):
+    seen, page = [], range(BASE + 0x7000, BASE + 0x8000)
+    setup = packets(always_granted=(page,), start=lambda self: seen.append(self.allocate(64)))
+    assert (failure_of(setup, Enqueue("put")), seen) == (None, [page.start - 64])
+
+
+@pytest.mark.parametrize(
+    ("mistake", "cause"),
+    [({"status": "name"}, "name: must be an integer"), ({"index_bits": 3}, "too few")],
+)
+def test_a_ring_that_cannot_work_is_refused(packets, mistake, cause):
+    with pytest.raises(InputError, match=cause):
+        failure_of(packets(**mistake), Enqueue("put"))

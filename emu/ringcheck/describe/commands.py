@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, TypeVar
 
 from ringcheck.describe.records import CRecord, RecordShape
@@ -68,13 +68,13 @@ class Command(CRecord):
         self.makes = None if makes is None else _resource(makes, "makes")
         self.frees = self._handles(frees or {}, "frees")
         self.handles = self._handles(uses or {}, "uses") | self.frees
-        self.cancels = None if cancels is None else self.field_name(cancels)
+        self.cancels = None if cancels is None else self.integer_name(cancels)
         self.allocates: dict[str, tuple[str | int, int]] = {}
         """For each address field: a count, and the bytes in each."""
         for name, size in (allocates or {}).items():
             count, item_bytes = size if isinstance(size, tuple) else (size, 1)
-            self.allocates[self.field_name(name)] = self._operand(count), int(item_bytes)
-        self.counts = {self.field_name(n): self.field_name(a) for n, a in (counts or {}).items()}
+            self.allocates[self.integer_name(name)] = self._operand(count), int(item_bytes)
+        self.counts = {self.integer_name(n): self.field_name(a) for n, a in (counts or {}).items()}
         """For each field that counts bytes, the array that holds them."""
         if any(self.fields[each].kind != "bytes" for each in self.counts.values()):
             raise ValueError("counts: a field can only count an array of bytes")
@@ -86,21 +86,27 @@ class Command(CRecord):
             raise ValueError(f"{min(clash)}: is filled in by the host, so it takes no values")
         self.shape = RecordShape(self, self.reserved)
 
-    def invalid_field(self, values: Mapping[str, Any]) -> str | None:
-        too_many = (
-            n for n, array in self.counts.items() if values[n] > len(values.get(array, b""))
-        )
-        return super().invalid_field(values) or next(too_many, None)
+    def invalid_fields(self, values: Mapping[str, Any]) -> Iterator[str]:
+        yield from super().invalid_fields(values)
+        for name, array in self.counts.items():
+            if values.get(name, 0) > len(values.get(array, b"")):
+                yield name
+
+    def flaw(self, values: Mapping[str, Any], entry: bytes) -> str | None:
+        """An invalid field that shows in the entry, where the bytes after an array could be its."""
+        shown = {*self.invalid_fields(self.decode(entry)), *self.counts.values()}
+        return next((name for name in self.invalid_fields(values) if name in shown), None)
 
     def is_plain(self, values: Mapping[str, Any]) -> bool:
-        """Whether every bit is zero that lies in no field of which the description speaks."""
+        """Whether it is valid, and zero outside the fields of which the description speaks."""
         known = {*self.valid, *self.reserved, *self.counts}
-        return self.encode(values) == self.encode({n: v for n, v in values.items() if n in known})
+        plain = self.encode({n: v for n, v in values.items() if n in known})
+        return self.encode(values) == plain and not any(self.invalid_fields(values))
 
     def _handles(self, given: object, key: str) -> dict[str, Resource]:
         if not isinstance(given, Mapping):
             raise ValueError(f'{key}: must be as in {{"field": resource}}')
-        return {self.field_name(name): _resource(each, key) for name, each in given.items()}
+        return {self.integer_name(name): _resource(each, key) for name, each in given.items()}
 
     def _extents(self, given: Extent | Sequence[Extent]) -> tuple[Extent, ...]:
         extents = [given] if isinstance(given, Extent) else given
@@ -109,7 +115,7 @@ class Command(CRecord):
         return tuple(Extent(*map(self._operand, each)) for each in extents)
 
     def _operand(self, given: str | int) -> str | int:
-        return given if isinstance(given, int) else self.field_name(given)
+        return given if isinstance(given, int) else self.integer_name(given)
 
 
 def operand(given: str | int, values: Mapping[str, Any]) -> int:

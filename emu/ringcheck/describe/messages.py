@@ -51,9 +51,8 @@ class Message:
 
     def accepts(self, fields: Fields) -> bool:
         if isinstance(self.shape, RecordShape):
-            return (
-                self.definition.invalid_field(self.definition.decode(self.encode(fields))) is None
-            )
+            values = self.definition.decode(self.encode(fields))
+            return not any(self.definition.invalid_fields(values))
         try:
             self.definition.parse(self.encode(fields))
         except Exception:

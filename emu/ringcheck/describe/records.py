@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import contextlib
+import functools
+import operator
 import struct
-from collections.abc import Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from random import Random
 from typing import Any, NamedTuple
 
@@ -76,6 +78,13 @@ class CRecord(c.Construct, Shared):  # type: ignore[misc]
             raise ValueError(f"{self.type_name} has no field {quote(str(name))}; {hint}")
         return name.lower()
 
+    def integer_name(self, name: object) -> str:
+        """Raises ValueError unless the record has it, and it is an integer."""
+        known = self.field_name(name)
+        if self.fields[known].kind not in ("signed", "unsigned"):
+            raise ValueError(f"{self.type_name}: {known}: must be an integer, to be used here")
+        return known
+
     def encode(self, values: Mapping[str, Any]) -> bytes:
         """Where fields overlap, the later one wins."""
         whole, rest = 0, b""
@@ -92,12 +101,15 @@ class CRecord(c.Construct, Shared):  # type: ignore[misc]
         whole |= int.from_bytes(rest, "little")
         return whole.to_bytes(max(self.size_bytes, len(rest)), "little")
 
-    def invalid_field(self, values: Mapping[str, Any]) -> str | None:
+    def invalid_fields(self, values: Mapping[str, Any]) -> Iterator[str]:
         for name, valid in self.valid.items():
             value = len(values[name]) if isinstance(values[name], bytes) else values[name]
             if valid is not ... and value not in valid:
-                return name
-        return None
+                yield name
+
+    def mask(self, names: Iterable[str]) -> int:
+        """The bits of these fields."""
+        return functools.reduce(operator.or_, (self.fields[name].mask for name in names), 0)
 
     def decode(self, data: bytes) -> dict[str, Any]:
         whole, values = int.from_bytes(data, "little"), {}
@@ -141,13 +153,13 @@ class RecordShape(Shape, Shared):
         self._record = record
         self._parts = {name: self._part(name) for name in record.fields}
         self._defaults = self._values(dict.fromkeys(record.valid), "")
-        taken = _mask(record, reserved)
+        taken = record.mask(reserved)
         free = [name for name, field in record.fields.items() if not field.mask & taken]
         self._drawn = [name for name, each in record.valid.items() if each is ... or each[1:]]
         if not record.valid and not reserved:
             for name in free:
-                self._drawn += [name] * (not record.fields[name].mask & _mask(record, self._drawn))
-        taken = _mask(record, (*record.valid, *self._drawn))
+                self._drawn += [name] * (not record.fields[name].mask & record.mask(self._drawn))
+        taken = record.mask((*record.valid, *self._drawn))
         spare = [name for name in free if not record.fields[name].mask & taken]
         self._corrupted = [*self._drawn * 3, *record.valid, *spare]
 
@@ -203,10 +215,3 @@ class RecordShape(Shape, Shared):
             valid = sorted(set(field.names.values())) or field.limits
         default = 0 if 0 in valid or name not in self._record.valid else valid[0]
         return NumberShape(_Unbuilt(), field.limits, valid, field.names, default=default)
-
-
-def _mask(record: CRecord, names: Any) -> int:
-    mask = 0
-    for name in names:
-        mask |= record.fields[name].mask
-    return mask

@@ -37,12 +37,14 @@ class Ring(Shared):
     ) -> None:
         if not isinstance(entry, CRecord):
             raise ValueError(f"a ring's entry must come from c_types, not be {entry!r}")
-        self.entry = entry
         self.index_bits, self.device_owns = index_bits, device_owns
         self.phase, self.owner, self.length = (
-            None if name is None else entry.field_name(name) for name in (phase, owner, length)
+            None if name is None else entry.integer_name(name) for name in (phase, owner, length)
         )
-        self.padding = padding and {entry.field_name(name): v for name, v in padding.items()}
+        own = filter(None, (self.phase, self.owner, self.length))
+        unsigned = {name: entry.fields[name]._replace(kind="unsigned") for name in own}
+        self.entry = CRecord(entry.type_name, entry.size_bytes, {**entry.fields, **unsigned})
+        self.padding = padding and {entry.integer_name(name): v for name, v in padding.items()}
         self.marker = self.phase or self.owner
         """The field whose store publishes an entry."""
         self.unit_bytes = 1 if length else entry.size_bytes
@@ -71,6 +73,8 @@ class Ring(Shared):
             raise ValueError(
                 f"a ring's size and first_index must each be a multiple of {self.align} bytes"
             )
+        if index_bits and 1 << index_bits < self.size_bytes // self.unit_bytes:
+            raise ValueError(f"index_bits: {index_bits} are too few for a ring of this size")
 
     def index(self, position: int) -> int:
         limit = 1 << self.index_bits if self.index_bits else self.size_bytes // self.unit_bytes
@@ -126,8 +130,8 @@ class RingPair(Shared):
             raise ValueError("a byte ring is handed back as zeros, so results need device_owns=0")
         result = complete.entry
         self.submit, self.complete, self.ok = submit, complete, ok
-        self.tag, self.status = submit.entry.field_name(tag), result.field_name(status)
-        self.handle = None if handle is None else result.field_name(handle)
+        self.tag, self.status = submit.entry.integer_name(tag), result.integer_name(status)
+        self.handle = None if handle is None else result.integer_name(handle)
         self.fences, self.read_once = fences, read_once
-        widths = (each.fields[result.field_name(tag)].width for each in (submit.entry, result))
+        widths = (each.fields[result.integer_name(tag)].width for each in (submit.entry, result))
         self.tag_count = 1 << min(widths)

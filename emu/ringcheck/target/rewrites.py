@@ -13,18 +13,22 @@ NO_LOADS = "the transport cannot see the controller's loads"
 
 @dataclass(eq=False)
 class PendingRewrite:
-    """Bytes to write once the controller has loaded the last of those that they replace."""
+    """Bytes to write once the controller has loaded those that they replace."""
 
     label: str
     address: int
     data: bytes
     is_wanted: Callable[[], object] | None = None
     """Asked at the load, since memory that has been freed may be another's by then."""
+    replaced: bytes = b""
+    """Each that differs must have been loaded, so that no value is torn. If empty, the last."""
     is_made: bool = False
 
-    @property
-    def last(self) -> int:
-        return self.address + len(self.data) - 1
+    def __post_init__(self) -> None:
+        offsets = [at for at, old in enumerate(self.replaced) if old != self.data[at]]
+        self.unloaded = {self.address + at for at in offsets or [len(self.data) - 1]}
+        self.watched = min(self.unloaded), max(self.unloaded) + 1 - min(self.unloaded)
+        """An address and a length."""
 
 
 class Rewrites:
@@ -44,12 +48,12 @@ class Rewrites:
             self._machine.subscribe(WatchedAccesses, self._on_accesses)
         self._waiting += (pending,)
         self._unmade += (pending,)
-        self._machine.watch(pending.last, 1, reads=True, at_once=True)
+        self._machine.watch(*pending.watched, reads=True, at_once=True)
 
     def withdraw(self, pending: PendingRewrite | None) -> None:
         if pending is not None and pending in self._waiting:
             self._waiting = tuple(each for each in self._waiting if each is not pending)
-            self._machine.unwatch(pending.last, 1, reads=True, at_once=True)
+            self._machine.unwatch(*pending.watched, reads=True, at_once=True)
 
     def stop(self) -> None:
         """Withdraw all that still wait."""
@@ -61,8 +65,11 @@ class Rewrites:
 
     def _on_accesses(self, event: WatchedAccesses) -> None:
         access = event.accesses[-1]
+        span = range(access.address, access.address + access.size)
         for pending in self._waiting:
-            if 0 <= pending.last - access.address < access.size:
+            touched = pending.unloaded.intersection(span)
+            pending.unloaded -= touched
+            if touched and (access.is_write or not pending.unloaded):
                 self.withdraw(pending)
                 # After a store, the bytes are the controller's own.
                 if not access.is_write and (pending.is_wanted is None or pending.is_wanted()):

@@ -12,7 +12,7 @@ class ResetLineSettings(MappedSettings):
     request: str = ""
     """A write other than zero restarts the controller."""
     clears: tuple[str, ...] = ()
-    """Registers that each restart sets to zero, whatever caused it."""
+    """Registers that each restart sets to zero, whether it or a `watchdog` caused that."""
 
 
 class ResetLine(RegisterBlock):
@@ -26,9 +26,18 @@ class ResetLine(RegisterBlock):
     def written(self, register: StubRegister, value: int) -> None:
         role = self._keys.roles.get(register.name)
         if value and role == "request":
-            self.inject("warm_reset", 0)
+            restart_controller(self.soc)
 
     def inject(self, fault: str, amount: int) -> None:
+        restart_controller(self.soc)
+
+    def clear(self) -> None:
         for name in (self._keys.request, *self._keys.clears):
             self[name] = 0
-        self.soc.restart_cpu()
+
+
+def restart_controller(soc: Soc) -> None:
+    for block in soc.blocks.values():
+        if isinstance(block, ResetLine):
+            block.clear()
+    soc.restart_cpu()

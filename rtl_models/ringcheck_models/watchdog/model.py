@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from ringcheck_models.block import Placement, ResetKind, Soc
+from ringcheck_models.reset_line.model import restart_controller
 from ringcheck_models.stub.model import StubRegister
 from ringcheck_models.stub.register_block import MappedSettings, RegisterBlock
 
@@ -39,7 +40,7 @@ class Watchdog(RegisterBlock):
     def _expire(self) -> None:
         self._show(True)
         if self._keys.restarts:
-            self.soc.restart_cpu()
+            restart_controller(self.soc)
 
     def _show(self, has_expired: bool) -> None:
         self.soc.cancel(self._ticket)

@@ -50,9 +50,7 @@ class Channel:
 
     def has_room(self, length_bytes: int) -> bool:
         ring, slots = self.pair.submit, self._slots
-        while slots and slots[0][2].is_done:
-            if ring.owner and self._entry(ring, slots[0][1])[ring.owner] == ring.device_owns:
-                break
+        while slots and slots[0][2].is_done and self._is_handed_back(slots[0][1]):
             slots.popleft()
         used = self.submitted - slots[0][0] if slots else 0
         return (
@@ -72,7 +70,8 @@ class Channel:
         self._slots.append((start, position, flight))
         own = {self.pair.tag: flight.tag} | ({ring.length: len(data)} if ring.length else {})
         flight.data = self._publish(data.ljust(ring.aligned(len(data)), b"\0"), own)[: len(data)]
-        if ring.length and ring.owner:  # Or an old payload could pass for the next header.
+        # Or an old payload could pass for the next header. None is at the start of a padded ring.
+        if ring.length and ring.owner and not self._skipped(ring.entry.size_bytes):
             self._write(ring, self.submitted, self._blank(ring, True))
         if ring.tail is not None:
             self._set(ring, ring.tail, ring.index(self.submitted))
@@ -85,7 +84,7 @@ class Channel:
         ring = self.pair.complete
         for _ in range(3):  # Padding comes at most once before a result.
             position = self.collected
-            if not ring.marker and self._device_tail() == ring.index(position):
+            if not ring.marker and self._get(ring, ring.tail) == ring.index(position):
                 return None
             if ring.padding and ring.bytes_to_end(position) < ring.entry.size_bytes:
                 self.collected += ring.bytes_to_end(position)
@@ -115,20 +114,12 @@ class Channel:
         if ring.doorbell is not None:
             self._set(ring, ring.doorbell, 1)
 
-    def _device_tail(self) -> int:
-        ring = self.pair.complete
-        assert ring.tail is not None
-        if ring.tail in self._host_memory:
-            return int.from_bytes(self._chip.read(ring.tail, _index_bytes(ring)), "little")
-        return self._chip.read_register(ring.tail)
-
     def note_hand_back(self, store: Access) -> None:
         """The device has stored to the submit ring, or to its head."""
         ring = self.pair.submit
         for _, position, flight in self._slots:
             if store.address == ring.head:
-                ahead = ring.distance(position, store.value)
-                is_back = 0 < ahead <= min(self.submitted - position, ring.size_bytes - 1)
+                is_back = self._has_passed(store.value, position)
             else:
                 mark = ring.stored_mark(position, store.address, store.size, store.value)
                 is_back = bool(ring.owner) and mark not in (None, ring.device_owns)
@@ -139,6 +130,17 @@ class Channel:
     def result_bytes(self, position: int) -> int:
         ring = self.pair.complete
         return ring.aligned(self._entry(ring, position)[ring.length] if ring.length else 1)
+
+    def _is_handed_back(self, position: int) -> bool:
+        ring = self.pair.submit
+        if ring.owner and self._entry(ring, position)[ring.owner] == ring.device_owns:
+            return False
+        return ring.head is None or self._has_passed(self._get(ring, ring.head), position)
+
+    def _has_passed(self, head: int, position: int) -> bool:
+        ring = self.pair.submit
+        ahead = ring.distance(position, head)
+        return 0 < ahead <= min(self.submitted - position, ring.size_bytes - 1)
 
     def _needed(self, length_bytes: int) -> int:
         """With a spare entry, so that a full ring does not look empty."""
@@ -190,6 +192,12 @@ class Channel:
         if ring is self.pair.submit:
             self.unread &= ~_placed(ring, position, (1 << len(data)) - 1)
             self.returned &= self.unread
+
+    def _get(self, ring: Ring, address: int | None) -> int:
+        assert address is not None
+        if address in self._host_memory:
+            return int.from_bytes(self._chip.read(address, _index_bytes(ring)), "little")
+        return self._chip.read_register(address)
 
     def _set(self, ring: Ring, address: int, value: int) -> None:
         if address in self._host_memory:

@@ -90,6 +90,8 @@ class CollectingSession(PollingSession):
     def finish(self) -> None:
         self.await_results()
         super().finish()
+        if self._is_ready:  # A result that nobody asked for may come with no interrupt.
+            self._take_all()
 
     def queue_lines(self) -> list[str]:
         """For gdb and for fault bundles."""
@@ -165,16 +167,20 @@ class CollectingSession(PollingSession):
                 self._note_off(f"{check}: a RingPair turns that off")
         name = queue.name if queue else "the first queue"
         channel = Channel(self.chip, pair, self._host_memory, name)
-        for fixed in (*channel.memory, *self.target.always_granted):
+        self._reserve(*channel.memory, *self.target.always_granted)
+        self._watch.add(channel)
+        return channel
+
+    def _reserve(self, *ranges: range) -> None:
+        for fixed in ranges:
             if self._free.start < fixed.stop and fixed.start < self._free.stop:
                 parts = range(self._free.start, fixed.start), range(fixed.stop, self._free.stop)
                 self._free = max(parts, key=len)
-        self._watch.add(channel)
-        return channel
 
     def _start(self) -> None:
         self._watch.reset()
         self._watch.granted += self.target.always_granted
+        self._reserve(*self.target.always_granted)
         self._watch.is_booting = self._watch.is_resetting = True
         super()._start()
         self._watch.is_resetting = False
@@ -235,16 +241,17 @@ class CollectingSession(PollingSession):
 
     def _on_result(self, channel: Channel, result: dict[str, Any]) -> None:
         pair, ledger = channel.pair, self.ledger
-        tag, status = result[pair.tag], result[pair.status]
+        tag = result[pair.tag] % (1 << pair.complete.entry.fields[pair.tag].width)  # If signed.
+        status = result[pair.status]
         flight = ledger.flights.pop((channel, tag), None)
         if flight is None:
             observed = f"one on {channel.name} for {tag}, which is not in flight"
             raise Breach("ONE-RESULT", "one result for each command", observed, field="unasked")
         flight.is_done, self._deadline, self.last_result = True, None, Container(result)
-        versions = [flight.fields]
+        versions = [flight.as_sent()]
         if flight.rewrite and self._rewrites:
             self._rewrites.withdraw(flight.rewrite[0])
-            versions += [flight.rewrite[1]] * flight.rewrite[0].is_made
+            versions += [versions[0] | flight.rewrite[1]] * flight.rewrite[0].is_made
         self.tell(f"{flight.name} {tag} on {channel.name} ended with status {status}.")
         facts = channel.name, flight.name, tag, status, len(ledger.flights)
         self._emit(CommandEnded(self._transport.now, "host", *facts))
@@ -252,8 +259,7 @@ class CollectingSession(PollingSession):
         if status in self.target.fault_statuses and not self.chip.injected:
             observed = f"status {status} for {flight.name} {tag}"
             raise Breach("FALSE-ALARM", "no sign of a fault", observed, field=f"status {status}")
-        is_valid = flight.flaw is None and status in self.target.malformed_statuses
-        if is_valid and len(versions) == 1 and flight.command.is_plain(flight.fields):
+        if flight.is_plain and len(versions) == 1 and status in self.target.malformed_statuses:
             expected, observed = f"a valid {flight.name} to be understood", f"status {status}"
             raise Breach("REFUSAL", expected, observed, field=f"valid {flight.name}")
         if status == pair.ok:
@@ -281,9 +287,8 @@ class CollectingSession(PollingSession):
                     self._drop(ended.channel)
         if (made := flight.made) is not None:
             chosen = command.chosen_handle
-            made.handle = (
-                flight.fields[chosen] if chosen else result[flight.channel.pair.handle or ""]
-            )
+            handle = flight.fields[chosen] if chosen else result[flight.channel.pair.handle or ""]
+            ledger.name_handle(made, handle)
             is_queue = any(each.definition.on is made.resource for each in self.messages.values())
             if is_queue and made.died is None:
                 made.channel = self._open(made)

@@ -72,11 +72,13 @@ class CommandGenerator(MessageGenerator):
         """Unchanged if it would become another command, whose effects the host would not expect."""
         command = self._commands[step.command]
         own = {name: value for name, value in fields.items() if name not in command.reserved}
-        data = command.encode(command.shape.values(own))
+        values = command.shape.values(own)
+        data, is_invalid = command.encode(values), any(command.invalid_fields(values))
         for other in self._commands.values():
-            if other is not command and other.on is command.on and other.constants:
+            if other is not command and other.on is command.on:
                 read = other.decode(data)
-                if all(read[name] == value for name, value in other.constants.items()):
+                is_other = other.constants and other.constants.items() <= read.items()
+                if is_other or (is_invalid and not any(other.invalid_fields(read))):
                     return step  # type: ignore[no-any-return]
         return replace(step, fields=fields)  # type: ignore[no-any-return]
 

@@ -55,14 +55,23 @@ class Flight:
     serial: int
     flaw: str | None = None
     """The field that makes it invalid."""
+    is_plain: bool = False
+    """Whether the device has no ground to call it malformed."""
     stale: Holding | None = None
     """A dead resource that its step named, and whose handle may not be issued again."""
     expected: int | None = None
     made: Holding | None = None
     data: bytes = b""
     rewrite: tuple[PendingRewrite, dict[str, Any]] | None = None
-    """And the fields after it."""
+    """And the fields that it changes."""
     is_done: bool = False
+
+    def as_sent(self) -> dict[str, Any]:
+        """Every field, with those that the ring filled in, and a flexible array without padding."""
+        return {
+            name: value if self.command.fields[name].width else self.fields.get(name, b"")
+            for name, value in self.command.decode(self.data).items()
+        }
 
 
 @dataclass
@@ -125,6 +134,18 @@ class Ledger:
                 "success, since its handle was issued again; if that is meant, set reuses_handles",
                 field=f"{stale.resource.name} reissued",
             )
+
+    def name_handle(self, made: Holding, handle: int) -> None:
+        """Object if one of its kind that is alive has the same handle and owner."""
+        for each in self.alive(made.resource) if made.is_unique else ():
+            if (each.handle, each.owner) == (handle, made.owner):
+                raise Breach(
+                    "HANDLE",
+                    f"a handle of its own for {made.name}",
+                    f"{handle:#x}, which {each.name} has; if that is meant, set reuses_handles",
+                    field=f"{made.resource.name} issued twice",
+                )
+        made.handle = handle
 
     def end(self, holding: Holding, cause: str) -> list[Holding]:
         """Returns all that died, which includes what it owned."""

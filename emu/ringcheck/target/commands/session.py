@@ -118,13 +118,15 @@ class CommandSession(CollectingSession):
             raise _Unsent("a reset or a deletion came first")
         channel = queue.channel if queue else self._watch.channels[0]
         assert channel is not None
-        ring, flaw = channel.pair.submit, command.invalid_field(fields)
+        ring = channel.pair.submit
         memory = tuple(self._allocated(command, fields))
         data = command.encode(fields)
         if ring.length and step.size is not None:
             data = data.ljust(step.size, b"\0")[: max(step.size, ring.entry.size_bytes)]
             fields = command.decode(data)
-            flaw = "size" if len(data) < command.size_bytes else command.invalid_field(fields)
+        flaw: str | None = "size"
+        if len(data) >= command.size_bytes:
+            flaw = command.flaw(fields, data.ljust(ring.entry.size_bytes, b"\0"))
         header = ring.entry.decode(data)
         if ring.padding and all(header[name] == value for name, value in ring.padding.items()):
             raise _Unsent("it would pass for padding")
@@ -141,6 +143,7 @@ class CommandSession(CollectingSession):
         self.next_tag += 1
         flight = Flight(step.command, command, fields, channel, queue, tag, ledger.serial, flaw)
         flight.expected, flight.stale = step.expect, stale
+        flight.is_plain = command.is_plain(fields) and len(data) == len(command.encode(fields))
         self._note(flight, step.name, memory)
         position = channel.put(flight, data)
         if step.rewrite:
@@ -154,7 +157,7 @@ class CommandSession(CollectingSession):
         command, ring = flight.command, flight.channel.pair.submit
         given = command.shape.values(values)
         changes = {name: given[name] for name in values}
-        mask = sum(command.fields[name].mask for name in changes)
+        mask = command.mask(changes)
         old = int.from_bytes(flight.data, "little")
         new = old & ~mask | int.from_bytes(command.encode(changes), "little") & mask
         data = (new % (1 << 8 * len(flight.data))).to_bytes(len(flight.data), "little")
@@ -164,9 +167,10 @@ class CommandSession(CollectingSession):
             return
         address = ring.memory.start + (position + span.start) % ring.size_bytes
         label = f"the {' and '.join(changes)} of a {flight.name}"
-        pending = PendingRewrite(label, address, data[span.start : span.stop])
+        part = slice(span.start, span.stop)
+        pending = PendingRewrite(label, address, data[part], replaced=flight.data[part])
         self._rewrite(pending)
-        flight.rewrite = pending, flight.fields | changes
+        flight.rewrite = pending, changes
 
     def _note(self, flight: Flight, name: str | None, memory: tuple[range, ...]) -> None:
         ledger, rules = self.ledger, self._watch.used_rules
@@ -181,7 +185,8 @@ class CommandSession(CollectingSession):
         if (resource := flight.command.makes) is not None:
             name = name or f"{resource.name}_{flight.serial}"
             owner = ledger.owner_for(flight, resource)
-            flight.made = Holding(resource, name, owner, flight.fields, memory)
+            fields = flight.command.decode(b"") | flight.fields
+            flight.made = Holding(resource, name, owner, fields, memory)
             flight.made.is_unique = not (resource.reuses_handles or flight.command.chosen_handle)
             self._names[resource, name] = flight.made
             ledger.holdings.append(flight.made)
@@ -219,9 +224,13 @@ class CommandSession(CollectingSession):
         return fields, stale
 
     def _allocated(self, command: Command, fields: dict[str, Any]) -> list[range]:
+        """A count that is too large must be refused, so it needs no more than the largest."""
         taken = []
         for name, (count, item_bytes) in command.allocates.items():
-            if (memory := self.allocate(operand(count, fields) * item_bytes)) is None:
+            items = max(operand(count, fields), 0)
+            if isinstance(count, str) and command.valid.get(count, ...) is not ...:
+                items = min(items, command.valid[count][-1])
+            if (memory := self.allocate(items * item_bytes)) is None:
                 raise _Unsent("host_memory has no room for it")
             fields[name] = memory.start
             taken.append(memory)

@@ -129,5 +129,9 @@ def _check_description(target: type[RingTarget]) -> None:
                 raise ValueError(f"commands: none can make the first {resource.name}")
             require_makable(makers[resource], (*path, resource))
 
-    for command in commands.values():
+    for name, command in commands.items():
         require_makable(command, ())
+        made, related = command.makes, (command.on, *command.handles.values())
+        if made and made.owner and made.owner not in related:
+            cause = f"{name} makes a {made.name}, so it must go on its {made.owner.name} or use it"
+            raise ValueError(f"commands: {cause}")

@@ -75,8 +75,9 @@ class MessageSession(PollingSession):
         span = changed_span(old, new)
         for write in writes if span else ():
             if (offset := self.chip.read(write.address, write.length_bytes).find(old)) >= 0:
-                address, data = write.address + offset + span.start, new[span.start : span.stop]
-                pending = PendingRewrite(f"byte {span.start} of a {label} message", address, data)
+                address, part = write.address + offset + span.start, slice(span.start, span.stop)
+                what = f"byte {span.start} of a {label} message"
+                pending = PendingRewrite(what, address, new[part], replaced=old[part])
                 self._rewrite(pending)
                 self._rewritten = pending, new
                 return
