@@ -8,6 +8,7 @@ import pytest
 from elftools.elf.elffile import ELFFile
 
 from ringcheck import InputError, RegisterBlock, c_types, register_map
+from ringcheck.cli.drafting import draft
 from ringcheck.describe.messages import read_message
 from ringcheck.machine.machine import Machine
 from ringcheck.machine.platform import load_platform
@@ -17,6 +18,7 @@ HEADER = """
 #define LIMIT (1u << 31)
 #define BELOW (-5)
 #define SIZE sizeof(struct job)
+#define _SHIFT 3
 #define TEXT "text"
 #define RATIO 1.5
 #define PORT ((volatile int *)64)
@@ -32,6 +34,7 @@ struct __attribute__((packed)) job {
     char label[3];
 };
 typedef struct { uint16_t count; uint8_t data[]; } packet;
+struct nest { enum { INNER = 4 } kind; };
 struct wide { long double value; };
 struct clash { int a_b; struct { int b; } a; };
 """
@@ -65,6 +68,7 @@ def test_a_layout_matches_the_bytes_that_the_compiler_makes(header, tmp_path, ve
 
 def test_only_integer_macros_are_constants(header):
     assert (header.LIMIT, header.BELOW, header["ON"]) == (1 << 31, -5, 7)
+    assert (header["_SHIFT"], header.INNER) == (3, 4)
     assert not {"TEXT", "RATIO", "PORT"} & set(dir(header))
 
 
@@ -137,3 +141,112 @@ def test_an_ambiguous_name_and_an_entity_are_refused(tmp_path):
     path.write_text('<!DOCTYPE device [<!ENTITY name "A">]>' + SVD)
     with pytest.raises(InputError, match="has a DOCTYPE"):
         register_map(path)
+
+
+CLEARED = "<readAction>clear</readAction>"
+
+
+def element(tag, name, offset, *inner, source=None):
+    origin = f' derivedFrom="{source}"' if source else ""
+    place = {"peripheral": "baseAddress", "field": "bitOffset"}.get(tag, "addressOffset")
+    return f"<{tag}{origin}><name>{name}</name><{place}>{offset}</{place}>{''.join(inner)}</{tag}>"
+
+
+def device(folder, *registers, base="0x1000", more=""):
+    inner = "<prependToName>A_</prependToName><registers>", *registers, "</registers>"
+    peripherals = element("peripheral", "A", base, *inner) + more
+    text = f"<device><name>D</name><size>32</size><peripherals>{peripherals}</peripherals></device>"
+    (folder / "a.svd").write_text(text)
+    return folder / "a.svd"
+
+
+def block(folder, kind, keys=""):
+    (folder / "chip.toml").write_text((CHIP % "a.svd").replace('"own"', f'"{kind}"{keys}'))
+    return Machine(load_platform(folder / "chip.toml", {"own": Noting} if kind == "own" else None))
+
+
+def test_clusters_nest_and_pass_on_their_properties(tmp_path):
+    pair = "<dim>2</dim><dimIncrement>0x100</dimIncrement>"
+    halves = element("register", "LOW", 0), element("register", "HIGH", 2)
+    inner = element("cluster", "IN", 0x20, "<size>16</size>", *halves)
+    path = device(tmp_path, element("cluster", "CH[%s]", 0x400, pair, inner, halves[0]))
+    channel = register_map(path).CH[1]
+    assert (channel.LOW, channel.IN.LOW, channel.IN.HIGH) == (0x1500, 0x1520, 0x1522)
+    assert block(tmp_path, "stub").blocks["a"].register_name(0x522) == "CH[1].IN.HIGH"
+
+
+def test_anything_can_be_derived_by_any_path(tmp_path):
+    field = element("field", "F", 4, "<bitWidth>2</bitWidth>")
+    own = element("field", "G", 8, source="A.FIRST.F")
+    path = device(
+        tmp_path,
+        element("register", "THIRD", 8, source="SECOND"),
+        element("register", "SECOND", 4, source="A.FIRST"),
+        element("register", "FIRST", 0, f"<fields>{field}</fields>"),
+        element("register", "FOURTH", 12, f"<fields>{own}</fields>"),
+    )
+    assert (register_map(path).THIRD_F, register_map(path).FOURTH_G) == (0x30, 0x300)
+    with pytest.raises(InputError, match=r'line 1: .*"NONE"'):
+        register_map(device(tmp_path, element("register", "R", 0, source="NONE")))
+
+
+def test_a_base_that_is_no_number_is_refused(tmp_path):
+    with pytest.raises(InputError, match="baseAddress"):
+        register_map(device(tmp_path, element("register", "R", 0), base="0x1O00"))
+
+
+def test_registers_can_share_an_address(tmp_path):
+    path = device(
+        tmp_path,
+        element("register", "STATUS", 0, "<access>write-only</access>"),
+        element("register", "RECEIVED", 0, "<access>read-only</access><resetValue>7</resetValue>"),
+        element("register", "HALF", 6, "<size>16</size>"),
+        element("register", "WHOLE", 4),
+    )
+    registers, machine = register_map(path), block(tmp_path, "own")
+    assert (registers.STATUS, registers.RECEIVED, registers.HALF) == (0x1000, 0x1000, 0x1006)
+    machine.write_register(0x1000, 5)
+    assert (machine.read_register(0x1000), machine.blocks["a"].seen) == (7, (5, 5))
+
+
+def test_a_write_reaches_the_handler_of_each_register_in_it(tmp_path):
+    halves = [element("register", n, at, "<size>16</size>") for n, at in (("X", 0), ("STATUS", 2))]
+    device(tmp_path, *halves)
+    machine = block(tmp_path, "own")
+    machine.write_register(0x1000, 0x5_0009)
+    assert machine.blocks["a"].seen == (5, 5)
+
+
+def test_a_read_that_clears_a_doorbell_ends_its_interrupt(tmp_path):
+    names = enumerate(("RING", "PENDING", "HOST"))
+    device(tmp_path, *(element("register", n, 4 * at, CLEARED) for at, n in names))
+    keys = ', pending = "PENDING", host_interrupt = "HOST"'
+    machine = block(tmp_path, "doorbell", keys + ', rings = ["RING"]')
+    machine.write_register(0x1008, 1)
+    assert machine.host_interrupt
+    assert (machine.read_register(0x1008), machine.host_interrupt) == (1, False)
+    with pytest.raises(InputError, match="rings: is missing"):
+        block(tmp_path, "doorbell", keys)
+
+
+def test_a_dma_channel_whose_status_for_done_is_zero_can_be_stopped(tmp_path):
+    names = ("source", "destination", "length", "start", "stop", "status")
+    device(tmp_path, *(element("register", n, 4 * at) for at, n in enumerate(names)))
+    keys = "".join(f', {name} = "{name}"' for name in names) + ", done = 0"
+    machine, levels = block(tmp_path, "dma_channel", keys), []
+    machine.blocks["a"].set_interrupt = levels.append
+    machine.write_register(0x1010, 1)
+    assert levels == [False]
+
+
+def test_a_draft_leaves_out_peripherals_that_no_platform_could_hold(tmp_path):
+    places = {"ALTERNATE": 0x1000, "IN_MEMORY": 0x8100, "ODD": 0x3002, "B": 0x2000}
+    more = "".join(element("peripheral", n, at, source="A") for n, at in places.items())
+    path = device(tmp_path, element("register", "R", 0), more=more)
+    (tmp_path / "a.c").write_text("void _start(void) {}")
+    flags = ["-target", "riscv32-freestanding-none", "-nostdlib", "-O1", "-Wl,--image-base=0x8000"]
+    subprocess.run([sys.executable, "-m", "ziglang", "cc", *flags, "a.c"], cwd=tmp_path, check=True)
+    text = draft(str(tmp_path / "a.out"), str(path), str(tmp_path))["chip.toml"]
+    (tmp_path / "chip.toml").write_text(text)
+    assert set(Machine(load_platform(tmp_path / "chip.toml")).blocks) == {"a", "b"}
+    assert all(f"# {name} " in text for name in ("ALTERNATE", "IN_MEMORY", "ODD"))

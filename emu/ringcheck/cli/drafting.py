@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import io
 import os
+import re
 from pathlib import Path
 from typing import Any
 
@@ -16,9 +17,12 @@ from ringcheck.describe.records import CRecord
 from ringcheck.machine.image import load_image
 from ringcheck.machine.platform import PAGE_BYTES
 from ringcheck.machine.register_files import read_register_file
+from ringcheck.machine.stub_keys import extent_bytes
+from ringcheck_models.stub.model import StubSettings
 from ringcheck_protocol.errors import InputError
 
 _JOINED_GAP_BYTES = 64 << 10
+_DEFAULT_BASE = 0x4000_0000
 _EXECUTABLE, _WRITABLE = 1, 2
 _ADDRESS_KEYS = ("base", "size", "boot_address")
 _OPCODE_FIELDS = ("opcode", "opc", "op", "cmd", "command", "type", "kind")
@@ -56,25 +60,40 @@ def draft(image_path: str, registers: str | None, folder: str) -> dict[str, str]
     elf = ELFFile(io.BytesIO(image.data))
     platform: dict[str, Any] = {"format": "ringcheck-platform", "version": 1}
     platform |= {"name": "draft", "target": "draft", "cpu": {"boot_address": elf["e_entry"]}}
-    platform["memories"], register_line = _memories(elf), ""
+    platform["memories"], register_line, notes = _memories(elf), "", ""
     if registers is not None:
         link = os.path.relpath(registers, folder)
         register_line = f"registers = ringcheck.register_map({link!r})\n"
-        platform["blocks"] = {
-            name.lower() or "registers": {"type": "stub", "register_map": link}
-            | ({"base": 0x4000_0000} if each.base is None else {})
-            for name, each in read_register_file(Path(registers)).items()
-        }
+        platform["blocks"], notes = _blocks(Path(registers), link, platform["memories"])
     commands = "".join(_commands(Path(image_path), image.data, elf))
     link = os.path.relpath(image_path, folder)
     lines = (line.partition(" = ") for line in tomli_w.dumps(platform).splitlines())
     return {
-        "chip.toml": "".join(
+        "chip.toml": notes + "".join(
             f"{key}{equals}{hex(int(value)) if key in _ADDRESS_KEYS else value}\n"
             for key, equals, value in lines
         ),
         "target.py": _TARGET.format(image=link, registers=register_line, commands=commands),
     }
+
+
+def _blocks(path: Path, link: str, memories: dict[str, Any]) -> tuple[dict[str, Any], str]:
+    """And a comment on each peripheral that is left out."""
+    taken = {name: range(e["base"], e["base"] + e["size"]) for name, e in memories.items()}
+    blocks, notes = {}, ""
+    for name, each in read_register_file(path).items():
+        base = _DEFAULT_BASE if each.base is None else each.base
+        span = range(base, base + extent_bytes(StubSettings(tuple(each.registers))))
+        clashes = [n for n, other in taken.items() if other.start < span.stop and base < other.stop]
+        if clashes or base % 4 or not span:
+            cause = f"overlaps {clashes[0]}" if clashes else "has no registers on a word boundary"
+            notes += f"# {name} is left out, since it {cause}.\n"
+            continue
+        key = re.sub(r"\W+", "_", name.lower()).strip("_") or "registers"
+        taken[key], blocks[key] = span, {"type": "stub", "register_map": link}
+        blocks[key] |= {"base": base} if each.base is None else {}
+        blocks[key] |= {"peripheral": name} if name and key != name.lower() else {}
+    return blocks, notes
 
 
 def _memories(elf: Any) -> dict[str, dict[str, Any]]:

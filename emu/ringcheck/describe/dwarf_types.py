@@ -24,13 +24,18 @@ class Unmappable(ValueError):
 def definitions(dwarf: Any) -> Iterator[tuple[str, Any]]:
     """Each enumerator with its value, and each named record with its entry."""
     for unit in dwarf.iter_CUs():
-        for entry in unit.get_top_DIE().iter_children():
-            if entry.tag == "DW_TAG_enumeration_type":
-                yield from _enumerators(entry).items()
-            elif entry.tag in (*_RECORDS, "DW_TAG_typedef") and (name := _name(entry)):
-                record = _plain(entry)
-                if record and record.tag in _RECORDS and not _get(record, "declaration"):
-                    yield name, record
+        yield from _definitions_in(unit.get_top_DIE())
+
+
+def _definitions_in(scope: Any) -> Iterator[tuple[str, Any]]:
+    for entry in scope.iter_children():
+        if entry.tag == "DW_TAG_enumeration_type":
+            yield from _enumerators(entry).items()
+        elif entry.tag in (*_RECORDS, "DW_TAG_typedef"):
+            record = _plain(entry) if _name(entry) else None
+            if record and record.tag in _RECORDS and not _get(record, "declaration"):
+                yield _name(entry), record
+            yield from _definitions_in(entry)  # In C, a struct is no scope.
 
 
 def read_record(name: str, entry: Any) -> CRecord:

@@ -6,6 +6,7 @@ import importlib.util
 import io
 import re
 import subprocess
+import textwrap
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -27,9 +28,10 @@ _TARGET = ("--target=riscv32", "-ffreestanding", "-w", "-ferror-limit=0", "-fno-
 # With strings inline, the object file's types need no relocation.
 _DEBUG = ("-gdwarf-4", "-fno-eliminate-unused-debug-types")
 _INLINE = ("-mllvm", "-dwarf-inlined-strings=Enable")
-_MACRO = re.compile(r"^#define ([A-Za-z]\w*) ([^\n{};\"]+)$", re.MULTILINE)
+_MACRO = re.compile(r"^#define (_?[A-Za-z]\w*) ([^\n{};\"]+)$", re.MULTILINE)
 _PREFIX = "ringcheck_macro_"
 _SHOWN_ERRORS = 10
+_HINT_CHARACTERS = 300
 
 
 class CTypes(Shared):
@@ -58,7 +60,8 @@ class CTypes(Shared):
     def _find(self, name: str) -> Any:
         if name not in self._found:
             cause = f"{self._path.name} has no struct, union or integer constant {quote(name)}"
-            raise AttributeError(f"{cause}; {suggestion(name, self._found)}")
+            hint = textwrap.shorten(suggestion(name, self._found), _HINT_CHARACTERS)
+            raise AttributeError(f"{cause}; {hint}")
         try:
             found = [e if isinstance(e, int) else read_record(name, e) for e in self._found[name]]
             forms = [e if isinstance(e, int) else (e.size_bytes, e.fields) for e in found]

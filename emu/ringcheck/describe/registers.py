@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+import textwrap
 from typing import Any
 
 from ringcheck.files import StrPath
@@ -13,6 +14,7 @@ from ringcheck.tomlfile import quote, suggestion
 from ringcheck.user_modules import beside_caller
 
 _Path = tuple[str, ...]
+_HINT_CHARACTERS = 300
 
 
 class RegisterMap(Shared):
@@ -41,7 +43,8 @@ class RegisterMap(Shared):
         paths = paths or [path for path in self._addresses if name in path]
         if not paths:
             known = {part for path in self._addresses for part in path}
-            raise AttributeError(f"{self._name} has no {quote(name)}; {suggestion(name, known)}")
+            hint = textwrap.shorten(suggestion(name, known), _HINT_CHARACTERS)
+            raise AttributeError(f"{self._name} has no {quote(name)}; {hint}")
         first, *others = sorted({path[: path.index(name) + 1] for path in paths})
         if others:
             choices = f"{'.'.join(first)} or {'.'.join(others[0])}"
@@ -55,7 +58,7 @@ def register_map(path: StrPath, base: int = 0) -> RegisterMap:
     file, addresses = beside_caller(path), {}
     # What a stub could not honour has no bearing on an address.
     for name, peripheral in read_register_file(file, set(IGNORABLE) - {"mem"}).items():
-        for register in peripheral.registers:
+        for register in (*peripheral.registers, *peripheral.alternates):
             parts = tuple(re.findall(r"\w+", f"{name}.{register.name}"))
             addresses[parts] = base + (peripheral.base or 0) + register.offset
             *groups, last = (part for part in parts if not part.isdecimal())

@@ -2,8 +2,13 @@
 
 from __future__ import annotations
 
+import contextlib
+import copy
+import dataclasses
+import functools
 import io
-from collections.abc import Collection, Iterator
+import sys
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -30,25 +35,38 @@ _SVD_MASKS: dict[str, tuple[str, ...]] = {
     },
     **{each: (f"write_one_to_{each}", f"write_zero_to_{each}") for each in ("clear", "set")},
 }
-_SVD_READ_MASKS: dict[str, tuple[str, ...]] = {"clear": ("read_to_clear",), "set": ("read_to_set",)}
+_SVD_EFFECTS: dict[str, dict[str, tuple[str, ...]]] = {
+    "access": _SVD_MASKS,
+    "modified_write_values": _SVD_MASKS,
+    "read_action": {"clear": ("read_to_clear",), "set": ("read_to_set",)},
+}
+_BIT_SPANS = ("bitRange", "lsb", "msb")
+_INHERITED = ("size", "access", "resetValue")
 
 
 class Peripheral(NamedTuple):
     base: int | None
     """Only SVD gives one."""
     registers: list[StubRegister]
+    alternates: Sequence[StubRegister] = ()
+    """Other views of the same addresses, which a stub cannot hold as well."""
 
 
 def read_register_file(path: Path, ignored: Collection[str] = ()) -> dict[str, Peripheral]:
     """A SystemRDL or IP-XACT file is one peripheral, whose name is empty."""
     if path.suffix.lower() == ".rdl":
         return {"": Peripheral(None, read_systemrdl(path, None, ignored))}
-    data = read_file(path, MAX_XML_BYTES)
+    return _read_xml(path, read_file(path, MAX_XML_BYTES), tuple(ignored))
+
+
+@functools.lru_cache(maxsize=1)  # A platform names one file for each of its blocks.
+def _read_xml(path: Path, data: bytes, ignored: Collection[str]) -> dict[str, Peripheral]:
     try:
         from cmsis_svd.parser import SVDParser
         from lxml import etree
 
-        with cpu_time_limit(READ_CPU_SECONDS):
+        # The parser prints its warnings.
+        with cpu_time_limit(READ_CPU_SECONDS), contextlib.redirect_stdout(sys.stderr):
             parser = etree.XMLParser(resolve_entities=False, remove_comments=True)
             tree = etree.parse(io.BytesIO(data), parser)
             if tree.docinfo.doctype:
@@ -59,10 +77,10 @@ def read_register_file(path: Path, ignored: Collection[str] = ()) -> dict[str, P
                 if count.text.strip().isdecimal() and int(count.text) > MAX_REGISTERS:
                     cause = f"an array is over the limit of {MAX_REGISTERS:,} registers"
                     raise InputError(f"{path}: line {count.sourceline}: {cause}")
-            return {
-                each.name: Peripheral(each.base_address, list(_svd_registers(each)))
-                for each in SVDParser(tree).get_device().get_peripherals()
-            }
+            etree.strip_elements(tree, "prependToName", "appendToName", "enumeratedValues", "cpu")
+            _spell_out(tree.getroot())
+            peripherals = SVDParser(tree).get_device().get_peripherals()
+            return {each.name.strip(): _svd_peripheral(each) for each in peripherals}
     except ImportError:
         raise InputError(f"{path}: needs the registers extra", install_hint("registers")) from None
     except OutOfTime:
@@ -73,25 +91,93 @@ def read_register_file(path: Path, ignored: Collection[str] = ()) -> dict[str, P
         raise InputError(f"{path}: is not valid SVD or IP-XACT: {error}") from None
 
 
-def _svd_registers(peripheral: Any) -> Iterator[StubRegister]:
+def _spell_out(root: Any) -> None:
+    """The parser follows only some forms of `derivedFrom`, and skips a cluster's properties."""
+    for node in root.findall(".//*[@derivedFrom]"):
+        _derive(node)
+    for cluster in root.findall(".//cluster"):
+        for member in cluster.iterchildren("register", "cluster"):
+            _inherit(member, cluster.iterchildren(*_INHERITED))
+
+
+def _derive(node: Any) -> None:
+    if (link := node.attrib.pop("derivedFrom", None)) is None:
+        return
+    names = {f"n{index}": name.strip() for index, name in enumerate(link.split("."))}
+    steps = "/".join(f"descendant::*[normalize-space(name)=${key}]" for key in names)
+    for scope in node.iterancestors():  # The nearest of that name.
+        for source in scope.xpath(steps, **names):
+            if source.tag == node.tag and source is not node:
+                for each in source.xpath("descendant-or-self::*[@derivedFrom]"):
+                    _derive(each)
+                # A field's own position may be in another of the three notations.
+                has_bits = node.xpath("bitRange | lsb | bitOffset")
+                _inherit(node, (e for e in source if not (has_bits and e.tag in _BIT_SPANS)))
+                return
+    raise ValueError(f'line {node.sourceline}: no {node.tag} "{link}" to derive from')
+
+
+def _inherit(node: Any, elements: Iterable[Any]) -> None:
+    own = {each.tag for each in node}
+    node.extend([copy.deepcopy(each) for each in elements if each.tag not in own])
+
+
+def _svd_peripheral(peripheral: Any) -> Peripheral:
+    """Of registers at one address, the widest is kept, and one for writes if that takes none."""
+    if peripheral.base_address is None:
+        raise ValueError(f"{peripheral.name} has no number for its baseAddress")
+    registers, alternates = [], []
     taken: set[int] = set()
-    for register in peripheral.get_registers():
-        if register.address_offset in taken:  # An alternate view of an earlier one.
+    written: set[int] = set()
+    found = _svd_registers(peripheral.registers or (), "", 0)
+    for each in sorted(found, key=lambda e: (_is_all(e, e.write_only), -e.size_bytes)):
+        span = range(each.offset, each.end)
+        if taken.isdisjoint(span):
+            registers.append(each)
+        elif _is_all(each, each.write_only) and written.isdisjoint(span):
+            registers.append(dataclasses.replace(each, is_write_side=True))
+        else:
+            alternates.append(each)
             continue
-        taken.add(register.address_offset)
-        bits = register.size or 32
-        masks, fields = dict.fromkeys(MASKS, 0), register.get_fields()
-        parts = [(each, (1 << each.bit_width) - 1 << each.bit_offset) for each in fields]
-        for part, mask in parts or [(register, (1 << bits) - 1)]:
-            for key in ("access", "modified_write_values", "read_action"):
-                value = getattr(getattr(part, key) or getattr(register, key), "value", "")
-                for name in (_SVD_READ_MASKS if key == "read_action" else _SVD_MASKS).get(
-                    value, ()
-                ):
-                    masks[name] |= mask
-        given: dict[str, Any] = {"fields": tuple((p.name, mask) for p, mask in parts), **masks}
-        value = (register.reset_value or 0) & (1 << bits) - 1
-        yield StubRegister(register.name, register.address_offset, -(-bits // 8), value, **given)
+        taken.update(span)
+        written.update(() if _is_all(each, each.read_only) else span)
+    return Peripheral(peripheral.base_address, registers, alternates)
+
+
+def _is_all(register: StubRegister, mask: int) -> bool:
+    return bool(mask) and all(bits & mask for _, bits in register.fields)
+
+
+def _svd_registers(
+    members: Iterable[Any], group: str, origin: int, prefix: str = ""
+) -> Iterator[StubRegister]:
+    """The parser adds a cluster's offset and `prefix` to its registers, but not to its clusters."""
+    for each in members:
+        if hasattr(each, "meta_register"):
+            yield from _svd_registers(each.registers, group, origin, prefix)
+        elif hasattr(each, "meta_cluster"):
+            yield from _svd_registers(each.clusters, group, origin)
+        elif hasattr(each, "clusters"):
+            inner = f"{group}{each.name}."
+            yield from _svd_registers(each.registers, inner, origin, f"{each.name}_")
+            yield from _svd_registers(each.clusters, inner, origin + each.address_offset)
+        else:
+            name = "".join((group + each.name.removeprefix(prefix)).split())
+            yield _svd_register(each, name, origin + each.address_offset)
+
+
+def _svd_register(register: Any, name: str, offset: int) -> StubRegister:
+    bits = register.size or 32
+    masks, fields = dict.fromkeys(MASKS, 0), register.get_fields()
+    parts = [(each, (1 << each.bit_width) - 1 << each.bit_offset) for each in fields]
+    given: dict[str, Any] = {"fields": tuple((part.name.strip(), mask) for part, mask in parts)}
+    for part, mask in parts or [(register, (1 << bits) - 1)]:
+        for key, effects in _SVD_EFFECTS.items():
+            value = getattr(getattr(part, key) or getattr(register, key), "value", "")
+            for effect in effects.get(value, ()):
+                masks[effect] |= mask
+    value = (register.reset_value or 0) & (1 << bits) - 1
+    return StubRegister(name, offset, -(-bits // 8), value, **given | masks)
 
 
 def _read_ipxact(path: Path, data: bytes, ignored: Collection[str]) -> list[StubRegister]:

@@ -85,14 +85,14 @@ class DmaChannel(RegisterBlock):
             self._fail()
             return
         target.write(destination, origin.read(source, length))
-        self._end(self._keys.done)
+        self._end(self._keys.done, interrupts=True)
 
     def _fail(self) -> None:
-        self._end(self._keys.failed)
+        self._end(self._keys.failed, interrupts=True)
 
-    def _end(self, status: int) -> None:
+    def _end(self, status: int, interrupts: bool = False) -> None:
         self.soc.cancel(self._ticket)
         if self._transfer is not None:
             self.end_dma()
         self._transfer, self[self._keys.status] = None, status
-        self.set_interrupt(status in (self._keys.done, self._keys.failed))
+        self.set_interrupt(interrupts)

@@ -17,6 +17,11 @@ class DoorbellSettings(MappedSettings):
     host_interrupt: str | None = None
     """The host is interrupted while it is not zero."""
 
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if not self.rings:
+            raise ValueError("rings: is missing")
+
 
 class Doorbell(RegisterBlock):
     settings_type = DoorbellSettings
@@ -37,6 +42,14 @@ class Doorbell(RegisterBlock):
             if value and is_raised:
                 self.soc.emit(HostInterrupted(self.soc.now, self.name))
             self.soc.set_host_interrupt(is_raised)
+
+    def read_narrow(self, offset: int, size_bytes: int) -> int:
+        """A read may clear what it shows."""
+        value = super().read_narrow(offset, size_bytes)
+        for register in self._under(offset, size_bytes, False):
+            if register.read_to_clear and self._keys.roles.get(register.name) != "rings":
+                self.written(register, 0)
+        return value
 
     def inject(self, fault: str, amount: int) -> None:
         self._ring()

@@ -5,6 +5,7 @@ from __future__ import annotations
 import dataclasses
 import difflib
 import re
+from collections.abc import Iterable
 from functools import cached_property
 from typing import ClassVar
 
@@ -118,18 +119,23 @@ class RegisterBlock(Stub):
             self.written(register, value)
 
     def read_narrow(self, offset: int, size_bytes: int) -> int:
-        if self._handlers and (register := self._map.register_at(offset)):
+        for register in self._under(offset, size_bytes, False) if self._handlers else ():
             self._handle("on_read_", register)
         return super().read_narrow(offset, size_bytes)
 
     def write_narrow(self, offset: int, size_bytes: int, value: int) -> None:
         super().write_narrow(offset, size_bytes, value)
-        if register := self._map.register_at(offset, True):
-            self.written(register, value << 8 * (offset - register.offset))
+        for register in self._under(offset, size_bytes, True):
+            own = value << 8 * (offset - register.offset + size_bytes) >> 8 * size_bytes
+            self.written(register, own & (1 << 8 * register.size_bytes) - 1)
 
     def written(self, register: StubRegister, value: int) -> None:
         """Called after each write."""
         self._handle("on_write_", register, value)
+
+    def _under(self, offset: int, size_bytes: int, is_write: bool) -> Iterable[StubRegister]:
+        found = (self._map.register_at(at, is_write) for at in range(offset, offset + size_bytes))
+        return {each.name: each for each in found if each}.values()
 
     def _handle(self, prefix: str, register: StubRegister, *arguments: int) -> None:
         if handler := self._handlers.get((prefix, register.name)):
