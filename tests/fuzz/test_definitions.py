@@ -177,15 +177,20 @@ def test_clusters_nest_and_pass_on_their_properties(tmp_path):
 
 def test_anything_can_be_derived_by_any_path(tmp_path):
     field = element("field", "F", 4, "<bitWidth>2</bitWidth>")
+    array = "<dim>2</dim><dimIncrement>4</dimIncrement><dimIndex>1-2</dimIndex>"
     own = element("field", "G", 8, source="A.FIRST.F")
     path = device(
         tmp_path,
         element("register", "THIRD", 8, source="SECOND"),
         element("register", "SECOND", 4, source="A.FIRST"),
         element("register", "FIRST", 0, f"<fields>{field}</fields>"),
+        element("register", "ROW%s", 16, array, source="FIRST"),
+        element("register", "FIFTH", 32, source="ROW2"),
         element("register", "FOURTH", 12, f"<fields>{own}</fields>"),
     )
-    assert (register_map(path).THIRD_F, register_map(path).FOURTH_G) == (0x30, 0x300)
+    registers = register_map(path)
+    assert (registers.THIRD_F, registers.FOURTH_G, registers.FIFTH_F) == (0x30, 0x300, 0x30)
+    assert (registers.ROW2, registers.FIFTH) == (0x1014, 0x1020)
     with pytest.raises(InputError, match=r'line 1: .*"NONE"'):
         register_map(device(tmp_path, element("register", "R", 0, source="NONE")))
 

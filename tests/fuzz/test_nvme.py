@@ -243,6 +243,12 @@ def test_the_pytest_fixture_fails_a_test_at_the_end_of_its_run(sound, pytester):
     ran.stdout.fnmatch_lines(["*FAILED FALSE-ALARM*"])
 
 
+def test_a_scenario_can_expect_a_negative_status(sound, tmp_path):
+    (path := tmp_path / "a.toml").write_text((EXAMPLE / "sample.toml").read_text())
+    edit(tmp_path, "a.toml", "count = 2, expect = 0", "expect = -22")
+    assert sound.load_scenario(path).steps[3].expect == -22
+
+
 def test_an_expectation_that_a_reset_drops_is_no_pass(sound):
     steps = (Enqueue("copy", expect=0), HostAction("reset"))
     assert sound.load().play(Scenario("nvme", steps)).verdict.value == "inconclusive"

@@ -318,6 +318,12 @@ def test_sound_firmware_passes(packets, step):
     assert failure_of(packets(), step) is None
 
 
+@pytest.mark.parametrize("owns", [0, 1])
+def test_the_fuzzer_finds_nothing_in_sound_packets(packets, owns):
+    setup = packets(owns=owns)
+    assert fuzzed(setup.image.name, setup.target, 150) == {}
+
+
 def test_the_header_after_the_last_packet_does_not_wrap(packets):
     steps = [Enqueue("put", size=size, wait=True) for size in (20, 20, 20, 16)]
     assert failure_of(packets(owns=0), *steps[:3], Run(1000), steps[3]) is None

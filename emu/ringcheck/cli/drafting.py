@@ -69,7 +69,8 @@ def draft(image_path: str, registers: str | None, folder: str) -> dict[str, str]
     link = os.path.relpath(image_path, folder)
     lines = (line.partition(" = ") for line in tomli_w.dumps(platform).splitlines())
     return {
-        "chip.toml": notes + "".join(
+        "chip.toml": notes
+        + "".join(
             f"{key}{equals}{hex(int(value)) if key in _ADDRESS_KEYS else value}\n"
             for key, equals, value in lines
         ),
@@ -80,7 +81,8 @@ def draft(image_path: str, registers: str | None, folder: str) -> dict[str, str]
 def _blocks(path: Path, link: str, memories: dict[str, Any]) -> tuple[dict[str, Any], str]:
     """And a comment on each peripheral that is left out."""
     taken = {name: range(e["base"], e["base"] + e["size"]) for name, e in memories.items()}
-    blocks, notes = {}, ""
+    blocks: dict[str, Any] = {}
+    notes = ""
     for name, each in read_register_file(path).items():
         base = _DEFAULT_BASE if each.base is None else each.base
         span = range(base, base + extent_bytes(StubSettings(tuple(each.registers))))

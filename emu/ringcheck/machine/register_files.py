@@ -7,6 +7,7 @@ import copy
 import dataclasses
 import functools
 import io
+import re
 import sys
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from pathlib import Path
@@ -41,6 +42,7 @@ _SVD_EFFECTS: dict[str, dict[str, tuple[str, ...]]] = {
     "read_action": {"clear": ("read_to_clear",), "set": ("read_to_set",)},
 }
 _BIT_SPANS = ("bitRange", "lsb", "msb")
+_ARRAY_KEYS = ("dim", "dimIncrement", "dimIndex")
 _INHERITED = ("size", "access", "resetValue")
 
 
@@ -93,6 +95,12 @@ def _read_xml(path: Path, data: bytes, ignored: Collection[str]) -> dict[str, Pe
 
 def _spell_out(root: Any) -> None:
     """The parser follows only some forms of `derivedFrom`, and skips a cluster's properties."""
+    for array in root.xpath(".//*[dimIndex][name]"):  # One of its elements may be a source.
+        listed = array.findtext("dimIndex") or ""
+        ends = re.fullmatch(r"\s*(\d{1,5})-(\d{1,5})\s*", listed)
+        indices = map(str, range(int(ends[1]), int(ends[2]) + 1)) if ends else listed.split(",")
+        name = array.findtext("name").strip()
+        array.set("elements", "".join(f"<{name.replace('%s', i.strip())}>" for i in indices))
     for node in root.findall(".//*[@derivedFrom]"):
         _derive(node)
     for cluster in root.findall(".//cluster"):
@@ -104,15 +112,17 @@ def _derive(node: Any) -> None:
     if (link := node.attrib.pop("derivedFrom", None)) is None:
         return
     names = {f"n{index}": name.strip() for index, name in enumerate(link.split("."))}
-    steps = "/".join(f"descendant::*[normalize-space(name)=${key}]" for key in names)
+    step = "descendant::*[normalize-space(name)=${0} or contains(@elements, concat('<',${0},'>'))]"
+    steps = "/".join(map(step.format, names))
     for scope in node.iterancestors():  # The nearest of that name.
         for source in scope.xpath(steps, **names):
             if source.tag == node.tag and source is not node:
                 for each in source.xpath("descendant-or-self::*[@derivedFrom]"):
                     _derive(each)
                 # A field's own position may be in another of the three notations.
-                has_bits = node.xpath("bitRange | lsb | bitOffset")
-                _inherit(node, (e for e in source if not (has_bits and e.tag in _BIT_SPANS)))
+                unwanted = _BIT_SPANS * bool(node.xpath("bitRange | lsb | bitOffset"))
+                unwanted += _ARRAY_KEYS * ("%s" not in node.findtext("name"))
+                _inherit(node, (each for each in source if each.tag not in unwanted))
                 return
     raise ValueError(f'line {node.sourceline}: no {node.tag} "{link}" to derive from')
 
@@ -177,7 +187,8 @@ def _svd_register(register: Any, name: str, offset: int) -> StubRegister:
             for effect in effects.get(value, ()):
                 masks[effect] |= mask
     value = (register.reset_value or 0) & (1 << bits) - 1
-    return StubRegister(name, offset, -(-bits // 8), value, **given | masks)
+    given |= masks
+    return StubRegister(name, offset, -(-bits // 8), value, **given)
 
 
 def _read_ipxact(path: Path, data: bytes, ignored: Collection[str]) -> list[StubRegister]:

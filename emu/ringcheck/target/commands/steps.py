@@ -34,7 +34,7 @@ class Enqueue(Step):
     fields: Fields = key(FieldValues(), {})
     count: int = key(Integer(1, MAX_COUNT), 1)
     wait: bool = key(Boolean(), False)
-    expect: int | None = key(Integer(), None)
+    expect: int | None = key(Integer(-(1 << 31)), None)
     size: int | None = key(Integer(0, MAX_MESSAGE_BYTES), None)
     """In a byte ring, the length to which it is cut or filled."""
     tag: int | None = key(Integer(), None)
