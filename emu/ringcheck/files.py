@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import select
 import stat
 from collections.abc import Iterable, Iterator
 from contextvars import ContextVar
@@ -41,6 +42,26 @@ def read_file(path: StrPath, limit_bytes: int) -> bytes:
     if (reads := _reads.get()) is not None:
         reads[Path(os.path.abspath(path))] = data
     return data
+
+
+def read_stream(path: StrPath | None, limit_bytes: int) -> bytes:
+    """Read a file, a pipe or a device to its end. None is standard input."""
+    if path is not None and (os.path.isfile(path) or not os.path.exists(path)):
+        return read_file(path, limit_bytes)
+    name = "standard input" if path is None else path
+    try:
+        with open(0 if path is None else path, "rb", buffering=0, closefd=path is not None) as file:
+            data = bytearray()
+            while len(data) <= limit_bytes and (piece := file.read(1 << 16)) != b"":
+                if piece is None:  # Whoever made the pipe set it not to block.
+                    select.select([file], [], [])
+                else:
+                    data += piece
+    except OSError as error:
+        raise InputError(f"{name}: cannot read: {error.strerror}") from None
+    if len(data) > limit_bytes:
+        raise InputError(f"{name}: goes on past the limit of {limit_bytes:,} bytes")
+    return bytes(data)
 
 
 @contextlib.contextmanager

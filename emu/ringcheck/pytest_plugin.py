@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Generator
-from typing import TYPE_CHECKING
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 import pytest
 
@@ -19,6 +20,7 @@ _SETTINGS = {
     "target": "for ringcheck_probe: NAME, MODULE:NAME or FILE.py:NAME (default: the platform's)",
     "device_module": "for ringcheck_probe: a module or file of device models",
 }
+_LOAD = "more images, each as FILE[@ADDRESS]"
 _DEVICE: pytest.StashKey[EmulatedDevice] = pytest.StashKey()
 _PLAYER: pytest.StashKey[Player] = pytest.StashKey()
 
@@ -28,6 +30,10 @@ def pytest_addoption(parser: pytest.Parser) -> None:
         option = f"--ringcheck-{name.replace('_', '-')}"
         parser.getgroup("ringcheck").addoption(option, metavar="F", help=meaning)
         parser.addini(f"ringcheck_{name}", meaning)
+    parser.getgroup("ringcheck").addoption(
+        "--ringcheck-load", action="append", metavar="FILE[@ADDRESS]", help=_LOAD
+    )
+    parser.addini("ringcheck_load", _LOAD, type="args")
 
 
 @pytest.fixture
@@ -37,7 +43,9 @@ def device(request: pytest.FixtureRequest) -> EmulatedDevice:
 
     image, platform = (_setting(request.config, name) for name in ("image", "platform"))
     try:
-        opened = request.node.stash[_DEVICE] = open_device(image, platform or "npu")
+        opened = request.node.stash[_DEVICE] = open_device(
+            image, platform or "npu", loads=_loads(request.config)
+        )
     except RingcheckError as error:
         raise pytest.fail.Exception(str(error), pytrace=False) from None
     return opened
@@ -50,9 +58,11 @@ def ringcheck_probe(request: pytest.FixtureRequest) -> Probe:
     from ringcheck.target.bench import Bench
 
     image, platform, target, module = (_setting(request.config, name) for name in _SETTINGS)
-    modules = [module] if module else []
+    modules, loads = [module] if module else [], _loads(request.config)
     try:
-        settings = Settings(image=image, platform=platform, target=target, device_modules=modules)
+        settings = Settings(
+            image=image, loads=loads, platform=platform, target=target, device_modules=modules
+        )
         bench = Bench(settings.load())
     except RingcheckError as error:
         raise pytest.fail.Exception(str(error), pytrace=False) from None
@@ -89,11 +99,21 @@ def pytest_runtest_call(item: pytest.Item) -> Generator[None, object, object]:
     return result
 
 
-def _setting(config: pytest.Config, name: str) -> str | None:
+def _given(config: pytest.Config, name: str) -> tuple[Any, Path]:
     """A path is from where pytest was started, or from the configuration file that gives it."""
     given, folder = config.getoption(f"ringcheck_{name}"), config.invocation_params.dir
     if given is None:
         given, folder = config.getini(f"ringcheck_{name}"), (config.inipath or folder).parent
+    return given, folder
+
+
+def _loads(config: pytest.Config) -> list[str]:
+    given, folder = _given(config, "load")
+    return [str(folder / each) for each in given]
+
+
+def _setting(config: pytest.Config, name: str) -> str | None:
+    given, folder = _given(config, name)
     if not given:
         return None
     file = given.rpartition(":")[0] if name == "target" else given

@@ -11,6 +11,8 @@ from typing import ClassVar, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
+from ringcheck_models.console_input import ConsoleInput
+
 
 @dataclass(frozen=True, slots=True)
 class Event:
@@ -112,6 +114,10 @@ class Soc(Protocol):
     @property
     def blocks(self) -> Mapping[str, Block]:
         """Every block by name. Complete only once `Block.connect` is called."""
+
+    @property
+    def console_input(self) -> ConsoleInput:
+        """What `--console-input` gave. It is empty without that."""
 
     def after(self, delay_cycles: int, action: Callable[[], None]) -> int:
         """Run the action later, and return a ticket. Ties run in the order they were set."""

@@ -138,6 +138,8 @@ RUN, ON_CHIP, PLAY = "run --platform virt", "run --platform", "run --scenario"
 STUB = 'blocks.b = { type = "stub", base = 0x4000, size = 4 }'
 CASES = [
     too_large("Image file", RUN, "fw.elf"),
+    case("Images given with `--load`", "run", lambda n: "--load=a " * n, "times", blamed="--load"),
+    too_large("Console input", "run --console-input", "input.txt"),
     case("ELF: segments", RUN, lambda n: elf([segment()] * n), "segments"),
     case(
         "ELF: headers and section names, counted each time that one is read",
@@ -407,7 +409,7 @@ def test_every_stated_limit_has_a_test():
 @pytest.mark.parametrize(("row", "command", "make", "cause", "blamed", "caps"), CASES)
 def test_an_input_past_a_limit_is_refused(capped, row, command, make, cause, blamed, caps):
     name = make(figure(row) + 1)
-    ran = capped(*command.split(), name, **caps)
+    ran = capped(*command.split(), *name.split(), **caps)
     assert_refused(ran, f"{blamed or name}: ", cause)
     assert_names_limit(ran, figure(row))
 

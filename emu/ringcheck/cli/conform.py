@@ -37,7 +37,7 @@ _COUNTED_AS = {Grade.WARNING: "warnings"}
 
 
 @click.command(cls=WritingCommand, takes_outputs=True)
-@settings_options("image", *CHIP, *RTL)
+@settings_options("image", "loads", *CHIP, *RTL)
 @click.option(
     "--only", metavar="ID", multiple=True, help="A requirement, or an area such as EPOCH."
 )

@@ -39,7 +39,7 @@ def merge(out: str, sources: tuple[str, ...], settings: Settings, as_json: bool)
 @corpus.command()
 @click.argument("out", metavar="DIR")
 @click.option("--image", metavar="IMAGE", required=True, help="The firmware to measure them on.")
-@settings_options(*CHIP)
+@settings_options("loads", *CHIP)
 @json_option
 def minimize(out: str, settings: Settings, as_json: bool) -> ExitStatus:
     """Delete the cases of the campaign in DIR that reach nothing which the others do not."""

@@ -35,7 +35,7 @@ _LARGEST = (1 << 63) - 1
 
 
 @click.command(cls=WritingCommand)
-@settings_options("image", *CHIP)
+@settings_options("image", "loads", *CHIP)
 @click.option(
     "--time",
     "seconds",
@@ -101,7 +101,7 @@ def fuzz(
     def repeat(finding: Finding) -> str:
         path = as_argument(finding.path)
         if is_self_contained(finding.scenario, campaign.inputs):
-            return settings.command_line("replay", path, platform=None)
+            return settings.command_line("replay", path, load=None, platform=None)
         return settings.command_line(
             "replay", path, image=firmware.name, platform=setup.platform.source
         )

@@ -24,6 +24,7 @@ from ringcheck.machine.user_devices import built_in_name
 from ringcheck.scenario import Scenario
 from ringcheck.scenario.data import DataFolder
 from ringcheck.scenario.keys import write_keys
+from ringcheck.scenario.storage import origin_keys
 from ringcheck.target.mistaken_files import is_bundle
 from ringcheck.target.settings import Settings
 from ringcheck.tomlfile import declared_format, format_size
@@ -259,7 +260,7 @@ def _describe_scenario(scenario: Scenario) -> Report:
         "target": scenario.target,
         "description": scenario.description,
         "seed": scenario.seed,
-        "origin": scenario.origin and vars(scenario.origin),
+        "origin": scenario.origin and origin_keys(scenario.origin),
         "steps": [{"action": step.action, **write_keys(step, folder)} for step in scenario.steps],
     }
 
@@ -269,6 +270,7 @@ def _show_scenario(path: str, report: Report) -> None:
     print_lines(*(f"  {line}" for line in report["description"].splitlines()))
     if origin := report["origin"]:
         print_lines(f"  Recorded on {origin['platform']}, with image {origin['image_sha256']}")
+        print_lines(*(f"  and with --load {each['sha256']}" for each in origin.get("loads", ())))
     print_lines("")
     rows = []
     for number, step in enumerate(report["steps"], 1):

@@ -56,6 +56,13 @@ _SETTINGS: dict[str, Callable[[Any], Any]] = {
     "--image": click.option(
         "--image", metavar="IMAGE", help="The firmware. [default: the target's]"
     ),
+    "loads": click.option(
+        "--load",
+        "loads",
+        metavar="FILE[@ADDRESS]",
+        multiple=True,
+        help="One more image, with its symbols. A raw one needs the address. May be repeated.",
+    ),
     "platform": click.option("--platform", metavar="NAME|FILE", help="The chip. [default: npu]"),
     "device_modules": click.option(
         "--device-module",

@@ -110,7 +110,9 @@ class Outputs:
         self._is_forced = bool(context.params.pop("force", False))
         self._files: dict[str, _File] = {}
         self._folders: dict[str, OutputFolder] = {}
-        self._inputs = _python_files(context.params)
+        self._inputs = _python_files(context.params) + _loaded_files(context.params)
+        if context.params.get("console_input") == "-":  # The shell may have opened a file for it.
+            self._inputs.append("/dev/stdin")
         self._junit_paths: list[str] = []
         self.flags: list[str] = []
         for option in context.command.params:
@@ -240,6 +242,11 @@ def _python_files(given: dict[str, Any]) -> list[str]:
         name if name.endswith(".py") else f"{name.replace('.', '/')}.py"
         for name in filter(None, (*(given.get("device_modules") or ()), target_module))
     ]
+
+
+def _loaded_files(given: dict[str, Any]) -> list[str]:
+    """Those of `--load FILE@ADDRESS`, even if the address is mistyped."""
+    return [each.rpartition("@")[0] for each in given.get("loads") or () if "@" in each]
 
 
 def _explain(error: BaseException) -> str:

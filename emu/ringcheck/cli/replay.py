@@ -56,6 +56,13 @@ class _Replayed:
 @click.command(cls=WritingCommand)
 @click.argument("paths", metavar="FILE|DIR...", nargs=-1, required=True)
 @click.option("--image", metavar="IMAGE", help="The firmware. [default: the recorded one]")
+@click.option(
+    "--load",
+    "loads",
+    metavar="FILE[@ADDRESS]",
+    multiple=True,
+    help="One more image. May be repeated. [default: the recorded ones]",
+)
 @click.option("--platform", metavar="NAME|FILE", help="The chip. [default: the recorded one]")
 @settings_options("device_modules", "target", *RTL)
 @click.option("--host-folder", metavar="DIR", help="For a bundle of a run that had one.")
@@ -89,7 +96,8 @@ def replay(
     try:
         with links:
             plans = _read_all(files, settings, links, gdb_port is not None)
-            if recording.paths and len({each.setup.image.sha256 for each in plans}) > 1:
+            builds = {(each.setup.image.sha256, each.setup.image.loaded_files) for each in plans}
+            if recording.paths and len(builds) > 1:
                 raise InputError(
                     "the findings are of several images, which one recording cannot cover",
                     "hint: choose one with --image IMAGE",
@@ -129,8 +137,10 @@ def replay(
     elif is_suite:
         print_lines(", ".join(f"{count:,} {name}" for name, count in counts.items()))
     has_failed = any(each.plan.origin and each.outcome.failure for each in results)
-    if settings.image is None and not as_json and has_failed:
-        print_lines("hint: this played the recorded image. To check a new build, add --image IMAGE")
+    if settings.image is None and not settings.loads and not as_json and has_failed:
+        has_loads = any(each.plan.setup.image.loads for each in results)
+        options = "--image IMAGE" + " or --load FILE" * has_loads
+        print_lines(f"hint: this played the recorded image. To check a new build, add {options}")
     return ExitStatus.PASSED if worst is Verdict.PASSED else ExitStatus.FAILED
 
 
@@ -138,7 +148,7 @@ def _read_all(
     files: list[Path], settings: Settings, stack: Connections, is_debugged: bool
 ) -> list[Replay]:
     """Every file is read and matched with its firmware before any is played."""
-    images: dict[str, Image] = {}
+    images: dict[object, Image] = {}
 
     def read(file: Path) -> Replay:
         if not is_bundle(file):

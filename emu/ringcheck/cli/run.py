@@ -11,6 +11,7 @@ from ringcheck.cli.options import CHIP, RTL, WholeNumber, json_option, settings_
 from ringcheck.cli.outcome import break_off, show_result
 from ringcheck.cli.output import ExitStatus, print_error, print_lines
 from ringcheck.cli.output_files import WritingCommand
+from ringcheck.cli.progress import describe_progress
 from ringcheck.cli.watching import debugger, gdb_option, recording_options, watched
 from ringcheck.debug.recording import Recording
 from ringcheck.fuzz.replaying import suited
@@ -21,7 +22,7 @@ from ringcheck_protocol.errors import InputError
 
 
 @click.command(cls=WritingCommand)
-@settings_options("image", *CHIP, *RTL)
+@settings_options("image", "loads", *CHIP, *RTL)
 @click.option("--scenario", metavar="F", help="What the host does. [default: the built-in sample]")
 @click.option(
     "--max-instructions", metavar="N", type=WholeNumber(1, 1 << 62), help="Fail if it takes more."
@@ -34,6 +35,11 @@ from ringcheck_protocol.errors import InputError
 )
 @click.option(
     "--host-folder", metavar="DIR", help="Let semihosting read and write the files in it."
+)
+@click.option(
+    "--console-input",
+    metavar="FILE|-",
+    help="What the UART and semihosting read. It is read to its end before the run starts.",
 )
 @gdb_option
 @recording_options()
@@ -48,7 +54,10 @@ def run(
     as_json: bool,
 ) -> ExitStatus:
     """Run a firmware image, by default the reference one, under the monitors."""
+    if settings.console_input is not None:
+        describe_progress("waiting for the end of the console input")
     setup = settings.load(needs_host=scenario is not None)
+    describe_progress("")
     steps = Scenario(setup.step_set.name, ())
     if (path := scenario or setup.target.default_scenario) is not None:
         steps = settings.load_scenario(path)
@@ -61,6 +70,7 @@ def run(
         max_instructions=settings.max_instructions,
         load_address=None if settings.load_address is None else hex(settings.load_address),
         host_folder=settings.host_folder,
+        console_input=settings.console_input,
     )
     save_bundle = partial(bundles.save, settings, setup, repeat=repeat, scenario=steps)
     title = None if scenario is None else f"Run of {PurePath(scenario).name}"

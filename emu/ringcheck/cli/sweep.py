@@ -37,7 +37,7 @@ def _read_range(context: click.Context, option: click.Parameter, text: str | Non
 
 @click.command(cls=WritingCommand)
 @click.argument("path", metavar="SCENARIO")
-@settings_options("--image", *CHIP)
+@settings_options("--image", "loads", *CHIP)
 @click.option(
     "--kind",
     "kinds",

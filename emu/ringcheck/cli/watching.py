@@ -94,6 +94,11 @@ def _announce(port: int, bench: Bench) -> None:
     if image.is_elf:
         words += ["-d", str(image.source_folder)] if image.source_folder else []
         words.append(as_argument(image.name))
+    for each in filter(lambda each: each.is_elf, image.loads):
+        words += [
+            "-ex",
+            f"with confirm off -- add-symbol-file {shlex.quote(as_argument(each.name))}",
+        ]
     words += ["-ex", f"target remote 127.0.0.1:{port}"]
     advice = "" if shutil.which(words[0]) else f" (get one with `{_INSTALL_GDB}`)"
     print_error(f"Waiting for a debugger on port {port}{advice}:", f"  {shlex.join(words)}")

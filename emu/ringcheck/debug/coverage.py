@@ -88,6 +88,8 @@ def source_path(image: Image, recorded: str) -> str:
 
 def _source_roots(image: Image) -> list[Path]:
     """Where to look for a source that the image gives no absolute path for."""
+    if image.loads:
+        return [root for part in image.parts for root in _source_roots(part)]
     if image.source_folder is not None:
         return [image.source_folder]
     folder = Path(os.path.abspath(image.name)).parent

@@ -77,6 +77,7 @@ class PostMortem:
                 }
                 for access, name in crash_state.accesses
             ],
+            "unmodelled": self._unmodelled_json(),
         }
 
     def sections(self) -> dict[str, list[str]]:
@@ -94,6 +95,7 @@ class PostMortem:
             "devices": _folded(self._access_row(*each) for each in crash_state.accesses)[
                 -SHOWN_HISTORY:
             ],
+            "no model": self._unmodelled_rows(),
         }
 
     def callers(self, count: int) -> str:
@@ -104,6 +106,25 @@ class PostMortem:
     def _registers(self) -> dict[str, int]:
         registers = dict(zip(REGISTER_NAMES[1:], self._crash_state.registers[1:], strict=True))
         return {"pc": self._crash_state.pc, **registers}
+
+    def _unmodelled_json(self) -> dict[str, object] | None:
+        if (access := self._crash_state.unmodelled) is None:
+            return None
+        return {
+            "pc": access.pc,
+            "address": access.address,
+            "register": access.register,
+            "write": access.is_write,
+            "stub": "".join(f"{line}\n" for line in access.stub),
+        }
+
+    def _unmodelled_rows(self) -> list[str]:
+        if (access := self._crash_state.unmodelled) is None:
+            return []
+        verb = "write" if access.is_write else "read"
+        what = " at ".join(filter(None, (access.register, f"{access.address:#010x}")))
+        advice = f"To stub it, {access.advice}:"
+        return [f"{verb} {what}, in {self._place(access.pc)}", advice, *access.stub]
 
     def _stack_rows(self) -> list[str]:
         rows = _folded(map(str, self.backtrace))

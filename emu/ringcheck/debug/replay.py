@@ -4,7 +4,12 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from ringcheck.debug.tested import Tested
-from ringcheck.fuzz.inputs import is_same_platform, recorded_image, recorded_platform
+from ringcheck.fuzz.inputs import (
+    is_same_platform,
+    recorded_image,
+    recorded_loads,
+    recorded_platform,
+)
 from ringcheck.fuzz.replaying import suited
 from ringcheck.machine.image import Image
 from ringcheck.scenario import Failure, Origin, Scenario, Verdict
@@ -44,26 +49,32 @@ class Replay:
 
     @property
     def is_recorded_image(self) -> bool:
-        return self.origin is not None and self.origin.image_sha256 == self.setup.image.sha256
+        return self.origin is not None and self.origin.has_image(self.setup.image)
 
     @property
     def notes(self) -> list[str]:
         """What it is played on, and whether that is what it was found on."""
-        origin = self.origin
-        image = Tested(self.setup.image).image_text
+        origin, played = self.origin, self.setup.image
+        image, *loads = Tested(played).image_texts
         if origin is None:
-            return labelled("image", [f"{image}; the scenario records none"])
+            notes = labelled("image", [f"{image}; the scenario records none"])
+            return notes + labelled("loaded", loads)
         difference = f"which differs from the recorded {origin.image_sha256[:12]}"
-        notes = labelled(
-            "image", [f"{image}, {'as recorded' if self.is_recorded_image else difference}"]
-        )
+        is_same = origin.image_sha256 == played.sha256
+        notes = labelled("image", [f"{image}, {'as recorded' if is_same else difference}"])
+        loads = [
+            f"{text}, {'as recorded' if file in origin.loads else 'which is not as recorded'}"
+            for text, file in zip(loads, played.loaded_files, strict=True)
+        ]
+        missing = [each for each in origin.loads if each not in played.loaded_files]
+        notes += labelled("loaded", loads + [f"without the recorded {each}" for each in missing])
         if not self.is_recorded_platform:
             difference = f"which differs from the recorded {origin.platform}"
             notes += labelled("platform", [f"{self.setup.platform.source}, {difference}"])
         return notes
 
 
-def finding_replay(path: Path, given: Settings, images: dict[str, Image]) -> Replay:
+def finding_replay(path: Path, given: Settings, images: dict[object, Image]) -> Replay:
     """`images` are those loaded so far, by their hashes, since many findings share one."""
     scenario = given.load_scenario(path)
     origin = scenario.origin
@@ -74,8 +85,10 @@ def finding_replay(path: Path, given: Settings, images: dict[str, Image]) -> Rep
     target = given.load_target(chip)
     is_recorded = origin is not None and given.image is None
     image = recorded_image(scenario, target) if is_recorded else given.load_image(target)
-    setup = given.load(chip, images.get(image.sha256, image))
-    images[image.sha256] = setup.image
+    image = replace(image, loads=given.load_further_images() or recorded_loads(scenario))
+    build = image.sha256, image.loaded_files
+    setup = given.load(chip, images.get(build, image))
+    images[build] = setup.image
     is_same = origin is not None and is_same_platform(origin.platform, chip)
     return Replay(path, setup, scenario, origin, is_same)
 

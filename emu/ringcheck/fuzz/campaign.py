@@ -23,7 +23,7 @@ from ringcheck.fuzz.folder import (
     readable_scenarios,
 )
 from ringcheck.fuzz.history import HistoryWriter, Sample
-from ringcheck.fuzz.inputs import Inputs, recorded_image
+from ringcheck.fuzz.inputs import Inputs, recorded_image, recorded_loads
 from ringcheck.fuzz.replaying import play_finding, suited
 from ringcheck.fuzz.triage import Finding, Triage
 from ringcheck.fuzz.worker import Breakdown, FailedCase, KeptCase, Report, Worker
@@ -320,10 +320,11 @@ class Campaign:
         """The one that it was found on, if that is at hand."""
         if scenario.origin is None:
             return None
-        if scenario.origin.image_sha256 == self._setup.origin.image_sha256:
+        if scenario.origin.has_image(self._setup.image):
             return self._setup
         try:
-            return replace(self._setup, image=recorded_image(scenario, self._setup.target))
+            image = recorded_image(scenario, self._setup.target)
+            return replace(self._setup, image=replace(image, loads=recorded_loads(scenario)))
         except InputError:
             return None
 

@@ -1,4 +1,4 @@
-"""The image and the platform of a campaign, copied beside its findings and found there again."""
+"""The images and the platform of a campaign, copied beside its findings and found there again."""
 
 from __future__ import annotations
 
@@ -9,8 +9,8 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-from ringcheck.files import make_folder, peek, write_file
-from ringcheck.machine.image import Image, load_image
+from ringcheck.files import StrPath, make_folder, peek, write_file
+from ringcheck.machine.image import Image, LoadedFile, load_image
 from ringcheck.machine.platform import Platform, built_in_platforms, load_platform
 from ringcheck.machine.user_devices import BlockTypes
 from ringcheck.scenario import Origin, Scenario
@@ -45,12 +45,12 @@ class Inputs:
 
     @property
     def origin(self) -> Origin:
-        return Origin(self.image.sha256, self.platform.name)
+        return Origin.of(self.image, self.platform.name)
 
     @property
     def files(self) -> dict[str, bytes]:
-        image_name = f"{IMAGES}/{self.image.sha256}{_SUFFIXES[self.image.container]}"
-        return {image_name: self.image.data, **self.platform.files}
+        images = {f"{IMAGES}/{p.sha256}{_SUFFIXES[p.container]}": p.data for p in self.image.parts}
+        return {**images, **self.platform.files}
 
     def store(self, folder: Path) -> None:
         write_files(folder, self.files)
@@ -99,15 +99,28 @@ def is_self_contained(scenario: Scenario, inputs: Inputs) -> bool:
 def recorded_image(scenario: Scenario, target: type[Target]) -> Image:
     """The copy beside the scenario, or the target's own, whichever has the recorded hash."""
     assert scenario.origin is not None
-    sha256, folder = scenario.origin.image_sha256, _folder_of(scenario) / IMAGES
+    hint = "hint: name the firmware to play it on, with --image IMAGE"
+    recorded = LoadedFile(scenario.origin.image_sha256)
+    return _find_image(scenario, recorded, hint, target.default_image or "")
+
+
+def recorded_loads(scenario: Scenario) -> tuple[Image, ...]:
+    """The copies beside the scenario of the images that were given with `--load`."""
+    hint = "hint: name each further image to play it on, with --load FILE[@ADDRESS]"
+    loads = scenario.origin.loads if scenario.origin else ()
+    return tuple(_find_image(scenario, each, hint) for each in loads)
+
+
+def _find_image(scenario: Scenario, recorded: LoadedFile, hint: str, *others: StrPath) -> Image:
+    sha256, folder = recorded.sha256, _folder_of(scenario) / IMAGES
     is_hash = re.fullmatch("[0-9a-f]{64}", sha256)
     copies = [folder / f"{sha256}{suffix}" for suffix in _SUFFIXES.values() if is_hash]
-    for path in filter(os.path.isfile, (target.default_image or "", *copies)):
-        if (image := load_image(path)).sha256 == sha256:
+    for path in filter(os.path.isfile, (*others, *copies)):
+        if (image := load_image(path, recorded.address)).sha256 == sha256:
             return image
     raise InputError(
         f"{scenario.source}: was recorded on image {quote(sha256[:12])}, which is not in {folder}",
-        "hint: name the firmware to play it on, with --image IMAGE",
+        hint,
     )
 
 

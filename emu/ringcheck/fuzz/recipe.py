@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import sys
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from ringcheck.files import read_file
@@ -20,8 +20,8 @@ FOLDER_PREFIX = "ringcheck-recipe-"
 
 @dataclass(frozen=True)
 class Recipe:
-    image_name: str
-    image_data: bytes
+    images: tuple[tuple[bytes, str, int | None], ...]
+    """The data, name and load address of the image, and then of each of its `loads`."""
     platform: PlatformCopy
     device_modules: tuple[str, ...]
     target_reference: str | None
@@ -50,7 +50,8 @@ class Recipe:
             module_name, _, name = reference.rpartition(":")
             reference = f"{packed(module_name)}:{name}"
         devices = tuple(map(packed, settings.device_modules))
-        return cls(inputs.image.name, inputs.image.data, inputs.platform, devices, reference, files)
+        images = tuple((part.data, part.name, part.load_address) for part in inputs.image.parts)
+        return cls(images, inputs.platform, devices, reference, files)
 
     def make(self, folder: Path) -> Setup:
         """The folder is empty, has a name with `FOLDER_PREFIX`, and lasts as long as the target."""
@@ -67,7 +68,8 @@ class Recipe:
             reference = f"{unpacked(module_name)}:{name}"
         platform, devices = unpacked(self.platform.name), list(map(unpacked, self.device_modules))
         settings = Settings(platform=platform, target=reference, device_modules=devices)
-        return settings.load(image=parse_image(self.image_data, self.image_name))
+        image, *loads = (parse_image(*each) for each in self.images)
+        return settings.load(image=replace(image, loads=tuple(loads)))
 
 
 def _own_file(module_name: str) -> Path | None:

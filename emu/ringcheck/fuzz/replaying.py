@@ -19,13 +19,14 @@ def suited(setup: Setup, scenario: Scenario) -> Scenario:
 
     If nothing does that, it is fragile no more.
     """
-    if scenario.origin is None or scenario.origin.image_sha256 == setup.image.sha256:
+    if scenario.origin is None or scenario.origin.has_image(setup.image):
         return scenario
     # The search needs snapshots, and so the models. A user's Verilog has none.
     blocks = {name: replace(spec, stand_in=None) for name, spec in setup.platform.blocks.items()}
     if any(spec.block_type is VerilogBlock for spec in blocks.values()):
         return scenario
-    setup = Setup(setup.target, setup.image, replace(setup.platform, blocks=blocks))
+    platform = replace(setup.platform, blocks=blocks)
+    setup = Setup(setup.target, setup.image, platform, console_input=setup.console_input)
     check_scenario(scenario, setup.step_set, setup.platform)
     runner, recorded = Runner(setup, scenario.seed), scenario.steps
     if runner.run(recorded).failure is not None:

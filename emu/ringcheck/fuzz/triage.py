@@ -116,7 +116,7 @@ class Triage:
             known = self._finding_for(other.signature)
             if known is None or known.found_on is None:
                 continue
-            if known.found_on.origin.image_sha256 == self._setup.origin.image_sha256:
+            if known.found_on.origin.has_image(self._setup.image):
                 return known
             there = Runner(known.found_on, self._seed).run([*steps, AFTERMATH]).failure
             if there is not None and there.signature == signature:

@@ -7,6 +7,7 @@ import itertools
 import typing
 from collections.abc import Collection, Iterator, Mapping
 
+from ringcheck.machine.chip_map import ChipMap
 from ringcheck.machine.regions import BlockSpec
 from ringcheck.machine.register_files import Peripheral
 from ringcheck.machine.stub_keys import extent_bytes, read_described, read_stub
@@ -23,11 +24,15 @@ _CPU_INPUTS = {interrupt.name.lower(): interrupt for interrupt in CpuInterrupt}
 
 
 def read_blocks(
-    name: str, table: Table, block_types: Mapping[str, type[Block]], names: Collection[str]
+    name: str,
+    table: Table,
+    block_types: Mapping[str, type[Block]],
+    names: Collection[str],
+    chip_map: ChipMap,
 ) -> Iterator[BlockSpec]:
     block_type = _read_type(table, block_types)
     has_registers = issubclass(block_type, Stub) or block_type.settings_type is StubSettings
-    described = read_described(name, table) if has_registers else None
+    described = read_described(name, table, chip_map) if has_registers else None
     base = table.integer("base", described.base if described else None)
     numbered = "count" in table
     count = table.integer("count", 1, minimum=1, maximum=MAX_BLOCKS)
@@ -53,7 +58,7 @@ def read_blocks(
             index=index,
             cpu_interrupt=cpu_input,
         )
-        yield BlockSpec(place.name, place.base, size_bytes, block_type, place, settings)
+        yield BlockSpec(place.name, place.base, size_bytes, block_type, place, settings, key=name)
 
 
 def check_blocks(root: Table, blocks: list[BlockSpec]) -> None:

@@ -12,6 +12,7 @@ from ringcheck.machine.events import StackOverflow, Trap
 from ringcheck.machine.image import Image
 from ringcheck.machine.platform import PAGE_BYTES
 from ringcheck.machine.status import Activity
+from ringcheck.machine.unmodelled import ACCESS_FAULTS, UnmodelledAccess, unmodelled_access
 
 if TYPE_CHECKING:
     from ringcheck.machine.machine import Machine
@@ -50,6 +51,8 @@ class CrashState:
     """By address: the stack, and the code around the controller."""
     image: Image | None
     boot_address: int
+    unmodelled: UnmodelledAccess | None = None
+    """The last access fault, if nothing is modelled at its address."""
 
     def read(self, address: int, length_bytes: int) -> bytes:
         """Up to the first byte that was not copied."""
@@ -112,7 +115,16 @@ def _capture(machine: Machine, access_pc: int | None = None) -> CrashState:
         },
         machine.image,
         machine.platform.boot_address,
+        _unmodelled(machine, csrs),
     )
+
+
+def _unmodelled(machine: Machine, csrs: Mapping[str, int]) -> UnmodelledAccess | None:
+    """A handler that prints may push the trap out of the log, and then the CSRs still have it."""
+    traps = [each for each in reversed(machine.event_log) if isinstance(each, Trap)]
+    traps.append(Trap(machine.now, "cpu", csrs["mcause"], csrs["mepc"], csrs["mtval"], 0))
+    fault = next((each for each in traps if each.cause in ACCESS_FAULTS), None)
+    return unmodelled_access(machine.platform, fault) if fault else None
 
 
 def _trapped_pc(machine: Machine, branches: list[Branch]) -> int | None:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import dataclasses
 import hashlib
 import io
+import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -13,6 +14,7 @@ from pathlib import Path
 from ringcheck.files import StrPath, read_file
 from ringcheck.machine.debug_info import DebugInfo, LineRange, SourceLocation
 from ringcheck.machine.elf import ELF_MAGIC, parse_elf
+from ringcheck.machine.joined_debug_info import JoinedDebugInfo
 from ringcheck.machine.records import parse_records, record_format
 from ringcheck.machine.segment import MAX_IMAGE_BYTES, Segment
 from ringcheck_protocol.errors import InputError
@@ -20,13 +22,18 @@ from ringcheck_protocol.text import decode_text
 
 __all__ = [
     "MAX_IMAGE_BYTES",
+    "MAX_LOADS",
     "Image",
     "LineRange",
+    "LoadedFile",
     "Segment",
     "SourceLocation",
     "load_image",
     "parse_image",
+    "split_load",
 ]
+
+MAX_LOADS = 32
 
 _KINDS = {"elf": "an ELF file", "hex": "an Intel HEX file", "srec": "an S-record file"}
 _SUFFIXES = {
@@ -34,6 +41,18 @@ _SUFFIXES = {
     "hex": (".hex", ".ihex", ".ihx"),
     "srec": (".srec", ".s19", ".s28", ".s37", ".mot"),
 }
+
+
+@dataclass(frozen=True)
+class LoadedFile:
+    """What identifies an image that was given with `--load`."""
+
+    sha256: str
+    address: int | None = None
+    """Of a raw image."""
+
+    def __str__(self) -> str:
+        return self.sha256[:12] + ("" if self.address is None else f"@{self.address:#x}")
 
 
 @dataclass(frozen=True)
@@ -55,6 +74,27 @@ class Image:
     """The addresses of `tohost` and `fromhost`, if it has them."""
     source_folder: Path | None = None
     """Where the relative paths of its debug information start, if that is known."""
+    loads: tuple[Image, ...] = ()
+    """The images that are loaded with it. Their symbols and lines count as its own."""
+
+    @cached_property
+    def parts(self) -> tuple[Image, ...]:
+        """Each file by itself: this one, and then its `loads`."""
+        return (dataclasses.replace(self, loads=()), *self.loads) if self.loads else (self,)
+
+    @property
+    def load_address(self) -> int | None:
+        """The one that a raw image was given."""
+        return self.entry if self.container == "raw" else None
+
+    @property
+    def loaded_files(self) -> tuple[LoadedFile, ...]:
+        return tuple(LoadedFile(each.sha256, each.load_address) for each in self.loads)
+
+    @property
+    def load_argument(self) -> str:
+        """As `--load` takes it."""
+        return self.name + ("" if self.load_address is None else f"@{self.load_address:#x}")
 
     @property
     def is_elf(self) -> bool:
@@ -65,7 +105,9 @@ class Image:
         return hashlib.sha256(self.data).hexdigest()
 
     def segments_at(self, boot_address: int) -> tuple[Segment, ...]:
-        """The segments as they lie on a platform that boots at this address."""
+        """Its segments and those of its `loads`, on a platform that boots at this address."""
+        if self.loads:
+            return tuple(each for part in self.parts for each in part.segments_at(boot_address))
         if self.container != "raw" or self.entry is not None:
             return self.segments
         return (dataclasses.replace(self.segments[0], address=boot_address),)
@@ -78,8 +120,8 @@ class Image:
             yield Segment(each["p_vaddr"], each.data(), "page")
 
     def flatten(self, base: int, limit_bytes: int = MAX_IMAGE_BYTES) -> bytes:
-        """The bytes by physical address from `base`, with zeros in the gaps."""
-        segments = self.segments_at(base)
+        """This file's bytes by physical address from `base`, with zeros in the gaps."""
+        segments = self.parts[0].segments_at(base)
         for segment in segments:
             if segment.address < base or segment.end > base + limit_bytes:
                 raise InputError(
@@ -93,15 +135,30 @@ class Image:
 
     def locate(self, pc: int) -> SourceLocation | None:
         """The function and source line of an address, as far as the image tells."""
-        return self.debug_info.locate(pc) if self.is_elf else None
+        return self.debug_info.locate(pc) if self.is_elf or self.loads else None
 
     def line_ranges(self) -> tuple[LineRange, ...]:
         """The source line of each range of addresses, in order of address."""
-        return self.debug_info.line_ranges if self.is_elf else ()
+        return self.debug_info.line_ranges if self.is_elf or self.loads else ()
 
     @cached_property
     def debug_info(self) -> DebugInfo:
+        if self.loads:
+            return JoinedDebugInfo([part.debug_info for part in self.parts])
         return DebugInfo(self.data)
+
+
+def split_load(argument: StrPath) -> tuple[StrPath, int | None]:
+    """`FILE[@ADDRESS]`. Any other `@` is part of the file's name, as is all of a path object."""
+    if not isinstance(argument, str) or not (found := re.fullmatch(r"(?s)(.+)@(\d\w*)", argument)):
+        return argument, None
+    try:
+        return found[1], int(found[2], 16 if found[2].lower().startswith("0x") else 10)
+    except ValueError:
+        raise InputError(
+            f"--load {argument}: {found[2]} is not an address",
+            "hint: write it in decimal, or as in 0x80100000",
+        ) from None
 
 
 def load_image(path: StrPath, load_address: int | None = None) -> Image:

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterator
+import itertools
+from collections.abc import Collection, Iterator, Sequence
 
 from ringcheck.machine.device_tree import device_tree
 from ringcheck.machine.image import Image, Segment
@@ -17,23 +18,46 @@ _ALWAYS_THERE = frozenset({"e", "zihintntl", "zihintpause"})
 
 
 def load_into(
-    memories: Collection[Ram], platform: Platform, image: Image, *, again: bool = False
+    memories: Collection[Ram], platform: Platform, files: Sequence[Image], *, again: bool = False
 ) -> None:
     """Write every segment at its physical address, or refuse and write none.
 
-    RAM starts as zeros, so `.bss` needs clearing only when the image is loaded `again`.
+    RAM starts as zeros, so `.bss` needs clearing only when the files are loaded `again`.
     """
-    misfit = next(_misfits(platform, image), None)
-    if misfit is not None:
-        raise _refusal(platform, image, misfit)
-    require_extensions(platform, image)
-    for zeroed in image.zeroed if again else ():
+    for image in files:
+        misfit = next(_misfits(platform, image), None)
+        if misfit is not None:
+            raise _refusal(platform, image, misfit)
+        require_extensions(platform, image)
+    for zeroed in (each for image in files for each in image.zeroed if again):
         for ram, start, end in _pieces(memories, zeroed.start, zeroed.stop):
             ram.edit(start, end - start).fill(0)
     tree = _tree_segment(platform)
-    for segment in (*filter(None, [tree]), *image.segments_at(platform.boot_address)):
+    segments = (each for image in files for each in image.segments_at(platform.boot_address))
+    for segment in (*filter(None, [tree]), *segments):
         for ram, start, end in _pieces(memories, segment.address, segment.end):
             ram.write(start, segment.data[start - segment.address : end - segment.address])
+
+
+def require_apart(platform: Platform, image: Image) -> None:
+    """Refuse two of its files that load to the same byte of memory, even through an alias."""
+    placed = sorted(
+        (
+            (start, end, number, segment)
+            for number, part in enumerate(image.parts if image.loads else ())
+            for segment in part.segments_at(platform.boot_address)
+            for start, end in _real_spans(platform, segment)
+        ),
+        key=lambda each: each[:3],
+    )
+    for lower, upper in itertools.pairwise(placed):
+        if upper[0] < lower[1] and upper[2] != lower[2]:
+            (*_, first, earlier), (*_, second, later) = sorted((lower, upper), key=lambda e: e[2])
+            is_direct = max(earlier.address, later.address) < min(earlier.end, later.end)
+            raise InputError(
+                f"{image.parts[second].name}: {later} overlaps {earlier}"
+                f" of {image.parts[first].name}{'' if is_direct else ', through an alias'}"
+            )
 
 
 def start_address(platform: Platform, image: Image) -> int:
@@ -75,6 +99,14 @@ def _pieces(memories: Collection[Ram], start: int, end: int) -> Iterator[tuple[R
     for ram in memories:
         if max(start, ram.base) < min(end, ram.end):
             yield ram, max(start, ram.base), min(end, ram.end)
+
+
+def _real_spans(platform: Platform, segment: Segment) -> Iterator[tuple[int, int]]:
+    for memory in platform.storage:
+        start, end = max(segment.address, memory.base), min(segment.end, memory.end)
+        shift = 0 if memory.alias_of is None else memory.alias_of - memory.base
+        if start < end:
+            yield start + shift, end + shift
 
 
 def _tree_segment(platform: Platform) -> Segment | None:

@@ -21,7 +21,7 @@ from ringcheck.machine.debug_port import DebugPort
 from ringcheck.machine.fault_amounts import amount_problem
 from ringcheck.machine.image import Image
 from ringcheck.machine.interrupts import Wiring
-from ringcheck.machine.loader import device_tree_address, load_into, start_address
+from ringcheck.machine.loader import device_tree_address, load_into, require_apart, start_address
 from ringcheck.machine.platform import PAGE_BYTES, Platform
 from ringcheck.machine.ram import Ram
 from ringcheck.machine.regions import whole_pages
@@ -31,6 +31,7 @@ from ringcheck.machine.status import Activity, Stop, StopReason
 from ringcheck.machine.user_devices import blame_device, checked_after, states_as_loaded
 from ringcheck.tomlfile import quote, suggestion
 from ringcheck_models.block import CpuInterrupt, InterruptSink, ResetKind
+from ringcheck_models.console_input import ConsoleInput
 from ringcheck_protocol.errors import InputError
 
 __all__ = [
@@ -59,8 +60,9 @@ class Machine(RunLoop):
 
     shared_attributes = ("_core", "_hart", "_port", "_listeners", "memories", "_window_pages")
 
-    def __init__(self, platform: Platform) -> None:
+    def __init__(self, platform: Platform, console_input: bytes = b"") -> None:
         self.platform = platform
+        self.console_input: ConsoleInput = ConsoleInput(console_input)
         self.image: Image | None = None
         """Where `location` finds source lines."""
         self.crash_state: CrashState | None = None
@@ -151,10 +153,13 @@ class Machine(RunLoop):
 
     # The host's side. An address with nothing behind it raises BusError.
 
-    def load(self, image: Image) -> None:
-        load_into(self._rams, self.platform, image)
+    def load(self, image: Image, *, by_host: bool = False) -> None:
+        """Load an image and its `loads`. If the host loads the image, then only the latter."""
+        require_apart(self.platform, image)
+        load_into(self._rams, self.platform, image.loads if by_host else image.parts)
         self.image = image
-        self._enter_image()
+        if not by_host:
+            self._enter_image()
 
     def read(self, address: int, length_bytes: int) -> bytes:
         return find_ram(self._largest_first, address, length_bytes).read(address, length_bytes)
@@ -349,7 +354,7 @@ class Machine(RunLoop):
         for block in self.blocks.values():
             block.reset(ResetKind.COLD)
         if self.image is not None:
-            load_into(self._rams, self.platform, self.image, again=True)
+            load_into(self._rams, self.platform, self.image.parts, again=True)
 
     def _enter_image(self) -> None:
         if self.image is not None and self.platform.start_at_entry:

@@ -12,6 +12,7 @@ from pathlib import Path
 from ringcheck.cpu.features import CpuFeatures
 from ringcheck.files import StrPath, noting_reads
 from ringcheck.machine.block_keys import MAX_BLOCKS, check_blocks, read_blocks
+from ringcheck.machine.chip_map import ChipMap, read_chip_map
 from ringcheck.machine.cpu_settings import read_cpu_features
 from ringcheck.machine.regions import PAGE_BYTES, BlockSpec, MemorySpec, Region, whole_pages
 from ringcheck.machine.user_devices import BlockTypes
@@ -56,6 +57,7 @@ class Platform:
     aliases: Mapping[str, MemorySpec]
     files: Mapping[Path, bytes] = field(default_factory=dict, compare=False, repr=False)
     """Its own file and all that that leads to, as they were read, in order."""
+    chip_map: ChipMap = field(default_factory=ChipMap, compare=False, repr=False)
 
     @property
     def storage(self) -> tuple[MemorySpec, ...]:
@@ -95,7 +97,8 @@ def _read_platform(
     block_entries = list(_entries(root, "blocks", MAX_BLOCKS))
     names = [memory.name for memory in memories] + [key for key, _ in block_entries]
     types = BlockTypes() if block_types is None else block_types
-    blocks = [spec for entry in block_entries for spec in read_blocks(*entry, types, names)]
+    chip_map = read_chip_map(root)
+    blocks = [spec for each in block_entries for spec in read_blocks(*each, types, names, chip_map)]
     cpu = root.table("cpu")
     platform = Platform(
         name=name,
@@ -111,6 +114,7 @@ def _read_platform(
         windows={window.name: window for window in windows},
         blocks={block.name: block for block in blocks},
         aliases={alias.name: alias for alias in aliases},
+        chip_map=chip_map,
     )
     cpu.finish()
     root.finish()

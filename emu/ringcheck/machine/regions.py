@@ -45,6 +45,8 @@ class BlockSpec(Region):
     settings: object
     stand_in: Callable[[Soc, Placement, object], Block] | None = None
     """Makes the block in place of `block_type`, as co-simulation does."""
+    key: str = ""
+    """Of its table in the platform file, which is its name unless that has a `count`."""
 
 
 def whole_pages(memories: Iterable[MemorySpec]) -> list[MemorySpec]:

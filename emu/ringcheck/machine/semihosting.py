@@ -86,7 +86,7 @@ class Semihosting:
             case SemihostingCall.EXIT_EXTENDED:
                 self._exit(*self._words(argument, 2))
             case SemihostingCall.READC:
-                return -1
+                return next(iter(self._machine.console_input.take(1)), -1)
             case SemihostingCall.ISERROR:
                 return self._words(argument, 1)[0] >> 31
             case SemihostingCall.ERRNO:
@@ -170,7 +170,9 @@ class Semihosting:
         if file.mode // 4 != _READ and not file.mode & _UPDATE:
             raise _failure(errno.EBADF)
         if file.name == _CONSOLE:
-            return 0
+            if data := self._machine.console_input.peek(length):
+                self._write(address, data)  # A bad address loses no input.
+            return len(self._machine.console_input.take(length))
         if file.name == _FEATURES:
             data = _FEATURE_BYTES[file.position :][:length]
         else:

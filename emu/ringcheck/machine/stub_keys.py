@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import itertools
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
+from ringcheck.machine.chip_map import ChipMap, read_ignored
 from ringcheck.machine.register_files import Peripheral, read_register_file
 from ringcheck.machine.systemrdl import read_systemrdl
-from ringcheck.machine.systemrdl_registers import IGNORABLE, MAX_REGISTERS
+from ringcheck.machine.systemrdl_registers import MAX_REGISTERS
 from ringcheck.tomlfile import Table, quote, suggestion
 from ringcheck_models.stub.model import MASKS, StubRegister, StubSettings
 
@@ -48,22 +50,27 @@ def extent_bytes(settings: StubSettings) -> int:
     return end + -end % 4
 
 
-def read_described(block_name: str, table: Table) -> Peripheral:
-    """From the file that the key `systemrdl` or `register_map` names."""
+def read_described(block_name: str, table: Table, chip_map: ChipMap) -> Peripheral:
+    """From the file that the key `systemrdl` or `register_map` names, or else the chip's map."""
     if "systemrdl" not in table and "register_map" not in table:
+        if chip_map.file_name and "peripheral" in table:
+            return _peripheral(block_name, table, chip_map.file_name, chip_map.peripherals)
         return Peripheral(None, [])
-    ignored = table.strings("ignore", ())
-    for name in ignored:
-        if name not in IGNORABLE:
-            raise table.error("ignore", f"unknown value {quote(name)}", suggestion(name, IGNORABLE))
+    ignored = read_ignored(table)
     if "systemrdl" in table:
         path = table.file("systemrdl").parent / table.string("systemrdl")
         return Peripheral(None, read_systemrdl(path, table.string("addrmap", "") or None, ignored))
     path = table.file("register_map").parent / table.string("register_map")
-    found = {name.lower(): each for name, each in read_register_file(path, ignored).items()}
+    return _peripheral(block_name, table, path.name, read_register_file(path, ignored))
+
+
+def _peripheral(
+    block_name: str, table: Table, file_name: str, peripherals: Mapping[str, Peripheral]
+) -> Peripheral:
+    found = {name.lower(): each for name, each in peripherals.items()}
     name = table.string("peripheral", "" if "" in found else block_name).strip().lower()
     if name not in found:
-        cause = f"{path.name} has no peripheral {quote(name)}"
+        cause = f"{file_name} has no peripheral {quote(name)}"
         raise table.error("peripheral", cause, suggestion(name, found))
     return found[name]
 

@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import errno
 import struct
+from collections.abc import Sequence
 
 from ringcheck.machine.events import WatchedAccesses
+from ringcheck.machine.image import Image
 from ringcheck.machine.machine import Machine
 from ringcheck.machine.semihosting import MAX_TRANSFER_BYTES
 from ringcheck_models.block import ConsoleOutput, GuestExit
@@ -17,9 +19,26 @@ _CALL_WRITE, _CALL_EXIT = 64, 93
 _HIGH_HALF_CYCLES = 32
 
 
+def serve_tohost(machine: Machine, image: Image) -> None:
+    """The word of each of the image's files. The platform's stands in where there is no symbol."""
+    words: dict[int, int | None] = {}
+    for part in image.parts:
+        address = part.host_symbols.get("tohost", machine.platform.tohost)
+        if address is not None and words.get(address) is None:
+            words[address] = part.host_symbols.get("fromhost")
+    for address, reply_address in words.items():
+        if any(memory.holds(address, 4) for memory in machine.platform.storage):
+            others = [p for p in image.parts if p.host_symbols.get("tohost", address) != address]
+            Tohost(machine, address, reply_address, others)
+
+
 class Tohost:
-    def __init__(self, machine: Machine, address: int, reply_address: int | None) -> None:
+    def __init__(
+        self, machine: Machine, address: int, reply_address: int | None, others: Sequence[Image]
+    ) -> None:
+        """`others` have a word of their own, and may have taken this one over as plain memory."""
         self._machine = machine
+        self._others = others
         self._address = address
         self._reply_address = reply_address
         self._halves: dict[int, int] = {}
@@ -31,6 +50,8 @@ class Tohost:
         for access in event.accesses:
             offset = access.address - self._address
             if not access.is_write or offset not in (0, 4):
+                continue
+            if any(other.debug_info.code_at(access.pc, 1) for other in self._others):
                 continue
             # Zeros that come first are only .bss being cleared, or a high half.
             if access.value or self._halves:

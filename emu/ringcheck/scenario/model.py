@@ -8,6 +8,7 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar, TypeVar
 
+from ringcheck.machine.image import Image, LoadedFile
 from ringcheck.machine.platform import Platform
 from ringcheck.scenario.signature import Signature
 from ringcheck.tomlfile import quote, suggestion
@@ -70,6 +71,15 @@ class Origin:
 
     image_sha256: str
     platform: str
+    loads: tuple[LoadedFile, ...] = ()
+
+    @classmethod
+    def of(cls, image: Image, platform: str) -> Origin:
+        return cls(image.sha256, platform, image.loaded_files)
+
+    def has_image(self, image: Image) -> bool:
+        """Whether this is the recorded image, with the recorded `loads`."""
+        return self.image_sha256 == image.sha256 and set(self.loads) == set(image.loaded_files)
 
 
 @dataclass(frozen=True)
@@ -86,9 +96,9 @@ class Scenario:
     signature: Signature | None = None
     """Of the failure that it was saved for."""
 
-    def doubts_on(self, image_sha256: str | None) -> tuple[str, ...]:
+    def doubts_on(self, image: Image) -> tuple[str, ...]:
         """Why it would prove nothing to pass on this image."""
-        if not self.fragile or self.origin is None or self.origin.image_sha256 == image_sha256:
+        if not self.fragile or self.origin is None or self.origin.has_image(image):
             return ()
         return (
             "it hangs on the timing or layout of another image, so this one may only have dodged "

@@ -6,7 +6,6 @@ A file whose seal is missing or wrong is someone's work.
 
 from __future__ import annotations
 
-import dataclasses
 import hashlib
 import os
 from collections.abc import Callable, Iterable, Mapping
@@ -16,6 +15,7 @@ from typing import Any
 import tomli_w
 
 from ringcheck.files import StrPath, is_read_only, peek, write_file
+from ringcheck.machine.image import MAX_LOADS, LoadedFile
 from ringcheck.scenario.data import DataFolder, is_intact, named_data_files
 from ringcheck.scenario.keys import read_keys, write_keys
 from ringcheck.scenario.model import MAX_STEPS, Origin, Scenario, Step, StepSet
@@ -25,8 +25,8 @@ from ringcheck.tomlfile import MAX_FILE_BYTES, Table, load_toml
 from ringcheck_protocol.errors import InputError
 
 FORMAT_NAME = "ringcheck-scenario"
-FORMAT_VERSION = 2
-"""It adds `signature`. A file with none is saved as version 1, which every release reads."""
+FORMAT_VERSION = 3
+"""2 adds `signature`, and 3 `origin.loads`. A file is saved as the lowest that can hold it."""
 MAX_SEED = (1 << 63) - 1
 
 
@@ -87,9 +87,10 @@ def _seal(path: Path, text: bytes) -> bytes:
 def encode_scenario(scenario: Scenario, path: Path) -> tuple[bytes, dict[Path, bytes]]:
     """Its text with no seal, and the data files that go beside it."""
     folder = DataFolder(path)
+    has_loads = scenario.origin is not None and scenario.origin.loads
     heading: dict[str, Any] = {
         "format": FORMAT_NAME,
-        "version": FORMAT_VERSION if scenario.signature else 1,
+        "version": FORMAT_VERSION if has_loads else 2 if scenario.signature else 1,
         "target": scenario.target,
         "description": scenario.description,
         "seed": scenario.seed,
@@ -97,7 +98,7 @@ def encode_scenario(scenario: Scenario, path: Path) -> tuple[bytes, dict[Path, b
     if scenario.fragile:
         heading["fragile"] = True
     if scenario.origin is not None:
-        heading["origin"] = dataclasses.asdict(scenario.origin)
+        heading["origin"] = origin_keys(scenario.origin)
     if (signature := scenario.signature) is not None:
         keys = {"rule": signature.rule, "fields": signature.fields, "function": signature.function}
         heading["signature"] = {name: value for name, value in keys.items() if value}
@@ -111,10 +112,25 @@ def encode_tables(heading: Mapping[str, Any], steps: Iterable[Mapping[str, Any]]
     return "\n".join(parts).encode(errors="replace")
 
 
+def origin_keys(origin: Origin) -> dict[str, Any]:
+    keys = {"image_sha256": origin.image_sha256, "platform": origin.platform}
+    loads = [{k: v for k, v in vars(each).items() if v is not None} for each in origin.loads]
+    return {**keys, "loads": loads} if loads else keys
+
+
 def _read_origin(table: Table) -> Origin:
-    origin = Origin(table.string("image_sha256").strip().lower(), table.string("platform"))
+    sha256, platform = table.string("image_sha256").strip().lower(), table.string("platform")
+    if len(loads := table.tables("loads")) > MAX_LOADS:
+        raise table.error("loads", f"has too many entries; the limit is {MAX_LOADS}")
     table.finish()
-    return origin
+    return Origin(sha256, platform, tuple(map(_read_load, loads)))
+
+
+def _read_load(table: Table) -> LoadedFile:
+    address = table.integer("address") if "address" in table else None
+    loaded = LoadedFile(table.string("sha256").strip().lower(), address)
+    table.finish()
+    return loaded
 
 
 def _read_signature(table: Table) -> Signature:

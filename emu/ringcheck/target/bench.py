@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
@@ -20,6 +20,7 @@ from ringcheck.target.hooks import call_hook, device_state
 from ringcheck.target.messages.steps import AwaitBoot
 from ringcheck.target.polling import PollingSession
 from ringcheck.target.transport import EmulatedTransport, Transport
+from ringcheck.text import counted
 from ringcheck.tomlfile import quote
 from ringcheck_protocol.errors import InputError
 
@@ -65,6 +66,8 @@ class Setup:
     """Called with each new bench, before anything has run."""
     platform_copy: str | None = None
     """What findings call the platform, in place of its name."""
+    console_input: bytes = field(default=b"", repr=False)
+    """What the UART and semihosting read."""
 
     def __post_init__(self) -> None:
         wanted, name = self.platform.target, self.step_set.name
@@ -81,7 +84,7 @@ class Setup:
 
     @property
     def origin(self) -> Origin:
-        return Origin(self.image.sha256, self.platform_copy or self.platform.name)
+        return Origin.of(self.image, self.platform_copy or self.platform.name)
 
     def play(
         self,
@@ -143,13 +146,17 @@ class Bench:
         player = self.begin(scenario.seed, scenario.source)
         self.session.on_line = on_line
         player.play(scenario.steps)
-        return self.result(player.finish().doubted(scenario.doubts_on(setup.image.sha256)))
+        return self.result(player.finish().doubted(scenario.doubts_on(setup.image)))
 
     def result(self, outcome: Outcome) -> RunResult:
         """Read what the chip shows, once its player has finished."""
         session, machine, has_failed = self.session, self.chip.machine, bool(outcome.failure)
         session.flush()
         counts = {"instructions": machine.instructions, "cycles": machine.now} if machine else {}
+        if machine and (unread := machine.console_input.remaining_bytes):
+            given = counted(len(self.setup.console_input), "bytes")
+            note = f"console input: the firmware left {unread:,} of {given} unread"
+            outcome = replace(outcome, unchecked=(*outcome.unchecked, note))
         return RunResult(
             **vars(outcome),
             counts=counts | session.counts(),
@@ -172,9 +179,7 @@ def _check_own_session(target: Target) -> None:
 
 
 def _power_up(setup: Setup) -> EmulatedTransport:
-    machine = Machine(setup.platform)
-    machine.image = setup.image
-    if not setup.target.host_loads_image:
-        machine.load(setup.image)
+    machine = Machine(setup.platform, setup.console_input)
+    machine.load(setup.image, by_host=setup.target.host_loads_image)
     reporter = Reporter(machine, partial(call_hook, setup.target, "protocol_requirements"))
     return EmulatedTransport(reporter, setup.max_instructions, setup.monitors)

@@ -1,13 +1,20 @@
-"""What a firmware prints: passed on line by line, and kept up to a limit."""
+"""What a firmware prints, passed on line by line and kept up to a limit, and what it reads."""
 
 from __future__ import annotations
 
 from collections.abc import Callable
 
+from ringcheck.files import StrPath, read_stream
 from ringcheck_models.block import ConsoleOutput
 
 KEPT_BYTES = 1 << 20
 MAX_LINE_BYTES = 4096
+MAX_INPUT_BYTES = 16 << 20
+
+
+def read_console_input(source: StrPath) -> bytes:
+    """All of a file or a pipe, or of standard input for "-", so that its timing cannot matter."""
+    return read_stream(None if source == "-" else source, MAX_INPUT_BYTES)
 
 
 class Console:

@@ -9,11 +9,13 @@ from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
 from ringcheck.files import StrPath
-from ringcheck.machine.image import Image, load_image
+from ringcheck.machine.image import MAX_LOADS, Image, load_image, split_load
+from ringcheck.machine.loader import require_apart
 from ringcheck.machine.platform import DEFAULT_PLATFORM, Platform, load_platform
 from ringcheck.machine.user_devices import BlockTypes
 from ringcheck.scenario import Scenario, StepSet, load_scenario
 from ringcheck.target.bench import Setup
+from ringcheck.target.console import read_console_input
 from ringcheck.target.declaration import declaration_of
 from ringcheck.target.interface import Target
 from ringcheck.target.mistaken_files import refuse_as_image
@@ -41,6 +43,10 @@ class Settings:
     waves: str | None = None
     transport: str | None = None
     check_results: bool = True
+    loads: Sequence[StrPath] = ()
+    """Each is the `FILE[@ADDRESS]` of one `--load`."""
+    console_input: StrPath | None = None
+    """A file, or "-" for standard input, which `load` reads to its end."""
 
     @contextlib.contextmanager
     def open(self, show: Callable[[str], object] = print) -> Iterator[Setup]:
@@ -54,7 +60,8 @@ class Settings:
         """On the Python models. A platform or an image that is given is used as it is."""
         platform = platform or self.load_platform()
         target = self.load_target(platform, needs_host)
-        image = image or self.load_image(target)
+        image = image or replace(self.load_image(target), loads=self.load_further_images())
+        require_apart(platform, image)
         default = target.default_image
         if default and not image.source_folder and image.data == default.read_bytes():
             image = replace(image, source_folder=target.default_image_sources)
@@ -63,7 +70,10 @@ class Settings:
                 f"{platform.source}: has a target, and so no semihosting for --host-folder"
             )
         limit, folder = self.max_instructions, self.host_folder
-        return Setup(target, image, platform, limit, True, self.check_results, folder)
+        setup = Setup(target, image, platform, limit, True, self.check_results, folder)
+        if self.console_input is None:
+            return setup
+        return replace(setup, console_input=read_console_input(self.console_input))
 
     def load_platform(self) -> Platform:
         name = DEFAULT_PLATFORM if self.platform is None else self.platform
@@ -85,6 +95,7 @@ class Settings:
         return NoHost
 
     def load_image(self, target: type[Target]) -> Image:
+        """Without those of `loads`."""
         path = target.default_image if self.image is None else self.image
         if path is None:
             raise InputError("no firmware image was given, and this platform has no default one")
@@ -94,10 +105,22 @@ class Settings:
                 f"{path}: is a folder, not a firmware image",
                 f"hint: if it holds the sources, {build}",
             )
-        image = load_image(path, self.load_address)
-        if image.container == "raw":
-            refuse_as_image(image.name, image.data)
-        return image
+        return _read_image(path, self.load_address)
+
+    def load_further_images(self) -> tuple[Image, ...]:
+        """Those of `loads`."""
+        if isinstance(self.loads, str | os.PathLike):
+            raise InputError(f"loads: must be a list, as in [{os.fspath(self.loads)!r}]")
+        if len(self.loads) > MAX_LOADS:
+            raise InputError(f"--load: is given {len(self.loads)} times; the limit is {MAX_LOADS}")
+        images = tuple(_read_image(*split_load(each)) for each in self.loads)
+        for image in images:
+            if image.container == "raw" and image.load_address is None:
+                raise InputError(
+                    f"{image.name}: is a raw image, so --load needs its address",
+                    f"hint: --load {image.name}@ADDRESS",
+                )
+        return images
 
     def load_scenario(self, path: StrPath) -> Scenario:
         """Read a scenario of the option's target, or else of the installed one that it names."""
@@ -109,13 +132,21 @@ class Settings:
         return declaration_of(load_target(target) if isinstance(target, str) else target).step_set
 
     def command_line(self, *words: object, **options: object) -> str:
-        """A command that ends in these options, and then those that say what chip it is for."""
+        """A command that ends in these options, and then those that say what it runs on."""
         chip: dict[str, object] = {
+            "load": (*self.loads,),
             "platform": self.platform,
             "device_module": (*self.device_modules,),
         }
         chip |= {"target": self.target, "rtl": ",".join(self.rtl) or None}
         return command_line(*words, **options, **{k: chip[k] for k in chip if k not in options})
+
+
+def _read_image(path: StrPath, load_address: int | None) -> Image:
+    image = load_image(path, load_address)
+    if image.container == "raw":
+        refuse_as_image(image.name, image.data)
+    return image
 
 
 class Connections(contextlib.ExitStack[bool | None]):
@@ -129,6 +160,9 @@ class Connections(contextlib.ExitStack[bool | None]):
     def connect(self, setup: Setup) -> Setup:
         settings, source = self._settings, setup.platform.source
         if settings.transport is not None:
+            if settings.loads or settings.console_input is not None:
+                option = "--load" if settings.loads else "--console-input"
+                raise InputError(f"{option}: needs the emulator, not --transport")
             board = self.enter_context(contextlib.closing(UserTransport(settings.transport)))
             return replace(setup, board=board)
         if not settings.rtl:

@@ -61,15 +61,18 @@ def load_bundle(path: StrPath) -> Bundle:
     for name in _named_files(manifest):
         if name not in files:
             raise InputError(f"{source}: {MANIFEST}: names {quote(name)}, which is not in it")
-    if hashlib.sha256(files[manifest.image.file]).hexdigest() != manifest.image.sha256:
-        raise InputError(f"{source}: is damaged: its image does not have the recorded hash")
+    for record in (manifest.image, *manifest.loads):
+        if hashlib.sha256(files[record.file]).hexdigest() != record.sha256:
+            which = "its image" if record is manifest.image else quote(record.file)
+            raise InputError(f"{source}: is damaged: {which} does not have the recorded hash")
     return Bundle(source, manifest, files)
 
 
 def _named_files(manifest: Manifest) -> list[str]:
     names: list[str | None] = [manifest.image.file, manifest.platform.file]
+    names += [record.file for record in manifest.loads]
     if manifest.run is not None:
-        names.append(manifest.run.scenario)
+        names += [manifest.run.scenario, manifest.run.console_input]
     if manifest.infer is not None:
         names += [manifest.infer.model, manifest.infer.profile, *manifest.infer.inputs]
     return [name for name in names if name is not None]

@@ -7,12 +7,14 @@ from typing import Annotated, Any, NoReturn
 
 import msgspec
 
+from ringcheck.machine.image import MAX_LOADS
 from ringcheck.scenario import Failure
 from ringcheck.scenario.signature import UNRECORDED
 from ringcheck_protocol.errors import InputError
 
 FORMAT_NAME = "ringcheck-bundle"
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+"""It adds `loads` and `run.console_input`. A bundle with neither is saved as version 1."""
 
 _Row = dict[str, int | str | bool | None]
 PostMortemJson = dict[str, str | _Row | list[_Row] | None]
@@ -39,6 +41,8 @@ class RunWork:
     scenario: str | None
     """None on a platform with no target."""
     max_instructions: Annotated[int, msgspec.Meta(ge=1, le=1 << 62)] | None
+    console_input: str | None = None
+    """The member that holds it."""
 
 
 @dataclass(frozen=True)
@@ -78,6 +82,7 @@ class Manifest:
     command: str
     """For people. It is never run."""
     image: ImageRecord
+    loads: Annotated[tuple[ImageRecord, ...], msgspec.Meta(max_length=MAX_LOADS)] = ()
     platform: PlatformRecord
     run: RunWork | None = None
     infer: InferWork | None = None
@@ -97,7 +102,8 @@ class Manifest:
 
 
 def encode_manifest(manifest: Manifest) -> bytes:
-    heading = {"format": FORMAT_NAME, "version": FORMAT_VERSION}
+    has_more_inputs = manifest.loads or (manifest.run and manifest.run.console_input)
+    heading = {"format": FORMAT_NAME, "version": FORMAT_VERSION if has_more_inputs else 1}
     return json.dumps(heading | dataclasses.asdict(manifest), indent=1).encode() + b"\n"
 
 

@@ -8,9 +8,10 @@ from pathlib import Path
 from ringcheck.conformance.suite import Suite
 from ringcheck.debug.bundle.archive import Bundle, load_bundle
 from ringcheck.debug.bundle.gathering import PLATFORM_FOLDER, platform_files
+from ringcheck.debug.bundle.manifest import ImageRecord
 from ringcheck.debug.bundle.unpacking import reading, unpack
 from ringcheck.debug.replay import Replay
-from ringcheck.machine.image import Image, parse_image
+from ringcheck.machine.image import Image, LoadedFile, parse_image
 from ringcheck.machine.platform import Platform, load_platform
 from ringcheck.machine.user_devices import BlockTypes
 from ringcheck.machine.verilog_keys import VerilogBlock
@@ -33,10 +34,15 @@ def bundle_replay(path: Path, given: Settings, folder: Path, is_debugged: bool) 
     if needs_host and given.target is None and platform.target is None:
         given = replace(given, target=installed_target(manifest.target, f"{source}: target"))
     image = _image(bundle, folder, given, given.load_target(platform, needs_host), is_debugged)
-    setup = given.load(platform, image, needs_host)
+    loads = given.load_further_images() or tuple(
+        _held_image(bundle, folder, record, is_debugged) for record in manifest.loads
+    )
+    setup = given.load(platform, replace(image, loads=loads), needs_host)
     work: Scenario | list[str] = Scenario(setup.step_set.name, ())
     if manifest.run is not None:
         setup = replace(setup, max_instructions=manifest.run.max_instructions)
+        if manifest.run.console_input is not None:
+            setup = replace(setup, console_input=bundle.files[manifest.run.console_input])
         if (name := manifest.run.scenario) is not None:
             with reading(bundle, folder):
                 work = replace(
@@ -59,7 +65,8 @@ def bundle_replay(path: Path, given: Settings, folder: Path, is_debugged: bool) 
             raise InputError(f"{source}: {error.message}") from None
     held = [data for name, data in bundle.files.items() if name.startswith(PLATFORM_FOLDER)]
     is_same = given.platform is None or sorted(held) == sorted(platform_files(platform).values())
-    origin = Origin(manifest.image.sha256, manifest.platform.name)
+    recorded = tuple(LoadedFile(record.sha256, record.load_address) for record in manifest.loads)
+    origin = Origin(manifest.image.sha256, manifest.platform.name, recorded)
     return Replay(path, setup, work, origin, is_same, manifest.failure, _doubts(bundle, given))
 
 
@@ -98,12 +105,16 @@ def _image(
         image = given.load_image(target)
         is_raw = image.container == "raw"
         return parse_image(image.data, image.name, record.load_address) if is_raw else image
-    data, name = bundle.files[record.file], f"{bundle.source}: {record.file}"
+    data = bundle.files[record.file]
     if target.default_image is not None and data == target.default_image.read_bytes():
-        name = str(target.default_image)
-    elif is_debugged:  # The debugger opens the file itself.
-        name = str(folder / record.file)
-    return parse_image(data, name, record.load_address)
+        return parse_image(data, str(target.default_image), record.load_address)
+    return _held_image(bundle, folder, record, is_debugged)
+
+
+def _held_image(bundle: Bundle, folder: Path, record: ImageRecord, is_debugged: bool) -> Image:
+    """A debugger opens the file itself, and so needs its real name."""
+    name = str(folder / record.file) if is_debugged else f"{bundle.source}: {record.file}"
+    return parse_image(bundle.files[record.file], name, record.load_address)
 
 
 def _platform(bundle: Bundle, folder: Path, given: Settings) -> Platform:

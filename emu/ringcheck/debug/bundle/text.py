@@ -31,6 +31,7 @@ def explain(path: str, manifest: Manifest, reference: str) -> tuple[list[str], d
         f"{path}: a fault bundle",
         *labelled("saved by", [manifest.command]),
         *labelled("image", [f"{image.name}, sha256 {image.sha256}"]),
+        *labelled("loaded", [f"{each.name}, sha256 {each.sha256}" for each in manifest.loads]),
         *labelled("platform", [manifest.platform.name]),
         *labelled("versions", [", ".join(map(" ".join, manifest.versions.items()))]),
         *labelled("replay", [_replay_command(path, manifest)]),

@@ -27,6 +27,7 @@ from ringcheck.target.settings import Settings
 from ringcheck_protocol.constants import ABI_MAJOR, ABI_MINOR
 from ringcheck_protocol.errors import InputError
 
+CONSOLE_INPUT = "console-input.bin"
 MAX_LINES = 256
 MAX_LINE_LENGTH = 1000
 
@@ -46,16 +47,24 @@ def gather(
     image, details = setup.image, examine(result.crash_state)
     image_file, chip_files = f"image.{image.container}", platform_files(setup.platform)
     files = {image_file: image.data, **chip_files, **(inference[1] if inference else {})}
+    loads = tuple(
+        ImageRecord(each.name, f"load{number}.{each.container}", each.sha256, each.load_address)
+        for number, each in enumerate(image.loads, 1)
+    )
+    files |= {record.file: each.data for record, each in zip(loads, image.loads, strict=True)}
     stored = SCENARIO if scenario and scenario.steps else None
     files |= scenario_files(scenario) if scenario and stored else {}
+    files |= {CONSOLE_INPUT: setup.console_input} if setup.console_input else {}
+    run = RunWork(stored, setup.max_instructions, CONSOLE_INPUT if setup.console_input else None)
     packages = {name: version(name) for name in ("ringcheck", "unicorn", "numpy")}
     image_name = str(settings.image or Path(image.name).name)
     manifest = Manifest(
         versions={**packages, "python": host.python_version(), "abi": f"{ABI_MAJOR}.{ABI_MINOR}"},
         command=repeat,
         image=ImageRecord(image_name, image_file, image.sha256, settings.load_address),
+        loads=loads,
         platform=PlatformRecord(setup.platform.source, next(iter(chip_files))),
-        run=None if inference or only is not None else RunWork(stored, setup.max_instructions),
+        run=None if inference or only is not None else run,
         infer=inference[0] if inference else None,
         conform=None if only is None else ConformWork(list(only), stored),
         absent=Absent(

@@ -22,6 +22,7 @@ MAX_RETRIES_WHILE_BUSY = 50_000
 _OP_ATOMIC, _OP_SYSTEM, EBREAK = 0x2F, 0x73, 0x0010_0073
 _SWAP, _STORE_CONDITIONAL = 1, 3
 COUNTER_CSR_PAGES = (0xB, 0xC)
+_ENDED_INPUT = "the console input"
 
 
 class LoopSample:
@@ -29,16 +30,20 @@ class LoopSample:
 
     def __init__(self) -> None:
         self._batches: list[NDArray[Any]] = []
+        self._taken_bytes = self._reads_past_end = 0
 
     @classmethod
     def take(cls, machine: Machine, max_cycles: int, max_instructions: int) -> LoopSample:
         """Run the machine that far."""
-        sample = cls()
+        sample, console = cls(), machine.console_input
+        taken_bytes, reads_past_end = console.taken_bytes, console.reads_past_end
         machine.debug.trace(sample._add)
         try:
             machine.run(max_cycles, max_instructions)
         finally:
             machine.debug.end_trace(sample._add)
+        sample._taken_bytes = console.taken_bytes - taken_bytes
+        sample._reads_past_end = console.reads_past_end - reads_past_end
         return sample
 
     @cached_property
@@ -55,19 +60,22 @@ class LoopSample:
     def endless_loop(self, machine: Machine) -> tuple[str, ...] | None:
         """The registers that the loop polls, if only a block's action could end it."""
         entries = self.entries
-        if len(entries) < SAMPLE_INSTRUCTIONS:
+        if len(entries) < SAMPLE_INSTRUCTIONS or self._taken_bytes:
             return None
         bits, opcodes = entries["bits"], entries["bits"] & 0x7F
         reads_counter = (opcodes == _OP_SYSTEM) & np.isin(bits >> 28, COUNTER_CSR_PAGES)
+        calls = (bits == EBREAK) & (entries["length"] > 0)
+        awaits_input = 0 < self._reads_past_end == calls.sum()
         # These can change memory, or the host, and show nothing of it in a register.
         adds = (opcodes == _OP_ATOMIC) & ((bits >> 27 < _SWAP) | (bits >> 27 > _STORE_CONDITIONAL))
-        hidden = (adds & (bits >> 7 & 31 == 0)) | (bits == EBREAK)
+        hidden = (adds & (bits >> 7 & 31 == 0)) | (calls & (not awaits_input))
         if ((reads_counter | hidden) & (entries["length"] > 0)).any():
             return None
         steps = steps_of(entries)
         for period in (np.flatnonzero(steps[1 : LONGEST_LOOP + 1] == steps[0]) + 1).tolist():
             if np.array_equal(steps[period:], steps[:-period]):
-                return _steady_registers(machine, int(entries["cycle"][-period]))
+                polled = _steady_registers(machine, int(entries["cycle"][-period]))
+                return None if polled is None else polled + (_ENDED_INPUT,) * bool(awaits_input)
         return None
 
 
@@ -106,7 +114,8 @@ class RetryCounter:
         self._state: tuple[object, ...] = ()
 
     def is_endless(self, machine: Machine, trap: Trap) -> bool:
-        previous, self._state = self._state, (trap.cause, trap.pc, trap.value, machine.registers)
+        previous, taken_bytes = self._state, machine.console_input.taken_bytes
+        self._state = trap.cause, trap.pc, trap.value, machine.registers, taken_bytes
         # The branch before this trap must be the handler's return, not a loop's way round.
         if self._state != previous or not _has_just_returned(machine, trap):
             self._count = 0

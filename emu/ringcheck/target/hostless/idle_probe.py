@@ -70,6 +70,7 @@ class IdleProbe:
     def __init__(self, machine: Machine, instruction_limit: int) -> None:
         self._machine = machine
         self._start_cycle = machine.now
+        self._taken_bytes = machine.console_input.taken_bytes
         spent = machine.instructions
         length = max(spent // 2, MIN_PROBE_INSTRUCTIONS)
         self._end_instructions = min(spent + length, instruction_limit)
@@ -79,7 +80,7 @@ class IdleProbe:
         self._awaited_cycle: int | None = None
 
     def note_output(self) -> None:
-        """Firmware that prints is doing more than tick."""
+        """Firmware that prints, or reads its input, is doing more than tick."""
         self._awaited_cycle = self._awaited_cycle or 0
 
     def step(self) -> bool:
@@ -100,6 +101,8 @@ class IdleProbe:
             # The tick has just fired, so what is pending may be another device's work.
             if (other_cycle := machine.next_action_cycle) is not None:
                 self._awaited_cycle = other_cycle
+        if machine.console_input.taken_bytes != self._taken_bytes:
+            self.note_output()
         if self._busy_instructions > _MAX_BUSY_INSTRUCTIONS:
             self._is_abandoned = True
         if self._awaited_cycle is not None and not is_running and not self._has_spun:

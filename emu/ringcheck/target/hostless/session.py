@@ -10,7 +10,7 @@ from ringcheck.machine.host_folder import HostFolder
 from ringcheck.machine.machine import Activity, Machine
 from ringcheck.machine.regions import slack
 from ringcheck.machine.semihosting import Semihosting
-from ringcheck.machine.tohost import Tohost
+from ringcheck.machine.tohost import serve_tohost
 from ringcheck.scenario import Failure, Step
 from ringcheck.scenario.outcome import SteplessFailure
 from ringcheck.scenario.rounds import play_rounds
@@ -20,6 +20,7 @@ from ringcheck.target.chip import Chip, ChipSession
 from ringcheck.target.hostless.endless import SAMPLE_INSTRUCTIONS, LoopSample, RetryCounter
 from ringcheck.target.hostless.idle_probe import MIN_PROBE_INSTRUCTIONS, Idleness, IdleProbe
 from ringcheck.target.interface import Target
+from ringcheck.text import counted
 from ringcheck_models.block import ConsoleOutput, GuestExit
 
 DEFAULT_INSTRUCTIONS = 1_000_000_000
@@ -91,10 +92,7 @@ class HostlessSession(ChipSession):
         machine.subscribe(CpuRestart, self._note_restart)
         machine.subscribe(WatchedAccesses, self._note_accesses)
         Semihosting(machine, None if folder is None else HostFolder(folder))
-        symbols = machine.image.host_symbols if machine.image else {}
-        tohost = symbols.get("tohost", machine.platform.tohost)
-        if tohost is not None and any(m.holds(tohost, 4) for m in machine.platform.storage):
-            Tohost(machine, tohost, symbols.get("fromhost"))
+        serve_tohost(machine, chip.setup.image)
 
     def run(self, cycles: int) -> None:
         self._machine.run(cycles)
@@ -247,6 +245,16 @@ class HostlessSession(ChipSession):
             # Whatever a handler does next, the exception is the bug.
             if crash_state.is_in_trap and not crash_state.has_trapped and cause in tuple(TrapCause):
                 signature = _trapped(machine, cause, crash_state.csrs["mepc"])
+            console = machine.console_input
+            if (
+                signature.rule in (HANG, "limit")
+                and console.taken_bytes
+                and not console.remaining_bytes
+            ):
+                ended = (
+                    f"the console input has ended, after {counted(console.taken_bytes, 'bytes')}"
+                )
+                observed = "; ".join(filter(None, (observed, ended)))
             self._failure = SteplessFailure(
                 what,
                 observed=observed,

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 from ringcheck.files import StrPath
@@ -38,9 +39,10 @@ def open_device(
     image: StrPath | None = None,
     platform: StrPath = "npu",
     *,
+    loads: Sequence[StrPath] = (),
     monitors: bool = True,
     features: Feature = ALL_FEATURES,
 ) -> EmulatedDevice:
     """Boot an image, by default the reference firmware, on the emulator."""
-    setup = Settings(image=image or None, platform=platform, target=Npu).load()
+    setup = Settings(image=image or None, loads=loads, platform=platform, target=Npu).load()
     return EmulatedDevice(Bench(replace(setup, monitors=monitors)), features)
