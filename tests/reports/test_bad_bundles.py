@@ -32,7 +32,7 @@ def assert_both_refuse(path, cause):
 @pytest.mark.parametrize(
     ("edits", "cause"),
     [
-        ({"version": 2, "image": "of another shape"}, "hint: upgrade Ringcheck"),
+        ({"version": 3, "image": "of another shape"}, "hint: upgrade Ringcheck"),
         ({"version": "1"}, "version: must be a whole number"),
         ({"format": "other"}, "does not say that it is a ringcheck-bundle"),
         ({"log": [1]}, "$.log[0]"),

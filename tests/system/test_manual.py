@@ -25,6 +25,7 @@ from ringcheck.convert.sample_network import sample_input, sample_model
 from ringcheck_firmware.reference import IMAGE_PATH
 from support.campaigns import NO_SPAN_CHECK, seed_with_failing_case
 from support.command_line import ringcheck
+from support.debugged import program_image
 from support.debugger import virt_elf
 from support.firmware import built_elf
 from support.manual import PAGES, ROOT, fenced_blocks, play
@@ -88,8 +89,10 @@ def lay_out(page, folder):
     np.save(folder / "input.npy", sample_input())
     if page == "running.md":
         (folder / "chip.toml").write_text(PLATFORM)
-        for name in ("virt.elf", "own.elf"):
+        for name in ("virt.elf", "own.elf", "boot.elf", "shell.elf"):
             (folder / name).write_bytes(virt_elf())
+        (folder / "app.elf").write_bytes(program_image(base=0x8010_0000).data)
+        (folder / "table.bin").write_bytes(bytes(range(16)))
     if page == "fuzzing.md":
         (folder / "fw.elf").write_bytes(built_elf(NO_SPAN_CHECK))
         seed_with_failing_case(folder / "fuzz-out")
