@@ -41,6 +41,18 @@ handler:
     li s1, 0x0c200004; lw s2, 0(s1); lbu t0, 2(s0); addi t0, t0, '0'; sb t0, 0(s0)
     lbu a0, 0(s0); sb a0, 0(s0); sw s2, 0(s1); mret
 """
+PORT = """
+from ringcheck import Block
+
+class Port(Block):
+    def read(self, offset):
+        return sum(self.soc.console_input.take(1))
+
+    def is_steady(self, offset):
+        return True
+
+DEVICES = {"port": Port}
+"""
 
 
 @pytest.fixture(autouse=True)
@@ -134,10 +146,11 @@ def test_a_reader_is_stuck_only_when_the_input_has_ended(loop, data, polled):
     assert failure["observed"] == "the console input has ended, after 9,000 bytes"
 
 
-def test_a_loop_that_takes_the_last_byte_within_a_sample_is_not_stuck(monkeypatch):
-    monkeypatch.setattr(session, "_FIRST_SAMPLE_INSTRUCTIONS", 2)
-    text = f"{GET}\nnop; 2: lbu t0, 5(s0); andi t0, t0, 1; lbu a0, 0(s0); bnez t0, 2b; pass"
-    assert run(text, b"a" * 384)["status"] == "passed"
+def test_a_device_in_python_can_take_input_and_its_reader_is_not_stuck():
+    Path("port.py").write_text(PORT)
+    text = "li s0, 0x40000000; 1: lw a0, 0(s0); bnez a0, 1b; pass"
+    chip = 'blocks.port = { type = "port", base = 0x40000000 }'
+    assert run(text, b"a" * 20_000, "--device-module", "port.py", chip=chip)["status"] == "passed"
 
 
 def test_a_loop_that_ignores_pending_input_is_stuck():
@@ -151,8 +164,8 @@ def test_a_loop_that_prints_runs_to_the_limit(printing):
     assert run(text, b"", "--max-instructions", 40_000)["failure"]["signature"]["rule"] == "limit"
 
 
-@pytest.mark.parametrize(("data", "rule"), [(b"a" * 1000 + b".", None), (b"a" * 1000, "hang")])
-def test_a_tick_that_takes_input_is_not_idle(monkeypatch, data, rule):
+@pytest.mark.parametrize(("at_end", "rule"), [("pass", None), ("mret", "hang")])
+def test_a_tick_that_takes_input_is_not_idle(monkeypatch, at_end, rule):
     monkeypatch.setattr(session, "_FIRST_PROBE_CYCLES", 1 << 16)
     monkeypatch.setattr(session, "_SLICE_CYCLES", 1 << 16)
     monkeypatch.setattr(idle_probe, "_MAX_TICKS", 64)
@@ -163,10 +176,10 @@ def test_a_tick_that_takes_input_is_not_idle(monkeypatch, data, rule):
         .balign 4
     tick:
         addi s2, s2, 100; sw s2, 0(s1); lbu t0, 5(s0); andi t0, t0, 1; beqz t0, 2f
-        lbu t0, 0(s0); li t1, '.'; bne t0, t1, 2f; pass
-    2:  mret
+        lbu t0, 0(s0); mret
+    2:
     """
-    failure = run(text, data)["failure"]
+    failure = run(text + at_end, b"a" * 1000)["failure"]
     assert (failure and failure["signature"]["rule"]) == rule
 
 
