@@ -7,6 +7,7 @@ import itertools
 import typing
 from collections.abc import Collection, Iterator, Mapping
 
+from ringcheck.machine.chip_map import ChipMap
 from ringcheck.machine.regions import BlockSpec
 from ringcheck.machine.register_files import Peripheral
 from ringcheck.machine.stub_keys import extent_bytes, read_described, read_stub
@@ -24,11 +25,15 @@ _CPU_INPUTS = {interrupt.name.lower(): interrupt for interrupt in CpuInterrupt}
 
 
 def read_blocks(
-    name: str, table: Table, block_types: Mapping[str, type[Block]], names: Collection[str]
+    name: str,
+    table: Table,
+    block_types: Mapping[str, type[Block]],
+    names: Collection[str],
+    chip_map: ChipMap,
 ) -> Iterator[BlockSpec]:
     block_type = _read_type(table, block_types)
     has_registers = issubclass(block_type, Stub) or block_type.settings_type is StubSettings
-    described = read_described(name, table) if has_registers else None
+    described = read_described(name, table, chip_map) if has_registers else None
     # One that only adds instructions or CSRs to the core needs no address.
     is_unmapped = "base" not in table and not has_registers and any(customs_of(block_type))
     base = 0 if is_unmapped else table.integer("base", described.base if described else None)
@@ -57,7 +62,13 @@ def read_blocks(
             cpu_interrupt=cpu_input,
         )
         yield BlockSpec(
-            place.name, place.base, 0 if is_unmapped else size_bytes, block_type, place, settings
+            place.name,
+            place.base,
+            0 if is_unmapped else size_bytes,
+            block_type,
+            place,
+            settings,
+            key=name,
         )
 
 

@@ -9,10 +9,11 @@ from typing import TYPE_CHECKING
 from ringcheck.cpu.bindings import RECENT_ACCESSES
 from ringcheck.cpu.features import CpuFeatures
 from ringcheck.machine.debug_port import Branch, RegisterAccess
-from ringcheck.machine.events import StackOverflow, Trap, TrapCause
+from ringcheck.machine.events import CAUSE_MASK, StackOverflow, Trap, TrapCause
 from ringcheck.machine.image import Image
 from ringcheck.machine.platform import PAGE_BYTES
 from ringcheck.machine.status import Activity
+from ringcheck.machine.unmodelled import ACCESS_FAULTS, UnmodelledAccess, unmodelled_access
 
 if TYPE_CHECKING:
     from ringcheck.machine.machine import Machine
@@ -54,7 +55,9 @@ class CrashState:
     cpu: CpuFeatures
     float_registers: tuple[int, ...]
     illegal: Trap | None
-    """The latest illegal instruction, among the recent events."""
+    """The latest illegal instruction."""
+    unmodelled: UnmodelledAccess | None = None
+    """The last access fault, if nothing is modelled at its address."""
 
     def read(self, address: int, length_bytes: int) -> bytes:
         """Up to the first byte that was not copied."""
@@ -99,6 +102,12 @@ def _capture(machine: Machine, access_pc: int | None = None) -> CrashState:
     _, ra, sp, *_ = registers = machine.registers
     # A trap handler may have left the interrupted code's stack pointer in mscratch.
     spans = [(sp, STACK_BYTES), (csrs["mscratch"], STACK_BYTES), (pc, 4), (ra, 4)]
+    # A handler that prints may push a trap out of the log, and then the CSRs still have it.
+    held = Trap(machine.now, "cpu", csrs["mcause"] & CAUSE_MASK, csrs["mepc"], csrs["mtval"], 0)
+    illegal, fault = (
+        next((each for each in (*_traps(machine), held) if each.cause in causes), None)
+        for causes in ([TrapCause.ILLEGAL_INSTRUCTION], ACCESS_FAULTS)
+    )
     return CrashState(
         machine.now,
         pc,
@@ -119,9 +128,8 @@ def _capture(machine: Machine, access_pc: int | None = None) -> CrashState:
         machine.platform.boot_address,
         machine.platform.cpu,
         machine.float_registers,
-        next(
-            (each for each in _traps(machine) if each.cause == TrapCause.ILLEGAL_INSTRUCTION), None
-        ),
+        illegal,
+        unmodelled_access(machine.platform, fault) if fault else None,
     )
 
 
