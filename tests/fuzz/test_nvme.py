@@ -201,6 +201,7 @@ def test_a_sweep_takes_any_fault(sound, tmp_path):
         ("nvme.py", '"victim"', '"victm"', ["nvme.py: line", 'did you mean "victim"']),
         ("nvme.py", 'phase="phase"', 'phase="fase"', ["nvme.py: line", 'did you mean "phase"']),
         ("nvme.py", "registers.READY", "registers.REDY", ["nvme.py: line", 'mean "READY"']),
+        ("nvme.py", 'fields["submit_address"]', 'fields["submit"]', ["nvme.py: line", "submit"]),
         ("nvme.py", "makes=buffer,", "", ["none can make the first buffer"]),
         ("nvme.py", "on=queue,\n        makes=", "makes=", ["map makes a buffer", "its queue"]),
         ("nvme.py", "fault_statuses", "fault_status", ['did you mean "fault_statuses"']),

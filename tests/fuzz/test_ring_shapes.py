@@ -55,7 +55,7 @@ _Noreturn void serve(void) {
             answer(&count, word >> 24, !is_good);
         }
         AT(uint8_t, at % 64) = 0;
-        at += length + 3 & ~3;
+        at += (BUG == 4 && length > 59 ? 4 : length) + 3 & ~3;
     }
 }
 #endif
@@ -133,7 +133,7 @@ def fuzzed(image, target, cases=40):
     return {each.failure.requirement: each.failure for each in outcomes if each.failure}
 
 
-def failures(c, folder, has_tail, padding, bug):
+def failures(c, folder, has_tail, padding, bug, cases=40):
     image = build(folder, SOURCE, TAIL=has_tail, PAD=bool(padding), BUG=bug)
     bell = register_map(nvme_bugs.EXAMPLE / "nvme.svd").SUBMIT_TAIL[0]
     indices = {"tail": BASE + 0x200, "head": BASE + 0x204, "index_bits": 8}
@@ -158,7 +158,7 @@ def failures(c, folder, has_tail, padding, bug):
             if result.status == 0:  # Its own field `data`, and not the whole packet.
                 assert len(command.data) <= 12
 
-    return fuzzed(image, Echo)
+    return fuzzed(image, Echo, cases)
 
 
 @pytest.mark.parametrize("padding", [None, {"opcode": 255}])
@@ -170,6 +170,10 @@ def test_a_byte_ring_with_an_owner_and_either_ring_of_results(c, tmp_path, has_t
 
 def test_a_packet_is_read_before_it_is_handed_back(c, tmp_path):
     assert failures(c, tmp_path, False, None, 3)["ORDER"].signature.fields == ("handed back",)
+
+
+def test_packets_come_near_the_size_of_their_ring(c, tmp_path):
+    assert "ONE-RESULT" in failures(c, tmp_path, False, None, 4, cases=600)
 
 
 def test_a_count_past_its_array_must_be_refused(c, tmp_path):

@@ -106,7 +106,8 @@ class Worker:
         if self._advance(()):
             self._generator: CaseGenerator = call_hook(self.runner.bench.target, "case_generator")
             self.setup, self.ending = tuple(self._generator.setup), tuple(self._generator.ending)
-            self._advance(self.setup)
+            if self._advance(self.setup) and self._generator.rehearsal:
+                self.runner.run(self._generator.rehearsal)
         self._setup_commands = self.runner.bench.session.command_count
 
     def new_corpus(self, dice_seed: int | str) -> Corpus:

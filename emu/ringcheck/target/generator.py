@@ -28,6 +28,8 @@ class CaseGenerator(ABC):
 
     setup: Sequence[Step] = ()
     """Played once, before the snapshot from which each case starts."""
+    rehearsal: Sequence[Step] = ()
+    """Played once and undone before the first case, so that mistakes in the target show at once."""
     ending: Sequence[Step] = ()
     """Played last in each case, to check that the device still makes progress."""
 

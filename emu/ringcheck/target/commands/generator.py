@@ -33,6 +33,8 @@ class CommandGenerator(MessageGenerator):
         self._enders = [n for n, c in commands if c.frees or c.cancels]
         self._users = [n for n, c in commands if c.handles]
         self._work = self._work or list(self._commands)
+        on_each_queue = {command.on: name for name, command in commands if command.on}
+        self.rehearsal = [Enqueue(name, wait=True) for name in on_each_queue.values()]
         weights: dict[Callable[[Random], list[Step]], int] = {
             self._single: 10,
             self._burst: 2,
@@ -54,6 +56,8 @@ class CommandGenerator(MessageGenerator):
             return replace(step, count=random.choice(_BURSTS), wait=not step.wait)
         if roll < 0.2:
             size = max(command.size_bytes + random.choice((-8, -4, -2, -1, 1, 4)), 0)
+            if random.random() < 0.3:  # Next to the limit of a ring, or of its length field.
+                size = (1 << random.choice((6, 7, 8, 8, 8, 9, 10, 11, 12))) - random.randint(0, 4)
             return replace(step, size=size)
         if roll < 0.3 and command.counts:
             name, array = random.choice(list(command.counts.items()))
