@@ -173,7 +173,7 @@ def test_a_packet_is_read_before_it_is_handed_back(c, tmp_path):
 
 
 def test_packets_come_near_the_size_of_their_ring(c, tmp_path):
-    assert "ONE-RESULT" in failures(c, tmp_path, False, None, 4, cases=600)
+    assert "ONE-RESULT" in failures(c, tmp_path, False, None, 4, cases=200)
 
 
 def test_a_count_past_its_array_must_be_refused(c, tmp_path):

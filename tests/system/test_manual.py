@@ -40,6 +40,7 @@ PLAYED_ELSEWHERE = {
     ("platforms.md", "systemrdl"): "tests/machine/test_own_chip.py",
     ("platforms.md", "toml"): "tests/machine/test_own_chip.py",
     ("runtime.md", "python"): "tests/runtime/test_commands.py",
+    ("cores.md", "python"): "tests/machine/test_custom_instructions.py",
     ("rings.md", "python"): "tests/fuzz/test_nvme.py",
     ("rings.md", "toml"): "tests/fuzz/test_nvme.py",
     ("rings.md", "sh"): "tests/fuzz/test_nvme.py",

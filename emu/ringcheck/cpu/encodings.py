@@ -27,7 +27,10 @@ def extension_of(encoding: int, cpu: CpuFeatures) -> str:
 
 
 def explain_lack(encoding: int, cpu: CpuFeatures, preferred: Collection[str]) -> str | None:
-    """Why a core cannot run an instruction, if it is for want of something in its platform."""
+    """Why a core cannot run an instruction, if it is for want of something in its platform.
+
+    `preferred` are the extensions that its image names. The advice has those too.
+    """
     if _has(cpu, encoding) or cpu.custom_instruction(encoding):
         return None
     shown = f"{encoding:#010x}" if encoding & 3 == 3 else f"{encoding:#06x}"
@@ -37,6 +40,8 @@ def explain_lack(encoding: int, cpu: CpuFeatures, preferred: Collection[str]) ->
         if isa.clashes(extensions):
             extensions -= {"zcmp"} if "zcmp" in cpu.extensions else {"c", "zcd"}
         if _has(replace(cpu, extensions=extensions), encoding):
+            whole = isa.closure({*extensions, *isa.KNOWN.intersection(preferred)})
+            extensions = extensions if isa.clashes(whole) else whole
             lacking = " and ".join(name.capitalize() for name in wanted)
             return (
                 f"{shown} needs {lacking}, which this {cpu.isa} core lacks;"

@@ -76,6 +76,14 @@ class Ring(Shared):
         if index_bits and 1 << index_bits < self.size_bytes // self.unit_bytes:
             raise ValueError(f"index_bits: {index_bits} are too few for a ring of this size")
 
+    @property
+    def longest_bytes(self) -> int:
+        """Of a packet that leaves room for a spare header, and whose length fits its field."""
+        if self.length is None:
+            return self.align
+        room_bytes = self.size_bytes - self.aligned(self.entry.size_bytes)
+        return min(self.entry.fields[self.length].limits[-1], room_bytes)
+
     def index(self, position: int) -> int:
         limit = 1 << self.index_bits if self.index_bits else self.size_bytes // self.unit_bytes
         return position // self.unit_bytes % limit

@@ -56,8 +56,8 @@ class CommandGenerator(MessageGenerator):
             return replace(step, count=random.choice(_BURSTS), wait=not step.wait)
         if roll < 0.2:
             size = max(command.size_bytes + random.choice((-8, -4, -2, -1, 1, 4)), 0)
-            if random.random() < 0.3:  # Next to the limit of a ring, or of its length field.
-                size = (1 << random.choice((6, 7, 8, 8, 8, 9, 10, 11, 12))) - random.randint(0, 4)
+            if random.random() < 0.3:  # Most of these are cut to the longest that fits.
+                size = (1 << random.randint(6, 14)) - random.randint(0, 4)
             return replace(step, size=size)
         if roll < 0.3 and command.counts:
             name, array = random.choice(list(command.counts.items()))

@@ -122,7 +122,8 @@ class CommandSession(CollectingSession):
         memory = tuple(self._allocated(command, fields))
         data = command.encode(fields)
         if ring.length and step.size is not None:
-            data = data.ljust(step.size, b"\0")[: max(step.size, ring.entry.size_bytes)]
+            size = max(min(step.size, ring.longest_bytes), ring.entry.size_bytes)
+            data = data.ljust(size, b"\0")[:size]
             fields = command.decode(data)
         flaw: str | None = "size"
         if len(data) >= command.size_bytes:
@@ -130,8 +131,7 @@ class CommandSession(CollectingSession):
         header = ring.entry.decode(data)
         if ring.padding and all(header[name] == value for name, value in ring.padding.items()):
             raise _Unsent("it would pass for padding")
-        length_limit = ring.entry.fields[ring.length].limits[-1] if ring.length else ring.align
-        if len(data) > length_limit or not channel.fits(len(data)):
+        if len(data) > ring.longest_bytes or not channel.fits(len(data)):
             raise _Unsent("it is too long for its ring")
         self._await(lambda: channel not in self._watch.channels or channel.has_room(len(data)))
         if self._reset_count != epoch or channel not in self._watch.channels:
