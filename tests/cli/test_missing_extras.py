@@ -43,7 +43,7 @@ def test_the_hint_suits_an_environment_without_pip(monkeypatch):
 
 
 def test_a_missing_gdb_is_named(monkeypatch):
-    def announce_and_stop(port, announce, bench, work):
+    def announce_and_stop(port, announce, warn, bench, work):
         announce(1234, bench)
         raise InputError("no debugger came")
 

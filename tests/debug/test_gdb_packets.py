@@ -89,8 +89,8 @@ def test_ctrl_c_and_a_lost_debugger_stop_the_run_and_detaching_finishes_it(tmp_p
             assert 0 < count < 100_000_000
             assert client.ask("bs").startswith("T05")
             assert client.instructions() == count - 1
-            assert "There is no command" in client.monitor("queues")
-            assert 'did you mean "pages"' in client.monitor("page")
+            assert "There is no command" in client.monitor("queues", "E01")
+            assert 'did you mean "pages"' in client.monitor("page", "E01")
             client.socket.sendall(framed(b"c"))
         with Client(server.await_port()) as client:
             assert client.ask("D") == "OK"

@@ -155,8 +155,8 @@ class Client:
                 return body.decode()
             self.printed += bytes.fromhex(body[1:].decode()).decode()
 
-    def monitor(self, line):
-        assert self.ask("qRcmd," + line.encode().hex()) == "OK"
+    def monitor(self, line, reply="OK"):
+        assert self.ask("qRcmd," + line.encode().hex()) == reply
         return self.printed
 
     def instructions(self):

@@ -6,6 +6,7 @@ import shutil
 import weakref
 from collections.abc import Callable
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import click
@@ -21,6 +22,7 @@ from ringcheck.text import as_argument
 from ringcheck_protocol.errors import InputError
 
 _INSTALL_GDB = "sudo apt-get install gdb-multiarch"
+_GDB_SCRIPT = Path(__file__).parents[1] / "debug/gdb/refresh.gdb"
 _Command = Callable[..., Any]
 _OPTIONS = {
     "coverage": (LCOV, "Write the firmware's line and function coverage as LCOV."),
@@ -86,7 +88,7 @@ def debugger(gdb_port: int | None, recording: Recording) -> Debugger | None:
                 "which would record each stretch that is played again",
                 "hint: a run without the debugger is the same run",
             )
-    return functools.partial(debug_run, gdb_port, _announce)
+    return functools.partial(debug_run, gdb_port, _announce, warn)
 
 
 def _announce(port: int, bench: Bench) -> None:
@@ -94,6 +96,6 @@ def _announce(port: int, bench: Bench) -> None:
     if image.is_elf:
         words += ["-d", str(image.source_folder)] if image.source_folder else []
         words.append(as_argument(image.name))
-    words += ["-ex", f"target remote 127.0.0.1:{port}"]
+    words += ["-x", str(_GDB_SCRIPT), "-ex", f"target remote 127.0.0.1:{port}"]
     advice = "" if shutil.which(words[0]) else f" (get one with `{_INSTALL_GDB}`)"
     print_error(f"Waiting for a debugger on port {port}{advice}:", f"  {shlex.join(words)}")

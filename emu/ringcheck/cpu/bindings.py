@@ -111,7 +111,7 @@ class Port(Structure):
         *_fields(c_uint64, "deadline_cycle retired_limit passed_retired"),
         *_fields(c_uint32, "passed_pc address size value reply"),
         *_fields(c_uint32, "log_count joined_count dirty_count trace_count"),
-        *_fields(c_bool, "is_tracing serves_semihosting"),
+        *_fields(c_bool, "is_tracing serves_semihosting stops_at_ebreak"),
     )
 
 

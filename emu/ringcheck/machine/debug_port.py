@@ -51,6 +51,10 @@ class DebugPort(Shared):
         """A run stops with BREAKPOINT once one of these is fetched, and before it executes."""
         self._core.set_breakpoints(sorted(addresses))
 
+    def stop_at_ebreak(self, stops: bool) -> None:
+        """Treat each `ebreak` that is not a semihosting call as if it had a breakpoint."""
+        self._core.port.stops_at_ebreak = stops
+
     def pass_breakpoint(self, passes: bool = True) -> None:
         """Let the instruction that is next now run, even if it has a breakpoint. Or undo that."""
         hart, port = self._core.hart, self._core.port

@@ -141,6 +141,10 @@ Exit step_system(Core *core, Instruction instruction) {
             core->waiting = instruction;
             return EXIT_SEMIHOSTING;
         }
+        if (core->port.stops_at_ebreak &&
+            (hart->pc != core->port.passed_pc || hart->retired != core->port.passed_retired)) {
+            return EXIT_BREAKPOINT;
+        }
         mark_executed(core, hart->pc, instruction.length);
         return take_exception(core, CAUSE_BREAKPOINT, hart->pc);
     }

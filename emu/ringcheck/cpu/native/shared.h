@@ -133,7 +133,7 @@ typedef struct {
     uint32_t passed_pc;
     uint32_t address, size, value, reply;
     uint32_t log_count, joined_count, dirty_count, trace_count;
-    bool is_tracing, serves_semihosting;
+    bool is_tracing, serves_semihosting, stops_at_ebreak;
 } Port;
 
 /* A RAM, or a window onto pages of RAM. All RAM lies in one arena. */

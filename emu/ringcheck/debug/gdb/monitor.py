@@ -1,4 +1,4 @@
-"""The `monitor` commands. None of them changes the run."""
+"""The `monitor` commands."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ from functools import partial
 from typing import NamedTuple
 
 from ringcheck.debug.gdb.memory import MemoryView, register_bytes
-from ringcheck.debug.gdb.motion import Motion
+from ringcheck.debug.gdb.motion import AtEbreak, Motion
 from ringcheck.machine.platform import PAGE_BYTES
 from ringcheck.target.bench import Bench
 from ringcheck.target.commands.target import RingTarget
@@ -20,11 +20,20 @@ SHOWN_EVENTS = 20
 MAX_SHOWN_REGISTERS = 256
 
 _COMMON_FIELDS = ("cycle", "source")
+_AT_EBREAK = {
+    AtEbreak.TRAP: "An ebreak stops the run. Going on takes its trap, as without a debugger.",
+    AtEbreak.SKIP: "An ebreak stops the run. Going on skips it, which changes the run.",
+    AtEbreak.OFF: "An ebreak takes its trap, and does not stop the run.",
+}
 _table = partial(table_lines, indent="")
 
 
 class Unavailable(Exception):
     """Raised by a command. Its text says why there is nothing to show."""
+
+
+class BadCommand(Exception):
+    """Raised for a command or a word that does not exist. gdb shows its lines, then an error."""
 
 
 class MonitorCommand(NamedTuple):
@@ -54,6 +63,8 @@ class MonitorCommands:
             "log": (self._log, "", "the firmware's log"),
             "failure": (self._failure, "", "why the run failed"),
             "handlers": (self._handlers, "[skip|enter]", "steps at interrupts and page faults"),
+            "ebreak": (self._ebreak, "[trap|skip|off]", "what happens at an ebreak"),
+            "reset": (self._reset, "[halt]", "start the run again, and stay stopped"),
             "help": (self._help, "", "this list"),
         }
         for each in _own_commands(bench):
@@ -62,14 +73,32 @@ class MonitorCommands:
     def answer(self, line: str) -> list[str]:
         name, *words = line.lower().split() or ["help"]
         if name not in self._commands:
-            return [f"There is no command {quote(name)}.", suggestion(name, self._commands)]
+            raise BadCommand(
+                f"There is no command {quote(name)}.", suggestion(name, self._commands)
+            )
         command, usage, _ = self._commands[name]
         if len(words) > bool(usage):
-            return [f"usage: monitor {name} {usage}".rstrip()]
+            raise self._misuse(name)
         try:
             return command("".join(words))
         except Unavailable as why:
             return list(why.args)
+
+    def _misuse(self, name: str) -> BadCommand:
+        return BadCommand(f"usage: monitor {name} {self._commands[name][1]}".rstrip())
+
+    def _reset(self, word: str) -> list[str]:
+        if word not in ("", "halt"):
+            raise self._misuse("reset")
+        self._motion.restart()
+        return [f"The run starts again, and is stopped in {self._machine.location()}."]
+
+    def _ebreak(self, word: str) -> list[str]:
+        try:
+            self._motion.at_ebreak = AtEbreak(word or self._motion.at_ebreak)
+        except ValueError:
+            raise self._misuse("ebreak") from None
+        return [_AT_EBREAK[self._motion.at_ebreak]]
 
     def _help(self, _: str) -> list[str]:
         commands = self._commands.items()
@@ -88,7 +117,7 @@ class MonitorCommands:
 
     def _handlers(self, word: str) -> list[str]:
         if word not in ("", "skip", "enter"):
-            return ["usage: monitor handlers [skip|enter]"]
+            raise self._misuse("handlers")
         if word:
             self._motion.enters_handlers = word == "enter"
         verb = "enter" if self._motion.enters_handlers else "skip"
@@ -123,7 +152,7 @@ class MonitorCommands:
                 rows.append((spec.base, spec.end, spec.name, kind))
             return _table([(f"{a:#010x}-{b - 1:#010x}", *rest) for a, b, *rest in sorted(rows)])
         if name not in platform.blocks:
-            return [f"There is no block {quote(name)}.", suggestion(name, platform.blocks)]
+            raise BadCommand(f"There is no block {quote(name)}.", suggestion(name, platform.blocks))
         block = self._machine.blocks[name]
         offsets = _register_offsets(block)[:MAX_SHOWN_REGISTERS]
         rows_shown = [

@@ -6,15 +6,16 @@ There a watchpoint stops before its instruction, in the direction of travel, and
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import Enum, auto
+from functools import partial
 from typing import Any, cast
 
 import numpy as np
 from numpy.typing import NDArray
 
 from ringcheck.cpu.bindings import TRACE_ENTRY
-from ringcheck.debug.gdb.probes import NO_PROBES, Probes, WatchHit
+from ringcheck.debug.gdb.probes import NO_PROBES, Probes, WatchHit, ebreak_bytes
 from ringcheck.debug.gdb.timeline import Halt, Moment, RunEnd, Timeline
 from ringcheck.machine.events import TrapCause
 from ringcheck.machine.machine import StopReason
@@ -33,11 +34,20 @@ _SP = 2
 class Stopped(Enum):
     STEPPED = auto()
     BREAKPOINT = auto()
+    EBREAK = auto()
     INTERRUPTED = auto()
     FAILED = auto()
     EXITED = auto()
     AT_FIRST_MOMENT = auto()
     AT_LAST_MOMENT = auto()
+
+
+class AtEbreak(Enum):
+    """What `continue` does there. Each value is its word in `monitor ebreak`."""
+
+    TRAP = "trap"
+    SKIP = "skip"
+    OFF = "off"
 
 
 @dataclass(frozen=True)
@@ -49,6 +59,7 @@ class _Find:
 _HALTS = {
     Halt.ARRIVED: Stopped.STEPPED,
     Halt.BREAKPOINT: Stopped.BREAKPOINT,
+    Halt.EBREAK: Stopped.EBREAK,
     Halt.INTERRUPTED: Stopped.INTERRUPTED,
 }
 
@@ -58,27 +69,44 @@ class Motion:
         self.timeline = timeline
         self.enters_handlers = False
         """Whether a step stops in the handler of an interrupt or a page fault."""
+        self.at_ebreak = AtEbreak.TRAP
         self.is_interrupted: Callable[[], bool] = lambda: False
         self._machine = timeline.machine
         self._culprit: tuple[RunEnd, Moment] | None = None
         self._has_shown_failure = False
+        self._shown_ebreak: Moment | None = None
+        self._is_restarted = False
 
     @property
     def outcome(self) -> Outcome | None:
         ending = self.timeline.ending
         return None if ending is None else cast(Outcome, ending.result)
 
+    def restart(self) -> None:
+        self.timeline.restart()
+        self._has_shown_failure, self._shown_ebreak, self._is_restarted = False, None, True
+
     def resume(self, probes: Probes) -> Stopped | WatchHit:
-        self._machine.debug.pass_breakpoint()
-        halt = self.timeline.advance(None, probes, self.is_interrupted)
+        """It leaves the stop that it starts from, but an `ebreak` that a step came to is new."""
+        machine = self._machine
+        is_shown = self._shown_ebreak == self._exactly_here()
+        is_at_breakpoint = machine.pc in probes.breakpoints and not self._is_restarted
+        machine.debug.pass_breakpoint(is_shown or is_at_breakpoint)
+        if is_shown and self.at_ebreak is AtEbreak.SKIP:
+            self._skip_ebreak()
+        halt = self.timeline.advance(None, self._with_ebreaks(probes), self.is_interrupted)
         return self._conclude(halt, Stopped.EXITED)
 
     def step(self, probes: Probes) -> Stopped | WatchHit:
         machine, timeline = self._machine, self.timeline
         while True:
             count, pc, sp = machine.instructions, machine.pc, machine.registers[_SP]
-            watching = Probes(watchpoints=probes.watchpoints)
+            machine.debug.pass_breakpoint(False)
+            watching = Probes(frozenset(), probes.watchpoints, self.at_ebreak is AtEbreak.SKIP)
             halt, entries = self._trace(Moment(count + 1), watching, self.is_interrupted)
+            if halt is Halt.EBREAK and machine.pc == pc:
+                self._skip_ebreak()
+                halt = Halt.ARRIVED
             traps = entries[entries["length"] == 0]
             if len(traps) in (0, len(entries)):
                 break
@@ -94,14 +122,14 @@ class Motion:
         return self._conclude(halt, Stopped.AT_LAST_MOMENT)
 
     def resume_back(self, probes: Probes) -> Stopped | WatchHit:
-        self._has_shown_failure = False
+        self._has_shown_failure, self._shown_ebreak = False, None
         found = self._last_find(0, self._exactly_here(), probes)
         self.timeline.seek(Moment(0) if found is None else found.moment)
         return Stopped.AT_FIRST_MOMENT if found is None else found.why
 
     def step_back(self, probes: Probes) -> Stopped | WatchHit:
         machine, timeline = self._machine, self.timeline
-        self._has_shown_failure = False
+        self._has_shown_failure, self._shown_ebreak = False, None
         origin, pc, sp = self._exactly_here(), machine.pc, machine.registers[_SP]
         count = origin.instructions
         while count > 0:
@@ -127,8 +155,18 @@ class Motion:
         here = self.timeline.here()
         return Moment(here.instructions, pc=here.pc)
 
+    def _with_ebreaks(self, probes: Probes) -> Probes:
+        is_over = self._has_shown_failure and self.timeline.ending is not None
+        return replace(probes, stops_at_ebreak=self.at_ebreak is not AtEbreak.OFF and not is_over)
+
+    def _skip_ebreak(self) -> None:
+        machine = self._machine
+        self.timeline.edit(partial(machine.debug.set_pc, machine.pc + ebreak_bytes(machine)))
+
     def _conclude(self, halt: Halt | WatchHit, after_failure: Stopped) -> Stopped | WatchHit:
         machine, timeline = self._machine, self.timeline
+        self._shown_ebreak = self._exactly_here() if halt is Halt.EBREAK else None
+        self._is_restarted = False
         if isinstance(halt, WatchHit):
             timeline.seek(Moment(machine.instructions - 1, pc=halt.pc))
             return halt
@@ -190,7 +228,7 @@ class Motion:
         """Run until a handler returns to this code in this task. A reset also ends the wait."""
         machine = self._machine
         stops = probes.breakpoints | {machine.platform.boot_address}
-        awaiting = Probes(stops | {pc}, probes.watchpoints)
+        awaiting = self._with_ebreaks(Probes(stops | {pc}, probes.watchpoints))
         while True:
             halt = self.timeline.advance(None, awaiting, self.is_interrupted)
             if halt is not Halt.BREAKPOINT:

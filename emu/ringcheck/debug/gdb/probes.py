@@ -9,6 +9,8 @@ from ringcheck.machine.events import Access, WatchedAccesses
 from ringcheck.machine.machine import Machine
 from ringcheck.machine.state import Shared
 
+_EBREAKS = (bytes.fromhex("73001000"), bytes.fromhex("0290"))
+
 
 class WatchKind(Enum):
     """Each value is the word for it in a stop reply."""
@@ -41,9 +43,16 @@ class WatchHit:
 class Probes:
     breakpoints: frozenset[int] = frozenset()
     watchpoints: frozenset[Watchpoint] = frozenset()
+    stops_at_ebreak: bool = False
 
 
 NO_PROBES = Probes()
+
+
+def ebreak_bytes(machine: Machine) -> int:
+    """The length of the next instruction if it is an `ebreak`, or else 0."""
+    code = machine.debug.peek(machine.pc, 4)
+    return next((len(each) for each in _EBREAKS if code.startswith(each)), 0)
 
 
 class Watched(BaseException):
@@ -68,6 +77,7 @@ class ProbeFitter(Shared):
         machine, old, self._fitted = self._machine, self._fitted, probes
         if probes.breakpoints != old.breakpoints:
             machine.debug.set_breakpoints(probes.breakpoints)
+        machine.debug.stop_at_ebreak(probes.stops_at_ebreak)
         for change, points in (
             (machine.unwatch, old.watchpoints - probes.watchpoints),
             (machine.watch, probes.watchpoints - old.watchpoints),

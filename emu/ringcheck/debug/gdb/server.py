@@ -23,6 +23,7 @@ LOOPBACK = "127.0.0.1"
 def debug_run(
     port: int,
     on_waiting: Callable[[int, Bench], object],
+    on_refusal: Callable[[str], object],
     bench: Bench,
     work: Callable[[], RunResult],
 ) -> RunResult:
@@ -30,7 +31,8 @@ def debug_run(
 
     To go back, the machine, its listeners and the bench are restored and `work` is called again.
     So it must make the rest of its host, and have no other effect than printing, of which nothing
-    is repeated. `on_waiting` gets the port whenever the server waits for a debugger.
+    is repeated. `on_waiting` gets the port whenever the server waits for a debugger, and
+    `on_refusal` the reason for an error that the protocol has no words for.
     """
     machine, position = bench.machine, OutputPosition()
     real_stderr = sys.stderr
@@ -39,10 +41,14 @@ def debug_run(
         with contextlib.redirect_stderr(real_stderr):
             on_waiting(port, bench)
 
+    def warn(text: str) -> None:
+        with contextlib.redirect_stderr(real_stderr):
+            on_refusal(text)
+
     with _listen(port) as listener, printing_once(position):
         with contextlib.closing(Timeline(machine, work, position, bench)) as timeline:
             timeline.begin()
-            if _serve(listener, Motion(timeline), bench, announce) is Farewell.KILL:
+            if _serve(listener, Motion(timeline), bench, announce, warn) is Farewell.KILL:
                 raise KeyboardInterrupt
             listener.close()
             is_ordinary = machine.platform.target is None and not timeline.has_gone_back
@@ -65,10 +71,14 @@ def _listen(port: int) -> socket.socket:
 
 
 def _serve(
-    listener: socket.socket, motion: Motion, bench: Bench, on_waiting: Callable[[int], object]
+    listener: socket.socket,
+    motion: Motion,
+    bench: Bench,
+    on_waiting: Callable[[int], object],
+    warn: Callable[[str], object],
 ) -> Farewell:
     while True:
         on_waiting(listener.getsockname()[1])
         with contextlib.suppress(Disconnected, ConnectionError), listener.accept()[0] as peer:
             peer.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-            return GdbStub(motion, bench, Connection(peer)).serve()
+            return GdbStub(motion, bench, Connection(peer), warn).serve()

@@ -8,11 +8,12 @@ from enum import Enum, auto
 from functools import partial
 
 from ringcheck.debug.gdb import registers
-from ringcheck.debug.gdb.connection import MAX_PACKET_BYTES, Connection, unescape
+from ringcheck.debug.gdb.connection import MAX_PACKET_BYTES, Connection, Disconnected, unescape
 from ringcheck.debug.gdb.memory import MemoryView
-from ringcheck.debug.gdb.monitor import MonitorCommands
+from ringcheck.debug.gdb.monitor import BadCommand, MonitorCommands
 from ringcheck.debug.gdb.motion import Motion, Stopped
 from ringcheck.debug.gdb.probes import Probes, WatchHit, WatchKind, Watchpoint
+from ringcheck.debug.gdb.writes import MemoryWrites
 from ringcheck.scenario import Verdict
 from ringcheck.target.bench import Bench
 
@@ -29,11 +30,13 @@ _WATCH_KINDS = {b"2": WatchKind.WRITE, b"3": WatchKind.READ, b"4": WatchKind.ACC
 _STOP_REPLIES = {
     Stopped.STEPPED: b"T05",
     Stopped.BREAKPOINT: b"T05swbreak:;",
+    Stopped.EBREAK: b"T05",
     Stopped.INTERRUPTED: b"T02",
     Stopped.FAILED: b"T06",
     Stopped.AT_FIRST_MOMENT: b"T05replaylog:begin;",
     Stopped.AT_LAST_MOMENT: b"T05replaylog:end;",
 }
+_AT_START, _KILLED = b"T05thread:1;", b"X09"
 _Answer = Callable[..., bytes | None]
 
 
@@ -44,16 +47,23 @@ class Farewell(Enum):
 
 
 class GdbStub:
-    def __init__(self, motion: Motion, bench: Bench, connection: Connection) -> None:
+    def __init__(
+        self, motion: Motion, bench: Bench, connection: Connection, warn: Callable[[str], object]
+    ) -> None:
+        self._warn = warn
         self._motion = motion
         self._connection = connection
         self._machine = motion.timeline.machine
         self._memory = MemoryView(bench)
+        self._writes = MemoryWrites(motion, bench.setup, warn)
         self._monitor = MonitorCommands(motion, bench, self._memory)
         self._breakpoints: set[tuple[bytes, int]] = set()
         self._watchpoints: set[Watchpoint] = set()
         self._stop_reply = _STOP_REPLIES[Stopped.STEPPED]
         self._farewell: Farewell | None = None
+        self._is_extended = False
+        self._ended: Farewell | None = None
+        """How the run ended, while an extended-remote debugger may still start another."""
         motion.is_interrupted = connection.is_interrupted
 
         signal, span = rb"[0-9a-fA-F]{2}", _NUMBER + b"," + _NUMBER
@@ -77,14 +87,16 @@ class GdbStub:
             (b"bs", b"", partial(self._move, motion.step_back)),
             (b"vCont?", b"", lambda: b"vCont;c;C;s;S"),
             (b"vCont;", b"(c|s|C%s|S%s)(?:[:;].*)?" % (signal, signal), self._move_thread),
-            (b"D", b"(?:;.*)?", partial(self._leave, Farewell.FINISH, _OK)),
-            (b"k", b"", partial(self._leave, Farewell.KILL, None)),
-            (b"vKill", b";.*", partial(self._leave, Farewell.KILL, _OK)),
+            (b"D", b"(?:;.*)?", self._detach),
+            (b"k", b"", partial(self._kill, None)),
+            (b"vKill", b";.*", partial(self._kill, _OK)),
+            (b"!", b"", self._extend),
+            (b"vRun", b";[0-9a-fA-F]*(;.*)?", self._run),
             (b"H", b".*", lambda: _OK),
-            (b"T", b".*", lambda: _OK),
+            (b"T", b".*", lambda: _NO_SUCH_PLACE if self._ended else _OK),
             (b"qSupported", b".*", lambda: _FEATURES),
             (b"qAttached", b".*", lambda: b"1"),  # So that quitting detaches.
-            (b"qfThreadInfo", b"", lambda: b"m1"),
+            (b"qfThreadInfo", b"", lambda: b"l" if self._ended else b"m1"),
             (b"qsThreadInfo", b"", lambda: b"l"),
             (b"qXfer:features:read:", rb"target\.xml:" + span, self._describe),
             (b"qRcmd,", _BYTES, self._run_monitor_command),
@@ -94,7 +106,15 @@ class GdbStub:
     def serve(self) -> Farewell:
         """Raises Disconnected if the debugger goes without a word."""
         while self._farewell is None:
-            reply = self._answer(self._connection.receive())
+            try:
+                packet = self._connection.receive()
+            except Disconnected:
+                if self._ended is None:
+                    raise
+                return self._ended
+            if not packet.startswith((b"M", b"X")):
+                self._writes.finish()
+            reply = self._answer(packet)
             if reply is not None:
                 self._connection.send(reply)
         self._connection.await_acknowledgement()
@@ -111,9 +131,34 @@ class GdbStub:
         self._connection.acknowledges = False
         return _OK
 
-    def _leave(self, farewell: Farewell, reply: bytes | None) -> bytes | None:
-        self._farewell = farewell
+    def _extend(self) -> bytes:
+        self._is_extended = True
+        return _OK
+
+    def _detach(self) -> bytes:
+        self._farewell = self._ended or Farewell.FINISH
+        return _OK
+
+    def _kill(self, reply: bytes | None) -> bytes | None:
+        self._end_run(self._ended or Farewell.KILL, _KILLED)
         return reply
+
+    def _end_run(self, how: Farewell, stop_reply: bytes) -> bytes:
+        """gdb forgets its breakpoints here, without removing them."""
+        self._breakpoints.clear()
+        self._watchpoints.clear()
+        self._ended, self._stop_reply = how, stop_reply
+        if not self._is_extended:
+            self._farewell = how
+        return stop_reply
+
+    def _run(self, arguments: bytes | None) -> bytes:
+        if arguments:
+            self._warn("gdb's run is refused: firmware takes no arguments. `set args` clears them")
+            return _MALFORMED
+        self._motion.restart()
+        self._ended, self._stop_reply = None, _AT_START
+        return self._stop_reply
 
     def _describe(self, offset: bytes, length: bytes) -> bytes:
         rest = registers.target_description(self._machine)[int(offset, 16) :]
@@ -121,7 +166,11 @@ class GdbStub:
         return (b"l" if part == rest else b"m") + part
 
     def _run_monitor_command(self, text: bytes) -> bytes:
-        self._say(self._monitor.answer(_from_hex(text).decode(errors="replace")))
+        try:
+            self._say(self._monitor.answer(_from_hex(text).decode(errors="replace")))
+        except BadCommand as why:
+            self._say(why.args)
+            return _MALFORMED
         return _OK
 
     def _say(self, lines: Iterable[str]) -> None:
@@ -164,15 +213,10 @@ class GdbStub:
     def _write_memory(
         self, decode: Callable[[bytes], bytes], start: bytes, length: bytes, encoded: bytes
     ) -> bytes:
-        address, data, port = int(start, 16), decode(encoded), self._machine.debug
+        data = decode(encoded)
         if len(data) != int(length, 16):
             return _MALFORMED
-        old = port.peek(address, len(data))
-        if len(old) != len(data):
-            return _NO_SUCH_PLACE
-        if old != data:
-            self._motion.timeline.edit(partial(port.poke, address, data))
-        return _OK
+        return _OK if self._writes.add(int(start, 16), data) else _NO_SUCH_PLACE
 
     # Breakpoints, watchpoints and running
 
@@ -203,12 +247,14 @@ class GdbStub:
         return self._move(self._motion.step if action[:1] in b"sS" else self._motion.resume)
 
     def _move(self, move: Callable[[Probes], Stopped | WatchHit]) -> bytes:
+        if self._ended:
+            return self._stop_reply
         addresses = frozenset(address for _, address in self._breakpoints)
         why = move(Probes(addresses, frozenset(self._watchpoints)))
         outcome = self._motion.outcome
         if why is Stopped.EXITED:
-            self._farewell = Farewell.FINISH
-            return b"W00" if outcome and outcome.verdict is Verdict.PASSED else b"W01"
+            has_passed = outcome and outcome.verdict is Verdict.PASSED
+            return self._end_run(Farewell.FINISH, b"W00" if has_passed else b"W01")
         if why is Stopped.FAILED:
             self._say(self._monitor.answer("failure"))
         if isinstance(why, WatchHit):

@@ -4,13 +4,20 @@ from __future__ import annotations
 
 import time
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import Enum, auto
 
 from ringcheck.debug.gdb.checkpoints import Checkpoint, Checkpoints
 from ringcheck.debug.gdb.host_thread import BetweenRounds, HostThread, Pause, RunCall, WorkDone
 from ringcheck.debug.gdb.output import OutputPosition
-from ringcheck.debug.gdb.probes import NO_PROBES, ProbeFitter, Probes, Watched, WatchHit
+from ringcheck.debug.gdb.probes import (
+    NO_PROBES,
+    ProbeFitter,
+    Probes,
+    Watched,
+    WatchHit,
+    ebreak_bytes,
+)
 from ringcheck.machine.machine import Machine, Stop, StopReason
 
 CHUNK_SECONDS = 0.02
@@ -33,6 +40,7 @@ class Moment:
 class Halt(Enum):
     ARRIVED = auto()
     BREAKPOINT = auto()
+    EBREAK = auto()
     INTERRUPTED = auto()
     ENDED = auto()
 
@@ -83,6 +91,7 @@ class Timeline:
         machine.debug.report_at_once()
         self._call: RunCall | None = None
         self._call_count = 0
+        self._first_moment = Moment(0)
         self._call_result: Stop | Exception | None = None  # Kept from the host until it must know.
         self._is_at_breakpoint = False
         self._edits: list[tuple[Moment, Callable[[], object]]] = []
@@ -95,6 +104,17 @@ class Timeline:
     def begin(self) -> None:
         """Go to the first moment, at which the host has loaded the image."""
         self._follow(self._host.start())
+        self._first_moment = self.here()
+
+    def restart(self) -> None:
+        """Go to the first moment of a new run, which has none of this one's changes or output."""
+        has_begun = self.is_edited or self.here() != self._first_moment
+        self._edits.clear()
+        self._checkpoints.keep(lambda _: False)
+        if has_begun or self.ending is not None:
+            self.ending = None
+            self._restore(self._checkpoints.start)
+        self._output.furthest = self._output.current
 
     def here(self) -> Moment:
         machine = self.machine
@@ -246,7 +266,7 @@ class Timeline:
                 cycles.append(moment.cycle)
             elif moment.pc is not None:
                 breakpoints |= {moment.pc}
-        self._fitter.fit(Probes(breakpoints, probes.watchpoints))
+        self._fitter.fit(replace(probes, breakpoints=breakpoints))
 
         halt: Halt | WatchHit | None = None
         started = time.perf_counter()
@@ -257,11 +277,17 @@ class Timeline:
             halt, result = watched.hit, self._attempt(0, 0, call)
         self._is_at_breakpoint = isinstance(result, Stop) and result.reason is StopReason.BREAKPOINT
         if self._is_at_breakpoint:
-            halt = Halt.BREAKPOINT if machine.pc in probes.breakpoints else None
+            if machine.pc in probes.breakpoints:
+                halt = Halt.BREAKPOINT
+            elif probes.stops_at_ebreak and ebreak_bytes(machine):
+                halt = Halt.EBREAK
             machine.debug.pass_breakpoint()
             result = self._attempt(0, 0, call)
         self._note_result(call, result)
+        stopped_pc = machine.pc
         self._redo_edits()
+        if halt is Halt.EBREAK and machine.pc != stopped_pc:  # It was skipped the first time.
+            halt = None
 
         seconds = time.perf_counter() - started
         self._instruction_pace.adapt(seconds, machine.instructions - first_count)
