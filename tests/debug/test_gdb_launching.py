@@ -15,6 +15,8 @@ from ringcheck.machine.image import load_image
 from ringcheck_firmware.reference import IMAGE_PATH
 from support.command_line import ringcheck
 from support.debugger import SECONDS, Client, needs_gdb, serving, virt_elf
+from support.firmware import needs_gcc
+from support.virt import assemble
 
 LAUNCH_JSON = Path(__file__).parents[2] / "examples/vscode/launch.json"
 VIRT = ("--platform", "virt")
@@ -43,6 +45,7 @@ def test_reset_and_run_start_again_without_the_changes_and_print_again(guest):
             ("tbreak call_out", ""),
             ("continue", "call_out"),
             ("set var code = 7", ""),
+            ("print $pc", "call_out"),
             ("monitor reset halt", "starts again"),
             ("print $pc", "0x80000000"),
             ("print {code, total}", r"\{0, 0\}"),
@@ -107,54 +110,74 @@ def test_a_row_of_writes_is_made_whole_or_not_at_all(guest):
         assert server.finish().status == 130
 
 
-# a0 counts traps, and the handler returns past the `ebreak`. The run passes if there were two.
-EBREAKS = (
-    "97020000 93820204 73905230"  # 00: mtvec = 40
-    "0100 0290 0100"  # 0c: c.nop; c.ebreak; c.nop
-    "0100 2a84 13053001"  # 12: c.nop; s0 = a0; a0 = SYS_ERRNO
-    "1310f001 73001000 13507040"  # 1a: a semihosting call
-    "2285 73001000"  # 26: a0 = s0; ebreak
-    "b7021000 37530000 13033355 2a93 23a06200 01a0"  # 2c: finish with 0x5553 + a0
-    "0505 73231034 1103 73101334 73002030"  # 40: a0++; mepc += 4; mret
-)
+EBREAKS = """
+    handle_traps_at handler
+before: nop
+short:  c.ebreak
+    nop
+    semihost 0x13  # SYS_ERRNO
+.option norvc
+long:   ebreak
+after:  addi s0, s0, -2  # It passes if both trapped.
+    beqz s0, 1f
+    exit_with s0
+1:  pass
+.balign 4
+handler:
+    addi s0, s0, 1
+    csrr t0, mepc
+    addi t0, t0, 4
+    csrw mepc, t0
+    mret
+"""
 
 
 @pytest.fixture
 def ebreaks(tmp_path):
-    (tmp_path / "ebreaks.bin").write_bytes(bytes.fromhex(EBREAKS))
-    return ("run", tmp_path / "ebreaks.bin", *VIRT, "--json", "--max-instructions", 1000)
+    return ("run", assemble(tmp_path, EBREAKS), *VIRT, "--json", "--max-instructions", 1000)
 
 
 def stop_of(client, packet):
-    """Where in the program a plain SIGTRAP leaves it, and how many traps it has taken."""
+    """The label at which a plain SIGTRAP leaves the program, and how many traps it has taken."""
     assert client.ask(packet) == "T05thread:1;"
-    return int(client.ask("p20")[:2], 16), int(client.ask("pa")[:2], 16)
+    return re.search(r" in (\w+)", client.monitor("counts"))[1], int(client.ask("p8")[:2], 16)
 
 
+@needs_gcc
 def test_an_ebreak_stops_the_run_and_going_on_takes_its_trap(ebreaks):
     plain = ringcheck(*ebreaks)
     with serving(*ebreaks) as server, Client(server.port) as client:
-        assert [stop_of(client, "c") for _ in range(2)] == [(0x0E, 0), (0x28, 1)]
-        assert stop_of(client, "s") == (0x40, 1)
+        assert [stop_of(client, "c") for _ in range(2)] == [("short", 0), ("long", 1)]
+        assert stop_of(client, "s") == ("handler", 1)
         assert "replaylog:begin" in client.ask("bc")
         # gdb leaves a breakpoint with a step, which must not hide an `ebreak` that it lands on.
-        assert [stop_of(client, "s") for _ in range(4)][-1] == (0x0E, 0)
-        assert stop_of(client, "c") == (0x0E, 0)
+        assert [stop_of(client, "s")[0] for _ in range(4)][-2:] == ["before", "short"]
+        assert stop_of(client, "c") == ("short", 0)
         client.monitor("ebreak off")
         assert client.ask("c") == "W00"
         ran = server.finish()
     assert (plain.status, ran.json) == (0, plain.json)
 
 
+@needs_gcc
 def test_an_ebreak_can_be_skipped_as_a_change_of_the_run(ebreaks):
     with serving(*ebreaks) as server, Client(server.port) as client:
         client.monitor("ebreak skip")
-        assert [stop_of(client, "c") for _ in range(2)] == [(0x0E, 0), (0x28, 0)]
-        assert stop_of(client, "s") == (0x2C, 0)
+        assert [stop_of(client, "c") for _ in range(2)] == [("short", 0), ("long", 0)]
+        assert stop_of(client, "s") == ("after", 0)
         assert "replaylog:begin" in client.ask("bc")
-        assert client.ask("Z0,8000002c,4") == "OK"
-        client.ask("c")
-        assert (client.ask("p20"), client.ask("pa")) == ("2c000080", "00000000")
+        assert client.ask("c").startswith("T06")
+        assert "failure code 65534" in client.printed
+
+
+@needs_gcc
+def test_a_skipped_ebreak_that_begins_a_handler_does_not_stop_the_replay(tmp_path):
+    elf = assemble(tmp_path, "handle_traps_at handler\necall\n.balign 4\nhandler: ebreak\npass")
+    with serving("run", elf, *VIRT) as server, Client(server.port) as client:
+        client.monitor("ebreak skip")
+        assert [stop_of(client, packet)[0] for packet in "css"] == ["handler"] * 3
+        assert "replaylog:begin" in client.ask("bc")
+        assert client.ask("c") == "W00"
 
 
 def test_an_ebreak_with_no_handler_stops_then_fails_then_ends(tmp_path):
