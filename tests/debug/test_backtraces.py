@@ -8,7 +8,6 @@ from elftools.elf.elffile import ELFFile
 from ringcheck.debug import unwind
 from ringcheck.debug.coverage import lcov, measure
 from ringcheck.debug.post_mortem import PostMortem
-from ringcheck.machine import debug_info
 from ringcheck.machine.crash_state import keep_crash_state
 from ringcheck.machine.debug_info import DebugInfo
 from ringcheck.machine.events import StackOverflow, Trap
@@ -197,9 +196,7 @@ def test_damaged_debug_information_still_gives_a_report():
     assert changed > 3
 
 
-def test_a_count_that_would_take_hours_to_parse_reads_as_absent(monkeypatch):
-    monkeypatch.setattr(debug_info, "PARSE_CPU_SECONDS", 0.2)
-    monkeypatch.setattr(debug_info, "PARSE_CPU_SECONDS_PER_MIB", 0)
+def test_a_count_that_would_take_hours_to_parse_costs_only_its_unit():
     image = program_image("zig", f"{WITH_CFI} -O2 -gdwarf-5")
     data, start = bytearray(image.data), debug_sections(image.data)[".debug_line"].start
     # The directory table of a version 5 header: no fields, and four billion entries.
@@ -207,7 +204,7 @@ def test_a_count_that_would_take_hours_to_parse_reads_as_absent(monkeypatch):
     data[table : table + 6] = b"\0\xff\xff\xff\xff\x0f"
     info = DebugInfo(bytes(data))
     assert str(info.locate(image.entry)) == "_start"
-    assert info.line_ranges == ()
+    assert {lines.file.rpartition("/")[2] for lines in info.line_ranges} == {"program.c"}
 
 
 def debug_sections(data):

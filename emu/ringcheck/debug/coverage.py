@@ -33,7 +33,7 @@ def measure(image: Image, executed: Iterable[tuple[int, int]]) -> dict[str, File
 
     resolve = functools.cache(functools.partial(_source_path, _source_roots(image)))
     files: dict[str, FileCoverage] = defaultdict(FileCoverage)
-    for span in image.line_ranges():
+    for span in image.debug_info.each_line_range():
         lines = files[resolve(span.file)].lines
         lines[span.line] = lines.get(span.line, False) or has_run(span.start, span.end)
     for function in image.debug_info.functions:

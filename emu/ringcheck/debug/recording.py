@@ -41,7 +41,7 @@ class Recording:
         if not self.paths:
             yield lambda _: None
             return
-        if "coverage" in self.paths and not image.line_ranges():
+        if "coverage" in self.paths and not image.debug_info.has_lines:
             raise InputError(
                 f"{image.name}: has no line information, which --coverage needs",
                 "hint: compile with -g, and give the ELF file as it was linked",

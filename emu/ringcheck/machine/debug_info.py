@@ -8,7 +8,8 @@ from __future__ import annotations
 import bisect
 import heapq
 import io
-from collections.abc import Callable
+import struct
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -24,14 +25,16 @@ from ringcheck.machine.debug_records import (
 )
 
 if TYPE_CHECKING:
-    from ringcheck.machine.dwarf import Unit
+    from ringcheck.machine.dwarf import Dwarf, Unit
+    from ringcheck.machine.dwarf_lines import LineSequence
 
 __all__ = ["DebugInfo", "LineRange", "SourceLocation"]
 
-# Sound data takes a fraction of this. A damaged count can make the parser loop for hours.
+# Sound data takes a fraction of this. Damaged data can have one table read for hours.
 PARSE_CPU_SECONDS = 2.0
 PARSE_CPU_SECONDS_PER_MIB = 30.0
 
+_SYMBOL = struct.Struct("<IIIxxH")  # Its name, value, size and section.
 _T = TypeVar("_T")
 
 
@@ -52,14 +55,22 @@ class DebugInfo:
             self._chains[pc] = self._look_up(pc)
         return self._chains[pc]
 
+    @property
+    def has_lines(self) -> bool:
+        return self._ask(lambda dwarf: any(dwarf.linked_sequences()), False)
+
     @cached_property
     def line_ranges(self) -> tuple[LineRange, ...]:
-        return tuple(lines for lines, _ in self._lines if lines.line)
+        return tuple(sorted(self.each_line_range(), key=lambda lines: lines.start))
+
+    def each_line_range(self) -> Iterator[LineRange]:
+        """As `line_ranges`, which in a large image takes much memory."""
+        return (lines for sequence, _ in self._sequences for lines in sequence.ranges())
 
     @cached_property
     def functions(self) -> list[SourceFunction]:
-        units = dict.fromkeys(unit for _, unit in self._lines)
-        return [function for unit in units for function in self._functions_of(unit)]
+        units = dict.fromkeys(unit for _, unit in self._sequences)
+        return self._parse(lambda: [each for unit in units for each in unit.functions], [])
 
     def symbol_at(self, pc: int) -> Symbol | None:
         starts, owners = self.symbol_map
@@ -89,31 +100,30 @@ class DebugInfo:
         return b""
 
     def frame_rule(self, pc: int) -> FrameRule | None:
-        from ringcheck.machine.dwarf import frame_rule
-
         symbol = self.symbol_at(pc)
-        for start, end, entry in self._frame_descriptions:
-            # The entries of discarded functions start at 0 too.
-            is_linked = start or (symbol and (symbol.start, symbol.end) == (start, end))
-            if start <= pc < end and is_linked:
-                return self._parse(lambda: frame_rule(entry, pc), None)  # noqa: B023 (called now)
-        return None
+
+        def find(dwarf: Dwarf) -> FrameRule | None:
+            for each in dwarf.frame_descriptions:
+                # The entries of discarded functions start at 0 too.
+                is_linked = each.start or (symbol and (symbol.start, symbol.end) == (0, each.end))
+                if each.start <= pc < each.end and is_linked:
+                    return each.rule_at(pc)
+            return None
+
+        return self._ask(find, None)
 
     def _look_up(self, pc: int) -> tuple[SourceLocation, ...]:
         symbol = self.symbol_at(pc)
         name = symbol.name if symbol else None
-        index = bisect.bisect_right(self._lines, pc, key=lambda entry: entry[0].start) - 1
-        if index < 0 or pc >= self._lines[index][0].end:
+        found = self._ask(lambda dwarf: dwarf.sequence_at(pc), None)
+        if found is None or (lines := found[0].range_at(pc)) is None:
             return (SourceLocation(name, None, None),) if name else ()
-        # Line 0 marks code that the compiler gave no line: the one before it is the best guess.
-        while index and not self._lines[index][0].line:
-            index -= 1
-        lines, unit = self._lines[index]
+        functions: list[SourceFunction] = self._parse(lambda: found[1].functions, [])
         address = min(pc, lines.end - 1)
         chain = []
         file: str | None = lines.file
         line = lines.line
-        for function in reversed(self._functions_of(unit)):
+        for function in reversed(functions):
             if not function.covers(address):
                 continue
             if not function.is_inlined:
@@ -123,8 +133,9 @@ class DebugInfo:
             file, line = function.call_file, function.call_line
         return (*chain, SourceLocation(name, file, line))
 
-    def _functions_of(self, unit: Unit) -> list[SourceFunction]:
-        return self._parse(lambda: unit.functions, [])
+    def _ask(self, question: Callable[[Dwarf], _T], absent: _T) -> _T:
+        dwarf = self._dwarf
+        return absent if dwarf is None else self._parse(lambda: question(dwarf), absent)
 
     def _parse(self, read: Callable[[], _T], absent: _T) -> _T:
         if self._has_run_out_of_time:
@@ -163,27 +174,28 @@ class DebugInfo:
     @cached_property
     def _symbols(self) -> list[Symbol]:
         def read() -> list[Symbol]:
-            symbols = []
-            for symbol in self._elf.get_section_by_name(".symtab").iter_symbols():
-                section = sections.get(symbol["st_shndx"])
-                if section is not None and symbol.name[:1] not in ("", "$", "."):
-                    start, size = symbol["st_value"], symbol["st_size"]
+            table, symbols = self._elf.get_section_by_name(".symtab"), []
+            names = table.stringtable.data()
+            for name_at, start, size, section_number in _SYMBOL.iter_unpack(table.data()):
+                section = sections.get(section_number)
+                if section is not None and names[name_at : name_at + 1] not in b"\0$.":
+                    name = printable(names[name_at : names.index(0, name_at)])
                     end = start + size if size else section["sh_addr"] + section["sh_size"]
-                    symbols.append(Symbol(start, end, printable(symbol.name), size > 0))
+                    symbols.append(Symbol(start, end, name, size > 0))
             return symbols
 
         sections = self._code_sections
         return self._parse(read, [])
 
     @cached_property
-    def _lines(self) -> list[tuple[LineRange, Unit]]:
-        from ringcheck.machine.dwarf import read_lines
+    def _dwarf(self) -> Dwarf | None:
+        from ringcheck.machine.dwarf import Dwarf
 
         symbols = self._symbols
-        return self._parse(lambda: read_lines(self._elf, symbols), [])
+        return self._parse(lambda: Dwarf(self._elf, self._data, symbols), None)
 
     @cached_property
-    def _frame_descriptions(self) -> list[tuple[int, int, Any]]:
-        from ringcheck.machine.dwarf import read_frame_descriptions
-
-        return self._parse(lambda: read_frame_descriptions(self._elf), [])
+    def _sequences(self) -> list[tuple[LineSequence, Unit]]:
+        found: list[tuple[LineSequence, Unit]]
+        found = self._ask(lambda dwarf: list(dwarf.linked_sequences()), [])
+        return sorted(found, key=lambda each: each[0].start)

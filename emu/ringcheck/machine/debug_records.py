@@ -38,7 +38,7 @@ class Symbol:
     is_sized: bool
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class SourceFunction:
     """One copy of a function's code."""
 
@@ -67,4 +67,6 @@ class FrameRule:
 
 def printable(text: str | bytes) -> str:
     text = text.decode(errors="replace") if isinstance(text, bytes) else text
+    if text.isprintable():
+        return text
     return "".join(character if character.isprintable() else "?" for character in text)

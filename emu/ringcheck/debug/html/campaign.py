@@ -135,7 +135,7 @@ def _reproducer(finding: Finding) -> Content:
 
 
 def _source(image: Image, summary: Summary) -> Content:
-    if not image.line_ranges():
+    if not image.debug_info.has_lines:
         return _note("The image has no line information. Compile it with -g, and give the ELF.")
     if not summary.executed:
         return _note("No case ran to its end, so nothing was measured.")
