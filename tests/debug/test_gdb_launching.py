@@ -92,6 +92,19 @@ def test_load_of_the_image_starts_again_and_of_another_writes_nothing(tmp_path):
     assert "load is refused, and nothing was written" in ran.err
 
 
+def test_load_knows_each_image_of_a_run(guest, tmp_path):
+    (tmp_path / "table.bin").write_bytes(bytes(range(16)))
+    table = ("--load", f"{tmp_path}/table.bin@0x80200000")
+    with serving(*guest, *table) as server, Client(server.port) as client:
+        client.ask("s")
+        assert client.ask(f"M80200000,10:{bytes(16).hex()}") == "E0e"
+        assert client.instructions() == 1
+        assert client.ask(f"M80200000,10:{bytes(range(16)).hex()}") == "OK"
+        assert client.instructions() == 0
+        assert client.ask("D") == "OK"
+        assert "table.bin as it was" in server.finish().err
+
+
 def test_a_row_of_writes_is_made_whole_or_not_at_all(guest):
     with serving(*guest) as server, Client(server.port) as client:
         assert client.ask("M80200000,2:abcd") == "OK"

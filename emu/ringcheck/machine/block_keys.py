@@ -7,6 +7,7 @@ import itertools
 import typing
 from collections.abc import Collection, Iterator, Mapping
 
+from ringcheck.machine.chip_map import ChipMap
 from ringcheck.machine.regions import BlockSpec
 from ringcheck.machine.register_files import Peripheral
 from ringcheck.machine.stub_keys import extent_bytes, read_described, read_stub
@@ -14,6 +15,7 @@ from ringcheck.machine.user_devices import blame_device
 from ringcheck.machine.verilog_keys import VerilogBlock, read_verilog
 from ringcheck.tomlfile import Table, quote, suggestion
 from ringcheck_models.block import Block, CpuInterrupt, InterruptSink, Placement
+from ringcheck_models.custom import customs_of
 from ringcheck_models.stub.model import Stub, StubSettings
 from ringcheck_protocol.errors import InputError
 
@@ -23,12 +25,18 @@ _CPU_INPUTS = {interrupt.name.lower(): interrupt for interrupt in CpuInterrupt}
 
 
 def read_blocks(
-    name: str, table: Table, block_types: Mapping[str, type[Block]], names: Collection[str]
+    name: str,
+    table: Table,
+    block_types: Mapping[str, type[Block]],
+    names: Collection[str],
+    chip_map: ChipMap,
 ) -> Iterator[BlockSpec]:
     block_type = _read_type(table, block_types)
     has_registers = issubclass(block_type, Stub) or block_type.settings_type is StubSettings
-    described = read_described(name, table) if has_registers else None
-    base = table.integer("base", described.base if described else None)
+    described = read_described(name, table, chip_map) if has_registers else None
+    # One that only adds instructions or CSRs to the core needs no address.
+    is_unmapped = "base" not in table and not has_registers and any(customs_of(block_type))
+    base = 0 if is_unmapped else table.integer("base", described.base if described else None)
     numbered = "count" in table
     count = table.integer("count", 1, minimum=1, maximum=MAX_BLOCKS)
     first_line = cpu_input = None
@@ -53,7 +61,15 @@ def read_blocks(
             index=index,
             cpu_interrupt=cpu_input,
         )
-        yield BlockSpec(place.name, place.base, size_bytes, block_type, place, settings)
+        yield BlockSpec(
+            place.name,
+            place.base,
+            0 if is_unmapped else size_bytes,
+            block_type,
+            place,
+            settings,
+            key=name,
+        )
 
 
 def check_blocks(root: Table, blocks: list[BlockSpec]) -> None:

@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING
 
 from ringcheck.cpu.bindings import RECENT_ACCESSES
+from ringcheck.cpu.features import CpuFeatures
 from ringcheck.machine.debug_port import Branch, RegisterAccess
-from ringcheck.machine.events import StackOverflow, Trap
+from ringcheck.machine.events import CAUSE_MASK, StackOverflow, Trap, TrapCause
 from ringcheck.machine.image import Image
 from ringcheck.machine.platform import PAGE_BYTES
 from ringcheck.machine.status import Activity
+from ringcheck.machine.unmodelled import ACCESS_FAULTS, UnmodelledAccess, unmodelled_access
 
 if TYPE_CHECKING:
     from ringcheck.machine.machine import Machine
@@ -50,6 +52,12 @@ class CrashState:
     """By address: the stack, and the code around the controller."""
     image: Image | None
     boot_address: int
+    cpu: CpuFeatures
+    float_registers: tuple[int, ...]
+    illegal: Trap | None
+    """The latest illegal instruction."""
+    unmodelled: UnmodelledAccess | None = None
+    """The last access fault, if nothing is modelled at its address."""
 
     def read(self, address: int, length_bytes: int) -> bytes:
         """Up to the first byte that was not copied."""
@@ -94,6 +102,12 @@ def _capture(machine: Machine, access_pc: int | None = None) -> CrashState:
     _, ra, sp, *_ = registers = machine.registers
     # A trap handler may have left the interrupted code's stack pointer in mscratch.
     spans = [(sp, STACK_BYTES), (csrs["mscratch"], STACK_BYTES), (pc, 4), (ra, 4)]
+    # A handler that prints may push a trap out of the log, and then the CSRs still have it.
+    held = Trap(machine.now, "cpu", csrs["mcause"] & CAUSE_MASK, csrs["mepc"], csrs["mtval"], 0)
+    illegal, fault = (
+        next((each for each in (*_traps(machine), held) if each.cause in causes), None)
+        for causes in ([TrapCause.ILLEGAL_INSTRUCTION], ACCESS_FAULTS)
+    )
     return CrashState(
         machine.now,
         pc,
@@ -112,14 +126,22 @@ def _capture(machine: Machine, access_pc: int | None = None) -> CrashState:
         },
         machine.image,
         machine.platform.boot_address,
+        machine.platform.cpu,
+        machine.float_registers,
+        illegal,
+        unmodelled_access(machine.platform, fault) if fault else None,
     )
+
+
+def _traps(machine: Machine) -> Iterator[Trap]:
+    """The latest first."""
+    return (event for event in reversed(machine.event_log) if isinstance(event, Trap))
 
 
 def _trapped_pc(machine: Machine, branches: list[Branch]) -> int | None:
     """The instruction that trapped, if no handler has executed anything since."""
-    traps = (event for event in reversed(machine.event_log) if isinstance(event, Trap))
     pc, trapped_pc = machine.pc, None
-    for trap, branch in zip(traps, reversed(branches), strict=False):
+    for trap, branch in zip(_traps(machine), reversed(branches), strict=False):
         if trap.handler != pc or branch != Branch(trap.pc, pc):
             break
         pc = trapped_pc = trap.pc

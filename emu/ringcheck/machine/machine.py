@@ -20,8 +20,7 @@ from ringcheck.machine.crash_state import CrashState
 from ringcheck.machine.debug_port import DebugPort
 from ringcheck.machine.fault_amounts import amount_problem
 from ringcheck.machine.image import Image
-from ringcheck.machine.interrupts import Wiring
-from ringcheck.machine.loader import device_tree_address, load_into, start_address
+from ringcheck.machine.loader import device_tree_address, load_into, require_apart, start_address
 from ringcheck.machine.platform import PAGE_BYTES, Platform
 from ringcheck.machine.ram import Ram
 from ringcheck.machine.regions import whole_pages
@@ -31,6 +30,7 @@ from ringcheck.machine.status import Activity, Stop, StopReason
 from ringcheck.machine.user_devices import blame_device, checked_after, states_as_loaded
 from ringcheck.tomlfile import quote, suggestion
 from ringcheck_models.block import CpuInterrupt, InterruptSink, ResetKind
+from ringcheck_models.console_input import ConsoleInput
 from ringcheck_protocol.errors import InputError
 
 __all__ = [
@@ -59,8 +59,9 @@ class Machine(RunLoop):
 
     shared_attributes = ("_core", "_hart", "_port", "_listeners", "memories", "_window_pages")
 
-    def __init__(self, platform: Platform) -> None:
+    def __init__(self, platform: Platform, console_input: bytes = b"") -> None:
         self.platform = platform
+        self.console_input: ConsoleInput = ConsoleInput(console_input)
         self.image: Image | None = None
         """Where `location` finds source lines."""
         self.crash_state: CrashState | None = None
@@ -73,14 +74,13 @@ class Machine(RunLoop):
         self._rams = tuple(Ram(core, spec) for spec in platform.storage)
         self.memories: Mapping[str, Ram] = dict(zip(platform.memories, self._rams, strict=False))
         self._largest_first = sorted(self._rams, key=lambda ram: -ram.size_bytes)
-        super().__init__(core, DebugPort(core, [Ram(core, spec) for spec in pages]))
+        super().__init__(core, DebugPort(core, [Ram(core, spec) for spec in pages]), platform.cpu)
         self._hart.held = platform.start_held
         self._window_pages = frozenset(
             page for w in platform.windows.values() for page in range(w.base, w.end, PAGE_BYTES)
         )
         self._is_running = False
         self._livelock_onset: int | None = None
-        self._wiring = Wiring(core.hart)
         self._build_blocks()
 
     # Where the controller is
@@ -108,6 +108,13 @@ class Machine(RunLoop):
         return tuple(self._hart.x)
 
     @property
+    def float_registers(self) -> tuple[int, ...]:
+        """The bits of f0 to f31, or none if the core lacks them."""
+        extensions = self.platform.cpu.extensions
+        mask = (1 << (64 if "d" in extensions else 32)) - 1
+        return tuple(each & mask for each in self._hart.f) if "f" in extensions else ()
+
+    @property
     def activity(self) -> Activity:
         hart = self._hart
         if hart.held:
@@ -124,7 +131,7 @@ class Machine(RunLoop):
     @property
     def is_waking(self) -> bool:
         """Whether the controller is asleep with an interrupt pending that will wake it."""
-        return self.activity is Activity.ASLEEP and bool(self._hart.mie & self._hart.mip)
+        return self.activity is Activity.ASLEEP and self._core.is_woken()
 
     @property
     def is_in_trap(self) -> bool:
@@ -151,10 +158,13 @@ class Machine(RunLoop):
 
     # The host's side. An address with nothing behind it raises BusError.
 
-    def load(self, image: Image) -> None:
-        load_into(self._rams, self.platform, image)
+    def load(self, image: Image, *, by_host: bool = False) -> None:
+        """Load an image and its `loads`. If the host loads the image, then only the latter."""
+        require_apart(self.platform, image)
+        load_into(self._rams, self.platform, image.loads if by_host else image.parts)
         self.image = image
-        self._enter_image()
+        if not by_host:
+            self._enter_image()
 
     def read(self, address: int, length_bytes: int) -> bytes:
         return find_ram(self._largest_first, address, length_bytes).read(address, length_bytes)
@@ -314,6 +324,10 @@ class Machine(RunLoop):
     def set_cpu_interrupt(self, interrupt: CpuInterrupt, level: bool, source: str = "") -> None:
         self._wiring.set_cpu_interrupt(interrupt, level, source)
 
+    def request_interrupt(self, line: int, level: int, is_vectored: bool) -> None:
+        clic = self._hart.clic
+        clic.line, clic.requested_level, clic.is_vectored = line, level, is_vectored
+
     def set_timebase(self, offset_ticks: int, cycles_per_tick: int) -> None:
         self._core.set_timebase(offset_ticks, cycles_per_tick)
 
@@ -349,7 +363,7 @@ class Machine(RunLoop):
         for block in self.blocks.values():
             block.reset(ResetKind.COLD)
         if self.image is not None:
-            load_into(self._rams, self.platform, self.image, again=True)
+            load_into(self._rams, self.platform, self.image.parts, again=True)
 
     def _enter_image(self) -> None:
         if self.image is not None and self.platform.start_at_entry:

@@ -14,15 +14,20 @@ from ringcheck.target.bench import Setup
 from ringcheck.text import as_argument
 
 MAX_VARIABLE_BYTES = 8
-"""A longer write to the image's first address is taken for a `load`."""
+"""A longer write to an image's first address is taken for a `load`."""
 
 
 class MemoryWrites:
     def __init__(self, motion: Motion, setup: Setup, warn: Callable[[str], object]) -> None:
         self._motion, self._warn = motion, warn
         self._port = motion.timeline.machine.debug
-        self._name = as_argument(setup.image.name)
-        self._segments = setup.image.segments_at(setup.platform.boot_address)
+        boot_address = setup.platform.boot_address
+        self._names = {
+            part.segments_at(boot_address)[0].address: as_argument(part.name)
+            for part in setup.image.parts
+        }
+        """Of each image, by its first address."""
+        self._segments = sorted(setup.image.segments_at(boot_address), key=lambda s: s.address)
         self._held: list[Segment] = []
 
     def add(self, address: int, data: bytes) -> bool:
@@ -35,8 +40,9 @@ class MemoryWrites:
         if not self._is_load:
             is_accepted = len(self._port.peek(address, len(data))) == len(data)
         elif not (is_accepted := all(map(self._is_in_image, (*self._first_pieces, piece)))):
+            name = self._names[self._held[0].address]
             self._warn(
-                f"gdb's load is refused, and nothing was written: the file is not {self._name} as"
+                f"gdb's load is refused, and nothing was written: the file is not {name} as"
                 " it was when this run began. To run another image, start Ringcheck again with it"
             )
         if not is_accepted:
@@ -61,7 +67,7 @@ class MemoryWrites:
     def _is_load(self) -> bool:
         first = self._first_pieces
         is_long = sum(len(each.data) for each in first) > MAX_VARIABLE_BYTES
-        return is_long and first[0].address == self._segments[0].address
+        return is_long and first[0].address in self._names
 
     def _is_in_image(self, piece: Segment) -> bool:
         return piece.data == b"".join(

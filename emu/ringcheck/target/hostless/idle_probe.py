@@ -70,6 +70,7 @@ class IdleProbe:
     def __init__(self, machine: Machine, instruction_limit: int) -> None:
         self._machine = machine
         self._start_cycle = machine.now
+        self._taken_bytes = machine.console_input.taken_bytes
         spent = machine.instructions
         length = max(spent // 2, MIN_PROBE_INSTRUCTIONS)
         self._end_instructions = min(spent + length, instruction_limit)
@@ -79,7 +80,7 @@ class IdleProbe:
         self._awaited_cycle: int | None = None
 
     def note_output(self) -> None:
-        """Firmware that prints is doing more than tick."""
+        """Firmware that prints, or reads its input, is doing more than tick."""
         self._awaited_cycle = self._awaited_cycle or 0
 
     def step(self) -> bool:
@@ -100,6 +101,8 @@ class IdleProbe:
             # The tick has just fired, so what is pending may be another device's work.
             if (other_cycle := machine.next_action_cycle) is not None:
                 self._awaited_cycle = other_cycle
+        if machine.console_input.taken_bytes != self._taken_bytes:
+            self.note_output()
         if self._busy_instructions > _MAX_BUSY_INSTRUCTIONS:
             self._is_abandoned = True
         if self._awaited_cycle is not None and not is_running and not self._has_spun:
@@ -156,9 +159,9 @@ def _countdowns(machine: Machine, first: list[_Burst], second: list[_Burst]) -> 
     before = _follow(finder, first, np.zeros(len(early), bool))
     word_count = len(finder.words)
     after = _follow(finder, second, ~np.isin(steps_of(late), steps_of(early)))
-    # New code, new memory, or a call to the host.
+    # New code, new memory, or a call to the host or to a model.
     is_novel = len(finder.words) > word_count or not np.isin(late["pc"], early["pc"]).all()
-    if is_novel or (late["bits"] == EBREAK).any():
+    if is_novel or ((late["bits"] == EBREAK) | late["is_custom"]).any():
         yield 0
     for site in before.keys() & after.keys():
         yield from _judge(site.order, before[site], after[site])
@@ -169,7 +172,8 @@ def _follow(finder: ComparisonFinder, bursts: list[_Burst], is_new: NDArray[Any]
     for burst, counts in zip(bursts, np.split(is_new, ends[:-1]), strict=True):
         entries = burst.entries
         is_instruction = entries["length"] > 0
-        columns = (entries["pc"], entries["bits"], entries["result"], counts)
+        multiples = entries["encoding"] * entries["is_multiple"]
+        columns = (entries["pc"], entries["bits"], entries["result"], counts, multiples)
         rows = zip(*(each[is_instruction].tolist() for each in columns), strict=True)
         finder.follow(burst.registers, rows)
     return finder.take()

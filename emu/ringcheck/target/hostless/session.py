@@ -5,12 +5,12 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from ringcheck.machine.crash_state import keep_crash_state
-from ringcheck.machine.events import CpuRestart, Trap, TrapCause, WatchedAccesses
+from ringcheck.machine.events import CAUSE_MASK, CpuRestart, Trap, TrapCause, WatchedAccesses
 from ringcheck.machine.host_folder import HostFolder
 from ringcheck.machine.machine import Activity, Machine
 from ringcheck.machine.regions import slack
 from ringcheck.machine.semihosting import Semihosting
-from ringcheck.machine.tohost import Tohost
+from ringcheck.machine.tohost import serve_tohost
 from ringcheck.scenario import Failure, Step
 from ringcheck.scenario.outcome import SteplessFailure
 from ringcheck.scenario.rounds import play_rounds
@@ -20,6 +20,7 @@ from ringcheck.target.chip import Chip, ChipSession
 from ringcheck.target.hostless.endless import SAMPLE_INSTRUCTIONS, LoopSample, RetryCounter
 from ringcheck.target.hostless.idle_probe import MIN_PROBE_INSTRUCTIONS, Idleness, IdleProbe
 from ringcheck.target.interface import Target
+from ringcheck.text import counted
 from ringcheck_models.block import ConsoleOutput, GuestExit
 
 DEFAULT_INSTRUCTIONS = 1_000_000_000
@@ -91,10 +92,7 @@ class HostlessSession(ChipSession):
         machine.subscribe(CpuRestart, self._note_restart)
         machine.subscribe(WatchedAccesses, self._note_accesses)
         Semihosting(machine, None if folder is None else HostFolder(folder))
-        symbols = machine.image.host_symbols if machine.image else {}
-        tohost = symbols.get("tohost", machine.platform.tohost)
-        if tohost is not None and any(m.holds(tohost, 4) for m in machine.platform.storage):
-            Tohost(machine, tohost, symbols.get("fromhost"))
+        serve_tohost(machine, chip.setup.image)
 
     def run(self, cycles: int) -> None:
         self._machine.run(cycles)
@@ -232,6 +230,7 @@ class HostlessSession(ChipSession):
         if not machine.is_in_trap:
             return ""
         pc, cause, value = (machine.debug.read_csr(n) or 0 for n in (_MEPC, _MCAUSE, _MTVAL))
+        cause &= CAUSE_MASK
         if cause in tuple(TrapCause):
             return str(Trap(machine.now, "cpu", cause, pc, value, machine.pc))
         kind = f"interrupt {cause & 0x7FFF_FFFF}" if cause >> 31 else f"cause {cause}"
@@ -243,10 +242,20 @@ class HostlessSession(ChipSession):
         machine = self._machine
         if self._exit is None and self._failure is None:
             crash_state = keep_crash_state(machine, pc)
-            cause = crash_state.csrs["mcause"]
+            cause = crash_state.csrs["mcause"] & CAUSE_MASK
             # Whatever a handler does next, the exception is the bug.
             if crash_state.is_in_trap and not crash_state.has_trapped and cause in tuple(TrapCause):
                 signature = _trapped(machine, cause, crash_state.csrs["mepc"])
+            console = machine.console_input
+            if (
+                signature.rule in (HANG, "limit")
+                and console.taken_bytes
+                and not console.remaining_bytes
+            ):
+                ended = (
+                    f"the console input has ended, after {counted(console.taken_bytes, 'bytes')}"
+                )
+                observed = "; ".join(filter(None, (observed, ended)))
             self._failure = SteplessFailure(
                 what,
                 observed=observed,
