@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import cached_property
 
 from ringcheck.machine.debug_info import DebugInfo
@@ -34,10 +34,12 @@ class JoinedDebugInfo(DebugInfo):
     def frame_rule(self, pc: int) -> FrameRule | None:
         return self._owner(pc).frame_rule(pc)
 
-    @cached_property
-    def line_ranges(self) -> tuple[LineRange, ...]:
-        ranges = (each for part in self._parts for each in part.line_ranges)
-        return tuple(sorted(ranges, key=lambda each: each.start))
+    @property
+    def has_lines(self) -> bool:
+        return any(part.has_lines for part in self._parts)
+
+    def each_line_range(self) -> Iterator[LineRange]:
+        return (each for part in self._parts for each in part.each_line_range())
 
     @cached_property
     def functions(self) -> list[SourceFunction]:
