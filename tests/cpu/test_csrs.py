@@ -96,7 +96,7 @@ def test_machine_mode_loses_memory_that_no_rule_matches(mseccfg, cause):
         (0x41, "RAM + 2", True),
         (0x42, "RAM + 2", False),
         (0x42, "RAM + 8", True),
-        (0x44, "3f", True),
+        (0x44, "3b", True),
         (0x09, "RAM", False),
         (0xC1, "RAM", False),
     ],
@@ -106,7 +106,8 @@ def test_a_trigger_fires_before_its_instruction_even_in_hot_code(control, addres
         handle_traps_at 1f; csrsi mstatus, 8; li a0, RAM; li s0, 3
     2:  spin
     3:  lw a1, 0(a0); sw s0, 8(a0); addi s0, s0, -1; addi t0, s0, -1; bnez t0, 4f
-        csrwi tselect, 1; la t0, {address}; csrw tdata2, t0; li t0, {2 << 28 | control}; csrw tdata1, t0
+        csrwi tselect, 1; la t0, {address}; csrw tdata2, t0
+        li t0, {2 << 28 | control}; csrw tdata1, t0
     4:  bnez s0, 2b; halt
     .balign 4
     1:  csrr t0, mcause; report t0; halt
@@ -117,7 +118,8 @@ def test_a_trigger_fires_before_its_instruction_even_in_hot_code(control, addres
 
 
 def test_a_standard_csr_keeps_its_meaning_under_a_reset_value_and_a_mask():
-    program = "ecall; .org 0x100; csrr t0, mtvec; report t0; li t0, 0x2fc; csrw mtvec, t0; csrr t0, mtvec; report t0; halt"
+    show = "csrr t0, mtvec; report t0"
+    program = f"ecall; .org 0x100; {show}; li t0, 0x2fc; csrw mtvec, t0; {show}; halt"
     machine = boot(program, "cpu.csrs.mtvec = { reset = 0x101, writable = 0xFFFF_FF00 }")
     assert run_to_halt(machine) == [0x101, 0x201]
     machine.restart_cpu()

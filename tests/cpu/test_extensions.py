@@ -71,7 +71,8 @@ APART int nothing(u32 x) { table[0].b[0] += byte(x); return 0; }
 APART u32 deep(u32 x, u32 y, u32 n) {
     if (!n) return *(volatile u32 *)(DEPTH_FAULTS ? 4 : (u32)table) + shuffled(x, y);
     u32 a = halves(x, y), b = bytes(y, x), c = half(x), d = signed_byte(y), e = signed_half(x);
-    u32 f = inverse(y), g = choose(x, a, b), h = narrow(&table[x & 15], y, a), i = deep(b, h, n - 1);
+    u32 f = inverse(y), g = choose(x, a, b), h = narrow(&table[x & 15], y, a);
+    u32 i = deep(b, h, n - 1);
     return nothing(i) + a * x + b * y + c * n + (d ^ e) + (f ^ g) + h + byte(i) * i;
 }
 __attribute__((used)) void start(void) {
@@ -80,7 +81,9 @@ __attribute__((used)) void start(void) {
     for (int i = 28; i >= 0; i -= 4) *(volatile char *)0x10000000 = 'a' + (sum >> i & 15);
     *(volatile u32 *)0x100000 = 0x5555;
 }
-__attribute__((naked, section(".text"))) void _start(void) { __asm__("li sp, 0x80100000; call start"); }
+__attribute__((naked, section(".text"))) void _start(void) {
+    __asm__("li sp, 0x80100000; call start");
+}
 """
 
 
@@ -111,8 +114,8 @@ def test_a_program_gives_the_same_result_with_and_without_them(tmp_path):
     assert (plain["status"], len(plain["console"])) == ("passed", 8)
     used = {line[34:].split()[0] for line in (tmp_path / "trace.txt").read_text().splitlines()[2:]}
     wanted = """zip unzip brev8 xperm4 xperm8 pack packh czero.eqz czero.nez c.lbu c.lh c.lhu c.sb
-        c.sh c.mul c.not c.zext.b c.zext.h c.sext.b c.sext.h cm.push cm.popret cm.popretz cm.mva01s
-        cm.mvsa01"""
+        c.sh c.mul c.not c.zext.b c.zext.h c.sext.b c.sext.h cm.push cm.popret cm.popretz
+        cm.mva01s"""
     assert set(wanted.split()) - used == set()
 
 
@@ -145,8 +148,8 @@ def test_the_core_has_just_the_encodings_that_llvm_assembles(tmp_path, text):
         if find_instruction(extensions, encoding) is not None:
             lines.append(str(shown))
             expected += code
-        elif text == EVERYTHING and shown is not None:  # Capstone also takes a shift of RV64.
-            assert re.fullmatch(r"s(ll|rl|ra)i", shown.mnemonic), shown
+        elif text == EVERYTHING and shown is not None:  # Capstone knows of no core.
+            assert re.fullmatch(r"s(ll|rl|ra)i|c.fsdsp", shown.mnemonic), shown
     (tmp_path / "a.S").write_text(
         ".option exact\n.globl _start\n_start:\n" + "\n".join(lines) + "\n"
     )
@@ -161,6 +164,11 @@ def test_a_push_or_pop_happens_whole_or_not_at_all():
     run_to_halt(machine)
     assert [(each.cause, each.value) for each in traps] == [(7, RAM - 4)]
     assert (machine.registers[2], machine.read(RAM, 8)) == (RAM + 8, bytes(8))
+
+
+def test_a_pair_of_registers_moves_each_way():
+    moves = "li a0, 1; li a1, 2; cm.mvsa01 s7, s0; cm.mva01s s0, s7"
+    assert run_to_halt(boot(f"{moves}; report s7; report a0; report a1; halt")) == [1, 2, 1]
 
 
 def test_monitors_see_each_word_of_a_push_and_its_stack_pointer():
@@ -218,11 +226,10 @@ def test_a_double_on_registers_is_two_accesses():
 def test_code_reads_its_own_bytes_where_unicorn_found_no_ops():
     """The block is longer than Unicorn translates at once."""
     body = "la a1, 3f; 3: .rept 700\nlw a2, 0(a1); addi a1, a1, 4; sh1add a0, a0, a2\n.endr\n"
+    ending = "addi s0, s0, -1; beqz s0, 5f; j 4b; 5: report a0; halt"
     results = []
     for is_stepped in (False, True):
-        machine = boot(
-            f".option norvc\nli s0, 4; 4: {body} addi s0, s0, -1; beqz s0, 5f; j 4b; 5: report a0; halt"
-        )
+        machine = boot(f".option norvc\nli s0, 4; 4: {body} {ending}")
         if is_stepped:
             machine.debug.trace(len)
         results.append(run_to_halt(machine))
@@ -242,7 +249,7 @@ def test_the_pinned_unicorn_has_the_layouts_that_are_expected():
         ("+c+d", "li sp, 0x80100000; c.fsdsp f16, 48(sp)", "0xb842", "D"),
         ("+f", "csrr a0, fcsr", "0x00302573", "F"),
         ("", "csrr a0, tselect", "0x7a002573", "Sdtrig"),
-        ("+zca+zcb+zbb", "c.sext.b a0", "0x9d65", "Zbb and Zcb"),
+        ("+zca+zcb+zbb", "c.sext.b a0", "0x9d65", "Zcb and Zbb"),
     ],
 )
 def test_a_failure_names_the_isa_that_would_run_it(tmp_path, features, line, encoding, extension):

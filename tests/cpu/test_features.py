@@ -90,7 +90,7 @@ def test_a_bad_core_is_refused(keys, message):
         (" RV32IMC_Zicsr_Zifencei", "rv32imc", 0x1104),
         ("rv32gc", "rv32imafdc", 0x112D),
         ("rv32i2p1_m2p0_zicsr2p0_zmmul1p0_zbb1p0", "rv32im_zbb", 0x1100),
-        ("rv32imzba_zca_zcmp", "rv32im_zba_zca_zcmp", 0x1104),
+        ("rv32imzba_zca_zcmp", "rv32im_zca_zcmp_zba", 0x1104),
         ("rv32if_zca_sdtrig", "rv32if_zca_sdtrig", 0x120),
         ("rv32ib", "rv32ib", 0x102),
     ],

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 
+from ringcheck.cpu.features import CpuFeatures
 from ringcheck.debug import instruction_trace
 from ringcheck.debug.coverage import measure
 from ringcheck.debug.cpu_profile import CpuProfile
@@ -211,7 +212,7 @@ def test_the_trace_shows_traps(program):
     ],
 )
 def test_disassembly(encoding, text):
-    assert str(decode(encoding.to_bytes(4, "little"), 0x1000)) == text
+    assert str(decode(encoding.to_bytes(4, "little"), 0x1000, CpuFeatures())) == text
 
 
 def test_a_trace_ends_at_its_limit_and_says_so(tmp_path, monkeypatch):

@@ -173,7 +173,7 @@ def test_a_packet_is_read_before_it_is_handed_back(c, tmp_path):
 
 
 def test_packets_come_near_the_size_of_their_ring(c, tmp_path):
-    assert "ONE-RESULT" in failures(c, tmp_path, False, None, 4, cases=200)
+    assert "ORDER" in failures(c, tmp_path, False, None, 4, cases=200)  # It parses a body.
 
 
 def test_a_count_past_its_array_must_be_refused(c, tmp_path):
@@ -238,7 +238,7 @@ struct result { int8_t tag; uint8_t status, name[2]; };
 #ifdef __OPTIMIZE__
 #define AT(type, offset) (*(volatile type *)(0x80000000u + (offset)))
 static int carry_out(uint32_t at, uint32_t opcode, uint32_t size) {
-    if (opcode == 1 || opcode == 2) return size < 16 || AT(uint8_t, at + 12) > size - 13;
+    if (opcode == 1 || opcode == 2) return size - 16 > 5 || AT(uint8_t, at + 12) > size - 13;
     if (opcode != 3 && opcode != 4 || size != 16) return 1;
     uint32_t length = 0;
     for (int byte = 3; byte >= 0; byte--) length = length << 8 | AT(uint8_t, at + 12 + byte);

@@ -36,7 +36,9 @@ def build(folder, program, old="", new=""):
 
 
 def machine_of(elf):
-    setup = Settings(image=elf, platform="chip.toml", device_modules=["mac.py"]).load(False)
+    setup = Settings(image=elf, platform="chip.toml", device_modules=["mac.py"]).load(
+        needs_host=False
+    )
     machine = Machine(setup.platform)
     machine.load(setup.image)
     return machine
@@ -72,7 +74,12 @@ def test_its_accesses_are_watched_and_reach_registers_and_its_faults_trap(folder
 
 
 def test_a_handler_can_jump_or_refuse(folder):
-    body = "cpu.x[5] = 1\n        cpu.next_pc += 4\n        if rs2:\n            raise ringcheck.IllegalInstruction\n        cpu.x[6] = 1\n        return\n        self.total +="
+    body = """cpu.x[5] = 1
+        cpu.next_pc += 4
+        if rs2:
+            raise ringcheck.IllegalInstruction
+        cpu.x[6] = 1
+        self.total +="""
     elf = build(
         folder, f".insn r 0x0b, 0, 0, a0, a1, x0; .word 0; li t0, 2; {MAC}", "self.total +=", body
     )

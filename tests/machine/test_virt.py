@@ -105,22 +105,16 @@ def test_a_file_with_no_section_table_loads_without_its_headers(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("arch", "abi", "cause"),
-    [
-        ("rv32imafc", "ilp32", "the F extension, which the rv32imac core"),
-        ("rv32gc", "ilp32d", "the D, F extensions"),
-        ("rv32imac_zbb", "ilp32", "the Zbb extension"),
-        ("rv32imacv", "ilp32", " V, "),
-        ("rv32ec", "ilp32e", None),
-    ],
+    ("arch", "abi"), [("rv32gc", "ilp32d"), ("rv32imacv", "ilp32"), ("rv32ec", "ilp32e")]
 )
-def test_an_extension_that_the_core_lacks_is_named(tmp_path, arch, abi, cause):
+def test_an_image_runs_whatever_extensions_it_names(tmp_path, arch, abi):
     text = "li a0, 0x100000; li a1, 0x5555; sw a1, 0(a0)"
-    ran = on_virt(assemble(tmp_path, text, arch=arch, abi=abi))
-    if cause is None:
-        assert ran.status == 0
-    else:
-        assert_refused(ran, "program.elf: is built for", cause, "-march=rv32imac")
+    assert on_virt(assemble(tmp_path, text, arch=arch, abi=abi)).status == 0
+
+
+def test_an_extension_that_no_core_has_is_named(tmp_path):
+    ran = on_virt(assemble(tmp_path, "vsetvli a0, a0, e8", arch="rv32imacv", abi="ilp32"))
+    assert (ran.status, "0x00057557 may be of V, which no core" in ran.out) == (1, True)
 
 
 def test_an_image_for_virt_is_pointed_there(scheduler):

@@ -11,6 +11,7 @@ from ringcheck.machine.image import parse_image
 from ringcheck.machine.machine import Machine
 from ringcheck.machine.platform import load_platform
 from ringcheck_models.block import Block, BusError, CpuInterrupt, Event
+from ringcheck_models.catalog import block_type
 
 ROM, SLOTS, RAM, WINDOW = 0x0, 0x2000, 0x4_0000, 0x10_0000
 PROBE, DDR, BACKING, MIXED = 0x1000_0000, 0x4000_0000, 0x4010_0000, 0x8000_0000
@@ -156,7 +157,9 @@ def small_platform(text=PLATFORM):
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder) / "small.toml"
         path.write_text(text)
-        return load_platform(path, {"probe": Probe})
+        return load_platform(
+            path, {**{name: block_type(name) for name in ("clic", "uart16550")}, "probe": Probe}
+        )
 
 
 def boot(assembly, c_source=""):

@@ -53,6 +53,8 @@ def explain_lack(encoding: int, cpu: CpuFeatures, preferred: Collection[str]) ->
         return f"{shown} needs the CSR {number:#x}; cpu.csrs or a device module can give it"
     if encoding & 0x1F == 0x0B or encoding & 0x5F == 0x5B:
         return f"{shown} is a custom instruction; a device module can model it"
+    if unknown := sorted(set(preferred) - isa.KNOWN - {"e"}):
+        return f"{shown} may be of {unknown[0].capitalize()}, which no core of Ringcheck's has"
     return None
 
 

@@ -58,8 +58,13 @@ def clashes(extensions: frozenset[str]) -> bool:
 
 def isa_string(extensions: frozenset[str]) -> str:
     letters = [letter for letter in _LETTER_ORDER if letter in extensions]
-    long_names = sorted(extensions - closure(letters), key=lambda name: (name[0] != "z", name))
+    long_names = sorted(extensions - closure(letters), key=_place)
     return "_".join(["rv32" + "".join(letters), *long_names])
+
+
+def _place(name: str) -> tuple[int, str]:
+    """A name in Z goes by its second letter, and before those in S."""
+    return _LETTER_ORDER.index(name[1]) if name[0] == "z" else len(_LETTER_ORDER), name
 
 
 def native_mask(extensions: frozenset[str]) -> int:

@@ -9,13 +9,13 @@ enum { CONTEXT_OP_TABLE = 0x8168, CONTEXT_ENGINE = 0x8170, CONTEXT_REGISTERS = 0
 enum { OP_TABLE_STRIDE = 32, TEMP_NAME = 0x20 };
 
 /* Each operation that is emitted, with the number that its name must have. */
-#define TCG_OPERATIONS(X)                                                                          \
-    X(call, 2)                                                                                     \
-    X(movi_i32, 6)                                                                                 \
-    X(movcond_i32, 8) X(add_i32, 17) X(mul_i32, 19) X(and_i32, 26) X(or_i32, 27) X(xor_i32, 28)    \
-        X(shl_i32, 29) X(shr_i32, 30) X(rotl_i32, 32) X(rotr_i32, 33) X(ext8s_i32, 47)             \
-            X(ext16s_i32, 48) X(bswap32_i32, 52) X(not_i32, 53) X(movi_i64, 64) X(ld_i64, 73)      \
-                X(st_i64, 77)
+// clang-format off
+#define TCG_OPERATIONS(X)                                                                     \
+    X(call, 2) X(movi_i32, 6) X(movcond_i32, 8) X(add_i32, 17) X(mul_i32, 19) X(and_i32, 26)  \
+    X(or_i32, 27) X(xor_i32, 28) X(shl_i32, 29) X(shr_i32, 30) X(rotl_i32, 32) X(rotr_i32, 33) \
+    X(ext8s_i32, 47) X(ext16s_i32, 48) X(bswap32_i32, 52) X(not_i32, 53) X(movi_i64, 64)       \
+    X(ld_i64, 73) X(st_i64, 77)
+// clang-format on
 #define AS_ENUMERATOR(name, number) TCG_##name = number,
 typedef enum { TCG_OPERATIONS(AS_ENUMERATOR) } TcgOperation;
 
