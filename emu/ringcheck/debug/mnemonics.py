@@ -94,7 +94,7 @@ def _zcb(half: int) -> Text | None:
 
 
 def _zcmp(half: int) -> Text | None:
-    if half & 0x1C20 == 0x0C20:
+    if half & 0x1C20 == 0x0C20 and (half & 0x40 or (half >> 7 ^ half >> 2) & 7):
         return (
             "cm.mva01s" if half & 0x40 else "cm.mvsa01",
             SAVED[half >> 7 & 7],
