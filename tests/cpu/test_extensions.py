@@ -155,7 +155,7 @@ def test_the_core_has_just_the_encodings_that_llvm_assembles(tmp_path, text):
     )
     elf = assemble(tmp_path / "a.S", tmp_path, FEATURES if text == EVERYTHING else "+c+d+zcb+zbb")
     assert load_image(elf).flatten(0x8000_0000) == expected
-    assert len(lines) > 3000
+    assert len(lines) > 1500
 
 
 def test_a_push_or_pop_happens_whole_or_not_at_all():

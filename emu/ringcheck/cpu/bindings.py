@@ -211,6 +211,4 @@ def load_library() -> ctypes.CDLL:
     mirrored_bytes = sum(map(ctypes.sizeof, structures)) + WATCH.size
     if library.core_shared_bytes() != mirrored_bytes + LOGGED_ACCESS.size + TRACE_ENTRY.itemsize:
         raise RingcheckError(f"{_LIBRARY_PATH} is from another version; {advice}")
-    fma = ctypes.cast(ctypes.CDLL(None).fma, c_void_p)
-    c_void_p.in_dll(library, "core_host_fma").value = fma.value
     return library

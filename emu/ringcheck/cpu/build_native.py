@@ -16,6 +16,7 @@ _SOURCE_FOLDER = _PACKAGE_FOLDER / "native"
 _FLAGS = (
     *("-std=c11", "-O2", "-mcpu=baseline", "-shared", "-fPIC", "-fvisibility=hidden", "-s"),
     *("-fomit-frame-pointer", "-ffp-contract=off", "-fno-math-errno"),
+    "-rtlib=none",  # Or zig links its own memcmp and fma, which are far slower than the system's.
     *("-Wall", "-Wextra", "-Werror"),
 )
 
@@ -31,7 +32,7 @@ def build(output_folder: Path) -> Path:
         unit = Path(scratch) / "unit.c"
         unit.write_text("".join(f'#include "{source.name}"\n' for source in sources))
         command = [sys.executable, "-m", "ziglang", "cc", *_FLAGS, "-o", str(built)]
-        subprocess.run([*command, "-I", str(_SOURCE_FOLDER), str(unit)], check=True)
+        subprocess.run([*command, "-I", str(_SOURCE_FOLDER), str(unit), "-lm"], check=True)
         os.replace(built, library)
     return library
 

@@ -1,10 +1,9 @@
 /* The F and D extensions. The stepper and translated code call the same operations. */
+#include <math.h>
+
 #include "core.h"
 #include "encoding.h"
 #include "ieee.h"
-
-/* The C library's, which uses the host's instruction. The compiler would link a slow one. */
-EXPORT double (*core_host_fma)(double, double, double);
 
 static bool is_fused(uint32_t bits) {
     return (opcode(bits) & ~0xcu) == OP_FMADD;
@@ -158,7 +157,7 @@ SPECIALISED uint32_t fused_of(Format format, Hart *hart, uint32_t bits) {
     if (suits_host(format, environment, a, b) && !is_subnormal(format, c)) {
         /* Of singles the product is exact, and rounding the sum twice errs only on a tie. */
         double x = to_host(format, a), y = to_host(format, b), z = to_host(format, c);
-        double sum = is_single(format) ? x * y + z : core_host_fma(x, y, z);
+        double sum = is_single(format) ? x * y + z : fma(x, y, z);
         bool is_tie = is_single(format) && (uint32_t)from_host(DOUBLE, sum) << 3 == 1u << 31;
         if (!is_tie && is_ordinary(format, from_host(format, sum))) {
             return set_result(format, hart, bits, from_host(format, sum));

@@ -176,8 +176,12 @@ SPECIALISED uint64_t divide(Format format, Environment environment, uint64_t lef
         return sign | (is_huge ? infinity_of(format) : 0);
     }
     Unpacked a = unpack(format, left), b = unpack(format, right);
-    Wide dividend = (Wide)a.significand << LEAD, quotient = dividend / b.significand;
-    quotient |= quotient * b.significand != dividend;
+    uint64_t quotient = 0, rest = a.significand;
+    for (uint64_t bit = 1ull << LEAD; bit; bit >>= 1, rest <<= 1) {
+        quotient |= rest >= b.significand ? bit : 0;
+        rest -= rest >= b.significand ? b.significand : 0;
+    }
+    quotient |= rest != 0;
     return pack(format, environment, sign, quotient, a.exponent - b.exponent - LEAD);
 }
 
