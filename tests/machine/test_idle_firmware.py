@@ -6,6 +6,7 @@ from ringcheck.target.hostless import idle_probe
 from ringcheck.target.hostless import session as free_run
 from support.command_line import ringcheck
 from support.firmware import needs_gcc
+from support.qemu import assemble
 from support.virt import FIXTURES, gcc, on_virt
 
 pytestmark = needs_gcc
@@ -189,3 +190,25 @@ def test_a_periodic_task_does_not_move_the_limit_for_ever(tmp_path, in_miniature
     image = build(tmp_path, "++small == 200 && (small = 0)", idle=SPIN, period=200)
     report = on_virt(image, "--json").json
     assert (report["status"], report["instructions"] < 10**8) == ("failed", True)
+
+
+NAPPING = """
+.globl _start
+_start: li sp, 0x80100000; li s1, DEADLINE; li t0, 0x80; csrw mie, t0
+    li a2, 0x02004000; sw zero, 4(a2); li a0, 0; li a1, 0
+1:  addi a0, a0, 1; addi a1, a1, 100; sw a1, 0(a2); jal nap; bltu a0, s1, 1b
+    li t0, 0x100000; li t1, 0x5555; sw t1, 0(t0)
+nap: cm.push {ra, s0-s1}, -16; li s1, 7; wfi; cm.popret {ra, s0-s1}, 16
+"""
+
+
+@pytest.mark.parametrize(("deadline", "verdict"), [(3000, "PASSED"), (-1, IDLE)])
+def test_a_deadline_that_zcmp_pushed_before_the_probe_is_seen(
+    tmp_path, in_miniature, deadline, verdict
+):
+    (tmp_path / "a.S").write_text(NAPPING.replace("DEADLINE", str(deadline)))
+    (chip := tmp_path / "chip.toml").write_text(
+        'format = "ringcheck-platform"\nversion = 1\nextends = "virt"\ncpu.isa = "rv32imc_zcmp"\n'
+    )
+    elf = assemble(tmp_path / "a.S", tmp_path, "+zca+zcmp")
+    assert verdict in ringcheck("run", elf, "--platform", chip).out

@@ -50,9 +50,9 @@ class ComparedValues(NamedTuple):
 
 
 Comparisons = dict[Site, set[ComparedValues]]
-Instruction = tuple[int, int, int, bool, int]
-"""Its pc, its 32-bit form, its result, whether that result is a counter's next value, and its
-encoding if it is of Zcmp."""
+Instruction = tuple[int, int, int, int, int, int, bool, int]
+"""Its pc, its 32-bit form, the register that it wrote, its result, rs1 and rs2 as it left them,
+whether the result is a counter's next value, and its encoding if it is of Zcmp."""
 
 
 class ComparisonFinder:
@@ -78,13 +78,17 @@ class ComparisonFinder:
     def follow(self, registers: Sequence[int], instructions: Iterable[Instruction]) -> None:
         """`registers` are as the first instruction found them."""
         values, taints = list(registers), self._taints
-        for pc, bits, result, counts, multiple in instructions:
+        for pc, bits, written, result, left, right, counts, multiple in instructions:
             if multiple:
                 self._follow_multiple(multiple, values)
                 if bits >> 7 & 31 == _SP:
                     continue
             opcode, kind, rd = bits & 0x7F, bits >> 12 & 7, bits >> 7 & 31
             rs1, rs2 = bits >> 15 & 31, bits >> 20 & 31
+            # A pop may have restored these from words that were pushed before the trace began.
+            for number, value in ((rs1, left), (rs2, right)):
+                if number != written:
+                    values[number] = value
             taint, flag_pc = taints[rs1], None
             if opcode == _STORE:
                 address = values[rs1] + _signed_12(bits >> 25 << 5 | rd)

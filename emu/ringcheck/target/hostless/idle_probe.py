@@ -173,7 +173,8 @@ def _follow(finder: ComparisonFinder, bursts: list[_Burst], is_new: NDArray[Any]
         entries = burst.entries
         is_instruction = entries["length"] > 0
         multiples = entries["encoding"] * entries["is_multiple"]
-        columns = (entries["pc"], entries["bits"], entries["result"], counts, multiples)
+        names = ("pc", "bits", "destination", "result", "left", "right")
+        columns = (*(entries[name] for name in names), counts, multiples)
         rows = zip(*(each[is_instruction].tolist() for each in columns), strict=True)
         finder.follow(burst.registers, rows)
     return finder.take()
