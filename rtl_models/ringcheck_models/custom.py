@@ -24,7 +24,7 @@ class Cpu(Protocol):
     x: MutableSequence[int]
     """The registers, unsigned. What is written is cut to 32 bits."""
     f: MutableSequence[int]
-    """The bits of the floating-point registers."""
+    """The bits of the floating-point registers: 64 with D, and 32 with only F."""
     pc: int
     next_pc: int
     """Set it to jump."""
@@ -80,6 +80,9 @@ def instruction(pattern: str, *, name: str = "", cycles: int = 1) -> Callable[[_
             f"the pattern has {len(bits)} bits; it needs 32 that end in 11, or 16 that end in 00,"
             " 01 or 10"
         )
+    for register in _REGISTERS:
+        if (width := sum(each for field, _, each in slices if field == register)) > 5:
+            raise ValueError(f"{register} has {width} bits in the pattern; a register has 5")
     if not isinstance(cycles, int) or not 1 <= cycles < 1 << 32:
         raise ValueError(f"cycles must be a whole number from 1, not {cycles!r}")
     match = int(bits.replace("-", "0"), 2)

@@ -89,6 +89,20 @@ def test_a_handler_can_jump_or_refuse(folder):
     assert (traps[0].cause, traps[0].pc, machine.registers[5:7]) == (2, 0x8000_000A, (2, 1))
 
 
+@pytest.mark.parametrize(("status", "expected"), [(0x2000, 0x4040_0000), (0, 0)])
+def test_with_only_f_a_handler_sees_32_bits_and_cannot_turn_them_on(folder, status, expected):
+    (folder / "chip.toml").write_text(
+        (folder / "chip.toml").read_text() + '\ncpu.isa = "rv32imafc"'
+    )
+    body = "cpu.f[1] = 0x3FC0_0000 + (cpu.f[2] >> 32); self.total +="
+    program = f"li t0, {status}; csrs mstatus, t0; {MAC}; fadd.s f1, f1, f1; fmv.x.w s0, f1"
+    machine = machine_of(build(folder, program, "self.total +=", body))
+    traps = collect(machine, Trap)
+    machine.run(100)
+    assert machine.registers[8] == expected
+    assert [each.value for each in traps[:1]] == ([] if status else [0x00C5_850B])
+
+
 @pytest.mark.parametrize(
     ("old", "new", "causes"),
     [
@@ -102,6 +116,9 @@ def test_a_handler_can_jump_or_refuse(folder):
         ("0000000 rs2", "000000 rs2", ["mac.py: line", "has 31 bits"]),
         ("rd, rs1, rs2)", "rd, rs1)", ["mac.py: line", "rs2"]),
         ("0x7C0", "0x300", ["accumulator is CSR 0x300, which is already mstatus"]),
+        ("0000000 rs2", "rd:7 rs2", ["mac.py: line", "rd has 12 bits"]),
+        ("self.total +=", "raise ringcheck.BusError #", ["mac.py: line 10", "IllegalInstruction"]),
+        ("self.total +=", "cpu.pc += 8; self.total +=", ["mac.py: line", "set cpu.next_pc"]),
         ("self.total +=", "self.totl +=", ["mac.py: line 10", "totl"]),
         ("self.total +=", "cpu.cycle = 1; self.total +=", ["mac.py: line 10", "cycle"]),
         (

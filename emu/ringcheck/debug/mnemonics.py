@@ -51,7 +51,7 @@ def text_of(encoding: int, cpu: CpuFeatures) -> Text | None:
     if found := cpu.custom_instruction(encoding):
         fields = found[1].fields(encoding)
         registers = sorted(fields.keys() & {"rd", "rs1", "rs2", "rs3"})
-        shown = [REGISTER_NAMES[fields.pop(name) % 32] for name in registers]
+        shown = [REGISTER_NAMES[fields.pop(name)] for name in registers]
         return found[1].name, *shown, *map(str, fields.values())
     if encoding & 3 == 3:
         return _long(encoding)

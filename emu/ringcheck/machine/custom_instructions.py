@@ -2,23 +2,24 @@
 
 from __future__ import annotations
 
+import ctypes
 import operator
 from collections.abc import Callable, Mapping, MutableSequence
-from typing import Any
+from typing import Any, cast
 
 from ringcheck.cpu.bindings import ACCESS_DONE, ACCESS_TO_REGISTER
 from ringcheck.cpu.core import Core
 from ringcheck.cpu.features import CpuFeatures
 from ringcheck.machine.events import TrapCause
 from ringcheck.machine.state import Shared
-from ringcheck.user_modules import code_place
+from ringcheck.user_modules import code_place, error_place
 from ringcheck_models.block import Block, BusError
 from ringcheck_models.custom import CustomCsr, CustomInstruction, IllegalInstruction
 from ringcheck_protocol.errors import InputError
 
 _WORD = 0xFFFF_FFFF
 _SYSTEM, _SWAP, _SET = 0x73, 1, 2
-_FLOATS_DIRTY = 3 << 13
+_FLOATS_DIRTY, _NAN_BOX = 3 << 13, _WORD << 32
 
 
 class _Fault(BaseException):
@@ -51,6 +52,7 @@ class CustomInstructions(Shared):
         self._core, self._features, self._blocks = core, features, blocks
         self._serve_register, self._deliver_accesses = serve_register, deliver_accesses
         self._csrs = {csr.number: (name, csr) for name, csr in features.custom_csrs}
+        self._has_only_singles = features.extensions & {"f", "d"} == {"f"}
 
     def serve(self) -> None:
         """Answer the core as native/custom.c says. BusError stands for a refusal."""
@@ -64,21 +66,34 @@ class CustomInstructions(Shared):
                 self._access_csr(self._blocks[name], csr, encoding)
             else:
                 raise IllegalInstruction
+            if hart.f[:] != before[1]:
+                if not hart.mstatus & _FLOATS_DIRTY:
+                    raise IllegalInstruction
+                hart.mstatus |= _FLOATS_DIRTY
+        except BusError as error:
+            raise InputError(
+                f"{error_place(error)}: BusError: {error}".removesuffix(": "),
+                "hint: raise ringcheck.IllegalInstruction to refuse an instruction or a CSR",
+            ) from None
         except (IllegalInstruction, _Fault) as trap:
             hart.x[:], hart.f[:] = before
             illegal = TrapCause.ILLEGAL_INSTRUCTION, encoding
             port.value, port.address = trap.args if isinstance(trap, _Fault) else illegal
             raise BusError from None
-        if hart.f[:] != before[1] and "f" in self._features.extensions:
-            hart.mstatus |= _FLOATS_DIRTY
 
     def _run(self, block: Block, custom: CustomInstruction, encoding: int) -> None:
         hart, port, cpu = self._core.hart, self._core.port, _CpuView()
         cpu.x, cpu.f, cpu.load, cpu.store = hart.x, hart.f, self._load, self._store
         cpu.pc, cpu.next_pc = hart.pc, hart.pc + custom.length_bytes
         cpu.cycles, cpu.privilege = custom.cycles, hart.privilege
+        if self._has_only_singles:  # The hart keeps them boxed in 64 bits.
+            cpu.f = singles = cast(MutableSequence[int], (ctypes.c_uint32 * 32)(*hart.f))
         method, fields = getattr(block, custom.method), custom.fields(encoding)
         result = method(cpu, **fields)
+        if self._has_only_singles:
+            hart.f[:] = [_NAN_BOX | each for each in singles]
+        if cpu.pc != hart.pc:
+            raise InputError(f"{code_place(method)}: sets cpu.pc; set cpu.next_pc to jump")
         if result is not None:
             if "rd" not in fields:
                 raise InputError(
