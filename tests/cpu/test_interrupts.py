@@ -5,7 +5,9 @@ import pytest
 from ringcheck.machine.events import Trap
 from ringcheck.machine.machine import Machine
 from ringcheck_models.block import CpuInterrupt
+from support.command_line import ringcheck
 from support.programs import PLATFORM, collect, compile_program, run_to_halt, small_platform
+from support.qemu import assemble
 
 CLIC, INTERRUPT = 0x2000_0000, 1 << 31
 WITH_CLIC = f'blocks.clic = {{ type = "clic", base = {CLIC}, level_bits = 4 }}\n'
@@ -150,3 +152,16 @@ table: .word handler
 
 def test_a_core_with_no_clic_keeps_its_mode():
     assert run_to_halt(boot("csrwi mtvec, 3; csrr t0, mtvec; report t0; halt")) == [0]
+
+
+def test_an_nmi_with_an_exception_s_cause_is_reported_as_an_nmi(tmp_path):
+    ring = "li t0, 0x10000000; li t1, 2; sb t1, 1(t0)"
+    (tmp_path / "a.S").write_text(f".globl _start\n_start: {ring}; 1: j 1b; .org 64; 2: j 2b")
+    (chip := tmp_path / "chip.toml").write_text(
+        'format = "ringcheck-platform"\nversion = 1\nextends = "virt"\ncpu.core = "veer-el2"\n'
+        'cpu.nmi.address = 0x8000_0040\nblocks.uart.interrupt = "nmi"\n'
+    )
+    report = ringcheck(
+        "run", assemble(tmp_path / "a.S", tmp_path), "--platform", chip, "--json"
+    ).json
+    assert report["failure"]["observed"] == "an NMI at pc 0x8000000a"

@@ -138,6 +138,11 @@ class Machine(RunLoop):
         return bool(self._hart.trap_depth)
 
     @property
+    def is_in_nmi(self) -> bool:
+        """Whether the latest trap is an NMI. On some cores an NMI has an exception's cause."""
+        return bool(self._hart.is_in_nmi and self._hart.mcause == self.platform.cpu.nmi.cause)
+
+    @property
     def next_action_cycle(self) -> int | None:
         return self._clock.next_cycle()
 

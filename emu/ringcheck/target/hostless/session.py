@@ -230,6 +230,8 @@ class HostlessSession(ChipSession):
         if not machine.is_in_trap:
             return ""
         pc, cause, value = (machine.debug.read_csr(n) or 0 for n in (_MEPC, _MCAUSE, _MTVAL))
+        if machine.is_in_nmi:
+            return f"an NMI at pc {pc:#010x}"
         cause &= CAUSE_MASK
         if cause in tuple(TrapCause):
             return str(Trap(machine.now, "cpu", cause, pc, value, machine.pc))
@@ -244,7 +246,8 @@ class HostlessSession(ChipSession):
             crash_state = keep_crash_state(machine, pc)
             cause = crash_state.csrs["mcause"] & CAUSE_MASK
             # Whatever a handler does next, the exception is the bug.
-            if crash_state.is_in_trap and not crash_state.has_trapped and cause in tuple(TrapCause):
+            is_exception = cause in tuple(TrapCause) and not machine.is_in_nmi
+            if crash_state.is_in_trap and not crash_state.has_trapped and is_exception:
                 signature = _trapped(machine, cause, crash_state.csrs["mepc"])
             console = machine.console_input
             if (
