@@ -11,6 +11,7 @@ from support.command_line import ringcheck
 from support.debugger import needs_gdb, serving, virt_elf
 from support.firmware import built_elf
 from support.kernel_pages import page_address
+from support.qemu import assemble
 
 pytestmark = needs_gdb
 
@@ -142,3 +143,27 @@ def test_an_inference_is_the_same_after_going_back(tmp_path):
     assert "Breakpoint 2, kernel_conv_2d" in earlier
     assert "exited normally" in end
     assert (ran.status, ran.out) == (0, ringcheck(*command).out)
+
+
+@pytest.mark.parametrize(
+    ("isa", "width", "member", "third"),
+    [("rv32imafc", "s", "", "0x3eaaaaaa"), ("rv32gc", "d", ".double", "0x3fd5555555555555")],
+)
+def test_floating_point_registers_are_read_written_and_rewound(tmp_path, isa, width, member, third):
+    (tmp_path / "a.S").write_text(
+        f".globl _start\n_start: li t0, 0x2000; csrs mstatus, t0; li t0, 3\n"
+        f"fcvt.{width}.w ft11, t0; divide: fdiv.{width} fa0, ft0, ft11; 1: j 1b"
+    )
+    (chip := tmp_path / "chip.toml").write_text(
+        f'format = "ringcheck-platform"\nversion = 1\nextends = "virt"\ncpu.isa = "{isa}"\n'
+    )
+    elf = assemble(tmp_path / "a.S", tmp_path, "+f" + "+d" * (width == "d"))
+    with serving("run", elf, "--platform", chip) as server:
+        _, _, divisor, _, _, _, quotient, after, _, before, dividend, _ = server.gdb(
+            *("break *divide", "continue", f"output $ft11{member}"),
+            *(f"set $ft0{member} = 1", "set $fcsr = 0x28", "stepi"),
+            *("info registers fa0", "output/x $fcsr"),
+            *("reverse-stepi", "output/x $fcsr", f"output $ft0{member}", "kill"),
+        )
+    assert (divisor, dividend, before, after) == ("3", "1", "0x28", "0x29")
+    assert f"(raw {third})" in quotient  # Rounded towards zero.
