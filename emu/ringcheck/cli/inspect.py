@@ -236,6 +236,10 @@ def _show_platform(path: str, report: Report) -> None:
             words.append(f"interrupt {region['interrupt']}")
         return ", ".join(words)
 
+    def place(region: Report) -> tuple[str, str]:
+        size_bytes = region["bytes"]
+        return (f"{region['base']:#010x}", format_size(size_bytes)) if size_bytes else ("", "")
+
     start = "the image's entry, or else " * report["start_at_entry"]
     print_lines(
         f"{path}: platform {report['name']}, with target {report['target'] or 'none'}",
@@ -246,7 +250,7 @@ def _show_platform(path: str, report: Report) -> None:
     print_table(
         ("name", "kind", "base", "size", ""),
         (
-            (row["name"], kind, f"{row['base']:#010x}", format_size(row["bytes"]), details(row))
+            (row["name"], kind, *place(row), details(row))
             for group, kind in kinds.items()
             for row in report[group]
         ),

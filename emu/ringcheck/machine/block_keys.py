@@ -78,10 +78,10 @@ def check_blocks(root: Table, blocks: list[BlockSpec]) -> None:
     for name, following in itertools.pairwise(sorted(block.name for block in blocks)):
         if name == following:
             raise root.error("blocks", f'two blocks are named "{name}"')
-    sinks = [block.block_type for block in blocks if issubclass(block.block_type, InterruptSink)]
+    sinks = {b.name: b.block_type for b in blocks if issubclass(b.block_type, InterruptSink)}
     if len(sinks) > 1:
-        raise root.error("blocks", "has more than one interrupt controller")
-    lines = range(sinks[0].first_line, sinks[0].line_count) if sinks else range(0)
+        raise root.error("blocks", f"has more than one interrupt controller: {' and '.join(sinks)}")
+    lines = next((range(sink.first_line, sink.line_count) for sink in sinks.values()), range(0))
     for block in blocks:
         line = block.placement.interrupt
         if line is None or line in lines:
