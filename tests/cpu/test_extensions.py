@@ -261,3 +261,28 @@ def test_a_failure_names_the_isa_that_would_run_it(tmp_path, features, line, enc
     lack = run(elf, tmp_path, "rv32imc")["failure"]["lacking"]
     assert f"{encoding} needs {extension}, which this rv32imc core lacks" in lack
     assert run(elf, tmp_path, re.search('cpu.isa = "(.*)"', lack)[1])["status"] == "passed"
+
+
+@pytest.mark.parametrize(
+    ("features", "line", "isa", "cause"),
+    [
+        ("+d+zca+zcmp", "cm.push {ra}, -16", "rv32gc", "is built for Zcmp"),
+        ("+d+zca+zcmp+zcb", "cm.push {ra}, -16; c.not a0", "rv32gc", "needs Zcb"),
+        ("+c+d", "c.fsdsp f16, 48(sp); addi sp, sp, -16", "rv32g_zcmp", "is built for Zcd"),
+    ],
+)
+def test_a_failure_says_when_zcmp_runs_as_zcd_or_the_reverse(tmp_path, features, line, isa, cause):
+    start = "li t0, 0x2000; csrs mstatus, t0; li sp, 0x80100010"
+    finish = "li t0, 0x80100000; 1: bne sp, t0, 1b; li t0, 0x100000; li t1, 0x5555; sw t1, 0(t0)"
+    (tmp_path / "a.c").write_text(f'__asm__(".globl _start; _start: {start}; {line}; {finish}");')
+    elf = assemble(tmp_path / "a.c", tmp_path, features)
+    lack = run(elf, tmp_path, isa)["failure"]["lacking"]
+    assert cause in lack
+    assert run(elf, tmp_path, re.search('cpu.isa = "(.*)"', lack)[1])["status"] == "passed"
+
+
+@pytest.mark.parametrize("line", ["fadd.s f1, f1, f1", "c.fldsp f1, 0(sp)", "frcsr a0", "unimp"])
+def test_a_failure_says_when_floating_point_is_off(tmp_path, line):
+    (tmp_path / "a.S").write_text(f".globl _start\n_start: {line}")
+    lack = run(assemble(tmp_path / "a.S", tmp_path), tmp_path, "rv32gc")["failure"]["lacking"]
+    assert ("off until mstatus.FS is set" in (lack or "")) == (line != "unimp")

@@ -9,7 +9,7 @@ from ringcheck.cpu import isa
 from ringcheck.cpu.bindings import load_library
 from ringcheck.cpu.features import CLIC_CSRS, CpuFeatures
 
-_SYSTEM, _WHOLE = 0x73, 0xFFFF_FFFF
+_SYSTEM, _WHOLE, _STATUS_FS = 0x73, 0xFFFF_FFFF, 3 << 13
 _LETTERS_FIRST = (*"mafdc", *isa.NATIVE_EXTENSIONS, "smepmp", "sdtrig")
 
 
@@ -33,19 +33,15 @@ def explain_lack(encoding: int, cpu: CpuFeatures, preferred: Collection[str]) ->
     """
     if _has(cpu, encoding) or cpu.custom_instruction(encoding):
         return None
-    shown = f"{encoding:#010x}" if encoding & 3 == 3 else f"{encoding:#06x}"
+    shown = _shown(encoding)
     names = sorted(_LETTERS_FIRST, key=lambda name: name not in preferred)
     for wanted in (*([name] for name in names), *([a, b] for a in names for b in names)):
-        extensions = isa.closure({*cpu.extensions, *wanted})
-        if isa.clashes(extensions):
-            extensions -= {"zcmp"} if "zcmp" in cpu.extensions else {"c", "zcd"}
-        if _has(replace(cpu, extensions=extensions), encoding):
-            whole = isa.closure({*extensions, *isa.KNOWN.intersection(preferred)})
-            extensions = extensions if isa.clashes(whole) else whole
+        if _has(least := _extended(cpu, wanted), encoding):
+            whole = _extended(cpu, [*wanted, *preferred])
             lacking = " and ".join(name.capitalize() for name in wanted)
             return (
                 f"{shown} needs {lacking}, which this {cpu.isa} core lacks;"
-                f' cpu.isa = "{isa.isa_string(extensions)}" would run it'
+                f' cpu.isa = "{(whole if _has(whole, encoding) else least).isa}" would run it'
             )
     if (number := _csr_number(encoding)) in CLIC_CSRS:
         return f'{shown} needs a CLIC, which a block of type "clic" gives the core'
@@ -56,6 +52,38 @@ def explain_lack(encoding: int, cpu: CpuFeatures, preferred: Collection[str]) ->
     if unknown := sorted(set(preferred) - isa.KNOWN - {"e"}):
         return f"{shown} may be of {unknown[0].capitalize()}, which no core of Ringcheck's has"
     return None
+
+
+def explain_clash(cpu: CpuFeatures, named: Collection[str]) -> str | None:
+    """Zcmp and Zcd share encodings, so a core with the wrong one need not trap."""
+    suited = _extended(cpu, named)
+    for own, other in (("zcd", "zcmp"), ("zcmp", "zcd")):
+        if own in cpu.extensions - suited.extensions:
+            return (
+                f"the image is built for {other.capitalize()}, whose encodings this core runs as"
+                f' {own.capitalize()}; cpu.isa = "{suited.isa}" would run it'
+            )
+    return None
+
+
+def explain_disabled(encoding: int, cpu: CpuFeatures, mstatus: int) -> str | None:
+    """Why a core refused an instruction that it has, if that is because floating point is off."""
+    integer_core = replace(cpu, extensions=cpu.extensions - {"f", "d", "zcf", "zcd"})
+    if mstatus & _STATUS_FS or not _has(cpu, encoding) or _has(integer_core, encoding):
+        return None
+    return f"{_shown(encoding)} needs floating point, which is off until mstatus.FS is set"
+
+
+def _extended(cpu: CpuFeatures, names: Collection[str]) -> CpuFeatures:
+    """Where they clash with what the core has, they win."""
+    extensions = isa.closure(cpu.extensions | isa.KNOWN.intersection(names))
+    if isa.clashes(extensions):
+        extensions -= {"c", "zcd"} if "zcmp" in names else {"zcmp"}
+    return replace(cpu, extensions=extensions)
+
+
+def _shown(encoding: int) -> str:
+    return f"{encoding:#010x}" if encoding & 3 == 3 else f"{encoding:#06x}"
 
 
 def _has(cpu: CpuFeatures, encoding: int) -> bool:

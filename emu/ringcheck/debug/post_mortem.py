@@ -7,7 +7,7 @@ import itertools
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
-from ringcheck.cpu.encodings import explain_lack
+from ringcheck.cpu.encodings import explain_clash, explain_disabled, explain_lack
 from ringcheck.debug.mnemonics import FLOAT_NAMES, REGISTER_NAMES
 from ringcheck.debug.unwind import Unwinder
 from ringcheck.machine.crash_state import CrashState
@@ -46,10 +46,13 @@ class PostMortem:
         self._info = unwinder.info
         self._instruction = unwinder.fetch(crash_state.pc)
         self._encoding = unwinder.code_at(crash_state.pc)
-        self._lack = None
+        cpu, named = crash_state.cpu, crash_state.image.extensions if crash_state.image else ()
+        self._lack = explain_clash(cpu, named)
         if (illegal := crash_state.illegal) is not None:
-            named = crash_state.image.extensions if crash_state.image else ()
-            if lack := explain_lack(illegal.value, crash_state.cpu, named):
+            lack = explain_lack(illegal.value, cpu, named)
+            if not lack and not self._lack:
+                lack = explain_disabled(illegal.value, cpu, crash_state.csrs["mstatus"])
+            if lack:
                 self._lack = f"at pc {illegal.pc:#010x}, {lack}"
         self.backtrace: list[SourceFrame] = []
         for frame in unwinder.frames():

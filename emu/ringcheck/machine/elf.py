@@ -130,15 +130,15 @@ def _check_header(data: bytes, name: str) -> Any:
 
 
 def _extensions(flags: int, sections: list[Any], data: bytes) -> frozenset[str]:
-    found = {"c"} if flags & _FLAG_COMPRESSED else set()
-    found.update(_FLOAT_ABIS.get(flags & _FLAG_FLOAT_ABI, ""))
+    """The flags are the last resort, since they cannot tell C from Zca."""
     # By pattern: pyelftools refuses a section that holds any tag which it does not know.
     for section in sections:
         if section["sh_type"] == "SHT_RISCV_ATTRIBUTES":
             contents = _contents(section, data)[:4096].lower()
             if architecture := re.search(rb"\x05rv32(\w*)\0", contents):
-                found.update(names_in(architecture[1].decode()))
-    return frozenset(found)
+                return frozenset(names_in(architecture[1].decode()))
+    compressed = "c" if flags & _FLAG_COMPRESSED else ""
+    return frozenset((*compressed, *_FLOAT_ABIS.get(flags & _FLAG_FLOAT_ABI, "")))
 
 
 def _host_symbols(sections: list[Any], data: bytes) -> dict[str, int]:
