@@ -19,7 +19,6 @@ from pathlib import Path
 
 import nvme_bugs
 import planted_bugs
-
 from ringcheck import Settings
 from ringcheck.fuzz.triage import Triage
 from ringcheck_firmware.reference import SOURCE_FOLDER
@@ -97,7 +96,9 @@ def measure(name, seed):
         return Ranks(name)
     faulty = faulty_functions(name)
     (full, seconds), (brief, _) = (suspects_of(c, settings, path) for c in ("explain", "replay"))
-    ranks = (next((n for n, f in enumerate(each, 1) if f in faulty), None) for each in (full, brief))
+    ranks = (
+        next((n for n, f in enumerate(each, 1) if f in faulty), None) for each in (full, brief)
+    )
     return Ranks(name, *ranks, seconds)
 
 

@@ -27,6 +27,7 @@ OUTPUTS = {
     "conform": ("--only CMD-009", f"{RECORDINGS} --bundle --waves --junit --out"),
     "fuzz": ("--cases 1", "--coverage --report --junit --sarif --out"),
     "replay": ("case.toml", f"{RECORDINGS} --waves --junit"),
+    "explain": ("case.toml", ""),
     "sweep": ("case.toml --stride 100000", "--out"),
     "corpus merge": ("case.toml", "out"),
     "corpus minimize": ("--image ref.elf", "out"),

@@ -4,6 +4,7 @@ import json
 import re
 from pathlib import Path
 
+from ringcheck.debug.explain.suspects import Suspect
 from ringcheck.debug.post_mortem import SourceFrame
 from ringcheck.debug.sarif import SarifResult, sarif_document
 from ringcheck.machine.image import load_image
@@ -44,6 +45,7 @@ RESULT = {
     "locations!": [LOCATION],
     "partialFingerprints!": {"primaryLocationLineHash!": text, "ringcheckCause/v1": text},
     "codeFlows": [{"threadFlows!": [{"locations!": [{"location!": LOCATION}]}]}],
+    "relatedLocations": [{**LOCATION, "id": lambda number: type(number) is int and number >= 0}],
     "attachments": [{"artifactLocation!": ARTIFACT}],
     "stacks": [{"frames!": [{"location": LOCATION}]}],
 }
@@ -84,8 +86,9 @@ def test_every_object_is_as_the_schema_has_it(tmp_path, monkeypatch):
     broken_rule = Failure(
         "A set such as {0} is kept. " * 99, "OWN-1", "{1}", "}", signature=Signature("OWN-1")
     )
+    suspects = [Suspect("f{", "a.c", 7, "it ran {0}", 4), Suspect(None, None, None, "it ran", 8)]
     results = [
-        SarifResult(broken_rule, "a", frames, Path("my out/#1.toml"), "repeat", False),
+        SarifResult(broken_rule, "a", frames, Path("my out/#1.toml"), "repeat", False, suspects),
         SarifResult(broken_rule, "b", [], Path("/else where/2.toml"), "repeat", True),
         SarifResult(
             Failure("no boot", signature=Signature("step")),
@@ -102,6 +105,7 @@ def test_every_object_is_as_the_schema_has_it(tmp_path, monkeypatch):
     (run,) = log["runs"]
     assert [rule["id"] for rule in run["tool"]["driver"]["rules"]] == ["OWN-1", "failure"]
     assert len(run["results"][0]["stacks"][0]["frames"]) == 2
+    assert len(run["results"][0]["relatedLocations"]) == 1
 
 
 def result_of(cause, *frames):

@@ -8,6 +8,7 @@ from xml.etree import ElementTree
 
 import pytest
 
+from ringcheck.fuzz.triage import Triage
 from ringcheck.fuzz.worker import Worker
 from ringcheck.machine.image import parse_image
 from ringcheck.scenario import Scenario, Signature, save_scenario
@@ -113,6 +114,29 @@ def test_a_finding_with_no_signature_or_image_excuses_only_one_field_and_says_so
     assert (ran.status, "no signature or image" in ran.json["unchecked"][-1]) == (0, True)
     ran = campaign([CHANNELS, ZERO_POINT], "both", "--baseline", "first", steps=steps)
     assert any("input_zero_point" in signature for signature in signatures(ran))
+
+
+def test_a_finding_that_was_saved_under_another_rule_still_excuses_its_bug():
+    campaign([CHANNELS], "first", steps=each_of(RELU))
+    (path,) = Path("first/findings").glob("*.toml")
+    save_scenario(dataclasses.replace(load_ring_scenario(path), signature=Signature("OLD-1")), path)
+    assert campaign([CHANNELS], "again", "--baseline", "first").status == 0
+
+
+@pytest.mark.parametrize(("is_cause", "rule"), [(False, "SCHED-001"), (True, "RING-008")])
+def test_a_stall_is_filed_under_a_wrap_only_if_it_needs_the_wrap(is_cause, rule):
+    line = "    return !is_completion_ring_full(queue)"
+    any_two = "resident/ring.c", line, f"{line} && distance(queue->sequence, queue->submitted) != 2"
+    edits = PLANTED["sequence_wrap"].edits if is_cause else [any_two]
+    setup = npu_setup(parse_image(built_elf(*edits), "fw.elf"))
+    queue = MakeQueue("q", "c", first_sequence=0xFFFF)
+    steps = (MakeContext("c"), queue, submit("q", NOP), submit("q", NOP), WAIT)
+    failure = setup.play(Scenario("ring", steps)).failure
+    assert failure.requirement == "RING-008"
+    triage = Triage(setup, 0, Path("findings"), lambda: False)
+    first, *_ = triage.add(failure, steps, 1, 0)
+    assert first.failure.requirement == rule
+    assert any(Path("findings").glob("RING-008*")) == is_cause
 
 
 def test_two_crashes_in_an_image_with_no_symbols_are_two_findings():

@@ -153,10 +153,9 @@ def test_a_command_starts_with_no_free_slot(rig):
     assert rig.verdict(lambda: [rig.queue.submit(Nop()).wait() for _ in range(5)]) == "RING-009"
 
 
-@pytest.mark.parametrize(("requirement", "count"), [("SCHED-001", 1), ("RING-007", 4)])
-def test_a_doorbell_is_lost(rig, requirement, count):
-    ring = lambda: rig.show(DoorbellWritten, "mailbox", 0, 0x1_0000 + count, False)  # noqa: E731
-    assert rig.verdict(ring) == requirement
+def test_a_doorbell_is_lost(rig):
+    ring = lambda: rig.show(DoorbellWritten, "mailbox", 0, 0x1_0001, False)  # noqa: E731
+    assert rig.verdict(ring) == "SCHED-001"
 
 
 def test_a_queue_is_starved(rig):

@@ -1,5 +1,7 @@
 """A device that shares DDR and tensor TCM wrongly, shown to the monitors of a good system."""
 
+import pytest
+
 from ringcheck_models.events import JobEnded, JobOutcome, JobStarted, Stalls
 
 
@@ -22,6 +24,7 @@ def test_a_channel_keeps_another_queues_priority(rig):
     assert rig.verdict(lambda: rig.queue.submit(rig.copy)) == "SHARE-002"
 
 
-def test_a_slowed_job_is_stopped(rig):
-    rig.alter(JobEnded, outcome=JobOutcome.ABORTED, stalls=Stalls(ddr_traffic=9))
-    assert rig.verdict(lambda: rig.queue.submit(rig.copy)) == "SHARE-001"
+@pytest.mark.parametrize(("lost_cycles", "requirement"), [(900, "SHARE-001"), (1, "WDOG-003")])
+def test_a_slowed_job_is_stopped(rig, lost_cycles, requirement):
+    rig.alter(JobEnded, outcome=JobOutcome.ABORTED, stalls=Stalls(ddr_traffic=lost_cycles))
+    assert rig.verdict(lambda: rig.queue.submit(rig.copy)) == requirement

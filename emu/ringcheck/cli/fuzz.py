@@ -17,7 +17,6 @@ from ringcheck.cli.output import ExitStatus, print_json, print_lines, warn
 from ringcheck.cli.output_files import Output, OutputFolder, WritingCommand
 from ringcheck.cli.progress import describe_progress
 from ringcheck.cli.watching import recording_options
-from ringcheck.debug.failure_text import short_form
 from ringcheck.debug.recording import Recording
 from ringcheck.files import write_file
 from ringcheck.fuzz.campaign import Campaign, Summary
@@ -106,8 +105,10 @@ def fuzz(
             "replay", path, image=firmware.name, platform=setup.platform.source
         )
 
+    reviews = reports.Reviews(setup, repeat)
+
     def show(finding: Finding) -> None:
-        print_lines(*short_form(finding.failure, repeat(finding)), "")
+        print_lines(*reviews.lines(finding), "")
 
     with contextlib.ExitStack() as stack:
         pool = None
@@ -135,18 +136,18 @@ def fuzz(
         summary = _run_until_interrupted(campaign)
         recording.executed.extend(summary.executed)
         if junit is not None:
-            write_file(junit, reports.summary_junit(summary, firmware, out, repeat))
+            write_file(junit, reports.summary_junit(summary, firmware, out, reviews))
         if sarif is not None:
-            write_file(sarif, reports.summary_sarif(summary, setup, repeat))
+            write_file(sarif, reports.summary_sarif(summary, setup, reviews))
         if report is not None:
             runs = load_histories(out, warn)
-            write_file(report, reports.summary_page(summary, setup, runs, repeat))
+            write_file(report, reports.summary_page(summary, setup, runs, reviews))
     status = ExitStatus.PASSED if summary.verdict is Verdict.PASSED else ExitStatus.FAILED
     word = summary.verdict.value
     if summary.was_stopped and not summary.findings:
         status, word = ExitStatus.INTERRUPTED, "interrupted"
     if as_json:
-        keys = reports.summary_json(summary, firmware, repeat)
+        keys = reports.summary_json(summary, firmware, reviews)
         print_json({"status": word, **keys, **recording.figures})
     else:
         print_lines(*reports.summary_lines(summary, firmware, out))

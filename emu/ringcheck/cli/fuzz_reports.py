@@ -4,7 +4,10 @@ from __future__ import annotations
 
 import dataclasses
 from collections.abc import Callable, Sequence
+from pathlib import Path
 
+from ringcheck.debug.explain.explanation import BriefSearch
+from ringcheck.debug.explain.suspects import Suspect, suspect_lines, suspects_json
 from ringcheck.debug.failure_text import detail_lines, examine, short_form
 from ringcheck.debug.tested import Tested
 from ringcheck.fuzz.campaign import Summary
@@ -17,6 +20,26 @@ from ringcheck.scenario import Verdict
 from ringcheck.target.bench import Setup
 
 Repeat = Callable[[Finding], str]
+
+
+class Reviews:
+    """What the reports say of each finding, beyond its failure."""
+
+    def __init__(self, setup: Setup, repeat: Repeat) -> None:
+        self.repeat = repeat
+        self._setup, self._search = setup, BriefSearch()
+        self._suspects: dict[Path, Sequence[Suspect]] = {}
+
+    def suspects(self, finding: Finding) -> Sequence[Suspect]:
+        """None are sought for a known finding."""
+        if finding.path not in self._suspects and not finding.is_known:
+            found = self._search.suspects(self._setup, finding.scenario, finding.failure)
+            self._suspects[finding.path] = found
+        return self._suspects.get(finding.path, ())
+
+    def lines(self, finding: Finding) -> list[str]:
+        failure = short_form(finding.failure, self.repeat(finding))
+        return failure + suspect_lines(self.suspects(finding))
 
 
 def progress_text(summary: Summary) -> str:
@@ -52,7 +75,7 @@ def _still_fails(finding: Finding) -> str:
     return f"{finding.path} still fails" + f", and also shows as {others}" * bool(others)
 
 
-def summary_json(summary: Summary, image: Image, repeat: Repeat) -> dict[str, object]:
+def summary_json(summary: Summary, image: Image, reviews: Reviews) -> dict[str, object]:
     def describe(finding: Finding) -> dict[str, object]:
         return {
             **dataclasses.asdict(finding.failure),
@@ -62,7 +85,8 @@ def summary_json(summary: Summary, image: Image, repeat: Repeat) -> dict[str, ob
             "seconds": round(finding.seconds, 3),
             "hits": finding.hits,
             "symptoms": list(map(dataclasses.asdict, finding.symptoms)),
-            "repeat": repeat(finding),
+            "repeat": reviews.repeat(finding),
+            "suspects": suspects_json(reviews.suspects(finding)),
         }
 
     counts = ("seed", "cases", "commands", "edges", "states", "corpus", "resumed")
@@ -77,11 +101,11 @@ def summary_json(summary: Summary, image: Image, repeat: Repeat) -> dict[str, ob
     }
 
 
-def summary_junit(summary: Summary, image: Image, out: str, repeat: Repeat) -> bytes:
+def summary_junit(summary: Summary, image: Image, out: str, reviews: Reviews) -> bytes:
     """The campaign is a case too, since some servers refuse a file that has none."""
 
     def case(finding: Finding, mark: Mark, prefix: str = "") -> JUnitCase:
-        details = "\n".join(short_form(finding.failure, repeat(finding)))
+        details = "\n".join(reviews.lines(finding))
         name = str(finding.failure.signature)
         return JUnitCase("fuzz", name, mark, prefix + finding.failure.heading, details)
 
@@ -101,7 +125,7 @@ def summary_junit(summary: Summary, image: Image, out: str, repeat: Repeat) -> b
     )
 
 
-def summary_sarif(summary: Summary, setup: Setup, repeat: Repeat) -> bytes:
+def summary_sarif(summary: Summary, setup: Setup, reviews: Reviews) -> bytes:
     from ringcheck.debug.sarif import SarifResult, sarif_document
 
     def result(finding: Finding, build: Setup) -> SarifResult:
@@ -109,7 +133,11 @@ def summary_sarif(summary: Summary, setup: Setup, repeat: Repeat) -> bytes:
         frames = details.backtrace if details else []
         failure, path = finding.failure, finding.path
         cause = str(failure.signature)
-        return SarifResult(failure, cause, frames, path, repeat(finding), finding.is_known)
+        repeat, suspects = (
+            reviews.repeat(finding),
+            reviews.suspects(finding) if build is setup else (),
+        )
+        return SarifResult(failure, cause, frames, path, repeat, finding.is_known, suspects)
 
     results = [result(finding, setup) for finding in (*summary.findings, *summary.known)]
     # Left out, their alerts would close as if they were fixed.
@@ -117,12 +145,14 @@ def summary_sarif(summary: Summary, setup: Setup, repeat: Repeat) -> bytes:
     return sarif_document(setup.image, results)
 
 
-def summary_page(summary: Summary, setup: Setup, runs: Sequence[History], repeat: Repeat) -> bytes:
+def summary_page(
+    summary: Summary, setup: Setup, runs: Sequence[History], reviews: Reviews
+) -> bytes:
     from ringcheck.debug.html.campaign import campaign_page
 
     def explain(finding: Finding) -> list[str]:
         details = detail_lines(examine(play_finding(setup, finding.scenario).crash_state), ())
-        return short_form(finding.failure, repeat(finding)) + details
+        return reviews.lines(finding) + details
 
     facts = [f"image {setup.image.sha256[:12]}", f"platform {setup.origin.platform}"]
     facts.append(f"seed {summary.seed}")

@@ -30,6 +30,7 @@ COMMANDS = {
     "conform": "ringcheck.cli.conform",
     "fuzz": "ringcheck.cli.fuzz",
     "replay": "ringcheck.cli.replay",
+    "explain": "ringcheck.cli.explain",
     "corpus": "ringcheck.cli.corpus",
     "sweep": "ringcheck.cli.sweep",
     "init": "ringcheck.cli.firmware",

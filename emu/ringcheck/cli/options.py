@@ -114,6 +114,20 @@ def settings_options(*names: str) -> Callable[[_Command], _Command]:
     return decorate
 
 
+def recorded_options(command: _Command) -> _Command:
+    """For a file that records its image and its chip. They go above `settings_options`."""
+    load_help = "One more image. May be repeated. [default: the recorded ones]"
+    for option in (
+        click.option(
+            "--platform", metavar="NAME|FILE", help="The chip. [default: the recorded one]"
+        ),
+        click.option("--load", "loads", metavar="FILE[@ADDRESS]", multiple=True, help=load_help),
+        click.option("--image", metavar="IMAGE", help="The firmware. [default: the recorded one]"),
+    ):
+        command = option(command)
+    return command
+
+
 def _refuse_conflicts(settings: Settings, gdb_port: int | None) -> None:
     if settings.waves is not None and not settings.rtl:
         raise click.UsageError("--waves needs --rtl")

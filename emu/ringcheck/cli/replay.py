@@ -2,17 +2,20 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 import click
 
 from ringcheck.cli.file_kinds import JUNIT, is_elf
-from ringcheck.cli.options import RTL, json_option, settings_options
+from ringcheck.cli.options import RTL, json_option, recorded_options, settings_options
 from ringcheck.cli.outcome import break_off
 from ringcheck.cli.output import ExitStatus, print_error, print_json, print_lines
 from ringcheck.cli.output_files import Output, WritingCommand
 from ringcheck.cli.watching import debugger, gdb_option, recording_options, watched
+from ringcheck.debug.explain.explanation import BriefSearch
+from ringcheck.debug.explain.suspects import Suspect, suspect_lines, suspects_json
 from ringcheck.debug.failure_text import detail_lines, examine, failure_json, short_form
 from ringcheck.debug.recording import Recording
 from ringcheck.debug.replay import Replay, comparison_lines, finding_replay, is_same_failure
@@ -22,7 +25,7 @@ from ringcheck.fuzz.folder import FINDINGS, scenario_files
 from ringcheck.junit import JUnitCase, Mark, junit_document
 from ringcheck.machine.image import Image
 from ringcheck.machine.rtl_failure import RtlFailure
-from ringcheck.scenario import Verdict
+from ringcheck.scenario import Scenario, Verdict
 from ringcheck.target.bench import RunResult
 from ringcheck.target.mistaken_files import is_bundle
 from ringcheck.target.settings import Connections, Settings
@@ -37,6 +40,7 @@ class _Replayed:
     plan: Replay
     repeat: str
     outcome: RunResult
+    suspects: Sequence[Suspect]
 
     @property
     def tested(self) -> Tested:
@@ -47,7 +51,8 @@ class _Replayed:
         outcome, repeat = self.outcome, self.repeat
         comparison = comparison_lines(self.plan.recorded, outcome.failure)
         if outcome.failure is not None:
-            return short_form(outcome.failure, repeat) + comparison + self.tested.unchecked_lines
+            lines = short_form(outcome.failure, repeat) + comparison + self.tested.unchecked_lines
+            return lines + suspect_lines(self.suspects)
         doubts = labelled("in doubt", outcome.doubts)
         repeats = labelled("repeat", [repeat] if doubts else [])
         return [outcome.verdict.name, *doubts, *repeats, *comparison, *self.tested.unchecked_lines]
@@ -55,15 +60,7 @@ class _Replayed:
 
 @click.command(cls=WritingCommand)
 @click.argument("paths", metavar="FILE|DIR...", nargs=-1, required=True)
-@click.option("--image", metavar="IMAGE", help="The firmware. [default: the recorded one]")
-@click.option(
-    "--load",
-    "loads",
-    metavar="FILE[@ADDRESS]",
-    multiple=True,
-    help="One more image. May be repeated. [default: the recorded ones]",
-)
-@click.option("--platform", metavar="NAME|FILE", help="The chip. [default: the recorded one]")
+@recorded_options
 @settings_options("device_modules", "target", *RTL)
 @click.option("--host-folder", metavar="DIR", help="For a bundle of a run that had one.")
 @click.option("--junit", metavar="F", type=Output(JUNIT), help="Write the results as JUnit XML.")
@@ -79,12 +76,7 @@ def replay(
     as_json: bool,
 ) -> ExitStatus:
     """Run a finding or a fault bundle again, or folders of them as a regression suite."""
-    if elf := next((path for path in paths if is_elf(Path(path))), None):
-        others = [path for path in paths if path != elf] or ["FINDING"]
-        raise InputError(
-            f"{elf}: is a firmware image, not a finding",
-            f"hint: {settings.command_line('replay', *others, image=elf)}",
-        )
+    refuse_images("replay", paths, settings)
     files = scenario_files(paths, FINDINGS, also=".zip")
     if not files:
         raise InputError(f"{', '.join(paths)}: has no findings to replay")
@@ -92,10 +84,10 @@ def replay(
         raise InputError(f"--gdb: takes one finding, and there are {len(files)}")
     is_suite = len(files) > 1 or Path(paths[0]).is_dir()
     results, links = [], Connections(settings, print_error)
-    plan, repeat = None, ""
+    plan, repeat, search = None, "", BriefSearch()
     try:
         with links:
-            plans = _read_all(files, settings, links, gdb_port is not None)
+            plans = read_replays(files, settings, links, gdb_port is not None)
             builds = {(each.setup.image.sha256, each.setup.image.loaded_files) for each in plans}
             if recording.paths and len(builds) > 1:
                 raise InputError(
@@ -117,8 +109,11 @@ def replay(
                     played = plan.play(
                         watched(setup, record, gdb_port), debugger(gdb_port, recording)
                     )
-                    recording.conclude(played, repeat)
-                    results.append(_Replayed(plan, repeat, played))
+                    suspects: Sequence[Suspect] = ()
+                    if gdb_port is None and not settings.rtl and isinstance(plan.work, Scenario):
+                        suspects = search.suspects(setup, plan.work, played.failure)
+                    recording.conclude(played, repeat, suspect_lines(suspects))
+                    results.append(_Replayed(plan, repeat, played, suspects))
                     if not as_json:
                         _show(results[-1], is_suite)
     except RtlFailure as error:
@@ -144,7 +139,16 @@ def replay(
     return ExitStatus.PASSED if worst is Verdict.PASSED else ExitStatus.FAILED
 
 
-def _read_all(
+def refuse_images(command: str, paths: Sequence[str], settings: Settings) -> None:
+    if elf := next((path for path in paths if is_elf(Path(path))), None):
+        others = [path for path in paths if path != elf] or ["FINDING"]
+        raise InputError(
+            f"{elf}: is a firmware image, not a finding",
+            f"hint: {settings.command_line(command, *others, image=elf)}",
+        )
+
+
+def read_replays(
     files: list[Path], settings: Settings, stack: Connections, is_debugged: bool
 ) -> list[Replay]:
     """Every file is read and matched with its firmware before any is played."""
@@ -198,6 +202,7 @@ def _describe(result: _Replayed) -> dict[str, object]:
         "same_failure": is_same_failure(plan.recorded, outcome.failure),
         "failure": outcome.failure
         and failure_json(outcome.failure, examine(result.outcome.crash_state)),
+        "suspects": suspects_json(result.suspects),
         "doubts": outcome.doubts,
         "account": outcome.account,
         "log": result.outcome.log,

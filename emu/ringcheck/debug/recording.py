@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import PurePath
 from typing import TYPE_CHECKING
@@ -65,14 +65,14 @@ class Recording:
             self._finish_timeline(image, title, is_interrupted=False)
             self._save(image, recorder, files)
 
-    def conclude(self, outcome: RunResult, repeat: str) -> None:
+    def conclude(self, outcome: RunResult, repeat: str, suspects: Sequence[str] = ()) -> None:
         """Say how a run ended, inside `record` and before the next run."""
         if self._recorder is not None:
             self._recorder.let_go()
         if self._timeline is not None:
             from ringcheck.debug.html.run import Ending
 
-            self._endings.append(Ending(outcome, repeat, outcome.log))
+            self._endings.append(Ending(outcome, repeat, outcome.log, suspects))
             failure = outcome.failure
             heading = (failure.requirement or failure.what) if failure else None
             self._timeline.recorder.conclude(heading)

@@ -12,6 +12,7 @@ from pathlib import Path
 from urllib.parse import quote
 
 from ringcheck.debug.coverage import source_path
+from ringcheck.debug.explain.suspects import Suspect
 from ringcheck.debug.post_mortem import SourceFrame
 from ringcheck.machine.image import Image
 from ringcheck.scenario import Failure
@@ -24,8 +25,8 @@ MAX_DESCRIPTION_CHARACTERS = 1000  # GitHub's limit.
 
 _HELP = (
     "Ringcheck's fuzzer found a scenario in which the firmware fails this check. The location is"
-    " where the failure became visible, and the cause may be earlier. To see it again, run the"
-    " command after Repeat in the message; add --gdb 0 to debug it."
+    " where the failure became visible, and the cause may be earlier: see the suspects. To see it"
+    " again, run the command after Repeat in the message; add --gdb 0 to debug it."
 )
 
 _Object = dict[str, object]
@@ -40,6 +41,7 @@ class SarifResult:
     scenario_path: Path
     repeat: str
     is_known: bool
+    suspects: Sequence[Suspect] = ()
 
 
 def sarif_document(image: Image, results: Sequence[SarifResult]) -> bytes:
@@ -81,6 +83,7 @@ def _result(image: Image, result: SarifResult) -> _Object:
     primary = _source_location(image, own[0]) if own else _location(image.name, 1)
     rows = {"Expected": failure.expected, "Observed": failure.observed, "Repeat": result.repeat}
     lines = [failure.what, *(f"{label}: {text}" for label, text in rows.items() if text)]
+    lines += (f"Suspect: {each.place}: {each.reason}" for each in result.suspects)
     fingerprint = hashlib.sha256(result.cause.encode(errors="replace")).hexdigest()
     keys: _Object = {
         "ruleId": _rule_id(failure),
@@ -100,10 +103,19 @@ def _result(image: Image, result: SarifResult) -> _Object:
         steps = [{"location": place} for place in places]
         keys["stacks"] = [{"frames": steps}]
         keys["codeFlows"] = [{"threadFlows": [{"locations": steps[::-1]}]}]  # What GitHub shows.
+    if suspects := [each for each in result.suspects if each.file and each.line]:
+        keys["relatedLocations"] = [
+            {
+                **_source_location(image, each),
+                "id": n,
+                "message": {"text": _plain_text(each.reason)},
+            }
+            for n, each in enumerate(suspects, 1)
+        ]
     return keys
 
 
-def _source_location(image: Image, frame: SourceFrame) -> _Object:
+def _source_location(image: Image, frame: SourceFrame | Suspect) -> _Object:
     location = _location(source_path(image, str(frame.file)), frame.line or 1)
     if frame.function:
         location["message"] = {"text": _plain_text(frame.function)}

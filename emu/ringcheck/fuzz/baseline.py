@@ -14,9 +14,10 @@ _RULE_IN_VERSION_1 = re.compile(r"Found by the fuzzer: ([\w-]+)  ")
 def excused_signature(scenario: Scenario, failure: Failure, found_on: Setup | None) -> Signature:
     """`failure` is what it gives on the image under test, where a newer bug may come first."""
     recorded = scenario.signature
-    if recorded is None and found_on is not None:
+    # The monitors of the version that saved it may have filed its failure under another rule.
+    if recorded != failure.signature.portable and found_on is not None:
         there = play_finding(found_on, scenario).failure
-        recorded = there.signature.portable if there else None
+        recorded = there.signature.portable if there else recorded
     if recorded is None:
         rule = _RULE_IN_VERSION_1.match(scenario.description)
         is_other = rule is not None and rule[1] != failure.requirement

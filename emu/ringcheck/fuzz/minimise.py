@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 
 from ringcheck.fuzz.runner import Runner
 from ringcheck.fuzz.timing import AFTERMATH, delay_of, shaken, with_delay_at
-from ringcheck.scenario import Failure, Step
+from ringcheck.scenario import Failure, Signature, Step
 from ringcheck.target.hooks import call_hook
 
 MAX_RUNS = 800
@@ -65,6 +65,25 @@ class Minimiser:
             steps = self._runner.playable(self.steps[:index] + self.steps[index + 1 :])
             if (failure := self._runner.run([*steps, AFTERMATH]).failure) is not None:
                 yield failure, [*steps, AFTERMATH]
+
+    def plainer_stall(self, signature: Signature) -> tuple[Failure, list[Step]] | None:
+        """The same event overdue under another rule, once one step is plainer.
+
+        What this rule is about, such as a wrap, is then gone, and so was not the cause.
+        """
+        if not any(field.startswith("overdue ") for field in signature.fields):
+            return None
+        for index, step in enumerate(self.steps):
+            for other in call_hook(self._setup.target, "simpler_steps", step):
+                if other == step or self._must_hurry():
+                    continue
+                steps = [*self.steps[:index], other, *self.steps[index + 1 :], AFTERMATH]
+                failure = self._runner.run(steps := self._runner.playable(steps)).failure
+                if failure is None or failure.signature.rule == signature.rule:
+                    continue
+                if failure.signature.fields == signature.fields:
+                    return failure, steps
+        return None
 
     def _delete(self, width: int) -> bool:
         """From long runs of steps to single ones. Returns whether any went."""

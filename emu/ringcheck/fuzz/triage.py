@@ -66,7 +66,7 @@ class Triage:
         # Saved before it is minimised too, so that nothing is lost if the process is ended.
         draft = self._confirm_and_save(steps, True, failure, self._folder / f"{name}.toml")
         try:
-            steps, is_fragile, lesser = self._minimised(steps, failure)
+            steps, is_fragile, lesser, plainer = self._minimised(steps, failure)
             known = self._known_cause(signature, steps, lesser)
         except KeyboardInterrupt:
             self.adopt(draft)
@@ -77,6 +77,12 @@ class Triage:
             known.symptoms += [signature] * (signature not in known.symptoms)
             self._by_symptom[signature] = known
             return []
+        if plainer is not None:
+            remove_case(draft.path)
+            found = self.add(*plainer, case, seconds)
+            if cause := self._finding_for(plainer[0].signature):
+                self._by_symptom[signature] = cause
+            return found
         finding = self._confirm_and_save(steps, is_fragile, failure, draft.path)
         finding.case, finding.seconds = case, seconds
         self.adopt(finding)
@@ -144,11 +150,14 @@ class Triage:
 
     def _minimised(
         self, steps: Sequence[Step], found: Failure
-    ) -> tuple[Sequence[Step], bool, list[_Failing]]:
-        """The shorter steps, whether they are fragile, and what may be the same bug's failures."""
+    ) -> tuple[Sequence[Step], bool, list[_Failing], _Failing | None]:
+        """The shorter steps, whether they are fragile, and what may be the same bug's failures.
+
+        Last comes the failure to file in place of this one, if this one's rule is not the cause.
+        """
         runner, signature = Runner(self._setup, self._seed), found.signature
         if not steps or runner.advance(()) is not None:
-            return steps, False, []
+            return steps, False, [], None
         minimiser = Minimiser(
             runner, steps, lambda other: other.signature == signature, self._must_hurry
         )
@@ -159,7 +168,7 @@ class Triage:
             for failure, shorter in minimiser.lesser_failures()
             if signature.may_share_a_cause(failure.signature)
         ]
-        return minimiser.steps, is_fragile, lesser
+        return minimiser.steps, is_fragile, lesser, minimiser.plainer_stall(signature)
 
 
 def _require_usable(folder: Path) -> None:

@@ -2,15 +2,28 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Iterable, Sequence
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from ringcheck.cpu.bindings import TRACE_ENTRY
-from ringcheck.debug.instructions import BRANCH, LOAD, OP, OP_IMM, SP, STORE
+from ringcheck.debug.instructions import (
+    BRANCH,
+    JAL,
+    JALR,
+    LOAD,
+    MRET,
+    OP,
+    OP_IMM,
+    RA,
+    SP,
+    STORE,
+    T0,
+)
 
 Numbers = NDArray[np.int64]
 NOWHERE = -1
@@ -18,7 +31,17 @@ NOWHERE = -1
 WORD_MASK = 0xFFFF_FFFF
 
 _INDEX_BITS = 24
+_HELPER_CALLERS = 3
 _SET_IF_LESS = (2, 3)
+
+
+class Frames(NamedTuple):
+    """Both are by index."""
+
+    calls: Numbers
+    """The call or trap that led to the function."""
+    deciders: Numbers
+    """The latest branch in the same call of the function, or else that call."""
 
 
 class ExecutedInstructions:
@@ -101,6 +124,44 @@ class ExecutedInstructions:
         """For each of these, the one among them that read its address last."""
         addresses = self.addresses[loads]
         return _latest(np.sort(addresses << _INDEX_BITS | loads), addresses, loads)
+
+    @cached_property
+    def frames(self) -> Frames:
+        is_jump = (self.opcode == JAL) | (self.opcode == JALR)
+        is_call = is_jump & np.isin(self.destination, (RA, T0)) | self.is_trap
+        is_return = (self.opcode == JALR) & (self.destination == 0) & np.isin(self.rs1, (RA, T0))
+        is_return |= self.bits == MRET
+        is_return |= self.entries["is_multiple"] & (self.entries["next_pc"] != self.pc + 2)
+        turns = np.flatnonzero(is_call | is_return | (self.opcode == BRANCH))
+        stack, after = [(NOWHERE, NOWHERE)], [(NOWHERE, NOWHERE)]
+        columns = (turns, is_call[turns], is_return[turns])
+        for index, calls, returns in zip(*(each.tolist() for each in columns), strict=True):
+            if calls:
+                stack.append((index, index))
+            elif not returns:
+                stack[-1] = stack[-1][0], index
+            elif len(stack) > 1:
+                stack.pop()
+            after.append(stack[-1])
+        return Frames(*np.array(after)[np.searchsorted(turns, np.arange(len(self)))].T)
+
+    @property
+    def entry_points(self) -> list[int]:
+        calls = np.unique(self.frames.calls)
+        return sorted(set(self.entries["next_pc"][calls[calls != NOWHERE]].tolist()))
+
+    def helpers_callers(self, indices: Iterable[int]) -> dict[int, int]:
+        """For those in a function that many places call, such as `memcpy`: the call's address."""
+        calls, targets = self.frames.calls, self.entries["next_pc"]
+        made = np.unique(calls[calls != NOWHERE])
+        made = made[~self.is_trap[made]]
+        pairs = set(zip(targets[made].tolist(), self.pc[made].tolist(), strict=True))
+        sites = Counter(target for target, _ in pairs)
+        return {
+            index: int(self.pc[call])
+            for index in indices
+            if (call := calls[index]) != NOWHERE and sites[int(targets[call])] >= _HELPER_CALLERS
+        }
 
     @cached_property
     def _register_writes(self) -> Numbers:

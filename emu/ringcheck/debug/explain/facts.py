@@ -38,6 +38,10 @@ class Fact(NamedTuple):
     pc: int
     detail: int | str
 
+    @property
+    def spans_a_reset(self) -> bool:
+        return self.kind is FactKind.READ_STORED and bool(int(self.detail) & 1)
+
     def describe(self, info: DebugInfo) -> str:
         """To follow "it"."""
         if isinstance(detail := self.detail, str):

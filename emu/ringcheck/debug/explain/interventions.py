@@ -1,4 +1,4 @@
-"""Changing what one instruction does, once, to see whether the run then passes."""
+"""Changing what one instruction does, to see whether the run then passes."""
 
 from __future__ import annotations
 
@@ -9,13 +9,14 @@ import numpy as np
 
 from ringcheck.debug.explain.executed import ExecutedInstructions
 from ringcheck.debug.explain.trials import Trials
-from ringcheck.debug.instructions import BRANCH, STORE
+from ringcheck.debug.instructions import BRANCH, OP_IMM, STORE
 
 
 class Cure(NamedTuple):
     pc: int
     change: str
     """To follow "if"."""
+    instruction: int
 
 
 def candidates(run: ExecutedInstructions, promise: Mapping[int, float]) -> Iterator[int]:
@@ -31,29 +32,33 @@ def candidates(run: ExecutedInstructions, promise: Mapping[int, float]) -> Itera
     return iter(sorted(ranked, key=lambda index: (-ranked[index], -index)))
 
 
-def attempt(trials: Trials, run: ExecutedInstructions, index: int) -> Cure | None:
-    entry, machine = run.entries[index], trials.machine
-    pc, bits, next_pc = int(entry["pc"]), int(entry["bits"]), int(entry["next_pc"])
-    following, cycle = pc + int(entry["length"]), int(entry["cycle"]) + 1
-    left, right = int(entry["left"]), int(entry["right"])
-    if run.opcode[index] == STORE:
-        cycle = int(run.entries[index - 1]["cycle"]) + 1
-        expected_pc, new_pc = pc, following
+def attempt(trials: Trials, run: ExecutedInstructions, index: int, lasts: bool) -> Cure | None:
+    """One that `lasts` is made again whenever the instruction has the same operands."""
+    entry, machine, opcode = run.entries[index], trials.machine, run.opcode[index]
+    pc, bits = int(entry["pc"]), int(entry["bits"])
+    new_pc = following = pc + int(entry["length"])
+    left, right = (int(run.operands(np.array([index]), each)[0]) for each in (False, True))
+    operands = {int(run.rs1[index]): left}
+    if opcode != OP_IMM:
+        operands[int(run.rs2[index])] = right
+    text = f"its test of {left:#x} has the other result"
+    if opcode == STORE:
         text = f"its store of {right:#x} to {run.addresses[index]:#010x} is left out"
-    elif run.opcode[index] == BRANCH:
-        expected_pc, new_pc = next_pc, pc + _offset(bits) if next_pc == following else following
+    elif opcode == BRANCH:
         text = f"its branch on {left:#x} and {right:#x} goes the other way"
-    else:
-        expected_pc = new_pc = next_pc
-        text = "its comparison has the other result"
+        new_pc = pc + _offset(bits) if entry["next_pc"] == following else following
 
     def change() -> None:
-        if machine.pc == expected_pc:
+        registers = machine.registers
+        if all(registers[number] == value for number, value in operands.items()):
             machine.debug.set_pc(new_pc)
-            if run.opcode[index] not in (STORE, BRANCH):
-                machine.debug.set_register(int(entry["destination"]), int(entry["result"]) ^ 1)
+            machine.debug.set_register(int(entry["destination"]), int(entry["result"]) ^ 1)
 
-    return Cure(pc, text) if trials.passes_with(cycle, change) else None
+    previous = run.entries[index - 1]
+    cycle = int(previous["cycle"]) + bool(previous["length"])
+    if not index or not trials.passes_with(change, cycle, pc, lasts):
+        return None
+    return Cure(pc, text + (" each time" if lasts else ""), index)
 
 
 def _offset(bits: int) -> int:

@@ -10,26 +10,16 @@ from typing import NamedTuple
 import numpy as np
 
 from ringcheck.debug.explain.executed import NOWHERE, ExecutedInstructions
-from ringcheck.debug.instructions import (
-    BRANCH,
-    JAL,
-    JALR,
-    LOAD,
-    MRET,
-    OP,
-    OP_IMM,
-    RA,
-    SP,
-    STORE,
-    T0,
-)
+from ringcheck.debug.instructions import BRANCH, JALR, LOAD, OP, OP_IMM, SP, STORE
 
 MAX_DISTANCE = 24
 
 _MAX_VISITS = 6_000
+_WFI = 0x1050_0073
+_OFFSET_REACH = 2048
 _LAST_STORES = 16
 _SEARCHED_STORES = 64
-_DESCRIPTOR_BYTES = 128
+_DESCRIPTOR_BYTES = _NEIGHBOUR_BYTES = 128
 _VALUE, _ADDRESS, _DECISION = 1, 3, 2
 """What each kind of link adds to the distance."""
 
@@ -45,7 +35,7 @@ def follow_back(run: ExecutedInstructions, observed: str) -> dict[int, Lead]:
     """By address: the instructions that the end of the run depends on."""
     everything = np.arange(len(run))
     lefts, rights = run.writers(everything, run.rs1), run.writers(everything, run.rs2)
-    deciders = _deciders(run)
+    deciders = run.frames.deciders.tolist()
     waiting = [(distance, False, -index) for distance, index in _outputs(run, observed)]
     heapq.heapify(waiting)
     seen: set[int] = set()
@@ -86,7 +76,14 @@ def _is_move(run: ExecutedInstructions, index: int) -> bool:
 def _outputs(run: ExecutedInstructions, observed: str) -> Iterator[tuple[int, int]]:
     """The instructions that a check may have objected to, each with a distance."""
     last = len(run) - 1
-    yield 0, last
+    if run.bits[last] != _WFI:
+        yield 0, last
+    elif (decider := int(run.frames.deciders[last])) != NOWHERE:
+        yield _DECISION, decider
+    if run.is_trap[last]:  # Its operands are not traced, but `mtval` may be near one of them.
+        is_near = np.abs(run.result[:last] - run.result[last]) <= _OFFSET_REACH
+        for index in np.flatnonzero(is_near & (run.destination[:last] != 0))[-1:].tolist():
+            yield _VALUE, index
     words = re.findall(r"\b0x[0-9a-f]{1,8}\b|\b[1-9][0-9]{0,9}\b", observed.replace(",", ""))
     numbers = {int(word, 0) for word in words}
     values = run.entries["right"]
@@ -102,23 +99,13 @@ def _outputs(run: ExecutedInstructions, observed: str) -> Iterator[tuple[int, in
                 yield 1 if values[index] in numbers else 4, index
 
 
-def _deciders(run: ExecutedInstructions) -> list[int]:
-    """By index: the latest branch in the same call of the function, or else that call."""
-    is_jump = (run.opcode == JAL) | (run.opcode == JALR)
-    is_call = is_jump & np.isin(run.destination, (RA, T0)) | run.is_trap
-    is_return = (run.opcode == JALR) & (run.destination == 0) & np.isin(run.rs1, (RA, T0))
-    is_return |= run.bits == MRET
-    is_return |= run.entries["is_multiple"] & (run.entries["next_pc"] != run.pc + 2)
-    turns = np.flatnonzero(is_call | is_return | (run.opcode == BRANCH))
-    stack, after = [NOWHERE], [NOWHERE]
-    columns = (turns, is_call[turns], is_return[turns])
-    for index, calls, returns in zip(*(each.tolist() for each in columns), strict=True):
-        if calls:
-            stack.append(index)
-        elif not returns:
-            stack[-1] = index
-        elif len(stack) > 1:
-            stack.pop()
-        after.append(stack[-1])
-    deciders: list[int] = np.array(after)[np.searchsorted(turns, np.arange(len(run)))].tolist()
-    return deciders
+def nearest_initialiser(run: ExecutedInstructions, load: int) -> int | None:
+    """For a load of what was stored before a reset: the store since then that came closest.
+
+    Whatever sets up the neighbouring bytes should probably have set up these too.
+    """
+    restarts = [index for index, kind in run.events if kind == "cpu_restart" and index <= load]
+    stores = run.data_stores
+    stores = stores[(stores >= max(restarts, default=load)) & (stores < load)]
+    gaps = np.abs(run.addresses[stores] - run.addresses[load])
+    return int(stores[gaps.argmin()]) if len(gaps) and gaps.min() <= _NEIGHBOUR_BYTES else None

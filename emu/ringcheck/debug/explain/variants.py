@@ -6,8 +6,8 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from itertools import islice, zip_longest
 
+from ringcheck.debug.explain.trials import Trials
 from ringcheck.fuzz.dice import Dice
-from ringcheck.fuzz.runner import Runner
 from ringcheck.fuzz.timing import retimed, shaken
 from ringcheck.scenario import Step
 from ringcheck.target.generator import CaseGenerator
@@ -16,20 +16,21 @@ from ringcheck.target.hooks import call_hook
 Steps = Sequence[Step]
 
 _RETIMINGS = 12
+_MOST_FORMS = 32
 _MAX_FRUITLESS_DRAWS = 200
 _DRAWS_IN_A_CASE = 4
 
 
 class Variants:
-    def __init__(self, runner: Runner, steps: Steps) -> None:
-        self.failing = [steps]
-        """The caller adds each variant that still fails, and later ones start from any of them."""
+    def __init__(self, trials: Trials) -> None:
+        runner, steps = trials.runner, trials.steps
+        self._by_verdict: dict[bool, list[Steps]] = {True: [steps], False: []}
         self._runner, self._steps = runner, steps
         self._setup = runner.bench.setup
         self._random = Dice(0)
         self._generator: CaseGenerator | None = None
         with suppress(Exception):  # A target need not have a generator.
-            if steps and runner.run(()).failure is None:
+            if steps and trials.boots():
                 self._generator = call_hook(runner.bench.target, "case_generator")
 
     def near(self) -> Iterator[Steps]:
@@ -44,6 +45,10 @@ class Variants:
                     yield steps
             if (fruitless := fruitless + 1) > _MAX_FRUITLESS_DRAWS:
                 return
+
+    def note(self, steps: Steps, has_failed: bool) -> None:
+        """Later mutations start from variants of whichever kind is the rarer."""
+        self._by_verdict[has_failed].append(steps)
 
     def unrelated(self) -> Iterator[Steps]:
         """They show what the firmware does when all is well."""
@@ -63,14 +68,17 @@ class Variants:
 
     def _simplified(self) -> Iterator[Steps]:
         for index, step in self._from_the_end():
-            for other in call_hook(self._setup.target, "simpler_steps", step):
-                yield _replaced(self._steps, index, other)
+            others: list[Step] = []
+            with suppress(Exception):  # The fuzzer reports a hook's mistakes.
+                others += islice(call_hook(self._setup.target, "simpler_steps", step), _MOST_FORMS)
+            yield from (_replaced(self._steps, index, other) for other in others)
 
     def _retimed(self) -> Iterator[Steps]:
         scaled = self._setup.target.scaled_step
-        if self._steps:
-            yield from shaken(self._steps, scaled, self._setup.platform)
-            yield from islice(retimed(self._steps, scaled), _RETIMINGS)
+        with suppress(Exception):  # As above.
+            if self._steps:
+                yield from shaken(self._steps, scaled, self._setup.platform)
+                yield from islice(retimed(self._steps, scaled), _RETIMINGS)
 
     def _renumbered(self) -> Iterator[Steps]:
         for index, step in self._from_the_end() if self._generator else ():
@@ -82,7 +90,7 @@ class Variants:
 
     def _mutated(self) -> Iterator[Steps]:
         while self._generator is not None:
-            steps = self._random.choice(self.failing)
+            steps = self._random.choice(min(filter(None, self._by_verdict.values()), key=len))
             if steps:
                 index = self._random.randrange(len(steps))
                 with suppress(Exception):  # As above.

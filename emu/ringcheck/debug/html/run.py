@@ -38,6 +38,8 @@ class Ending:
     outcome: Outcome
     repeat: str
     log: Sequence[str]
+    suspects: Sequence[str] = ()
+    """As lines of text."""
 
 
 @dataclass(frozen=True)
@@ -104,7 +106,8 @@ def _card(ending: Ending) -> Content:
     outcome, repeat = ending.outcome, f"  repeat    {ending.repeat}"
     label = badge(outcome.verdict.name, _TONES[outcome.verdict])
     if (failure := outcome.failure) is not None:
-        return failure_card(label, failure.heading, [*str(failure).split("\n")[1:], repeat])
+        lines = [*str(failure).split("\n")[1:], repeat, *ending.suspects]
+        return failure_card(label, failure.heading, lines)
     if outcome.doubts:
         return failure_card(label, "", [*(f"  in doubt  {d}" for d in outcome.doubts), repeat])
     return None

@@ -155,6 +155,7 @@ class DataMonitor:
                 job.is_raced |= any(map(rows.shares_bytes, job.reads))  # Through an alias.
         if not self._device.is_coherent and job.execution is not None:
             job.is_raced |= self._may_read_stale_bytes(job, job.execution.queue)
+            job.stale_reads = self._stale_reads()
         for other in self._device.jobs.values():
             for first, second in ((job, other), (other, job)):
                 for rows in first.writes:
@@ -193,6 +194,10 @@ class DataMonitor:
             for rows in job.reads
         )
 
+    def _stale_reads(self) -> int:
+        cache = self._device.machine.blocks.get("cache")
+        return cache.counters().get("stale_channel_reads", 0) if cache else 0
+
     def _check_result(self, job: JobModel, work: Work, is_whole: bool) -> None:
         rows = job.writes[0]
         expected = result_of(work, [self._view(source) for source in job.reads])
@@ -217,7 +222,8 @@ class DataMonitor:
         address = rows.address + plane * rows.plane_stride + row * rows.row_stride + byte
         subject = f"{job.execution.queue}: " if job.execution else ""
         requirement = _result_requirement(work) if is_whole else "ENG-003"
-        if not self._device.is_coherent and any(source.space == IOMMU for source in work.sources):
+        reads_ddr = any(source.space == IOMMU for source in work.sources)
+        if not self._device.is_coherent and reads_ddr and self._stale_reads() > job.stale_reads:
             requirement = "CACHE-001"
         raise Breach(
             requirement,

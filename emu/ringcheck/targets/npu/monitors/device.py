@@ -74,6 +74,8 @@ class JobModel:
     """Its destination's bytes that were corrupted while it ran, perhaps after it wrote them."""
     may_be_refused: bool = False
     """By the IOMMU."""
+    stale_reads: int = 0
+    """The channels' cache's count at its start."""
 
 
 @dataclass(eq=False, slots=True)
@@ -230,7 +232,8 @@ class Epoch:
         self.jobs_started = [0, 0]
         self.completions = 0
         self.engine_resets = 0
-        self.has_lost_job = False
+        self.lost_engines: set[str] = set()
+        """Those whose last job failed or was stopped."""
         self.step_cycle = 0
         """The latest visible step, of any queue."""
         self.record_cycle = 0

@@ -290,7 +290,8 @@ class JobMonitor:
             )
         self._data.job_ended(job, outcome is JobOutcome.DONE)
         device.epoch.engine_cycle = cycle
-        device.epoch.has_lost_job |= outcome is not JobOutcome.DONE
+        lost = device.epoch.lost_engines
+        (lost.discard if outcome is JobOutcome.DONE else lost.add)(job.engine)
         state = (_OUTCOMES[outcome], event.interrupted, job.engine.startswith("core"))
         device.states.add((State.JOB_END, *state, len(execution.jobs) if execution else 0))
         if execution is not None:
@@ -353,7 +354,7 @@ class JobMonitor:
         elif (
             not deadline_cycles
             and job.hung_cycle is None
-            and (stalls.bank_conflict or stalls.ddr_traffic)
+            and 2 * (stalls.bank_conflict + stalls.ddr_traffic) > cycle - job.start_cycle
         ):
             requirement = "SHARE-001"
         unit = "engine cycles" if self._time.is_throttled(job) else "cycles"

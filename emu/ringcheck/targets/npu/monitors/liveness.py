@@ -62,23 +62,14 @@ class LivenessMonitor:
 
     def _between_commands(self, queue: QueueModel) -> Iterator[Deadline]:
         epoch = queue.epoch
-        if queue.completed < queue.rung and queue.has_slot():
+        if _is_ready(queue):
             if epoch.table.is_suspended:
                 if not epoch.is_resuming:
                     opcode = None if queue.fetches else 0
                     yield from self._for_entry(queue, {WaitReason.RESUME}, opcode)
                 return
-            requirement = "SCHED-001"
-            if queue.is_quarantined:
-                requirement = "FAULT-004"
-            elif queue.turn_cycle == epoch.resume_cycle:
-                requirement = "POWER-005"
-            elif queue.rung - queue.completed == queue.layout.descriptor_entries:
-                requirement = "RING-007"
-            elif queue.sequence(queue.rung) < queue.sequence(queue.completed):
-                requirement = "RING-008"
             start = max(queue.turn_cycle, epoch.step_cycle)
-            yield Deadline(start, RESPONSE_CYCLES, requirement, f"{queue}: a start", "start")
+            yield Deadline(start, RESPONSE_CYCLES, _stall_rule(queue), f"{queue}: a start", "start")
         elif queue.completed == max(queue.rung, queue.submitted_at_most):
             yield from self._for_entry(queue, {WaitReason.NOTHING}, 0)
         elif queue.completed < queue.submitted and not queue.may_have_slot():
@@ -159,8 +150,7 @@ class LivenessMonitor:
             start = max(start, epoch.object_cycle)
         is_shown_waiting = self._device.status.entry(queue.index).wait_reason == WaitReason.TOKEN
         if is_shown_waiting and not execution.lost_under:
-            wraps = any(timeline.has_just_wrapped for timeline in timelines)
-            requirement = "TOKEN-004" if wraps else "TOKEN-003"
+            requirement = "TOKEN-003"  # A wrap nearby says nothing of why it still waits.
         if work is not None:
             free_cycle = self._free_engine_cycle(kind)
             if free_cycle is None:
@@ -168,7 +158,7 @@ class LivenessMonitor:
                     yield from self._for_entry(queue, reasons, work.opcode)
                 return
             start, expected = max(start, free_cycle), "the start of its job"
-            if epoch.has_lost_job and not is_shown_waiting:
+            if not is_shown_waiting and self._has_only_lost_engines(kind):
                 requirement = "ENG-005"
         if (blind_cycle := max(execution.silent.values(), default=0)) > start:
             start, requirement = blind_cycle, "WDOG-004"
@@ -190,6 +180,13 @@ class LivenessMonitor:
         elif all(map(_is_quiet, context.queues)):
             start = max(queue.epoch.object_cycle, *map(_latest_step, context.queues))
             yield Deadline(start, STALL_CYCLES + RESPONSE_CYCLES, "WDOG-006", expected)
+
+    def _has_only_lost_engines(self, kind: int) -> bool:
+        """Whether the last job of each free engine of this kind failed or was stopped."""
+        device, epoch = self._device, self._device.epoch
+        prefix, offered = _ENGINES[kind][0], epoch.table.capabilities
+        taken = sum(name.startswith(prefix) for name in {*device.jobs, *epoch.lost_engines})
+        return taken >= (offered.compute_cores if kind else offered.dma_channels)
 
     def _free_engine_cycle(self, kind: int) -> int | None:
         """Since when the device must know that an engine of this kind is free, if one is."""
@@ -253,6 +250,34 @@ class LivenessMonitor:
             start = max([start, *(queue.turn_cycle for queue in queues)])
             expected = f"scheduler_state going from {named(SchedulerState, shown)} to {state.name}"
             yield Deadline(start, RESPONSE_CYCLES, "STAT-006", expected)
+
+
+def _is_ready(queue: QueueModel) -> bool:
+    return queue.execution is None and queue.completed < queue.rung and queue.has_slot()
+
+
+def _special_rules(queue: QueueModel) -> set[str]:
+    """Those whose own condition the device has met on this ready queue."""
+    if queue.turn_cycle == queue.epoch.resume_cycle and not queue.is_quarantined:
+        return {"POWER-005"}
+    if queue.completed == queue.submitted:
+        return set()  # It has not read the doorbell, so what that holds cannot be the cause.
+    if queue.is_quarantined:
+        return {"FAULT-004"}
+    conditions = {
+        "RING-007": queue.submitted - queue.completed == queue.layout.descriptor_entries,
+        "RING-008": queue.sequence(queue.submitted) < queue.sequence(queue.completed),
+    }
+    return {rule for rule, holds in conditions.items() if holds}
+
+
+def _stall_rule(queue: QueueModel) -> str:
+    """A special rule, if it is the only one that could explain every queue that is stalled."""
+    rules = _special_rules(queue)
+    for other in queue.epoch.queues.values() if rules else ():
+        if _is_ready(other):
+            rules &= _special_rules(other)
+    return rules.pop() if len(rules) == 1 else "SCHED-001"
 
 
 def _bits(prefix: str, engines: set[str]) -> int:

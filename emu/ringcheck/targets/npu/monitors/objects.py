@@ -249,7 +249,9 @@ class ObjectMonitor:
         is_known = not (epoch.contexts[context].is_unspecified or epoch.contexts[context].is_void)
         if is_known and reply.value not in values:
             expected = " or ".join(map(str, sorted(values)[:8]))
-            requirement = "TOKEN-004" if timeline.has_just_wrapped else "TOKEN-005"
+            requirement = (
+                "TOKEN-004" if reply.value in timeline.values_if_unwrapped else "TOKEN-005"
+            )
             raise Breach(requirement, f"token {handle:#x} at {expected}", str(reply.value))
 
     def _destroy(self, handle: int, requirement: str) -> None:

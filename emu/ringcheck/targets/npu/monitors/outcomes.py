@@ -7,7 +7,7 @@ from ringcheck.targets.npu.monitors.device import Epoch
 from ringcheck.targets.npu.monitors.execution import Execution, note_quiet
 from ringcheck.targets.npu.reference.commands import ASYNC, HEADER_BYTES, Accepted
 from ringcheck.targets.npu.reference.objects import Refusal
-from ringcheck.targets.npu.reference.tokens import crosses_wrap
+from ringcheck.targets.npu.reference.tokens import crosses_wrap, has_reached
 from ringcheck.targets.npu.reference.work import Work
 from ringcheck.text import named
 from ringcheck_protocol.commands import Counter, Opcode, ReadCounter, TokenWait
@@ -131,9 +131,14 @@ def _expected(execution: Execution) -> tuple[str, str]:
 
 
 def _token_requirement(execution: Execution, wait: TokenWait, otherwise: str) -> str:
-    timeline = execution.queue.epoch.tokens[wait.token]
-    wraps = any(crosses_wrap(value, wait.value) for value in timeline.possible())
-    return "TOKEN-004" if wraps or timeline.has_just_wrapped else otherwise
+    """TOKEN-004 if comparing without the wrap, in the wait or a signal, gives the wrong answer."""
+    timeline, point = execution.queue.epoch.tokens[wait.token], wait.value
+    is_due = timeline.has_reached(point)
+    wraps = any(crosses_wrap(value, point) for value in timeline.possible()) or any(
+        is_due != has_reached(value, point) or is_due != (value >= point)
+        for value in timeline.values_if_unwrapped
+    )
+    return "TOKEN-004" if wraps else otherwise
 
 
 def _wrong_status(execution: Execution, done: Completion) -> Breach:

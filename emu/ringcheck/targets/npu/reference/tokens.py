@@ -34,8 +34,8 @@ class TokenHistory:
         self._readable: set[int] | None = None
         self._has_settled_since_reading = False
         self.settled_cycle = 0
-        self.has_just_wrapped = False
-        """The latest signal was on the other side of the wrap from the value that it met."""
+        self.values_if_unwrapped: set[int] = set()
+        """What comparing without the wrap would have made of the latest signal, if that differs."""
 
     def possible(self) -> set[int]:
         return self._settled.union(*self._offered.values())
@@ -66,7 +66,8 @@ class TokenHistory:
         self._offered.pop(signaller, None)
         before = self._settled
         if done:
-            self.has_just_wrapped = any(crosses_wrap(done[-1], v) for v in done[-2:-1] or before)
+            last, met = done[-1], done[-2:-1] or before
+            self.values_if_unwrapped = {max(last, v) for v in met if crosses_wrap(last, v)}
         if self._raced.pop(signaller, before) is None:
             # Signals more than half a lap apart do not commute, and their order was not seen.
             self._settled = before.union(done, doubtful)
