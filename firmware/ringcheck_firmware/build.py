@@ -37,12 +37,31 @@ COMMON_FLAGS = (
 )
 ZIG_FLAGS = ("-target", "riscv32-freestanding-none", "-mcpu=generic_rv32+m+c+zicsr+zifencei")
 TARGET_FLAGS = ("-march=rv32imc_zicsr_zifencei", "-mabi=ilp32")
+SANITIZER_RUNTIME = Path(__file__).with_name("sanitizer_runtime.S")
+# Address 0 is often a TCM, so null pointers are not checked.
+_CHECKS = "-fsanitize=kernel-address,shift,signed-integer-overflow,integer-divide-by-zero"
+GCC_SANITIZER_FLAGS = (
+    _CHECKS + ",bounds",
+    "-fasan-shadow-offset=0xe0000000",
+    "--param=asan-stack=1",
+    "--param=asan-globals=1",
+    "--param=asan-instrumentation-with-call-threshold=0",
+)
+CLANG_SANITIZER_FLAGS = (
+    _CHECKS + ",array-bounds",
+    "-fno-sanitize-trap=all",
+    *("-mllvm", "-asan-mapping-offset=0xe0000000"),
+    *("-mllvm", "-asan-stack=1"),
+    *("-mllvm", "-asan-instrumentation-with-call-threshold=0"),
+    *("-mllvm", "-asan-max-inline-poisoning-size=65536"),
+)
 
 
 @dataclass(frozen=True)
 class Compiler:
     command: tuple[str, ...]
     link_flags: tuple[str, ...] = ()
+    sanitizer_flags: tuple[str, ...] = CLANG_SANITIZER_FLAGS
 
     def run(self, arguments: list[str], folder: Path, subject: Path) -> None:
         try:
@@ -68,7 +87,7 @@ def is_firmware_folder(folder: Path) -> bool:
     return (folder / "link.ld").is_file() and (folder / "resident").is_dir()
 
 
-def build(folder: Path, cc: str | None = None, cflags: str = "") -> bytes:
+def build(folder: Path, cc: str | None = None, cflags: str = "", sanitize: bool = False) -> bytes:
     """The packed ELF of a folder laid out as the reference firmware is."""
     if not is_firmware_folder(folder):
         raise InputError(
@@ -85,11 +104,15 @@ def build(folder: Path, cc: str | None = None, cflags: str = "") -> bytes:
         if not path.name.startswith(".")
     )
     objects = [_object_path(source) for source in sources]
+    if sanitize:
+        sources.append(SANITIZER_RUNTIME)
+        objects.append(_object_path(Path("resident", SANITIZER_RUNTIME.name)))
     with scratch_folder() as scratch:
 
         def compile_one(source: Path, output: str) -> None:
             (scratch / output).parent.mkdir(parents=True, exist_ok=True)
-            arguments = [*flags, "-c", str(source), "-o", str(scratch / output)]
+            checks = compiler.sanitizer_flags if sanitize and source.suffix == ".c" else ()
+            arguments = [*flags, *checks, "-c", str(source), "-o", str(scratch / output)]
             compiler.run(arguments, folder, folder / source)
 
         with ThreadPoolExecutor(os.cpu_count()) as pool:
@@ -137,7 +160,7 @@ def _find_compiler(cc: str | None) -> Compiler:
         return Compiler((*command, *ZIG_FLAGS))
     if "clang" in name:
         return Compiler((*command, "--target=riscv32", *TARGET_FLAGS), ("-fuse-ld=lld",))
-    return Compiler((*command, *TARGET_FLAGS))
+    return Compiler((*command, *TARGET_FLAGS), (), GCC_SANITIZER_FLAGS)
 
 
 def _object_path(source: Path) -> str:

@@ -81,12 +81,14 @@ def _examples_folder() -> Path:
     "--cc", metavar="C", help="A compiler such as riscv64-unknown-elf-gcc. [default: zig]"
 )
 @click.option("--cflags", metavar="F", multiple=True, help="More compiler flags, such as -O2.")
+@click.option("--sanitize", is_flag=True, help="Have the compiler add checks that Ringcheck serves.")
 @json_option
 def build(
     folder: str | None,
     output: str,
     cc: str | None,
     cflags: tuple[str, ...],
+    sanitize: bool,
     as_json: bool,
     outputs: Outputs,
 ) -> None:
@@ -103,7 +105,8 @@ def build(
     else:
         source = Path(folder)
     subject = "the reference firmware" if source == SOURCE_FOLDER else str(source)
-    _save(build_folder(source, cc, " ".join(cflags)), output, f"Built {subject} as", as_json)
+    image = build_folder(source, cc, " ".join(cflags), sanitize)
+    _save(image, output, f"Built {subject} as", as_json)
 
 
 @click.command(cls=WritingCommand)

@@ -38,7 +38,7 @@ SHOWN_VALUES = 16
 
 @click.command(cls=WritingCommand, takes_outputs=True)
 @click.argument("model")
-@settings_options("--image", "loads", "platform", "device_modules")
+@settings_options("--image", "loads", "platform", "device_modules", "sanitize")
 @click.option(
     "--input", "inputs", metavar="F.npy", multiple=True, required=True, help="One for each input."
 )

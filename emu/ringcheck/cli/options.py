@@ -76,6 +76,11 @@ _SETTINGS: dict[str, Callable[[Any], Any]] = {
         metavar="NAME|MODULE:NAME",
         help="The protocol. MODULE may be FILE.py. [default: the installed one that is named]",
     ),
+    "sanitize": click.option(
+        "--sanitize/--no-sanitize",
+        default=None,
+        help="Check the firmware's use of memory. [default: on, if a target drives it]",
+    ),
     "rtl": click.option(
         "--rtl",
         metavar="BLOCK,...|all",
@@ -89,7 +94,7 @@ _SETTINGS: dict[str, Callable[[Any], Any]] = {
         help="Save the waveform of the --rtl blocks as .vcd or .fst.",
     ),
 }
-CHIP = ("platform", "device_modules", "target")
+CHIP = ("platform", "device_modules", "target", "sanitize")
 RTL = ("rtl", "waves")
 
 

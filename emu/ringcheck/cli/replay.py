@@ -64,7 +64,7 @@ class _Replayed:
     help="One more image. May be repeated. [default: the recorded ones]",
 )
 @click.option("--platform", metavar="NAME|FILE", help="The chip. [default: the recorded one]")
-@settings_options("device_modules", "target", *RTL)
+@settings_options("device_modules", "target", "sanitize", *RTL)
 @click.option("--host-folder", metavar="DIR", help="For a bundle of a run that had one.")
 @click.option("--junit", metavar="F", type=Output(JUNIT), help="Write the results as JUnit XML.")
 @gdb_option

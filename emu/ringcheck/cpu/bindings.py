@@ -52,7 +52,8 @@ REPLY_DONE, REPLY_REFUSED = 1, 2
     EXIT_BREAKPOINT,
     EXIT_CUSTOM,
     EXIT_CLAIM,
-) = range(1, 14)
+    EXIT_SANITIZER,
+) = range(1, 15)
 
 WATCH = struct.Struct("=II??2x")
 """First and last address, reads, at_once."""
@@ -74,54 +75,54 @@ TRACE_ENTRY = np.dtype(
 _LIBRARY_PATH = Path(__file__).with_name("libringcheck_core.so")
 
 
-def _fields(kind: Any, names: str) -> tuple[tuple[str, Any], ...]:
+def fields(kind: Any, names: str) -> tuple[tuple[str, Any], ...]:
     return tuple((name, kind) for name in names.split())
 
 
 class NativeBranch(Structure):
-    _fields_ = _fields(c_uint32, "source target")
+    _fields_ = fields(c_uint32, "source target")
 
 
 class NativeAccess(Structure):
     _fields_ = (
         ("cycle", c_uint64),
-        *_fields(c_uint32, "pc address value"),
+        *fields(c_uint32, "pc address value"),
         ("size", c_uint8),
-        *_fields(c_bool, "is_write was_refused"),
+        *fields(c_bool, "is_write was_refused"),
     )
 
 
 class NativeClic(Structure):
     _fields_ = (
         ("mtvt", c_uint32),
-        *_fields(c_uint16, "line claimed"),
-        *_fields(c_uint8, "requested_level level previous_level threshold"),
-        *_fields(c_bool, "is_vectored is_fetching_vector"),
+        *fields(c_uint16, "line claimed"),
+        *fields(c_uint8, "requested_level level previous_level threshold"),
+        *fields(c_bool, "is_vectored is_fetching_vector"),
     )
 
 
 class Hart(Structure):
     _fields_ = (
-        *_fields(c_uint64, "cycle retired retired_at_reset fence_count"),
-        *_fields(c_uint64, "mcycle_offset minstret_offset shadowed_regions"),
-        *_fields(c_uint64, "time_offset cycles_per_tick busy_until_cycle"),
+        *fields(c_uint64, "cycle retired retired_at_reset fence_count"),
+        *fields(c_uint64, "mcycle_offset minstret_offset shadowed_regions"),
+        *fields(c_uint64, "time_offset cycles_per_tick busy_until_cycle waits_until_cycle"),
         ("f", c_uint64 * 32),
         ("x", c_uint32 * 32),
-        *_fields(c_uint32, "pc mstatus mie mip mtvec mscratch mepc mcause mtval privilege"),
-        *_fields(c_uint32, "mcounteren mcountinhibit fflags frm menvcfg mseccfg tselect"),
-        *_fields(c_uint32 * MAX_TRIGGERS, "trigger_controls trigger_addresses"),
+        *fields(c_uint32, "pc mstatus mie mip mtvec mscratch mepc mcause mtval privilege"),
+        *fields(c_uint32, "mcounteren mcountinhibit fflags frm menvcfg mseccfg tselect"),
+        *fields(c_uint32 * MAX_TRIGGERS, "trigger_controls trigger_addresses"),
         ("before_nmi", c_uint32 * 3),
         ("clic", NativeClic),
         ("reserved_word", c_uint32),
         ("pmp_addresses", c_uint32 * MAX_PMP_ENTRIES),
         ("vendor_csrs", c_uint32 * MAX_VENDOR_CSRS),
         ("pmp_configs", c_uint8 * MAX_PMP_ENTRIES),
-        *_fields(c_uint32, "fault_digest repeated_faults"),
-        *_fields(c_uint32, "trap_depth trap_origin fetch_epoch stack_low stack_high"),
-        *_fields(c_bool, "stack_limited stack_entered"),
-        *_fields(c_bool, "held asleep stalled trap_loop livelock_armed livelocked"),
-        *_fields(c_bool, "nmi_is_high nmi_has_risen is_in_nmi"),
-        *_fields(c_uint64, "branch_count access_count"),
+        *fields(c_uint32, "fault_digest repeated_faults"),
+        *fields(c_uint32, "trap_depth trap_origin fetch_epoch stack_low stack_high"),
+        *fields(c_bool, "stack_limited stack_entered"),
+        *fields(c_bool, "held asleep stalled trap_loop livelock_armed livelocked"),
+        *fields(c_bool, "nmi_is_high nmi_has_risen is_in_nmi"),
+        *fields(c_uint64, "branch_count access_count"),
         ("branches", NativeBranch * RECENT_BRANCHES),
         ("accesses", NativeAccess * RECENT_ACCESSES),
     )
@@ -129,30 +130,30 @@ class Hart(Structure):
 
 class Port(Structure):
     _fields_ = (
-        *_fields(c_uint64, "deadline_cycle retired_limit passed_retired"),
-        *_fields(c_uint32, "passed_pc address size value reply"),
-        *_fields(c_uint32, "log_count joined_count dirty_count trace_count"),
-        *_fields(c_bool, "is_tracing serves_semihosting stops_at_ebreak"),
+        *fields(c_uint64, "deadline_cycle retired_limit passed_retired"),
+        *fields(c_uint32, "passed_pc address size value reply"),
+        *fields(c_uint32, "log_count joined_count dirty_count trace_count"),
+        *fields(c_bool, "is_tracing serves_semihosting stops_at_ebreak"),
     )
 
 
 class NativeRegion(Structure):
     _fields_ = (
-        *_fields(c_uint32, "base size_bytes permissions first_page shadow_page"),
-        *_fields(c_void_p, "window_targets executed"),
+        *fields(c_uint32, "base size_bytes permissions first_page shadow_page"),
+        *fields(c_void_p, "window_targets executed"),
     )
 
 
 class Unicorn(Structure):
     _fields_ = (
-        *_fields(c_void_p, "engine emu_start emu_stop reg_read reg_read_batch reg_write_batch ctl"),
-        *_fields(c_int, "register_x0 register_pc flush_tlb flush_translations"),
-        *_fields(c_int, "access_write access_fetch error_exception"),
+        *fields(c_void_p, "engine emu_start emu_stop reg_read reg_read_batch reg_write_batch ctl"),
+        *fields(c_int, "register_x0 register_pc flush_tlb flush_translations"),
+        *fields(c_int, "access_write access_fetch error_exception"),
     )
 
 
 class TranslatorCalls(Structure):
-    _fields_ = _fields(
+    _fields_ = fields(
         c_void_p,
         "uc_add_inline_hook helper_check_exit_request tcg_emit_op tcg_op_remove"
         " tcg_temp_new_internal tcg_temp_free_internal tcg_gen_qemu_ld_i32 tcg_gen_qemu_st_i32"
@@ -163,20 +164,20 @@ class TranslatorCalls(Structure):
 
 class NativeNmi(Structure):
     _fields_ = (
-        *_fields(c_uint32, "address cause"),
-        *_fields(c_bool, "is_relative is_level is_recoverable"),
+        *fields(c_uint32, "address cause"),
+        *fields(c_bool, "is_relative is_level is_recoverable"),
     )
 
 
 class Features(Structure):
     _fields_ = (
-        *_fields(c_uint32, "misa extensions pmp_entries trigger_count cache_block_bytes"),
+        *fields(c_uint32, "misa extensions pmp_entries trigger_count cache_block_bytes"),
         ("interrupt_lines", c_uint32),
-        *_fields(c_uint32 * MAX_VENDOR_CSRS, "vendor_resets vendor_masks constrained_csrs"),
+        *fields(c_uint32 * MAX_VENDOR_CSRS, "vendor_resets vendor_masks constrained_csrs"),
         ("nmi", NativeNmi),
         ("csr_slots", c_uint8 * CSR_NUMBERS),
         ("interrupt_order", c_uint8 * 32),
-        *_fields(c_bool, "has_user_mode traps_misaligned has_clic has_custom_instructions"),
+        *fields(c_bool, "has_user_mode traps_misaligned has_clic has_custom_instructions"),
     )
 
 
@@ -184,8 +185,8 @@ class Layout(Structure):
     _fields_ = (
         ("unicorn", Unicorn),
         ("arena", c_void_p),
-        *_fields(c_uint32, "ram_pages code_pages region_count boot_address"),
-        *_fields(c_void_p, "regions dirty_pages write_epochs edges log joined_log trace"),
+        *fields(c_uint32, "ram_pages code_pages region_count boot_address"),
+        *fields(c_void_p, "regions dirty_pages write_epochs edges log joined_log trace"),
         ("features", Features),
     )
 
@@ -201,11 +202,11 @@ def load_library() -> ctypes.CDLL:
         library = ctypes.CDLL(str(_LIBRARY_PATH))
     except OSError as error:
         raise RingcheckError(f"cannot load the native library ({error}); {advice}") from None
-    library.core_create.restype = c_void_p
+    library.core_create.restype = library.core_sanitize.restype = c_void_p
     library.core_read_csr.restype = library.core_find_instruction.restype = c_int64
     library.core_knows_translator.restype = library.core_is_woken.restype = c_bool
     library.core_page_behind.restype = c_uint32
-    library.core_spins_in_place.restype = c_bool
+    library.core_spins_in_place.restype = library.core_reads_undefined.restype = c_bool
     library.core_shared_bytes.restype = c_size_t
     structures = (Hart, Port, Layout, NativeRegion, TranslatorCalls)
     mirrored_bytes = sum(map(ctypes.sizeof, structures)) + WATCH.size

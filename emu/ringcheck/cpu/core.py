@@ -18,6 +18,7 @@ from ringcheck.cpu.bindings import NO_PAGE, PAGE_BYTES
 from ringcheck.cpu.engine import UnicornEngine
 from ringcheck.cpu.features import CpuFeatures
 from ringcheck.cpu.isa import native_mask
+from ringcheck.cpu.sanitizer import NativeSanitizer
 
 MAX_SHADOWED_BYTES = 256 << 10
 CODE_PAGES = 2048
@@ -58,7 +59,13 @@ class CoreState:
 class Core:
     """Set the limits in `port`, call `run`, and act on the `EXIT_*` code that it returns."""
 
-    def __init__(self, spans: Sequence[Span], boot_address: int, features: CpuFeatures) -> None:
+    def __init__(
+        self,
+        spans: Sequence[Span],
+        boot_address: int,
+        features: CpuFeatures,
+        sanitized: bool = False,
+    ) -> None:
         library = self._library = bindings.load_library()
         self._executed: dict[int, NDArray[np.uint8]] = {}
         self._window_targets: list[NDArray[np.uint32]] = []
@@ -66,6 +73,15 @@ class Core:
         ram_pages = 0
         for span, region in zip(spans, self._regions, strict=True):
             ram_pages = self._place(span, region, ram_pages)
+        self.sanitizer: NativeSanitizer | None = None
+        if sanitized:
+            rams = (
+                region
+                for span, region in zip(spans, self._regions, strict=True)
+                if "w" in span.access and span.alias_of is None
+            )
+            self.sanitizer = NativeSanitizer(rams, ram_pages)
+            ram_pages = self.sanitizer.end_page
 
         # The system gives a page memory only when it is first touched.
         self.arena = mmap.mmap(-1, (ram_pages + CODE_PAGES) * PAGE_BYTES, flags=mmap.MAP_PRIVATE)
@@ -105,6 +121,8 @@ class Core:
         self._handle = ctypes.c_void_p(address)
         weakref.finalize(self, library.core_destroy, self._handle).atexit = False
         self.translates_all = self._engine.attach(self._handle)
+        if self.sanitizer is not None:
+            self.sanitizer.attach(self._handle)
 
         self.hart = bindings.Hart.from_address(address)
         self.port = bindings.Port.from_address(address + ctypes.sizeof(bindings.Hart))

@@ -27,6 +27,7 @@ class Recipe:
     target_reference: str | None
     python_files: Mapping[str, bytes]
     """A module that is named by one of these keys is sent. Any other must be installed."""
+    sanitize: bool | None = None
 
     @classmethod
     def of(cls, settings: Settings, setup: Setup) -> Recipe:
@@ -51,7 +52,7 @@ class Recipe:
             reference = f"{packed(module_name)}:{name}"
         devices = tuple(map(packed, settings.device_modules))
         images = tuple((part.data, part.name, part.load_address) for part in inputs.image.parts)
-        return cls(images, inputs.platform, devices, reference, files)
+        return cls(images, inputs.platform, devices, reference, files, setup.sanitize)
 
     def make(self, folder: Path) -> Setup:
         """The folder is empty, has a name with `FOLDER_PREFIX`, and lasts as long as the target."""
@@ -67,7 +68,9 @@ class Recipe:
             module_name, _, name = reference.rpartition(":")
             reference = f"{unpacked(module_name)}:{name}"
         platform, devices = unpacked(self.platform.name), list(map(unpacked, self.device_modules))
-        settings = Settings(platform=platform, target=reference, device_modules=devices)
+        settings = Settings(
+            platform=platform, target=reference, device_modules=devices, sanitize=self.sanitize
+        )
         image, *loads = (parse_image(*each) for each in self.images)
         return settings.load(image=replace(image, loads=tuple(loads)))
 

@@ -26,7 +26,13 @@ def suited(setup: Setup, scenario: Scenario) -> Scenario:
     if any(spec.block_type is VerilogBlock for spec in blocks.values()):
         return scenario
     platform = replace(setup.platform, blocks=blocks)
-    setup = Setup(setup.target, setup.image, platform, console_input=setup.console_input)
+    setup = Setup(
+        setup.target,
+        setup.image,
+        platform,
+        console_input=setup.console_input,
+        sanitize=setup.sanitize,
+    )
     check_scenario(scenario, setup.step_set, setup.platform)
     runner, recorded = Runner(setup, scenario.seed), scenario.steps
     if runner.run(recorded).failure is not None:

@@ -92,6 +92,14 @@ class StackOverflow(Event):
 
 
 @dataclass(frozen=True, slots=True)
+class SanitizerAlarm(Event):
+    """The sanitizers object to the instruction at `pc`. It may yet be suppressed."""
+
+    kind: ClassVar[str] = "sanitizer_alarm"
+    pc: int
+
+
+@dataclass(frozen=True, slots=True)
 class FaultInjected(Event):
     """The source, a block or "cpu", is about to be told to misbehave."""
 

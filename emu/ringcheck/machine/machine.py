@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 
 from ringcheck.cpu.bindings import NEVER
 from ringcheck.cpu.core import MAX_SHADOWED_BYTES, Core, CoreState, Span, WatchedRange
+from ringcheck.cpu.sanitizer import NativeSanitizer
 from ringcheck.machine import events
 from ringcheck.machine.bus import find_ram
 from ringcheck.machine.crash_state import CrashState
@@ -59,7 +60,9 @@ class Machine(RunLoop):
 
     shared_attributes = ("_core", "_hart", "_port", "_listeners", "memories", "_window_pages")
 
-    def __init__(self, platform: Platform, console_input: bytes = b"") -> None:
+    def __init__(
+        self, platform: Platform, console_input: bytes = b"", sanitized: bool = False
+    ) -> None:
         self.platform = platform
         self.console_input: ConsoleInput = ConsoleInput(console_input)
         self.image: Image | None = None
@@ -70,7 +73,7 @@ class Machine(RunLoop):
         pages = whole_pages(platform.storage)
         spans = [Span(m.base, m.size_bytes, m.access, alias_of=m.alias_of) for m in pages]
         spans += [Span(w.base, w.size_bytes, "rx", True) for w in platform.windows.values()]
-        core = Core(spans, platform.boot_address, platform.cpu)
+        core = Core(spans, platform.boot_address, platform.cpu, sanitized)
         self._rams = tuple(Ram(core, spec) for spec in platform.storage)
         self.memories: Mapping[str, Ram] = dict(zip(platform.memories, self._rams, strict=False))
         self._largest_first = sorted(self._rams, key=lambda ram: -ram.size_bytes)
@@ -259,6 +262,10 @@ class Machine(RunLoop):
     def edges(self) -> NDArray[np.uint8]:
         """Live hit counts of hashed control-flow edges. A count stops at 255."""
         return self._core.edges
+
+    @property
+    def sanitizer(self) -> NativeSanitizer | None:
+        return self._core.sanitizer
 
     def counters(self) -> dict[str, dict[str, int]]:
         """By block, for those that have any."""

@@ -15,6 +15,7 @@ from ringcheck.machine.block_keys import MAX_BLOCKS, check_blocks, read_blocks
 from ringcheck.machine.chip_map import ChipMap, read_chip_map
 from ringcheck.machine.cpu_settings import read_cpu_features
 from ringcheck.machine.regions import PAGE_BYTES, BlockSpec, MemorySpec, Region, whole_pages
+from ringcheck.machine.sanitizer_keys import SanitizerSettings, read_sanitizer_settings
 from ringcheck.machine.user_devices import BlockTypes
 from ringcheck.tomlfile import Table, format_size, load_toml, quote, suggestion
 from ringcheck_models.block import Block
@@ -59,6 +60,7 @@ class Platform:
     files: Mapping[Path, bytes] = field(default_factory=dict, compare=False, repr=False)
     """Its own file and all that that leads to, as they were read, in order."""
     chip_map: ChipMap = field(default_factory=ChipMap, compare=False, repr=False)
+    sanitizers: SanitizerSettings = field(default_factory=SanitizerSettings)
 
     @property
     def storage(self) -> tuple[MemorySpec, ...]:
@@ -117,6 +119,7 @@ def _read_platform(
         blocks={block.name: block for block in blocks},
         aliases={alias.name: alias for alias in aliases},
         chip_map=chip_map,
+        sanitizers=read_sanitizer_settings(root),
     )
     cpu.finish()
     root.finish()

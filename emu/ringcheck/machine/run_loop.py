@@ -171,13 +171,15 @@ class RunLoop:
 
     def _report(self, code: int) -> None:
         hart = self._hart
-        event: events.Trap | events.StaleFetch | events.StackOverflow
+        event: events.Trap | events.StaleFetch | events.StackOverflow | events.SanitizerAlarm
         if code == bindings.EXIT_TRAP:
             event = events.Trap(hart.cycle, "cpu", hart.mcause, hart.mepc, hart.mtval, hart.pc)
         elif code == bindings.EXIT_STALE_FETCH:
             event = events.StaleFetch(hart.cycle, "cpu", hart.pc)
         elif code == bindings.EXIT_STACK_OVERFLOW:
             event = events.StackOverflow(hart.cycle, "cpu", self._port.address, hart.x[2])
+        elif code == bindings.EXIT_SANITIZER:
+            event = events.SanitizerAlarm(hart.cycle, "cpu", hart.pc)
         else:
             raise RuntimeError(f"Unicorn stopped with error {self._port.value} at {hart.pc:#010x}")
         self._event_pc = None if hart.trap_loop else event.pc

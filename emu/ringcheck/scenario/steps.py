@@ -15,6 +15,8 @@ from ringcheck.scenario.session import HostSession, Inconclusive
 from ringcheck.scenario.triggers import Trigger, event_kinds, faults_by_block
 from ringcheck.tomlfile import quote, suggestion
 
+MAX_AIM_CYCLES = 1_000_000
+
 
 @dataclass(frozen=True)
 class Say(Step):
@@ -89,6 +91,20 @@ class Fault(Step):
             session.faults.inject_later(self.block, self.fault, self.amount, self.after)
 
 
+@dataclass(frozen=True)
+class AimInterrupt(Step):
+    """At each of the next places where a handler could split an access, wait for an interrupt."""
+
+    action = "aim_interrupt"
+    cycles: int = key(Integer(0, MAX_AIM_CYCLES))
+    """The longest wait at one place."""
+
+    def play(self, session: HostSession) -> None:
+        if session.machine is None or session.machine.sanitizer is None:
+            raise Inconclusive("only the sanitizers can aim an interrupt, and they are off")
+        session.machine.sanitizer.aim_interrupt(self.cycles)
+
+
 def _sources_of(trigger: Trigger, key: str, blocks: Collection[str]) -> list[str]:
     if trigger.event not in (kinds := event_kinds()):
         cause = f"unknown event {quote(trigger.event)}"
@@ -99,4 +115,4 @@ def _sources_of(trigger: Trigger, key: str, blocks: Collection[str]) -> list[str
     return sources
 
 
-GENERIC_STEPS: tuple[type[Step], ...] = (Say, Run, Fault)
+GENERIC_STEPS: tuple[type[Step], ...] = (Say, Run, Fault, AimInterrupt)

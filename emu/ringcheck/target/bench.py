@@ -8,6 +8,9 @@ from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from ringcheck.checks.reporter import Reporter
+from ringcheck.checks.requirements import Requirement
+from ringcheck.checks.sanitizers.findings import SANITIZER_RULES
+from ringcheck.checks.sanitizers.monitor import SanitizerMonitor
 from ringcheck.machine.crash_state import CrashState, keep_crash_state
 from ringcheck.machine.image import Image
 from ringcheck.machine.machine import Machine
@@ -68,6 +71,8 @@ class Setup:
     """What findings call the platform, in place of its name."""
     console_input: bytes = field(default=b"", repr=False)
     """What the UART and semihosting read."""
+    sanitize: bool | None = None
+    """By default, as the target's `sanitizes` says. They are off whenever the monitors are."""
 
     def __post_init__(self) -> None:
         wanted, name = self.platform.target, self.step_set.name
@@ -179,7 +184,18 @@ def _check_own_session(target: Target) -> None:
 
 
 def _power_up(setup: Setup) -> EmulatedTransport:
-    machine = Machine(setup.platform, setup.console_input)
-    machine.load(setup.image, by_host=setup.target.host_loads_image)
-    reporter = Reporter(machine, partial(call_hook, setup.target, "protocol_requirements"))
-    return EmulatedTransport(reporter, setup.max_instructions, setup.monitors)
+    target = setup.target
+    sanitizes = setup.monitors and (target.sanitizes if setup.sanitize is None else setup.sanitize)
+    machine = Machine(setup.platform, setup.console_input, sanitizes)
+    machine.load(setup.image, by_host=target.host_loads_image)
+    reporter = Reporter(machine, partial(_requirements, target))
+    transport = EmulatedTransport(reporter, setup.max_instructions, setup.monitors)
+    if sanitizes:
+        transport.read = SanitizerMonitor(reporter, setup.image).read
+    elif setup.monitors and target.sanitizes:
+        reporter.note_off("the firmware's use of memory: the sanitizers are off")
+    return transport
+
+
+def _requirements(target: type[Target]) -> tuple[Requirement, ...]:
+    return (*call_hook(target, "protocol_requirements"), *SANITIZER_RULES)

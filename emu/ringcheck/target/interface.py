@@ -91,6 +91,8 @@ class Target:
 
     # Steps, session and monitors
 
+    sanitizes: bool = True
+    """Whether the sanitizers are on, where no option says."""
     step_types: tuple[type[Step], ...] = (*GENERIC_STEPS, AwaitBoot, Send, ProbeProgress)
     """The actions that its scenarios may have."""
     opening_step: Step = AwaitBoot()

@@ -43,6 +43,7 @@ class Settings:
     waves: str | None = None
     transport: str | None = None
     check_results: bool = True
+    sanitize: bool | None = None
     loads: Sequence[StrPath] = ()
     """Each is the `FILE[@ADDRESS]` of one `--load`."""
     console_input: StrPath | None = None
@@ -70,7 +71,9 @@ class Settings:
                 f"{platform.source}: has a target, and so no semihosting for --host-folder"
             )
         limit, folder = self.max_instructions, self.host_folder
-        setup = Setup(target, image, platform, limit, True, self.check_results, folder)
+        setup = Setup(
+            target, image, platform, limit, True, self.check_results, folder, sanitize=self.sanitize
+        )
         if self.console_input is None:
             return setup
         return replace(setup, console_input=read_console_input(self.console_input))
@@ -139,6 +142,7 @@ class Settings:
             "device_module": (*self.device_modules,),
         }
         chip |= {"target": self.target, "rtl": ",".join(self.rtl) or None}
+        chip |= {"sanitize": self.sanitize, "no_sanitize": self.sanitize is False}
         return command_line(*words, **options, **{k: chip[k] for k in chip if k not in options})
 
 
@@ -163,6 +167,8 @@ class Connections(contextlib.ExitStack[bool | None]):
             if settings.loads or settings.console_input is not None:
                 option = "--load" if settings.loads else "--console-input"
                 raise InputError(f"{option}: needs the emulator, not --transport")
+            if settings.sanitize:
+                raise InputError("--sanitize: needs the emulator, not --transport")
             board = self.enter_context(contextlib.closing(UserTransport(settings.transport)))
             return replace(setup, board=board)
         if not settings.rtl:

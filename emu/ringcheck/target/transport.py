@@ -1,5 +1,6 @@
 """The one narrow way by which the host reaches a device: memory, registers, interrupt and time."""
 
+from collections.abc import Callable
 from typing import Protocol
 
 from ringcheck.checks.reporter import Reporter
@@ -54,7 +55,8 @@ class EmulatedTransport:
         machine = self.machine = reporter.machine
         self.reporter = reporter
         self.max_instructions = max_instructions
-        self.read, self.write = machine.read, machine.write
+        self.read: Callable[[int, int], bytes] = machine.read
+        self.write = machine.write
         self.read_register, self.write_register = machine.read_register, machine.write_register
         self.inject, self.emit = machine.inject, machine.emit
         self._trap_storm: Trap | None = None

@@ -4,21 +4,6 @@
 #include "core.h"
 #include "encoding.h"
 
-/* The top five bits of the instruction. */
-typedef enum {
-    AMO_ADD = 0x00,
-    AMO_SWAP = 0x01,
-    LOAD_RESERVED = 0x02,
-    STORE_CONDITIONAL = 0x03,
-    AMO_XOR = 0x04,
-    AMO_OR = 0x08,
-    AMO_AND = 0x0c,
-    AMO_MIN = 0x10,
-    AMO_MAX = 0x14,
-    AMO_MINU = 0x18,
-    AMO_MAXU = 0x1c,
-} Atomic;
-
 static Exit refuse_access(Core *core, bool is_write, uint32_t address) {
     return take_exception(core, is_write ? CAUSE_STORE_FAULT : CAUSE_LOAD_FAULT, address);
 }
@@ -135,6 +120,10 @@ Exit step_access(Core *core, Instruction instruction, uint32_t address, bool is_
         value = opcode(bits) == OP_STORE ? hart->x[rs2(bits)] : (uint32_t)hart->f[rs2(bits)];
         value &= UINT32_MAX >> (32 - 8 * size);
     }
+    if (core->sanitizer.known.is_instrumented &&
+        access_poison(core, address, size, is_write, &value)) {
+        return finish_access(core, instruction, address, value);
+    }
     AccessStatus status = locate(core, address, size, is_write, pages);
     if (status == ACCESS_DONE) {
         value = move_bytes(core, address, size, is_write, pages, value);
@@ -173,6 +162,9 @@ EXPORT int core_access(Core *core, uint32_t address, uint32_t size, int is_write
     if (status == ACCESS_DONE) {
         core->port.value = move_bytes(core, address, size, is_write, pages, value);
         log_access(core, address, size, core->port.value, is_write);
+        if (is_write && core->sanitizer.state) {
+            define_bytes(core, address, size);
+        }
     }
     return status;
 }

@@ -5,6 +5,7 @@
  * Nothing here calls Python. */
 #pragma once
 
+#include "sanitizer.h"
 #include "shared.h"
 
 /* What is known of one of Unicorn's blocks. */
@@ -41,6 +42,7 @@ typedef struct {
     bool dirty;
     bool writable_in_tlb; /* may stay set after a flush */
     bool is_open, is_saved;
+    bool had_tags;             /* in any snapshot */
     int32_t data_bytes_stored; /* beside its code */
 } RamPage;
 
@@ -147,6 +149,7 @@ typedef struct {
     uint32_t machine_only_grants, user_only_grants; /* in the TLB, and the other mode lacks them */
     bool has_float_links;
     Translator translator;
+    Sanitizer sanitizer;
 
     bool has_armed_trigger;
     bool pmp_binds_machine;
@@ -270,6 +273,8 @@ Exit retire_access(Core *core, Instruction instruction, uint32_t next_pc, bool m
 /* wide_access.c */
 /* The 32-bit instruction that stands for one of Zcmp, or 0 if it is none. */
 uint32_t summarise_multiple(uint32_t half);
+/* The registers that it pushes or pops, and the address of the first. 0 for a move. */
+uint32_t list_registers(uint32_t half, uint32_t sp, uint8_t *registers, uint32_t *address);
 Exit step_multiple(Core *core, Instruction instruction);
 Exit step_cache_block(Core *core, Instruction instruction);
 Exit step_double_access(Core *core, Instruction instruction, uint32_t address, bool is_write);
@@ -324,10 +329,56 @@ Exit retire(Core *core, Instruction instruction, uint32_t next_pc);
 
 /* privileged.c */
 EXPORT void core_reset(Core *core);
+EXPORT bool core_is_woken(const Core *core);
 Exit take_exception(Core *core, Cause cause, uint32_t value);
 /* Wake, and enter an interrupt if one is due. EXIT_IDLE if there is nothing to execute. */
 Exit poll_interrupts(Core *core);
 Exit step_system(Core *core, Instruction instruction);
+
+/* tags.c */
+static inline Tag word_tag(Core *core, uint32_t address);
+static inline void set_word_tag(Core *core, uint32_t address, Tag tag);
+static inline Tag load_tag(Core *core, uint32_t address, uint32_t size);
+static inline void store_tag(Core *core, uint32_t address, uint32_t size, Tag tag);
+void fill_tags(Core *core, uint32_t start, uint32_t end, Tag tag);
+void define_bytes(Core *core, uint32_t address, uint32_t length);
+/* Call when a part of the state past its first page has changed. */
+void keep_state(Core *core, const void *part, size_t bytes);
+void reset_sanitizers(Core *core);
+
+/* definedness.c */
+uint32_t undefined_result(Instruction instruction, uint32_t left, uint32_t left_undefined,
+                          uint32_t right, uint32_t right_undefined);
+/* `function` is a branch's. */
+bool is_undecided(uint32_t function, uint32_t left, uint32_t left_undefined, uint32_t right,
+                  uint32_t right_undefined);
+
+/* provenance.c */
+static inline void note_constant(Core *core, uint32_t value);
+static inline Tag derive(Core *core, Instruction instruction);
+/* The first object that ends after the address, which may be one past the list. */
+const Object *object_from(const Object *objects, uint32_t count, uint32_t address);
+bool overruns_global(Core *core, uint32_t root, uint32_t root_pc, uint32_t address, uint32_t size);
+bool walks_section(const Core *core, uint32_t root, uint32_t address);
+bool collides_with_global(Core *core, uint32_t sp, uint32_t new_sp);
+
+/* known_functions.c */
+const KnownFunction *function_at(const Core *core, uint32_t address);
+bool misuses_heap(Core *core, uint32_t serial, uint32_t address, uint32_t size, bool is_write);
+bool inspect_call(Core *core, const KnownFunction *function);
+void follow_jump(Core *core);
+/* Make an access to an instrumented build's poison, if that is what it is. */
+bool access_poison(Core *core, uint32_t address, uint32_t size, bool is_write, uint32_t *value);
+
+/* inspecting.c */
+/* Before an instruction runs. True if `finding` must be reported first. */
+static inline bool inspect(Core *core, Instruction instruction);
+static inline int32_t frame_change(const Core *core, Instruction instruction);
+bool found(Core *core, Finding finding);
+
+/* following.c */
+/* After it has run. True if the core must wait for an interrupt. */
+static inline bool follow(Core *core, Instruction instruction);
 
 static inline uint64_t least(uint64_t left, uint64_t right) {
     return left < right ? left : right;

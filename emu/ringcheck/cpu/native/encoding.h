@@ -24,7 +24,8 @@ enum {
     OP_JAL = 0x6f,
     OP_SYSTEM = 0x73,
 };
-enum { REGISTER_RA = 1, REGISTER_SP = 2, REGISTER_A0 = 10, REGISTER_A1 = 11, REGISTER_F0 = 32 };
+enum { REGISTER_RA = 1, REGISTER_SP = 2, REGISTER_GP = 3 };
+enum { REGISTER_A0 = 10, REGISTER_A1 = 11, REGISTER_F0 = 32 };
 enum { ECALL = 0x00000073, EBREAK = 0x00100073, MRET = 0x30200073, WFI = 0x10500073 };
 enum { VARIANT_MULTIPLY = 1, VARIANT_ALTERNATE = 0x20 };
 /* The top five bits of OP_FLOAT. */
@@ -43,6 +44,20 @@ enum {
     FLOAT_MOVE_OUT = 0x1c,
     FLOAT_MOVE_IN = 0x1e,
 };
+/* The top five bits of OP_ATOMIC. */
+typedef enum {
+    AMO_ADD = 0x00,
+    AMO_SWAP = 0x01,
+    LOAD_RESERVED = 0x02,
+    STORE_CONDITIONAL = 0x03,
+    AMO_XOR = 0x04,
+    AMO_OR = 0x08,
+    AMO_AND = 0x0c,
+    AMO_MIN = 0x10,
+    AMO_MAX = 0x14,
+    AMO_MINU = 0x18,
+    AMO_MAXU = 0x1c,
+} Atomic;
 /* The immediate of OP_FENCE with a funct3 of 2. */
 enum { CBO_INVALIDATE = 0, CBO_CLEAN = 1, CBO_FLUSH = 2, CBO_ZERO = 4 };
 

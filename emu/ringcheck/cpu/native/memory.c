@@ -116,6 +116,9 @@ EXPORT void core_foreign_write(Core *core, uint32_t address, uint32_t length) {
         unbind_ram_page(core, page);
         core->layout.write_epochs[page] = has_run ? core->hart.fetch_epoch : 0;
     }
+    if (core->sanitizer.state) {
+        define_bytes(core, address, length);
+    }
     uint32_t reserved = core->hart.reserved_word;
     if (arena_word(region->first_page, offset) <= reserved &&
         reserved <= arena_word(region->first_page, offset + length - 1)) {

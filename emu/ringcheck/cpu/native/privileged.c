@@ -43,7 +43,10 @@ EXPORT void core_reset(Core *core) {
     hart->clic = (Clic){
         .line = old.line, .requested_level = old.requested_level, .is_vectored = old.is_vectored};
     hart->nmi_has_risen = hart->is_in_nmi = false;
-    hart->busy_until_cycle = 0;
+    hart->busy_until_cycle = hart->waits_until_cycle = 0;
+    if (core->sanitizer.state) {
+        reset_sanitizers(core);
+    }
     memcpy(hart->vendor_csrs, core->layout.features.vendor_resets, sizeof hart->vendor_csrs);
     memset(hart->pmp_configs, 0, sizeof hart->pmp_configs);
     memset(hart->pmp_addresses, 0, sizeof hart->pmp_addresses);

@@ -58,6 +58,9 @@ EXPORT Exit core_run(Core *core) {
     Port *port = &core->port;
     core_settle_shadows(core);
     core->fetch_page = NO_PAGE;
+    if (core->sanitizer.state) {
+        keep_state(core, core->sanitizer.state, 1);
+    }
     Exit exit = port->reply == REPLY_NONE ? EXIT_NONE : finish_register_access(core);
     uint64_t retired_limit = least(port->retired_limit, hart->retired + SLICE_INSTRUCTIONS);
     while (exit == EXIT_NONE) {
@@ -74,6 +77,11 @@ EXPORT Exit core_run(Core *core) {
             hart->cycle = least(hart->busy_until_cycle, port->deadline_cycle);
             continue;
         }
+        if (hart->cycle < hart->waits_until_cycle && !core_is_woken(core)) {
+            hart->cycle = least(hart->waits_until_cycle, port->deadline_cycle);
+            continue;
+        }
+        hart->waits_until_cycle = 0;
         if ((exit = poll_interrupts(core)) != EXIT_NONE) {
             return exit == EXIT_IDLE ? skip_idle_time(core) : exit;
         }
@@ -82,7 +90,7 @@ EXPORT Exit core_run(Core *core) {
         }
         uint64_t budget = least(port->deadline_cycle - hart->cycle, retired_limit - hart->retired);
         bool translate = core->at_entry_point && !core->steps_owed && budget > ROUND_TRIP_STEPS &&
-                         can_run_translated(core);
+                         !core->sanitizer.state && can_run_translated(core);
         exit = translate ? run_translated(core, budget) : step(core, budget);
     }
     return exit;

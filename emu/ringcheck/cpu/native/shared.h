@@ -110,6 +110,7 @@ typedef enum {
     EXIT_BREAKPOINT,     /* the instruction at hart.pc is about to run */
     EXIT_CUSTOM,         /* the encoding in port.value is for Python; answer as custom.c says */
     EXIT_CLAIM,          /* the core has taken the CLIC's interrupt whose number is port.value */
+    EXIT_SANITIZER,      /* the instruction at hart.pc has shown a fault; see `Finding` */
     EXIT_UNICORN_ERROR,  /* with its code in port.value */
 } Exit;
 
@@ -156,7 +157,8 @@ typedef struct {
     uint64_t cycle, retired, retired_at_reset, fence_count, mcycle_offset, minstret_offset;
     uint64_t shadowed_regions; /* one bit for each region */
     uint64_t time_offset, cycles_per_tick;
-    uint64_t busy_until_cycle; /* with an instruction of several cycles */
+    uint64_t busy_until_cycle;  /* with an instruction of several cycles */
+    uint64_t waits_until_cycle; /* or until an interrupt, in a race window */
     uint64_t f[32];
     uint32_t x[32];
     uint32_t pc, mstatus, mie, mip, mtvec, mscratch, mepc, mcause, mtval, privilege;

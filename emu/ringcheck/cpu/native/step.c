@@ -76,13 +76,14 @@ Exit retire(Core *core, Instruction instruction, uint32_t next_pc) {
     if (core->port.is_tracing) {
         trace(core, pc, instruction);
     }
+    bool waits = core->sanitizer.state && follow(core, instruction);
     if (hart->stack_limited &&
         (writes_sp(instruction.bits) || is_custom || instruction.kind == KIND_MULTIPLE) &&
         overflows_stack(core, instruction.bits)) {
         core->port.address = pc;
         return EXIT_STACK_OVERFLOW;
     }
-    return EXIT_NONE;
+    return waits ? EXIT_PAUSED : EXIT_NONE;
 }
 
 static uint32_t calculate(uint32_t function, bool alternate, uint32_t left, uint32_t right) {
@@ -267,7 +268,10 @@ Exit step(Core *core, uint64_t budget) {
         }
         Exit exit = fetch(core, &instruction);
         if (exit == EXIT_NONE) {
-            exit = is_at_breakpoint(core) ? EXIT_BREAKPOINT : execute(core, instruction);
+            exit = is_at_breakpoint(core) ? EXIT_BREAKPOINT
+                   : core->sanitizer.state && inspect(core, instruction)
+                       ? EXIT_SANITIZER
+                       : execute(core, instruction);
         }
         if (core->hart.pc == pc && exit == EXIT_NONE && targets_itself(instruction.bits) &&
             !core->port.is_tracing && !has_breakpoint(core, pc)) {

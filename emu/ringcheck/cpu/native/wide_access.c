@@ -47,29 +47,45 @@ uint32_t summarise_multiple(uint32_t half) {
     }
 }
 
+/* For a move, the registers are the first pair's destination and source. */
+uint32_t list_registers(uint32_t half, uint32_t sp, uint8_t *registers, uint32_t *address) {
+    if (is_move_pair(half)) {
+        bool saves = field(half, 6, 5) == MOVE_TO_SAVED;
+        registers[!saves] = (uint8_t)saved_register(field(half, 9, 7));
+        registers[saves] = REGISTER_A0;
+        *address = sp;
+        return 0;
+    }
+    uint32_t count = listed_count(half);
+    for (uint32_t i = 0; i < count; i++) {
+        registers[i] = (uint8_t)(i ? saved_register(i - 1) : REGISTER_RA);
+    }
+    *address = sp + (field(half, 12, 8) == PUSH ? 0 : frame_bytes(half)) - 4 * count;
+    return count;
+}
+
 Exit step_multiple(Core *core, Instruction instruction) {
     uint32_t half = instruction.first_half, *x = core->hart.x, next_pc = core->hart.pc + 2;
-    if (is_move_pair(half)) {
-        uint32_t first = saved_register(field(half, 9, 7));
-        bool saves = field(half, 6, 5) == MOVE_TO_SAVED;
-        x[saves ? first : REGISTER_A0] = x[saves ? REGISTER_A0 : first];
+    uint8_t registers[MOST_WORDS];
+    uint32_t address, count = list_registers(half, x[REGISTER_SP], registers, &address);
+    if (!count) {
+        x[registers[0]] = x[registers[1]];
         x[rd(instruction.bits)] = x[rs1(instruction.bits)];
         return retire(core, instruction, next_pc);
     }
-    uint32_t operation = field(half, 12, 8), count = listed_count(half), words[MOST_WORDS];
+    uint32_t operation = field(half, 12, 8), words[MOST_WORDS];
     bool pushes = operation == PUSH, must_pause = false;
-    uint32_t top = x[REGISTER_SP] + (pushes ? 0 : frame_bytes(half));
     for (uint32_t i = 0; i < count; i++) {
-        words[i] = x[i ? saved_register(i - 1) : REGISTER_RA];
+        words[i] = x[registers[i]];
     }
-    AccessStatus status = access_words(core, top - 4 * count, count, pushes, words, &must_pause);
+    AccessStatus status = access_words(core, address, count, pushes, words, &must_pause);
     if (status != ACCESS_DONE) {
         return refuse_words(core, status, pushes);
     }
     for (uint32_t i = 0; i < count; i++) {
-        x[i ? saved_register(i - 1) : REGISTER_RA] = words[i];
+        x[registers[i]] = words[i];
     }
-    x[REGISTER_SP] = top - (pushes ? frame_bytes(half) : 0);
+    x[REGISTER_SP] += pushes ? -frame_bytes(half) : frame_bytes(half);
     x[REGISTER_A0] = operation == POP_RETURN_ZERO ? 0 : x[REGISTER_A0];
     next_pc = operation >= POP_RETURN_ZERO ? x[REGISTER_RA] & ~1u : next_pc;
     core->steps_owed = ROUND_TRIP_STEPS;

@@ -39,6 +39,7 @@ _COUNTDOWN_MARGIN = 8
 _MSTATUS, _STATUS_MIE = 0x300, 1 << 3
 _MIE, _MEPC, _MCAUSE, _MTVAL, _MIP = 0x304, 0x341, 0x342, 0x343, 0x344
 _NO_TARGET = "all but what the firmware reports of itself: the platform has no target"
+_ONLY_SANITIZERS = _NO_TARGET.replace("all but", "all but the sanitizers' rules, and")
 
 
 @dataclass(frozen=True)
@@ -53,6 +54,7 @@ class NoHost(Target):
     """The target of a platform that names none. Its one scenario has no steps."""
 
     name = "none"
+    sanitizes = False
     step_types = ()
     opening_step = _RunToEnd()
 
@@ -109,7 +111,9 @@ class HostlessSession(ChipSession):
             raise FailureError(self._failure)
 
     def unchecked(self) -> tuple[str, ...]:
-        return (_NO_TARGET,)
+        if self._machine.sanitizer is None:
+            return (_NO_TARGET,)
+        return (_ONLY_SANITIZERS, *super().unchecked())
 
     def details(self) -> dict[str, object]:
         console = self.chip.console
@@ -121,6 +125,8 @@ class HostlessSession(ChipSession):
 
     def _play_round(self, _: int) -> bool:
         self._advance()
+        if (violation := self.chip.emulated.reporter.violation) is not None:
+            self._failure = SteplessFailure(**vars(violation))
         return self._exit is None and self._failure is None
 
     def _advance(self) -> None:

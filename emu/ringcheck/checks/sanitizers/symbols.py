@@ -1,0 +1,130 @@
+"""What the sanitizers learn from an image's symbols."""
+
+from __future__ import annotations
+
+import bisect
+import functools
+import io
+import re
+import struct
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import NamedTuple
+
+import numpy as np
+
+from ringcheck.cpu.sanitizer import FunctionRole, KnownFunction
+from ringcheck.machine.debug_records import printable
+from ringcheck.machine.image import Image
+from ringcheck.machine.sanitizer_keys import allocator
+from ringcheck.machine.state import Shared
+
+_USUAL_ALLOCATORS = {
+    "malloc pvPortMalloc k_malloc rt_malloc metal_allocate_memory _Znwj _Znaj": allocator(1),
+    "calloc pvPortCalloc k_calloc rt_calloc": allocator(1, 2, zeroes=True),
+    "free vPortFree k_free rt_free metal_free_memory _ZdlPv _ZdaPv _ZdlPvj": allocator(pointer=1),
+    "realloc k_realloc rt_realloc": allocator(2, pointer=1),
+    "memalign aligned_alloc k_aligned_alloc _malloc_r tlsf_malloc": allocator(2),
+    "_calloc_r": allocator(2, 3, zeroes=True),
+    "_free_r tlsf_free": allocator(pointer=2),
+    "_realloc_r tlsf_realloc": allocator(3, pointer=2),
+    "_memalign_r tlsf_memalign": allocator(3),
+    # These only look at a block's header, or give a block by another way than their result.
+    "malloc_usable_size tlsf_block_size posix_memalign": allocator(pointer=1, frees=False),
+    "_malloc_usable_size_r": allocator(pointer=2, frees=False),
+}
+ALLOCATORS = {name: each for names, each in _USUAL_ALLOCATORS.items() for name in names.split()}
+
+_SYMBOL = struct.Struct("<IIIBxH")  # Its name, value, size, kind and section.
+_NO_TYPE, _OBJECT, _FUNCTION = 0, 1, 2
+_CHECKED_ACCESS = re.compile(r"__asan_(load|store)(\d+|N)(_noabort)?")
+_A1 = 11
+_GUARD_ALIGNMENT, _LARGEST_GUARD_BYTES = 32, 1 << 19
+
+
+class Variable(NamedTuple):
+    start: int
+    end: int
+    name: str
+
+
+class ImageSymbols(Shared):
+    """Those of an image and of its `loads`. An image that is not an ELF file has none."""
+
+    def __init__(self, image: Image) -> None:
+        self.functions: dict[str, set[int]] = {}
+        variables, marks, code = [], set(), set()
+        for name, value, size, kind, is_code in (s for part in image.parts for s in _read(part)):
+            if kind == _FUNCTION or (kind == _NO_TYPE and is_code):
+                self.functions.setdefault(name, set()).add(value)
+            if kind == _OBJECT and size and value + size < 1 << 32:
+                variables.append(Variable(value, value + size, name))
+            elif kind != _FUNCTION and not size:
+                (code if is_code else marks).add(value)
+        self.marks = [*sorted(marks), *sorted(code - marks)]
+        self.variables: list[Variable] = []
+        """In order, with those that overlap joined."""
+        for each in sorted(variables, key=lambda each: (each.start, -each.end)):
+            if self.variables and each.start < (last := self.variables[-1]).end:
+                self.variables[-1] = last._replace(end=max(last.end, each.end))
+            else:
+                self.variables.append(each)
+        self.runtime = {
+            address: function
+            for name, addresses in self.functions.items()
+            if (function := _runtime_function(name))
+            for address in addresses
+        }
+        self.guards = sorted(set(self._guards(image))) if self.runtime else []
+
+    def variable_at(self, address: int) -> Variable | None:
+        index = bisect.bisect(self.variables, address, key=lambda each: each.start) - 1
+        return self.variables[index] if index >= 0 and address < self.variables[index].end else None
+
+    def _guards(self, image: Image) -> Iterator[tuple[int, int]]:
+        """From the compiler's table, since few firmwares run the constructor that registers it.
+
+        An entry begins with a global's address, its size, and its size with the guard.
+        """
+        starts = np.array([each.start for each in self.variables], np.uint32)
+        for segment in (each for part in image.parts for each in part.linked_segments()):
+            data = segment.data[-segment.address % 4 :]
+            words = np.frombuffer(data, "<u4", len(data) // 4)
+            for at in np.flatnonzero(np.isin(words[:-2], starts)).tolist():
+                start, size, whole = words[at : at + 3].tolist()
+                variable = self.variable_at(start)
+                if (
+                    variable is not None
+                    and variable.end - start in (size, whole)
+                    and whole % _GUARD_ALIGNMENT == 0
+                    and 0 < whole - size <= _LARGEST_GUARD_BYTES
+                ):
+                    yield start + size, start + whole
+
+
+symbols_of = functools.lru_cache(maxsize=8)(ImageSymbols)
+
+
+def _runtime_function(name: str) -> KnownFunction | None:
+    if name.startswith("__ubsan_handle_"):
+        return KnownFunction(FunctionRole.UNDEFINED_BEHAVIOUR)
+    if not (match := _CHECKED_ACCESS.fullmatch(name)):
+        return None
+    role = FunctionRole[match[1].upper()]
+    return KnownFunction(role, 1, _A1) if match[2] == "N" else KnownFunction(role, int(match[2]))
+
+
+def _read(image: Image) -> Iterator[tuple[str, int, int, int, bool]]:
+    from elftools.elf.constants import SH_FLAGS
+    from elftools.elf.elffile import ELFFile
+
+    with suppress(Exception):  # A stripped or damaged table only leaves less to check.
+        elf = ELFFile(io.BytesIO(image.data))
+        flags = [each["sh_flags"] for each in elf.iter_sections()]
+        table = elf.get_section_by_name(".symtab")
+        names = table.stringtable.data()  # type: ignore[union-attr]
+        for at, value, size, kind, section in _SYMBOL.iter_unpack(table.data()):  # type: ignore[union-attr]
+            own = flags[section] if section < len(flags) else SH_FLAGS.SHF_ALLOC
+            if own & SH_FLAGS.SHF_ALLOC and kind & 15 <= _FUNCTION and names[at] not in b"\0$.":
+                name = printable(names[at : names.index(0, at)])
+                yield name, value, size, kind & 15, bool(own & SH_FLAGS.SHF_EXECINSTR)

@@ -1,0 +1,189 @@
+/* Which object a pointer came from, and whether an access has certainly left a global.
+ *
+ * The constant under an address is its root. Optimised code folds offsets into roots, so a root may
+ * lie outside its object, and proves nothing by itself. */
+#include "core.h"
+#include "encoding.h"
+
+enum { NEIGHBOURING_INSTRUCTIONS = 16 };
+
+static inline void note_constant(Core *core, uint32_t value) {
+    const Knowledge *known = &core->sanitizer.known;
+    for (uint32_t i = 0; core->sanitizer.maybe_mark[value % 4096] && i < known->mark_count; i++) {
+        if (known->marks[i] == value) {
+            core->sanitizer.state->formed_at[i] = (uint32_t)core->hart.retired;
+        }
+    }
+}
+
+static inline bool is_pointer(Tag tag) {
+    return tag.nature == STATIC || tag.nature == UPPER || tag.nature == HEAP;
+}
+
+static inline Tag add_constant(Core *core, Tag tag, uint32_t constant) {
+    if (tag.nature == STATIC && constant && tag.pc != core->sanitizer.pc) { /* not a loop's step */
+        tag.base += constant;
+        tag.pc = core->sanitizer.pc;
+    }
+    return tag.nature == SMALL && constant ? (Tag){0} : tag;
+}
+
+static inline Tag add_tags(Core *core, Tag left, uint32_t left_value, Tag right,
+                           uint32_t right_value) {
+    if (right.nature == HEAP || (is_pointer(right) && left.nature != HEAP &&
+                                 (!is_pointer(left) || right_value > left_value))) {
+        Tag other = left;
+        left = right;
+        right = other;
+        right_value = left_value;
+    }
+    if (!is_pointer(left)) {
+        return (Tag){.nature = left.nature == DIFFERENCE || right.nature == DIFFERENCE ? DIFFERENCE
+                                                                                       : PLAIN};
+    }
+    if (right.nature == DIFFERENCE || right.nature == HEAP) {
+        return (Tag){0};
+    }
+    if (left.nature != HEAP) {
+        left.nature = STATIC;
+        left.base += right.nature == SMALL ? right_value : is_pointer(right) ? right.base : 0;
+        left.pc = right.nature == SMALL ? core->sanitizer.pc : left.pc;
+    }
+    return left;
+}
+
+/* Of OP_IMMEDIATE or OP_REGISTER, with every bit defined. */
+static inline Tag derive(Core *core, Instruction instruction) {
+    const Sanitizer *sanitizer = &core->sanitizer;
+    uint32_t bits = instruction.bits;
+    Tag left = sanitizer->state->x[rs1(bits)], right = sanitizer->state->x[rs2(bits)];
+    if (instruction.kind == KIND_SHIFT_ADD) {
+        return add_tags(core, (Tag){0}, 0, right, sanitizer->right);
+    }
+    if (instruction.kind != KIND_BASE || funct3(bits)) {
+        return (Tag){0};
+    }
+    if (opcode(bits) == OP_IMMEDIATE) {
+        uint32_t value = sanitizer->left + i_immediate(bits);
+        if (rs1(bits) && rs1(bits) != REGISTER_GP && left.nature != UPPER) {
+            return add_constant(core, left, i_immediate(bits));
+        }
+        note_constant(core, value);
+        return (Tag){.nature = rs1(bits) ? STATIC : SMALL, .base = value};
+    }
+    if (bits >> 25 == VARIANT_ALTERNATE) {
+        return is_pointer(right) || right.nature == DIFFERENCE || left.nature == DIFFERENCE ||
+                       (is_pointer(left) && sanitizer->right > sanitizer->left / 2)
+                   ? (Tag){.nature = DIFFERENCE}
+               : is_pointer(left) ? add_tags(core, left, 0, right, -sanitizer->right)
+                                  : (Tag){0};
+    }
+    if (bits >> 25) {
+        return (Tag){0};
+    }
+    return !rs1(bits)   ? right
+           : !rs2(bits) ? left
+                        : add_tags(core, left, sanitizer->left, right, sanitizer->right);
+}
+
+const Object *object_from(const Object *objects, uint32_t count, uint32_t address) {
+    while (count) {
+        uint32_t half = count / 2;
+        if (objects[half].end <= address) {
+            objects += half + 1;
+            count -= half + 1;
+        } else {
+            count = half;
+        }
+    }
+    return objects;
+}
+
+static const Object *global_at(const Knowledge *known, uint32_t address) {
+    const Object *object = object_from(known->globals, known->global_count, address);
+    return object < known->globals + known->global_count && object->start <= address ? object
+                                                                                     : NULL;
+}
+
+static bool is_mark(const Knowledge *known, uint32_t value) {
+    for (uint32_t i = 0; i < known->mark_count; i++) {
+        if (known->marks[i] == value) {
+            return true;
+        }
+    }
+    return false;
+}
+
+/* Whether the code goes from one of the linker's marks to another, as to clear `.bss`. It then
+ * forms the second mark, or the distance to it, no earlier than about when it forms the first. */
+bool walks_section(const Core *core, uint32_t root, uint32_t address) {
+    const Knowledge *known = &core->sanitizer.known;
+    const uint32_t *formed_at = core->sanitizer.state->formed_at;
+    for (uint32_t i = 0; i < known->mark_count; i++) {
+        uint32_t from = known->marks[i];
+        for (uint32_t j = 0; formed_at[i] && root - from + 64 <= 128 && j < known->mark_count;
+             j++) {
+            uint32_t to = known->marks[j];
+            bool is_size = is_mark(known, from + to) && address - from < to;
+            if (formed_at[j] &&
+                (int32_t)(formed_at[i] - formed_at[j]) <= NEIGHBOURING_INSTRUCTIONS &&
+                (is_size || (from <= address && address < to) ||
+                 (to <= address && address < from))) {
+                return true;
+            }
+        }
+    }
+    return false;
+}
+
+static bool found_overrun(Core *core, uint32_t root, const Object *object, uint32_t address,
+                          uint32_t size) {
+    bool is_near =
+        address - object->start + NEAR_BYTES < object->end - object->start + 2 * NEAR_BYTES;
+    return is_near && !walks_section(core, root, address) &&
+           found(core, (Finding){GLOBAL_OVERRUN, core->hart.pc, address, size, .object = *object});
+}
+
+bool overruns_global(Core *core, uint32_t root, uint32_t root_pc, uint32_t address, uint32_t size) {
+    const Knowledge *known = &core->sanitizer.known;
+    SanitizerState *state = core->sanitizer.state;
+    uint32_t pc = core->hart.pc + root_pc * 0x10001u; /* Two ways to one root are two sites. */
+    Site *site = &state->sites[(pc / 2 + root * 0x9e3779b1u / 0x400000) % SITE_CAPACITY];
+    bool is_known = site->pc == pc && site->root == root && site->epoch == state->epoch;
+    const Object *usual = is_known ? &known->globals[site->object] : NULL;
+    if (usual && usual->start <= address && address < usual->end) {
+        return false;
+    }
+    const Object *reached = global_at(known, address), *home = global_at(known, root);
+    uint32_t first_address = site->first_address;
+    if (reached) {
+        *site = (Site){pc, root, address, (uint16_t)(reached - known->globals), state->epoch};
+        keep_state(core, site, sizeof *site);
+    }
+    if (usual) {
+        return home && home == reached ? found_overrun(core, root, home, first_address, size)
+                                       : found_overrun(core, root, usual, address, size);
+    }
+    /* One element too far. Had the next global been as large, this could be its `[i - n]`. */
+    uint32_t index = address - root;
+    return home && index == home->end - home->start && index > size &&
+           (!reached || reached->end - reached->start < index) &&
+           found_overrun(core, root, home, address, size);
+}
+
+bool collides_with_global(Core *core, uint32_t sp, uint32_t new_sp) {
+    const Knowledge *known = &core->sanitizer.known;
+    Object *room = &core->sanitizer.stack_room;
+    const Object *globals = known->globals, *end = globals + known->global_count, *next;
+    if (room->start <= new_sp && sp <= room->end) {
+        return false;
+    }
+    next = object_from(globals, known->global_count, sp - 1);
+    bool is_own = next < end && next->start < sp; /* The stack is an array. */
+    *room =
+        is_own ? *next
+               : (Object){next > globals ? next[-1].end : 0, next < end ? next->start : UINT32_MAX};
+    return new_sp < room->start &&
+           found(core, (Finding){STACK_COLLISION, core->hart.pc, new_sp, sp - new_sp,
+                                 .object = is_own ? *next : next[-1]});
+}
