@@ -26,7 +26,7 @@ from ringcheck_protocol.errors import InputError
 @click.command(cls=WritingCommand)
 @click.argument("path", metavar="FINDING")
 @recorded_options
-@settings_options("device_modules", "target")
+@settings_options("device_modules", "target", "sanitize")
 @json_option
 def explain(path: str, settings: Settings, as_json: bool) -> ExitStatus:
     """Rank the source lines that may have caused a finding, or a fault bundle's failure."""

@@ -61,7 +61,7 @@ class _Replayed:
 @click.command(cls=WritingCommand)
 @click.argument("paths", metavar="FILE|DIR...", nargs=-1, required=True)
 @recorded_options
-@settings_options("device_modules", "target", *RTL)
+@settings_options("device_modules", "target", "sanitize", *RTL)
 @click.option("--host-folder", metavar="DIR", help="For a bundle of a run that had one.")
 @click.option("--junit", metavar="F", type=Output(JUNIT), help="Write the results as JUnit XML.")
 @gdb_option
