@@ -6,7 +6,6 @@ from ringcheck.machine.events import Access, WatchedAccesses
 from ringcheck_models.events import DoorbellRead, DoorbellWritten, JobEnded
 from ringcheck_protocol.commands import TokenWait
 from ringcheck_protocol.constants import TENSOR_HANDLE
-from ringcheck_protocol.rings import Descriptor
 
 LAST_VALUE = 2**32 - 1
 
@@ -14,6 +13,7 @@ LAST_VALUE = 2**32 - 1
 def stall(rig, first_sequence, count, is_read=True):
     """The monitors see a doorbell that the firmware never gets."""
     queue = rig.context.queue(entries=4, first_sequence=first_sequence)
+    rig.device.run(10_000)
     index, value = queue.raw.plan.index, 0x1_0000 | first_sequence + count & 0xFFFF
     return lambda: (
         rig.show(DoorbellWritten, "mailbox", index, value, False),
@@ -63,8 +63,9 @@ def test_a_waiter_stays_asleep_next_to_a_wrap(rig):
 def test_a_wrong_byte_is_not_the_caches_if_nothing_stale_was_read(rig):
     rig.inject("cache", "non_coherent")
     rig.device.reset()
+    rig.queue.copy(rig.source, rig.target).check()
     rig.on(JobEnded, lambda _: rig.ddr.write(rig.target.physical_address, b"\xee"))
-    assert rig.verdict(lambda: rig.queue.submit(rig.copy)) == "DMA-001"
+    assert rig.verdict(lambda: rig.queue.copy(rig.source, rig.target)) == "DMA-001"
 
 
 @pytest.mark.parametrize("fails_all", [False, True])
@@ -79,7 +80,8 @@ def test_a_job_does_not_start_after_others_have_failed(rig, fails_all):
     for result in [queue.submit(copy) for queue in queues]:
         result.wait()
     index = rig.queue.raw.plan.index
-    rig.ddr.write(rig.queue.raw.descriptor_address(0), Descriptor(command=copy.encode()).pack())
+    rig.raw.write_submitted = lambda *_: None
+    rig.queue.submit(copy)
 
     def take_and_stall():
         rig.show(DoorbellWritten, "mailbox", index, 0x1_0001, False)

@@ -154,11 +154,7 @@ class Trials(Shared):
             if self._trace_from is not None and machine.instructions >= self._trace_from:
                 self._start_trace()
             is_overlong = machine.instructions >= self._max_instructions
-            if (
-                is_overlong
-                or self._visits > _MAX_VISITS
-                or time.monotonic() > self._last_seconds
-            ):
+            if is_overlong or self._visits > _MAX_VISITS or time.monotonic() > self._last_seconds:
                 raise _GivenUp
             pause = min(last_count, self._trace_from or self._max_instructions)
             stop = machine.run_directly(
