@@ -34,7 +34,7 @@ _MAX_VISITS = 1_000
 
 @dataclass(frozen=True)
 class Effort:
-    """Counts set the work, so that the result repeats. The time only bounds a slow target or machine."""
+    """Counts set the work, so that the result repeats. The time is only a last bound."""
 
     variants: int
     unrelated_cases: int
