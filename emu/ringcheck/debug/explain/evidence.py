@@ -114,7 +114,8 @@ def _add_context(evidence: Evidence, run: ExecutedInstructions) -> None:
         if fact.spans_a_reset and (store := nearest_initialiser(run, index)) is not None:
             address = int(run.addresses[index])
             evidence.oversights.append(Oversight(int(run.pc[store]), store, fact, address))
-    others = (*evidence.leads.values(), *evidence.cures, *evidence.oversights)
+    others: list[Lead | Cure | Oversight]
+    others = [*evidence.leads.values(), *evidence.cures, *evidence.oversights]
     indices = {*evidence.facts.values(), *(each.instruction for each in others)}
     evidence.entry_points = run.entry_points
     evidence.callers = run.helpers_callers(indices)

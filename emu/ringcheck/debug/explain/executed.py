@@ -116,7 +116,7 @@ class ExecutedInstructions:
         stores = self.latest_stores(loads, addresses[loads])
         shifts = 8 * (addresses[loads] - addresses[stores] & 3)
         is_intact = (self.entries["right"][stores] >> shifts ^ self.result[loads]) & 0xFF == 0
-        sources = np.full(len(self), NOWHERE)
+        sources: Numbers = np.full(len(self), NOWHERE)
         sources[loads] = np.where(is_intact, stores, NOWHERE)
         return sources
 

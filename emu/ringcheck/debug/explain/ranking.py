@@ -136,7 +136,7 @@ def _placed(clue: _Clue, caller_pc: int | None, info: DebugInfo) -> Iterator[_Cl
 
 
 def _from_variants(evidence: Evidence, info: DebugInfo) -> Iterator[_Clue]:
-    if not evidence.passing_count:
+    if not evidence.passing_count or not evidence.facts:
         return
     facts, counts, correlations = evidence.facts, evidence.counts(), evidence.correlations()
     highest = max(correlations.values())

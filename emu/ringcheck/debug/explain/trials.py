@@ -190,4 +190,4 @@ class Trials(Shared):
 
     def _note(self, event: Event) -> None:
         if self._entry_count < _MAX_ENTRIES and not isinstance(event, WatchedAccesses):
-            self._events.append((self.machine.now, event.kind))
+            self._events.append((self.machine.now, getattr(event, "kind", type(event).__name__)))
