@@ -12,7 +12,7 @@ FIRMWARE_SOURCES := $(shell find firmware/ringcheck_firmware/source)
 HANDWRITTEN_C := $(shell find firmware emu benchmarks fixtures examples -name '*.[ch]' ! -name 'ringcheck_*')
 BENCHMARKS := against_qemu fuzz_rate inference start_up scaling instruction_rate fuzz_jobs
 
-.PHONY: run test campaigns soak planted baselines lint format generate bench setup icarus clean
+.PHONY: run test campaigns soak planted explained baselines lint format generate bench setup icarus clean
 
 run: setup
 	@$(BIN)/ringcheck run
@@ -29,6 +29,9 @@ soak: setup
 planted: setup
 	$(BIN)/python benchmarks/planted_bugs.py
 	$(BIN)/python benchmarks/nvme_bugs.py
+
+explained: setup
+	$(BIN)/python benchmarks/explain_bugs.py
 
 baselines: setup
 	$(BIN)/python benchmarks/baselines.py
