@@ -105,6 +105,8 @@ def build(folder: Path, cc: str | None = None, cflags: str = "", sanitize: bool 
     )
     objects = [_object_path(source) for source in sources]
     if sanitize:
+        script += b"\nSECTIONS { /DISCARD/ : { *(.init_array* .fini_array*) } }\n"
+        flags.append("-Wno-error")  # GCC warns of the very paths that its checks add.
         sources.append(SANITIZER_RUNTIME)
         objects.append(_object_path(Path("resident", SANITIZER_RUNTIME.name)))
     with scratch_folder() as scratch:

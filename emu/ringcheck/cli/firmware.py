@@ -81,7 +81,9 @@ def _examples_folder() -> Path:
     "--cc", metavar="C", help="A compiler such as riscv64-unknown-elf-gcc. [default: zig]"
 )
 @click.option("--cflags", metavar="F", multiple=True, help="More compiler flags, such as -O2.")
-@click.option("--sanitize", is_flag=True, help="Have the compiler add checks that Ringcheck serves.")
+@click.option(
+    "--sanitize", is_flag=True, help="Have the compiler add checks that Ringcheck serves."
+)
 @json_option
 def build(
     folder: str | None,

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator
 from fnmatch import fnmatchcase
 
@@ -15,6 +16,8 @@ from ringcheck_models.block import DmaStarted
 
 _STACK_GAUGES = ("prvTaskCheckFreeStackSpace", "z_stack_space_get")
 """They look for the pattern that a stack was filled with, which live frames may still hold."""
+_STRING_ROUTINE = re.compile(r"st[rp]n?(cpy|cat|cmp|len|r?chr)|memr?chr")
+"""A fast one loads and compares all of a string's last word."""
 
 
 class SanitizerMonitor:
@@ -64,6 +67,11 @@ class SanitizerMonitor:
         assert self._machine.sanitizer is not None
         found = self._machine.sanitizer.suspicion()
         patterns = (*_STACK_GAUGES, *self._machine.platform.sanitizers.suppress)
+        is_in_last_word = not found.is_write and 0 <= found.address - found.end < -found.end % 4
+        if is_in_last_word or found.flaw is Flaw.UNDEFINED_BRANCH:
+            place = self._image.locate(found.pc)
+            if place and _STRING_ROUTINE.fullmatch(place.function or ""):
+                return
         if not any(fnmatchcase(name, each) for name in self._names(found) for each in patterns):
             raise describe(found, self._machine, self._symbols, reader)
 

@@ -8,6 +8,8 @@
 #include "sanitizer.h"
 #include "shared.h"
 
+#define HOT __attribute__((always_inline)) static inline
+
 /* What is known of one of Unicorn's blocks. */
 typedef struct {
     uint16_t key; /* its size in bytes plus one, and BLOCK_* flags; zero if unknown */
@@ -181,8 +183,9 @@ typedef struct {
     RamPage *ram_pages;
     uint32_t code_pages_used;
     CodePage **code_pool;
-    /* The 16-bit instructions, by address, so that a run of code shares cache lines. */
+    /* Decoded instructions, by address, so that a run of code shares cache lines. */
     Instruction expansions[EXPANSION_CAPACITY];
+    uint32_t marked[EXPANSION_CAPACITY];   /* the last byte of one that is known to have run */
     CodePage *code_by_page[ADDRESS_PAGES]; /* the latest version; the others follow it */
 } Core;
 
@@ -354,12 +357,12 @@ bool is_undecided(uint32_t function, uint32_t left, uint32_t left_undefined, uin
                   uint32_t right_undefined);
 
 /* provenance.c */
-static inline void note_constant(Core *core, uint32_t value);
+static inline Tag constant_tag(Core *core, Nature nature, uint32_t value);
 static inline Tag derive(Core *core, Instruction instruction);
 /* The first object that ends after the address, which may be one past the list. */
 const Object *object_from(const Object *objects, uint32_t count, uint32_t address);
-bool overruns_global(Core *core, uint32_t root, uint32_t root_pc, uint32_t address, uint32_t size);
-bool walks_section(const Core *core, uint32_t root, uint32_t address);
+bool overruns_global(Core *core, Tag pointer, uint32_t address, uint32_t size);
+bool walks_section(const Core *core, Tag pointer, uint32_t address);
 bool collides_with_global(Core *core, uint32_t sp, uint32_t new_sp);
 
 /* known_functions.c */

@@ -116,7 +116,7 @@ static void follow_float(Core *core, uint32_t bits) {
     }
 }
 
-static inline Tag follow_arithmetic(Core *core, Instruction instruction) {
+HOT Tag follow_arithmetic(Core *core, Instruction instruction) {
     const Sanitizer *sanitizer = &core->sanitizer;
     uint32_t bits = instruction.bits;
     bool has_registers = opcode(bits) == OP_REGISTER;
@@ -135,7 +135,7 @@ static inline Tag follow_arithmetic(Core *core, Instruction instruction) {
                  .pc = left->undefined ? left->pc : right->pc};
 }
 
-static inline bool follow(Core *core, Instruction instruction) {
+HOT bool follow(Core *core, Instruction instruction) {
     const Sanitizer *sanitizer = &core->sanitizer;
     Tag *x = sanitizer->state->x, result = {0};
     uint32_t bits = instruction.bits, address = sanitizer->left, size = access_bytes(bits);
@@ -164,8 +164,7 @@ static inline bool follow(Core *core, Instruction instruction) {
         break;
     case OP_LUI:
     case OP_AUIPC:
-        result = (Tag){.nature = UPPER, .base = core->hart.x[rd(bits)]};
-        note_constant(core, result.base);
+        result = constant_tag(core, UPPER, core->hart.x[rd(bits)]);
         break;
     case OP_LOAD:
         address += i_immediate(bits);

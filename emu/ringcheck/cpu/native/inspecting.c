@@ -28,8 +28,10 @@ static inline bool inspect_access(Core *core, uint32_t bits, uint32_t offset, Ta
     if (pointer->nature == HEAP) {
         return misuses_heap(core, pointer->base, address, size, stored != NULL);
     }
+    Tag rooted = *pointer;
+    rooted.base += offset;
     if (pointer->nature == STATIC && rs1(bits) != REGISTER_GP &&
-        overruns_global(core, pointer->base + offset, pointer->pc, address, size)) {
+        overruns_global(core, rooted, address, size)) {
         core->sanitizer.finding.is_write = stored != NULL;
         return true;
     }

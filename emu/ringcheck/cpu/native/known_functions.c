@@ -66,8 +66,7 @@ static bool inspect_checked_access(Core *core, const KnownFunction *function) {
         finding.flaw = GLOBAL_OVERRUN;
         finding.object = *object_from(known->globals, known->global_count, guard->start - 1);
         finding.object.end = guard->start;
-        return !(pointer.nature == STATIC && walks_section(core, pointer.base, address)) &&
-               found(core, finding);
+        return !walks_section(core, pointer, address) && found(core, finding);
     }
     for (uint32_t i = 0; i < least(size, NEAR_BYTES); i++) {
         if (is_poisoned(core, address + i)) {

@@ -7,13 +7,15 @@
 
 enum { NEIGHBOURING_INSTRUCTIONS = 16 };
 
-static inline void note_constant(Core *core, uint32_t value) {
+static inline Tag constant_tag(Core *core, Nature nature, uint32_t value) {
     const Knowledge *known = &core->sanitizer.known;
     for (uint32_t i = 0; core->sanitizer.maybe_mark[value % 4096] && i < known->mark_count; i++) {
         if (known->marks[i] == value) {
             core->sanitizer.state->formed_at[i] = (uint32_t)core->hart.retired;
+            return (Tag){.nature = nature, .base = value, .is_from_mark = true};
         }
     }
+    return (Tag){.nature = nature, .base = value};
 }
 
 static inline bool is_pointer(Tag tag) {
@@ -53,7 +55,7 @@ static inline Tag add_tags(Core *core, Tag left, uint32_t left_value, Tag right,
 }
 
 /* Of OP_IMMEDIATE or OP_REGISTER, with every bit defined. */
-static inline Tag derive(Core *core, Instruction instruction) {
+HOT Tag derive(Core *core, Instruction instruction) {
     const Sanitizer *sanitizer = &core->sanitizer;
     uint32_t bits = instruction.bits;
     Tag left = sanitizer->state->x[rs1(bits)], right = sanitizer->state->x[rs2(bits)];
@@ -68,8 +70,7 @@ static inline Tag derive(Core *core, Instruction instruction) {
         if (rs1(bits) && rs1(bits) != REGISTER_GP && left.nature != UPPER) {
             return add_constant(core, left, i_immediate(bits));
         }
-        note_constant(core, value);
-        return (Tag){.nature = rs1(bits) ? STATIC : SMALL, .base = value};
+        return constant_tag(core, rs1(bits) ? STATIC : SMALL, value);
     }
     if (bits >> 25 == VARIANT_ALTERNATE) {
         return is_pointer(right) || right.nature == DIFFERENCE || left.nature == DIFFERENCE ||
@@ -116,10 +117,10 @@ static bool is_mark(const Knowledge *known, uint32_t value) {
 
 /* Whether the code goes from one of the linker's marks to another, as to clear `.bss`. It then
  * forms the second mark, or the distance to it, no earlier than about when it forms the first. */
-bool walks_section(const Core *core, uint32_t root, uint32_t address) {
+bool walks_section(const Core *core, Tag pointer, uint32_t address) {
     const Knowledge *known = &core->sanitizer.known;
-    const uint32_t *formed_at = core->sanitizer.state->formed_at;
-    for (uint32_t i = 0; i < known->mark_count; i++) {
+    const uint32_t *formed_at = core->sanitizer.state->formed_at, root = pointer.base;
+    for (uint32_t i = 0; pointer.is_from_mark && i < known->mark_count; i++) {
         uint32_t from = known->marks[i];
         for (uint32_t j = 0; formed_at[i] && root - from + 64 <= 128 && j < known->mark_count;
              j++) {
@@ -136,18 +137,20 @@ bool walks_section(const Core *core, uint32_t root, uint32_t address) {
     return false;
 }
 
-static bool found_overrun(Core *core, uint32_t root, const Object *object, uint32_t address,
+static bool found_overrun(Core *core, Tag pointer, const Object *object, uint32_t address,
                           uint32_t size) {
     bool is_near =
         address - object->start + NEAR_BYTES < object->end - object->start + 2 * NEAR_BYTES;
-    return is_near && !walks_section(core, root, address) &&
+    return is_near && !walks_section(core, pointer, address) &&
            found(core, (Finding){GLOBAL_OVERRUN, core->hart.pc, address, size, .object = *object});
 }
 
-bool overruns_global(Core *core, uint32_t root, uint32_t root_pc, uint32_t address, uint32_t size) {
+/* The pointer's root includes the access's own offset. */
+bool overruns_global(Core *core, Tag pointer, uint32_t address, uint32_t size) {
     const Knowledge *known = &core->sanitizer.known;
     SanitizerState *state = core->sanitizer.state;
-    uint32_t pc = core->hart.pc + root_pc * 0x10001u; /* Two ways to one root are two sites. */
+    /* Two ways to one root are two sites. */
+    uint32_t root = pointer.base, pc = core->hart.pc + pointer.pc * 0x10001u;
     Site *site = &state->sites[(pc / 2 + root * 0x9e3779b1u / 0x400000) % SITE_CAPACITY];
     bool is_known = site->pc == pc && site->root == root && site->epoch == state->epoch;
     const Object *usual = is_known ? &known->globals[site->object] : NULL;
@@ -161,25 +164,28 @@ bool overruns_global(Core *core, uint32_t root, uint32_t root_pc, uint32_t addre
         keep_state(core, site, sizeof *site);
     }
     if (usual) {
-        return home && home == reached ? found_overrun(core, root, home, first_address, size)
-                                       : found_overrun(core, root, usual, address, size);
+        return home && home == reached ? found_overrun(core, pointer, home, first_address, size)
+                                       : found_overrun(core, pointer, usual, address, size);
     }
     /* One element too far. Had the next global been as large, this could be its `[i - n]`. */
     uint32_t index = address - root;
     return home && index == home->end - home->start && index > size &&
            (!reached || reached->end - reached->start < index) &&
-           found_overrun(core, root, home, address, size);
+           found_overrun(core, pointer, home, address, size);
 }
 
 bool collides_with_global(Core *core, uint32_t sp, uint32_t new_sp) {
     const Knowledge *known = &core->sanitizer.known;
     Object *room = &core->sanitizer.stack_room;
     const Object *globals = known->globals, *end = globals + known->global_count, *next;
-    if (room->start <= new_sp && sp <= room->end) {
+    uint32_t *full_sp = &core->sanitizer.state->full_sp, held = sp == *full_sp ? sp : sp - 1;
+    *full_sp = 0;
+    if (room->start < new_sp && held < room->end) {
         return false;
     }
-    next = object_from(globals, known->global_count, sp - 1);
-    bool is_own = next < end && next->start < sp; /* The stack is an array. */
+    next = object_from(globals, known->global_count, held);
+    bool is_own = next < end && next->start <= held; /* The stack is an array. */
+    *full_sp = is_own && new_sp == next->start ? new_sp : 0;
     *room =
         is_own ? *next
                : (Object){next > globals ? next[-1].end : 0, next < end ? next->start : UINT32_MAX};

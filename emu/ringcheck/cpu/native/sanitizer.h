@@ -85,9 +85,8 @@ typedef struct {
     uint32_t undefined; /* a mask of bits */
     uint32_t base;
     uint32_t pc; /* that made the undefined memory, or else last added a constant */
-    uint8_t nature : 4, sharing : 4;
-    uint8_t poison;
-    uint16_t epoch; /* A tag from before the last reset counts as clean. */
+    uint32_t nature : 4, is_from_mark : 2, sharing : 2, poison : 8;
+    uint32_t epoch : 16; /* A tag from before the last reset counts as clean. */
 } Tag;
 
 /* One instruction, with one constant under its address, may reach one object only. */
@@ -112,6 +111,7 @@ typedef struct {
     uint64_t reported_retired; /* plus one */
     uint32_t formed_at[MARK_CAPACITY];
     uint32_t entered; /* a known function that a jump has reached, plus one */
+    uint32_t full_sp; /* at the very start of the array that is the stack, or 0 */
     uint32_t serial, call_count;
     AllocatorCall calls[CALL_CAPACITY];
     uint32_t window_count, aim_cycles, aimed_count, aimed_places[AIMED_PLACES];
@@ -133,5 +133,5 @@ typedef struct {
     uint8_t maybe_mark[4096];     /* by the low bits of a value */
     struct {
         uint32_t address_page, ram_page; /* the first is plus one */
-    } recent[16];
+    } recent[64];
 } Sanitizer;

@@ -58,10 +58,15 @@ __attribute__((noinline)) static bool overflows_stack(Core *core, uint32_t bits)
     return was_inside && !hart->stack_entered;
 }
 
-Exit retire(Core *core, Instruction instruction, uint32_t next_pc) {
+/* Where the opcode is known, most of this falls away. */
+HOT Exit retire_in_line(Core *core, Instruction instruction, uint32_t next_pc) {
     Hart *hart = &core->hart;
     uint32_t pc = hart->pc;
-    mark_executed(core, pc, instruction.length);
+    uint32_t *marked = &core->marked[pc / 2 % EXPANSION_CAPACITY];
+    if (*marked != pc + instruction.length - 1) {
+        *marked = pc + instruction.length - 1;
+        mark_executed(core, pc, instruction.length);
+    }
     hart->x[0] = 0;
     hart->pc = next_pc;
     hart->cycle++;
@@ -84,6 +89,10 @@ Exit retire(Core *core, Instruction instruction, uint32_t next_pc) {
         return EXIT_STACK_OVERFLOW;
     }
     return waits ? EXIT_PAUSED : EXIT_NONE;
+}
+
+Exit retire(Core *core, Instruction instruction, uint32_t next_pc) {
+    return retire_in_line(core, instruction, next_pc);
 }
 
 static uint32_t calculate(uint32_t function, bool alternate, uint32_t left, uint32_t right) {
@@ -206,13 +215,14 @@ static Exit execute(Core *core, Instruction instruction) {
         if (is_taken(function, left, right)) {
             return take_jump(core, instruction, 0, pc + b_immediate(bits));
         }
-        break;
+        return retire_in_line(core, instruction, next_pc);
     case OP_IMMEDIATE:
         x[rd(bits)] = calculate(function, function == 5 && alternate, left, i_immediate(bits));
-        break;
-    default:
+        return retire_in_line(core, instruction, next_pc);
+    case OP_REGISTER:
         x[rd(bits)] = bits >> 25 == VARIANT_MULTIPLY ? multiply_or_divide(function, left, right)
                                                      : calculate(function, alternate, left, right);
+        return retire_in_line(core, instruction, next_pc);
     }
     return retire(core, instruction, next_pc);
 }
@@ -238,10 +248,10 @@ static Exit fetch(Core *core, Instruction *instruction) {
     if (exit != EXIT_NONE) {
         return exit;
     }
-    *instruction = decode(core->layout.features.extensions, high << 16 | low);
-    if (length_of(low) == 2) {
-        *known = *instruction;
+    if (known->length != 4 || known->bits != (high << 16 | low)) {
+        *known = decode(core->layout.features.extensions, high << 16 | low);
     }
+    *instruction = *known;
     return EXIT_NONE;
 }
 

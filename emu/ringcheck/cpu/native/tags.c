@@ -33,16 +33,19 @@ void reset_sanitizers(Core *core) {
     state->epoch++;
 }
 
+__attribute__((noinline)) static uint32_t find_tagged_page(const Core *core, uint32_t address) {
+    const Region *region = find_region(core, address);
+    uint32_t page =
+        region && !region->window_targets ? resolve_page(core, address, MAY_ALL) : NO_PAGE;
+    return page != NO_PAGE && core->sanitizer.tag_pages[page] != NO_PAGE ? page : NO_PAGE;
+}
+
 static inline uint32_t tagged_page(Core *core, uint32_t address) {
     Sanitizer *sanitizer = &core->sanitizer;
-    uint32_t number = address >> PAGE_SHIFT, slot = (number ^ number >> 4 ^ number >> 16) % 16;
+    uint32_t number = address >> PAGE_SHIFT, slot = number * 0x9e3779b1u >> 26;
     if (sanitizer->recent[slot].address_page != number + 1) {
-        const Region *region = find_region(core, address);
-        uint32_t page =
-            region && !region->window_targets ? resolve_page(core, address, MAY_ALL) : NO_PAGE;
         sanitizer->recent[slot].address_page = number + 1;
-        sanitizer->recent[slot].ram_page =
-            page != NO_PAGE && sanitizer->tag_pages[page] != NO_PAGE ? page : NO_PAGE;
+        sanitizer->recent[slot].ram_page = find_tagged_page(core, address);
     }
     return sanitizer->recent[slot].ram_page;
 }
@@ -56,7 +59,7 @@ static inline Tag *tag_in(const Core *core, uint32_t page, uint32_t address) {
     return (Tag *)page_bytes(core, core->sanitizer.tag_pages[page]) + (address & OFFSET_MASK) / 4;
 }
 
-static inline Tag word_tag(Core *core, uint32_t address) {
+HOT Tag word_tag(Core *core, uint32_t address) {
     uint32_t page = tagged_page(core, address);
     if (page == NO_PAGE || !core->ram_pages[page].had_tags) {
         return (Tag){0};

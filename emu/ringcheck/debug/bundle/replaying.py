@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import replace
 from pathlib import Path
 
+from ringcheck.checks.sanitizers.findings import SANITIZER_RULES
 from ringcheck.conformance.suite import Suite
 from ringcheck.debug.bundle.archive import Bundle, load_bundle
 from ringcheck.debug.bundle.gathering import PLATFORM_FOLDER, platform_files
@@ -17,7 +18,6 @@ from ringcheck.machine.user_devices import BlockTypes
 from ringcheck.machine.verilog_keys import VerilogBlock
 from ringcheck.scenario import Origin, Scenario, load_scenario
 from ringcheck.target.interface import Target
-from ringcheck.checks.sanitizers.findings import SANITIZER_RULES
 from ringcheck.target.registry import installed_target
 from ringcheck.target.settings import Settings
 from ringcheck.tomlfile import quote
@@ -39,7 +39,9 @@ def bundle_replay(path: Path, given: Settings, folder: Path, is_debugged: bool) 
         _held_image(bundle, folder, record, is_debugged) for record in manifest.loads
     )
     setup = given.load(platform, replace(image, loads=loads), needs_host)
-    if given.sanitize is None and any(r.id == manifest.failure.requirement for r in SANITIZER_RULES):
+    if given.sanitize is None and any(
+        r.id == manifest.failure.requirement for r in SANITIZER_RULES
+    ):
         setup = replace(setup, sanitize=True)
     work: Scenario | list[str] = Scenario(setup.step_set.name, ())
     if manifest.run is not None:
