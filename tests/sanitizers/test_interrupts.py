@@ -20,7 +20,8 @@ static void start_timer(void) {
     __asm__ volatile("csrw mtvec, %0; csrs mie, %1" ::"r"(on_timer), "r"(0x80));
     ENABLE();
 }
-__asm__(".section .text.start, \"ax\"; .globl _start; _start: la sp, " TOP "; call main; .previous");
+__asm__(".section .text.start, \"ax\"; .globl _start; _start:"
+        "la sp, " TOP "; call main; .previous");
 """
 RACE = (
     '#define TOP "__stack_top"'

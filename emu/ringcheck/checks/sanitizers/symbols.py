@@ -53,7 +53,9 @@ class ImageSymbols(Shared):
 
     def __init__(self, image: Image) -> None:
         self.functions: dict[str, set[int]] = {}
-        variables, marks, code = [], set(), set()
+        marks: set[int] = set()
+        code: set[int] = set()
+        variables = []
         for name, value, size, kind, is_code in (s for part in image.parts for s in _read(part)):
             if kind == _FUNCTION or (kind == _NO_TYPE and is_code):
                 self.functions.setdefault(name, set()).add(value)
