@@ -111,8 +111,9 @@ corrupt:
     sb a2, 0(a1)
     ret
 bystander:
-    sb a2, 1(a1)
+    .rept 70
     sb zero, 1(a1)
+    .endr
     ret
 """
 
@@ -125,7 +126,7 @@ def hostless(tmp_path):
 
 @needs_gcc
 def test_a_value_is_followed_through_memory_at_the_end_of_a_long_run(hostless, monkeypatch):
-    monkeypatch.setattr(trials, "MAX_TRACED_INSTRUCTIONS", 100)
+    monkeypatch.setattr(trials, "MAX_TRACED_INSTRUCTIONS", 200)
     found = explain_failure(*hostless, replace(THOROUGH, interventions=0), 5)
     reasons = {each.function: each.reason for each in found.suspects}
     assert "depends on its value" in reasons["corrupt"]

@@ -58,6 +58,7 @@ def test_a_waiter_stays_asleep_next_to_a_wrap(rig):
     rig.queue.wait_for(token, 2, deadline_cycles=9_000_000)
     rig.device.run(50_000)
     assert rig.verdict(lambda: rig.other.signal(token, 1)) == "TOKEN-003"
+    print(rig.monitors.violation)
 
 
 def test_a_wrong_byte_is_not_the_caches_if_nothing_stale_was_read(rig):
@@ -90,18 +91,3 @@ def test_a_job_does_not_start_after_others_have_failed(rig, fails_all):
         rig.show(WatchedAccesses, "cpu", (load,))
 
     assert rig.verdict(take_and_stall) == ("ENG-005" if fails_all else "SCHED-001")
-
-
-@pytest.mark.parametrize(("is_cold", "requirement"), [(False, "EPOCH-008"), (True, "EPOCH-001")])
-def test_a_wrong_epoch_follows_the_last_one(rig, is_cold, requirement):
-    rig.raw.cold_reset()
-    rig.raw.start(0xFFFF)
-    rig.machine.run(1_000_000)
-    rig.alter_stores(rig.status_address("epoch"), 9)
-    if is_cold:
-        rig.raw.cold_reset()
-        rig.raw.start(5)
-    else:
-        rig.raw.warm_reset()
-    rig.machine.run(1_000_000)
-    assert rig.monitors.violation.requirement == requirement

@@ -110,8 +110,8 @@ def replay(
                         watched(setup, record, gdb_port), debugger(gdb_port, recording)
                     )
                     suspects: Sequence[Suspect] = ()
-                    if gdb_port is None and not settings.rtl and isinstance(plan.work, Scenario):
-                        suspects = search.suspects(setup, plan.work, played.failure)
+                    if isinstance(plan.work, Scenario):  # On the models, which have snapshots.
+                        suspects = search.suspects(plan.setup, plan.work, played.failure)
                     recording.conclude(played, repeat, suspect_lines(suspects))
                     results.append(_Replayed(plan, repeat, played, suspects))
                     if not as_json:

@@ -9,9 +9,9 @@ from ringcheck.debug.explain.ranking import rank
 from ringcheck.debug.explain.suspects import NO_SYMBOLS, Suspect
 from ringcheck.debug.explain.trials import MAX_TRACED_INSTRUCTIONS, Effort, Trials
 from ringcheck.fuzz.replaying import suited
-from ringcheck.machine.state import Unrestorable
 from ringcheck.scenario import Failure, Scenario
 from ringcheck.target.bench import Setup
+from ringcheck_protocol.errors import InputError
 
 THOROUGH = Effort(80, 16, 240, 80, instructions=12_000_000, max_seconds=16.0)
 BRIEF = Effort(6, 0, 8, 3, instructions=600_000, max_seconds=5.0)
@@ -75,5 +75,5 @@ class BriefSearch:
         try:
             scenario = suited(setup, scenario)
             return explain_failure(setup, scenario, failure, BRIEF, BRIEF_SUSPECTS).suspects
-        except Unrestorable:  # A replay needs no snapshot, so it must not fail for want of one.
+        except InputError:  # A replay needs no snapshot or model, so must not fail for want of one.
             return ()

@@ -66,7 +66,6 @@ class LifecycleMonitor:
         self._reset_writes = reset_writes
         self._trace = trace
         self._next_epoch = 0
-        self._must_wrap = False
         self._skippable_epochs = 0  # One for each reset that has interrupted this boot.
         self._cause = ResetCause.COLD
         self._owes_watchdog_record = False
@@ -103,7 +102,6 @@ class LifecycleMonitor:
         self._code.released()
         device.status.data[:] = device.ddr.read(control, StatusPage.size_bytes)
         self._next_epoch, self._skippable_epochs = boot_epoch, 0
-        self._must_wrap = False
         self._begin_boot()
 
     def _begin_boot(self) -> None:
@@ -129,7 +127,7 @@ class LifecycleMonitor:
         elif new and (new - self._next_epoch) % _EPOCHS <= self._skippable_epochs:
             self._announce(new, data_fence, fence)
         elif new not in (0, old):
-            requirement = "EPOCH-008" if self._must_wrap else "EPOCH-001"
+            requirement = "EPOCH-008" if old == 0xFFFF else "EPOCH-001"
             expected = f"epoch {self._next_epoch}"
             if self._skippable_epochs:
                 expected += f", or up to {self._skippable_epochs:,} later"
@@ -162,7 +160,6 @@ class LifecycleMonitor:
         device.fetch_has_failed = device.has_recorded_watchdog = False
         self._owes_watchdog_record = False
         self._next_epoch, self._skippable_epochs = next_nonzero(number), 0
-        self._must_wrap = number == 0xFFFF
         device.was_cpu_stuck = device.cpu_fault is not None
         self.has_announced = True
         self._code.announced()
