@@ -111,8 +111,9 @@ corrupt:
     sb a2, 0(a1)
     ret
 bystander:
+    li a3, 0x80001000
     .rept 70
-    sb zero, 1(a1)
+    sb zero, 5(a3)
     .endr
     ret
 """

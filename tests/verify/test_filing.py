@@ -58,7 +58,6 @@ def test_a_waiter_stays_asleep_next_to_a_wrap(rig):
     rig.queue.wait_for(token, 2, deadline_cycles=9_000_000)
     rig.device.run(50_000)
     assert rig.verdict(lambda: rig.other.signal(token, 1)) == "TOKEN-003"
-    print(rig.monitors.violation)
 
 
 def test_a_wrong_byte_is_not_the_caches_if_nothing_stale_was_read(rig):
