@@ -93,7 +93,7 @@ class ExecutedInstructions:
     @cached_property
     def data_stores(self) -> Numbers:
         """Without those to the function's own frame."""
-        return self.stores[self.rs1[self.stores] != SP]
+        return np.compress(self.rs1[self.stores] != SP, self.stores)
 
     @cached_property
     def addresses(self) -> Numbers:
