@@ -1,4 +1,4 @@
-/* The sanitizers' state, and the calls between their parts. docs/sanitizers.md gives the rules.
+/* The sanitizers' state. docs/sanitizers.md gives the rules.
  *
  * Each register and each word of RAM has a `Tag`. All that changes during a run lies in the arena,
  * so snapshots keep it. */
