@@ -98,7 +98,8 @@ def test_the_image_passes_the_sample_and_fails_its_witness(name, cflags):
     image = parse_image(planted_elf(name, cflags), f"{name}.elf")
     sample = play(image, sample_scenario())
     assert sample.verdict is Verdict.PASSED, sample.failure
-    failure = play(image, witness(name)).failure
+    # The sanitizers would stop some before their monitor had its turn.
+    failure = npu_bench(image, sanitize=False).play(witness(name)).failure
     assert failure is not None
     assert failure.requirement == BROKEN_REQUIREMENTS[name], failure
 

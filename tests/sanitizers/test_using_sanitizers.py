@@ -11,6 +11,7 @@ from ringcheck.target.bench import Bench
 from ringcheck_models.block import DmaStarted
 from ringcheck_protocol.errors import InputError
 from support.command_line import ringcheck
+from support.firmware import needs_gcc
 from support.memory_bugs import FOLDER, INSTRUMENTED, PROGRAM, build, edited, line_of, run
 
 STALE = edited("sink = second[n - 1]", "sink = first[n - 1]")
@@ -151,3 +152,13 @@ def test_the_reference_firmware_runs_instrumented(tmp_path):
     assert b"__asan_load4_noabort" in (tmp_path / "checked.elf").read_bytes()
     larger = chip(tmp_path, 'memories.itcm.size = "64K"', "npu")
     assert ringcheck("run", tmp_path / "checked.elf", "--platform", larger).status == 0
+
+
+@needs_gcc
+def test_a_walk_to_a_rounded_mark_is_no_overrun(tmp_path):
+    source = edited("word < __bss_end;", "(uintptr_t)word < (((uintptr_t)__bss_end + 3) & ~3);")
+    source = source.replace(
+        "uint32_t __bss_start[], __bss_end[]", "char __bss_start[], __bss_end[]"
+    )
+    source = source.replace("= __bss_start;", "= (void *)__bss_start;")
+    assert run(build(tmp_path, source, "gcc")).failure is None

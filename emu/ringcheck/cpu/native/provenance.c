@@ -10,7 +10,7 @@ enum { NEIGHBOURING_INSTRUCTIONS = 16 };
 static inline Tag constant_tag(Core *core, Nature nature, uint32_t value) {
     const Knowledge *known = &core->sanitizer.known;
     for (uint32_t i = 0; core->sanitizer.maybe_mark[value % 4096] && i < known->mark_count; i++) {
-        if (known->marks[i] == value) {
+        if (value - known->marks[i] + MARK_SLACK <= 2 * MARK_SLACK) {
             core->sanitizer.state->formed_at[i] = (uint32_t)core->hart.retired;
             return (Tag){.nature = nature, .base = value, .is_from_mark = true};
         }

@@ -10,6 +10,7 @@ enum {
     TAG_SCALE = 4, /* bytes of tags for each byte of RAM */
     SANITIZER_PAGES = 24,
     MARK_CAPACITY = 256,
+    MARK_SLACK = 3, /* for a mark that is being rounded to a word */
     SITE_CAPACITY = 1024,
     HEAP_CAPACITY = 2048,
     CALL_CAPACITY = 8,

@@ -14,7 +14,9 @@ EXPORT void core_describe_image(Core *core, const Knowledge *known) {
     core->sanitizer.known = *known;
     core->sanitizer.stack_room = (Object){0};
     for (uint32_t i = 0; i < known->mark_count; i++) {
-        core->sanitizer.maybe_mark[known->marks[i] % 4096] = true;
+        for (int offset = -MARK_SLACK; offset <= MARK_SLACK; offset++) {
+            core->sanitizer.maybe_mark[(known->marks[i] + (uint32_t)offset) % 4096] = true;
+        }
     }
 }
 
