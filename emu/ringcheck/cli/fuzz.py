@@ -12,7 +12,7 @@ import click
 
 from ringcheck.cli import fuzz_reports as reports
 from ringcheck.cli.file_kinds import JUNIT, PAGE, SARIF
-from ringcheck.cli.options import CHIP, WholeNumber, json_option, settings_options
+from ringcheck.cli.options import CHIP, WholeNumber, json_option, settings_options, worker_options
 from ringcheck.cli.output import ExitStatus, print_json, print_lines, warn
 from ringcheck.cli.output_files import Output, OutputFolder, WritingCommand
 from ringcheck.cli.progress import describe_progress
@@ -21,6 +21,7 @@ from ringcheck.debug.failure_text import short_form
 from ringcheck.debug.recording import Recording
 from ringcheck.files import write_file
 from ringcheck.fuzz.campaign import Campaign, Summary
+from ringcheck.fuzz.dispatch import fuzzing_workers
 from ringcheck.fuzz.folder import FINDINGS, require_outside_parts, scenario_files
 from ringcheck.fuzz.history import load_histories
 from ringcheck.fuzz.inputs import is_self_contained
@@ -30,7 +31,6 @@ from ringcheck.target.settings import Settings
 from ringcheck.text import as_argument
 
 DEFAULT_SECONDS = 60.0
-MAX_JOBS = 1024
 _LARGEST = (1 << 63) - 1
 
 
@@ -45,12 +45,7 @@ _LARGEST = (1 << 63) - 1
 )
 @click.option("--cases", type=WholeNumber(1, _LARGEST), help="Stop after this many cases.")
 @click.option("--seed", type=WholeNumber(0, _LARGEST), help="[default: a random one]")
-@click.option(
-    "--jobs",
-    type=WholeNumber(1, MAX_JOBS),
-    help="How many processes. [default: 1, or every worker of the scheduler]",
-)
-@click.option("--scheduler", metavar="ADDRESS", help="Run on this dask.distributed cluster.")
+@worker_options
 @click.option(
     "--out",
     metavar="DIR",
@@ -115,7 +110,7 @@ def fuzz(
             from ringcheck.fuzz.cluster import Cluster
             from ringcheck.fuzz.recipe import Recipe
 
-            pool = Cluster(scheduler, Recipe.of(settings, setup), seed, jobs)
+            pool = Cluster(scheduler, Recipe.of(settings, setup), fuzzing_workers(seed), jobs)
             stack.callback(pool.close)
         stack.enter_context(recording.record(firmware))
         campaign = Campaign(

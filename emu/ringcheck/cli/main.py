@@ -32,6 +32,7 @@ COMMANDS = {
     "replay": "ringcheck.cli.replay",
     "corpus": "ringcheck.cli.corpus",
     "sweep": "ringcheck.cli.sweep",
+    "mutate": "ringcheck.cli.mutate",
     "init": "ringcheck.cli.firmware",
     "build": "ringcheck.cli.firmware",
     "pack": "ringcheck.cli.firmware",

@@ -16,6 +16,8 @@ from ringcheck.cli.output_files import Output
 from ringcheck.target.settings import Settings
 from ringcheck_protocol.errors import InputError
 
+MAX_JOBS = 1024
+
 _Command = TypeVar("_Command", bound=Callable[..., Any])
 
 
@@ -49,6 +51,14 @@ def json_option(command: _Command) -> _Command:
     return click.option(
         "--json", "as_json", is_flag=True, help="Print one JSON object, and nothing else."
     )(cast(_Command, guarded))
+
+
+def worker_options(command: _Command) -> _Command:
+    """`--jobs` and `--scheduler`."""
+    jobs_help = "How many processes. [default: 1, or every worker of the scheduler]"
+    jobs = click.option("--jobs", type=WholeNumber(1, MAX_JOBS), help=jobs_help)
+    scheduler_help = "Run on this dask.distributed cluster."
+    return jobs(click.option("--scheduler", metavar="ADDRESS", help=scheduler_help)(command))
 
 
 _SETTINGS: dict[str, Callable[[Any], Any]] = {

@@ -12,7 +12,7 @@ from ringcheck.conformance.probe import Probe
 from ringcheck.conformance.suite import Suite
 from ringcheck.machine.machine import Snapshot
 from ringcheck.machine.user_members import refuse_verdict
-from ringcheck.scenario import Failure, Inconclusive, Scenario, Verdict
+from ringcheck.scenario import Failure, Inconclusive, Outcome, Scenario, Verdict
 from ringcheck.target.bench import Bench, RunResult, Setup
 from ringcheck.target.transport import NO_MONITORS
 
@@ -89,11 +89,31 @@ class ConformanceRun:
             for reason, ids in gaps.items()
         ]
 
-    def _bring_up(self) -> bool:
-        def boot(probe: Probe) -> None:
-            probe.play(self._setup.step_set.opening)
-            self._offered = self._bench.target.offered_features()
+    def objection(self, case: Case | None) -> Failure | None:
+        """Try one case, or with None the bring-up, which must come first.
 
+        The result is whatever would keep a whole run from passing, with no search for the
+        requirement to blame. `Inconclusive` is raised if the case is skipped.
+        """
+        if case is not None and (reason := self._reason_to_skip(case)):
+            raise Inconclusive(reason)
+        play = case.play if case else self._boot
+        probe, outcome = self._play(play, self._has_monitors)
+        if (failure := outcome.failure) is None or (case and probe.is_setting_up):
+            return failure
+        own_id = case.requirement_id if case else self._setup.target.boot_requirement
+        id_ = failure.requirement or own_id
+        known = self.suite.requirements.get(id_)
+        if known is not None and known.level is not Level.MUST:
+            return None
+        return replace(failure, requirement=id_)
+
+    def _boot(self, probe: Probe) -> None:
+        probe.play(self._setup.step_set.opening)
+        self._offered = self._bench.target.offered_features()
+
+    def _bring_up(self) -> bool:
+        boot = self._boot
         first = self._attempt(boot, None, self._has_monitors)
         if first is None:
             return True
@@ -114,14 +134,19 @@ class ConformanceRun:
             )
         return RequirementResult(self.suite.requirements[id_], grade, passed, reason)
 
-    def _try_case(self, case: Case) -> tuple[Grade, str]:
-        own_id = case.requirement_id
-        needed, own = case.features, self.suite.requirements[own_id].feature
+    def _reason_to_skip(self, case: Case) -> str | None:
+        needed, own = case.features, self.suite.requirements[case.requirement_id].feature
         needed = needed | own if needed and own else needed or own
         if missing := needed & ~self._offered if needed and self._offered else needed:
-            return Grade.SKIPPED, f"the device does not offer {missing.name}"
+            return f"the device does not offer {missing.name}"
         if case.needs_monitors and not self._has_monitors:
-            return Grade.SKIPPED, "the transport shows no bus traffic"
+            return "the transport shows no bus traffic"
+        return None
+
+    def _try_case(self, case: Case) -> tuple[Grade, str]:
+        own_id = case.requirement_id
+        if reason := self._reason_to_skip(case):
+            return Grade.SKIPPED, reason
         try:
             breach = self._attempt(case.play, case, self._has_monitors)
             other_id = breach and breach.failure.requirement
@@ -140,9 +165,7 @@ class ConformanceRun:
         self._record(own_id, breach)
         return Grade.FAILED, ""
 
-    def _attempt(
-        self, play: Callable[[Probe], object], case: Case | None, monitors: bool
-    ) -> CaseFailure | None:
+    def _play(self, play: Callable[[Probe], object], monitors: bool) -> tuple[Probe, Outcome]:
         bench = self._bench = self._powered_up(monitors)
         player = bench.begin()
         probe = bench.target.conformance_probe(player) or Probe(player)
@@ -151,11 +174,19 @@ class ConformanceRun:
         finally:
             probe.undo_lasting_faults()
         outcome = player.finish()
-        if (failure := outcome.failure) is None:
+        if outcome.failure is None:
             bench.session.flush()  # So that --trace shows how the case ended.
             if outcome.doubts:
                 raise Inconclusive(player.obstacle or outcome.doubts[0])
+        return probe, outcome
+
+    def _attempt(
+        self, play: Callable[[Probe], object], case: Case | None, monitors: bool
+    ) -> CaseFailure | None:
+        probe, outcome = self._play(play, monitors)
+        if (failure := outcome.failure) is None:
             return None
+        bench = self._bench
         result = bench.result(outcome)
         if case is not None and failure.requirement is None and probe.is_setting_up:
             cause = ": ".join(filter(None, (failure.what, failure.observed)))
@@ -172,6 +203,10 @@ class ConformanceRun:
         name, description = self._setup.step_set.name, case.stimulus if case else ""
         stimulus = Scenario(name, tuple(probe.steps), description, origin=self._setup.origin)
         return CaseFailure(replace(failure, step=len(probe.steps)), case, stimulus, result)
+
+    def forget_chips(self) -> None:
+        """The next case gets a new chip, on which no code has run."""
+        self._benches.clear()
 
     def _powered_up(self, monitors: bool) -> Bench:
         """A board's session resets it, and the emulator has a snapshot."""

@@ -13,7 +13,7 @@ from random import Random
 from typing import NoReturn
 
 from ringcheck.fuzz.baseline import excused_signature
-from ringcheck.fuzz.dispatch import Dispatcher
+from ringcheck.fuzz.dispatch import Dispatcher, error_of, fuzzing_workers
 from ringcheck.fuzz.folder import (
     CORPUS,
     ERRORS,
@@ -26,7 +26,7 @@ from ringcheck.fuzz.history import HistoryWriter, Sample
 from ringcheck.fuzz.inputs import Inputs, recorded_image, recorded_loads
 from ringcheck.fuzz.replaying import play_finding, suited
 from ringcheck.fuzz.triage import Finding, Triage
-from ringcheck.fuzz.worker import Breakdown, FailedCase, KeptCase, Report, Worker
+from ringcheck.fuzz.worker import Breakdown, FailedCase, KeptCase, Order, Report, Worker
 from ringcheck.fuzz.worker_pool import LocalProcesses, WorkerPool
 from ringcheck.scenario import Failure, Scenario, Verdict
 from ringcheck.scenario.outcome import in_both
@@ -35,10 +35,6 @@ from ringcheck_protocol.errors import InputError
 
 GRACE_SECONDS = 2.0
 """How long past the time limit a finding may still be minimised."""
-
-
-class InternalError(Exception):
-    """Ringcheck failed while it ran a case."""
 
 
 @dataclass(frozen=True)
@@ -103,7 +99,7 @@ class Campaign:
         on_progress: Callable[[Summary], object] | None = None,
         warn: Warn = lambda _: None,
         jobs: int = 1,
-        pool: WorkerPool | None = None,
+        pool: WorkerPool[Order, Report] | None = None,
         baseline: Sequence[Scenario] = (),
         wants_executed: bool = False,
     ) -> None:
@@ -182,10 +178,13 @@ class Campaign:
             unchecked=(*(self._unchecked or ()), *self._unreplayed),
         )
 
-    def _local_pool(self, worker: Worker) -> WorkerPool:
-        return LocalProcesses(self._setup, self._seed, self._jobs, worker, self._folder.lock)
+    def _local_pool(self, worker: Worker) -> WorkerPool[Order, Report]:
+        start = fuzzing_workers(self._seed)
+        return LocalProcesses(self._setup, start, self._jobs, self._folder.lock, worker.whole)
 
-    def _fuzz(self, worker: Worker, pool: WorkerPool, history: HistoryWriter) -> None:
+    def _fuzz(
+        self, worker: Worker, pool: WorkerPool[Order, Report], history: HistoryWriter
+    ) -> None:
         dispatcher = Dispatcher(
             pool,
             self._stored_cases(worker),
@@ -339,9 +338,7 @@ class Campaign:
                 notes.append(f"the case is saved as {path}")
             except InputError as error:
                 notes.append(f"the case could not be saved: {error.message}")
-        if isinstance(breakdown.cause, InputError):
-            raise InputError(breakdown.cause.message, *breakdown.cause.notes, *notes) from None
-        raise InternalError("\n".join((breakdown.cause.rstrip(), *notes))) from None
+        raise error_of(breakdown, *notes) from None
 
     def _seconds(self) -> float:
         return time.monotonic() - self._start_time

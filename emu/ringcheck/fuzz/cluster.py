@@ -10,16 +10,16 @@ import queue
 import re
 import time
 import weakref
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent import futures
 from dataclasses import dataclass
 from importlib import metadata
-from typing import Any
+from typing import Any, Generic
 
 from ringcheck.files import scratch_folder
 from ringcheck.fuzz.recipe import FOLDER_PREFIX, Recipe
-from ringcheck.fuzz.worker import Breakdown, Order, Report, Worker
-from ringcheck.fuzz.worker_pool import Loss
+from ringcheck.fuzz.worker import Breakdown
+from ringcheck.fuzz.worker_pool import AnswerT, Loss, OrderT, StartWorker
 from ringcheck_protocol.errors import InputError
 from ringcheck_protocol.extras import install_hint
 
@@ -38,12 +38,18 @@ class _Remote:
     answer: Any = None
 
 
-class Cluster:
+class Cluster(Generic[OrderT, AnswerT]):
     """Workers may join and leave while it runs. `max_jobs` of None uses them all."""
 
     order_seconds = 1.0
 
-    def __init__(self, address: str, recipe: Recipe, seed: int, max_jobs: int | None) -> None:
+    def __init__(
+        self,
+        address: str,
+        recipe: Recipe,
+        start: StartWorker[OrderT, AnswerT],
+        max_jobs: int | None,
+    ) -> None:
         self._place = f"--scheduler {address}"
         try:
             from distributed import Client
@@ -57,7 +63,7 @@ class Cluster:
             raise InputError(f"{self._place}: is not an address such as tcp://HOST:8786")
         for name in ("distributed.client", "distributed.batched"):
             logging.getLogger(name).setLevel(logging.CRITICAL)
-        self._brief = (metadata.version("ringcheck"), pickle.dumps(recipe), seed)
+        self._brief = (metadata.version("ringcheck"), pickle.dumps(recipe), pickle.dumps(start))
         self._max_jobs = max_jobs
         self._remotes: dict[int, _Remote] = {}
         self._numbers = itertools.count()
@@ -84,13 +90,13 @@ class Cluster:
             )
         return list(self._remotes)
 
-    def send(self, member: int, order: Order) -> None:
+    def send(self, member: int, order: OrderT) -> None:
         # As bytes, since the steps' classes may be in a module that only the station has.
         remote = self._remotes[member]
         remote.answer = self._submit(remote.address, _work, remote.station, pickle.dumps(order))
         remote.answer.add_done_callback(self._wake_ups.put)
 
-    def collect(self) -> list[tuple[int, Report | Loss]]:
+    def collect(self) -> list[tuple[int, AnswerT | Breakdown | Loss]]:
         with contextlib.suppress(queue.Empty):
             self._wake_ups.get(timeout=_ROLL_CALL_SECONDS / 4)
         self._call_roll()
@@ -109,7 +115,7 @@ class Cluster:
         with contextlib.suppress(Exception):
             self._client.close(timeout=CONNECT_SECONDS)
 
-    def _answer_of(self, remote: _Remote) -> Report | Loss | None:
+    def _answer_of(self, remote: _Remote) -> AnswerT | Breakdown | Loss | None:
         from distributed import KilledWorker
 
         loss = Loss(f"worker {remote.address} has gone")
@@ -152,8 +158,8 @@ class Cluster:
 class _Station:
     """What one worker process keeps between orders."""
 
-    def __init__(self, version: str, recipe: bytes, seed: int) -> None:
-        self.worker: Worker | None = None
+    def __init__(self, version: str, recipe: bytes, start: bytes) -> None:
+        self.work: Callable[[Any], object] | None = None
         self.breakdown: Breakdown | None = None
         try:
             if version != (own := metadata.version("ringcheck")):
@@ -161,7 +167,8 @@ class _Station:
             stack = contextlib.ExitStack()
             folder = stack.enter_context(scratch_folder()) / FOLDER_PREFIX
             weakref.finalize(self, stack.close)
-            self.worker = Worker(pickle.loads(recipe).make(folder), seed)
+            setup = pickle.loads(recipe).make(folder)  # First, for the modules that `start` needs.
+            self.work = pickle.loads(start)(setup, lambda _: None)
         except InputError as error:
             self.breakdown = Breakdown.of(InputError(f"on a worker: {error.message}", *error.notes))
         except Exception as error:
@@ -169,12 +176,12 @@ class _Station:
 
     def __getstate__(self) -> dict[str, None]:
         """A machine cannot be moved. If Dask spills a station, the campaign makes another."""
-        return {"worker": None, "breakdown": None}
+        return {"work": None, "breakdown": None}
 
 
 def _work(station: _Station, order: bytes) -> bytes | None:
     if station.breakdown is not None:
-        return pickle.dumps(Report(breakdown=station.breakdown))
-    if station.worker is None:
+        return pickle.dumps(station.breakdown)
+    if station.work is None:
         return None
-    return pickle.dumps(station.worker.work(pickle.loads(order)))
+    return pickle.dumps(station.work(pickle.loads(order)))

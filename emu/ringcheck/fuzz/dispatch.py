@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import partial
 
 from ringcheck.fuzz.folder import Warn
-from ringcheck.fuzz.worker import KeptCase, Order, Report
-from ringcheck.fuzz.worker_pool import Loss, WorkerPool
+from ringcheck.fuzz.worker import Breakdown, KeptCase, Order, Report, Worker
+from ringcheck.fuzz.worker_pool import Loss, NoteCase, StartWorker, WorkerPool
+from ringcheck.target.bench import Setup
 from ringcheck_protocol.errors import InputError
 
 MAX_LOSSES_IN_A_ROW = 10
@@ -17,6 +19,42 @@ PATIENCE_SECONDS = 10.0
 
 _MAX_NEW_CASES = 1000
 _MAX_KEPT_CASES = 32
+
+
+class InternalError(Exception):
+    """Ringcheck failed while it ran a case."""
+
+
+def error_of(breakdown: Breakdown, *notes: str) -> InputError | InternalError:
+    """What to raise for a worker that broke down."""
+    if isinstance(breakdown.cause, InputError):
+        return InputError(breakdown.cause.message, *breakdown.cause.notes, *notes)
+    return InternalError("\n".join((breakdown.cause.rstrip(), *notes)))
+
+
+def fuzzing_workers(seed: int) -> StartWorker[Order, Report]:
+    return partial(_start_worker, seed)
+
+
+def _start_worker(seed: int, setup: Setup, note: NoteCase) -> Callable[[Order], Report]:
+    return partial(Worker(setup, seed).work, before_case=note)
+
+
+class LossCount:
+    """Warns of each worker that is lost, and ends a campaign whose workers never answer."""
+
+    def __init__(self, warn: Warn) -> None:
+        self._warn = warn
+        self._in_a_row = 0
+
+    def note_answer(self) -> None:
+        self._in_a_row = 0
+
+    def note_loss(self, loss: Loss, worker_count: int) -> None:
+        self._in_a_row += 1
+        if self._in_a_row >= MAX_LOSSES_IN_A_ROW + worker_count:
+            raise InputError(f"workers keep ending before they answer; the last: {loss.cause}")
+        self._warn(f"{loss.cause}; the campaign goes on")
 
 
 @dataclass
@@ -29,7 +67,7 @@ class _Member:
 class Dispatcher:
     def __init__(
         self,
-        pool: WorkerPool,
+        pool: WorkerPool[Order, Report],
         stored: Iterator[KeptCase],
         *,
         seed: int,
@@ -48,7 +86,7 @@ class Dispatcher:
         self._members: dict[int, _Member] = {}
         self._kept: list[tuple[int | None, KeptCase]] = []
         """Each after the worker that made it."""
-        self._losses_in_a_row = 0
+        self._losses = LossCount(warn)
         self._has_asked = self._has_had_answer = False
         self._given_up_time: float | None = None
 
@@ -98,18 +136,15 @@ class Dispatcher:
                 done = answer.cases if isinstance(answer, Report) else 0
                 self._unassigned_cases += order.max_cases - done
             if isinstance(answer, Loss):
-                self._note_loss(answer)
+                self._losses.note_loss(answer, len(self._members))
                 continue
-            self._has_had_answer, self._losses_in_a_row = True, 0
+            if isinstance(answer, Breakdown):
+                answer = Report(breakdown=answer)
+            self._has_had_answer = True
+            self._losses.note_answer()
             self._kept += [(number, KeptCase("a shared case", steps)) for steps in answer.kept]
             reports.append((number, answer))
         return reports
-
-    def _note_loss(self, loss: Loss) -> None:
-        self._losses_in_a_row += 1
-        if self._losses_in_a_row == MAX_LOSSES_IN_A_ROW + len(self._members):
-            raise InputError(f"workers keep ending before they answer; the last: {loss.cause}")
-        self._warn(f"{loss.cause}; the campaign goes on")
 
     def _assign(self, idle_count: int) -> int:
         if self._unassigned_cases is None:

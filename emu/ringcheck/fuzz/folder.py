@@ -39,7 +39,12 @@ CORPUS = "corpus"
 HISTORY = "history"
 ERRORS = "errors"
 _PARTS = (FINDINGS, CORPUS, HISTORY, ERRORS)
-_OTHER_FORMATS = ("ringcheck-platform", "ringcheck-profile", "ringcheck-history")
+_OTHER_FORMATS = (
+    "ringcheck-platform",
+    "ringcheck-profile",
+    "ringcheck-history",
+    "ringcheck-mutants",
+)
 _CASE_NAME = re.compile(r"[0-9a-f]{16}(-\d+)?")
 
 Warn = Callable[[str], object]
@@ -47,6 +52,8 @@ Warn = Callable[[str], object]
 
 class CampaignFolder:
     """Holds the folder's lock while it is open. The system frees that when the process ends."""
+
+    busy_hint = "hint: give each its own folder, and join them with ringcheck corpus merge"
 
     def __init__(self, path: StrPath) -> None:
         self.path = Path(path)
@@ -62,7 +69,7 @@ class CampaignFolder:
             if isinstance(error, BlockingIOError):
                 raise InputError(
                     f"{self.path}: is in use by another campaign",
-                    "hint: give each its own folder, and join them with ringcheck corpus merge",
+                    self.busy_hint,
                 ) from None
             raise InputError(f"{self.path}: cannot be used: {error.strerror}") from None
         for part in _PARTS:

@@ -9,17 +9,28 @@ import multiprocessing
 import os
 import pickle
 import signal
+from collections.abc import Callable
 from dataclasses import dataclass
 from multiprocessing.connection import Connection, wait
 from multiprocessing.process import BaseProcess
-from typing import Protocol
+from typing import Generic, Protocol, TypeVar
 
-from ringcheck.fuzz.worker import Breakdown, Order, Report, Steps, Worker
+from ringcheck.fuzz.worker import Breakdown, Steps
 from ringcheck.target.bench import Setup
 from ringcheck_protocol.errors import InputError
 
 _CRASHES = (signal.SIGSEGV, signal.SIGBUS, signal.SIGILL, signal.SIGFPE, signal.SIGABRT)
 _CASE_BYTES = 4 << 20
+
+OrderT = TypeVar("OrderT", contravariant=True)
+AnswerT = TypeVar("AnswerT")
+
+NoteCase = Callable[[Steps], object]
+StartWorker = Callable[[Setup, NoteCase], Callable[[OrderT], AnswerT]]
+"""Called once in each worker, to make the function that answers its orders. It can be pickled.
+
+The worker may note each case before it plays it, so that a crash can be put down to that case.
+"""
 
 
 @dataclass(frozen=True)
@@ -29,7 +40,7 @@ class Loss:
     cause: str
 
 
-class WorkerPool(Protocol):
+class WorkerPool(Protocol[OrderT, AnswerT]):
     """Each worker has a number that is never used again, and at most one order at a time."""
 
     order_seconds: float
@@ -38,9 +49,9 @@ class WorkerPool(Protocol):
     def members(self) -> list[int]:
         """Those that are there now. Ones that were lost are replaced if that is possible."""
 
-    def send(self, member: int, order: Order) -> None: ...
+    def send(self, member: int, order: OrderT) -> None: ...
 
-    def collect(self) -> list[tuple[int, Report | Loss]]:
+    def collect(self) -> list[tuple[int, AnswerT | Breakdown | Loss]]:
         """The answers that come within a moment."""
 
     def close(self) -> None: ...
@@ -54,17 +65,24 @@ class _Child:
     """Shared, so that it outlives a crash in native code."""
 
 
-class LocalProcesses:
+class LocalProcesses(Generic[OrderT, AnswerT]):
     """Forked, so any target will do. A child ends when its pipe does, however the parent ended."""
 
     order_seconds = 0.25
 
-    def __init__(self, setup: Setup, seed: int, jobs: int, worker: Worker, lock: int) -> None:
-        """`worker` is the campaign's own, and `lock` a descriptor that no child may keep open."""
+    def __init__(
+        self,
+        setup: Setup,
+        start: StartWorker[OrderT, AnswerT],
+        jobs: int,
+        lock: int,
+        whole: Callable[[Steps], Steps] = tuple,
+    ) -> None:
+        """No child may keep the descriptor `lock` open. `whole` completes a noted case."""
         self._setup = setup
-        self._seed = seed
+        self._start = start
         self._jobs = jobs
-        self._whole = worker.whole
+        self._whole = whole
         self._lock = lock
         self._children: dict[int, _Child] = {}
         self._numbers = itertools.count()
@@ -77,11 +95,11 @@ class LocalProcesses:
                 raise InputError(f"--jobs {self._jobs}: cannot start a worker: {error}") from None
         return list(self._children)
 
-    def send(self, member: int, order: Order) -> None:
+    def send(self, member: int, order: OrderT) -> None:
         with contextlib.suppress(OSError):  # `collect` finds that it has gone.
             self._children[member].pipe.send(order)
 
-    def collect(self) -> list[tuple[int, Report | Loss]]:
+    def collect(self) -> list[tuple[int, AnswerT | Breakdown | Loss]]:
         ready = wait([child.pipe for child in self._children.values()], self.order_seconds)
         members = [member for member, child in self._children.items() if child.pipe in ready]
         return [(member, self._receive(member)) for member in members]
@@ -90,11 +108,11 @@ class LocalProcesses:
         while self._children:
             _end(self._children.popitem()[1])
 
-    def _receive(self, member: int) -> Report | Loss:
+    def _receive(self, member: int) -> AnswerT | Breakdown | Loss:
         child = self._children[member]
         with contextlib.suppress(EOFError, OSError):
-            report: Report = child.pipe.recv()
-            return report
+            answer: AnswerT | Breakdown = child.pipe.recv()
+            return answer
         child.process.join(1)
         _end(self._children.pop(member))
         code = child.process.exitcode or 0
@@ -107,7 +125,7 @@ class LocalProcesses:
         steps: Steps = ()
         with contextlib.suppress(Exception):  # It may have ended while it wrote them.
             steps = self._whole(pickle.loads(child.latest_case[:]))
-        return Report(breakdown=Breakdown(cause, steps))
+        return Breakdown(cause, steps)
 
     def _start_child(self) -> None:
         context = multiprocessing.get_context("fork")
@@ -136,16 +154,16 @@ class LocalProcesses:
             latest_case[: len(data)] = data
 
         try:
-            worker = Worker(self._setup, self._seed)
+            work = self._start(self._setup, note)
         except Exception as error:
             pipe.recv()
-            pipe.send(Report(breakdown=Breakdown.of(error)))
+            pipe.send(Breakdown.of(error))
             return
         with contextlib.suppress(EOFError, OSError):
             while True:
-                report = worker.work(pipe.recv(), before_case=note)
+                answer = work(pipe.recv())
                 print(end="", flush=True)  # What the user's code printed, since a child is killed.
-                pipe.send(report)
+                pipe.send(answer)
 
 
 def _end(child: _Child) -> None:

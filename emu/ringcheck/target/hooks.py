@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from ringcheck.checks.requirements import Requirement
+from ringcheck.machine.image import Segment
 from ringcheck.scenario import HostSession, Step
 from ringcheck.target.generator import CaseGenerator
 from ringcheck.user_modules import call_users, code_place
@@ -25,6 +26,7 @@ _MANY: dict[str, type | str] = {
     "closing_steps": Step,
     "protocol_requirements": Requirement,
     "firmware_log": str,
+    "repair_checksums": Segment,
     # These classes are in layers above this one.
     "conformance_cases": "Case",
     "timeline_trackers": "Tracker",

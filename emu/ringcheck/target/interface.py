@@ -176,6 +176,13 @@ class Target:
         """Of the booted device. A case that needs another is skipped."""
         return None
 
+    # Mutation
+
+    @classmethod
+    def repair_checksums(cls, image: Image) -> Iterable[Segment]:
+        """The bytes to write, by load address, so that an image with changed code is accepted."""
+        return ()
+
     # Debugging
 
     def firmware_log(self) -> Sequence[str]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import zlib
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -21,7 +22,13 @@ from ringcheck.targets.npu.steps import device, objects, queues, services, trace
 from ringcheck_firmware.reference import IMAGE_PATH, SOURCE_FOLDER
 from ringcheck_models.cache_unit.model import CacheUnit
 from ringcheck_protocol.constants import Feature
-from ringcheck_protocol.image import MAX_IMAGE_BYTES, page_table, read_header
+from ringcheck_protocol.image import (
+    MAX_IMAGE_BYTES,
+    ImageHeader,
+    image_crc,
+    page_table,
+    read_header,
+)
 
 if TYPE_CHECKING:
     from ringcheck.checks.reporter import Reporter
@@ -111,6 +118,17 @@ class Npu(Target):
 
     def offered_features(self) -> Feature:
         return self._session.device.features
+
+    @classmethod
+    def repair_checksums(cls, image: Image) -> Iterable[Segment]:
+        flat = bytearray(image.flatten(0, MAX_IMAGE_BYTES))
+        header, table = ImageHeader.unpack(bytes(flat)), b""
+        for page in page_table(header, bytes(flat)):
+            content = flat[page.image_offset : page.image_offset + page.length_bytes]
+            table += page.replace(crc=zlib.crc32(content)).pack()
+        flat[header.page_table_offset : header.page_table_offset + len(table)] = table
+        yield Segment(header.page_table_offset, table, "page table")
+        yield Segment(0, header.replace(crc=image_crc(header, bytes(flat))).pack(), "header")
 
     def firmware_log(self) -> Sequence[str]:
         return self._session.raw.log()

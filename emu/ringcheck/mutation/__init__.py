@@ -1,0 +1,1 @@
+"""Mutation testing: how many small faults in an image its checks would catch."""
