@@ -28,6 +28,7 @@ OUTPUTS = {
     "fuzz": ("--cases 1", "--coverage --report --junit --sarif --out"),
     "replay": ("case.toml", f"{RECORDINGS} --waves --junit"),
     "sweep": ("case.toml --stride 100000", "--out"),
+    "mutate": ("--mutants 1 --cases 0", "--report --out"),
     "corpus merge": ("case.toml", "out"),
     "corpus minimize": ("--image ref.elf", "out"),
     "init": ("", "folder"),
@@ -40,6 +41,7 @@ NOT_OUTPUTS = {
     *("image", "model", "path", "paths", "sources", "folder"),
     *("--image", "--input", "--scenario", "--baseline", "--platform", "--profile", "--host-folder"),
     *("--device-module", "--target", "--transport", "--scheduler", "--rtl", "--only", "--range"),
+    "--corpus",
     *("--cc", "--cflags", "--fault", "--from", "--registers", "--load", "--console-input"),
 }
 EVERY_OUTPUT = [(name, flag) for name, (_, flags) in OUTPUTS.items() for flag in flags.split()]

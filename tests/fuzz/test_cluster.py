@@ -23,7 +23,7 @@ from support.campaigns import (
     stored,
     wait_until,
 )
-from support.command_line import assert_refused
+from support.command_line import assert_refused, ringcheck
 
 LOOPBACK = ("--host", "127.0.0.1", "--dashboard-address", "127.0.0.1:0", "--no-dashboard")
 CHIP = """
@@ -145,6 +145,10 @@ def test_a_target_of_ones_own_runs_on_a_cluster_and_no_worker_is_no_pass(dask, m
         ran = fuzz("jobbox.elf", *chip, "--scheduler", dask.address, "--out", out, cases=1000)
         assert (ran.status, ran.json["cases"]) == (1, 1000)
         assert repeat(ran.json["findings"][0]).status == 1
+    mutate = ("mutate", "jobbox.elf", *chip, "--mutants=12", "--cases=30", "--json")
+    remote = ringcheck(*mutate, "--scheduler", dask.address, "--out=remote").json
+    local = ringcheck(*mutate).json
+    assert {**remote, "seconds": 0} == {**local, "seconds": 0} and 0 < local["caught"] < 12
 
     for worker in dask.workers:
         worker.kill()

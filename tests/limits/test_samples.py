@@ -10,6 +10,7 @@ from ringcheck.convert.artifact.npu_operator import VERSION as CONVERTED_VERSION
 from ringcheck.debug.bundle import manifest
 from ringcheck.fuzz import history
 from ringcheck.machine import platform
+from ringcheck.mutation import results
 from ringcheck.scenario import storage
 from ringcheck_protocol.image import IMAGE_FORMAT_VERSION
 from support.command_line import ringcheck
@@ -54,6 +55,7 @@ FORMATS = {
     "Platform": (inspected_as("platform"), platform.FORMAT_VERSION),
     "Scenario": (inspected_as("scenario"), storage.FORMAT_VERSION),
     "Campaign history": (history.load_history, history.FORMAT_VERSION),
+    "Mutation results": (results.load_results, results.FORMAT_VERSION),
     "Target profile": (profile.load_profile, profile.VERSION),
     "Converted model": (inspected_as("model"), CONVERTED_VERSION),
     "Fault bundle": (inspected_as("bundle"), manifest.FORMAT_VERSION),

@@ -16,7 +16,7 @@ from elftools.elf.elffile import ELFFile
 
 from ringcheck.debug.instructions import RA, decode
 from ringcheck.machine.debug_info import DebugInfo
-from ringcheck.machine.image import Image, Segment
+from ringcheck.machine.image import Image, LineRange, Segment, SourceLocation
 from ringcheck.mutation.changes import Change, Encoding, changes_of, respelled, stack_slot
 from ringcheck.target.bench import Setup
 from ringcheck.target.hooks import call_hook
@@ -34,6 +34,9 @@ class CodeSite:
     """Where it runs."""
     load_address: int
     encoding: Encoding
+    function: str | None
+    """By the symbols of its own section, whose addresses an overlay may share."""
+    section_end: int
 
 
 @dataclass(frozen=True)
@@ -64,6 +67,7 @@ class ImageCode:
                 f"{self._image.name}: is not an ELF file, so its code cannot be told from its data",
                 "hint: give the ELF file that it was made from",
             )
+        self._overlaid: list[range] = []
         try:
             self.sites = sorted(self._read_sites(), key=lambda site: site.address)
         except Exception as error:  # pyelftools raises many kinds of error on damaged input.
@@ -87,6 +91,21 @@ class ImageCode:
         others = ((site, respelled(site.encoding)) for site in self.sites)
         return [Segment(site.load_address, new.data, "code") for site, new in others if new]
 
+    def locate(self, site: CodeSite) -> SourceLocation:
+        if not any(site.address in each for each in self._overlaid):
+            return self._image.locate(site.address) or SourceLocation(None, None, None)
+        # Each overlay has a run of lines here. The site's own is that which ends with its section.
+        runs: list[list[LineRange]] = []
+        for lines in self._image.debug_info.each_line_range():
+            if not runs or lines.start < runs[-1][-1].end:
+                runs.append([])
+            runs[-1].append(lines)
+        own = [run for run in runs if 0 <= site.section_end - run[-1].end < 4]
+        begun = [each for each in own[0] if each.start <= site.address] if len(own) == 1 else []
+        if not begun:
+            return SourceLocation(site.function, None, None)
+        return SourceLocation(site.function, begun[-1].file, begun[-1].line)
+
     def _mutants_of(self, site: CodeSite) -> Iterator[Mutant]:
         instruction = decode(site.encoding.data, site.address, self._cpu)
         target = instruction.target if instruction else None
@@ -107,7 +126,8 @@ class ImageCode:
     def _register_saves(self) -> set[CodeSite]:
         """Stores of a caller's register that open a function, or that it loads again."""
         saves: set[CodeSite] = set()
-        for _, sites in groupby(self.sites, lambda s: self._image.debug_info.symbol_at(s.address)):
+        as_loaded = sorted(self.sites, key=lambda site: site.load_address)
+        for _, sites in groupby(as_loaded, lambda site: site.function):
             stores: dict[tuple[int, int], CodeSite] = {}
             is_opening = True
             for position, site in enumerate(sites):
@@ -124,6 +144,7 @@ class ImageCode:
         elf = ELFFile(io.BytesIO(self._image.data))
         table = next(elf.iter_sections("SHT_SYMTAB"), None)
         symbols: list[Any] = list(table.iter_symbols()) if table else []  # type: ignore[attr-defined]
+        spans: list[range] = []
         for number, section in enumerate(elf.iter_sections()):
             offset, size_bytes = section["sh_offset"], section["sh_size"]
             if not section["sh_flags"] & SH_FLAGS.SHF_EXECINSTR:
@@ -138,15 +159,22 @@ class ImageCode:
                 section["sh_addr"],
                 holder["p_paddr"] + offset - holder["p_offset"],
             )
+            end = address + len(code)
+            shared = (range(max(each.start, address), min(each.stop, end)) for each in spans)
+            self._overlaid += filter(None, shared)
+            spans.append(range(address, end))
             own = [each for each in symbols if each["st_shndx"] == number]
             is_code, at = self._code_map(address, len(code), own), 0
+            names = {s["st_value"]: s.name for s in own if s["st_info"]["type"] == "STT_FUNC"}
+            function = None
             while at + 2 <= len(code):
                 length_bytes = 4 if code[at] & 3 == 3 else 2
                 if at + length_bytes > len(code) or not all(is_code[at : at + length_bytes]):
                     at += 2
                     continue
                 bits = int.from_bytes(code[at : at + length_bytes], "little")
-                yield CodeSite(address + at, load_address + at, Encoding(bits))
+                function = names.get(address + at, function)
+                yield CodeSite(address + at, load_address + at, Encoding(bits), function, end)
                 at += length_bytes
 
     def _code_map(self, address: int, size_bytes: int, symbols: Sequence[Any]) -> list[bool]:

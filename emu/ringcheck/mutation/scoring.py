@@ -15,6 +15,7 @@ from ringcheck.fuzz.folder import CampaignFolder, Warn, case_name
 from ringcheck.fuzz.recipe import Recipe
 from ringcheck.fuzz.worker import Breakdown
 from ringcheck.fuzz.worker_pool import LocalProcesses, Loss, WorkerPool
+from ringcheck.machine.image import SourceLocation
 from ringcheck.mutation.mutants import ImageCode, Mutant
 from ringcheck.mutation.results import StoredResult, checks_digest, load_results, save_results
 from ringcheck.mutation.survey import ShowProgress, Survey
@@ -49,6 +50,7 @@ class TriedMutant:
     result: TrialResult
     cases: int
     """How many reach it, the boot included."""
+    location: SourceLocation
 
 
 @dataclass(frozen=True)
@@ -169,7 +171,8 @@ class MutationRun:
     def _record(self, mutant: Mutant, result: TrialResult) -> None:
         self._results.pop(mutant.name, None)  # So that it is the newest.
         self._results[mutant.name] = StoredResult(self._checks, result)
-        self._tried[mutant] = TriedMutant(mutant, result, len(self._survey.cases_reaching(mutant)))
+        cases, location = len(self._survey.cases_reaching(mutant)), self._code.locate(mutant.site)
+        self._tried[mutant] = TriedMutant(mutant, result, cases, location)
 
     def _try_all(self, pool: TrialPool, waiting: deque[Mutant]) -> None:
         busy: dict[int, Mutant] = {}

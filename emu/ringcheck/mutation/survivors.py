@@ -17,7 +17,6 @@ from ringcheck.debug.html.page import page
 from ringcheck.debug.instructions import decode
 from ringcheck.debug.tested import Tested
 from ringcheck.files import peek
-from ringcheck.machine.image import SourceLocation
 from ringcheck.mutation.changes import Change, Encoding
 from ringcheck.mutation.scoring import Score, TriedMutant
 from ringcheck.target.bench import Setup
@@ -167,7 +166,7 @@ class ScoreReport:
                 decode(encoding.data, address, self._setup.platform.cpu) or hex(encoding.bits)
             )
 
-        where = self._setup.image.locate(address) or SourceLocation(None, None, None)
+        where = tried.location
         lines = self._lines_of(where.file) if where.file else []
         source = lines[where.line - 1] if where.line and where.line <= len(lines) else ""
         return Survivor(

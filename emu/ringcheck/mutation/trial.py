@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import lru_cache, partial
 
 from ringcheck.conformance.case import Case
 from ringcheck.conformance.runner import ConformanceRun
@@ -54,6 +53,15 @@ class TrialResult:
     """For each case that broke off with no verdict, the cause."""
 
 
+@dataclass(frozen=True)
+class _Prepared:
+    seed: int
+    setup: Steps
+    runner: Runner
+    stopped: Outcome | None
+    """If the set-up did not get to its end."""
+
+
 class CasePlayer:
     """The cases have numbers: `BOOT`, then the conformance suite's, and then the corpus's."""
 
@@ -62,7 +70,7 @@ class CasePlayer:
         self._conformance = ConformanceRun(setup)
         suite = [case for cases in self._conformance.suite.cases.values() for case in cases]
         self.cases: list[Case | CorpusCase | None] = [None, *suite, *corpus]
-        self._runner = lru_cache(_MAX_RUNNERS)(partial(_prepared_runner, setup))
+        self._runners: list[_Prepared] = []
 
     def name(self, number: int) -> str:
         if (case := self.cases[number]) is None:
@@ -73,18 +81,22 @@ class CasePlayer:
         """`BOOT` must come first. `Inconclusive` is raised if the suite skips the case."""
         if not isinstance(case := self.cases[number], CorpusCase):
             return self._conformance.objection(case)
-        runner, stopped = self._runner(case.seed, case.setup)
-        return (stopped or runner.run(case.steps)).failure
+        prepared = self._prepared_for(case)
+        return (prepared.stopped or prepared.runner.run(case.steps)).failure
 
     def forget_chips(self) -> None:
         """The next case gets a new chip, on which no code has run."""
         self._conformance.forget_chips()
-        self._runner.cache_clear()
+        self._runners.clear()
 
-
-def _prepared_runner(setup: Setup, seed: int, steps: Steps) -> tuple[Runner, Outcome | None]:
-    runner = Runner(setup, seed)
-    return runner, runner.advance(steps)
+    def _prepared_for(self, case: CorpusCase) -> _Prepared:
+        for each in self._runners:
+            if (each.seed, each.setup) == (case.seed, case.setup):
+                return each
+        runner = Runner(self._setup, case.seed)
+        prepared = _Prepared(case.seed, case.setup, runner, runner.advance(case.setup))
+        self._runners = [prepared, *self._runners[: _MAX_RUNNERS - 1]]
+        return prepared
 
 
 @dataclass(frozen=True)
