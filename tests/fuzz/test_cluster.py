@@ -148,7 +148,8 @@ def test_a_target_of_ones_own_runs_on_a_cluster_and_no_worker_is_no_pass(dask, m
     mutate = ("mutate", "jobbox.elf", *chip, "--mutants=12", "--cases=30", "--json")
     remote = ringcheck(*mutate, "--scheduler", dask.address, "--out=remote").json
     local = ringcheck(*mutate).json
-    assert {**remote, "seconds": 0} == {**local, "seconds": 0} and 0 < local["caught"] < 12
+    assert {**remote, "seconds": 0} == {**local, "seconds": 0}
+    assert 0 < local["caught"] < 12
 
     for worker in dask.workers:
         worker.kill()

@@ -65,14 +65,17 @@ def test_the_changes_of_an_instruction(bits, original, mutants):
 
 def test_only_operands_that_commute_are_swapped():
     assert text(respelled(Encoding(0x00C58533))) == "add a0, a2, a1"
-    assert [respelled(Encoding(bits)) for bits in (0x40C58533, 0x00C59533, 0xFEB56EE3)] == [None] * 3
+    assert [respelled(Encoding(bits)) for bits in (0x40C58533, 0x00C59533, 0xFEB56EE3)] == [
+        None
+    ] * 3
 
 
 def test_data_and_saves_of_registers_are_left_alone(code):
     assert [site.address for site in code.sites[:2]] == [0, ImageHeader.size_bytes]
     dropped = [each.site for each in code.mutants if each.change is Change.DROP_STORE]
     saving_ra = {site.function for site in dropped if text(site.encoding).startswith("c.swsp ra")}
-    assert len(dropped) > 500 and not saving_ra
+    assert len(dropped) > 500
+    assert not saving_ra
 
 
 def test_a_seed_fixes_the_sample_and_a_larger_one_extends_it(code):

@@ -95,17 +95,23 @@ def test_a_corpus_catches_what_the_suite_misses_whatever_the_jobs(choose):
     # The other overlay has the same addresses.
     lines = Path("firmware.c").read_text().splitlines()
     other = lines.index(next(line for line in lines if 'IN_OVERLAY("store")' in line))
-    assert {(each["function"], each["line"] <= other) for each in alone["survivors"]} == {("fold", True)}
+    assert {(each["function"], each["line"] <= other) for each in alone["survivors"]} == {
+        ("fold", True)
+    }
 
 
 def test_a_mutant_that_no_case_reaches_survives_and_its_source_stays_text(choose):
     choose("unused")
     ran = mutate("--report", "page.html", "--min-score", 1)
-    assert (ran.status, ran.out.splitlines()[-1]) == (1, "FAILED  0 of 3 mutants caught (0%), 3 survivors")
+    assert (ran.status, ran.out.splitlines()[-1]) == (
+        1,
+        "FAILED  0 of 3 mutants caught (0%), 3 survivors",
+    )
     assert "firmware.c:59 in unused\n  | MAILBOX->ready = 2; // <script>\\x1b[2J\n" in ran.out
     assert ran.out.count("no case reaches it") == 3
     page = Path("page.html").read_text()
-    assert "// &lt;script&gt;\\x1b[2J" in page and page.count("no case reaches it") == 3
+    assert "// &lt;script&gt;\\x1b[2J" in page
+    assert page.count("no case reaches it") == 3
 
 
 def test_an_interrupted_run_resumes_until_the_checks_change(folder, monkeypatch):
@@ -146,7 +152,9 @@ def test_a_checksum_is_refused_until_the_target_repairs_it(choose):
     choose("fold")
     image = load_image("jobbox.elf")
     flat = image.flatten(0)
-    at = next(each.start for each in image.debug_info.symbol_map[1] if each and each.name == "unused")
+    at = next(
+        each.start for each in image.debug_info.symbol_map[1] if each and each.name == "unused"
+    )
     crc = zlib.crc32(flat[:at] + flat[at + 4 :])
     Path("checked.py").write_text(CHECKED_BOOT.format(at=at, crc=crc))
     assert_refused(mutate("--target=checked.py:Checked"), "for nothing", "repair_checksums")
@@ -159,8 +167,10 @@ def test_a_case_that_breaks_off_is_no_catch(folder, choose):
     edit(folder, "jobbox.py", 'raise CheckFailed("JOB-RESULT"', 'raise KeyError("JOB-RESULT"')
     report = mutate("--json", mutants=3).json
     doubts = [doubt for each in report["survivors"] for doubt in each["doubts"]]
-    assert report["caught"] == 0 and "KeyError" in doubts[0]
-    assert "broke off" in str(report["unchecked"]) and len(load_results(stored())) < 3
+    assert report["caught"] == 0
+    assert "KeyError" in doubts[0]
+    assert "broke off" in str(report["unchecked"])
+    assert len(load_results(stored())) < 3
 
 
 def test_the_mutant_of_a_killed_worker_is_tried_again(choose, monkeypatch):
@@ -175,7 +185,8 @@ def test_the_mutant_of_a_killed_worker_is_tried_again(choose, monkeypatch):
 
     monkeypatch.setattr(trial.Trials, "run", die_once)
     ran = mutate("--json", mutants=2)
-    assert ran.json["mutants"] == 2 and "the campaign goes on" in ran.err
+    assert ran.json["mutants"] == 2
+    assert "the campaign goes on" in ran.err
 
 
 def test_bad_input_is_refused(choose):

@@ -5,9 +5,11 @@ import zlib
 from itertools import product
 
 from ringcheck.conformance.case import case
+from ringcheck.scenario import Trigger
 from ringcheck.targets.npu.steps.device import CorruptPage, SendRequest
 from ringcheck.targets.npu.steps.fields import name_of
 from ringcheck.targets.npu.steps.objects import IommuUnmap
+from ringcheck.targets.npu.stimuli.fault_helpers import expect_no_reset
 from ringcheck.targets.npu.stimuli.probe import NOP, NpuProbe, command
 from ringcheck.targets.npu.stimuli.workloads import (
     SHARE_BYTES,
@@ -24,6 +26,7 @@ from ringcheck_protocol.constants import (
     BOOT_CYCLES,
     MAX_DEPTH,
     PAGE_BYTES,
+    PAGE_FETCH_CYCLES,
     RETENTION_BASE,
     Feature,
 )
@@ -215,3 +218,15 @@ def stuck_fetch(probe: NpuProbe) -> None:
 def fetch_stuck_until_cold(probe: NpuProbe) -> None:
     """Make the code channel stick until a cold reset, in a boot and later."""
     _fetch_despite(probe, "stuck_until_cold", 0, FaultCause.ENGINE_STUCK)
+
+
+@case("WDOG-008")
+def fetches_slow_but_in_time(probe: NpuProbe) -> None:
+    """Make four page fetches in a row each take about half of PAGE_FETCH_CYCLES."""
+    _pages(probe)
+    app = make_app(probe, SHARE_BYTES)
+    for count in range(1, 5):
+        fetch = Trigger("job_started", "code_dma", count, delay_cycles=1)
+        probe.fault("code_dma", "late", PAGE_FETCH_CYCLES // 2, after=fetch)
+    tour(probe, app)
+    expect_no_reset(probe)

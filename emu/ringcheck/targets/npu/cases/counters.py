@@ -114,3 +114,18 @@ def jobs_of_a_call(probe: NpuProbe) -> None:
     space.accepts({"CALL": space.call(*loop(3, flagged(CommandFlag.ASYNC, spec), spec))})
     _check(probe, space.queue, Counter.QUEUE_COMMANDS, 1, "after one call")
     _check(probe, space.queue, Counter.CONTEXT_DMA_JOBS, 6, "after a call of six fills")
+
+
+@case("COUNT-002")
+def counters_of_every_context(probe: NpuProbe) -> None:
+    """In each context that the device offers, count jobs after a fill and a queue's end."""
+    contexts = [probe.context(64) for _ in range(probe.capabilities.max_contexts)]
+    for context in contexts:
+        queue = probe.queue(context)
+        probe.expect(queue, fill(SHARE, 64), Status.OK)
+        probe.play(Free(queue))
+    for number, context in enumerate(contexts, 1):
+        queue = probe.queue(context)
+        _check(probe, queue, Counter.CONTEXT_DMA_JOBS, 1, f"of context {number}")
+        _check(probe, queue, Counter.CONTEXT_COMPUTE_JOBS, 0, f"of context {number}")
+        probe.play(Free(queue))

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 
 from ringcheck.conformance.case import case
+from ringcheck.targets.npu.steps.commands import CommandSpec
 from ringcheck.targets.npu.steps.device import Boot
 from ringcheck.targets.npu.steps.fields import name_of
 from ringcheck.targets.npu.stimuli.fault_helpers import (
@@ -21,12 +22,20 @@ from ringcheck.targets.npu.stimuli.fault_helpers import (
 )
 from ringcheck.targets.npu.stimuli.lanes import Lane, engine_counts, make_lanes
 from ringcheck.targets.npu.stimuli.probe import NOP, NpuProbe, command
-from ringcheck_protocol.constants import Feature, Status
+from ringcheck_protocol.commands import Opcode
+from ringcheck_protocol.constants import MAX_BINDINGS, Feature, Status
 from ringcheck_protocol.control import NO_QUEUE, FaultCause, RecoveryAction
 from ringcheck_protocol.rings import Descriptor
 
 _QUARANTINE = (RecoveryAction.QUARANTINE_QUEUE,)
 _AFTER_A_JOB = (RecoveryAction.QUARANTINE_QUEUE, RecoveryAction.RESET_ENGINE)
+
+
+def _as_submitted(probe: NpuProbe, name: str) -> tuple[int, bytes]:
+    """A command's sequence number and descriptor."""
+    submission = probe.session.commands[name].submission
+    address = submission.queue.raw.descriptor_address(submission.sequence)
+    return submission.sequence, probe.session.transport.read(address, Descriptor.size_bytes)
 
 
 class _Record:
@@ -52,9 +61,7 @@ class _Record:
         sequence, status, descriptor = 0, 0, bytes(Descriptor.size_bytes)
         if name is not None:
             submission = probe.session.commands[name].submission
-            sequence = submission.sequence
-            address = submission.queue.raw.descriptor_address(sequence)
-            descriptor = probe.session.transport.read(address, Descriptor.size_bytes)
+            sequence, descriptor = _as_submitted(probe, name)
             with preparing(probe):
                 probe.wait(name)
             status = submission.completion.status if submission.completion else 0
@@ -176,13 +183,14 @@ def stuck_engine(probe: NpuProbe) -> None:
     record.expect(FaultCause.ENGINE_STUCK, (RecoveryAction.WARM_RESET,), lane, job.name)
 
 
-@case("FAULT-001")
-def engine_stuck_at_boot(probe: NpuProbe) -> None:
-    """Make an engine stuck until a cold reset, after an innocent context's command is refused."""
+def _stick_through_a_boot(probe: NpuProbe, work: Callable[[Lane], CommandSpec]) -> None:
     innocent, lane = make_lanes(probe, 2, contexts=2)
     probe.wait(innocent.submit(command(0xEE)))
     epoch = probe.raw.epoch
-    start(lane, "dma", "stuck_until_cold", deadline_cycles=SHORT_DEADLINE_CYCLES)
+    job = start(
+        lane, "dma", "stuck_until_cold", deadline_cycles=SHORT_DEADLINE_CYCLES, spec=work(lane)
+    )
+    sequence, descriptor = _as_submitted(probe, job.name)
     with preparing(probe):
         await_next_epoch(probe, epoch)
     record, guilty_id = probe.raw.fault(), probe.session.contexts[lane.context].id
@@ -193,6 +201,26 @@ def engine_stuck_at_boot(probe: NpuProbe) -> None:
         f"a record that blames context {guilty_id} and queue {lane.index}, or none",
         f"context {record.context_id} and queue {record.queue}",
     )
+    if record.context_id and any(record.descriptor.pack()):
+        probe.equal("the guilty sequence number", record.sequence, sequence)
+        probe.equal("the guilty descriptor", record.descriptor.pack(), descriptor)
+
+
+@case("FAULT-001")
+def engine_stuck_at_boot(probe: NpuProbe) -> None:
+    """Make an engine stuck until a cold reset, after an innocent context's command is refused."""
+    _stick_through_a_boot(probe, lambda lane: lane.fill(0x11))
+
+
+@case("FAULT-001", features=Feature.COMMAND_BUFFERS)
+def longest_descriptor_stuck_at_boot(probe: NpuProbe) -> None:
+    """Make an engine stuck until a cold reset, in a call whose bindings fill its descriptor."""
+
+    def call(lane: Lane) -> CommandSpec:
+        records = probe.command_buffer(lane.context, lane.fill(0x11))
+        return command(Opcode.CALL, buffer=records, bindings=(lane.buffer,) * MAX_BINDINGS)
+
+    _stick_through_a_boot(probe, call)
 
 
 @case("FAULT-001")

@@ -52,6 +52,11 @@ def destroy_a_busy_context(probe: NpuProbe) -> None:
     probe.request(Code.CREATE_CONTEXT, Status.OK, context_id=1, tensor_bytes=size_bytes)
 
 
+def _slow_copy(source: str, destination: str) -> CommandSpec:
+    fields = {k: v for k, v in slow_fill(destination).fields.items() if k != "pattern"}
+    return CommandSpec(Opcode.COPY, fields | {"source": source})
+
+
 def _expect_pinned(probe: NpuProbe, user: str, buffers: dict[str, str]) -> None:
     for what, buffer in buffers.items():
         reply = probe.send(SendRequest(Code.UNMAP_BUFFER, {"handle": buffer}))
@@ -70,8 +75,7 @@ def pinned_by_a_copy(probe: NpuProbe) -> None:
     """Unmap the buffers of a long copy, and of a command behind it, during the copy and after."""
     app = make_app(probe)
     source, destination = probe.buffer(app.context, 1), slow_buffer(probe, app.context)
-    fields = {k: v for k, v in slow_fill(destination).fields.items() if k != "pattern"}
-    copy = start_transfer(probe, app.queue, CommandSpec(Opcode.COPY, fields | {"source": source}))
+    copy = start_transfer(probe, app.queue, _slow_copy(source, destination))
     probe.submit(app.queue, fill(app.buffer, 0))
     buffers = {"a source": source, "a destination": destination}
     _expect_pinned(probe, copy, buffers)
@@ -80,6 +84,18 @@ def pinned_by_a_copy(probe: NpuProbe) -> None:
     probe.equal("UNMAP_BUFFER of a buffer of a command not started", reply.status, Status.OK)
     probe.finished(copy, Status.OK)
     _expect_unpinned(probe, buffers)
+
+
+@case("OBJ-008")
+def each_buffer_is_pinned(probe: NpuProbe) -> None:
+    """Map as many buffers as the device offers, up to 64, and unmap each during a copy from it."""
+    app = make_app(probe)
+    destination = slow_buffer(probe, app.context)
+    count = min(probe.capabilities.max_buffers, 64) - 2
+    for number, source in enumerate([probe.buffer(app.context, 1) for _ in range(count)], 3):
+        copy = start_transfer(probe, app.queue, _slow_copy(source, destination))
+        _expect_pinned(probe, copy, {f"buffer number {number}": source})
+        probe.play(RestartQueue(app.queue))
 
 
 @case("OBJ-008", features=Feature.COMMAND_BUFFERS)

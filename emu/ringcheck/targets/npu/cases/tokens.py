@@ -7,9 +7,16 @@ from ringcheck.targets.npu.steps.device import SendRequest
 from ringcheck.targets.npu.steps.fields import name_of
 from ringcheck.targets.npu.steps.objects import Free
 from ringcheck.targets.npu.stimuli.probe import NOP, NpuProbe, command
+from ringcheck.targets.npu.stimuli.workloads import expect_working, fill, make_app
 from ringcheck.targets.npu.stimuli.workspace import Workspace, copy, flagged, slow_fill
-from ringcheck_protocol.commands import CommandFlag, Opcode
-from ringcheck_protocol.constants import MAX_DEADLINE_CYCLES, RESPONSE_CYCLES, Feature, Status
+from ringcheck_protocol.commands import CommandFlag, Counter, Opcode
+from ringcheck_protocol.constants import (
+    MAX_DEADLINE_CYCLES,
+    RESPONSE_CYCLES,
+    STALL_CYCLES,
+    Feature,
+    Status,
+)
 from ringcheck_protocol.control import WaitReason
 from ringcheck_protocol.mailbox import RequestCode
 
@@ -203,3 +210,18 @@ def destroying_under_a_pending_record(probe: NpuProbe) -> None:
     slow = flagged(CommandFlag.ASYNC, slow_fill(space.buffer(_SLOW_BYTES), _SLOW_BYTES))
     for opcode in (Opcode.TOKEN_SIGNAL, Opcode.TOKEN_WAIT):
         _destroy_under_record(space, slow, opcode)
+
+
+@case("TOKEN-004")
+def other_work_beside_high_tokens(probe: NpuProbe) -> None:
+    """Give tokens a value that has not reached zero, then use commands that name no token."""
+    app = make_app(probe)
+    for _ in range(min(probe.capabilities.max_tokens, 32)):
+        probe.token(app.context, 0xC000_0000)
+    specs = [NOP, command(Opcode.BARRIER), fill(app.buffer, 0)]
+    if probe.offers(Feature.COUNTERS):
+        specs += [command(Opcode.READ_COUNTER, counter=each) for each in Counter]
+    for spec in specs:
+        probe.expect(app.queue, spec, Status.OK)
+    probe.run(2 * STALL_CYCLES)
+    expect_working(probe, app)

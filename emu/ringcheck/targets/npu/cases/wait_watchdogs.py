@@ -43,6 +43,14 @@ def waits_with_deadlines(probe: NpuProbe) -> None:
 
 
 @case("WDOG-005")
+def satisfied_waits_with_no_time(probe: NpuProbe) -> None:
+    """Wait with a deadline of 1 cycle on tokens that are already at the value, and past it."""
+    lane = make_lane(probe)
+    for value in (1, 2):
+        lane.expect(token_wait(probe.token(lane.context, value)), Status.OK, deadline_cycles=1)
+
+
+@case("WDOG-005")
 def every_queue_waits_across_the_wrap(probe: NpuProbe) -> None:
     """Wait in vain on every queue, each with a shorter deadline, as the timer wraps."""
     boot_before_wrap(probe)
@@ -102,6 +110,21 @@ def activity_restarts_the_quiet(probe: NpuProbe) -> None:
     if has_ended(probe, wait.name) and probe.now >= wait.earliest + STALL_CYCLES:
         probe.skip("the wait was due before the device ran the NOP")
     _expect_timeout_after(Pending(lane, wait.name, earliest, probe.now), STALL_CYCLES)
+
+
+@case("WDOG-006")
+def dropped_job_begins_the_quiet(probe: NpuProbe) -> None:
+    """Wait in vain with no deadline, and reset another queue of the context that has a job."""
+    lane, other = make_lanes(probe, 2)
+    token = probe.token(lane.context)
+    for busy_cycles in (100_000, 230_000):
+        start(other, "dma", "late", FOREVER_CYCLES)
+        wait = begin_wait(lane, token)
+        probe.run(busy_cycles)
+        earliest = probe.now
+        other.reset()
+        _expect_timeout_after(Pending(lane, wait.name, earliest, probe.now), STALL_CYCLES)
+        lane.reset()
 
 
 @case("WDOG-006")
