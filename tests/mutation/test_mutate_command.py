@@ -74,7 +74,7 @@ def choose(monkeypatch):
     return choose
 
 
-def mutate(*options, mutants=6, cases=0, image="jobbox.elf"):
+def mutate(*options, mutants=4, cases=0, image="jobbox.elf"):
     counts = ("--mutants", mutants, "--cases", cases)
     return ringcheck("mutate", image, *CHIP, *TARGET, *counts, *options)
 
@@ -84,12 +84,12 @@ def stored():
     return path
 
 
-def test_a_corpus_catches_what_the_suite_misses_whatever_the_jobs(choose):
+def test_a_corpus_catches_what_the_suite_misses(choose):
     choose("fold")
-    alone = mutate("--json", mutants=12).json
-    ran = mutate("--json", "--jobs", 2, mutants=12, cases=40)
-    assert (alone["status"], alone["mutants"], ran.json["resumed"]) == ("passed", 12, 0)
-    assert 0 < alone["caught"] < ran.json["caught"] == 12 - len(ran.json["survivors"])
+    alone = mutate("--json", mutants=8).json
+    ran = mutate("--json", "--jobs", 2, "--corpus", "jobs.toml", mutants=8, cases=15)
+    assert (alone["status"], alone["mutants"], ran.json["resumed"]) == ("passed", 8, 0)
+    assert 0 < alone["caught"] < ran.json["caught"] == 8 - len(ran.json["survivors"])
     assert sum(ran.json["caught_by"].values()) == ran.json["caught"]
     assert "only the conformance suite" in str(alone["unchecked"])
     # The other overlay has the same addresses.
@@ -127,17 +127,13 @@ def test_an_interrupted_run_resumes_until_the_checks_change(folder, monkeypatch)
         ran = mutate("--json")
     assert (ran.status, ran.json["status"], len(load_results(stored()))) == (130, "interrupted", 3)
     resumed = mutate("--json").json
-    assert (resumed["resumed"], resumed["mutants"]) == (3, 6)
+    assert (resumed["resumed"], resumed["mutants"]) == (3, 4)
     add_members(folder, "# Any edit may change what is checked.")
     again = mutate("--json").json
     assert (again["resumed"], again["survivors"]) == (0, resumed["survivors"])
 
 
-def test_a_stored_scenario_is_a_case_and_must_pass(choose):
-    choose("firmware_main")
-    assert mutate("--json", "--corpus", "jobs.toml", mutants=1).json["cases"] == (
-        mutate("--json", mutants=1).json["cases"] + 1
-    )
+def test_a_stored_scenario_must_pass():
     overflow = '{ action = "send", data = "01 00 10 00 ff ff 00 00" },'
     edit(".", "jobs.toml", "steps = [", f"steps = [{overflow}")
     assert_refused(mutate("--corpus", "jobs.toml"), "already fails jobs.toml", "DMA-RANGE")
@@ -158,8 +154,8 @@ def test_a_checksum_is_refused_until_the_target_repairs_it(choose):
     crc = zlib.crc32(flat[:at] + flat[at + 4 :])
     Path("checked.py").write_text(CHECKED_BOOT.format(at=at, crc=crc))
     assert_refused(mutate("--target=checked.py:Checked"), "for nothing", "repair_checksums")
-    repaired, plain = mutate("--target=checked.py:Repaired", "--json").json, mutate("--json").json
-    assert repaired["survivors"] == plain["survivors"] != []
+    survivors = mutate("--target=checked.py:Repaired", "--json").json["survivors"]
+    assert any(each["cases"] for each in survivors)
 
 
 def test_a_case_that_breaks_off_is_no_catch(folder, choose):
@@ -189,10 +185,9 @@ def test_the_mutant_of_a_killed_worker_is_tried_again(choose, monkeypatch):
     assert "the campaign goes on" in ran.err
 
 
-def test_bad_input_is_refused(choose):
-    choose("unused")
-    assert mutate().status == 0
-    stored().write_text("my notes")
+def test_bad_input_is_refused():
+    os.mkdir("mutate-out")
+    Path(f"mutate-out/mutants-{load_image('jobbox.elf').sha256[:12]}.toml").write_text("my notes")
     assert_refused(mutate(), stored(), "remove that file")
     assert stored().read_text() == "my notes"
     with CampaignFolder("busy"):

@@ -34,7 +34,8 @@ class StoredResult:
 
 def checks_digest(recipe: Recipe, target: type[Target], cases: Iterable[object]) -> str:
     """Of all that a result depends on: images, platform, cases, and the Python that checks."""
-    digest = hashlib.sha256(repr((recipe.platform.name, recipe.target_reference, *cases)).encode())
+    settings = (recipe.platform.name, recipe.target_reference, recipe.sanitize, *cases)
+    digest = hashlib.sha256(repr(settings).encode())
     for data, _, address in recipe.images:
         digest.update(data + repr(address).encode())
     for _, data in sorted(recipe.python_files.items()):

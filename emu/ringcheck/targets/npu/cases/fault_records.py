@@ -220,6 +220,7 @@ def longest_descriptor_stuck_at_boot(probe: NpuProbe) -> None:
         records = probe.command_buffer(lane.context, lane.fill(0x11))
         return command(Opcode.CALL, buffer=records, bindings=(lane.buffer,) * MAX_BINDINGS)
 
+    probe.play(Boot(epoch=0x1234))  # So that no byte of a handle's epoch is zero.
     _stick_through_a_boot(probe, call)
 
 

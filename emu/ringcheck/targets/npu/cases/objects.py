@@ -268,3 +268,16 @@ def every_object_on_offer(probe: NpuProbe) -> None:
         for number in (len(handles) - 1, len(handles) // 2)[: len(handles) - 1]:
             probe.request(_DESTROYERS[code], Status.OK, handle=handles[number])
             _create(probe, code, second, number)
+
+
+@case("OBJ-009")
+def each_kind_alone_runs_out(probe: NpuProbe) -> None:
+    """With no object of another kind but a context, create one buffer or token too many."""
+    for code, limit in _limits(probe).items():
+        if code in (Code.MAP_BUFFER, Code.CREATE_TOKEN):
+            context = _create(probe, Code.CREATE_CONTEXT, 0, 0)
+            for number in range(limit):
+                _create(probe, code, context, number)
+            reply = probe.send(SendRequest(code, _fields(probe, code, context, 0)))
+            probe.equal(f"{code.name} past the capabilities", reply.status, Status.NO_RESOURCES)
+            probe.request(Code.DESTROY_CONTEXT, Status.OK, handle=context)

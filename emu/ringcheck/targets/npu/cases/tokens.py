@@ -7,7 +7,7 @@ from ringcheck.targets.npu.steps.device import SendRequest
 from ringcheck.targets.npu.steps.fields import name_of
 from ringcheck.targets.npu.steps.objects import Free
 from ringcheck.targets.npu.stimuli.probe import NOP, NpuProbe, command
-from ringcheck.targets.npu.stimuli.workloads import expect_working, fill, make_app
+from ringcheck.targets.npu.stimuli.workloads import expect_working, fill, make_app, start_transfer
 from ringcheck.targets.npu.stimuli.workspace import Workspace, copy, flagged, slow_fill
 from ringcheck_protocol.commands import CommandFlag, Counter, Opcode
 from ringcheck_protocol.constants import (
@@ -183,6 +183,17 @@ def destroying_an_awaited_token(probe: NpuProbe) -> None:
     space.gets("a signal after the refused DESTROY_TOKEN", _signal(token, 1), Status.OK)
     space.finished("the wait", name)
     probe.request(destroy, Status.OK, "DESTROY_TOKEN after the wait", handle=token)
+
+
+@case("TOKEN-006")
+def destroying_tokens_beside_other_work(probe: NpuProbe) -> None:
+    """Destroy the first tokens that were created, during a long fill that names none."""
+    space = Workspace(probe)
+    tokens = [probe.token(space.context) for _ in range(4)]
+    start_transfer(probe, space.queue, slow_fill(space.buffer(_SLOW_BYTES), _SLOW_BYTES))
+    for token in tokens:
+        what = "DESTROY_TOKEN of an unused token"
+        probe.request(RequestCode.DESTROY_TOKEN, Status.OK, what, handle=token)
 
 
 def _destroy_under_record(space: Workspace, slow: CommandSpec, opcode: Opcode) -> None:
