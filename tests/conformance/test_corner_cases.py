@@ -28,6 +28,10 @@ BREAKS = {
         "DEPENDENCY_TIMEOUT",
     ),
     "dropped_job_begins_the_quiet": (DROP, "stopped within"),
+    "busy_without_a_pause": (
+        ("resident/main.c", "scheduler_show_state();\n            trace_keep", "trace_keep"),
+        "IDLE",
+    ),
     "counters_of_every_context": (DROP, "1"),
     "each_buffer_is_pinned": (
         ("paged/mailbox/buffer.c", "pinned_buffers, index)", "pinned_buffers, index % 32)"),

@@ -300,3 +300,13 @@ def idle_and_busy(probe: NpuProbe) -> None:
     _expect_state(probe, SchedulerState.IDLE, "after RESET_QUEUE")
     fail_a_fill(probe, app)
     _expect_state(probe, SchedulerState.IDLE, "after a recovery")
+
+
+@case("STAT-006", features=Feature.COMMAND_BUFFERS)
+def busy_without_a_pause(probe: NpuProbe) -> None:
+    """Read the scheduler's state while a long loop leaves the controller no idle moment."""
+    app = make_app(probe)
+    _expect_state(probe, SchedulerState.IDLE, "before any command")
+    loop = command(Opcode.LOOP, iterations=60_000, body_records=1)
+    call = command(Opcode.CALL, buffer=probe.command_buffer(app.context, loop, NOP))
+    _expect_state(probe, SchedulerState.BUSY, "during a loop", probe.submit(app.queue, call))
