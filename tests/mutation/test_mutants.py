@@ -6,9 +6,9 @@ import pytest
 
 from ringcheck.debug.instructions import decode
 from ringcheck.machine.image import Segment, parse_image
-from ringcheck.mutation.changes import Change, Encoding, changes_of, respelled
+from ringcheck.mutation.changes import Change, InstructionBits, changes_of, respelled
 from ringcheck.mutation.mutants import ImageCode, patched_setup
-from ringcheck.mutation.trial import CasePlayer, TrialOrder, Trials
+from ringcheck.mutation.trial import CasePlayer, TrialOrder, TrialRunner
 from ringcheck.target.interface import Target
 from ringcheck_protocol.errors import InputError
 from ringcheck_protocol.image import ImageHeader, is_intact, page_table, read_header
@@ -59,13 +59,13 @@ def text(encoding):
     ],
 )
 def test_the_changes_of_an_instruction(bits, original, mutants):
-    assert text(Encoding(bits)) == original
-    assert "; ".join(text(new) for _, new in changes_of(Encoding(bits), False)) == mutants
+    assert text(InstructionBits(bits)) == original
+    assert "; ".join(text(new) for _, new in changes_of(InstructionBits(bits), False)) == mutants
 
 
 def test_only_operands_that_commute_are_swapped():
-    assert text(respelled(Encoding(0x00C58533))) == "add a0, a2, a1"
-    assert [respelled(Encoding(bits)) for bits in (0x40C58533, 0x00C59533, 0xFEB56EE3)] == [
+    assert text(respelled(InstructionBits(0x00C58533))) == "add a0, a2, a1"
+    assert [respelled(InstructionBits(bits)) for bits in (0x40C58533, 0x00C59533, 0xFEB56EE3)] == [
         None
     ] * 3
 
@@ -96,7 +96,7 @@ def test_a_mutant_in_a_page_is_caught_only_by_a_case_that_shows_it(code):
     cases = numbers["RING-002 one_completion_each"], numbers["COMP-011 additions"]
     flips = (each for each in code.mutants if each.change is Change.FLIP_BRANCH)
     patches = (next(each for each in flips if each.site.function == "kernel_add").patch,)
-    trials = Trials((), frozenset())
+    trials = TrialRunner((), frozenset())
     assert trials.run(SETUP, TrialOrder(patches, cases[:1])).catch is None
     assert trials.run(SETUP, TrialOrder(patches, cases)).catch.case == "COMP-011 additions"
 

@@ -171,7 +171,7 @@ def test_a_case_that_breaks_off_is_no_catch(folder, choose):
 
 def test_the_mutant_of_a_killed_worker_is_tried_again(choose, monkeypatch):
     choose("fold")
-    run, parent = trial.Trials.run, os.getpid()
+    run, parent = trial.TrialRunner.run, os.getpid()
 
     def die_once(*arguments):
         if os.getpid() != parent and not os.path.exists("died"):
@@ -179,7 +179,7 @@ def test_the_mutant_of_a_killed_worker_is_tried_again(choose, monkeypatch):
             os.kill(os.getpid(), signal.SIGKILL)
         return run(*arguments)
 
-    monkeypatch.setattr(trial.Trials, "run", die_once)
+    monkeypatch.setattr(trial.TrialRunner, "run", die_once)
     ran = mutate("--json", mutants=2)
     assert ran.json["mutants"] == 2
     assert "the campaign goes on" in ran.err

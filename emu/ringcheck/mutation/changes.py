@@ -30,7 +30,7 @@ class Change(Enum):
 
 
 @dataclass(frozen=True)
-class Encoding:
+class InstructionBits:
     bits: int
 
     @property
@@ -44,25 +44,27 @@ class Encoding:
     def field(self, low: int, width: int) -> int:
         return self.bits >> low & (1 << width) - 1
 
-    def with_field(self, low: int, width: int, value: int) -> Encoding:
+    def with_field(self, low: int, width: int, value: int) -> InstructionBits:
         mask = (1 << width) - 1 << low
-        return Encoding(self.bits & ~mask | value << low & mask)
+        return InstructionBits(self.bits & ~mask | value << low & mask)
 
-    def with_sources_swapped(self) -> Encoding:
+    def with_sources_swapped(self) -> InstructionBits:
         return self.with_field(15, 5, self.field(20, 5)).with_field(20, 5, self.field(15, 5))
 
 
-def changes_of(old: Encoding, leaves_function: bool) -> Iterator[tuple[Change, Encoding]]:
+def changes_of(
+    old: InstructionBits, leaves_function: bool
+) -> Iterator[tuple[Change, InstructionBits]]:
     """`leaves_function` says that a direct jump leads to the start of another function."""
-    bits, nop = old.bits, Encoding(_NOP[old.length_bytes])
+    bits, nop = old.bits, InstructionBits(_NOP[old.length_bytes])
     if bits & 0x7F == BRANCH:
-        yield Change.FLIP_BRANCH, Encoding(bits ^ 1 << 12)
+        yield Change.FLIP_BRANCH, InstructionBits(bits ^ 1 << 12)
         yield Change.ALWAYS_BRANCH, old.with_field(12, 13, 0)
         yield Change.NEVER_BRANCH, nop
         if old.field(14, 1):
-            yield Change.MOVE_BOUNDARY, Encoding(bits ^ 1 << 12).with_sources_swapped()
+            yield Change.MOVE_BOUNDARY, InstructionBits(bits ^ 1 << 12).with_sources_swapped()
     elif bits & 0xC003 == 0xC001:
-        yield Change.FLIP_BRANCH, Encoding(bits ^ 1 << 13)
+        yield Change.FLIP_BRANCH, InstructionBits(bits ^ 1 << 13)
         yield Change.ALWAYS_BRANCH, _short_jump(old)
         yield Change.NEVER_BRANCH, nop
     elif _is_store(old):
@@ -70,7 +72,7 @@ def changes_of(old: Encoding, leaves_function: bool) -> Iterator[tuple[Change, E
     elif _is_call(old):
         yield Change.DROP_CALL, nop
     elif _is_tail_call(old, leaves_function):
-        yield Change.DROP_CALL, Encoding(_RETURN[old.length_bytes])
+        yield Change.DROP_CALL, InstructionBits(_RETURN[old.length_bytes])
     elif bits & 0x607F == FENCE and bits != _PAUSE:
         yield Change.DROP_FENCE, nop
     else:
@@ -79,7 +81,7 @@ def changes_of(old: Encoding, leaves_function: bool) -> Iterator[tuple[Change, E
                 yield change, new
 
 
-def respelled(old: Encoding) -> Encoding | None:
+def respelled(old: InstructionBits) -> InstructionBits | None:
     """Other bits that do the same, if swapping the operands gives some."""
     is_equality = old.bits & 0x607F == BRANCH
     commutes = old.bits & 0xFE00_007F == OP and old.field(12, 3) in (0, 4, 6, 7)
@@ -87,7 +89,7 @@ def respelled(old: Encoding) -> Encoding | None:
     return None if new == old else new
 
 
-def stack_slot(old: Encoding) -> tuple[bool, int, int] | None:
+def stack_slot(old: InstructionBits) -> tuple[bool, int, int] | None:
     """Of a load or store of a word at `sp`: whether it stores, its register, and the offset."""
     if old.bits & 0x000F_F05F == 0x0001_2003:
         if old.field(5, 1):
@@ -101,32 +103,32 @@ def stack_slot(old: Encoding) -> tuple[bool, int, int] | None:
     return None
 
 
-def _is_store(old: Encoding) -> bool:
+def _is_store(old: InstructionBits) -> bool:
     if old.length_bytes == 4:
         return old.bits & 0x7F in (STORE, _FLOAT_STORE)
     # Words, then floats, doubles, and Zcb's bytes and halves. Zcmp has the bits of `c.fsdsp`.
     return old.bits & 0xC001 == 0xC000 or old.bits & 0xE003 == 0xA000 or old.bits & 0xF803 == 0x8800
 
 
-def _is_call(old: Encoding) -> bool:
+def _is_call(old: InstructionBits) -> bool:
     if old.length_bytes == 4:
         return old.bits & 0x7F in (JAL, JALR) and old.field(7, 5) == RA
     return old.bits & 0xE003 == 0x2001 or (old.bits & 0xF07F == 0x9002 and old.field(7, 5) != 0)
 
 
-def _is_tail_call(old: Encoding, leaves_function: bool) -> bool:
+def _is_tail_call(old: InstructionBits, leaves_function: bool) -> bool:
     if old.bits & 0xFFF == JAL or old.bits & 0xE003 == _SHORT_JUMP:
         return leaves_function
     return old.bits & 0xFFF == JALR and old.field(15, 5) == _T1  # As the `tail` macro expands.
 
 
-def _short_jump(branch: Encoding) -> Encoding:
+def _short_jump(branch: InstructionBits) -> InstructionBits:
     held = {bit: branch.field(12 - n, 1) for n, bit in enumerate(_SHORT_BRANCH_BITS)}
     placed = (held.get(bit, held[8]) << 12 - n for n, bit in enumerate(_SHORT_JUMP_BITS))
-    return Encoding(_SHORT_JUMP | sum(placed))
+    return InstructionBits(_SHORT_JUMP | sum(placed))
 
 
-def _shifted(old: Encoding, step: int) -> Encoding | None:
+def _shifted(old: InstructionBits, step: int) -> InstructionBits | None:
     """None if it has no constant, the next does not fit, or it only lays out the stack frame."""
     destination = old.field(7, 5)
     if old.bits & 0x7F == OP_IMM:
@@ -153,5 +155,5 @@ def _shifted(old: Encoding, step: int) -> Encoding | None:
     else:
         fits = (is_add or is_load or old.bits & 0xEC03 == 0x8801) and -32 <= value < 32
     if fits and value == 0 and (is_add or is_left_shift or is_right_shift):
-        return Encoding(_NOP[2])  # With a zero, each of these is a hint.
+        return InstructionBits(_NOP[2])  # With a zero, each of these is a hint.
     return old.with_field(2, 5, value).with_field(12, 1, value >> 5) if fits else None

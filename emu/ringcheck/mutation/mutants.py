@@ -17,7 +17,7 @@ from elftools.elf.elffile import ELFFile
 from ringcheck.debug.instructions import RA, decode
 from ringcheck.machine.debug_info import DebugInfo
 from ringcheck.machine.image import Image, LineRange, Segment, SourceLocation
-from ringcheck.mutation.changes import Change, Encoding, changes_of, respelled, stack_slot
+from ringcheck.mutation.changes import Change, InstructionBits, changes_of, respelled, stack_slot
 from ringcheck.target.bench import Setup
 from ringcheck.target.hooks import call_hook
 from ringcheck.user_modules import code_place
@@ -33,7 +33,7 @@ class CodeSite:
     address: int
     """Where it runs."""
     load_address: int
-    encoding: Encoding
+    encoding: InstructionBits
     function: str | None
     """By the symbols of its own section, whose addresses an overlay may share."""
     section_end: int
@@ -43,7 +43,7 @@ class CodeSite:
 class Mutant:
     site: CodeSite
     change: Change
-    encoding: Encoding
+    encoding: InstructionBits
     telling_address: int
     """A run that executes nothing here goes just as it does on the image."""
 
@@ -174,7 +174,9 @@ class ImageCode:
                     continue
                 bits = int.from_bytes(code[at : at + length_bytes], "little")
                 function = names.get(address + at, function)
-                yield CodeSite(address + at, load_address + at, Encoding(bits), function, end)
+                yield CodeSite(
+                    address + at, load_address + at, InstructionBits(bits), function, end
+                )
                 at += length_bytes
 
     def _code_map(self, address: int, size_bytes: int, symbols: Sequence[Any]) -> list[bool]:

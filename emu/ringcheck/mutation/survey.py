@@ -12,7 +12,7 @@ from ringcheck.fuzz.dispatch import error_of
 from ringcheck.fuzz.folder import Warn
 from ringcheck.fuzz.worker import Order, Worker
 from ringcheck.mutation.mutants import ImageCode, Mutant
-from ringcheck.mutation.trial import BOOT, CasePlayer, CorpusCase, TrialOrder, Trials
+from ringcheck.mutation.trial import BOOT, CasePlayer, CorpusCase, TrialOrder, TrialRunner
 from ringcheck.scenario import Failure, Inconclusive, Scenario, Signature, check_scenario
 from ringcheck.target.bench import Bench, Setup
 from ringcheck.text import counted
@@ -43,7 +43,7 @@ class Survey:
         self._setup, self._code, self._show_progress, self._warn = setup, code, show_progress, warn
         self._addresses = [site.address for site in code.sites]
         self._reaches: list[_Reach] = []
-        self.trials = Trials((), frozenset())
+        self.trials = TrialRunner((), frozenset())
         self.names: list[str] = []
         """Of the cases, by number."""
         self.unchecked: list[str] = []
@@ -108,7 +108,7 @@ class Survey:
             "hint: fix that first; ringcheck conform and ringcheck replay explain a failure",
         )
 
-    def _gather(self, stored: Sequence[Scenario], fuzz_cases: int, seed: int) -> Trials:
+    def _gather(self, stored: Sequence[Scenario], fuzz_cases: int, seed: int) -> TrialRunner:
         if not stored and not fuzz_cases:
             self.unchecked.append("a corpus: only the conformance suite was run")
             return self.trials
@@ -138,7 +138,7 @@ class Survey:
         for failure in failures.values():
             self._warn(f"the fuzzer found a bug in the unchanged image: {failure.heading}")
             self.unchecked.append(f"failures like the unchanged image's own: {failure.heading}")
-        return Trials(tuple(corpus), frozenset(failures))
+        return TrialRunner(tuple(corpus), frozenset(failures))
 
     def _try_harmless_change(self) -> None:
         """With enough of the cases to execute all that any of them does."""

@@ -17,7 +17,7 @@ from ringcheck.debug.html.page import page
 from ringcheck.debug.instructions import decode
 from ringcheck.debug.tested import Tested
 from ringcheck.files import peek
-from ringcheck.mutation.changes import Change, Encoding
+from ringcheck.mutation.changes import Change, InstructionBits
 from ringcheck.mutation.scoring import Score, TriedMutant
 from ringcheck.target.bench import Setup
 from ringcheck.text import counted, table_lines
@@ -161,7 +161,7 @@ class ScoreReport:
     def _describe(self, tried: TriedMutant) -> Survivor:
         mutant, address = tried.mutant, tried.mutant.site.address
 
-        def text(encoding: Encoding) -> str:
+        def text(encoding: InstructionBits) -> str:
             return str(
                 decode(encoding.data, address, self._setup.platform.cpu) or hex(encoding.bits)
             )

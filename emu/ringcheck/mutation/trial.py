@@ -100,8 +100,8 @@ class CasePlayer:
 
 
 @dataclass(frozen=True)
-class Trials:
-    """What a worker needs, besides the setup, to try any mutant."""
+class TrialRunner:
+    """Tries any mutant of a setup. Each worker gets a copy."""
 
     corpus: tuple[CorpusCase, ...]
     excused: frozenset[Signature]
