@@ -10,7 +10,7 @@ NATIVE_LIBRARY := emu/ringcheck/cpu/libringcheck_core.so
 REFERENCE_IMAGE := firmware/ringcheck_firmware/reference.elf
 FIRMWARE_SOURCES := $(shell find firmware/ringcheck_firmware/source)
 HANDWRITTEN_C := $(shell find firmware emu benchmarks fixtures examples -name '*.[ch]' ! -name 'ringcheck_*')
-BENCHMARKS := against_qemu fuzz_rate inference start_up scaling instruction_rate fuzz_jobs
+BENCHMARKS := against_qemu fuzz_rate inference start_up scaling instruction_rate fuzz_jobs sanitizer_cost
 
 .PHONY: run test campaigns soak planted explained baselines lint format generate bench setup icarus clean
 

@@ -123,7 +123,7 @@ def compare_rates(target: Setup) -> float:
 
 
 def main() -> int:
-    target = Settings().load()
+    target = Settings(sanitize=False).load()  # They would step all code, past the hook.
     megabytes = measure_campaign(target)
     ratio = compare_rates(target)
     return 0 if ratio >= REQUIRED_RATIO and megabytes < MAX_MEGABYTES else 1

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from fnmatch import fnmatchcase
 
 from ringcheck.checks.reporter import Reporter
@@ -13,7 +13,11 @@ from ringcheck.cpu.sanitizer import Flaw, Suspicion
 from ringcheck.machine.events import SanitizerAlarm
 from ringcheck.machine.image import Image
 from ringcheck_models.block import DmaStarted
+from ringcheck_models.events import JobStarted
+from ringcheck_protocol.jobs import AddressSpace, DmaJob
 
+_MOST_BYTES = 1 << 28
+_ONE_BUS_ROW = (AddressSpace.BUS, 1, 1)
 _STACK_GAUGES = ("prvTaskCheckFreeStackSpace", "z_stack_space_get")
 """They look for the pattern that a stack was filled with, which live frames may still hold."""
 _STRING_ROUTINE = re.compile(r"st[rp]n?(cpy|cat|cmp|len|r?chr)|memr?chr")
@@ -45,6 +49,7 @@ class SanitizerMonitor:
         )
         reporter.listen(SanitizerAlarm, self._on_alarm)
         reporter.listen(DmaStarted, self._on_dma)
+        reporter.listen(JobStarted, self._on_job)
         for text in self._unchecked(machine.sanitizer.untagged):
             reporter.note_off(text)
 
@@ -59,9 +64,17 @@ class SanitizerMonitor:
         self._judge("")
 
     def _on_dma(self, event: DmaStarted) -> None:
-        for span in event.reads:
-            if self._reads_undefined(int(span.start), len(span)):
-                self._judge(event.source)
+        self._check_reads(event.source, event.reads)
+
+    def _on_job(self, event: JobStarted) -> None:
+        job = event.job  # The span of several rows would take in the gaps between them.
+        if isinstance(job, DmaJob) and (job.source_space, job.rows, job.planes) == _ONE_BUS_ROW:
+            self._check_reads(event.source, job.spans()[0])
+
+    def _check_reads(self, reader: str, spans: Iterable[range]) -> None:
+        for span in spans:
+            if self._reads_undefined(int(span.start), min(len(span), _MOST_BYTES)):
+                self._judge(reader)
 
     def _judge(self, reader: str) -> None:
         assert self._machine.sanitizer is not None

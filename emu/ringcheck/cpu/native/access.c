@@ -102,6 +102,12 @@ static inline AccessStatus locate(Core *core, uint32_t address, uint32_t size, b
 /* Gives what was loaded, or stored. */
 static inline uint32_t move_bytes(Core *core, uint32_t address, uint32_t size, bool is_write,
                                   const uint32_t pages[2], uint32_t value) {
+    const RamPage *ram = &core->ram_pages[pages[0]];
+    if (size == 4 && address % 4 == 0 && (!is_write || (ram->dirty && !ram->bound_code))) {
+        uint8_t *word = page_bytes(core, pages[0]) + (address & OFFSET_MASK);
+        is_write ? memcpy(word, &value, 4) : memcpy(&value, word, 4);
+        return value;
+    }
     for (uint32_t i = 0; i < size; i++) {
         uint32_t offset = (address + i) & OFFSET_MASK, page = pages[offset < i];
         if (is_write) {

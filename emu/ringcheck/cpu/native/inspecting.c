@@ -16,7 +16,7 @@ static bool found_undefined(Core *core, Flaw flaw, Tag *tag, uint32_t address, u
     return found(core, (Finding){flaw, core->hart.pc, address, size, .made_pc = made_pc});
 }
 
-static inline bool inspect_access(Core *core, uint32_t bits, uint32_t offset, Tag *stored) {
+HOT bool inspect_access(Core *core, uint32_t bits, uint32_t offset, Tag *stored) {
     Tag *pointer = &core->sanitizer.state->x[rs1(bits)];
     uint32_t address = core->sanitizer.left + offset, size = access_bytes(bits);
     if (pointer->undefined) {
@@ -60,7 +60,7 @@ static bool found_overwritten(Core *core, Tag tag, uint32_t target) {
                                  .freed_pc = core->hart.pc});
 }
 
-static inline bool has_fault(Core *core, Instruction instruction) {
+HOT bool has_fault(Core *core, Instruction instruction) {
     Sanitizer *sanitizer = &core->sanitizer;
     SanitizerState *state = sanitizer->state;
     uint32_t bits = instruction.bits;
@@ -109,7 +109,7 @@ static inline bool has_fault(Core *core, Instruction instruction) {
     }
 }
 
-static inline bool inspect(Core *core, Instruction instruction) {
+HOT bool inspect(Core *core, Instruction instruction) {
     Sanitizer *sanitizer = &core->sanitizer;
     const Hart *hart = &core->hart;
     sanitizer->pc = hart->pc;

@@ -3,7 +3,7 @@
 
 #include "core.h"
 
-const Region *find_region(const Core *core, uint32_t address) {
+inline const Region *find_region(const Core *core, uint32_t address) {
     for (uint32_t i = 0; i < core->layout.region_count; i++) {
         const Region *region = &core->layout.regions[i];
         if (address - region->base < region->size_bytes) {

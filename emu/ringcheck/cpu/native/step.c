@@ -157,12 +157,12 @@ static void fence(Core *core, uint32_t bits) {
     }
 }
 
-static Exit take_jump(Core *core, Instruction instruction, uint32_t link, uint32_t target) {
+HOT Exit take_jump(Core *core, Instruction instruction, uint32_t link, uint32_t target) {
     if (target % 4 && !has(core, EXT_ZCA)) {
         return take_exception(core, CAUSE_FETCH_MISALIGNED, target);
     }
     core->hart.x[link] = core->hart.pc + instruction.length;
-    return retire(core, instruction, target);
+    return retire_in_line(core, instruction, target);
 }
 
 __attribute__((noinline)) static Exit execute_extended(Core *core, Instruction instruction) {
@@ -183,7 +183,7 @@ __attribute__((noinline)) static Exit execute_extended(Core *core, Instruction i
     }
 }
 
-static Exit execute(Core *core, Instruction instruction) {
+HOT Exit execute(Core *core, Instruction instruction) {
     if (__builtin_expect(instruction.kind != KIND_BASE, 0)) {
         return execute_extended(core, instruction);
     }
@@ -225,6 +225,28 @@ static Exit execute(Core *core, Instruction instruction) {
         return retire_in_line(core, instruction, next_pc);
     }
     return retire(core, instruction, next_pc);
+}
+
+HOT Exit inspect_and_execute(Core *core, Instruction instruction) {
+    return inspect(core, instruction) ? EXIT_SANITIZER : execute(core, instruction);
+}
+
+/* A copy for each common opcode makes one choice where there would be three. */
+HOT Exit execute_sanitized(Core *core, Instruction instruction) {
+#define COPY_FOR(op)                                                                               \
+    case op:                                                                                       \
+        instruction.bits = (instruction.bits & ~0x7fu) | op;                                       \
+        instruction.kind = KIND_BASE;                                                              \
+        return inspect_and_execute(core, instruction)
+    switch (instruction.kind == KIND_BASE ? opcode(instruction.bits) : 0) {
+        COPY_FOR(OP_IMMEDIATE);
+        COPY_FOR(OP_REGISTER);
+        COPY_FOR(OP_BRANCH);
+        COPY_FOR(OP_LOAD);
+        COPY_FOR(OP_STORE);
+    default:
+        return inspect_and_execute(core, instruction);
+    }
 }
 
 /* Asked after the fetch, so that a breakpoint in a page is met once, when the page is in. */
@@ -278,10 +300,9 @@ Exit step(Core *core, uint64_t budget) {
         }
         Exit exit = fetch(core, &instruction);
         if (exit == EXIT_NONE) {
-            exit = is_at_breakpoint(core) ? EXIT_BREAKPOINT
-                   : core->sanitizer.state && inspect(core, instruction)
-                       ? EXIT_SANITIZER
-                       : execute(core, instruction);
+            exit = is_at_breakpoint(core)  ? EXIT_BREAKPOINT
+                   : core->sanitizer.state ? execute_sanitized(core, instruction)
+                                           : execute(core, instruction);
         }
         if (core->hart.pc == pc && exit == EXIT_NONE && targets_itself(instruction.bits) &&
             !core->port.is_tracing && !has_breakpoint(core, pc)) {
