@@ -99,6 +99,16 @@ def test_a_campaign_goes_on_after_a_finding_and_groups_its_repeats(broken, tmp_p
     assert {Path(each["scenario"]).name for each in findings} == set(stored(tmp_path, "findings"))
 
 
+def test_max_findings_ends_a_campaign_at_the_case_that_found_the_last(broken, tmp_path, capsys):
+    arguments = (broken("span"), "--cases=300", "--seed=1", "--max-findings=1", f"--out={tmp_path}")
+    status, report = fuzz_json(capsys, *arguments)
+    (finding,) = report["findings"]
+    assert (status, report["status"], report["cases"]) == (1, "failed", finding["case"])
+    assert len(stored(tmp_path, "findings")) == 1
+    _, resumed = fuzz_json(capsys, *arguments)
+    assert (len(resumed["findings"]), resumed["cases"]) == (1, 0)
+
+
 def test_the_stored_finding_fails_only_with_its_bug(broken):
     assert replay(broken("span"), FINDING).verdict is Verdict.FAILED
     assert replay(IMAGE_PATH, FINDING).verdict is Verdict.PASSED
@@ -153,6 +163,7 @@ def test_the_time_limit_ends_a_campaign(tmp_path, capsys):
     "option",
     [
         *("--time=0", "--time=nan", "--cases=0", "--jobs=0", f"--out={FINDING}/x"),
+        "--max-findings=0",
         *("--baseline=missing", f"--baseline={IMAGE_PATH}", "--junit=missing/j", "--sarif=."),
     ],
 )

@@ -44,6 +44,11 @@ _LARGEST = (1 << 63) - 1
     help=f"Stop after this long. [default: {DEFAULT_SECONDS:g}, unless --cases is given]",
 )
 @click.option("--cases", type=WholeNumber(1, _LARGEST), help="Stop after this many cases.")
+@click.option(
+    "--max-findings",
+    type=WholeNumber(1, _LARGEST),
+    help="Stop after this many findings, not counting known ones.",
+)
 @click.option("--seed", type=WholeNumber(0, _LARGEST), help="[default: a random one]")
 @click.option(
     "--jobs",
@@ -76,6 +81,7 @@ def fuzz(
     settings: Settings,
     seconds: float | None,
     cases: int | None,
+    max_findings: int | None,
     seed: int | None,
     jobs: int | None,
     scheduler: str | None,
@@ -124,6 +130,7 @@ def fuzz(
             seed=seed,
             max_seconds=DEFAULT_SECONDS if seconds is None and cases is None else seconds,
             max_cases=cases,
+            max_findings=max_findings,
             on_finding=None if as_json else show,
             on_progress=lambda so_far: describe_progress(reports.progress_text(so_far)),
             warn=warn,

@@ -99,6 +99,7 @@ class Campaign:
         seed: int,
         max_seconds: float | None = None,
         max_cases: int | None = None,
+        max_findings: int | None = None,
         on_finding: Callable[[Finding], object] | None = None,
         on_progress: Callable[[Summary], object] | None = None,
         warn: Warn = lambda _: None,
@@ -124,7 +125,9 @@ class Campaign:
         self._pool = pool
         self._baseline = baseline
         self._wants_executed = wants_executed
-        self._triage = Triage(setup, seed, folder / FINDINGS, lambda: self._is_over(GRACE_SECONDS))
+        self._triage = Triage(
+            setup, seed, folder / FINDINGS, lambda: self._is_late(GRACE_SECONDS), max_findings
+        )
         self._fixed: list[Path] = []
         self._corpus: set[Path] = set()
         self._executed: dict[int, list[tuple[int, int]]] = {}
@@ -151,7 +154,7 @@ class Campaign:
                 self._replay_findings()
                 if worker.start_failure is not None:
                     self._note(worker.start_failure, 0)
-                else:
+                elif not self._triage.is_full:
                     with contextlib.closing(self._pool or self._local_pool(worker)) as pool:
                         self._fuzz(worker, pool, history)
             except KeyboardInterrupt:
@@ -204,7 +207,8 @@ class Campaign:
             else:
                 dispatcher.give_orders(self._end_seconds - self._seconds())
             for member, report in reports:
-                self._take(worker, member, report)
+                if not self._triage.is_full:
+                    self._take(worker, member, report)
             for _, report in reports:
                 if report.breakdown is not None:
                     self._break_off(report.breakdown)
@@ -246,6 +250,8 @@ class Campaign:
             self._corpus.add(self._folder.save(CORPUS, scenario))
 
     def _note(self, failed: FailedCase, case: int) -> None:
+        if self._triage.is_full:
+            return
         if not self._has_stored_inputs:
             self.inputs.store(self._folder.path / FINDINGS)
             self._has_stored_inputs = True
@@ -346,7 +352,10 @@ class Campaign:
     def _seconds(self) -> float:
         return time.monotonic() - self._start_time
 
-    def _is_over(self, grace_seconds: float = 0.0) -> bool:
+    def _is_over(self) -> bool:
+        return self._triage.is_full or self._is_late()
+
+    def _is_late(self, grace_seconds: float = 0.0) -> bool:
         return self._is_stopped or self._seconds() >= self._end_seconds + grace_seconds
 
 

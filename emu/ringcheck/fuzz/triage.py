@@ -40,7 +40,12 @@ class Finding:
 
 class Triage:
     def __init__(
-        self, setup: Setup, seed: int, folder: Path, must_hurry: Callable[[], bool]
+        self,
+        setup: Setup,
+        seed: int,
+        folder: Path,
+        must_hurry: Callable[[], bool],
+        max_findings: int | None = None,
     ) -> None:
         _require_usable(folder)
         self.findings: list[Finding] = []
@@ -51,6 +56,12 @@ class Triage:
         self._by_part: dict[Signature, Finding] = {}
         self._by_symptom: dict[Signature, Finding] = {}
         self._symptom_counts = Counter[Signature]()
+        self._max_findings = max_findings
+
+    @property
+    def is_full(self) -> bool:
+        count = sum(not finding.is_known for finding in self.findings)
+        return self._max_findings is not None and count >= self._max_findings
 
     def add(
         self, failure: Failure, steps: Sequence[Step], case: int, seconds: float
@@ -81,7 +92,8 @@ class Triage:
         finding.case, finding.seconds = case, seconds
         self.adopt(finding)
         # A simpler failure is the easier one to debug, and the one that other symptoms lead to.
-        if lesser and not any(self._finding_for(other.signature) for other, _ in lesser):
+        is_new = not any(self._finding_for(other.signature) for other, _ in lesser)
+        if lesser and is_new and not self.is_full:
             return [finding, *self.add(*lesser[0], case, seconds)]
         return [finding]
 

@@ -13,7 +13,7 @@ from functools import partial
 from ringcheck.fuzz.corpus import Corpus
 from ringcheck.fuzz.dice import Dice
 from ringcheck.fuzz.runner import Runner
-from ringcheck.scenario import Failure, Outcome, Step
+from ringcheck.scenario import Failure, Outcome, Signature, Step
 from ringcheck.scenario.outcome import in_both
 from ringcheck.target.bench import Setup
 from ringcheck.target.generator import CaseGenerator
@@ -103,6 +103,7 @@ class Worker:
         self._corpus: Corpus | None = None
         self._running: Steps = ()
         self._commands = 0
+        self._signatures: set[Signature] = set()
         if self._advance(()):
             self._generator: CaseGenerator = call_hook(self.runner.bench.target, "case_generator")
             self.setup, self.ending = tuple(self._generator.setup), tuple(self._generator.ending)
@@ -149,7 +150,7 @@ class Worker:
                         report.warnings.append(f"{case.source}: skipped: {error.message}")
                 while report.cases < order.max_cases:
                     self._try_new(corpus, report, before_case)
-                    if time.monotonic() >= deadline:
+                    if self._has_new_failure(report) or time.monotonic() >= deadline:
                         break
             report.edges, report.states = corpus.edge_count, corpus.state_count
             if order.wants_executed:
@@ -157,6 +158,12 @@ class Worker:
         except Exception as error:
             report.breakdown = Breakdown.of(error, self._running and self.whole(self._running))
         return report
+
+    def _has_new_failure(self, report: Report) -> bool:
+        """It ends the order, so that a campaign which stops at a finding stops at that case."""
+        count = len(self._signatures)
+        self._signatures.update(failed.failure.signature for failed in report.failed)
+        return len(self._signatures) > count
 
     def _try_new(
         self, corpus: Corpus, report: Report, before_case: Callable[[Steps], object]
