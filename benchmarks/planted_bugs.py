@@ -21,7 +21,7 @@ from pathlib import Path
 from ringcheck.fuzz.corpus import Corpus
 from ringcheck.fuzz.dice import Dice
 from ringcheck.fuzz.triage import Triage
-from ringcheck.fuzz.worker import Worker
+from ringcheck.fuzz.worker import FailedCase, Order, Worker
 from ringcheck.machine.image import load_image
 from ringcheck.machine.platform import load_platform
 from ringcheck.target.generator import USUAL_COMMANDS, CaseGenerator
@@ -106,29 +106,34 @@ def havoc(data, random):
     return bytes(changed)
 
 
+class BytewiseWorker(Worker):
+    def new_corpus(self, dice_seed):
+        return Corpus(ByteMutator(self), self.runner.bench, Dice(dice_seed))
+
+
 @dataclass(frozen=True)
 class Hunt:
     seconds: float
     """Infinite if nothing was found."""
-    failure: object = None
-    steps: tuple = ()
+    failed: FailedCase | None = None
 
 
 def hunt(target, seed, max_seconds, *, has_feedback=True, is_bytewise=False):
     start = time.process_time()
-    worker = Worker(target, seed)
-    if failed := worker.start_failure:
-        return Hunt(time.process_time() - start, failed.failure, failed.steps)
-    runner, corpus = worker.runner, worker.new_corpus(seed)
-    if is_bytewise:
-        corpus = Corpus(ByteMutator(worker), runner.bench, Dice(seed))
-    while time.process_time() - start < max_seconds:
-        steps = corpus.next_case(runner.playable)
-        if failure := runner.run([*steps, *worker.ending]).failure:
-            return Hunt(time.process_time() - start, failure, worker.whole(steps))
-        if has_feedback:
-            corpus.consider(steps)
-    return Hunt(math.inf)
+    worker = (BytewiseWorker if is_bytewise else Worker)(target, seed, has_feedback)
+    failed = worker.start_failure
+    while failed is None and time.process_time() - start < max_seconds:
+        report = worker.work(Order(seed, (), 8, math.inf))
+        if report.breakdown is not None:
+            sys.exit(str(report.breakdown.cause))
+        failed = next(iter(report.failed), None)
+    return Hunt(time.process_time() - start if failed else math.inf, failed)
+
+
+def shortened(target, seed, failed, folder):
+    variant = None if failed.variant is None else target.variants[failed.variant]
+    triage = Triage(target, seed, folder, must_hurry=lambda: False)
+    return triage.add(failed.failure, failed.steps, 0, 0, variant)[0].scenario
 
 
 def replay_in_new_process(folder, image):
@@ -157,10 +162,8 @@ def measure(name, options, folder):
     for seed in range(1, options.seeds + 1):
         found = hunt(target, seed, LIMIT_SECONDS)
         seconds.append(found.seconds)
-        if found.failure is not None:
-            triage = Triage(target, seed, findings, must_hurry=lambda: False)
-            finding, *_ = triage.add(found.failure, found.steps, 0, found.seconds)
-            step_counts.append(len(finding.scenario.steps))
+        if found.failed is not None:
+            step_counts.append(len(shortened(target, seed, found.failed, findings).steps))
     return Row(
         seconds,
         hunt(target, 1, options.rival_seconds, has_feedback=False).seconds,

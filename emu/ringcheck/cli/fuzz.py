@@ -23,7 +23,7 @@ from ringcheck.files import write_file
 from ringcheck.fuzz.campaign import Campaign, Summary
 from ringcheck.fuzz.folder import FINDINGS, require_outside_parts, scenario_files
 from ringcheck.fuzz.history import load_histories
-from ringcheck.fuzz.inputs import is_self_contained
+from ringcheck.fuzz.inputs import Inputs, is_self_contained
 from ringcheck.fuzz.triage import Finding
 from ringcheck.scenario import Verdict
 from ringcheck.target.settings import Settings
@@ -105,11 +105,11 @@ def fuzz(
     )
 
     def repeat(finding: Finding) -> str:
-        path = as_argument(finding.path)
-        if is_self_contained(finding.scenario, campaign.inputs):
+        path, chip = as_argument(finding.path), campaign.chip_of(finding.scenario)
+        if is_self_contained(finding.scenario, Inputs.of(chip)):
             return settings.command_line("replay", path, load=None, platform=None)
         return settings.command_line(
-            "replay", path, image=firmware.name, platform=setup.platform.source
+            "replay", path, image=firmware.name, platform=chip.platform.source
         )
 
     def show(finding: Finding) -> None:

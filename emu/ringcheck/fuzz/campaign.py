@@ -23,7 +23,7 @@ from ringcheck.fuzz.folder import (
     readable_scenarios,
 )
 from ringcheck.fuzz.history import HistoryWriter, Sample
-from ringcheck.fuzz.inputs import Inputs, recorded_image, recorded_loads
+from ringcheck.fuzz.inputs import Inputs, copy_of, recorded_image, recorded_loads
 from ringcheck.fuzz.replaying import play_finding, suited
 from ringcheck.fuzz.triage import Finding, Triage
 from ringcheck.fuzz.worker import Breakdown, FailedCase, KeptCase, Report, Worker
@@ -109,10 +109,11 @@ class Campaign:
         wants_executed: bool = False,
     ) -> None:
         """`pool` takes the place of local `jobs`."""
-        self.inputs = Inputs.of(setup)
-        """They are copied beside the findings."""
-        setup = replace(setup, platform_copy=self.inputs.platform.name)
-        self._setup = setup
+        self._setup, *self._variants = (
+            replace(each, platform_copy=copy_of(each.platform).name)
+            for each in (setup, *setup.variants)
+        )
+        setup = self._setup
         self._folder = CampaignFolder(folder)
         self._seed = seed
         self._max_seconds = math.inf if max_seconds is None else max_seconds
@@ -137,8 +138,18 @@ class Campaign:
         self._whole_cases = 0
         self._warnings: set[str] = set()
         self._cases = self._commands = self._edges = self._states = self._resumed = 0
-        self._is_stopped = self._has_stored_inputs = False
+        self._is_stopped = False
+        self._stored_chips: set[int | None] = set()
         self._start_time = time.monotonic()
+
+    def chip_of(self, scenario: Scenario) -> Setup:
+        """The variant that it was recorded on, or else the main chip."""
+        recorded = scenario.origin and Path(scenario.origin.platform).name
+        # By the file's name alone, so that a finding still has its chip after an edit.
+        for setup in (self._setup, *self._variants):
+            if Path(setup.origin.platform).name == recorded:
+                return setup
+        return self._setup
 
     def stop(self) -> None:
         """End after the current case. It is safe in a signal handler."""
@@ -252,18 +263,24 @@ class Campaign:
     def _note(self, failed: FailedCase, case: int) -> None:
         if self._triage.is_full:
             return
-        if not self._has_stored_inputs:
-            self.inputs.store(self._folder.path / FINDINGS)
-            self._has_stored_inputs = True
+        variant = None if failed.variant is None else self._variants[failed.variant]
+        for chip in {None, failed.variant} - self._stored_chips:
+            Inputs.of(self._chip(chip)).store(self._folder.path / FINDINGS)
+            self._stored_chips.add(chip)
         try:
-            findings = self._triage.add(failed.failure, failed.steps, case, self._seconds())
+            findings = self._triage.add(
+                failed.failure, failed.steps, case, self._seconds(), variant
+            )
         except InputError:
             raise
         except Exception as error:
-            self._break_off(Breakdown.of(error, failed.steps))
+            self._break_off(replace(Breakdown.of(error, failed.steps), variant=failed.variant))
         for finding in findings:
             if self._on_finding is not None:
                 self._on_finding(finding)
+
+    def _chip(self, variant: int | None) -> Setup:
+        return self._setup if variant is None else self._variants[variant]
 
     def _stored_cases(self, worker: Worker) -> Iterator[KeptCase]:
         files, target = sorted(self._corpus), self._setup.step_set
@@ -293,7 +310,9 @@ class Campaign:
                     gap = "it has no signature or image, so it may excuse a newer bug in its steps"
                     self._unreplayed.append(f"{scenario.source}: {gap}")
                 if excused != failure.signature:
-                    others.append(FailedCase(failure, suited(self._setup, scenario).steps, 0))
+                    chip = self.chip_of(scenario)
+                    variant = next((i for i, v in enumerate(self._variants) if v is chip), None)
+                    others.append(FailedCase(failure, suited(chip, scenario).steps, 0, variant))
         files = [file for file in self._folder.files(FINDINGS) if str(file) not in known]
         for scenario in readable_scenarios(files, self._setup.step_set, self._warn):
             if (failure := self._replay(scenario)) is not None:
@@ -305,7 +324,7 @@ class Campaign:
 
     def _replay(self, scenario: Scenario) -> Failure | None:
         try:
-            outcome = play_finding(self._setup, scenario)
+            outcome = play_finding(self.chip_of(scenario), scenario)
         except InputError as error:
             self._warn(f"skipped {error.message}")
             return None
@@ -326,22 +345,24 @@ class Campaign:
         """The one that it was found on, if that is at hand."""
         if scenario.origin is None:
             return None
-        if scenario.origin.has_image(self._setup.image):
-            return self._setup
+        chip = self.chip_of(scenario)
+        if scenario.origin.has_image(chip.image):
+            return chip
         try:
             image = recorded_image(scenario, self._setup.target)
-            return replace(self._setup, image=replace(image, loads=recorded_loads(scenario)))
+            return replace(chip, image=replace(image, loads=recorded_loads(scenario)))
         except InputError:
             return None
 
     def _break_off(self, breakdown: Breakdown) -> NoReturn:
         notes = []
         if breakdown.steps:
-            name, origin = self._setup.step_set.name, self._setup.origin
+            chip = self._chip(breakdown.variant)
+            name, origin = chip.step_set.name, chip.origin
             scenario = Scenario(name, breakdown.steps, "Broke off a campaign", self._seed, origin)
             try:
                 path = self._folder.save(ERRORS, scenario)
-                self.inputs.store(path.parent)
+                Inputs.of(chip).store(path.parent)
                 notes.append(f"the case is saved as {path}")
             except InputError as error:
                 notes.append(f"the case could not be saved: {error.message}")

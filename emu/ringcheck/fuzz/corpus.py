@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
-from collections import deque
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from enum import Enum, auto
+from functools import partial
 from random import Random
 
 from ringcheck.fuzz.comparisons import Comparisons
-from ringcheck.fuzz.coverage import Coverage, Novelty
+from ringcheck.fuzz.coverage import Coverage, Features, Novelty
+from ringcheck.fuzz.repetition import Repetition
+from ringcheck.fuzz.scheduling import AdaptiveChoice
 from ringcheck.scenario import Step
 from ringcheck.target.bench import Bench
 from ringcheck.target.generator import CaseGenerator
@@ -16,34 +19,59 @@ from ringcheck.target.hooks import call_hook
 
 MAX_KEPT_STEPS = 48
 MAX_CASES = 4096
-FRESH_SHARE = 0.7
-LOG_PERIOD = 50
-"""One case in this many may be a kept one, played again to log its comparisons."""
 MAX_PARENT_INSTRUCTIONS = 1_000_000
 """A dearer case is kept for what it reached, but no others are made from it."""
+WARM_UP_CASES = 100
+"""Until then, usual cases find more than any others."""
 
 _REACH_SHARE = 0.75
+_MOST_GAIN = 2.0
+_RIVAL_PARENTS = 6
+_CASE_COST = 5000
+"""What any case costs beyond its instructions, which repeat exactly, as time does not."""
+
+
+class _Kind(Enum):
+    FRESH = auto()
+    MUTATED = auto()
+    SOLVING = auto()
+    REPEATING = auto()
+
+
+_USUAL_WEIGHTS = {_Kind.FRESH: 0.7, _Kind.MUTATED: 0.3}
+_ALLOWANCES = {_Kind.SOLVING: 0.25, _Kind.REPEATING: 0.6}
+"""What each may cost, as a share of what the usual cases have cost."""
 
 
 @dataclass(frozen=True)
 class _Parent:
     steps: tuple[Step, ...]
-    instructions: int
+    cost: int
+    features: Features
+    """Those that it was first to reach."""
 
 
 class Corpus:
-    def __init__(self, generator: CaseGenerator, bench: Bench, random: Random) -> None:
+    def __init__(
+        self, generator: CaseGenerator, bench: Bench, random: Random, is_thorough: bool = True
+    ) -> None:
+        """One that is not thorough neither solves comparisons nor repeats sequences."""
         self._generator = generator
         self._machine, self._states = bench.machine, bench.chip.emulated.reporter.states
         self._random = random
         self._coverage = Coverage(bench.machine.edges)
         self._parents: dict[Novelty, list[_Parent]] = {Novelty.COUNT: [], Novelty.REACH: []}
-        self._kept_count = self._case_count = 0
+        self._kept_count = self._usual_cases = self._usual_cost = 0
         self._start_instructions = bench.machine.instructions
-        self._comparisons = Comparisons(bench.machine.debug, generator)
-        self._unlogged: deque[tuple[Step, ...]] = deque(maxlen=MAX_CASES)
-        self._logging: list[Step] | None = None
-        self._variants: list[list[Step]] = []
+        weights = generator.strategy_weights or {partial(call_hook, generator, "generate"): 1}
+        self._strategies = AdaptiveChoice(weights)
+        self._usual_kinds = AdaptiveChoice(_USUAL_WEIGHTS)
+        self._comparisons = Comparisons(bench.machine.debug, generator, random)
+        self._repetition = Repetition(
+            generator, generator.repeat_weights or weights, self._coverage, random
+        )
+        self._credits = dict.fromkeys(_ALLOWANCES if is_thorough else (), 0.0)
+        self._running: _Kind | None = None
 
     def __len__(self) -> int:
         return self._kept_count
@@ -58,48 +86,69 @@ class Corpus:
 
     def next_case(self, playable: Callable[[Iterable[Step]], list[Step]]) -> list[Step]:
         """The caller runs it next, and then calls `consider` unless it failed."""
-        self._end_log()
-        self._case_count += 1
-        random = self._random
-        if self._variants:
-            return self._completed(self._variants.pop(), playable)
-        if self._unlogged and self._case_count % LOG_PERIOD == 0:
-            self._logging = self._completed(list(self._unlogged.popleft()), playable)
-            self._comparisons.start_log()
-            return self._logging
+        self.end_case()
+        kind = self._running = self._next_kind()
         steps: list[Step] = []
-        if self._parents[Novelty.REACH] and random.random() >= FRESH_SHARE:
+        if kind is _Kind.SOLVING:
+            return playable(self._comparisons.start_case())
+        if kind is _Kind.REPEATING:
+            steps += self._repetition.next_steps(self._usual_cost / self._usual_cases)
+        elif kind is _Kind.MUTATED and self._parents[Novelty.REACH]:
             steps += self._pick()
-            for _ in range(random.randint(2, 8)):
+            for _ in range(self._random.randint(2, 8)):
                 self._change(steps)
         return self._completed(steps, playable)
 
     def consider(self, steps: list[Step]) -> bool:
         """Keep the case that has just run if it reached something new, and say whether it did."""
-        self._end_log()
+        kind, cost = self._running, self._cost()
         novelty = self._coverage.absorb(self._states)
-        if novelty is Novelty.NONE:
+        self.end_case(min(self._coverage.rarity, _MOST_GAIN))
+        if kind is _Kind.REPEATING:
+            self._repetition.note(cost)
+        # Long cases would raise every count, and slow each later run that resumes the corpus.
+        if novelty is Novelty.NONE or (novelty is Novelty.COUNT and kind is _Kind.REPEATING):
             return False
         self._kept_count += 1
-        instructions = self._machine.instructions - self._start_instructions
-        if steps and instructions <= MAX_PARENT_INSTRUCTIONS:
-            entry, parents = (
-                _Parent(tuple(steps[:MAX_KEPT_STEPS]), instructions),
-                self._parents[novelty],
-            )
-            if len(parents) < MAX_CASES:
+        if steps and cost <= MAX_PARENT_INSTRUCTIONS and kind is not _Kind.REPEATING:
+            entry = _Parent(tuple(steps[:MAX_KEPT_STEPS]), cost, self._coverage.new)
+            if len(parents := self._parents[novelty]) < MAX_CASES:
                 parents.append(entry)
             else:
                 parents[self._random.randrange(MAX_CASES)] = entry
-            numbers = (number for step in steps for number in self._generator.numbers(step))
-            if novelty is Novelty.REACH and next(numbers, None):
-                self._unlogged.append(entry.steps)
+            if novelty is Novelty.REACH and len(entry.features.edges):
+                # What one solved comparison leads to is often another.
+                self._comparisons.add(entry.steps, is_urgent=kind is _Kind.SOLVING)
         return True
 
-    def _end_log(self) -> None:
-        if self._logging is not None:
-            self._variants = self._comparisons.end_log(self._logging, self._random)
-            self._logging = None
+    def end_case(self, gain: float = 0.0) -> None:
+        """Account for the case that `next_case` made, before the machine runs any other."""
+        kind, self._running = self._running, None
+        if kind is None:
+            return
+        self._comparisons.end_case()
+        cost = self._cost()
+        self._strategies.credit(gain, cost)
+        self._usual_kinds.credit(gain, cost)
+        if kind in self._credits:
+            self._credits[kind] -= cost
+            return
+        self._usual_cases += 1
+        self._usual_cost += cost
+        for other in self._credits if self._usual_cases > WARM_UP_CASES else ():
+            self._credits[other] += _ALLOWANCES[other] * cost
+
+    def _cost(self) -> int:
+        return self._machine.instructions - self._start_instructions + _CASE_COST
+
+    def _next_kind(self) -> _Kind:
+        for kind, credit in self._credits.items():
+            if credit > 0 and (kind is not _Kind.SOLVING or self._comparisons.has_work):
+                return kind
+        return self._usual_kinds.draw(self._random)
+
+    def _generate(self) -> list[Step]:
+        return self._strategies.draw(self._random)(self._random)
 
     def _completed(
         self, steps: list[Step], playable: Callable[[Iterable[Step]], list[Step]]
@@ -107,7 +156,7 @@ class Corpus:
         commands, wanted = self._count_commands(steps), self._generator.case_commands(self._random)
         while True:
             while commands < wanted:
-                added = call_hook(self._generator, "generate", self._random)
+                added = self._generate()
                 steps += added
                 commands += self._count_commands(added)
             steps = playable(steps)
@@ -118,17 +167,18 @@ class Corpus:
         return sum(map(self._generator.is_command, steps))
 
     def _pick(self) -> tuple[Step, ...]:
-        """The cheapest of three, by a measure that repeats exactly, as time does not."""
+        """Of a few, the one whose own edges and states are rarest, for its cost."""
         parents = self._parents[Novelty.COUNT]
         if not parents or self._random.random() < _REACH_SHARE:
             parents = self._parents[Novelty.REACH]
-        return min(self._random.choices(parents, k=3), key=lambda entry: entry.instructions).steps
+        rivals = self._random.choices(parents, k=_RIVAL_PARENTS)
+        return min(rivals, key=lambda p: self._coverage.fewest_cases(p.features) * p.cost).steps
 
     def _change(self, steps: list[Step]) -> None:
         random = self._random
         roll, index = random.random(), random.randrange(len(steps) + 1)
         if roll < 0.15 or index == len(steps):
-            steps[index:index] = call_hook(self._generator, "generate", random)
+            steps[index:index] = self._generate()
         elif roll < 0.35:
             del steps[index : index + random.randint(1, 3)]
         elif roll < 0.45:

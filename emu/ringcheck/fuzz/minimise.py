@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 
 from ringcheck.fuzz.runner import Runner
 from ringcheck.fuzz.timing import AFTERMATH, delay_of, shaken, with_delay_at
-from ringcheck.scenario import Failure, Step
+from ringcheck.scenario import Failure, Repeat, Step
 from ringcheck.target.hooks import call_hook
 
 MAX_RUNS = 800
@@ -40,9 +41,11 @@ class Minimiser:
 
     def minimise(self) -> None:
         try:
+            self._shorten_repeats(is_exact=False)
             self._delete(max(len(self.steps) // 4, 1))
             while self._simplify() and self._delete(1):
                 pass
+            self._shorten_repeats(is_exact=True)
             index = 0
             while index < len(self.steps):
                 self._centre_delay(index)
@@ -78,6 +81,24 @@ class Minimiser:
             if width == 1 and len(self.steps) == count_before:
                 return count_before < first_count
             width = max(width // 2, 1)
+
+    def _shorten_repeats(self, is_exact: bool) -> None:
+        """Every later run pays for their rounds, so a rough cut comes first."""
+        for index in reversed(range(len(self.steps))):
+            if index < len(self.steps) and isinstance(step := self.steps[index], Repeat):
+                fails, times = partial(self._fails_with_repeats, index), 1
+                if is_exact:
+                    times = _last_that(fails, step.times, 0)
+                while times < step.times and not fails(times):
+                    times = 4 * times + 1
+                if times < step.times:
+                    self._adopt(self._with_repeats(index, times))
+
+    def _with_repeats(self, index: int, times: int) -> list[Step]:
+        return [*self.steps[:index], Repeat(times), *self.steps[index + 1 :]]
+
+    def _fails_with_repeats(self, index: int, times: int) -> bool:
+        return self._failure_of(self._with_repeats(index, times)) is not None
 
     def _simplify(self) -> bool:
         before, index = self.steps, 0

@@ -64,21 +64,31 @@ class Triage:
         return self._max_findings is not None and count >= self._max_findings
 
     def add(
-        self, failure: Failure, steps: Sequence[Step], case: int, seconds: float
+        self,
+        failure: Failure,
+        steps: Sequence[Step],
+        case: int,
+        seconds: float,
+        variant: Setup | None = None,
     ) -> list[Finding]:
-        """`steps` are all those since the boot. Returns the findings that are new."""
+        """`steps` are all those since the boot. Returns the findings that are new.
+
+        A failure on a `variant` of the chip is saved for that chip only if it needs it.
+        """
         signature = failure.signature
         if earlier := self._finding_for(signature) or self._trusted_cause_of(signature):
             earlier.hits += 1
             return []
-        steps = steps[: failure.step]
-        identity = f"{signature} {self._setup.origin} {self._seed}".encode(errors="replace")
+        steps, setup = steps[: failure.step], variant or self._setup
+        if variant is not None and (usual := self._on_main_chip(steps, signature)):
+            (failure, steps), setup = usual, self._setup
+        identity = f"{signature} {setup.origin} {self._seed}".encode(errors="replace")
         name = f"{failure.requirement or 'failure'}-{hashlib.sha256(identity).hexdigest()[:8]}"
         # Saved before it is minimised too, so that nothing is lost if the process is ended.
-        draft = self._confirm_and_save(steps, True, failure, self._folder / f"{name}.toml")
+        draft = self._confirm_and_save(setup, steps, True, failure, self._folder / f"{name}.toml")
         try:
-            steps, is_fragile, lesser = self._minimised(steps, failure)
-            known = self._known_cause(signature, steps, lesser)
+            steps, is_fragile, lesser = self._minimised(setup, steps, failure)
+            known = self._known_cause(setup, signature, steps, lesser)
         except KeyboardInterrupt:
             self.adopt(draft)
             raise
@@ -88,13 +98,14 @@ class Triage:
             known.symptoms += [signature] * (signature not in known.symptoms)
             self._by_symptom[signature] = known
             return []
-        finding = self._confirm_and_save(steps, is_fragile, failure, draft.path)
+        finding = self._confirm_and_save(setup, steps, is_fragile, failure, draft.path)
         finding.case, finding.seconds = case, seconds
         self.adopt(finding)
         # A simpler failure is the easier one to debug, and the one that other symptoms lead to.
         is_new = not any(self._finding_for(other.signature) for other, _ in lesser)
         if lesser and is_new and not self.is_full:
-            return [finding, *self.add(*lesser[0], case, seconds)]
+            other_chip = variant if setup is variant else None
+            return [finding, *self.add(*lesser[0], case, seconds, other_chip)]
         return [finding]
 
     def adopt(self, finding: Finding, signature: Signature | None = None) -> bool:
@@ -103,6 +114,14 @@ class Triage:
         self._by_part.update(dict.fromkeys(new_parts, finding))
         self.findings += [finding] * bool(new_parts)
         return bool(new_parts)
+
+    def _on_main_chip(self, steps: Sequence[Step], signature: Signature) -> _Failing | None:
+        runner = Runner(self._setup, self._seed)
+        steps = runner.playable(steps)
+        failure = runner.run(steps).failure
+        return (
+            (failure, steps[: failure.step]) if failure and failure.signature == signature else None
+        )
 
     def _finding_for(self, signature: Signature) -> Finding | None:
         """None if any field at fault is new."""
@@ -117,7 +136,7 @@ class Triage:
         return None if is_due else self._by_symptom.get(signature)
 
     def _known_cause(
-        self, signature: Signature, steps: Sequence[Step], lesser: list[_Failing]
+        self, setup: Setup, signature: Signature, steps: Sequence[Step], lesser: list[_Failing]
     ) -> Finding | None:
         """The known finding of which this failure is another symptom.
 
@@ -130,35 +149,39 @@ class Triage:
                 continue
             if known.found_on.origin.has_image(self._setup.image):
                 return known
-            there = Runner(known.found_on, self._seed).run([*steps, AFTERMATH]).failure
+            there = (
+                Runner(replace(setup, image=known.found_on.image), self._seed)
+                .run([*steps, AFTERMATH])
+                .failure
+            )
             if there is not None and there.signature == signature:
                 return known
         return None
 
     def _confirm_and_save(
-        self, steps: Sequence[Step], is_fragile: bool, expected: Failure, path: Path
+        self, setup: Setup, steps: Sequence[Step], is_fragile: bool, expected: Failure, path: Path
     ) -> Finding:
         scenario = Scenario(
             self._setup.step_set.name,
             tuple(steps or [self._setup.step_set.opening]),
             f"Found by the fuzzer: {expected.heading}",
             self._seed,
-            self._setup.origin,
+            setup.origin,
             os.fspath(path),
             is_fragile,
             expected.signature.portable,
         )
-        failure = Bench(self._setup).play(scenario).failure
+        failure = Bench(setup).play(scenario).failure
         if failure is None or failure.signature != expected.signature:
             raise RuntimeError(f"a failure did not repeat on a new machine:\n{expected}")
         path = save_case(scenario, path)
         return Finding(failure, replace(scenario, source=os.fspath(path)), path)
 
     def _minimised(
-        self, steps: Sequence[Step], found: Failure
+        self, setup: Setup, steps: Sequence[Step], found: Failure
     ) -> tuple[Sequence[Step], bool, list[_Failing]]:
         """The shorter steps, whether they are fragile, and what may be the same bug's failures."""
-        runner, signature = Runner(self._setup, self._seed), found.signature
+        runner, signature = Runner(setup, self._seed), found.signature
         if not steps or runner.advance(()) is not None:
             return steps, False, []
         minimiser = Minimiser(

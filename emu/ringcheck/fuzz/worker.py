@@ -7,7 +7,7 @@ import time
 import traceback
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 
 from ringcheck.fuzz.corpus import Corpus
@@ -22,6 +22,10 @@ from ringcheck.user_modules import blame_users
 from ringcheck_protocol.errors import InputError
 from ringcheck_protocol.exhaustion import exhaustion_of
 
+VARIANT_PERIOD = 5
+"""One case in this many runs on one of the platform's variants, after the first few."""
+
+_FIRST_VARIANT_CASE = 150
 _YOUNG_OBJECTS = 20_000
 
 Steps = tuple[Step, ...]
@@ -55,6 +59,8 @@ class FailedCase:
     """All those since the boot."""
     number: int
     """How many new cases of the order had run, this one included."""
+    variant: int | None = None
+    """The index of the platform's variant that it ran on."""
 
 
 @dataclass(frozen=True)
@@ -65,6 +71,7 @@ class Breakdown:
     """A traceback of Ringcheck's, or an error in code that the user supplied."""
     steps: Steps
     """All those since the boot, or none if no case was running."""
+    variant: int | None = None
 
     @classmethod
     def of(cls, error: Exception, steps: Sequence[Step] = ()) -> Breakdown:
@@ -93,7 +100,8 @@ class Report:
 class Worker:
     """Boots a device and plays the set-up. If that fails, it has only a `start_failure`."""
 
-    def __init__(self, setup: Setup, seed: int) -> None:
+    def __init__(self, setup: Setup, seed: int, has_feedback: bool = True) -> None:
+        """Without feedback it keeps no case and learns nothing, for benchmarks to compare with."""
         self.runner = Runner(setup, seed)
         self.setup: Steps = ()
         self.ending: Steps = ()
@@ -102,7 +110,11 @@ class Worker:
         self._as_seed = partial(call_hook, setup.target, "seed_steps")
         self._corpus: Corpus | None = None
         self._running: Steps = ()
-        self._commands = 0
+        self._commands = self._case_count = 0
+        self._seed = seed
+        self._has_feedback = has_feedback
+        self._variant_setups = setup.variants
+        self._variants: dict[int, Worker] = {}
         self._signatures: set[Signature] = set()
         if self._advance(()):
             self._generator: CaseGenerator = call_hook(self.runner.bench.target, "case_generator")
@@ -148,13 +160,18 @@ class Worker:
                         self._try(corpus, list(case.steps), report, before_case)
                     except InputError as error:
                         report.warnings.append(f"{case.source}: skipped: {error.message}")
-                while report.cases < order.max_cases:
-                    self._try_new(corpus, report, before_case)
+                while report.cases < order.max_cases and report.breakdown is None:
+                    variant = self._due_variant()
+                    if variant is None or not self._try_variant(
+                        variant, order, report, before_case
+                    ):
+                        self._try_new(corpus, report, before_case)
                     if self._has_new_failure(report) or time.monotonic() >= deadline:
                         break
             report.edges, report.states = corpus.edge_count, corpus.state_count
             if order.wants_executed:
-                report.executed = self.runner.bench.machine.executed_ranges()
+                machines = (each.runner.bench.machine for each in (self, *self._variants.values()))
+                report.executed = [span for each in machines for span in each.executed_ranges()]
         except Exception as error:
             report.breakdown = Breakdown.of(error, self._running and self.whole(self._running))
         return report
@@ -164,6 +181,33 @@ class Worker:
         count = len(self._signatures)
         self._signatures.update(failed.failure.signature for failed in report.failed)
         return len(self._signatures) > count
+
+    def _due_variant(self) -> int | None:
+        self._case_count += 1
+        turn, rest = divmod(self._case_count - _FIRST_VARIANT_CASE, VARIANT_PERIOD)
+        is_due = self._variant_setups and turn >= 0 and not rest
+        return turn % len(self._variant_setups) if is_due else None
+
+    def _try_variant(
+        self, index: int, order: Order, report: Report, before_case: Callable[[Steps], object]
+    ) -> bool:
+        """Returns whether a case ran. It is not saved, since it may suit no other chip."""
+        self._running = ()
+        if index not in self._variants:
+            setup = self._variant_setups[index]
+            worker = self._variants[index] = _VariantWorker(setup, self._seed, self._has_feedback)
+            if worker.start_failure is not None:
+                report.failed.append(replace(worker.start_failure, variant=index))
+        if (worker := self._variants[index]).start_failure is not None:
+            return False
+        own = worker.work(
+            Order(f"{order.dice_seed} {index}", (), 1, order.max_seconds), before_case=before_case
+        )
+        report.cases += 1
+        report.commands += own.commands
+        report.failed += [replace(f, number=report.cases, variant=index) for f in own.failed]
+        report.breakdown = own.breakdown and replace(own.breakdown, variant=index)
+        return True
 
     def _try_new(
         self, corpus: Corpus, report: Report, before_case: Callable[[Steps], object]
@@ -191,7 +235,8 @@ class Worker:
         self._commands = self.runner.bench.session.command_count - self._setup_commands
         if outcome.failure is None:
             report.unchecked = in_both(report.unchecked, outcome.unchecked)
-            return corpus.consider(steps)
+            return self._has_feedback and corpus.consider(steps)
+        corpus.end_case()
         report.failed.append(FailedCase(outcome.failure, self.whole(steps), report.cases))
         return False
 
@@ -203,6 +248,13 @@ class Worker:
             raise InputError(f"the fuzzer cannot set up this device: {outcome.doubts[0]}")
         self.start_failure = FailedCase(outcome.failure, steps, 0)
         return False
+
+
+class _VariantWorker(Worker):
+    """It leaves the dear kinds of case to the worker on the main chip."""
+
+    def new_corpus(self, dice_seed: int | str) -> Corpus:
+        return Corpus(self._generator, self.runner.bench, Dice(dice_seed), is_thorough=False)
 
 
 @contextmanager

@@ -73,10 +73,12 @@ def device_tree_address(platform: Platform) -> int:
 
 
 def platform_hints(image: Image, besides: str) -> list[str]:
+    platforms = {name: load_platform(name) for name in built_in_platforms()}
+    variants = {variant.source for each in platforms.values() for variant in each.variants}
     return [
         f"hint: it fits --platform {name}"
-        for name in built_in_platforms()
-        if name != besides and not any(_misfits(load_platform(name), image))
+        for name, platform in platforms.items()
+        if name not in (besides, *variants) and not any(_misfits(platform, image))
     ]
 
 

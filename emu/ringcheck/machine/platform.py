@@ -30,6 +30,7 @@ MAX_TOTAL_MEMORY_BYTES = 3 << 30
 MAX_WINDOW_BYTES = 16 << 20
 MAX_REGIONS = 32
 MAX_EXTENDS_DEPTH = 8
+MAX_VARIANTS = 8
 
 _BUILT_IN_FOLDER = Path(__file__).parent / "platforms"
 _PRESET_FOLDER = Path(__file__).parent / "cores"
@@ -59,6 +60,8 @@ class Platform:
     files: Mapping[Path, bytes] = field(default_factory=dict, compare=False, repr=False)
     """Its own file and all that that leads to, as they were read, in order."""
     chip_map: ChipMap = field(default_factory=ChipMap, compare=False, repr=False)
+    variants: tuple[Platform, ...] = field(default=(), compare=False, repr=False)
+    """Other chips on which the same image must work."""
 
     @property
     def storage(self) -> tuple[MemorySpec, ...]:
@@ -74,13 +77,26 @@ def load_platform(
     name_or_path: StrPath, block_types: Mapping[str, type[Block]] | None = None
 ) -> Platform:
     """Read a built-in platform or a platform file, by default with the installed block types."""
+    platform, others = _read_noting_files(name_or_path, block_types)
+    variants = tuple(_read_noting_files(other, block_types)[0] for other in others)
+    files = dict(platform.files)
+    for variant in variants:
+        files |= {} if variant.source in built_in_platforms() else variant.files
+    return replace(platform, files=files, variants=variants)
+
+
+def _read_noting_files(
+    name_or_path: StrPath, block_types: Mapping[str, type[Block]] | None
+) -> tuple[Platform, list[StrPath]]:
     with noting_reads() as files:
-        return replace(_read_platform(name_or_path, block_types), files=files)
+        platform, variants = _read_platform(name_or_path, block_types)
+    return replace(platform, files=files), variants
 
 
 def _read_platform(
     name_or_path: StrPath, block_types: Mapping[str, type[Block]] | None
-) -> Platform:
+) -> tuple[Platform, list[StrPath]]:
+    """With where its variants are."""
     path = _find(name_or_path, Path())
     if path is None:
         name = os.fspath(name_or_path)
@@ -118,6 +134,7 @@ def _read_platform(
         aliases={alias.name: alias for alias in aliases},
         chip_map=chip_map,
     )
+    variants = _read_variants(root, path)
     cpu.finish()
     root.finish()
     mapped = [block for block in blocks if block.size_bytes]
@@ -141,7 +158,26 @@ def _read_platform(
             "boot_address",
             f"{platform.boot_address:#010x} is not an even address in an executable memory",
         )
-    return platform
+    return platform, variants
+
+
+def _read_variants(root: Table, path: Path) -> list[StrPath]:
+    """They are not inherited: a file that extends a platform describes another chip."""
+    names = root.strings("variants", ())
+    if not names or root.file("variants") != root.file("format"):
+        return []
+    if len(names) > MAX_VARIANTS:
+        raise root.error("variants", f"has too many entries; the limit is {MAX_VARIANTS}")
+    paths = {name: _named_file(root, "variants", name, path.parent) for name in names}
+    return [n.lower() if n.lower() in built_in_platforms() else each for n, each in paths.items()]
+
+
+def _named_file(table: Table, key: str, name: str, folder: Path) -> Path:
+    path = _find(name, folder)
+    if path is None or not name.isprintable() or not os.path.exists(path):
+        cause = f"{quote(name)} is neither a built-in platform nor a file"
+        raise table.error(key, cause, suggestion(name, built_in_platforms()))
+    return path
 
 
 def _find(name_or_path: StrPath, folder: Path) -> Path | None:
@@ -159,14 +195,7 @@ def _read_with_bases(path: Path, depth: int) -> tuple[str, Table]:
     has_base, table = "extends" in table, _over_preset(table)
     if not has_base:
         return name, table
-    base_name = table.string("extends")
-    base_path = _find(base_name, path.parent)
-    if base_path is None or not base_name.isprintable() or not os.path.exists(base_path):
-        raise table.error(
-            "extends",
-            f"{quote(base_name)} is neither a built-in platform nor a file",
-            suggestion(base_name, built_in_platforms()),
-        )
+    base_path = _named_file(table, "extends", table.string("extends"), path.parent)
     if depth == MAX_EXTENDS_DEPTH:
         raise table.error("extends", f"forms a loop, or a chain longer than {MAX_EXTENDS_DEPTH}")
     return name, table.over(_read_with_bases(base_path, depth + 1)[1])

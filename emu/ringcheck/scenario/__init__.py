@@ -5,7 +5,7 @@ from ringcheck.scenario.outcome import Failure, Outcome, Verdict
 from ringcheck.scenario.player import Player, check_scenario
 from ringcheck.scenario.session import HostSession, Inconclusive, StepFailed
 from ringcheck.scenario.signature import Signature
-from ringcheck.scenario.steps import GENERIC_STEPS, Fault, Run, Say
+from ringcheck.scenario.steps import GENERIC_STEPS, Fault, MarkStart, Repeat, Run, Say
 from ringcheck.scenario.storage import load_scenario, save_scenario
 from ringcheck.scenario.triggers import Trigger
 
@@ -15,9 +15,11 @@ __all__ = [
     "Fault",
     "HostSession",
     "Inconclusive",
+    "MarkStart",
     "Origin",
     "Outcome",
     "Player",
+    "Repeat",
     "Run",
     "Say",
     "Scenario",

@@ -116,6 +116,8 @@ class Scope:
     makers: dict[str, Step] = field(default_factory=dict)
     freed: set[str] = field(default_factory=set)
     host_actions: Collection[str] = ()
+    marked: tuple[Step, ...] | None = None
+    """A `mark` that has had no `repeat` yet, and the steps since."""
 
     def copy(self) -> Scope:
         return replace(self, makers=dict(self.makers), freed=set(self.freed))
@@ -123,6 +125,8 @@ class Scope:
     def admit(self, step: Step) -> None:
         step.check(self)
         self.step_count += 1
+        if self.marked is not None:
+            self.marked += (step,)
 
     def define(self, name: str, maker: Step) -> None:
         if not _NAME.fullmatch(name):

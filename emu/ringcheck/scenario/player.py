@@ -63,6 +63,8 @@ class Player:
     def perform(self, step: Step) -> None:
         """Play one step for the action of an `attempt`, which a failure ends."""
         self._opening = None
+        if self.session.marked is not None:
+            self.session.marked.append(step)
         self.session.begin(step)
         refuse_verdict(step.play, step.play(self.session))
 

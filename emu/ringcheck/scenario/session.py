@@ -47,6 +47,8 @@ class HostSession(ABC):
         self.on_line: LineListener | None = None
         """It gets each line of the account as it comes."""
         self.account: list[str] = []
+        self.marked: list[Step] | None = None
+        """The steps since a `mark` that has had no `repeat` yet."""
         self.faults = None if machine is None else FaultSchedule(machine, self.tell)
         self._alarm = None if machine is None else Alarm(machine)
         self._missed_moments: tuple[Trigger, ...] = ()

@@ -9,11 +9,14 @@ from dataclasses import dataclass
 from fnmatch import filter as matching
 
 from ringcheck.machine.fault_amounts import amount_problem
+from ringcheck.machine.user_members import refuse_verdict
 from ringcheck.scenario.keys import MAX_CYCLES, Integer, Name, Nested, Text, key
 from ringcheck.scenario.model import Scope, Step, StepError
 from ringcheck.scenario.session import HostSession, Inconclusive
 from ringcheck.scenario.triggers import Trigger, event_kinds, faults_by_block
 from ringcheck.tomlfile import quote, suggestion
+
+MAX_REPEATS = 100_000
 
 
 @dataclass(frozen=True)
@@ -89,6 +92,50 @@ class Fault(Step):
             session.faults.inject_later(self.block, self.fault, self.amount, self.after)
 
 
+@dataclass(frozen=True)
+class MarkStart(Step):
+    """Where the steps that the next `repeat` plays again begin."""
+
+    action = "mark"
+
+    def check(self, scope: Scope) -> None:
+        scope.marked = ()
+
+    def play(self, session: HostSession) -> None:
+        session.marked = []
+
+
+@dataclass(frozen=True)
+class Repeat(Step):
+    """Each round makes its objects anew, and a name then stands for the newest."""
+
+    action = "repeat"
+    times: int = key(Integer(1, MAX_REPEATS))
+    """Not counting the round that has been played."""
+
+    def check(self, scope: Scope) -> None:
+        if not scope.marked or not (body := scope.marked[1:]):
+            raise StepError("action", "has no steps to repeat", "hint: put a mark before them")
+        again, made_here = scope.copy(), set(map(id, body))
+        again.makers = {n: each for n, each in scope.makers.items() if id(each) not in made_here}
+        again.freed &= again.makers.keys()
+        for step in body:
+            try:
+                again.admit(step)
+            except StepError as error:
+                cause = f"the {step.action} step cannot be played twice: {error.cause}"
+                raise StepError("action", cause) from None
+        scope.marked = None
+
+    def play(self, session: HostSession) -> None:
+        body, session.marked = (session.marked or [])[:-1], None
+        for number in range(2, self.times + 2):
+            session.tell(f"Round {number:,} of {self.times + 1:,}.")
+            for step in body:
+                session.begin(step)
+                refuse_verdict(step.play, step.play(session))
+
+
 def _sources_of(trigger: Trigger, key: str, blocks: Collection[str]) -> list[str]:
     if trigger.event not in (kinds := event_kinds()):
         cause = f"unknown event {quote(trigger.event)}"
@@ -99,4 +146,4 @@ def _sources_of(trigger: Trigger, key: str, blocks: Collection[str]) -> list[str
     return sources
 
 
-GENERIC_STEPS: tuple[type[Step], ...] = (Say, Run, Fault)
+GENERIC_STEPS: tuple[type[Step], ...] = (Say, Run, Fault, MarkStart, Repeat)

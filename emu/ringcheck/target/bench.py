@@ -86,6 +86,12 @@ class Setup:
     def origin(self) -> Origin:
         return Origin.of(self.image, self.platform_copy or self.platform.name)
 
+    @property
+    def variants(self) -> tuple[Setup, ...]:
+        """The same on each of the platform's variants."""
+        others = self.platform.variants if self.board is None else ()
+        return tuple(replace(self, platform=each, platform_copy=None) for each in others)
+
     def play(
         self,
         scenario: Scenario,

@@ -1,13 +1,16 @@
 """What the fuzzer asks of a target, in order to make cases."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from random import Random
+from types import MappingProxyType
 from typing import NamedTuple
 
 from ringcheck.scenario import Step
 
 USUAL_COMMANDS = 6
+
+StepMaker = Callable[[Random], list[Step]]
 
 
 class StepNumber(NamedTuple):
@@ -32,6 +35,14 @@ class CaseGenerator(ABC):
     """Played once and undone before the first case, so that mistakes in the target show at once."""
     ending: Sequence[Step] = ()
     """Played last in each case, to check that the device still makes progress."""
+    settling: Sequence[Step] = ()
+    """Waits for the work in flight. It ends each round of a sequence that is repeated."""
+    audit: Sequence[Step] = ()
+    """Played after a long repetition, to read what the device has counted."""
+    strategy_weights: Mapping[StepMaker, float] = MappingProxyType({})
+    """The parts of `generate`, if it has any. The fuzzer then favours those that find most."""
+    repeat_weights: Mapping[StepMaker, float] = MappingProxyType({})
+    """The sequences that are worth repeating many times. By default, the strategies."""
 
     @abstractmethod
     def generate(self, random: Random) -> list[Step]:
@@ -52,3 +63,8 @@ class CaseGenerator(ABC):
     def numbers(self, step: Step) -> Iterable[StepNumber]:
         """Those that may take any value. The fuzzer tries what the firmware compares them with."""
         return ()
+
+
+def draw_steps(weights: Mapping[StepMaker, float], random: Random) -> list[Step]:
+    """From one of these, by their weights."""
+    return random.choices(list(weights), list(weights.values()))[0](random)

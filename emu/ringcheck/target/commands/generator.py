@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection
+from collections.abc import Collection
 from dataclasses import replace
 from random import Random
 from typing import TYPE_CHECKING, Any
 
 from ringcheck.describe.commands import Command, Resource, host_actions
-from ringcheck.scenario import Fault, Run, Step
+from ringcheck.scenario import Run, Step
 from ringcheck.target.commands.steps import AwaitResults, Churn, Enqueue, HostAction, StopCollecting
+from ringcheck.target.generator import draw_steps
 from ringcheck.target.messages.generator import MessageGenerator, some_cycles
 
 if TYPE_CHECKING:
@@ -24,6 +25,8 @@ _FORGERIES = (1, -1, 2, 1 << 4, 1 << 8, 1 << 16, 1 << 24, 1 << 31)
 class CommandGenerator(MessageGenerator):
     """It draws names from a few, so that steps meet each other's resources, alive or dead."""
 
+    settling = (AwaitResults(),)
+
     def __init__(self, target: RingTarget) -> None:
         super().__init__(target)
         self._commands: dict[str, Command] = {n: m.definition for n, m in self._messages.items()}
@@ -35,18 +38,16 @@ class CommandGenerator(MessageGenerator):
         self._work = self._work or list(self._commands)
         on_each_queue = {command.on: name for name, command in commands if command.on}
         self.rehearsal = [Enqueue(name, wait=True) for name in on_each_queue.values()]
-        weights: dict[Callable[[Random], list[Step]], int] = {
+        self.strategy_weights = {
             self._single: 10,
             self._burst: 2,
-            self._race: 4,
+            self._disturbed: 7,
             self._misuse: 3 * bool(self._users),
-            self._faulted: 2 * bool(self._faults),
-            self._interrupted: bool(self._actions),
         }
-        self._strategies = [each for each, weight in weights.items() for _ in range(weight)]
+        self.repeat_weights = {**self.strategy_weights, self._single: 4, self._burst: 0}
 
     def generate(self, random: Random) -> list[Step]:
-        return random.choice(self._strategies)(random)
+        return draw_steps(self.strategy_weights, random)
 
     def mutate(self, step: Step, random: Random) -> Step:
         if not isinstance(step, Enqueue):
@@ -126,18 +127,29 @@ class CommandGenerator(MessageGenerator):
             return [burst]
         return [replace(step, wait=True), StopCollecting(), burst, AwaitResults()]
 
-    def _race(self, random: Random) -> list[Step]:
-        """A second command comes while the device is at some stage of the first."""
+    def _disturbed(self, random: Random) -> list[Step]:
+        """Any disturbance lands on any work in flight: plain, queued, uncollected or faulted."""
         family = random.choice((1, 1, 2))
-        first = self._valid(random.choice(self._work), random, family)
+        work = self._valid(random.choice(self._work), random, family)
+        steps: list[Step] = [replace(work, wait=True)]
+        is_faulted = bool(self._faults) and random.random() < 0.4
+        if is_faulted:
+            steps.append(self._fault(random))
+        if random.random() < 0.1:
+            steps.append(StopCollecting())
+        steps.append(replace(work, count=random.choice((1, 1, 1, 2, 3))))
+        for _ in range(random.choice((0, 1, 1, 2) if is_faulted else (1, 1, 1, 2))):
+            steps += [Run(_race_cycles(random)), self._disturbance(random, family)]
+        return steps + [work] * (random.random() < 0.4)
+
+    def _disturbance(self, random: Random, family: int) -> Step:
+        roll = random.random()
+        if roll < 0.2 and self._actions:
+            return HostAction(random.choice(self._actions))
+        if roll > 0.9 and self._faults:
+            return replace(self._fault(random), after=None)
         labels = self._enders if self._enders and random.random() < 0.7 else self._work
-        second = self._valid(random.choice(labels), random, family)
-        return [
-            replace(first, wait=True),
-            first,
-            Run(_race_cycles(random)),
-            replace(second, wait=True),
-        ]
+        return replace(self._valid(random.choice(labels), random, family), wait=True)
 
     def _misuse(self, random: Random) -> list[Step]:
         """A handle is used, and then used again when it is freed, or by another owner."""
@@ -160,16 +172,6 @@ class CommandGenerator(MessageGenerator):
             if each.makes is resource and random.random() < 0.5:  # It may get the same slot.
                 steps.append(replace(self._valid(label, random, 1), name=None))
         return [*steps, use]
-
-    def _faulted(self, random: Random) -> list[Step]:
-        step = self._valid(random.choice(self._work), random)
-        fault: Fault = self._fault(random)
-        return [replace(step, wait=True), fault, replace(step, count=random.randint(1, 3))]
-
-    def _interrupted(self, random: Random) -> list[Step]:
-        step = self._valid(random.choice(self._work), random)
-        action = HostAction(random.choice(self._actions))
-        return [replace(step, count=random.randint(1, 3)), Run(_race_cycles(random)), action, step]
 
 
 def _race_cycles(random: Random) -> int:

@@ -18,7 +18,7 @@ from ringcheck.targets.npu.fuzzing.valid import balanced, valid_command
 from ringcheck.targets.npu.steps.commands import CommandSpec
 from ringcheck.targets.npu.steps.queues import Submit, Wait
 from ringcheck_protocol import commands
-from ringcheck_protocol.commands import COMMANDS, NpuCommand, Opcode
+from ringcheck_protocol.commands import COMMANDS, Counter, NpuCommand, Opcode
 from ringcheck_protocol.constants import (
     MAX_DEADLINE_CYCLES,
     RESPONSE_CYCLES,
@@ -75,21 +75,36 @@ class Builders:
     def call_builder(self, owner: Tenant, random: Random) -> CallBuilder:
         return CallBuilder(self.shapes, owner, self.fixture, random)
 
-    def mutated(self, step: Submit, random: Random) -> Submit:
+    def mutated(self, step: Submit, random: Random, owner: Tenant | None = None) -> Submit:
         if random.random() >= 0.1:
-            mutation = Mutation(
-                step.command, self.fixture.owner_of(step.queue), self.fixture, random
-            )
+            owner = owner or self.fixture.owner_of(step.queue)
+            mutation = Mutation(step.command, owner, self.fixture, random)
             return replace(step, command=mutation.apply())
         name = random.choice(("deadline_cycles",) * 2 + ("epoch", "queue_generation"))
         values = _DEADLINES if name == "deadline_cycles" else (0, 1, 2, 0xFFFE, 0xFFFF)
         return replace(step, descriptor={**step.descriptor, name: random.choice(values)})
 
 
+StrategyFunction = Callable[[Builders, Tenant, Random], list[Step]]
+
+
 class Strategy(NamedTuple):
-    make: Callable[[Builders, Tenant, Random], list[Step]]
+    make: StrategyFunction
     weight: float
     feature: Feature = CORE
+    repeats: float = 0.3
+    """Its weight among the sequences that are played many times over."""
+
+
+def counter_readings(owner: Tenant) -> list[Step]:
+    if Feature.COUNTERS not in owner.features:
+        return []
+    readings = [CommandSpec(Opcode.READ_COUNTER, {"counter": each.value}) for each in Counter]
+    first, *others = (queue.name for queue in owner.queues)
+    return [
+        *(submit(first, reading) for reading in readings),
+        *(submit(name, readings[Counter.QUEUE_COMMANDS]) for name in others),
+    ]
 
 
 def submit(queue: str, command: CommandSpec) -> Submit:

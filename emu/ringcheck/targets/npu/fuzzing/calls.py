@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import replace
 from random import Random
 
-from ringcheck.targets.npu.fuzzing.fixture import CODE_BYTES, Fixture, Tenant
+from ringcheck.targets.npu.fuzzing.fixture import Fixture, Tenant
 from ringcheck.targets.npu.fuzzing.mutation import Mutation
 from ringcheck.targets.npu.fuzzing.valid import valid_command
 from ringcheck.targets.npu.steps.commands import CommandSpec, records_bytes
@@ -13,7 +13,13 @@ from ringcheck.targets.npu.steps.fields import Value
 from ringcheck.targets.npu.steps.objects import WriteCommands
 from ringcheck_protocol import commands
 from ringcheck_protocol.commands import CommandFlag, NpuCommand, Opcode
-from ringcheck_protocol.constants import MAX_DEPTH, MAX_RECORDS, STARVATION_BOUND, Feature
+from ringcheck_protocol.constants import (
+    MAX_BINDINGS,
+    MAX_DEPTH,
+    MAX_RECORDS,
+    STARVATION_BOUND,
+    Feature,
+)
 
 _SLOT_BYTES = 512
 _MUTATED_SHARE = 0.1
@@ -57,13 +63,41 @@ class CallBuilder:
         loop = CommandSpec(Opcode.LOOP, {"iterations": STARVATION_BOUND + 8}, body_records=1)
         return self._call_of([loop, self._async_record(commands.Fill)], 1)
 
+    def nested_call(self, records: list[CommandSpec]) -> CommandSpec:
+        """These records, inside any number of loops and calls."""
+        random = self._random
+        for depth in range(random.randint(1, MAX_DEPTH), 1, -1):
+            if random.random() < 0.5:
+                records = [self._call_of(records, depth)]
+            else:
+                fields: dict[str, Value] = {"iterations": random.randint(1, 2)}
+                records = [CommandSpec(Opcode.LOOP, fields, body_records=len(records)), *records]
+        return self._call_of(records, 1)
+
+    def long_call(self) -> CommandSpec:
+        """More iterations, or more records, than 8 bits can count."""
+        random, count = self._random, 256 + self._random.randint(0, 4)
+        if random.random() < 0.3:
+            return self._call_of([CommandSpec(Opcode.NOP)] * count, 1)
+        body = CommandSpec(Opcode.NOP)
+        if random.random() < 0.3:
+            fill: dict[str, Value] = {"destination": "tensor", "row_bytes": 1, "pattern": 1}
+            body = CommandSpec(Opcode.FILL, fill, {"flags": CommandFlag.STEPPED.value})
+        fields: dict[str, Value] = {"iterations": count, "destination_step": 1}
+        return self._call_of([CommandSpec(Opcode.LOOP, fields, body_records=1), body], 1)
+
+    def job_record(self, shape: type[NpuCommand]) -> CommandSpec:
+        record = self._async_record(shape)
+        return record if self._random.random() < 0.5 else replace(record, header={})
+
     def _async_record(self, shape: type[NpuCommand]) -> CommandSpec:
         record = valid_command(shape, self._owner, self._random, in_call=True)
         return replace(record, header={"flags": CommandFlag.ASYNC.value})
 
     def _call_of(self, records: list[CommandSpec], depth: int) -> CommandSpec:
         owner, random, body_bytes = self._owner, self._random, records_bytes(records)
-        offset = min(random.randrange(0, CODE_BYTES, _SLOT_BYTES), CODE_BYTES - body_bytes)
+        code_bytes = owner.code.size_bytes
+        offset = min(random.randrange(0, code_bytes, _SLOT_BYTES), code_bytes - body_bytes)
         self.writes.append(WriteCommands(owner.code.name, tuple(records), offset))
         bindings = tuple(
             f"binding{index}" if depth > 1 and random.random() < 0.5 else memory.name
@@ -116,7 +150,7 @@ class CallBuilder:
             flags |= CommandFlag.ASYNC.value
         if is_transfer and random.random() < (0.6 if in_loop else 0.1):
             flags |= CommandFlag.STEPPED.value
-        if is_transfer and random.random() < 0.08:
+        if is_transfer and len(self._owner.data) < MAX_BINDINGS and random.random() < 0.08:
             unbound = {random.choice(shape.handle_fields): f"binding{len(self._owner.data)}"}
             record = replace(record, fields={**record.fields, **unbound})
         return replace(record, header={"flags": flags}) if flags else record

@@ -56,6 +56,13 @@ class FaultPicker:
         trigger = Trigger(events.JobStarted.kind, "core*" if is_compute else "dma*")
         return Fault(random.choice(("late", "late", "hang")), None, _LATE_CYCLES[1], trigger)
 
+    def stray_interrupt(self, random: Random) -> Fault:
+        """At once, from an engine or from the mailbox."""
+        strays = [(engine, "spurious_interrupt") for engine in self._engines]
+        strays += [each for each in self._chip_faults if each[1].startswith("spurious")]
+        block, fault = random.choice(strays)
+        return Fault(fault, block)
+
     def slow_engines(self, random: Random, is_compute: bool) -> list[Step]:
         """Every engine of that kind is slow in its next job, though it keeps advancing."""
         family = "core" if is_compute else "dma"

@@ -46,6 +46,8 @@ class Tenant:
     queues: tuple[MakeQueue, ...]
     tokens: tuple[MakeToken, ...]
     features: Feature
+    stretch: float = 0.0
+    """The share of the sizes in its commands that are far above the usual."""
 
     @cached_property
     def memories(self) -> tuple[MemoryArea, ...]:
@@ -120,6 +122,9 @@ class Fixture:
         """The driver may lose its place in this one, since the check of progress uses another."""
         self.unused_queues = min(capabilities.max_queues, MAX_QUEUES) - len(self.queues)
         self.spare_buffers = max(capabilities.max_buffers - len(self.buffers) - 1, 0)
+        self.spare_tensor_bytes = capabilities.tensor_bytes - sum(
+            owner.share.size_bytes for owner in self.owners
+        )
         self.page_count = session.raw.header.page_count
         self.setup = (
             _BOOT,

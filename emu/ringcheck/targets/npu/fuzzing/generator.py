@@ -4,13 +4,18 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import replace
-from itertools import accumulate
+from functools import partial
 from random import Random
 
 from ringcheck.fuzz.timing import delay_of, with_delay
 from ringcheck.scenario import Run, Step
-from ringcheck.target.generator import USUAL_COMMANDS, CaseGenerator, StepNumber
-from ringcheck.targets.npu.fuzzing.builders import WAIT, Builders
+from ringcheck.target.generator import USUAL_COMMANDS, CaseGenerator, StepNumber, draw_steps
+from ringcheck.targets.npu.fuzzing.builders import (
+    WAIT,
+    Builders,
+    StrategyFunction,
+    counter_readings,
+)
 from ringcheck.targets.npu.fuzzing.fixture import Fixture
 from ringcheck.targets.npu.fuzzing.mutation import Mutation
 from ringcheck.targets.npu.fuzzing.numbers import numbers_of
@@ -34,10 +39,12 @@ class RingGenerator(CaseGenerator):
         self.ending = (WAIT, fixture.progress_check)
         self._fixture = fixture
         self._build = Builders(fixture, platform)
+        self.settling = (WAIT,)
+        self.audit = counter_readings(fixture.owners[0])
         self._draw_count = 0
-        strategies = [strategy for strategy in STRATEGIES if strategy.feature in fixture.features]
-        self._strategies = [strategy.make for strategy in strategies]
-        self._cumulative_weights = list(accumulate(strategy.weight for strategy in strategies))
+        offered = [each for each in STRATEGIES if each.feature in fixture.features]
+        self.strategy_weights = {partial(self._draw, each.make): each.weight for each in offered}
+        self.repeat_weights = {partial(self._make, each.make): each.repeats for each in offered}
 
     def case_commands(self, random: Random) -> int:
         return USUAL_COMMANDS  # Its strategies make their own long runs.
@@ -46,12 +53,17 @@ class RingGenerator(CaseGenerator):
         return type(step) is Submit
 
     def generate(self, random: Random) -> list[Step]:
-        (strategy,) = random.choices(self._strategies, cum_weights=self._cumulative_weights)
+        return draw_steps(self.strategy_weights, random)
+
+    def _make(self, strategy: StrategyFunction, random: Random) -> list[Step]:
+        return strategy(self._build, self._fixture.owners[random.random() < 0.2], random)
+
+    def _draw(self, strategy: StrategyFunction, random: Random) -> list[Step]:
         self._draw_count += 1
         is_due = self._draw_count % _LONGEST_CALL_PERIOD == _FIRST_LONGEST_CALL
         if is_due and Feature.COMMAND_BUFFERS in self._fixture.features:
             strategy = longest_call
-        steps = strategy(self._build, self._fixture.owners[random.random() < 0.2], random)
+        steps = self._make(strategy, random)
         roll = random.random()
         if roll < 0.25:
             steps.append(WAIT)

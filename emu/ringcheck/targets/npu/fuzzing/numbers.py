@@ -26,6 +26,9 @@ def numbers_of(step: Step) -> Iterator[StepNumber]:
     if isinstance(step, Submit):
         shape = COMMANDS.get(step.command.opcode)
         yield from _numbers(shape, step.command, lambda command: replace(step, command=command))
+        deadline = step.descriptor.get("deadline_cycles", 0)
+        if isinstance(deadline, int):
+            yield StepNumber("deadline_cycles", deadline, partial(_with_deadline, step))
     elif isinstance(step, WriteCommands):
         for index, record in enumerate(step.records):
             shape = COMMANDS.get(record.opcode)
@@ -45,11 +48,17 @@ def _numbers(
         fields = {**holder.fields, name: fitted(name, value, ranges[name])}
         return step_with(replace(holder, fields=fields))
 
-    for name, value in holder.fields.items():
+    for name in ranges:
+        value = holder.fields.get(name, getattr(shape, name))
         # Any handle or address would let a request take what the driver is using.
-        is_free = not (shape.fields[name].is_handle or name.endswith("address"))
+        field = shape.fields[name]
+        is_free = not (field.is_handle or field.is_reserved or name.endswith("address"))
         if isinstance(value, int) and is_free:
             yield StepNumber((shape.__name__, name), value, partial(replaced, name))
+
+
+def _with_deadline(step: Submit, cycles: int) -> Step:
+    return replace(step, descriptor={**step.descriptor, "deadline_cycles": cycles % (1 << 32)})
 
 
 def _with_record(step: WriteCommands, index: int, record: CommandSpec) -> Step:

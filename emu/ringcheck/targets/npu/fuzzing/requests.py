@@ -154,7 +154,7 @@ def _edges(name: str, fields: dict[str, Value], fixture: Fixture) -> tuple[int, 
         case "length_bytes":
             return (0, _SPARE_BYTES, _SPARE_BYTES + 1, 4 - ddr.stop + _SPARE_BYTES)
         case "tensor_bytes":
-            free_bytes = capabilities.tensor_bytes - sum(o.share.size_bytes for o in fixture.owners)
+            free_bytes = fixture.spare_tensor_bytes
             return (free_bytes, free_bytes + 64, capabilities.tensor_bytes + 64, -64, 32)
         case "context_id":
             return (0, capabilities.max_contexts, capabilities.max_contexts + 1, 0x103)

@@ -8,15 +8,44 @@ from random import Random
 from ringcheck.targets.npu.fuzzing.fixture import Tenant
 from ringcheck.targets.npu.fuzzing.operands import PAD_AXES, POOLS, operands_of
 from ringcheck.targets.npu.steps.commands import CommandSpec
-from ringcheck.targets.npu.steps.fields import Value
+from ringcheck.targets.npu.steps.fields import Value, integer_ranges
 from ringcheck_protocol import commands
 from ringcheck_protocol.commands import NpuCommand, Precision
-from ringcheck_protocol.constants import CORE_LANES, Feature
+from ringcheck_protocol.constants import CORE_LANES, MAX_TRANSFER_BYTES, Feature
 
 _Fields = dict[str, Value]
 
 _COMPUTE_WEIGHT = 5
 _PRECISIONS = (Precision.INT8, Precision.INT8, Precision.INT16, Precision.INT16_BIAS32)
+_CHANNELS = (1, 2, 3, 5, CORE_LANES - 1, CORE_LANES, CORE_LANES + 1, 2 * CORE_LANES)
+_ATTEMPTS = 40
+
+
+class _Sizes:
+    """The counts of one command: small, but for a few that take up its owner's memory."""
+
+    def __init__(self, random: Random, owner: Tenant, stretch: float) -> None:
+        self.random = random
+        self.is_stretched = False
+        self._stretch = stretch
+        self._room = max(memory.size_bytes for memory in (owner.share, *owner.data))
+
+    def vary(self, usual: int, most: int = 0xFFFF) -> int:
+        """Mostly the usual, or else a number near a power of two, where narrow types end."""
+        random, bits = self.random, min(self._room, most + 1).bit_length() - 1
+        if not self._stretch or bits < 3 or random.random() >= self._stretch:
+            return usual
+        power = 1 << min(
+            random.choice((8, 16, bits, *random.choices(range(3, bits + 1), k=3))), bits
+        )
+        self._room, self.is_stretched = self._room // power, True
+        return min(power + random.choice((-1, 0, 1, random.randrange(power))), most)
+
+    def up_to(self, most: int) -> int:
+        return self.vary(self.random.randint(1, most))
+
+    def channels(self) -> int:
+        return self.vary(self.random.choice(_CHANNELS))
 
 
 def balanced(shapes: list[type[NpuCommand]]) -> list[type[NpuCommand]]:
@@ -29,9 +58,13 @@ def balanced(shapes: list[type[NpuCommand]]) -> list[type[NpuCommand]]:
 def valid_command(
     shape: type[NpuCommand], owner: Tenant, random: Random, in_call: bool = False
 ) -> CommandSpec:
-    """Any command but CALL and LOOP, which need a body."""
-    while True:
-        fields = _unplaced_fields(shape, owner, random)
+    """Any command but CALL and LOOP, which need a body. It may not fit a tiny memory."""
+    for attempt in range(_ATTEMPTS):
+        sizes = _Sizes(random, owner, owner.stretch * (attempt < _ATTEMPTS // 2))
+        fields = _unplaced_fields(shape, owner, sizes)
+        for name, values in integer_ranges(shape).items() if sizes.is_stretched else ():
+            if isinstance(value := fields.get(name), int):
+                fields[name] = max(min(value, values.stop - 1), values.start)
         if _place_operands(shape, fields, owner, random):
             break
     for name in shape.handle_fields if in_call else ():
@@ -41,11 +74,12 @@ def valid_command(
     return CommandSpec(shape.opcode, {name: value for name, value in fields.items() if value != 0})
 
 
-def _unplaced_fields(shape: type[NpuCommand], owner: Tenant, random: Random) -> _Fields:
+def _unplaced_fields(shape: type[NpuCommand], owner: Tenant, size: _Sizes) -> _Fields:
+    random = size.random
     if shape in (commands.Copy, commands.Fill):
-        return _transfer(shape, owner, random)
+        return _transfer(shape, owner, size)
     if sizes := _LAYER_SIZES.get(shape):
-        return sizes(shape, random) | _quantization(shape, owner, random)
+        return sizes(shape, size) | _quantization(shape, owner, random)
     if issubclass(shape, commands.TokenCommand):
         token = random.choice(owner.tokens)
         ahead = random.randint(0, 4) if shape is commands.TokenSignal else -random.randint(0, 2)
@@ -71,14 +105,16 @@ def _from_definition(shape: type[NpuCommand], owner: Tenant, random: Random) -> 
     return fields
 
 
-def _transfer(shape: type[NpuCommand], owner: Tenant, random: Random) -> _Fields:
-    rows, planes = random.choice((1, 1, 2, 3, 5)), random.choice((1, 1, 2, 3))
-    row_bytes = random.randint(1, 400 if rows * planes == 1 else 24)
+def _transfer(shape: type[NpuCommand], owner: Tenant, size: _Sizes) -> _Fields:
+    random = size.random
+    rows, planes = (size.vary(random.choice(each)) for each in ((1, 1, 2, 3, 5), (1, 1, 2, 3)))
+    row_bytes = size.vary(random.randint(1, 400 if rows * planes == 1 else 24), MAX_TRANSFER_BYTES)
     fields: _Fields = {}
     for side in shape.handle_fields:
         fields[side] = random.choice(owner.names_by_side[side])
-        row_stride = row_bytes + random.choice((0, 0, 1, 7))
-        plane_stride = (rows - 1) * row_stride + row_bytes + random.choice((0, 0, 5))
+        row_stride = row_bytes + size.vary(random.choice((0, 0, 1, 7)), MAX_TRANSFER_BYTES)
+        plane_stride = (rows - 1) * row_stride + row_bytes
+        plane_stride += size.vary(random.choice((0, 0, 5)), MAX_TRANSFER_BYTES)
         signs = (1, 1, -1, 0) if side == "source" else (1, 1, -1)
         fields[f"{side}_row_stride"] = row_stride * random.choice(signs) * (rows > 1)
         fields[f"{side}_plane_stride"] = plane_stride * random.choice(signs) * (planes > 1)
@@ -88,67 +124,68 @@ def _transfer(shape: type[NpuCommand], owner: Tenant, random: Random) -> _Fields
     return fields
 
 
-def _window(shape: type[NpuCommand], random: Random) -> _Fields:
-    is_pool = shape in POOLS
+def _window(shape: type[NpuCommand], size: _Sizes) -> _Fields:
+    is_pool, random = shape in POOLS, size.random
     fields: _Fields = {}
     for axis, edge in (("height", "top"), ("width", "left")):
-        size, kernel, stride = random.randint(1, 4), random.randint(1, 3), random.randint(1, 2)
-        dilation = 1 if is_pool else random.randint(1, 2)
+        extent, kernel, stride = size.up_to(4), size.up_to(3), size.up_to(2)
+        dilation = 1 if is_pool else size.up_to(2)
         pad = random.randint(0, (kernel - 1) * dilation)
-        most_outputs = (size + pad - 1) // stride + 1
+        most_outputs = (extent + pad - 1) // stride + 1
         fields |= {
-            f"input_{axis}": size,
+            f"input_{axis}": extent,
             f"output_{axis}": random.choice((most_outputs, random.randint(1, most_outputs))),
             f"kernel_{axis}": kernel,
             f"stride_{axis}": stride,
             f"dilation_{axis}": dilation,
             f"pad_{edge}": pad,
         }
-    inputs, outputs = random.randint(1, 4), _channels(random)
+    inputs, outputs = size.up_to(4), size.channels()
     if is_pool:
         inputs = outputs
     elif shape is commands.DepthwiseConv2d:
-        outputs = inputs * random.randint(1, 5)
+        outputs = inputs * size.up_to(5)
     return fields | {"input_channels": inputs, "output_channels": outputs}
 
 
-def _rows(shape: type[NpuCommand], random: Random) -> _Fields:
-    return {"rows": random.randint(1, 3), "channels": _channels(random)}
+def _rows(shape: type[NpuCommand], size: _Sizes) -> _Fields:
+    return {"rows": size.up_to(3), "channels": size.channels()}
 
 
-def _matrix(shape: type[NpuCommand], random: Random) -> _Fields:
-    channels = {"input_channels": random.randint(1, 12), "output_channels": _channels(random)}
-    return {"rows": random.randint(1, 3), **channels}
+def _matrix(shape: type[NpuCommand], size: _Sizes) -> _Fields:
+    channels = {"input_channels": size.up_to(12), "output_channels": size.channels()}
+    return {"rows": size.up_to(3), **channels}
 
 
-def _mean(shape: type[NpuCommand], random: Random) -> _Fields:
-    return _rows(shape, random) | {"terms": random.randint(1, 6)}
+def _mean(shape: type[NpuCommand], size: _Sizes) -> _Fields:
+    return _rows(shape, size) | {"terms": size.up_to(6)}
 
 
-def _add(shape: type[NpuCommand], random: Random) -> _Fields:
-    sizes = {"height": random.randint(1, 3), "width": random.randint(1, 4)}
-    sizes["channels"] = _channels(random)
-    addend = {f"addend_{axis}": random.choice((size, size, 1)) for axis, size in sizes.items()}
+def _add(shape: type[NpuCommand], size: _Sizes) -> _Fields:
+    sizes = {"height": size.up_to(3), "width": size.up_to(4)}
+    sizes["channels"] = size.channels()
+    addend = {f"addend_{axis}": size.random.choice((n, n, 1)) for axis, n in sizes.items()}
     return {**sizes, **addend}
 
 
-def _pad(shape: type[NpuCommand], random: Random) -> _Fields:
+def _pad(shape: type[NpuCommand], size: _Sizes) -> _Fields:
     fields: _Fields = {}
+    random = size.random
     for axis, padding in PAD_AXES.items():
-        whole = _channels(random) if axis == "channels" else random.randint(1, 4)
-        size = random.randint(1, whole)
-        before = random.choice((0, whole - size, random.randint(0, whole - size)))
-        fields |= {f"input_{axis}": size, f"output_{axis}": whole, padding: before}
+        whole = size.channels() if axis == "channels" else size.up_to(4)
+        part = random.randint(1, whole)
+        before = random.choice((0, whole - part, random.randint(0, whole - part)))
+        fields |= {f"input_{axis}": part, f"output_{axis}": whole, padding: before}
     return fields
 
 
-def _concatenation(shape: type[NpuCommand], random: Random) -> _Fields:
-    whole = max(_channels(random), 2)
+def _concatenation(shape: type[NpuCommand], size: _Sizes) -> _Fields:
+    whole, random = max(size.channels(), 2), size.random
     first = random.choice((1, whole - 1, random.randint(1, whole - 1)))
-    return {"rows": random.randint(1, 3), "input_channels": first, "output_channels": whole}
+    return {"rows": size.up_to(3), "input_channels": first, "output_channels": whole}
 
 
-_LAYER_SIZES: dict[type[NpuCommand], Callable[[type[NpuCommand], Random], _Fields]] = {
+_LAYER_SIZES: dict[type[NpuCommand], Callable[[type[NpuCommand], _Sizes], _Fields]] = {
     commands.Conv2d: _window,
     commands.DepthwiseConv2d: _window,
     commands.AveragePool2d: _window,
@@ -162,10 +199,6 @@ _LAYER_SIZES: dict[type[NpuCommand], Callable[[type[NpuCommand], Random], _Field
     commands.Reshape: _rows,
     commands.Relu: _rows,
 }
-
-
-def _channels(random: Random) -> int:
-    return random.choice((1, 2, 3, 5, CORE_LANES - 1, CORE_LANES, CORE_LANES + 1, 2 * CORE_LANES))
 
 
 def _quantization(shape: type[NpuCommand], owner: Tenant, random: Random) -> _Fields:
@@ -198,7 +231,7 @@ def _place_operands(
         highest = memory.size_bytes - operand.bytes_above
         if lowest > highest:
             return False
-        near = min(lowest + random.randrange(memory.size_bytes // 8), highest)
+        near = min(lowest + random.randrange(memory.size_bytes // 8 or 1), highest)
         offset = random.choice((lowest, near, near, highest))
         offset += -offset % operand.alignment
         if offset > highest:

@@ -1,10 +1,21 @@
 """Every strategy of the generator. A weight is its share of the draws, so slow ones are light."""
 
-from ringcheck.targets.npu.fuzzing.strategies import lifetimes, pressure, races, recovery, soc, work
+from ringcheck.targets.npu.fuzzing.strategies import (
+    extremes,
+    interference,
+    lifetimes,
+    pressure,
+    races,
+    recovery,
+    soc,
+    work,
+)
 
 STRATEGIES = (
     *work.STRATEGIES,
     *races.STRATEGIES,
+    *interference.STRATEGIES,
+    *extremes.STRATEGIES,
     *pressure.STRATEGIES,
     *lifetimes.STRATEGIES,
     *recovery.STRATEGIES,

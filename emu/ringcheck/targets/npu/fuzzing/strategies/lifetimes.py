@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from random import Random
 
 from ringcheck.scenario import Run, Step
-from ringcheck.targets.npu.fuzzing.builders import WAIT, Builders, Strategy, new_name, submit
+from ringcheck.targets.npu.fuzzing.builders import NOP, WAIT, Builders, Strategy, new_name, submit
 from ringcheck.targets.npu.fuzzing.fixture import Tenant
 from ringcheck.targets.npu.fuzzing.strategies.pressure import new_queue
 from ringcheck.targets.npu.steps.commands import CommandSpec
 from ringcheck.targets.npu.steps.device import Reset, SendRequest
 from ringcheck.targets.npu.steps.fields import Value
-from ringcheck.targets.npu.steps.objects import Free, MakeBuffer, MakeContext, MakeToken
+from ringcheck.targets.npu.steps.objects import Free, MakeBuffer, MakeContext, MakeQueue, MakeToken
 from ringcheck.targets.npu.steps.queues import RestartQueue
 from ringcheck_protocol.commands import Opcode
 from ringcheck_protocol.constants import Feature
@@ -73,6 +74,28 @@ def _token_command(queue: str, opcode: Opcode, token: str) -> Step:
     return submit(queue, CommandSpec(opcode, {"token": token, "value": 100}))
 
 
+def short_lived_object(build: Builders, owner: Tenant, random: Random) -> list[Step]:
+    """One is made, used and freed, by itself or with its context, and then named again."""
+    context = MakeContext(new_name("context", random), 64 * random.randint(0, 8))
+    is_own = random.random() < 0.5
+    parent, name = context.name if is_own else owner.name, new_name("object", random)
+    queue = random.choice(owner.queues).name
+    fill = CommandSpec(Opcode.FILL, {"destination": name, "row_bytes": 4})
+    kinds: list[tuple[Step, Step]] = [
+        (MakeBuffer(name, parent, 64), submit(queue, fill)),
+        (replace(new_queue(build, parent, random), name=name), submit(name, NOP)),
+    ]
+    if owner.tokens:
+        kinds.append((MakeToken(name, parent), _token_command(queue, Opcode.TOKEN_SIGNAL, name)))
+    make, use = random.choice(kinds)
+    steps = [context, make, Free(parent)] if is_own else [make, use, WAIT, Free(name)]
+    return steps + [use] * (not isinstance(make, MakeQueue) and random.random() < 0.3)
+
+
+def chip_reset(build: Builders, owner: Tenant, random: Random) -> list[Step]:
+    return [Reset(random.choice(("warm", "warm", "cold")))]
+
+
 def queue_reset(build: Builders, owner: Tenant, random: Random) -> list[Step]:
     return [RestartQueue(random.choice(owner.queues).name)]
 
@@ -87,8 +110,10 @@ def withheld_features(build: Builders, owner: Tenant, random: Random) -> list[St
 
 
 STRATEGIES = (
-    Strategy(short_lived_context, 1),
-    Strategy(state_across_a_reset, 0.7),
-    Strategy(queue_reset, 0.6),
-    Strategy(withheld_features, 0.25),
+    Strategy(short_lived_context, 1, repeats=2),
+    Strategy(short_lived_object, 0.5, repeats=6),
+    Strategy(chip_reset, 0.05, repeats=0.7),
+    Strategy(state_across_a_reset, 0.7, repeats=0),
+    Strategy(queue_reset, 0.6, repeats=1.5),
+    Strategy(withheld_features, 0.25, repeats=0),
 )

@@ -133,7 +133,7 @@ STRATEGIES = (
     Strategy(bad_doorbell, 1.5),
     Strategy(busy_engines, 1),
     Strategy(overlapping_jobs, 1, Feature.COMMAND_BUFFERS),
-    Strategy(every_queue, 0.2),
-    Strategy(starvation, 0.05, Feature.COMMAND_BUFFERS),
-    Strategy(every_object, 0.1),
+    Strategy(every_queue, 0.2, repeats=0),
+    Strategy(starvation, 0.05, Feature.COMMAND_BUFFERS, repeats=0),
+    Strategy(every_object, 0.1, repeats=0),
 )

@@ -11,16 +11,13 @@ from ringcheck.targets.npu.fuzzing.builders import (
     Builders,
     Strategy,
     submit,
-    with_deadline,
 )
 from ringcheck.targets.npu.fuzzing.fixture import Tenant
 from ringcheck.targets.npu.fuzzing.mutation import Mutation
 from ringcheck.targets.npu.steps.commands import CommandSpec, records_bytes
-from ringcheck.targets.npu.steps.device import SendRequest, SetTimer
-from ringcheck.targets.npu.steps.queues import RestartQueue, Rewrite
+from ringcheck.targets.npu.steps.queues import Rewrite
 from ringcheck_protocol.commands import COMMANDS, CommandHeader
 from ringcheck_protocol.constants import Feature
-from ringcheck_protocol.mailbox import RequestCode
 from ringcheck_protocol.rings import Descriptor
 
 
@@ -35,14 +32,6 @@ def doorbell_race(build: Builders, owner: Tenant, random: Random) -> list[Step]:
             pause = build.faults.pause(random, engines=None)
         steps += [first, pause, submit(random.choice(build.fixture.queues), NOP), WAIT]
     return steps
-
-
-def take_away_in_use(build: Builders, owner: Tenant, random: Random) -> list[Step]:
-    steps, work = build.slow_work(owner, random)
-    used = [name for name in work.command.fields.values() if name in build.fixture.buffers]
-    if used and random.random() < 0.7:
-        return [*steps, SendRequest(RequestCode.UNMAP_BUFFER, {"handle": random.choice(used)})]
-    return [*steps, RestartQueue(work.queue)]
 
 
 def rewritten_descriptor(build: Builders, owner: Tenant, random: Random) -> list[Step]:
@@ -76,18 +65,8 @@ def _rewrites(
     return steps
 
 
-def timer_wrap(build: Builders, owner: Tenant, random: Random) -> list[Step]:
-    """The timer wraps, or its sign changes, while work is timed."""
-    (wait, *steps), _ = build.slow_work(owner, random)
-    ahead_cycles = random.randint(1, random.choice((8000, 30_000, 1_500_000)))
-    timer = SetTimer(random.choice((1 << 32, 1 << 32, 1 << 31)) - ahead_cycles)
-    return [wait, timer, *steps, with_deadline(build.engine_work(owner, random), random)]
-
-
 STRATEGIES = (
     Strategy(doorbell_race, 5),
-    Strategy(take_away_in_use, 2),
     Strategy(rewritten_descriptor, 1.5),
     Strategy(rewritten_record, 1, Feature.COMMAND_BUFFERS),
-    Strategy(timer_wrap, 0.7),
 )

@@ -129,10 +129,10 @@ def small_trace_ring(build: Builders, owner: Tenant, random: Random) -> list[Ste
 STRATEGIES = (
     Strategy(contention, 0.8),
     Strategy(throttling, 0.8, Feature.THROTTLING),
-    Strategy(suspend, 0.8, Feature.SUSPEND),
+    Strategy(suspend, 0.8, Feature.SUSPEND, repeats=1),
     Strategy(corrupted_operand, 0.5, Feature.ECC),
     Strategy(memory_error, 0.6, Feature.ECC),
     Strategy(corrupted_free_memory, 0.2, Feature.ECC),
-    Strategy(non_coherent, 0.2, Feature.NON_COHERENT),
+    Strategy(non_coherent, 0.2, Feature.NON_COHERENT, repeats=0),
     Strategy(small_trace_ring, 0.5, Feature.TRACE),
 )

@@ -32,10 +32,19 @@ _MUTATED_SHARE = 0.55
 def command(build: Builders, owner: Tenant, random: Random) -> list[Step]:
     step = build.command(build.shapes, owner, random)
     if random.random() < _MUTATED_SHARE:
-        step = build.mutated(step, random)
+        step = build.mutated(step, random, owner)
         if random.random() < 0.1:
-            step = build.mutated(step, random)
+            step = build.mutated(step, random, owner)
     return [step]
+
+
+def job(build: Builders, owner: Tenant, random: Random) -> list[Step]:
+    return [build.engine_work(owner, random)]
+
+
+def large_command(build: Builders, owner: Tenant, random: Random) -> list[Step]:
+    step = build.engine_work(replace(owner, stretch=0.25), random)
+    return [build.mutated(step, random, owner) if random.random() < 0.2 else step]
 
 
 def near_miss(build: Builders, owner: Tenant, random: Random) -> list[Step]:
@@ -46,7 +55,13 @@ def near_miss(build: Builders, owner: Tenant, random: Random) -> list[Step]:
 def call(build: Builders, owner: Tenant, random: Random) -> list[Step]:
     builder = build.call_builder(owner, random)
     step = submit(random.choice(owner.queues).name, builder.call())
-    return [*builder.writes, build.mutated(step, random) if random.random() < 0.35 else step]
+    return [*builder.writes, build.mutated(step, random, owner) if random.random() < 0.35 else step]
+
+
+def long_call(build: Builders, owner: Tenant, random: Random) -> list[Step]:
+    builder = build.call_builder(owner, random)
+    step = submit(random.choice(owner.queues).name, builder.long_call())
+    return [WAIT, *builder.writes, step, WAIT]
 
 
 def longest_call(build: Builders, owner: Tenant, random: Random) -> list[Step]:
@@ -80,17 +95,6 @@ def token_chain(build: Builders, owner: Tenant, random: Random) -> list[Step]:
     return [*steps, submit(others[0].name, CommandSpec(Opcode.TOKEN_SIGNAL, fields))]
 
 
-def cancel(build: Builders, owner: Tenant, random: Random) -> list[Step]:
-    steps, work = build.slow_work(owner, random)
-    if random.random() < 0.5:
-        queued = build.engine_work(owner, random)
-        work = replace(queued, queue=work.queue, name=new_name("work", random))
-        steps.append(work)
-    command = CommandSpec(Opcode.CANCEL, {"queue": work.queue, "sequence": str(work.name)})
-    others = [queue.name for queue in owner.queues if queue.name != work.queue]
-    return [*steps, submit((*others, work.queue)[0], command)]
-
-
 def overlapping_buffers(build: Builders, owner: Tenant, random: Random) -> list[Step]:
     """Copies between two buffers over the same bytes, whose spans touch or just meet."""
     if not build.fixture.spare_buffers:
@@ -108,11 +112,13 @@ def overlapping_buffers(build: Builders, owner: Tenant, random: Random) -> list[
 
 
 STRATEGIES = (
-    Strategy(command, 45),
-    Strategy(near_miss, 35),
-    Strategy(call, 13, Feature.COMMAND_BUFFERS),
-    Strategy(request, 30),
-    Strategy(token_chain, 2.5, Feature.TOKENS),
-    Strategy(cancel, 1.5, Feature.CANCEL),
-    Strategy(overlapping_buffers, 0.7),
+    Strategy(command, 45, repeats=1),
+    Strategy(job, 1, repeats=3),
+    Strategy(near_miss, 35, repeats=1),
+    Strategy(large_command, 8),
+    Strategy(call, 13, Feature.COMMAND_BUFFERS, repeats=2),
+    Strategy(long_call, 0.06, Feature.COMMAND_BUFFERS, repeats=0),
+    Strategy(request, 30, repeats=2),
+    Strategy(token_chain, 2.5, Feature.TOKENS, repeats=1),
+    Strategy(overlapping_buffers, 0.7, repeats=0),
 )
