@@ -39,7 +39,7 @@ class _Kind(Enum):
 
 
 _USUAL_WEIGHTS = {_Kind.FRESH: 0.7, _Kind.MUTATED: 0.3}
-_ALLOWANCES = {_Kind.SOLVING: 0.25, _Kind.REPEATING: 0.6}
+_ALLOWANCES = {_Kind.SOLVING: 0.3, _Kind.REPEATING: 1.0}
 """What each may cost, as a share of what the usual cases have cost."""
 
 
@@ -92,8 +92,8 @@ class Corpus:
         if kind is _Kind.SOLVING:
             return playable(self._comparisons.start_case())
         if kind is _Kind.REPEATING:
-            steps += self._repetition.next_steps(self._usual_cost / self._usual_cases)
-        elif kind is _Kind.MUTATED and self._parents[Novelty.REACH]:
+            return playable(self._repetition.next_steps(self._usual_cost / self._usual_cases))
+        if kind is _Kind.MUTATED and self._parents[Novelty.REACH]:
             steps += self._pick()
             for _ in range(self._random.randint(2, 8)):
                 self._change(steps)

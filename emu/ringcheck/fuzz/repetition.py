@@ -15,13 +15,14 @@ from ringcheck.fuzz.coverage import Coverage
 from ringcheck.scenario import MarkStart, Repeat, Step
 from ringcheck.target.generator import CaseGenerator, StepMaker, draw_steps
 
-TRIAL_ROUNDS = 10
-ROUNDS = (*[TRIAL_ROUNDS] * 4, 70, *[TRIAL_ROUNDS] * 3, 70, 260)
-"""In turn. The long ones pass a table of 64 entries, and a counter of 8 bits."""
+TRIAL_ROUNDS = 2
+LONG_ROUNDS = (70, 260)
+"""In turn. They pass a table of 64 entries, and a counter of 8 bits."""
 MAX_COST_IN_CASES = 200
 """A run that would cost more than this many usual cases gets fewer rounds."""
 
-_MAX_TRIALS = 128
+_TRIALS_A_RUN = 8
+_MAX_TRIALS = 256
 
 
 @dataclass
@@ -46,28 +47,33 @@ class Repetition:
         self._weights = weights
         self._coverage = coverage
         self._random = random
-        self._rounds = cycle(ROUNDS)
+        self._rounds = cycle(
+            [n for each in LONG_ROUNDS for n in (*[TRIAL_ROUNDS] * _TRIALS_A_RUN, each)]
+        )
         self._trials: list[_Trial] = []
         self._running: _Trial | None = None
-        self._driven: dict[int, set[int]] = {rounds: set() for rounds in ROUNDS}
+        self._driven: dict[int, set[int]] = {rounds: set() for rounds in LONG_ROUNDS}
 
     def next_steps(self, usual_cost: float) -> list[Step]:
-        """Something may come first, whose remains the rounds then meet."""
         random, rounds = self._random, next(self._rounds)
         waiting = [trial for trial in self._trials if trial.rounds < rounds]
-        if waiting:
-            driven = self._driven[rounds]
-            trial = max(waiting, key=lambda each: (len(each.edges - driven) + 1) / each.cost)
-            driven |= trial.edges
-            trial.rounds, self._running = rounds, None
-            affordable = int(MAX_COST_IN_CASES * usual_cost * TRIAL_ROUNDS / trial.cost)
-            rounds = max(min(rounds, affordable), TRIAL_ROUNDS)
-        else:
-            trial = self._running = _Trial(draw_steps(self._weights, random))
-            rounds = TRIAL_ROUNDS
-        first = draw_steps(self._weights, random) if waiting else []
-        body = (MarkStart(), *trial.body, *self._generator.settling, Repeat(rounds - 1))
-        return [*first, *body, *self._generator.audit]
+        if not waiting:
+            self._running = _Trial(draw_steps(self._weights, random))
+            return self._repeated(self._running.body, TRIAL_ROUNDS)
+        driven = self._driven[rounds]
+        trial = max(waiting, key=lambda each: (len(each.edges - driven) + 0.1) / each.cost)
+        for fewer in (each for each in LONG_ROUNDS if each <= rounds):
+            self._driven[fewer] |= trial.edges
+        trial.rounds, self._running = rounds, None
+        affordable = int(MAX_COST_IN_CASES * usual_cost * TRIAL_ROUNDS / trial.cost)
+        steps = self._repeated(trial.body, max(min(rounds, affordable), TRIAL_ROUNDS))
+        # The rounds may meet what other steps left, and more steps meet what the rounds leave.
+        before = draw_steps(self._weights, random) if random.random() < 0.3 else []
+        after = [step for _ in range(4) for step in draw_steps(self._weights, random)]
+        return [*before, *steps, *self._generator.audit, *after]
+
+    def _repeated(self, body: list[Step], rounds: int) -> list[Step]:
+        return [MarkStart(), *body, *self._generator.settling, Repeat(rounds - 1)]
 
     def note(self, cost: int) -> None:
         """The latest steps have run to their end."""

@@ -32,6 +32,12 @@ class Runner:
         self._snapshot = self.bench.machine.snapshot(self.bench, self._player)
         return None
 
+    def rewind(self) -> None:
+        """Forget every `advance`."""
+        self._scope = self.bench.setup.step_set.scope(self.bench.setup.platform)
+        self._snapshot = self._unbooted
+        self.bench.machine.restore(self._unbooted)
+
     def playable(self, steps: Iterable[Step]) -> list[Step]:
         """The steps, without those that lean on a name which is missing or taken."""
         scope, kept = self._scope.copy(), []

@@ -7,8 +7,8 @@ from itertools import accumulate
 from random import Random
 from typing import Generic, TypeVar
 
-MAX_BOOST = 3.0
-"""How far a weight may rise or fall, as a factor. So no choice is ever starved."""
+LEAST_BOOST, MOST_BOOST = 0.5, 3.0
+"""How far a weight may fall or rise, as a factor. So no choice is ever starved."""
 
 _PERIOD_CASES = 32
 _DECAY = 0.95
@@ -55,7 +55,7 @@ class AdaptiveChoice(Generic[_T]):
         )
         self._cumulative = list(
             accumulate(
-                weight * min(max(boost, 1 / MAX_BOOST), MAX_BOOST)
+                weight * min(max(boost, LEAST_BOOST), MOST_BOOST)
                 for weight, boost in zip(self._weights, boosts, strict=False)
             )
         )

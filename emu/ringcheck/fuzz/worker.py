@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import gc
+import math
 import time
 import traceback
 from collections.abc import Callable, Iterator, Sequence
@@ -22,10 +23,11 @@ from ringcheck.user_modules import blame_users
 from ringcheck_protocol.errors import InputError
 from ringcheck_protocol.exhaustion import exhaustion_of
 
-VARIANT_PERIOD = 5
-"""One case in this many runs on one of the platform's variants, after the first few."""
+VARIED_PERIOD = 3
+"""After the first few, one case in this many has another set-up or chip, if there is one."""
 
-_FIRST_VARIANT_CASE = 150
+_FIRST_VARIED_CASE = 150
+_CASES_A_SETUP = 30
 _YOUNG_OBJECTS = 20_000
 
 Steps = tuple[Step, ...]
@@ -113,8 +115,8 @@ class Worker:
         self._commands = self._case_count = 0
         self._seed = seed
         self._has_feedback = has_feedback
-        self._variant_setups = setup.variants
-        self._variants: dict[int, Worker] = {}
+        self._chips: list[tuple[int | None, Setup]] = [*enumerate(setup.variants), (None, setup)]
+        self._varied: dict[int | None, _VariedWorker | None] = {}
         self._signatures: set[Signature] = set()
         if self._advance(()):
             self._generator: CaseGenerator = call_hook(self.runner.bench.target, "case_generator")
@@ -161,16 +163,16 @@ class Worker:
                     except InputError as error:
                         report.warnings.append(f"{case.source}: skipped: {error.message}")
                 while report.cases < order.max_cases and report.breakdown is None:
-                    variant = self._due_variant()
-                    if variant is None or not self._try_variant(
-                        variant, order, report, before_case
-                    ):
+                    if not self._try_varied(order, report, before_case):
                         self._try_new(corpus, report, before_case)
                     if self._has_new_failure(report) or time.monotonic() >= deadline:
                         break
             report.edges, report.states = corpus.edge_count, corpus.state_count
             if order.wants_executed:
-                machines = (each.runner.bench.machine for each in (self, *self._variants.values()))
+                machines = (
+                    each.runner.bench.machine
+                    for each in (self, *filter(None, self._varied.values()))
+                )
                 report.executed = [span for each in machines for span in each.executed_ranges()]
         except Exception as error:
             report.breakdown = Breakdown.of(error, self._running and self.whole(self._running))
@@ -182,32 +184,30 @@ class Worker:
         self._signatures.update(failed.failure.signature for failed in report.failed)
         return len(self._signatures) > count
 
-    def _due_variant(self) -> int | None:
-        self._case_count += 1
-        turn, rest = divmod(self._case_count - _FIRST_VARIANT_CASE, VARIANT_PERIOD)
-        is_due = self._variant_setups and turn >= 0 and not rest
-        return turn % len(self._variant_setups) if is_due else None
-
-    def _try_variant(
-        self, index: int, order: Order, report: Report, before_case: Callable[[Steps], object]
+    def _try_varied(
+        self, order: Order, report: Report, before_case: Callable[[Steps], object]
     ) -> bool:
-        """Returns whether a case ran. It is not saved, since it may suit no other chip."""
-        self._running = ()
-        if index not in self._variants:
-            setup = self._variant_setups[index]
-            worker = self._variants[index] = _VariantWorker(setup, self._seed, self._has_feedback)
-            if worker.start_failure is not None:
-                report.failed.append(replace(worker.start_failure, variant=index))
-        if (worker := self._variants[index]).start_failure is not None:
+        """Returns whether a case ran. It is not saved, since it may suit no other set-up."""
+        self._case_count += 1
+        turn, rest = divmod(self._case_count - _FIRST_VARIED_CASE, VARIED_PERIOD)
+        if turn < 0 or rest or not self._chips:
             return False
-        own = worker.work(
-            Order(f"{order.dice_seed} {index}", (), 1, order.max_seconds), before_case=before_case
-        )
-        report.cases += 1
+        self._running = ()
+        variant, setup = self._chips[turn % len(self._chips)]
+        if variant not in self._varied:
+            dice = Dice(f"{order.dice_seed} {variant}")
+            if variant is None and call_hook(self._generator, "varied", dice) is self._generator:
+                self._varied[None] = None
+            else:
+                self._varied[variant] = _VariedWorker(setup, self._seed, self._has_feedback, dice)
+        if (worker := self._varied[variant]) is None:
+            return False
+        own = worker.work_once(before_case)
+        report.cases += own.cases
         report.commands += own.commands
-        report.failed += [replace(f, number=report.cases, variant=index) for f in own.failed]
-        report.breakdown = own.breakdown and replace(own.breakdown, variant=index)
-        return True
+        report.failed += [replace(f, number=report.cases, variant=variant) for f in own.failed]
+        report.breakdown = own.breakdown and replace(own.breakdown, variant=variant)
+        return bool(own.cases or own.failed or own.breakdown)
 
     def _try_new(
         self, corpus: Corpus, report: Report, before_case: Callable[[Steps], object]
@@ -250,11 +250,45 @@ class Worker:
         return False
 
 
-class _VariantWorker(Worker):
-    """It leaves the dear kinds of case to the worker on the main chip."""
+class _VariedWorker(Worker):
+    """It changes its set-up every few cases, and leaves the dear kinds of case to the main one."""
+
+    def __init__(self, setup: Setup, seed: int, has_feedback: bool, dice: Dice) -> None:
+        super().__init__(setup, seed, has_feedback)
+        self._dice = dice
+        self._chips = []
+        self._cases_left = 0
+        self._is_dead = self._has_one_setup = False
 
     def new_corpus(self, dice_seed: int | str) -> Corpus:
-        return Corpus(self._generator, self.runner.bench, Dice(dice_seed), is_thorough=False)
+        return Corpus(self._generator, self.runner.bench, self._dice, is_thorough=False)
+
+    def work_once(self, before_case: Callable[[Steps], object]) -> Report:
+        """One case, or none if the set-up stops."""
+        if self.start_failure is not None:
+            was_dead, self._is_dead = self._is_dead, True
+            return Report(failed=[self.start_failure] * (not was_dead))
+        if not self._cases_left:
+            outcome = self._change_setup()
+            if outcome is not None:
+                failure = outcome.failure
+                return Report(failed=[FailedCase(failure, self.setup, 0)] if failure else [])
+            self._cases_left = _CASES_A_SETUP
+        self._cases_left -= 1
+        return self.work(Order(0, (), 1, math.inf), before_case=before_case)
+
+    def _change_setup(self) -> Outcome | None:
+        if self._corpus is not None and self._has_one_setup:
+            return None
+        self.runner.rewind()
+        self.runner.advance(())
+        usual = call_hook(self.runner.bench.target, "case_generator")
+        self._generator, self._corpus = call_hook(usual, "varied", self._dice), None
+        self._has_one_setup = self._generator is usual
+        self.setup, self.ending = tuple(self._generator.setup), tuple(self._generator.ending)
+        outcome = self.runner.advance(self.setup)
+        self._setup_commands = self.runner.bench.session.command_count
+        return outcome
 
 
 @contextmanager

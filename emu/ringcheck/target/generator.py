@@ -56,6 +56,10 @@ class CaseGenerator(ABC):
     def is_command(self, step: Step) -> bool:
         """Each case gets at least a few such steps."""
 
+    def varied(self, random: Random) -> "CaseGenerator":
+        """One with another set-up, such as the largest or smallest objects. By default, itself."""
+        return self
+
     def case_commands(self, random: Random) -> int:
         """How many of them the next case is to have, at least. One case in ten is long."""
         return USUAL_COMMANDS if random.random() < 0.9 else random.randint(USUAL_COMMANDS, 48)

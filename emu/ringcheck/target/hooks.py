@@ -13,6 +13,7 @@ from ringcheck_protocol.errors import InputError
 _ONE: dict[str, type] = {
     "open_session": HostSession,
     "case_generator": CaseGenerator,
+    "varied": CaseGenerator,
     "mutate": Step,
     "without_expectations": Step,
     "setup_step_count": int,

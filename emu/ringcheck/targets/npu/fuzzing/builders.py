@@ -69,7 +69,7 @@ class Builders:
 
     def one_kind_of_work(self, random: Random) -> tuple[list[type[NpuCommand]], bool]:
         """Commands that compete for the same engines, and whether those are the cores."""
-        is_compute = bool(self.computations) and random.random() < 0.3
+        is_compute = bool(self.computations) and random.random() < 0.4
         return self.computations if is_compute else self.transfers, is_compute
 
     def call_builder(self, owner: Tenant, random: Random) -> CallBuilder:

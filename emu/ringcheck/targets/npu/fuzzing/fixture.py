@@ -1,24 +1,38 @@
-"""The objects that every case starts with. They fit the least that a device may offer."""
+"""The objects that a case starts with. The usual ones fit the least that a device may offer."""
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
+from random import Random
 
-from ringcheck.scenario import Step
+from ringcheck.scenario import MarkStart, Repeat, Step
 from ringcheck.targets.npu.session import RingSession
 from ringcheck.targets.npu.steps.commands import CommandSpec
 from ringcheck.targets.npu.steps.device import Boot
 from ringcheck.targets.npu.steps.objects import MakeBuffer, MakeContext, MakeQueue, MakeToken
 from ringcheck.targets.npu.steps.queues import CheckProgress, Submit
 from ringcheck_protocol.commands import Opcode
-from ringcheck_protocol.constants import MAX_QUEUES, PRIORITY_LEVELS, Feature, Permission
+from ringcheck_protocol.constants import (
+    MAX_BINDINGS,
+    MAX_QUEUES,
+    MAX_RING_ENTRIES,
+    MAX_TRANSFER_BYTES,
+    PRIORITY_LEVELS,
+    TENSOR_SHARE_ALIGNMENT,
+    Feature,
+    Permission,
+)
 
 CODE_BYTES = 16384
 FIRST_EPOCH = 0xFFFF
 
 _READ, _WRITE, _EXECUTE = Permission.READ, Permission.WRITE, Permission.EXECUTE
 _DATA_BYTES = 1024
+_MOST_RANDOM_BYTES = 1 << 18
+_MOST_FILLERS = 256
+_SPARE_OBJECTS = 2
+"""What a crowded set-up leaves of each kind, for the cases."""
 # Each counter wraps early in a case.
 _BOOT = Boot(
     epoch=FIRST_EPOCH, heartbeat=0xFFFF_FFC0, fault_count=0xFFFF_FFFE, log_position=0xFFFF_FF80
@@ -73,7 +87,8 @@ class Tenant:
 
 
 class Fixture:
-    def __init__(self, session: RingSession) -> None:
+    def __init__(self, session: RingSession, random: Random | None = None) -> None:
+        """With `random`, the objects are far larger or smaller, or among the last of their kind."""
         self.capabilities = capabilities = session.device.capabilities
         self.features = session.device.features
         self.ddr = range(session.raw.ddr_base, session.raw.ddr_base + session.raw.ddr_bytes)
@@ -109,6 +124,8 @@ class Fixture:
             tokens[2:],
             self.features,
         )
+        if random is not None:
+            first = self._unusual(first, capabilities.tensor_bytes - 2048, random)
         self.owners = (first, second)
         self.contexts = [owner.name for owner in self.owners]
         self.buffers = [each.name for owner in self.owners for each in (*owner.data, owner.code)]
@@ -126,13 +143,67 @@ class Fixture:
             owner.share.size_bytes for owner in self.owners
         )
         self.page_count = session.raw.header.page_count
+        spare = {
+            MakeContext("filler_context"): capabilities.max_contexts - len(self.contexts),
+            MakeQueue("filler_queue", "a"): self.unused_queues,
+            MakeBuffer("filler_buffer", "a", 4): self.spare_buffers,
+            MakeToken("filler_token", "a"): (capabilities.max_tokens - len(tokens)) * bool(tokens),
+        }
+        fillers: list[list[Step]] = []
+        for make, count in spare.items():
+            is_crowded = random is not None and random.random() < 0.35
+            left = random.choice((0, _SPARE_OBJECTS)) if random else 0
+            count = min(count - left, _MOST_FILLERS) * is_crowded
+            fillers.append([MarkStart(), make, Repeat(count - 1)] if count > 1 else [])
+            if count > 1 and isinstance(make, MakeQueue):
+                self.unused_queues -= count
+            if count > 1 and isinstance(make, MakeBuffer):
+                self.spare_buffers -= count
+        context, *objects = _steps_that_make(first)
         self.setup = (
             _BOOT,
-            *(step for owner in self.owners for step in _steps_that_make(owner)),
+            *fillers[0],
+            context,
+            *(step for steps in fillers[1:] for step in steps),
+            *objects,
+            *_steps_that_make(second),
             MakeBuffer("probe", "a", 64),
         )
         self.progress_check = CheckProgress("a_main", "probe")
         """Its buffer is not among the names, so no case can take it away."""
+
+    def _unusual(self, owner: Tenant, room_bytes: int, random: Random) -> Tenant:
+        """Its first buffer stays large enough for any strategy, and its last queue short."""
+        is_large = random.random() < 0.6
+        shares = (0x1_1000, 1 << 18, 1 << 18, room_bytes) if is_large else (64, 2048, 4160, 8192)
+        share_bytes = min(random.choice(shares), room_bytes - room_bytes % TENSOR_SHARE_ALIGNMENT)
+        sizes = (1 << 16, 0x1_0400, 1 << 17, 0x10_0001) if is_large else (1, 3, 64, 601, 4096)
+        count = MAX_BINDINGS if self.capabilities.max_buffers >= 2 * MAX_BINDINGS else 0
+        more = [MemoryArea(f"a_more{n}", 0, _READ | _WRITE) for n in range(len(owner.data), count)]
+        data = [
+            replace(each, size_bytes=min(random.choice(sizes), len(self.ddr) // 32))
+            for each in (*owner.data, *more * (random.random() < 0.6))
+        ]
+        first_bytes = max(data[0].size_bytes, _DATA_BYTES)
+        if is_large and random.random() < 0.3:
+            first_bytes = min(MAX_TRANSFER_BYTES + 4096, len(self.ddr) // 3)
+        main = replace(
+            owner.queues[0],
+            entries=random.choice((2, 16, MAX_RING_ENTRIES)),
+            completion_entries=random.choice((2, 16, MAX_RING_ENTRIES)),
+            first_sequence=random.choice((0, 0xFE, 0x7FFE)),
+            generation=random.choice((1, 0xFF, 0x7FFF)),
+        )
+        values = (0xFFFD, 0x7FFF_FFFD, random.getrandbits(32))
+        return replace(
+            owner,
+            share=replace(owner.share, size_bytes=share_bytes),
+            data=(replace(data[0], size_bytes=first_bytes), *data[1:]),
+            code=replace(owner.code, size_bytes=1 << 17 if is_large else CODE_BYTES),
+            queues=(main, *owner.queues[1:]),
+            tokens=tuple(replace(token, value=random.choice(values)) for token in owner.tokens),
+            stretch=0.2 * is_large,
+        )
 
     def owner_of(self, name: str) -> Tenant:
         """By the name of a queue or buffer. Those that a case makes count as the first owner's."""
@@ -143,16 +214,21 @@ def _steps_that_make(owner: Tenant) -> list[Step]:
     steps: list[Step] = [MakeContext(owner.name, owner.share.size_bytes), *owner.queues]
     steps += [
         MakeBuffer(
-            each.name, owner.name, each.size_bytes, each.permissions, random=each is not owner.code
+            each.name,
+            owner.name,
+            each.size_bytes,
+            each.permissions,
+            random=each is not owner.code and each.size_bytes <= _MOST_RANDOM_BYTES,
         )
         for each in (*owner.data, owner.code)
     ]
     # Compute on a share of zeros would hide most wrong results.
+    row_bytes = min(owner.share.size_bytes, _DATA_BYTES)
     fields: dict[str, int | str] = {
         "source": owner.data[0].name,
         "destination": "tensor",
-        "destination_row_stride": _DATA_BYTES,
-        "row_bytes": _DATA_BYTES,
-        "rows": owner.share.size_bytes // _DATA_BYTES,
+        "destination_row_stride": row_bytes,
+        "row_bytes": row_bytes,
+        "rows": min(owner.share.size_bytes // row_bytes, 0xFFFF),
     }
     return [*steps, *owner.tokens, Submit(owner.queues[0].name, CommandSpec(Opcode.COPY, fields))]

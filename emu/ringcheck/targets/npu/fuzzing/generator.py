@@ -33,18 +33,23 @@ _FIRST_LONGEST_CALL, _LONGEST_CALL_PERIOD = 8000, 100_000
 
 
 class RingGenerator(CaseGenerator):
-    def __init__(self, session: RingSession) -> None:
-        fixture, platform = Fixture(session), session.chip.setup.platform
+    def __init__(self, session: RingSession, random: Random | None = None) -> None:
+        """With `random`, the set-up is an unusual one."""
+        self._session = session
+        fixture, platform = Fixture(session, random), session.chip.setup.platform
         self.setup = fixture.setup
         self.ending = (WAIT, fixture.progress_check)
         self._fixture = fixture
         self._build = Builders(fixture, platform)
         self.settling = (WAIT,)
-        self.audit = counter_readings(fixture.owners[0])
+        self.audit = [step for owner in fixture.owners for step in counter_readings(owner)]
         self._draw_count = 0
         offered = [each for each in STRATEGIES if each.feature in fixture.features]
         self.strategy_weights = {partial(self._draw, each.make): each.weight for each in offered}
         self.repeat_weights = {partial(self._make, each.make): each.repeats for each in offered}
+
+    def varied(self, random: Random) -> CaseGenerator:
+        return RingGenerator(self._session, random)
 
     def case_commands(self, random: Random) -> int:
         return USUAL_COMMANDS  # Its strategies make their own long runs.

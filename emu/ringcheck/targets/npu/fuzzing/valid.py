@@ -36,7 +36,7 @@ class _Sizes:
         if not self._stretch or bits < 3 or random.random() >= self._stretch:
             return usual
         power = 1 << min(
-            random.choice((8, 16, bits, *random.choices(range(3, bits + 1), k=3))), bits
+            random.choice((8, 16, bits, *random.choices(range(3, bits + 1), k=2))), bits
         )
         self._room, self.is_stretched = self._room // power, True
         return min(power + random.choice((-1, 0, 1, random.randrange(power))), most)

@@ -1,7 +1,6 @@
 """Every strategy of the generator. A weight is its share of the draws, so slow ones are light."""
 
 from ringcheck.targets.npu.fuzzing.strategies import (
-    extremes,
     interference,
     lifetimes,
     pressure,
@@ -15,7 +14,6 @@ STRATEGIES = (
     *work.STRATEGIES,
     *races.STRATEGIES,
     *interference.STRATEGIES,
-    *extremes.STRATEGIES,
     *pressure.STRATEGIES,
     *lifetimes.STRATEGIES,
     *recovery.STRATEGIES,

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from random import Random
 
-from ringcheck.scenario import MarkStart, Repeat, Run, Step
+from ringcheck.scenario import MarkStart, Repeat, Run, Step, Trigger
 from ringcheck.targets.npu.fuzzing.builders import (
     CORE,
     NOP,
@@ -18,6 +18,7 @@ from ringcheck.targets.npu.fuzzing.builders import (
     submit,
     with_deadline,
 )
+from ringcheck.targets.npu.fuzzing.faults import PAUSE_CYCLES
 from ringcheck.targets.npu.fuzzing.fixture import Tenant
 from ringcheck.targets.npu.fuzzing.requests import some_request
 from ringcheck.targets.npu.steps.commands import CommandSpec
@@ -26,6 +27,7 @@ from ringcheck.targets.npu.steps.fields import Value
 from ringcheck.targets.npu.steps.objects import WriteCommands
 from ringcheck.targets.npu.steps.queues import RestartQueue, RingDoorbell, Submit
 from ringcheck.targets.npu.steps.services import ResumeDevice, Trace
+from ringcheck_models.events import JobStarted
 from ringcheck_protocol.commands import Opcode
 from ringcheck_protocol.constants import MAX_RING_ENTRIES, Feature
 from ringcheck_protocol.mailbox import RequestCode
@@ -90,7 +92,9 @@ def _in_a_call(build: Builders, owner: Tenant, random: Random) -> InFlight:
     faults = build.faults.slow_engines(random, is_compute)
     if random.random() < 0.4:
         faults.append(build.faults.engine_fault(random))
-    return InFlight([WAIT, *builder.writes, *faults, work, _landing(random)], work)
+    in_job = Trigger(JobStarted.kind, "*", random.randint(1, len(records)), random.randrange(4000))
+    pause = Run(PAUSE_CYCLES, in_job) if random.random() < 0.7 else _landing(random)
+    return InFlight([WAIT, *builder.writes, *faults, work, pause], work)
 
 
 def _awaiting_a_token(build: Builders, owner: Tenant, random: Random) -> InFlight:
@@ -105,7 +109,7 @@ def _awaiting_a_token(build: Builders, owner: Tenant, random: Random) -> InFligh
     if Feature.COMMAND_BUFFERS in owner.features and random.random() < 0.5:
         first, last = (builder.job_record(random.choice(build.transfers)) for _ in range(2))
         command = builder.nested_call([first, command, last])
-        faults += [build.faults.delay(random, is_compute=False)] * (random.random() < 0.5)
+        faults += [build.faults.delay(random, is_compute=False)] * (random.random() < 0.7)
     work = _named(owner, command, random)
     signal = submit(_other_queue(owner, work), CommandSpec(Opcode.TOKEN_SIGNAL, fields))
     return InFlight([WAIT, *builder.writes, *faults, work, _landing(random)], work, (signal,))
@@ -273,7 +277,7 @@ def timer_wrap(build: Builders, owner: Tenant, random: Random) -> list[Step]:
 
 
 STRATEGIES = (
-    Strategy(disturbed_work, 10, repeats=6),
-    Strategy(lap_after_disturbance, 0.025, repeats=0),
+    Strategy(disturbed_work, 18, repeats=6),
+    Strategy(lap_after_disturbance, 0.06, repeats=0),
     Strategy(timer_wrap, 1, repeats=0),
 )

@@ -8,6 +8,7 @@ from random import Random
 from ringcheck.scenario import Run, Step
 from ringcheck.targets.npu.fuzzing.builders import NOP, WAIT, Builders, Strategy, new_name, submit
 from ringcheck.targets.npu.fuzzing.fixture import Tenant
+from ringcheck.targets.npu.fuzzing.strategies.interference import work_in_flight
 from ringcheck.targets.npu.fuzzing.strategies.pressure import new_queue
 from ringcheck.targets.npu.steps.commands import CommandSpec
 from ringcheck.targets.npu.steps.device import Reset, SendRequest
@@ -92,6 +93,29 @@ def short_lived_object(build: Builders, owner: Tenant, random: Random) -> list[S
     return steps + [use] * (not isinstance(make, MakeQueue) and random.random() < 0.3)
 
 
+def context_freed_under_work(build: Builders, owner: Tenant, random: Random) -> list[Step]:
+    """Of any kind. It may be only the work's queue that goes."""
+    fixture, name = build.fixture, new_name("context", random)
+    if not fixture.unused_queues or fixture.spare_buffers < 2 or fixture.spare_tensor_bytes < 2048:
+        return []
+    data, code = (
+        replace(m, name=f"{name}_{m.name}") for m in (fixture.owners[1].data[0], owner.code)
+    )
+    tenant = replace(
+        fixture.owners[1],
+        name=name,
+        data=(data,),
+        code=code,
+        queues=(new_queue(build, name, random),),
+        tokens=(MakeToken(f"{name}_token", name),) * bool(owner.tokens),
+    )
+    steps: list[Step] = [MakeContext(name, tenant.share.size_bytes), *tenant.queues, *tenant.tokens]
+    steps += [MakeBuffer(m.name, name, m.size_bytes, m.permissions) for m in (data, code)]
+    steps += work_in_flight(build, tenant, random).steps
+    steps += [Free(tenant.queues[0].name)] * (random.random() < 0.4)
+    return [*steps, Free(name), build.engine_work(owner, random)]
+
+
 def chip_reset(build: Builders, owner: Tenant, random: Random) -> list[Step]:
     return [Reset(random.choice(("warm", "warm", "cold")))]
 
@@ -112,6 +136,7 @@ def withheld_features(build: Builders, owner: Tenant, random: Random) -> list[St
 STRATEGIES = (
     Strategy(short_lived_context, 1, repeats=2),
     Strategy(short_lived_object, 0.5, repeats=6),
+    Strategy(context_freed_under_work, 1.5, repeats=1),
     Strategy(chip_reset, 0.05, repeats=0.7),
     Strategy(state_across_a_reset, 0.7, repeats=0),
     Strategy(queue_reset, 0.6, repeats=1.5),

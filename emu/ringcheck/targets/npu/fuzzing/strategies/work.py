@@ -112,13 +112,13 @@ def overlapping_buffers(build: Builders, owner: Tenant, random: Random) -> list[
 
 
 STRATEGIES = (
-    Strategy(command, 45, repeats=1),
+    Strategy(command, 40, repeats=1),
     Strategy(job, 1, repeats=3),
-    Strategy(near_miss, 35, repeats=1),
+    Strategy(near_miss, 30, repeats=1),
     Strategy(large_command, 8),
     Strategy(call, 13, Feature.COMMAND_BUFFERS, repeats=2),
-    Strategy(long_call, 0.06, Feature.COMMAND_BUFFERS, repeats=0),
-    Strategy(request, 30, repeats=2),
+    Strategy(long_call, 0.25, Feature.COMMAND_BUFFERS, repeats=0),
+    Strategy(request, 24, repeats=2),
     Strategy(token_chain, 2.5, Feature.TOKENS, repeats=1),
     Strategy(overlapping_buffers, 0.7, repeats=0),
 )
