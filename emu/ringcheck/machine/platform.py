@@ -15,6 +15,7 @@ from ringcheck.machine.block_keys import MAX_BLOCKS, check_blocks, read_blocks
 from ringcheck.machine.chip_map import ChipMap, read_chip_map
 from ringcheck.machine.cpu_settings import read_cpu_features
 from ringcheck.machine.regions import PAGE_BYTES, BlockSpec, MemorySpec, Region, whole_pages
+from ringcheck.machine.sanitizer_keys import SanitizerSettings, read_sanitizer_settings
 from ringcheck.machine.user_devices import BlockTypes
 from ringcheck.tomlfile import Table, format_size, load_toml, quote, suggestion
 from ringcheck_models.block import Block
@@ -62,6 +63,7 @@ class Platform:
     chip_map: ChipMap = field(default_factory=ChipMap, compare=False, repr=False)
     variants: tuple[Platform, ...] = field(default=(), compare=False, repr=False)
     """Other chips on which the same image must work."""
+    sanitizers: SanitizerSettings = field(default_factory=SanitizerSettings)
 
     @property
     def storage(self) -> tuple[MemorySpec, ...]:
@@ -133,6 +135,7 @@ def _read_platform(
         blocks={block.name: block for block in blocks},
         aliases={alias.name: alias for alias in aliases},
         chip_map=chip_map,
+        sanitizers=read_sanitizer_settings(root),
     )
     variants = _read_variants(root, path)
     cpu.finish()
