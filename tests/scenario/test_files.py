@@ -5,7 +5,15 @@ from pathlib import Path
 import pytest
 
 from ringcheck.machine.platform import load_platform
-from ringcheck.scenario import Origin, Say, Scenario, check_scenario, save_scenario
+from ringcheck.scenario import (
+    MarkStart,
+    Origin,
+    Repeat,
+    Say,
+    Scenario,
+    check_scenario,
+    save_scenario,
+)
 from ringcheck_protocol.errors import InputError
 from support.npu import RING_STEPS, load_ring_scenario
 
@@ -34,7 +42,8 @@ def refusal(path):
 
 def test_the_fixture_and_the_manual_have_every_action_and_key():
     steps, manual = load_ring_scenario(FIXTURE).steps, (ROOT / "docs" / "scenarios.md").read_text()
-    assert {type(step) for step in steps} == set(RING_STEPS.steps)
+    later = {MarkStart, Repeat}  # The fixture is the first release's. See test_repeat.py.
+    assert {type(step) for step in steps} == set(RING_STEPS.steps) - later
     for step_type in RING_STEPS.steps:
         row = next(
             line for line in manual.splitlines() if line.startswith(f"| `{step_type.action}` | ")

@@ -20,6 +20,7 @@ from ringcheck.cli.watching import recording_options
 from ringcheck.conformance.junit import junit_cases
 from ringcheck.conformance.runner import ConformanceRun, Grade, RequirementResult, verdict_of
 from ringcheck.conformance.suite import Suite
+from ringcheck.conformance.variants import with_variants
 from ringcheck.debug.failure_text import detail_lines, examine, failure_json, short_form
 from ringcheck.debug.recording import Recording
 from ringcheck.debug.tested import Tested
@@ -94,11 +95,17 @@ def conform(
         case = finding.breach and finding.breach.case
         return case.requirement_id if case else setup.target.boot_requirement
 
-    def command_for(id_: str) -> str:
-        return settings.command_line("conform", settings.image, transport=transport, only=id_)
+    def command_for(id_: str, chip: Settings = settings) -> str:
+        return chip.command_line("conform", settings.image, transport=transport, only=id_)
+
+    def chip_of(finding: RequirementResult) -> tuple[Settings, Setup]:
+        variant = variants.get(finding.requirement.id)
+        if variant is None:
+            return settings, setup
+        return replace(settings, platform=variant.platform.source), variant
 
     def repeat(finding: RequirementResult) -> str:
-        return command_for(case_id(finding))
+        return command_for(case_id(finding), chip_of(finding)[0])
 
     def start(id_: str) -> None:
         nonlocal current
@@ -106,11 +113,14 @@ def conform(
         done, total = chosen.index(id_), len(chosen)
         describe_progress(f"{id_}: requirement {done + 1} of {total}", done, total)
 
+    variants: dict[str, Setup] = {}
     folder = None if out is None else make_folder(out)
     try:
         with links, recording.record(setup.image) as record:
             run = ConformanceRun(replace(links.connect(setup), observe=record))
             findings = run.results(chosen, start)
+            if transport is None and not settings.rtl:
+                findings, variants = with_variants(setup, findings)
             tested = Tested(setup.image, run.unchecked(findings, chosen))
             if junit is not None:
                 cases = junit_cases(findings, lambda f: "\n".join(_explain(f, repeat(f))))
@@ -125,7 +135,7 @@ def conform(
     first, bundle = next((each for each in findings if each.grade is Grade.FAILED), None), None
     if first is not None and first.breach is not None:
         work = {"only": [case_id(first)], "scenario": first.breach.stimulus}
-        bundle = bundles.save(settings, setup, first.breach.result, repeat(first), **work)
+        bundle = bundles.save(*chip_of(first), first.breach.result, repeat(first), **work)
     figures = recording.figures | links.figures
     return _show_findings(findings, tested, repeat, len(chosen), figures, bundle, as_json)
 

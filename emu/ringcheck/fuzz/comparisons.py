@@ -81,6 +81,7 @@ class Comparisons:
 
     def _study(self, steps: Sequence[Step]) -> _Plan:
         compared = yield list(steps)
+        # Through a generator, since a list cannot be sent their logs.
         yield from (variant for variant in self._substitutions(steps, compared))
         for command in self._commands(steps):
             fields = (n.field for step in command for n in self._generator.numbers(step))
@@ -156,7 +157,8 @@ class Comparisons:
                     after = yield [*earlier, changed, *later]
                     values += self._solutions(number, change, before, after)
             if values := list(dict.fromkeys(values))[:_MOST_SOLUTIONS]:
-                yield [s for value in values for s in (*earlier, number.replaced(value), *later)]
+                tries = [s for value in values for s in (*earlier, number.replaced(value), *later)]
+                yield [*tries, *self._generator.audit]
 
     def _solutions(
         self, number: StepNumber, change: int, before: Compared, after: Compared

@@ -25,6 +25,7 @@ WARM_UP_CASES = 100
 """Until then, usual cases find more than any others."""
 
 _REACH_SHARE = 0.75
+_AUDITED_SHARE = 0.1
 _MOST_GAIN = 2.0
 _RIVAL_PARENTS = 6
 _CASE_COST = 5000
@@ -97,7 +98,10 @@ class Corpus:
             steps += self._pick()
             for _ in range(self._random.randint(2, 8)):
                 self._change(steps)
-        return self._completed(steps, playable)
+        steps = self._completed(steps, playable)
+        if self._generator.audit and self._random.random() < _AUDITED_SHARE:
+            return playable([*steps, *self._generator.settling, *self._generator.audit])
+        return steps
 
     def consider(self, steps: list[Step]) -> bool:
         """Keep the case that has just run if it reached something new, and say whether it did."""

@@ -1,38 +1,34 @@
 """Cases that play a short sequence many times, to reach leaks and counters that wrap.
 
-A long one costs as much as a hundred others. So each sequence first gets a short trial, and the
-long runs go to those that drive the most code which no long run has driven yet.
+A long one costs as much as dozens of others. So the strategies take turns, and a few sequences of
+each get a short trial first. The long run goes to the one that drives most new code for its cost.
 """
 
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
-from itertools import cycle
+from dataclasses import dataclass
 from random import Random
 
 from ringcheck.fuzz.coverage import Coverage
 from ringcheck.scenario import MarkStart, Repeat, Step
 from ringcheck.target.generator import CaseGenerator, StepMaker, draw_steps
 
-TRIAL_ROUNDS = 2
-LONG_ROUNDS = (70, 260)
-"""In turn. They pass a table of 64 entries, and a counter of 8 bits."""
-MAX_COST_IN_CASES = 200
+LONG_ROUNDS = 260
+"""Enough to pass a counter of 8 bits."""
+MAX_COST_IN_CASES = 120
 """A run that would cost more than this many usual cases gets fewer rounds."""
 
-_TRIALS_A_RUN = 8
-_MAX_TRIALS = 256
+_TRIAL_ROUNDS = 2
+_TRIALS_A_RUN = 4
 
 
-@dataclass
+@dataclass(frozen=True)
 class _Trial:
     body: list[Step]
-    cost: int = 0
-    edges: set[int] = field(default_factory=set)
+    cost: int
+    edges: set[int]
     """Those that it took in every round, or as often."""
-    rounds: int = TRIAL_ROUNDS
-    """The most that it has been chosen for."""
 
 
 class Repetition:
@@ -47,36 +43,39 @@ class Repetition:
         self._weights = weights
         self._coverage = coverage
         self._random = random
-        self._rounds = cycle(
-            [n for each in LONG_ROUNDS for n in (*[TRIAL_ROUNDS] * _TRIALS_A_RUN, each)]
-        )
+        self._turns = {make: 0.5 for make, weight in weights.items() if weight}
         self._trials: list[_Trial] = []
-        self._running: _Trial | None = None
-        self._driven: dict[int, set[int]] = {rounds: set() for rounds in LONG_ROUNDS}
+        self._trial_count = 0
+        self._on_trial: list[Step] | None = None
+        self._driven: set[int] = set()
 
     def next_steps(self, usual_cost: float) -> list[Step]:
-        random, rounds = self._random, next(self._rounds)
-        waiting = [trial for trial in self._trials if trial.rounds < rounds]
-        if not waiting:
-            self._running = _Trial(draw_steps(self._weights, random))
-            return self._repeated(self._running.body, TRIAL_ROUNDS)
-        driven = self._driven[rounds]
-        trial = max(waiting, key=lambda each: (len(each.edges - driven) + 0.1) / each.cost)
-        for fewer in (each for each in LONG_ROUNDS if each <= rounds):
-            self._driven[fewer] |= trial.edges
-        trial.rounds, self._running = rounds, None
-        affordable = int(MAX_COST_IN_CASES * usual_cost * TRIAL_ROUNDS / trial.cost)
-        steps = self._repeated(trial.body, max(min(rounds, affordable), TRIAL_ROUNDS))
+        random, self._on_trial = self._random, None
+        if not self._turns:
+            return []
+        make = min(self._turns, key=lambda each: self._turns[each] / self._weights[each])
+        if self._trial_count < _TRIALS_A_RUN:
+            self._trial_count += 1
+            self._on_trial = make(random)
+            return self._repeated(self._on_trial, _TRIAL_ROUNDS)
+        trials, self._trials, self._trial_count = self._trials, [], 0
+        self._turns[make] += 1
+        if not trials:
+            return []
+        trial = max(trials, key=lambda each: (len(each.edges - self._driven) + 0.1) / each.cost)
+        self._driven |= trial.edges
+        affordable = int(MAX_COST_IN_CASES * usual_cost * _TRIAL_ROUNDS / trial.cost)
+        steps = self._repeated(trial.body, max(min(LONG_ROUNDS, affordable), _TRIAL_ROUNDS))
         # The rounds may meet what other steps left, and more steps meet what the rounds leave.
         before = draw_steps(self._weights, random) if random.random() < 0.3 else []
         after = [step for _ in range(4) for step in draw_steps(self._weights, random)]
         return [*before, *steps, *self._generator.audit, *after]
 
+    def note(self, cost: int) -> None:
+        """The latest steps have passed."""
+        if self._on_trial:
+            edges = set(self._coverage.taken(_TRIAL_ROUNDS).tolist())
+            self._trials.append(_Trial(self._on_trial, cost, edges))
+
     def _repeated(self, body: list[Step], rounds: int) -> list[Step]:
         return [MarkStart(), *body, *self._generator.settling, Repeat(rounds - 1)]
-
-    def note(self, cost: int) -> None:
-        """The latest steps have run to their end."""
-        if (trial := self._running) is not None:
-            trial.cost, trial.edges = cost, set(self._coverage.taken(TRIAL_ROUNDS).tolist())
-            self._trials = [*self._trials[1 - _MAX_TRIALS :], trial]

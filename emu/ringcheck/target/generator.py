@@ -38,7 +38,7 @@ class CaseGenerator(ABC):
     settling: Sequence[Step] = ()
     """Waits for the work in flight. It ends each round of a sequence that is repeated."""
     audit: Sequence[Step] = ()
-    """Played after a long repetition, to read what the device has counted."""
+    """Reads what the device has counted or stored, after long cases and now and then."""
     strategy_weights: Mapping[StepMaker, float] = MappingProxyType({})
     """The parts of `generate`, if it has any. The fuzzer then favours those that find most."""
     repeat_weights: Mapping[StepMaker, float] = MappingProxyType({})

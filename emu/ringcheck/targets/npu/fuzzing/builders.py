@@ -16,6 +16,7 @@ from ringcheck.targets.npu.fuzzing.mutation import Mutation
 from ringcheck.targets.npu.fuzzing.services import Services
 from ringcheck.targets.npu.fuzzing.valid import balanced, valid_command
 from ringcheck.targets.npu.steps.commands import CommandSpec
+from ringcheck.targets.npu.steps.device import SendRequest
 from ringcheck.targets.npu.steps.queues import Submit, Wait
 from ringcheck_protocol import commands
 from ringcheck_protocol.commands import COMMANDS, Counter, NpuCommand, Opcode
@@ -25,6 +26,7 @@ from ringcheck_protocol.constants import (
     WATCHDOG_CYCLES,
     Feature,
 )
+from ringcheck_protocol.mailbox import RequestCode
 
 PATIENCE_CYCLES = WATCHDOG_CYCLES + 2 * RESPONSE_CYCLES
 """Past every bound of the specification. A command may rightly take longer, so no step insists."""
@@ -72,6 +74,10 @@ class Builders:
         is_compute = bool(self.computations) and random.random() < 0.4
         return self.computations if is_compute else self.transfers, is_compute
 
+    def engine_count(self, is_compute: bool) -> int:
+        capabilities = self.fixture.capabilities
+        return capabilities.compute_cores if is_compute else capabilities.dma_channels
+
     def call_builder(self, owner: Tenant, random: Random) -> CallBuilder:
         return CallBuilder(self.shapes, owner, self.fixture, random)
 
@@ -94,6 +100,10 @@ class Strategy(NamedTuple):
     feature: Feature = CORE
     repeats: float = 0.3
     """Its weight among the sequences that are played many times over."""
+
+
+def token_readings(owner: Tenant) -> list[Step]:
+    return [SendRequest(RequestCode.READ_TOKEN, {"handle": token.name}) for token in owner.tokens]
 
 
 def counter_readings(owner: Tenant) -> list[Step]:

@@ -52,10 +52,10 @@ class CallBuilder:
         loop = CommandSpec(Opcode.LOOP, {"iterations": MAX_RECORDS}, body_records=1)
         return self._call_of([loop, CommandSpec(Opcode.NOP)], 1)
 
-    def overlapping_call(self, shapes: list[type[NpuCommand]]) -> CommandSpec:
+    def overlapping_call(self, shapes: list[type[NpuCommand]], engines: int) -> CommandSpec:
         """ASYNC records of these shapes, and sometimes a record of any kind after them."""
         random = self._random
-        records = [self._async_record(random.choice(shapes)) for _ in range(random.randint(2, 4))]
+        records = self.async_records(shapes, max(engines + random.randint(0, 2), 2))
         return self._call_of(records + self._body(1, random.randint(0, 1)), 1)
 
     def greedy_call(self) -> CommandSpec:
@@ -85,6 +85,9 @@ class CallBuilder:
             body = CommandSpec(Opcode.FILL, fill, {"flags": CommandFlag.STEPPED.value})
         fields: dict[str, Value] = {"iterations": count, "destination_step": 1}
         return self._call_of([CommandSpec(Opcode.LOOP, fields, body_records=1), body], 1)
+
+    def async_records(self, shapes: list[type[NpuCommand]], count: int) -> list[CommandSpec]:
+        return [self._async_record(self._random.choice(shapes)) for _ in range(count)]
 
     def job_record(self, shape: type[NpuCommand]) -> CommandSpec:
         record = self._async_record(shape)

@@ -15,6 +15,7 @@ from ringcheck.targets.npu.fuzzing.builders import (
     Builders,
     StrategyFunction,
     counter_readings,
+    token_readings,
 )
 from ringcheck.targets.npu.fuzzing.fixture import Fixture
 from ringcheck.targets.npu.fuzzing.mutation import Mutation
@@ -42,7 +43,11 @@ class RingGenerator(CaseGenerator):
         self._fixture = fixture
         self._build = Builders(fixture, platform)
         self.settling = (WAIT,)
-        self.audit = [step for owner in fixture.owners for step in counter_readings(owner)]
+        self.audit = [
+            *(step for owner in fixture.owners for step in counter_readings(owner)),
+            WAIT,
+            *(step for owner in fixture.owners for step in token_readings(owner)),
+        ]
         self._draw_count = 0
         offered = [each for each in STRATEGIES if each.feature in fixture.features]
         self.strategy_weights = {partial(self._draw, each.make): each.weight for each in offered}

@@ -83,11 +83,15 @@ def _faulty(build: Builders, owner: Tenant, random: Random) -> InFlight:
 
 
 def _in_a_call(build: Builders, owner: Tenant, random: Random) -> InFlight:
-    """Slow or hung jobs, some at once, at any depth."""
+    """Slow or hung jobs at any depth. They may fill every engine of their kind."""
     shapes, is_compute = build.one_kind_of_work(random)
     shapes = build.engine_shapes if random.random() < 0.3 else shapes
     builder = build.call_builder(owner, random)
     records = [builder.job_record(random.choice(shapes)) for _ in range(random.randint(1, 3))]
+    if random.random() < 0.4:
+        records = builder.async_records(
+            shapes, build.engine_count(is_compute) + random.randint(0, 1)
+        )
     work = _named(owner, builder.nested_call(records), random)
     faults = build.faults.slow_engines(random, is_compute)
     if random.random() < 0.4:

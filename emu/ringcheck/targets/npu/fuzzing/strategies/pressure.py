@@ -95,7 +95,10 @@ def overlapping_jobs(build: Builders, owner: Tenant, random: Random) -> list[Ste
     """A call whose ASYNC jobs are slow enough to run together. One may fail."""
     shapes, is_compute = build.one_kind_of_work(random)
     builder = build.call_builder(owner, random)
-    call = submit(random.choice(owner.queues).name, builder.overlapping_call(shapes))
+    call = submit(
+        random.choice(owner.queues).name,
+        builder.overlapping_call(shapes, build.engine_count(is_compute)),
+    )
     faults = build.faults.slow_engines(random, is_compute)
     if random.random() < 0.3:
         faults.append(build.faults.engine_fault(random))

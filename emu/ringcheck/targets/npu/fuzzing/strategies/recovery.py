@@ -62,7 +62,7 @@ def before_hello(build: Builders, owner: Tenant, random: Random) -> list[Step]:
 
 
 STRATEGIES = (
-    Strategy(engine_fault, 4, repeats=2),
+    Strategy(engine_fault, 4, repeats=3),
     Strategy(chip_fault, 1.5, repeats=0.2),
     Strategy(corrupt_page, 0.2, repeats=0),
     Strategy(reset_in_recovery, 0.3, repeats=0),

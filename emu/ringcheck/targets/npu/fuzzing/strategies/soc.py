@@ -129,7 +129,7 @@ def small_trace_ring(build: Builders, owner: Tenant, random: Random) -> list[Ste
 STRATEGIES = (
     Strategy(contention, 0.8),
     Strategy(throttling, 0.8, Feature.THROTTLING),
-    Strategy(suspend, 0.8, Feature.SUSPEND, repeats=1),
+    Strategy(suspend, 0.8, Feature.SUSPEND, repeats=1.5),
     Strategy(corrupted_operand, 0.5, Feature.ECC),
     Strategy(memory_error, 0.6, Feature.ECC),
     Strategy(corrupted_free_memory, 0.2, Feature.ECC),
