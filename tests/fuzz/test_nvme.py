@@ -31,7 +31,7 @@ RULES = {
     "freed_handle": {"GRANT", "HANDLE"},
     "foreign_buffer": {"GRANT", "HANDLE"},
     "deleted_under_command": {"GRANT", "DEAD-QUEUE", "ONE-RESULT"},
-    "abort_race": {"ONE-RESULT"},
+    "abort_race": {"ONE-RESULT", "DEAD-QUEUE"},
     "overflow_at_16": {"OVERWRITE"},
     "late_phase": {"ONE-RESULT"},
     "double_fetch": {"READ-ONCE"},

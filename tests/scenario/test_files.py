@@ -14,6 +14,7 @@ from ringcheck.scenario import (
     check_scenario,
     save_scenario,
 )
+from ringcheck.scenario.steps import AimInterrupt
 from ringcheck_protocol.errors import InputError
 from support.npu import RING_STEPS, load_ring_scenario
 
@@ -42,7 +43,7 @@ def refusal(path):
 
 def test_the_fixture_and_the_manual_have_every_action_and_key():
     steps, manual = load_ring_scenario(FIXTURE).steps, (ROOT / "docs" / "scenarios.md").read_text()
-    later = {MarkStart, Repeat}  # The fixture is the first release's. See test_repeat.py.
+    later = {AimInterrupt, MarkStart, Repeat}  # The fixture is the first release's.
     assert {type(step) for step in steps} == set(RING_STEPS.steps) - later
     for step_type in RING_STEPS.steps:
         row = next(

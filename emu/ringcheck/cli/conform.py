@@ -135,7 +135,8 @@ def conform(
     first, bundle = next((each for each in findings if each.grade is Grade.FAILED), None), None
     if first is not None and first.breach is not None:
         work = {"only": [case_id(first)], "scenario": first.breach.stimulus}
-        bundle = bundles.save(*chip_of(first), first.breach.result, repeat(first), **work)
+        its_settings, its_setup = chip_of(first)
+        bundle = bundles.save(its_settings, its_setup, first.breach.result, repeat(first), **work)
     figures = recording.figures | links.figures
     return _show_findings(findings, tested, repeat, len(chosen), figures, bundle, as_json)
 

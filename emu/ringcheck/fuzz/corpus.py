@@ -108,8 +108,6 @@ class Corpus:
         kind, cost = self._running, self._cost()
         novelty = self._coverage.absorb(self._states)
         self.end_case(min(self._coverage.rarity, _MOST_GAIN))
-        if kind is _Kind.REPEATING:
-            self._repetition.note(cost)
         # Long cases would raise every count, and slow each later run that resumes the corpus.
         if novelty is Novelty.NONE or (novelty is Novelty.COUNT and kind is _Kind.REPEATING):
             return False
@@ -132,6 +130,8 @@ class Corpus:
             return
         self._comparisons.end_case()
         cost = self._cost()
+        if kind is _Kind.REPEATING:
+            self._repetition.note(cost)
         self._strategies.credit(gain, cost)
         self._usual_kinds.credit(gain, cost)
         if kind in self._credits:

@@ -55,8 +55,8 @@ class Coverage:
         """The edges that the case which has just run took this often."""
         # Nearly all are zero, so they are skipped eight at a time.
         words = (self._live.view(np.uint64) != 0).nonzero()[0]
-        near = (words[:, None] * 8 + np.arange(8)).ravel()
-        return near[self._live[near] >= least_count]
+        near: NDArray[np.intp] = (words[:, None] * 8 + np.arange(8)).ravel()
+        return np.compress(self._live[near] >= least_count, near)
 
     def absorb(self, states: Set[Hashable]) -> Novelty:
         """Add the case that has just run."""

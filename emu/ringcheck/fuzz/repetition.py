@@ -72,7 +72,7 @@ class Repetition:
         return [*before, *steps, *self._generator.audit, *after]
 
     def note(self, cost: int) -> None:
-        """The latest steps have passed."""
+        """The latest steps have run."""
         if self._on_trial:
             edges = set(self._coverage.taken(_TRIAL_ROUNDS).tolist())
             self._trials.append(_Trial(self._on_trial, cost, edges))
