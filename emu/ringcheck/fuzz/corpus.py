@@ -40,7 +40,7 @@ class _Kind(Enum):
 
 
 _USUAL_WEIGHTS = {_Kind.FRESH: 0.7, _Kind.MUTATED: 0.3}
-_ALLOWANCES = {_Kind.SOLVING: 0.3, _Kind.REPEATING: 1.0}
+_ALLOWANCES = {_Kind.SOLVING: 0.3, _Kind.REPEATING: 1.5}
 """What each may cost, as a share of what the usual cases have cost."""
 
 

@@ -103,7 +103,7 @@ class Worker:
     """Boots a device and plays the set-up. If that fails, it has only a `start_failure`."""
 
     def __init__(self, setup: Setup, seed: int, has_feedback: bool = True) -> None:
-        """Without feedback it keeps no case, solves nothing and has fixed weights, for benchmarks."""
+        """Without feedback it keeps no case and has fixed weights, for benchmarks."""
         self.runner = Runner(setup, seed)
         self.setup: Steps = ()
         self.ending: Steps = ()

@@ -281,7 +281,7 @@ def timer_wrap(build: Builders, owner: Tenant, random: Random) -> list[Step]:
 
 
 STRATEGIES = (
-    Strategy(disturbed_work, 18, repeats=6),
+    Strategy(disturbed_work, 18, repeats=3),
     Strategy(lap_after_disturbance, 0.06, repeats=0),
     Strategy(timer_wrap, 1, repeats=0),
 )
