@@ -48,7 +48,7 @@ class ComparisonLog:
             return {}
         # As bytes, since numpy is slow to join many small arrays of records.
         joined = b"".join([batch.view(np.uint8).data for batch in self._batches])
-        return _Trace(np.frombuffer(joined, self._batches[0].dtype)).compared()
+        return _ExecutedCode(np.frombuffer(joined, self._batches[0].dtype)).compared()
 
     def _take(self, batch: NDArray[Any]) -> None:
         if self._count < _MAX_INSTRUCTIONS:
@@ -56,7 +56,7 @@ class ComparisonLog:
             self._batches.append(batch)
 
 
-class _Trace:
+class _ExecutedCode:
     def __init__(self, log: NDArray[Any]) -> None:
         self._log = log
         self._bits = np.where(log["length"] != 0, log["bits"], 0)

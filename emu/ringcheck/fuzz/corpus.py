@@ -9,7 +9,7 @@ from functools import partial
 from random import Random
 
 from ringcheck.fuzz.comparisons import Comparisons
-from ringcheck.fuzz.coverage import Coverage, Features, Novelty
+from ringcheck.fuzz.coverage import Coverage, Novelty, Reached
 from ringcheck.fuzz.repetition import Repetition
 from ringcheck.fuzz.scheduling import AdaptiveChoice
 from ringcheck.scenario import Step
@@ -48,7 +48,7 @@ _ALLOWANCES = {_Kind.SOLVING: 0.3, _Kind.REPEATING: 1.5}
 class _Parent:
     steps: tuple[Step, ...]
     cost: int
-    features: Features
+    reached: Reached
     """Those that it was first to reach."""
 
 
@@ -118,7 +118,7 @@ class Corpus:
                 parents.append(entry)
             else:
                 parents[self._random.randrange(MAX_CASES)] = entry
-            if novelty is Novelty.REACH and len(entry.features.edges):
+            if novelty is Novelty.REACH and len(entry.reached.edges):
                 # What one solved comparison leads to is often another.
                 self._comparisons.add(entry.steps, is_urgent=kind is _Kind.SOLVING)
         return True
@@ -176,7 +176,7 @@ class Corpus:
         if not parents or self._random.random() < _REACH_SHARE:
             parents = self._parents[Novelty.REACH]
         rivals = self._random.choices(parents, k=_RIVAL_PARENTS)
-        return min(rivals, key=lambda p: self._coverage.fewest_cases(p.features) * p.cost).steps
+        return min(rivals, key=lambda p: self._coverage.fewest_cases(p.reached) * p.cost).steps
 
     def _change(self, steps: list[Step]) -> None:
         random = self._random

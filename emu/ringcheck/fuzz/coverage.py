@@ -26,7 +26,7 @@ class Novelty(IntEnum):
 
 
 @dataclass(frozen=True)
-class Features:
+class Reached:
     """Some edges, by their indices, and some states."""
 
     edges: NDArray[np.intp]
@@ -41,7 +41,7 @@ class Coverage:
         self._edge_cases = np.zeros(len(edges), np.uint32)
         self.states = Counter[Hashable]()
         """How many cases have reached each."""
-        self.new = Features(np.zeros(0, np.intp), frozenset())
+        self.new = Reached(np.zeros(0, np.intp), frozenset())
         """What made the latest novel case so."""
         self.rarity = 0.0
         """Of the latest case: 1 for each edge or state that only it has reached, and less for
@@ -70,14 +70,14 @@ class Coverage:
         self.rarity = int((_RARITY_SCALE // counts**2).sum()) / _RARITY_SCALE
         self._seen_buckets[edges] = seen | buckets
         if 1 in state_cases or not seen.all():
-            self.new = Features(edges[seen == 0], {s for s in states if self.states[s] == 1})
+            self.new = Reached(edges[seen == 0], {s for s in states if self.states[s] == 1})
             return Novelty.REACH
         if (is_new := buckets & ~seen != 0).any():
-            self.new = Features(edges[is_new], frozenset())
+            self.new = Reached(edges[is_new], frozenset())
             return Novelty.COUNT
         return Novelty.NONE
 
-    def fewest_cases(self, features: Features) -> int:
+    def fewest_cases(self, reached: Reached) -> int:
         """How many cases have reached the rarest of these."""
-        by_edge = self._edge_cases[features.edges].tolist()
-        return int(min([*by_edge, *map(self.states.__getitem__, features.states)]))
+        by_edge = self._edge_cases[reached.edges].tolist()
+        return int(min([*by_edge, *map(self.states.__getitem__, reached.states)]))
