@@ -40,6 +40,7 @@ from support.planted_bugs import PLANTED, planted_elf
 LIMIT_SECONDS = 120
 QUICK_SECONDS = 10
 QUICK_BUGS = 20
+SLOW_SECONDS = 5
 MOST_MEDIAN_STEPS = 10
 
 NPU = load_platform("npu")
@@ -166,7 +167,10 @@ def measure(name, options, folder):
             step_counts.append(len(shortened(target, seed, found.failed, findings).steps))
     return Row(
         seconds,
-        hunt(target, 1, options.rival_seconds, has_feedback=False).seconds,
+        statistics.median(
+            hunt(target, seed, options.rival_seconds, has_feedback=False).seconds
+            for seed in range(1, options.seeds + 1)
+        ),
         hunt(target, 1, options.rival_seconds, is_bytewise=True).seconds,
         step_counts,
         *(
@@ -223,6 +227,13 @@ def report(rows, rival_seconds):
     bytewise = sum(row.bytewise_seconds < math.inf for row in rows)
     print(f"\nOf {len(rows)}, {found} under {LIMIT_SECONDS} s and {quick} under {QUICK_SECONDS} s.")
     print(f"Within {rival_seconds:g} s, {blind} with no feedback and {bytewise} with bytes only.")
+    slow = [i for i, row in enumerate(rows) if row.blind_seconds > SLOW_SECONDS]
+    if slow and rival_seconds > SLOW_SECONDS:
+        without = statistics.median(min(rows[i].blind_seconds, rival_seconds) for i in slow)
+        print(
+            f"{len(slow)} take over {SLOW_SECONDS} s with no feedback. Their median is at least"
+            f" {without:.1f} s without it, and {shown(statistics.median(medians[i] for i in slow))} with."
+        )
     print(f"The median finding has {steps:g} steps.")
     print(f"Of {len(verdicts)}, fail again: {tally(verdicts)}. At -O2: {tally(optimised)}.")
     is_met = (

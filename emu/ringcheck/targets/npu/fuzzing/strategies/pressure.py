@@ -132,7 +132,7 @@ def every_object(build: Builders, owner: Tenant, random: Random) -> list[Step]:
 
 
 STRATEGIES = (
-    Strategy(full_ring, 1.5),
+    Strategy(full_ring, 2.5),
     Strategy(bad_doorbell, 1.5),
     Strategy(busy_engines, 1),
     Strategy(overlapping_jobs, 1, Feature.COMMAND_BUFFERS),
