@@ -16,7 +16,7 @@ from ringcheck.debug.gdb.memory import MemoryView
 from ringcheck.debug.gdb.monitor import MonitorCommands
 from ringcheck.fuzz.worker import Worker
 from ringcheck.machine.machine import Machine
-from ringcheck.scenario import Fault, Scenario
+from ringcheck.scenario import Fault, MarkStart, Repeat, Scenario, Trigger
 from ringcheck.target.bench import Bench
 from ringcheck.target.commands.steps import Churn, HostAction
 from ringcheck_protocol.errors import InputError
@@ -165,6 +165,12 @@ def test_gdb_lists_the_commands_in_flight(sound):
     bench.begin().play([Enqueue("copy", "io")])
     *_, queue, command = MonitorCommands(None, bench, MemoryView(bench)).answer("queues")
     assert (queue.split(":")[0], command.split()[0]) == ("io", "copy")
+
+
+def test_resets_that_are_injected_one_after_another_are_not_the_firmwares_fault(sound):
+    reset = Fault("warm_reset", "control", after=Trigger("cpu_restart", delay_cycles=4))
+    steps = (MarkStart(), reset, Repeat(70), HostAction("reset"))
+    assert sound.load().play(Scenario("nvme", steps)).failure is None
 
 
 def test_the_guide_leads_to_a_finding(tmp_path):

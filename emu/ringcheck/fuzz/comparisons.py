@@ -157,6 +157,7 @@ class Comparisons:
                     after = yield [*earlier, changed, *later]
                     values += self._solutions(number, change, before, after)
             if values := list(dict.fromkeys(values))[:_MOST_SOLUTIONS]:
+                values.reverse()  # The likeliest goes last, so that the audit sees its effect.
                 tries = [s for value in values for s in (*earlier, number.replaced(value), *later)]
                 yield [*tries, *self._generator.audit]
 

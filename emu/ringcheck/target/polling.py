@@ -147,6 +147,7 @@ class PollingSession(ChipSession):
     def _wait_until(self, is_done: Callable[[], bool], end_cycle: int = 0) -> None:
         """A deadline bounds every wait. Polls grow apart, and a host interrupt brings one on."""
         start_cycle, resets_before, pause_cycles = self._transport.now, self._reset_count, 0
+        faults_before = self._fault_count
         while True:
             self._pass_time(pause_cycles)
             now = self._transport.now  # Before the poll, since a board's time runs on in it.
@@ -157,7 +158,9 @@ class PollingSession(ChipSession):
                 self._miss(deadline)
             if is_done():
                 return
-            if self._reset_count - resets_before > MAX_RESETS_IN_A_WAIT:
+            # Each fault that comes in the wait may be a reset, or the cause of one.
+            allowed_resets = MAX_RESETS_IN_A_WAIT + self._fault_count - faults_before
+            if self._reset_count - resets_before > allowed_resets:
                 raise StepFailed(
                     "the firmware does not stay up", "a boot", "reset after reset", "boot"
                 )
