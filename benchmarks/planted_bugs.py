@@ -230,9 +230,10 @@ def report(rows, rival_seconds):
     slow = [i for i, row in enumerate(rows) if row.blind_seconds > SLOW_SECONDS]
     if slow and rival_seconds > SLOW_SECONDS:
         without = statistics.median(min(rows[i].blind_seconds, rival_seconds) for i in slow)
+        with_it = statistics.median(medians[i] for i in slow)
         print(
             f"{len(slow)} take over {SLOW_SECONDS} s with no feedback. Their median is at least"
-            f" {without:.1f} s without it, and {shown(statistics.median(medians[i] for i in slow))} with."
+            f" {without:.1f} s without it, and {shown(with_it)} with."
         )
     print(f"The median finding has {steps:g} steps.")
     print(f"Of {len(verdicts)}, fail again: {tally(verdicts)}. At -O2: {tally(optimised)}.")

@@ -81,13 +81,13 @@ class Triage:
             return []
         steps, setup = steps[: failure.step], variant or self._setup
         if variant is not None and (usual := self._on_main_chip(steps, signature)):
-            (failure, steps), setup = usual, self._setup
+            (failure, steps), setup, variant = usual, self._setup, None
         identity = f"{signature} {setup.origin} {self._seed}".encode(errors="replace")
         name = f"{failure.requirement or 'failure'}-{hashlib.sha256(identity).hexdigest()[:8]}"
         # Saved before it is minimised too, so that nothing is lost if the process is ended.
         draft = self._confirm_and_save(setup, steps, True, failure, self._folder / f"{name}.toml")
         try:
-            steps, is_fragile, lesser = self._minimised(setup, steps, failure)
+            steps, is_fragile, lesser, plainer = self._minimised(setup, steps, failure)
             known = self._known_cause(setup, signature, steps, lesser)
         except KeyboardInterrupt:
             self.adopt(draft)
@@ -98,14 +98,19 @@ class Triage:
             known.symptoms += [signature] * (signature not in known.symptoms)
             self._by_symptom[signature] = known
             return []
+        if plainer is not None:
+            remove_case(draft.path)
+            found = self.add(*plainer, case, seconds, variant)
+            if cause := self._finding_for(plainer[0].signature):
+                self._by_symptom[signature] = cause
+            return found
         finding = self._confirm_and_save(setup, steps, is_fragile, failure, draft.path)
         finding.case, finding.seconds = case, seconds
         self.adopt(finding)
         # A simpler failure is the easier one to debug, and the one that other symptoms lead to.
         is_new = not any(self._finding_for(other.signature) for other, _ in lesser)
         if lesser and is_new and not self.is_full:
-            other_chip = variant if setup is variant else None
-            return [finding, *self.add(*lesser[0], case, seconds, other_chip)]
+            return [finding, *self.add(*lesser[0], case, seconds, variant)]
         return [finding]
 
     def adopt(self, finding: Finding, signature: Signature | None = None) -> bool:
@@ -179,11 +184,14 @@ class Triage:
 
     def _minimised(
         self, setup: Setup, steps: Sequence[Step], found: Failure
-    ) -> tuple[Sequence[Step], bool, list[_Failing]]:
-        """The shorter steps, whether they are fragile, and what may be the same bug's failures."""
+    ) -> tuple[Sequence[Step], bool, list[_Failing], _Failing | None]:
+        """The shorter steps, whether they are fragile, and what may be the same bug's failures.
+
+        Last comes the failure to file in place of this one, if this one's rule is not the cause.
+        """
         runner, signature = Runner(setup, self._seed), found.signature
         if not steps or runner.advance(()) is not None:
-            return steps, False, []
+            return steps, False, [], None
         minimiser = Minimiser(
             runner, steps, lambda other: other.signature == signature, self._must_hurry
         )
@@ -194,7 +202,7 @@ class Triage:
             for failure, shorter in minimiser.lesser_failures()
             if signature.may_share_a_cause(failure.signature)
         ]
-        return minimiser.steps, is_fragile, lesser
+        return minimiser.steps, is_fragile, lesser, minimiser.plainer_stall(signature)
 
 
 def _require_usable(folder: Path) -> None:
