@@ -49,14 +49,14 @@ def _in_a_new_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
 
-def campaign(edits, out, *options, steps=(), cflags=""):
-    """It plays these steps first, and then one new case."""
+def campaign(edits, out, *options, steps=(), cflags="", cases=1):
+    """It plays these steps first, and then a few new cases."""
     Path("fw.elf").write_bytes(built_elf(*edits, cflags=cflags))
     Path(out, "corpus").mkdir(parents=True)
     for number, each in enumerate(steps):
         setup = (MakeContext("c", 1024), MakeQueue("q", "c", entries=4))
         save_scenario(Scenario("ring", (*setup, *each, WAIT)), f"{out}/corpus/{number}.toml")
-    return fuzz("fw.elf", "--out", out, *options, cases=1)
+    return fuzz("fw.elf", "--out", out, *options, cases=cases)
 
 
 def signatures(ran, key="findings"):
@@ -149,7 +149,7 @@ def test_two_crashes_in_an_image_with_no_symbols_are_two_findings():
 
 @pytest.mark.parametrize("name", ["finding-v1.toml", "finding-v2.toml"])
 def test_a_stored_finding_is_a_baseline(name):
-    ran = campaign([NO_SPAN_CHECK], "out", "--baseline", FIXTURES / name)
+    ran = campaign([NO_SPAN_CHECK], "out", "--baseline", FIXTURES / name, cases=4)
     assert (ran.status, signatures(ran, "known")) == (0, {"DMA-005 OUT_OF_RANGE"})
 
 
