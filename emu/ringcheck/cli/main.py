@@ -33,6 +33,7 @@ COMMANDS = {
     "explain": "ringcheck.cli.explain",
     "corpus": "ringcheck.cli.corpus",
     "sweep": "ringcheck.cli.sweep",
+    "mutate": "ringcheck.cli.mutate",
     "init": "ringcheck.cli.firmware",
     "build": "ringcheck.cli.firmware",
     "pack": "ringcheck.cli.firmware",

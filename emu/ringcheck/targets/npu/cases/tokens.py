@@ -7,9 +7,16 @@ from ringcheck.targets.npu.steps.device import SendRequest
 from ringcheck.targets.npu.steps.fields import name_of
 from ringcheck.targets.npu.steps.objects import Free
 from ringcheck.targets.npu.stimuli.probe import NOP, NpuProbe, command
+from ringcheck.targets.npu.stimuli.workloads import expect_working, fill, make_app, start_transfer
 from ringcheck.targets.npu.stimuli.workspace import Workspace, copy, flagged, slow_fill
-from ringcheck_protocol.commands import CommandFlag, Opcode
-from ringcheck_protocol.constants import MAX_DEADLINE_CYCLES, RESPONSE_CYCLES, Feature, Status
+from ringcheck_protocol.commands import CommandFlag, Counter, Opcode
+from ringcheck_protocol.constants import (
+    MAX_DEADLINE_CYCLES,
+    RESPONSE_CYCLES,
+    STALL_CYCLES,
+    Feature,
+    Status,
+)
 from ringcheck_protocol.control import WaitReason
 from ringcheck_protocol.mailbox import RequestCode
 
@@ -178,6 +185,17 @@ def destroying_an_awaited_token(probe: NpuProbe) -> None:
     probe.request(destroy, Status.OK, "DESTROY_TOKEN after the wait", handle=token)
 
 
+@case("TOKEN-006")
+def destroying_tokens_beside_other_work(probe: NpuProbe) -> None:
+    """Destroy the first tokens that were created, during a long fill that names none."""
+    space = Workspace(probe)
+    tokens = [probe.token(space.context) for _ in range(4)]
+    start_transfer(probe, space.queue, slow_fill(space.buffer(_SLOW_BYTES), _SLOW_BYTES))
+    for token in tokens:
+        what = "DESTROY_TOKEN of an unused token"
+        probe.request(RequestCode.DESTROY_TOKEN, Status.OK, what, handle=token)
+
+
 def _destroy_under_record(space: Workspace, slow: CommandSpec, opcode: Opcode) -> None:
     probe = space.probe
     token = probe.token(space.context)
@@ -203,3 +221,18 @@ def destroying_under_a_pending_record(probe: NpuProbe) -> None:
     slow = flagged(CommandFlag.ASYNC, slow_fill(space.buffer(_SLOW_BYTES), _SLOW_BYTES))
     for opcode in (Opcode.TOKEN_SIGNAL, Opcode.TOKEN_WAIT):
         _destroy_under_record(space, slow, opcode)
+
+
+@case("TOKEN-004")
+def other_work_beside_high_tokens(probe: NpuProbe) -> None:
+    """Give tokens a value that has not reached zero, then use commands that name no token."""
+    app = make_app(probe)
+    for _ in range(min(probe.capabilities.max_tokens, 32)):
+        probe.token(app.context, 0xC000_0000)
+    specs = [NOP, command(Opcode.BARRIER), fill(app.buffer, 0)]
+    if probe.offers(Feature.COUNTERS):
+        specs += [command(Opcode.READ_COUNTER, counter=each) for each in Counter]
+    for spec in specs:
+        probe.expect(app.queue, spec, Status.OK)
+    probe.run(2 * STALL_CYCLES)
+    expect_working(probe, app)
