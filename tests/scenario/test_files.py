@@ -5,7 +5,16 @@ from pathlib import Path
 import pytest
 
 from ringcheck.machine.platform import load_platform
-from ringcheck.scenario import Origin, Say, Scenario, check_scenario, save_scenario
+from ringcheck.scenario import (
+    MarkStart,
+    Origin,
+    Repeat,
+    Say,
+    Scenario,
+    check_scenario,
+    save_scenario,
+)
+from ringcheck.scenario.steps import AimInterrupt
 from ringcheck_protocol.errors import InputError
 from support.npu import RING_STEPS, load_ring_scenario
 
@@ -34,14 +43,15 @@ def refusal(path):
 
 def test_the_fixture_and_the_manual_have_every_action_and_key():
     steps, manual = load_ring_scenario(FIXTURE).steps, (ROOT / "docs" / "scenarios.md").read_text()
-    assert {type(step) for step in steps} == set(RING_STEPS.steps)
+    later = {AimInterrupt, MarkStart, Repeat}  # The fixture is the first release's.
+    assert {type(step) for step in steps} == set(RING_STEPS.steps) - later
     for step_type in RING_STEPS.steps:
         row = next(
             line for line in manual.splitlines() if line.startswith(f"| `{step_type.action}` | ")
         )
         for name in {field.name for field in dataclasses.fields(step_type)} - {"command"}:
             assert f"`{name}`" in row
-            assert f"\n{name} = " in FIXTURE.read_text()
+            assert step_type in later or f"\n{name} = " in FIXTURE.read_text()
 
 
 def test_a_saved_scenario_reads_back_the_same(tmp_path):

@@ -23,7 +23,7 @@ from ringcheck.fuzz.campaign import Campaign, Summary
 from ringcheck.fuzz.dispatch import fuzzing_workers
 from ringcheck.fuzz.folder import FINDINGS, require_outside_parts, scenario_files
 from ringcheck.fuzz.history import load_histories
-from ringcheck.fuzz.inputs import is_self_contained
+from ringcheck.fuzz.inputs import Inputs, is_self_contained
 from ringcheck.fuzz.triage import Finding
 from ringcheck.scenario import Verdict
 from ringcheck.target.settings import Settings
@@ -43,6 +43,11 @@ _LARGEST = (1 << 63) - 1
     help=f"Stop after this long. [default: {DEFAULT_SECONDS:g}, unless --cases is given]",
 )
 @click.option("--cases", type=WholeNumber(1, _LARGEST), help="Stop after this many cases.")
+@click.option(
+    "--max-findings",
+    type=WholeNumber(1, _LARGEST),
+    help="Stop after this many findings, not counting known ones.",
+)
 @click.option("--seed", type=WholeNumber(0, _LARGEST), help="[default: a random one]")
 @worker_options
 @click.option(
@@ -70,6 +75,7 @@ def fuzz(
     settings: Settings,
     seconds: float | None,
     cases: int | None,
+    max_findings: int | None,
     seed: int | None,
     jobs: int | None,
     scheduler: str | None,
@@ -93,14 +99,14 @@ def fuzz(
     )
 
     def repeat(finding: Finding) -> str:
-        path = as_argument(finding.path)
-        if is_self_contained(finding.scenario, campaign.inputs):
+        path, chip = as_argument(finding.path), campaign.chip_of(finding.scenario)
+        if is_self_contained(finding.scenario, Inputs.of(chip)):
             return settings.command_line("replay", path, load=None, platform=None)
         return settings.command_line(
-            "replay", path, image=firmware.name, platform=setup.platform.source
+            "replay", path, image=firmware.name, platform=chip.platform.source
         )
 
-    reviews = reports.Reviews(setup, repeat)
+    reviews = reports.Reviews(lambda finding: campaign.chip_of(finding.scenario), repeat)
 
     def show(finding: Finding) -> None:
         print_lines(*reviews.lines(finding), "")
@@ -120,6 +126,7 @@ def fuzz(
             seed=seed,
             max_seconds=DEFAULT_SECONDS if seconds is None and cases is None else seconds,
             max_cases=cases,
+            max_findings=max_findings,
             on_finding=None if as_json else show,
             on_progress=lambda so_far: describe_progress(reports.progress_text(so_far)),
             warn=warn,

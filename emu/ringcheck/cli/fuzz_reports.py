@@ -25,15 +25,17 @@ Repeat = Callable[[Finding], str]
 class Reviews:
     """What the reports say of each finding, beyond its failure."""
 
-    def __init__(self, setup: Setup, repeat: Repeat) -> None:
+    def __init__(self, setup_of: Callable[[Finding], Setup], repeat: Repeat) -> None:
         self.repeat = repeat
-        self._setup, self._search = setup, BriefSearch()
+        self._setup_of, self._search = setup_of, BriefSearch()
         self._suspects: dict[Path, Sequence[Suspect]] = {}
 
     def suspects(self, finding: Finding) -> Sequence[Suspect]:
         """None are sought for a known finding."""
         if finding.path not in self._suspects and not finding.is_known:
-            found = self._search.suspects(self._setup, finding.scenario, finding.failure)
+            found = self._search.suspects(
+                self._setup_of(finding), finding.scenario, finding.failure
+            )
             self._suspects[finding.path] = found
         return self._suspects.get(finding.path, ())
 

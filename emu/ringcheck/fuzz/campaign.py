@@ -23,7 +23,7 @@ from ringcheck.fuzz.folder import (
     readable_scenarios,
 )
 from ringcheck.fuzz.history import HistoryWriter, Sample
-from ringcheck.fuzz.inputs import Inputs, recorded_image, recorded_loads
+from ringcheck.fuzz.inputs import Inputs, copy_of, recorded_image, recorded_loads
 from ringcheck.fuzz.replaying import play_finding, suited
 from ringcheck.fuzz.triage import Finding, Triage
 from ringcheck.fuzz.worker import Breakdown, FailedCase, KeptCase, Order, Report, Worker
@@ -95,6 +95,7 @@ class Campaign:
         seed: int,
         max_seconds: float | None = None,
         max_cases: int | None = None,
+        max_findings: int | None = None,
         on_finding: Callable[[Finding], object] | None = None,
         on_progress: Callable[[Summary], object] | None = None,
         warn: Warn = lambda _: None,
@@ -104,10 +105,11 @@ class Campaign:
         wants_executed: bool = False,
     ) -> None:
         """`pool` takes the place of local `jobs`."""
-        self.inputs = Inputs.of(setup)
-        """They are copied beside the findings."""
-        setup = replace(setup, platform_copy=self.inputs.platform.name)
-        self._setup = setup
+        self._setup, *self._variants = (
+            replace(each, platform_copy=copy_of(each.platform).name)
+            for each in (setup, *setup.variants)
+        )
+        setup = self._setup
         self._folder = CampaignFolder(folder)
         self._seed = seed
         self._max_seconds = math.inf if max_seconds is None else max_seconds
@@ -120,7 +122,9 @@ class Campaign:
         self._pool = pool
         self._baseline = baseline
         self._wants_executed = wants_executed
-        self._triage = Triage(setup, seed, folder / FINDINGS, lambda: self._is_over(GRACE_SECONDS))
+        self._triage = Triage(
+            setup, seed, folder / FINDINGS, lambda: self._is_late(GRACE_SECONDS), max_findings
+        )
         self._fixed: list[Path] = []
         self._corpus: set[Path] = set()
         self._executed: dict[int, list[tuple[int, int]]] = {}
@@ -130,8 +134,18 @@ class Campaign:
         self._whole_cases = 0
         self._warnings: set[str] = set()
         self._cases = self._commands = self._edges = self._states = self._resumed = 0
-        self._is_stopped = self._has_stored_inputs = False
+        self._is_stopped = False
+        self._stored_chips: set[int | None] = set()
         self._start_time = time.monotonic()
+
+    def chip_of(self, scenario: Scenario) -> Setup:
+        """The variant that it was recorded on, or else the main chip."""
+        recorded = scenario.origin and Path(scenario.origin.platform).name
+        # By the file's name alone, so that a finding still has its chip after an edit.
+        for setup in (self._setup, *self._variants):
+            if Path(setup.origin.platform).name == recorded:
+                return setup
+        return self._setup
 
     def stop(self) -> None:
         """End after the current case. It is safe in a signal handler."""
@@ -147,7 +161,7 @@ class Campaign:
                 self._replay_findings()
                 if worker.start_failure is not None:
                     self._note(worker.start_failure, 0)
-                else:
+                elif not self._triage.is_full:
                     with contextlib.closing(self._pool or self._local_pool(worker)) as pool:
                         self._fuzz(worker, pool, history)
             except KeyboardInterrupt:
@@ -203,7 +217,8 @@ class Campaign:
             else:
                 dispatcher.give_orders(self._end_seconds - self._seconds())
             for member, report in reports:
-                self._take(worker, member, report)
+                if not self._triage.is_full:
+                    self._take(worker, member, report)
             for _, report in reports:
                 if report.breakdown is not None:
                     self._break_off(report.breakdown)
@@ -245,18 +260,26 @@ class Campaign:
             self._corpus.add(self._folder.save(CORPUS, scenario))
 
     def _note(self, failed: FailedCase, case: int) -> None:
-        if not self._has_stored_inputs:
-            self.inputs.store(self._folder.path / FINDINGS)
-            self._has_stored_inputs = True
+        if self._triage.is_full:
+            return
+        variant = None if failed.variant is None else self._variants[failed.variant]
+        for chip in {None, failed.variant} - self._stored_chips:
+            Inputs.of(self._chip(chip)).store(self._folder.path / FINDINGS)
+            self._stored_chips.add(chip)
         try:
-            findings = self._triage.add(failed.failure, failed.steps, case, self._seconds())
+            findings = self._triage.add(
+                failed.failure, failed.steps, case, self._seconds(), variant
+            )
         except InputError:
             raise
         except Exception as error:
-            self._break_off(Breakdown.of(error, failed.steps))
+            self._break_off(replace(Breakdown.of(error, failed.steps), variant=failed.variant))
         for finding in findings:
             if self._on_finding is not None:
                 self._on_finding(finding)
+
+    def _chip(self, variant: int | None) -> Setup:
+        return self._setup if variant is None else self._variants[variant]
 
     def _stored_cases(self, worker: Worker) -> Iterator[KeptCase]:
         files, target = sorted(self._corpus), self._setup.step_set
@@ -286,7 +309,9 @@ class Campaign:
                     gap = "it has no signature or image, so it may excuse a newer bug in its steps"
                     self._unreplayed.append(f"{scenario.source}: {gap}")
                 if excused != failure.signature:
-                    others.append(FailedCase(failure, suited(self._setup, scenario).steps, 0))
+                    chip = self.chip_of(scenario)
+                    variant = next((i for i, v in enumerate(self._variants) if v is chip), None)
+                    others.append(FailedCase(failure, suited(chip, scenario).steps, 0, variant))
         files = [file for file in self._folder.files(FINDINGS) if str(file) not in known]
         for scenario in readable_scenarios(files, self._setup.step_set, self._warn):
             if (failure := self._replay(scenario)) is not None:
@@ -298,7 +323,7 @@ class Campaign:
 
     def _replay(self, scenario: Scenario) -> Failure | None:
         try:
-            outcome = play_finding(self._setup, scenario)
+            outcome = play_finding(self.chip_of(scenario), scenario)
         except InputError as error:
             self._warn(f"skipped {error.message}")
             return None
@@ -319,22 +344,24 @@ class Campaign:
         """The one that it was found on, if that is at hand."""
         if scenario.origin is None:
             return None
-        if scenario.origin.has_image(self._setup.image):
-            return self._setup
+        chip = self.chip_of(scenario)
+        if scenario.origin.has_image(chip.image):
+            return chip
         try:
             image = recorded_image(scenario, self._setup.target)
-            return replace(self._setup, image=replace(image, loads=recorded_loads(scenario)))
+            return replace(chip, image=replace(image, loads=recorded_loads(scenario)))
         except InputError:
             return None
 
     def _break_off(self, breakdown: Breakdown) -> NoReturn:
         notes = []
         if breakdown.steps:
-            name, origin = self._setup.step_set.name, self._setup.origin
+            chip = self._chip(breakdown.variant)
+            name, origin = chip.step_set.name, chip.origin
             scenario = Scenario(name, breakdown.steps, "Broke off a campaign", self._seed, origin)
             try:
                 path = self._folder.save(ERRORS, scenario)
-                self.inputs.store(path.parent)
+                Inputs.of(chip).store(path.parent)
                 notes.append(f"the case is saved as {path}")
             except InputError as error:
                 notes.append(f"the case could not be saved: {error.message}")
@@ -343,7 +370,10 @@ class Campaign:
     def _seconds(self) -> float:
         return time.monotonic() - self._start_time
 
-    def _is_over(self, grace_seconds: float = 0.0) -> bool:
+    def _is_over(self) -> bool:
+        return self._triage.is_full or self._is_late()
+
+    def _is_late(self, grace_seconds: float = 0.0) -> bool:
         return self._is_stopped or self._seconds() >= self._end_seconds + grace_seconds
 
 

@@ -3,17 +3,18 @@
 from __future__ import annotations
 
 import gc
+import math
 import time
 import traceback
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 
 from ringcheck.fuzz.corpus import Corpus
 from ringcheck.fuzz.dice import Dice
 from ringcheck.fuzz.runner import Runner
-from ringcheck.scenario import Failure, Outcome, Step
+from ringcheck.scenario import Failure, Outcome, Signature, Step
 from ringcheck.scenario.outcome import in_both
 from ringcheck.target.bench import Setup
 from ringcheck.target.generator import CaseGenerator
@@ -22,6 +23,11 @@ from ringcheck.user_modules import blame_users
 from ringcheck_protocol.errors import InputError
 from ringcheck_protocol.exhaustion import exhaustion_of
 
+VARIED_PERIOD = 3
+"""After the first few, one case in this many has another set-up or chip, if there is one."""
+
+_FIRST_VARIED_CASE = 150
+_CASES_A_SETUP = 30
 _YOUNG_OBJECTS = 20_000
 
 Steps = tuple[Step, ...]
@@ -55,6 +61,8 @@ class FailedCase:
     """All those since the boot."""
     number: int
     """How many new cases of the order had run, this one included."""
+    variant: int | None = None
+    """The index of the platform's variant that it ran on."""
 
 
 @dataclass(frozen=True)
@@ -65,6 +73,7 @@ class Breakdown:
     """A traceback of Ringcheck's, or an error in code that the user supplied."""
     steps: Steps
     """All those since the boot, or none if no case was running."""
+    variant: int | None = None
 
     @classmethod
     def of(cls, error: Exception, steps: Sequence[Step] = ()) -> Breakdown:
@@ -93,7 +102,8 @@ class Report:
 class Worker:
     """Boots a device and plays the set-up. If that fails, it has only a `start_failure`."""
 
-    def __init__(self, setup: Setup, seed: int) -> None:
+    def __init__(self, setup: Setup, seed: int, has_feedback: bool = True) -> None:
+        """Without feedback it keeps no case and has fixed weights, for benchmarks."""
         self.runner = Runner(setup, seed)
         self.setup: Steps = ()
         self.ending: Steps = ()
@@ -102,7 +112,12 @@ class Worker:
         self._as_seed = partial(call_hook, setup.target, "seed_steps")
         self._corpus: Corpus | None = None
         self._running: Steps = ()
-        self._commands = 0
+        self._commands = self._case_count = 0
+        self._seed = seed
+        self._has_feedback = has_feedback
+        self._chips: list[tuple[int | None, Setup]] = [*enumerate(setup.variants), (None, setup)]
+        self._varied: dict[int | None, _VariedWorker | None] = {}
+        self._signatures: set[Signature] = set()
         if self._advance(()):
             self._generator: CaseGenerator = call_hook(self.runner.bench.target, "case_generator")
             self.setup, self.ending = tuple(self._generator.setup), tuple(self._generator.ending)
@@ -147,16 +162,52 @@ class Worker:
                         self._try(corpus, list(case.steps), report, before_case)
                     except InputError as error:
                         report.warnings.append(f"{case.source}: skipped: {error.message}")
-                while report.cases < order.max_cases:
-                    self._try_new(corpus, report, before_case)
-                    if time.monotonic() >= deadline:
+                while report.cases < order.max_cases and report.breakdown is None:
+                    if not self._try_varied(order, report, before_case):
+                        self._try_new(corpus, report, before_case)
+                    if self._has_new_failure(report) or time.monotonic() >= deadline:
                         break
             report.edges, report.states = corpus.edge_count, corpus.state_count
             if order.wants_executed:
-                report.executed = self.runner.bench.machine.executed_ranges()
+                machines = (
+                    each.runner.bench.machine
+                    for each in (self, *filter(None, self._varied.values()))
+                )
+                report.executed = [span for each in machines for span in each.executed_ranges()]
         except Exception as error:
             report.breakdown = Breakdown.of(error, self._running and self.whole(self._running))
         return report
+
+    def _has_new_failure(self, report: Report) -> bool:
+        """It ends the order, so that a campaign which stops at a finding stops at that case."""
+        count = len(self._signatures)
+        self._signatures.update(failed.failure.signature for failed in report.failed)
+        return len(self._signatures) > count
+
+    def _try_varied(
+        self, order: Order, report: Report, before_case: Callable[[Steps], object]
+    ) -> bool:
+        """Returns whether a case ran. It is not saved, since it may suit no other set-up."""
+        self._case_count += 1
+        turn, rest = divmod(self._case_count - _FIRST_VARIED_CASE, VARIED_PERIOD)
+        if turn < 0 or rest or not self._chips:
+            return False
+        self._running = ()
+        variant, setup = self._chips[turn % len(self._chips)]
+        if variant not in self._varied:
+            dice = Dice(f"{order.dice_seed} {variant}")
+            if variant is None and call_hook(self._generator, "varied", dice) is self._generator:
+                self._varied[None] = None
+            else:
+                self._varied[variant] = _VariedWorker(setup, self._seed, self._has_feedback, dice)
+        if (worker := self._varied[variant]) is None:
+            return False
+        own = worker.work_once(before_case)
+        report.cases += own.cases
+        report.commands += own.commands
+        report.failed += [replace(f, number=report.cases, variant=variant) for f in own.failed]
+        report.breakdown = own.breakdown and replace(own.breakdown, variant=variant)
+        return bool(own.cases or own.failed or own.breakdown)
 
     def _try_new(
         self, corpus: Corpus, report: Report, before_case: Callable[[Steps], object]
@@ -184,7 +235,8 @@ class Worker:
         self._commands = self.runner.bench.session.command_count - self._setup_commands
         if outcome.failure is None:
             report.unchecked = in_both(report.unchecked, outcome.unchecked)
-            return corpus.consider(steps)
+            return self._has_feedback and corpus.consider(steps)
+        corpus.end_case()
         report.failed.append(FailedCase(outcome.failure, self.whole(steps), report.cases))
         return False
 
@@ -196,6 +248,47 @@ class Worker:
             raise InputError(f"the fuzzer cannot set up this device: {outcome.doubts[0]}")
         self.start_failure = FailedCase(outcome.failure, steps, 0)
         return False
+
+
+class _VariedWorker(Worker):
+    """It changes its set-up every few cases, and leaves the dear kinds of case to the main one."""
+
+    def __init__(self, setup: Setup, seed: int, has_feedback: bool, dice: Dice) -> None:
+        super().__init__(setup, seed, has_feedback)
+        self._dice = dice
+        self._chips = []
+        self._cases_left = 0
+        self._is_dead = self._has_one_setup = False
+
+    def new_corpus(self, dice_seed: int | str) -> Corpus:
+        return Corpus(self._generator, self.runner.bench, self._dice, is_thorough=False)
+
+    def work_once(self, before_case: Callable[[Steps], object]) -> Report:
+        """One case, or none if the set-up stops."""
+        if self.start_failure is not None:
+            was_dead, self._is_dead = self._is_dead, True
+            return Report(failed=[self.start_failure] * (not was_dead))
+        if not self._cases_left:
+            outcome = self._change_setup()
+            if outcome is not None:
+                failure = outcome.failure
+                return Report(failed=[FailedCase(failure, self.setup, 0)] if failure else [])
+            self._cases_left = _CASES_A_SETUP
+        self._cases_left -= 1
+        return self.work(Order(0, (), 1, math.inf), before_case=before_case)
+
+    def _change_setup(self) -> Outcome | None:
+        if self._corpus is not None and self._has_one_setup:
+            return None
+        self.runner.rewind()
+        self.runner.advance(())
+        usual = call_hook(self.runner.bench.target, "case_generator")
+        self._generator, self._corpus = call_hook(usual, "varied", self._dice), None
+        self._has_one_setup = self._generator is usual
+        self.setup, self.ending = tuple(self._generator.setup), tuple(self._generator.ending)
+        outcome = self.runner.advance(self.setup)
+        self._setup_commands = self.runner.bench.session.command_count
+        return outcome
 
 
 @contextmanager

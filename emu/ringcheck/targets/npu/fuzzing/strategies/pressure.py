@@ -95,7 +95,10 @@ def overlapping_jobs(build: Builders, owner: Tenant, random: Random) -> list[Ste
     """A call whose ASYNC jobs are slow enough to run together. One may fail."""
     shapes, is_compute = build.one_kind_of_work(random)
     builder = build.call_builder(owner, random)
-    call = submit(random.choice(owner.queues).name, builder.overlapping_call(shapes))
+    call = submit(
+        random.choice(owner.queues).name,
+        builder.overlapping_call(shapes, build.engine_count(is_compute)),
+    )
     faults = build.faults.slow_engines(random, is_compute)
     if random.random() < 0.3:
         faults.append(build.faults.engine_fault(random))
@@ -129,11 +132,11 @@ def every_object(build: Builders, owner: Tenant, random: Random) -> list[Step]:
 
 
 STRATEGIES = (
-    Strategy(full_ring, 1.5),
+    Strategy(full_ring, 2.5),
     Strategy(bad_doorbell, 1.5),
     Strategy(busy_engines, 1),
     Strategy(overlapping_jobs, 1, Feature.COMMAND_BUFFERS),
-    Strategy(every_queue, 0.2),
-    Strategy(starvation, 0.05, Feature.COMMAND_BUFFERS),
-    Strategy(every_object, 0.1),
+    Strategy(every_queue, 0.2, repeats=0),
+    Strategy(starvation, 0.05, Feature.COMMAND_BUFFERS, repeats=0),
+    Strategy(every_object, 0.1, repeats=0),
 )
