@@ -96,6 +96,7 @@ def test_the_reference_firmware_runs_alike_in_every_format(tmp_path):
         records.add_binary(segment.data, segment.address)
     of_the_file = dict.fromkeys(("repeat", "image", "image_sha256"))
     expected = ringcheck("run", "--json").json | of_the_file
+    expected["unchecked"].insert(0, "OVERRUN and FREED: the image has no symbols")
     for container, text in (("hex", records.as_ihex()), ("srec", records.as_srec())):
         (tmp_path / "fw").write_text(text)
         assert ringcheck("run", tmp_path / "fw", "--json").json | of_the_file == expected

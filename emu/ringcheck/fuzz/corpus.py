@@ -13,6 +13,7 @@ from ringcheck.fuzz.coverage import Coverage, Novelty, Reached
 from ringcheck.fuzz.repetition import Repetition
 from ringcheck.fuzz.scheduling import AdaptiveChoice
 from ringcheck.scenario import Step
+from ringcheck.scenario.steps import AimInterrupt
 from ringcheck.target.bench import Bench
 from ringcheck.target.generator import CaseGenerator
 from ringcheck.target.hooks import call_hook
@@ -25,6 +26,9 @@ WARM_UP_CASES = 100
 """Until then, usual cases find more than any others."""
 
 _REACH_SHARE = 0.75
+_AIMED_SHARE = 0.2
+_AIM_CYCLES = (100, 500, 2000)
+"""Short, so that no watchdog or deadline takes the waits for a hang."""
 _AUDITED_SHARE = 0.1
 _MOST_GAIN = 2.0
 _RIVAL_PARENTS = 6
@@ -73,6 +77,7 @@ class Corpus:
         )
         self._credits = dict.fromkeys(_ALLOWANCES if is_thorough else (), 0.0)
         self._running: _Kind | None = None
+        self._can_aim, self._has_races = AimInterrupt in bench.target.step_types, False
 
     def __len__(self) -> int:
         return self._kept_count
@@ -166,6 +171,17 @@ class Corpus:
             steps = playable(steps)
             if (commands := self._count_commands(steps)) >= wanted:
                 return steps
+
+    def _aimed(self, steps: list[Step]) -> list[Step]:
+        """Once the firmware has shown a race window, some cases aim interrupts into those."""
+        sanitizer, random = self._machine.sanitizer, self._random
+        self._has_races |= self._can_aim and sanitizer is not None and sanitizer.race_windows > 0
+        if self._has_races and random.random() < _AIMED_SHARE:
+            steps = [step for step in steps if not isinstance(step, AimInterrupt)]
+            steps.insert(
+                random.randrange(len(steps) or 1), AimInterrupt(random.choice(_AIM_CYCLES))
+            )
+        return steps
 
     def _count_commands(self, steps: list[Step]) -> int:
         return sum(map(self._generator.is_command, steps))
