@@ -20,7 +20,6 @@ from pathlib import Path
 import nvme_bugs
 import planted_bugs
 from ringcheck import Settings
-from ringcheck.fuzz.triage import Triage
 from ringcheck_firmware.reference import SOURCE_FOLDER
 
 CACHE = Path(__file__).parents[1] / ".firmware_cache" / "explain"
@@ -62,10 +61,9 @@ def finding_of(name, seed):
     path = folder / "findings" / f"{setup.image.sha256[:12]}-{seed}.toml"
     if not path.exists():
         found = planted_bugs.hunt(setup, seed, planted_bugs.LIMIT_SECONDS)
-        if found.failure is None:
+        if found.failed is None:
             return settings, None
-        triage = Triage(setup, seed, path.parent, must_hurry=lambda: False)
-        triage.add(found.failure, found.steps, 0, 0)[0].path.rename(path)
+        planted_bugs.shortened(setup, seed, found.failed, path.parent).path.rename(path)
     return settings, path
 
 

@@ -134,7 +134,7 @@ def hunt(target, seed, max_seconds, *, has_feedback=True, is_bytewise=False):
 def shortened(target, seed, failed, folder):
     variant = None if failed.variant is None else target.variants[failed.variant]
     triage = Triage(target, seed, folder, must_hurry=lambda: False)
-    return triage.add(failed.failure, failed.steps, 0, 0, variant)[0].scenario
+    return triage.add(failed.failure, failed.steps, 0, 0, variant)[0]
 
 
 def replay_in_new_process(folder, image):
@@ -164,7 +164,7 @@ def measure(name, options, folder):
         found = hunt(target, seed, LIMIT_SECONDS)
         seconds.append(found.seconds)
         if found.failed is not None:
-            step_counts.append(len(shortened(target, seed, found.failed, findings).steps))
+            step_counts.append(len(shortened(target, seed, found.failed, findings).scenario.steps))
     return Row(
         seconds,
         statistics.median(

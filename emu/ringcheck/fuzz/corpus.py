@@ -103,7 +103,7 @@ class Corpus:
             steps += self._pick()
             for _ in range(self._random.randint(2, 8)):
                 self._change(steps)
-        steps = self._completed(steps, playable)
+        steps = self._aimed(self._completed(steps, playable))
         if self._generator.audit and self._random.random() < _AUDITED_SHARE:
             return playable([*steps, *self._generator.settling, *self._generator.audit])
         return steps
