@@ -4,6 +4,8 @@
 #include "core.h"
 #include "encoding.h"
 
+enum { GAUGED_BYTES = 1 << 20 };
+
 /* In each of the next places where a handler could split an access, wait this long for one. */
 EXPORT void core_aim_interrupt(Core *core, uint32_t cycles) {
     SanitizerState *state = core->sanitizer.state;
@@ -116,6 +118,24 @@ static void follow_float(Core *core, uint32_t bits) {
     }
 }
 
+/* Some bit of an operand is undefined. */
+__attribute__((noinline)) static Tag follow_undefined(const Sanitizer *sanitizer,
+                                                      Instruction instruction, const Tag *left,
+                                                      const Tag *right) {
+    uint32_t bits = instruction.bits, function = instruction.kind == KIND_BASE ? funct3(bits) : 0;
+    uint32_t operand = opcode(bits) == OP_REGISTER ? sanitizer->right : i_immediate(bits);
+    uint32_t undefined =
+        undefined_result(instruction, sanitizer->left, left->undefined, operand, right->undefined);
+    /* `((old ^ new) & mask) ^ old` writes a field: the old bits cancel. */
+    if (function == 4 && left->pc == right->pc &&
+        (left->nature == MASKED || right->nature == MASKED)) {
+        undefined &= ~(left->undefined & right->undefined);
+    }
+    return (Tag){.undefined = undefined,
+                 .pc = left->undefined ? left->pc : right->pc,
+                 .nature = function == 7 && undefined ? MASKED : PLAIN};
+}
+
 HOT Tag follow_arithmetic(Core *core, Instruction instruction) {
     const Sanitizer *sanitizer = &core->sanitizer;
     uint32_t bits = instruction.bits;
@@ -129,10 +149,22 @@ HOT Tag follow_arithmetic(Core *core, Instruction instruction) {
     if (!(left->undefined | right->undefined)) {
         return derive(core, instruction);
     }
-    return (Tag){.undefined = undefined_result(instruction, sanitizer->left, left->undefined,
-                                               has_registers ? sanitizer->right : i_immediate(bits),
-                                               right->undefined),
-                 .pc = left->undefined ? left->pc : right->pc};
+    return follow_undefined(sanitizer, instruction, left, right);
+}
+
+/* Whether a load reaches a frame's unwritten word from the stack's own symbol or block. It then
+ * looks for the pattern that the stack was filled with, and reads no local variable. */
+__attribute__((noinline)) static bool gauges_stack(Core *core, uint32_t base, uint32_t address) {
+    Tag pointer = core->sanitizer.state->x[base];
+    if (base == REGISTER_SP || (pointer.nature != STATIC && pointer.nature != HEAP)) {
+        return false;
+    }
+    Tag word = word_tag(core, address);
+    const HeapBlock *block = &core->sanitizer.state->blocks[pointer.base % HEAP_CAPACITY];
+    /* A variable's offset in a large frame may be a constant too, but is far from the frame. */
+    return !word.base &&
+           (pointer.nature == STATIC ? address - pointer.base + GAUGED_BYTES < 2 * GAUGED_BYTES
+                                     : block->made_pc != word.pc && !block->is_resized);
 }
 
 HOT bool follow(Core *core, Instruction instruction) {
@@ -169,8 +201,10 @@ HOT bool follow(Core *core, Instruction instruction) {
     case OP_LOAD:
         address += i_immediate(bits);
         result = load_tag(core, address, size);
-        if (funct3(bits) < 2) {
-            result.undefined = sign_extend(result.undefined, 8 * (int)size);
+        if (result.undefined) {
+            result.undefined = gauges_stack(core, rs1(bits), address) ? 0
+                               : funct3(bits) < 2 ? sign_extend(result.undefined, 8 * (int)size)
+                                                  : result.undefined;
         }
         waits =
             result.sharing | core->hart.trap_depth && follow_sharing(core, bits, address, false);
@@ -178,7 +212,7 @@ HOT bool follow(Core *core, Instruction instruction) {
     case OP_STORE:
         address += s_immediate(bits);
         result = x[rs2(bits)];
-        store_tag(core, address, size, result.nature == SMALL ? (Tag){0} : result);
+        store_tag(core, address, size, is_constant(result) ? (Tag){0} : result);
         return follow_sharing(core, bits, address, true);
     case OP_ATOMIC:
         if (bits >> 27 != STORE_CONDITIONAL) {

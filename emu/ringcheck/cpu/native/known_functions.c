@@ -35,6 +35,16 @@ static uint32_t size_given(const Core *core, const KnownFunction *function) {
            (function->count_argument ? x[function->count_argument] : 1);
 }
 
+static bool is_inside_allocator(const Core *core) {
+    const SanitizerState *state = core->sanitizer.state;
+    for (uint32_t i = 0; i < state->call_count; i++) {
+        if (state->calls[i].sp - core->hart.x[REGISTER_SP] < ALLOCATOR_STACK_BYTES) {
+            return true;
+        }
+    }
+    return false;
+}
+
 bool misuses_heap(Core *core, uint32_t serial, uint32_t address, uint32_t size, bool is_write) {
     const HeapBlock *block = block_of(core, serial);
     if (!block) {
@@ -45,6 +55,7 @@ bool misuses_heap(Core *core, uint32_t serial, uint32_t address, uint32_t size, 
     uint32_t needed = !is_write && address % size == 0 ? 1 : size;
     bool is_inside = offset < room && needed <= room - offset;
     return (block->freed_pc || !is_inside) && offset + NEAR_BYTES < room + 2 * NEAR_BYTES &&
+           !is_inside_allocator(core) &&
            found(core,
                  (Finding){block->freed_pc ? USE_AFTER_FREE : HEAP_OVERRUN, core->hart.pc, address,
                            size, is_write, block->object, block->made_pc, block->freed_pc});
@@ -71,16 +82,6 @@ static bool inspect_checked_access(Core *core, const KnownFunction *function) {
     for (uint32_t i = 0; i < least(size, NEAR_BYTES); i++) {
         if (is_poisoned(core, address + i)) {
             return found(core, finding);
-        }
-    }
-    return false;
-}
-
-static bool is_inside_allocator(const Core *core) {
-    const SanitizerState *state = core->sanitizer.state;
-    for (uint32_t i = 0; i < state->call_count; i++) {
-        if (state->calls[i].sp - core->hart.x[REGISTER_SP] < ALLOCATOR_STACK_BYTES) {
-            return true;
         }
     }
     return false;
@@ -163,7 +164,7 @@ static void finish_allocation(Core *core, AllocatorCall call) {
         }
         block->serial = state->serial;
     }
-    *block = (HeapBlock){block->serial, from, 0, {start, start + call.size}};
+    *block = (HeapBlock){block->serial, from, 0, {start, start + call.size}, function->frees};
     keep_state(core, block, sizeof *block);
     state->x[REGISTER_A0] = (Tag){.nature = HEAP, .base = block->serial};
     if (!function->frees) { /* A resized block keeps what was copied to it. */

@@ -72,10 +72,12 @@ typedef struct {
 typedef enum {
     PLAIN,
     SMALL,      /* a constant of one instruction */
+    CHOICE,     /* may be one of two constants, chosen without a branch */
     UPPER,      /* the first half of a constant */
     STATIC,     /* the constant in `base`, plus any index */
     HEAP,       /* points into the block whose serial is in `base` */
     DIFFERENCE, /* of two pointers, which can lead from one object to another */
+    MASKED,     /* has undefined bits, and is the result of an AND */
     RETURN,     /* a return address */
     CLOBBERED,  /* was the return address in `base`, until the store at `pc` */
 } Nature;
@@ -85,10 +87,14 @@ enum { HANDLER_READS = 1, HANDLER_WRITES = 2 };
 typedef struct {
     uint32_t undefined; /* a mask of bits */
     uint32_t base;
-    uint32_t pc; /* that made the undefined memory, or else last added a constant */
-    uint32_t nature : 4, is_from_mark : 2, sharing : 2, poison : 8;
+    uint32_t pc; /* that made the undefined memory, or else a pointer's route: see `add_to_route` */
+    uint32_t nature : 4, is_from_mark : 1, is_shifted : 1, sharing : 2, poison : 8;
     uint32_t epoch : 16; /* A tag from before the last reset counts as clean. */
 } Tag;
+
+static inline bool is_constant(Tag tag) {
+    return tag.nature == SMALL || tag.nature == CHOICE;
+}
 
 /* One instruction, with one constant under its address, may reach one object only. */
 typedef struct {
@@ -99,6 +105,7 @@ typedef struct {
 typedef struct {
     uint32_t serial, made_pc, freed_pc;
     Object object;
+    bool is_resized;
 } HeapBlock;
 
 /* A call of an allocator that has not returned. */
@@ -110,7 +117,7 @@ typedef struct {
 typedef struct {
     Tag x[32], f[32][2];
     uint64_t reported_retired; /* plus one */
-    uint32_t formed_at[MARK_CAPACITY];
+    uint32_t formed_at[MARK_CAPACITY], formed_pc[MARK_CAPACITY];
     uint32_t entered; /* a known function that a jump has reached, plus one */
     uint32_t full_sp; /* at the very start of the array that is the stack, or 0 */
     uint32_t serial, call_count;
