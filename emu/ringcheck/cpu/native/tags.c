@@ -131,10 +131,23 @@ static inline void store_tag(Core *core, uint32_t address, uint32_t size, Tag ta
     }
 }
 
-/* Of the whole words between the two. */
+/* Of the whole words between the two. The tag is either clean or undefined. */
 void fill_tags(Core *core, uint32_t start, uint32_t end, Tag tag) {
-    for (uint64_t at = (start + 3ull) & ~3ull; at + 4 <= end; at += 4) {
-        set_word_tag(core, (uint32_t)at, tag);
+    tag.epoch = tag.undefined ? core->sanitizer.state->epoch : 0;
+    tag.pc = tag.undefined ? tag.pc : 0;
+    for (uint64_t at = (start + 3ull) & ~3ull, stop; at + 4 <= end; at = stop) {
+        /* As far as one page of tags goes. */
+        stop = least((at | (PAGE_BYTES / TAG_SCALE - 1)) + 1, end & ~3u);
+        uint32_t page = tagged_page(core, (uint32_t)at);
+        if (page == NO_PAGE || !(tag.undefined || core->ram_pages[page].had_tags)) {
+            continue;
+        }
+        Tag *kept = tag_in(core, page, (uint32_t)at);
+        core->ram_pages[page].had_tags = true;
+        core_mark_dirty(core, (uint32_t)(((uint8_t *)kept - core->layout.arena) >> PAGE_SHIFT));
+        for (uint64_t i = 0; i < (stop - at) / 4; i++) {
+            kept[i] = tag;
+        }
     }
 }
 
