@@ -18,6 +18,14 @@ _STACK_GAUGES = ("prvTaskCheckFreeStackSpace", "z_stack_space_get")
 """They look for the pattern that a stack was filled with, which live frames may still hold."""
 _STRING_ROUTINE = re.compile(r"st[rp]n?(cpy|cat|cmp|len|r?chr)|memr?chr")
 """A fast one loads and compares all of a string's last word."""
+_NEAR_CODE_BYTES = 1 << 20
+
+
+def _follows_call(before: bytes) -> bool:
+    """The four bytes end with `jal ra`, `jalr ra`, `c.jal` or `c.jalr`."""
+    word = int.from_bytes(before, "little")
+    half = word >> 16
+    return word & 0xFFF in (0x0EF, 0x0E7) or half & 0xE003 == 0x2001 or half & 0xF07F == 0x9002
 
 
 class SanitizerMonitor:
@@ -32,9 +40,8 @@ class SanitizerMonitor:
         allocators = {
             address: function
             for name, function in (
-                *ALLOCATORS.items(),
-                *machine.platform.sanitizers.allocators.items(),
-            )
+                ALLOCATORS | dict(machine.platform.sanitizers.allocators)
+            ).items()
             for address in symbols.functions.get(name, ())
         }
         machine.sanitizer.describe_image(
@@ -67,19 +74,50 @@ class SanitizerMonitor:
         assert self._machine.sanitizer is not None
         found = self._machine.sanitizer.suspicion()
         patterns = (*_STACK_GAUGES, *self._machine.platform.sanitizers.suppress)
-        is_in_last_word = not found.is_write and 0 <= found.address - found.end < -found.end % 4
-        if is_in_last_word or found.flaw is Flaw.UNDEFINED_BRANCH:
-            place = self._image.locate(found.pc)
-            if place and _STRING_ROUTINE.fullmatch(place.function or ""):
-                return
+        if self._is_sound(found):
+            return
         if not any(fnmatchcase(name, each) for name in self._names(found) for each in patterns):
             raise describe(found, self._machine, self._symbols, reader)
 
+    def _is_sound(self, found: Suspicion) -> bool:
+        if found.flaw is Flaw.RETURN_OVERWRITTEN:
+            return self._is_resumable(found.address, found.start)
+        if found.flaw in (Flaw.GLOBAL_OVERRUN, Flaw.STACK_COLLISION) and self._is_foreign(found):
+            return True
+        # A compiler names its copies of a function like `free.part.0`.
+        names = [name.partition(".")[0] for name in self._functions_at(found.pc)]
+        declared = self._machine.platform.sanitizers.allocators
+        if found.flaw is Flaw.HEAP_OVERRUN and any(n in ALLOCATORS or n in declared for n in names):
+            return True
+        is_in_last_word = not found.is_write and 0 <= found.address - found.end < -found.end % 4
+        return (is_in_last_word or found.flaw is Flaw.UNDEFINED_BRANCH) and any(
+            map(_STRING_ROUTINE.fullmatch, names[:1])
+        )
+
+    def _is_foreign(self, found: Suspicion) -> bool:
+        """Whether it is another file's global, which a loader may fill or use as its stack."""
+        return bool(self._image.loads) and not any(
+            part.debug_info.code_at(found.pc, 2) and symbols_of(part).variable_at(address)
+            for part in self._image.parts
+            for address in (found.start, found.end - 1)
+        )
+
+    def _is_resumable(self, target: int, expected: int) -> bool:
+        """Whether it is where a task starts or a call returns, as in a context that is reused."""
+        if not self._symbols.functions:
+            return target % 2 == 0 and abs(target - expected) < _NEAR_CODE_BYTES
+        return any(target in each for each in self._symbols.functions.values()) or any(
+            _follows_call(part.debug_info.code_at(target - 4, 4)) for part in self._image.parts
+        )
+
+    def _functions_at(self, pc: int) -> Iterator[str]:
+        """The innermost first."""
+        return (each.function for each in self._image.debug_info.inline_chain(pc) if each.function)
+
     def _names(self, found: Suspicion) -> Iterator[str]:
         """The functions and the global that the report would name."""
-        debug_info = self._image.debug_info
         for pc in filter(None, (found.pc, found.made_pc, found.freed_pc)):
-            yield from (each.function for each in debug_info.inline_chain(pc) if each.function)
+            yield from self._functions_at(pc)
         address = found.address if found.flaw is Flaw.UNDEFINED_READ else found.start
         if found.end and (variable := self._symbols.variable_at(address)):
             yield variable.name

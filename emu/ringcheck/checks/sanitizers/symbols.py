@@ -38,6 +38,8 @@ ALLOCATORS = {name: each for names, each in _USUAL_ALLOCATORS.items() for name i
 _SYMBOL = struct.Struct("<IIIBxH")  # Its name, value, size, kind and section.
 _NO_TYPE, _OBJECT, _FUNCTION = 0, 1, 2
 _CHECKED_ACCESS = re.compile(r"__asan_(load|store)(\d+|N)(_noabort)?")
+_EDGE = re.compile(r"start|begin|stop|end", re.IGNORECASE)
+_WHOLE_MEMORY = re.compile(r"bss|data|ram|tcm|noinit", re.IGNORECASE)
 _A1 = 11
 _GUARD_ALIGNMENT, _LARGEST_GUARD_BYTES = 32, 1 << 19
 
@@ -56,6 +58,7 @@ class ImageSymbols(Shared):
         marks: set[int] = set()
         code: set[int] = set()
         variables = []
+        edges: dict[str, list[int]] = {}
         for name, value, size, kind, is_code in (s for part in image.parts for s in _read(part)):
             if kind == _FUNCTION or (kind == _NO_TYPE and is_code):
                 self.functions.setdefault(name, set()).add(value)
@@ -63,6 +66,9 @@ class ImageSymbols(Shared):
                 variables.append(Variable(value, value + size, name))
             elif kind != _FUNCTION and not size:
                 (code if is_code else marks).add(value)
+                if _EDGE.search(name) and not _WHOLE_MEMORY.search(name):
+                    edges.setdefault(_EDGE.sub("", name).strip("_"), []).append(value)
+        variables += _tables(edges, sorted(variables))
         self.marks = [*sorted(marks), *sorted(code - marks)]
         self.variables: list[Variable] = []
         """In order, with those that overlap joined."""
@@ -105,6 +111,17 @@ class ImageSymbols(Shared):
 
 
 symbols_of = functools.lru_cache(maxsize=8)(ImageSymbols)
+
+
+def _tables(edges: dict[str, list[int]], variables: list[Variable]) -> list[Variable]:
+    """Globals of one size between a pair of marks are an array that the linker has made."""
+    tables = []
+    for name, values in edges.items():
+        start, end = min(values), max(values)
+        first, last = (bisect.bisect(variables, (each,)) for each in (start, end))
+        if last - first > 1 and len({each.end - each.start for each in variables[first:last]}) == 1:
+            tables.append(Variable(start, end, f"the table {name}"))
+    return tables
 
 
 def _runtime_function(name: str) -> KnownFunction | None:
