@@ -53,6 +53,10 @@ class JobTag(Record):
         """The addresses that a transfer reads and writes, from the lowest to the highest."""
         return [], []
 
+    def bus_reads(self) -> list[range]:
+        """Bus addresses of which every byte is read. It may read others too."""
+        return []
+
 
 class DmaJob(JobTag):
     operation: int = wire(U8, "What to do.", names=DmaOperation)
@@ -86,6 +90,10 @@ class DmaJob(JobTag):
         strides = self.destination_row_stride, self.destination_plane_stride
         is_copy = self.operation == DmaOperation.COPY
         return reads * is_copy, span(self.destination_address, *strides)
+
+    def bus_reads(self) -> list[range]:
+        is_whole = self.source_space == AddressSpace.BUS and self.rows == self.planes == 1
+        return self.spans()[0] if is_whole else []
 
 
 class ComputeJob(JobTag):
