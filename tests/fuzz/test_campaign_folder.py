@@ -98,7 +98,7 @@ def test_a_baseline_excuses_its_findings_in_every_report():
         (("--out", "first"), 1, "findings", "failure", "error"),
         (("--baseline", "first"), 0, "known", "skipped", "note"),
     ):
-        ran = fuzz(image, *options, *reports, cases=1)
+        ran = fuzz(image, *options, *reports, cases=4)
         count = len(ran.json[key])
         assert (ran.status, count > 0) == (status, True)
         assert len(list(ElementTree.parse("j.xml").iter(tag))) == count

@@ -52,7 +52,7 @@ def test_a_condition_that_is_polled_is_cured_by_a_lasting_change():
     name = "no_free_completion_slot"
     setup = npu_setup(parse_image(planted_elf(name), "fw.elf"))
     scenario = load_ring_scenario(PLANTED[name].witness_path)
-    effort = replace(THOROUGH, variants=8, unrelated_cases=0, interventions=25)
+    effort = replace(THOROUGH, variants=8, unrelated_cases=0, interventions=40)
     found = explain_failure(setup, scenario, setup.play(scenario).failure, effort, 3)
     reasons = {each.function: each.reason for each in found.suspects}
     assert " each time" in reasons["is_completion_ring_full"]
