@@ -39,7 +39,8 @@ def _load(path):
 
 
 PLANTED = {path.stem: _load(path) for path in sorted(FOLDER.glob("*.toml"))}
+BLIND = {path.stem: _load(path) for path in sorted(FOLDER.with_name("blind_bugs").glob("*.toml"))}
 
 
 def planted_elf(name, cflags=""):
-    return built_elf(*PLANTED[name].edits, cflags=cflags)
+    return built_elf(*(PLANTED | BLIND)[name].edits, cflags=cflags)
