@@ -2,7 +2,7 @@
 
     python benchmarks/blind_bugs.py [BUG...]
 
-Times are processor seconds, for seed 1. Exits with status 1 if over a tenth take more than a minute.
+Times are processor seconds, for seed 1. Exits with status 1 if over a tenth take over a minute.
 """
 
 import gc
