@@ -48,6 +48,22 @@ class _Sizes:
         return self.vary(self.random.choice(_CHANNELS))
 
 
+class _Roots(_Sizes):
+    """Several counts are the square root of a narrow type's range, so their products pass it."""
+
+    def __init__(self, random: Random, owner: Tenant) -> None:
+        super().__init__(random, owner, 0)
+        self._root = random.choice((16, 256)) if self._room >= 1 << 16 else 16
+        self._room = 1 << 16
+        self._offsets = random.choice(((0,), (0,), (-1, 0, 1)))
+
+    def vary(self, usual: int, most: int = 0xFFFF) -> int:
+        if self._room < self._root or self.random.random() >= 0.45:
+            return usual
+        self._room, self.is_stretched = self._room // self._root, True
+        return self._root + self.random.choice(self._offsets)
+
+
 def balanced(shapes: list[type[NpuCommand]]) -> list[type[NpuCommand]]:
     """With repeats, so that compute commands have the same share however many kinds there are."""
     layers = [shape for shape in shapes if shape.feature == Feature.COMPUTE]
@@ -59,8 +75,10 @@ def valid_command(
     shape: type[NpuCommand], owner: Tenant, random: Random, in_call: bool = False
 ) -> CommandSpec:
     """Any command but CALL and LOOP, which need a body. It may not fit a tiny memory."""
+    has_roots = owner.stretch > 0 and random.random() < 0.35
     for attempt in range(_ATTEMPTS):
-        sizes = _Sizes(random, owner, owner.stretch * (attempt < _ATTEMPTS // 2))
+        stretch = owner.stretch * (attempt < _ATTEMPTS // 2)
+        sizes = _Roots(random, owner) if has_roots and stretch else _Sizes(random, owner, stretch)
         fields = _unplaced_fields(shape, owner, sizes)
         for name, values in integer_ranges(shape).items() if sizes.is_stretched else ():
             if isinstance(value := fields.get(name), int):

@@ -115,7 +115,7 @@ STRATEGIES = (
     Strategy(command, 40, repeats=1),
     Strategy(job, 1, repeats=3),
     Strategy(near_miss, 30, repeats=1),
-    Strategy(large_command, 8),
+    Strategy(large_command, 12),
     Strategy(call, 13, Feature.COMMAND_BUFFERS, repeats=2),
     Strategy(long_call, 0.25, Feature.COMMAND_BUFFERS, repeats=0),
     Strategy(request, 24, repeats=2),
