@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import replace
 from random import Random
 
@@ -20,6 +21,7 @@ from ringcheck_protocol.constants import Feature
 from ringcheck_protocol.mailbox import RequestCode
 
 _BUFFER_BYTES = 256
+_TURNS = 12
 
 
 def short_lived_context(build: Builders, owner: Tenant, random: Random) -> list[Step]:
@@ -93,6 +95,29 @@ def short_lived_object(build: Builders, owner: Tenant, random: Random) -> list[S
     return steps + [use] * (not isinstance(make, MakeQueue) and random.random() < 0.3)
 
 
+def objects_in_any_order(build: Builders, owner: Tenant, random: Random) -> list[Step]:
+    """Of mixed sizes, so that there are holes, and the order of IDs is not that of addresses."""
+    fixture = build.fixture
+    contexts = fixture.capabilities.max_contexts - len(fixture.contexts)
+    share_units = min(fixture.spare_tensor_bytes // 64 // _TURNS, 16)
+    kinds: list[tuple[int, Callable[[str], Step]]] = [
+        (contexts, lambda name: MakeContext(name, 64 * random.randint(0, share_units))),
+        (fixture.spare_buffers, lambda name: MakeBuffer(name, owner.name, random.randint(1, 256))),
+        (fixture.unused_queues, lambda name: MakeQueue(name, owner.name)),
+        (2 * bool(owner.tokens), lambda name: MakeToken(name, owner.name)),
+    ]
+    ((room, make),) = random.choices(kinds, (3, 1, 1, 1))
+    steps: list[Step] = []
+    live: list[str] = []
+    for _ in range(_TURNS if room > 1 else 0):
+        if len(live) == room or (len(live) > 1 and random.random() < 0.4):
+            steps.append(Free(live.pop(random.randrange(len(live)))))
+        else:
+            live.append(new_name("object", random))
+            steps.append(make(live[-1]))
+    return [*steps, *map(Free, live)]
+
+
 def context_freed_under_work(build: Builders, owner: Tenant, random: Random) -> list[Step]:
     """Of any kind. It may be only the work's queue that goes."""
     fixture, name = build.fixture, new_name("context", random)
@@ -136,6 +161,7 @@ def withheld_features(build: Builders, owner: Tenant, random: Random) -> list[St
 STRATEGIES = (
     Strategy(short_lived_context, 1, repeats=2),
     Strategy(short_lived_object, 0.5, repeats=6),
+    Strategy(objects_in_any_order, 1.5),
     Strategy(context_freed_under_work, 1.5, repeats=1),
     Strategy(chip_reset, 0.05, repeats=0.7),
     Strategy(state_across_a_reset, 0.7, repeats=0),
