@@ -7,6 +7,7 @@ from random import Random
 
 from ringcheck.scenario import Fault, Run, Step, Trigger
 from ringcheck.targets.npu.fuzzing.builders import (
+    NOP,
     WAIT,
     Builders,
     Strategy,
@@ -17,14 +18,15 @@ from ringcheck.targets.npu.fuzzing.builders import (
 from ringcheck.targets.npu.fuzzing.faults import PAUSE_CYCLES
 from ringcheck.targets.npu.fuzzing.fixture import Tenant
 from ringcheck.targets.npu.steps.commands import CommandSpec
-from ringcheck.targets.npu.steps.device import Reset, SendRequest
+from ringcheck.targets.npu.steps.device import Reset, SendRequest, SetTimer
 from ringcheck.targets.npu.steps.fields import Value
 from ringcheck.targets.npu.steps.objects import Free, MakeContext, MakeQueue, Write
 from ringcheck.targets.npu.steps.queues import RestartQueue
 from ringcheck.targets.npu.steps.services import ResumeDevice, Trace
+from ringcheck.targets.npu.steps.trace import ConsumeTrace
 from ringcheck_models.events import JobStarted, PowerChanged
 from ringcheck_protocol.commands import Opcode
-from ringcheck_protocol.constants import Feature
+from ringcheck_protocol.constants import RESPONSE_CYCLES, Feature, Permission
 from ringcheck_protocol.mailbox import RequestCode
 from ringcheck_protocol.trace import MIN_TRACE_ENTRIES
 
@@ -109,10 +111,21 @@ def corrupted_free_memory(build: Builders, owner: Tenant, random: Random) -> lis
 
 def non_coherent(build: Builders, owner: Tenant, random: Random) -> list[Step]:
     """The host changes a buffer between two reads of it. The mode outlasts the move."""
-    source, queue = owner.data[0], random.choice(owner.queues).name
-    read = submit(queue, _copy(source.name, "tensor", source.size_bytes))
-    change = Write(source.name, random.randbytes(8), random.randrange(source.size_bytes - 8))
-    return [*build.services.fault("non_coherent", random), Reset(), read, WAIT, change, read, WAIT]
+    steps: list[Step] = [*build.services.fault("non_coherent", random), Reset()]
+    source = owner.data[0]
+    # Whether the cache is emptied may depend on where either copy goes.
+    targets = [owner.share, *(m for m in owner.data[1:] if Permission.WRITE in m.permissions)]
+    for _ in range(3):
+        pair = random.choices(targets, k=2)
+        size_bytes = min(each.size_bytes for each in (source, *pair))
+        first, second = (
+            submit(random.choice(owner.queues).name, _copy(source.name, each.name, size_bytes))
+            for each in pair
+        )
+        data = random.randbytes(min(size_bytes, 8))
+        change = Write(source.name, data, random.randint(0, size_bytes - len(data)))
+        steps += [first, WAIT, change, second, WAIT]
+    return steps
 
 
 def _copy(source: str, destination: str, size_bytes: int, at: int = 0, to: int = 0) -> CommandSpec:
@@ -126,6 +139,23 @@ def small_trace_ring(build: Builders, owner: Tenant, random: Random) -> list[Ste
     return [ring, build.engine_work(owner, random), build.engine_work(owner, random)]
 
 
+def full_trace_ring(build: Builders, owner: Tenant, random: Random) -> list[Step]:
+    """What the device comes to owe while the ring is full is due once there is room."""
+    filling = [submit(random.choice(owner.queues).name, NOP)] * (MIN_TRACE_ENTRIES // 2)
+    changes: list[Step] = [*build.services.fault("set_mhz", random)]
+    changes += [SetTimer(random.getrandbits(32)), build.engine_work(owner, random)]
+    return [
+        Trace(MIN_TRACE_ENTRIES, drain=False),
+        *filling,
+        WAIT,
+        random.choice(changes),
+        Run(random.randrange(random.choice((2000, 3 * RESPONSE_CYCLES)))),
+        ConsumeTrace(random.choice((0, 0, MIN_TRACE_ENTRIES - 2, MIN_TRACE_ENTRIES - 1))),
+        build.engine_work(owner, random),
+        WAIT,
+    ]
+
+
 STRATEGIES = (
     Strategy(contention, 0.8),
     Strategy(throttling, 0.8, Feature.THROTTLING),
@@ -133,6 +163,7 @@ STRATEGIES = (
     Strategy(corrupted_operand, 0.5, Feature.ECC),
     Strategy(memory_error, 0.6, Feature.ECC),
     Strategy(corrupted_free_memory, 0.2, Feature.ECC),
-    Strategy(non_coherent, 0.2, Feature.NON_COHERENT, repeats=0),
+    Strategy(non_coherent, 0.5, Feature.NON_COHERENT, repeats=0),
     Strategy(small_trace_ring, 0.5, Feature.TRACE),
+    Strategy(full_trace_ring, 0.6, Feature.TRACE, repeats=0),
 )
