@@ -65,9 +65,18 @@ class FaultPicker:
 
     def slow_engines(self, random: Random, is_compute: bool) -> list[Step]:
         """Every engine of that kind is slow in its next job, though it keeps advancing."""
-        family = "core" if is_compute else "dma"
         cycles = random.choice((20_000, 20_000, 400_000, 3 * STALL_CYCLES))
-        return [Fault("late", name, cycles) for name in self._engines if name.startswith(family)]
+        return [Fault("late", name, cycles) for name in self._of_kind(is_compute)]
+
+    def mixed_fates(self, random: Random, is_compute: bool) -> list[Step]:
+        """Each engine of that kind has its own, so that one recovery meets several."""
+        fates = (("late", 20_000), ("late", 3 * STALL_CYCLES), ("hang", 0), ("error", 0))
+        names = self._of_kind(is_compute)
+        chosen = zip(names, random.choices(fates, (1, 3, 3, 1), k=len(names)), strict=True)
+        return [Fault(fault, name, cycles) for name, (fault, cycles) in chosen]
+
+    def _of_kind(self, is_compute: bool) -> list[str]:
+        return [name for name in self._engines if name.startswith("core" if is_compute else "dma")]
 
     def pause(self, random: Random, engines: str | None = "dma*") -> Run:
         """From a doorbell to some moment in the handling of its command, which uses `engines`."""

@@ -93,7 +93,8 @@ def _in_a_call(build: Builders, owner: Tenant, random: Random) -> InFlight:
             shapes, build.engine_count(is_compute) + random.randint(0, 1)
         )
     work = _named(owner, builder.nested_call(records), random)
-    faults = build.faults.slow_engines(random, is_compute)
+    pick = build.faults.mixed_fates if random.random() < 0.3 else build.faults.slow_engines
+    faults = pick(random, is_compute)
     if random.random() < 0.4:
         faults.append(build.faults.engine_fault(random))
     in_job = Trigger(JobStarted.kind, "*", random.randint(1, len(records)), random.randrange(4000))
@@ -271,6 +272,18 @@ def lap_after_disturbance(build: Builders, owner: Tenant, random: Random) -> lis
     return [*steps, MarkStart(), *nops, Repeat(MAX_RING_ENTRIES), WAIT]
 
 
+def wait_beside_disturbance(build: Builders, owner: Tenant, random: Random) -> list[Step]:
+    """No signal comes, so its timeout shows when the device takes the context to fall quiet."""
+    waiter, *others = random.sample(owner.queues, len(owner.queues))
+    if not others:
+        return []
+    token = random.choice(owner.tokens)
+    fields: dict[str, Value] = {"token": token.name, "value": (token.value + (1 << 20)) % 2**32}
+    vain = submit(waiter.name, CommandSpec(Opcode.TOKEN_WAIT, fields))
+    wait, *steps = disturbed_work(build, replace(owner, queues=tuple(others)), random)
+    return [wait, vain, *steps, RestartQueue(waiter.name)]
+
+
 def timer_wrap(build: Builders, owner: Tenant, random: Random) -> list[Step]:
     """The timer wraps, or its sign changes, while work is timed."""
     wait, *steps = (flight := work_in_flight(build, owner, random)).steps
@@ -283,5 +296,6 @@ def timer_wrap(build: Builders, owner: Tenant, random: Random) -> list[Step]:
 STRATEGIES = (
     Strategy(disturbed_work, 18, repeats=3),
     Strategy(lap_after_disturbance, 0.06, repeats=0),
+    Strategy(wait_beside_disturbance, 2.5, Feature.TOKENS, repeats=0),
     Strategy(timer_wrap, 1, repeats=0),
 )

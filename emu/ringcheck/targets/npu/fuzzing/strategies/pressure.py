@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import replace
 from random import Random
 
-from ringcheck.scenario import Run, Step
+from ringcheck.scenario import MarkStart, Repeat, Run, Step
 from ringcheck.targets.npu.fuzzing.builders import (
     NOP,
     WAIT,
@@ -19,7 +20,12 @@ from ringcheck.targets.npu.fuzzing.fixture import Tenant
 from ringcheck.targets.npu.fuzzing.requests import exhausting_requests
 from ringcheck.targets.npu.steps.objects import Free, MakeQueue
 from ringcheck.targets.npu.steps.queues import RestartQueue, RingDoorbell
-from ringcheck_protocol.constants import MAX_RING_ENTRIES, PRIORITY_LEVELS, Feature
+from ringcheck_protocol.constants import (
+    MAX_RING_ENTRIES,
+    PRIORITY_LEVELS,
+    STARVATION_BOUND,
+    Feature,
+)
 
 _SETTLING_CYCLES = 30_000
 
@@ -92,14 +98,15 @@ def busy_engines(build: Builders, owner: Tenant, random: Random) -> list[Step]:
 
 
 def overlapping_jobs(build: Builders, owner: Tenant, random: Random) -> list[Step]:
-    """A call whose ASYNC jobs are slow enough to run together. One may fail."""
+    """A call whose ASYNC jobs are slow enough to run together. Any of them may fail."""
     shapes, is_compute = build.one_kind_of_work(random)
     builder = build.call_builder(owner, random)
     call = submit(
         random.choice(owner.queues).name,
         builder.overlapping_call(shapes, build.engine_count(is_compute)),
     )
-    faults = build.faults.slow_engines(random, is_compute)
+    pick = random.choice((build.faults.slow_engines, build.faults.mixed_fates))
+    faults = pick(random, is_compute)
     if random.random() < 0.3:
         faults.append(build.faults.engine_fault(random))
     return [
@@ -118,13 +125,31 @@ def every_queue(build: Builders, owner: Tenant, random: Random) -> list[Step]:
 
 
 def starvation(build: Builders, owner: Tenant, random: Random) -> list[Step]:
-    """The queue of the highest priority starts more jobs than another may wait for."""
-    builder = build.call_builder(owner, random)
-    call = submit(owner.queues[-1].name, builder.greedy_call())
-    victim = build.command(
-        build.transfers, build.fixture.owners[owner is build.fixture.owners[0]], random
-    )
-    return [WAIT, *builder.writes, call, victim, WAIT]
+    """One queue starts more jobs than the others, which are ready together, may wait for."""
+    builder, greedy = build.call_builder(owner, random), owner.queues[-1].name
+    call = submit(greedy, builder.greedy_call())
+    victims = [
+        replace(build.command(build.transfers, each, random), queue=queue.name)
+        for each in build.fixture.owners
+        for queue in each.queues
+        if queue.name != greedy
+    ]
+    return [WAIT, *builder.writes, call, *_some(victims, random), WAIT]
+
+
+def flood(build: Builders, owner: Tenant, random: Random) -> list[Step]:
+    """As `starvation`, with commands that need no engine."""
+    if not build.fixture.unused_queues:
+        return []
+    queue = new_queue(build, owner.name, random)
+    queue = replace(queue, entries=MAX_RING_ENTRIES, completion_entries=MAX_RING_ENTRIES)
+    nops = [MarkStart(), submit(queue.name, NOP), Repeat(STARVATION_BOUND + 8)]
+    victims = _some([submit(name, NOP) for name in build.fixture.queues], random)
+    return [WAIT, queue, *nops, *victims, WAIT, Free(queue.name)]
+
+
+def _some(steps: Sequence[Step], random: Random) -> list[Step]:
+    return random.sample(steps, random.choice((len(steps), random.randint(1, len(steps)))))
 
 
 def every_object(build: Builders, owner: Tenant, random: Random) -> list[Step]:
@@ -135,8 +160,9 @@ STRATEGIES = (
     Strategy(full_ring, 2.5),
     Strategy(bad_doorbell, 1.5),
     Strategy(busy_engines, 1),
-    Strategy(overlapping_jobs, 1, Feature.COMMAND_BUFFERS),
+    Strategy(overlapping_jobs, 2, Feature.COMMAND_BUFFERS),
     Strategy(every_queue, 0.2, repeats=0),
-    Strategy(starvation, 0.05, Feature.COMMAND_BUFFERS, repeats=0),
+    Strategy(starvation, 0.1, Feature.COMMAND_BUFFERS, repeats=0),
+    Strategy(flood, 0.15, repeats=0),
     Strategy(every_object, 0.1, repeats=0),
 )
