@@ -30,7 +30,7 @@ from ringcheck.targets.npu.steps.queues import Submit
 from ringcheck_protocol.constants import Feature
 
 # In draws. It costs as much as hundreds of cases, so it runs on a fixed schedule, not at random.
-_FIRST_LONGEST_CALL, _LONGEST_CALL_PERIOD = 8000, 100_000
+_FIRST_LONGEST_CALL, _LONGEST_CALL_PERIOD = 5000, 100_000
 
 
 class RingGenerator(CaseGenerator):
