@@ -85,31 +85,25 @@ SPECIALISED bool is_ordinary(Format format, uint64_t value) {
     return magnitude(format, value) - least < infinity_of(format) - least;
 }
 
+typedef union {
+    uint32_t bits;
+    float number;
+} HostSingle;
+
+typedef union {
+    uint64_t bits;
+    double number;
+} HostDouble;
+
 /* For these operations, a single that is worked out as a double is still rightly rounded. */
 SPECIALISED double to_host(Format format, uint64_t value) {
-    return is_single(format) ? (union {
-                                   uint32_t bits;
-                                   float number;
-                               }){(uint32_t)value}
-                                   .number
-                             : (union {
-                                   uint64_t bits;
-                                   double number;
-                               }){value}
-                                   .number;
+    return is_single(format) ? (HostSingle){.bits = (uint32_t)value}.number
+                             : (HostDouble){.bits = value}.number;
 }
 
 SPECIALISED uint64_t from_host(Format format, double value) {
-    return is_single(format) ? (union {
-                                   float number;
-                                   uint32_t bits;
-                               }){(float)value}
-                                   .bits
-                             : (union {
-                                   double number;
-                                   uint64_t bits;
-                               }){value}
-                                   .bits;
+    return is_single(format) ? (HostSingle){.number = (float)value}.bits
+                             : (HostDouble){.number = value}.bits;
 }
 
 __attribute__((noinline)) static uint64_t exact_single(Environment environment, uint64_t left,
