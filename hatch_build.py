@@ -8,7 +8,7 @@ from typing import Any
 
 from hatchling.builders.hooks.plugin.interface import BuildHookInterface
 
-EXAMPLES = ("jobbox", "nvme")
+EXAMPLES = ("jobbox", "nvme", "rpmsg")
 
 
 class CompileHook(BuildHookInterface[Any]):

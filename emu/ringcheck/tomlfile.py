@@ -135,6 +135,10 @@ class Table:
         merged._known = self._known | base._known
         return merged
 
+    def unread(self) -> Table:
+        """The same keys, of which none has been asked for."""
+        return Table(self._layers, self._path)
+
     def file(self, key: str | None) -> Path:
         """The file that sets this key."""
         return Path(self._file_name(key))

@@ -8,7 +8,7 @@ BLOCK_TYPE_NAMES = (
     *("cache_unit", "chip_info", "clint", "clock_unit", "compute_core", "data_mover"),
     *("ddr_arbiter", "ecc_unit", "finisher", "interrupt_controller", "iommu", "mailbox", "plic"),
     *("power_controller", "remap_unit", "reset_controller", "stub", "tcm_banks", "timer"),
-    *("uart16550", "doorbell", "dma_channel", "watchdog", "reset_line", "clic"),
+    *("uart16550", "doorbell", "dma_channel", "watchdog", "reset_line", "clic", "ipc_mailbox"),
 )
 
 

@@ -140,6 +140,13 @@ class HostInterrupted(Event):
 
 
 @dataclass(frozen=True, slots=True)
+class HostNotified(HostInterrupted):
+    """The controller has written to an `ipc_mailbox`."""
+
+    channels: tuple[int, ...]
+
+
+@dataclass(frozen=True, slots=True)
 class WatchdogBarked(Event):
     kind: ClassVar[str] = "bark"
 

@@ -9,20 +9,31 @@ from ringcheck.machine.events import StackOverflow, Trap, TrapCause
 from ringcheck.machine.platform import PAGE_BYTES
 
 _PAGE_FAULTS = (TrapCause.INSTRUCTION_ACCESS_FAULT, TrapCause.LOAD_ACCESS_FAULT)
+_ECALLS = (TrapCause.USER_ECALL, TrapCause.MACHINE_ECALL)
 
 
 class TrapMonitor:
-    """The only exceptions are fetches and loads from the pages that are paged in on demand."""
+    """The only exceptions are fetches and loads from the pages that are paged in on demand.
+
+    With `allows_ecall`, so are the calls by which an RTOS switches tasks.
+    """
 
     def __init__(
-        self, reporter: Reporter, requirement: str, demand_pages: Iterable[int] = ()
+        self,
+        reporter: Reporter,
+        requirement: str,
+        demand_pages: Iterable[int] = (),
+        allows_ecall: bool = False,
     ) -> None:
         self._requirement = requirement
+        self._allowed_causes = _ECALLS if allows_ecall else ()
         self._demand_pages = frozenset(demand_pages)
         reporter.listen(Trap, self._on_trap)
 
     def _on_trap(self, trap: Trap) -> None:
         if trap.cause in _PAGE_FAULTS and trap.value & -PAGE_BYTES in self._demand_pages:
+            return
+        if trap.cause in self._allowed_causes:
             return
         expected = "no exception but a page fault" if self._demand_pages else "no exception"
         observed = f"the controller trapped: {trap}"

@@ -19,10 +19,12 @@ from ringcheck_firmware.reference import SOURCE_FOLDER
 from ringcheck_protocol.errors import InputError
 from ringcheck_protocol.image import read_header
 
+EXAMPLES = ("npu", "jobbox", "nvme", "rpmsg")
+
 
 @click.command()
 @click.argument("folder", metavar="DIR")
-@click.option("--example", type=click.Choice(["jobbox", "nvme"], False), help="Copy this instead.")
+@click.option("--example", type=click.Choice(EXAMPLES, False), help="Copy this instead.")
 @click.option("--from", "image", metavar="F.elf", help="Draft a platform and a target for this.")
 @click.option("--registers", metavar="F", help="For the draft: SVD, IP-XACT or SystemRDL.")
 @json_option
@@ -32,7 +34,7 @@ def init(
     """Start a new folder: by default, with the reference firmware's sources."""
     if (example and image) or (registers and not image):
         raise click.UsageError("give --example, or else --from with or without --registers")
-    if example is not None:
+    if example is not None and example != "npu":
         with scratch_folder() as copy:
             for file in (_examples_folder() / example).iterdir():
                 if file.is_file() and file.suffix != ".elf":

@@ -197,12 +197,15 @@ class Triage:
         )
         minimiser.minimise()
         is_fragile = self._setup.target.depends_on_layout(found) or minimiser.is_a_race()
-        lesser: list[_Failing] = [
-            (failure, shorter)
-            for failure, shorter in minimiser.lesser_failures()
-            if signature.may_share_a_cause(failure.signature)
-        ]
-        return minimiser.steps, is_fragile, lesser, minimiser.plainer_stall(signature)
+        failing = list(minimiser.lesser_failures())
+        lesser = [each for each in failing if signature.may_share_a_cause(each[0].signature)]
+        tamer = (each for each in failing if _hostility(each[1]) < _hostility(minimiser.steps))
+        plainer = next((each for each in tamer if each[0].signature != signature), None)
+        return minimiser.steps, is_fragile, lesser, plainer or minimiser.plainer_stall(signature)
+
+
+def _hostility(steps: Sequence[Step]) -> int:
+    return sum(step.is_hostile for step in steps)
 
 
 def _require_usable(folder: Path) -> None:

@@ -119,6 +119,16 @@ class Image:
         for each in ELFFile(io.BytesIO(self.data)).iter_segments("PT_LOAD") if self.is_elf else ():
             yield Segment(each["p_vaddr"], each.data(), "page")
 
+    def section(self, name: str) -> Segment | None:
+        """One that an ELF file has contents for, at the address where it is linked."""
+        from elftools.elf.elffile import ELFFile
+
+        found = ELFFile(io.BytesIO(self.data)).get_section_by_name(name) if self.is_elf else None
+        if found is None or found["sh_type"] == "SHT_NOBITS":
+            return None
+        start = found["sh_offset"]
+        return Segment(found["sh_addr"], self.data[start : start + found["sh_size"]], name)
+
     def flatten(self, base: int, limit_bytes: int = MAX_IMAGE_BYTES) -> bytes:
         """This file's bytes by physical address from `base`, with zeros in the gaps."""
         segments = self.parts[0].segments_at(base)

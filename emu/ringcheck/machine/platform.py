@@ -64,6 +64,8 @@ class Platform:
     variants: tuple[Platform, ...] = field(default=(), compare=False, repr=False)
     """Other chips on which the same image must work."""
     sanitizers: SanitizerSettings = field(default_factory=SanitizerSettings)
+    host: Table = field(default_factory=lambda: Table([("", {})]), compare=False, repr=False)
+    """The keys that are the target's to read, from `Chip.host_keys`."""
 
     @property
     def storage(self) -> tuple[MemorySpec, ...]:
@@ -136,6 +138,7 @@ def _read_platform(
         aliases={alias.name: alias for alias in aliases},
         chip_map=chip_map,
         sanitizers=read_sanitizer_settings(root),
+        host=root.table("host"),
     )
     variants = _read_variants(root, path)
     cpu.finish()

@@ -133,6 +133,14 @@ class Flags:
         return [label for label, bit in self.names.__members__.items() if bit & value]
 
 
+class FieldValues(_Plain):
+    """A table of a message's fields, which its layout checks later."""
+
+    def read(self, table: Table, name: str, folder: DataFolder) -> Any:
+        table.table(name)
+        return table.value(name)
+
+
 class Data:
     def read(self, table: Table, name: str, folder: DataFolder) -> bytes:
         return folder.read(table, name)

@@ -35,6 +35,8 @@ class Step(ABC):
 
     action: ClassVar[str]
     """Its name in a file. It is empty for a step that only Python makes."""
+    is_hostile: ClassVar[bool] = False
+    """Whether it breaks the host's side of the protocol. No finding keeps one that it can lose."""
 
     @property
     def own_cycles(self) -> int:

@@ -133,6 +133,7 @@ class Bench:
         declaration.as_loaded.restore()
         self.chip: Chip = Chip(setup, setup.board or _power_up(setup))
         self.target: Target = declaration.instantiate(self.chip)
+        self.chip.host_keys.finish()
         if setup.monitors and setup.board is None:
             declaration.ask(self.target, "attach_monitors", self.chip.emulated.reporter)
         if setup.observe is not None:

@@ -10,6 +10,7 @@ from ringcheck.machine.machine import Machine
 from ringcheck.scenario import Failure, HostSession, Inconclusive
 from ringcheck.target.console import Console
 from ringcheck.target.transport import NO_MONITORS, EmulatedTransport, Transport
+from ringcheck.tomlfile import Table
 from ringcheck_models.block import ConsoleOutput
 from ringcheck_protocol.errors import InputError
 
@@ -20,9 +21,13 @@ if TYPE_CHECKING:
 class Chip:
     """The host's side of the chip. No time passes in a read or a write."""
 
+    shared_attributes = ("host_keys",)
+
     def __init__(self, setup: Setup, transport: Transport) -> None:
         self.setup: Setup = setup
         """The image, the platform and the options."""
+        self.host_keys: Table = setup.platform.host.unread()
+        """The platform's `host` table. A key that the target's `__init__` leaves is refused."""
         self.transport: Transport = transport
         """For a session of your own, which must let time pass."""
         self.read: Callable[[int, int], bytes] = transport.read

@@ -27,6 +27,7 @@ _MANY: dict[str, type | str] = {
     "closing_steps": Step,
     "protocol_requirements": Requirement,
     "firmware_log": str,
+    "queue_lines": str,
     "repair_checksums": Segment,
     # These classes are in layers above this one.
     "conformance_cases": "Case",

@@ -191,13 +191,20 @@ class Target:
         """The firmware's latest lines. By default, the console's."""
         return self.chip.console.text.splitlines()
 
+    def queue_lines(self) -> Sequence[str]:
+        """What the host knows of its queues, for `monitor queues` in gdb and for fault bundles."""
+        return ()
+
     def dump_device_state(self) -> dict[str, Any] | None:
         """What the host can read of a failed device, as plain data for a fault bundle."""
-        return None
+        lines = list(self.queue_lines())
+        return {"queues": lines} if lines else None
 
     @classmethod
     def explain_device_state(cls, state: dict[str, Any]) -> tuple[list[str], dict[str, Any]]:
         """For `inspect`: lines to print, and keys to add to its JSON. Any data may be there."""
+        if list(state) == ["queues"] and isinstance(state["queues"], list):
+            return ["", "The queues:", *(f"  {line}" for line in state["queues"])], {}
         return [f"  {name}: {value}" for name, value in state.items()], {}
 
     @classmethod

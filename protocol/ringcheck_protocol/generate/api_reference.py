@@ -8,6 +8,11 @@ from itertools import pairwise
 from pathlib import Path
 
 _FOLDERS = {"ringcheck": "emu", "ringcheck_models": "rtl_models", "ringcheck_protocol": "protocol"}
+_MODELS = (
+    "ringcheck_models.block",
+    "ringcheck_models.events",
+    "ringcheck_models.ipc_mailbox.model",
+)
 _INTERNAL = "    # For "
 """A comment that begins so, in a class, ends its public members."""
 _INTRODUCTION = """# API reference
@@ -28,7 +33,7 @@ def reference_page(root: Path) -> str:
     for name, module in sorted(homes.items()):
         lines += _definitions(_path(root, module))[name]
     lines += _definitions(_path(root, "ringcheck.targets.npu.driver.device"))["Device"]
-    for module in (*_public_modules(root), "ringcheck_models.block", "ringcheck_models.events"):
+    for module in (*_public_modules(root), *_MODELS):
         definitions = _definitions(path := _path(root, module))
         exported = [f"`{name}`" for name in definitions if homes.get(name) == module]
         lines += [f"## `{module}`\n", f"{_summary(ast.parse(path.read_bytes()))}\n"]

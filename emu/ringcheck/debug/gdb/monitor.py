@@ -10,8 +10,8 @@ from ringcheck.debug.gdb.memory import MemoryView, register_bytes
 from ringcheck.debug.gdb.motion import AtEbreak, Motion
 from ringcheck.machine.platform import PAGE_BYTES
 from ringcheck.target.bench import Bench
-from ringcheck.target.commands.target import RingTarget
 from ringcheck.target.hooks import call_hook
+from ringcheck.target.interface import Target
 from ringcheck.text import table_lines
 from ringcheck.tomlfile import quote, suggestion
 from ringcheck_models.block import Block
@@ -198,7 +198,10 @@ def _fields(event: object) -> str:
 
 def _own_commands(bench: Bench) -> list[MonitorCommand]:
     commands: list[MonitorCommand] = call_hook(bench.target, "debugger_commands")
-    if isinstance(target := bench.target, RingTarget):
-        summary = "the queues, and the commands in flight"
-        commands.insert(0, MonitorCommand("queues", summary, lambda *_: target.queue_lines()))
+    target = bench.target
+    if type(target).queue_lines is not Target.queue_lines:
+        summary = "the queues, and what is in flight"
+        commands.insert(
+            0, MonitorCommand("queues", summary, lambda *_: call_hook(target, "queue_lines"))
+        )
     return commands

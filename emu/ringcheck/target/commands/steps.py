@@ -11,8 +11,7 @@ from typing import TYPE_CHECKING
 from ringcheck.describe.messages import Fields
 from ringcheck.describe.shapes import MAX_MESSAGE_BYTES
 from ringcheck.scenario import Scope, Step, StepError
-from ringcheck.scenario.keys import Boolean, Integer, Name, key
-from ringcheck.target.messages.steps import FieldValues
+from ringcheck.scenario.keys import Boolean, FieldValues, Integer, Name, key
 from ringcheck.tomlfile import quote, suggestion
 
 if TYPE_CHECKING:

@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
 from types import MappingProxyType
-from typing import Any
 
 from ringcheck.checks.requirements import Requirement
 from ringcheck.describe.commands import Command, Resource
@@ -70,13 +69,6 @@ class RingTarget(Target):
 
     def case_generator(self) -> CaseGenerator:
         return CommandGenerator(self)
-
-    def dump_device_state(self) -> dict[str, Any] | None:
-        return {"queues": self.queue_lines()}
-
-    @classmethod
-    def explain_device_state(cls, state: dict[str, Any]) -> tuple[list[str], dict[str, Any]]:
-        return ["", "The queues:", *(f"  {line}" for line in state["queues"])], {}
 
     def queue_lines(self) -> list[str]:
         return self._session.queue_lines() if hasattr(self, "_session") else []

@@ -15,6 +15,7 @@ from ringcheck.scenario.triggers import faults_by_block
 from ringcheck.target.declaration import declaration_of
 from ringcheck.target.generator import CaseGenerator, StepNumber
 from ringcheck.target.messages.steps import ProbeProgress, Send
+from ringcheck.target.payloads import changed_bytes
 from ringcheck.tomlfile import quote, suggestion
 from ringcheck_protocol.errors import InputError
 
@@ -74,7 +75,7 @@ class MessageGenerator(CaseGenerator):
         if not isinstance(step, Send):
             return Run(some_cycles(random))
         if step.message is None or random.random() < 0.25:
-            return Send(data=_changed_bytes(step.encode(self._messages), random))
+            return Send(data=changed_bytes(step.encode(self._messages), random, MAX_MESSAGE_BYTES))
         return Send(step.message, self._messages[step.message].corrupt(step.fields, random))
 
     def is_command(self, step: Step) -> bool:
@@ -121,20 +122,3 @@ class MessageGenerator(CaseGenerator):
 
 def some_cycles(random: Random) -> int:
     return random.randrange(1 << random.randint(0, 13))
-
-
-def _changed_bytes(original: bytes, random: Random) -> bytes:
-    data, roll = bytearray(original), random.random()
-    if roll < 0.1 or not data:
-        return random.randbytes(random.randint(0, len(data) + 8))
-    index = random.randrange(len(data))
-    if roll < 0.2:
-        del data[index:]
-    elif roll < 0.3:
-        data += random.randbytes(random.randint(1, 8))
-    elif roll < 0.65:
-        data[index] ^= 1 << random.randrange(8)
-    else:
-        width = len(data[index : index + random.choice((1, 2, 4))])
-        data[index : index + width] = bytes([random.choice((0, 0x7F, 0x80, 0xFF))]) * width
-    return bytes(data[:MAX_MESSAGE_BYTES])

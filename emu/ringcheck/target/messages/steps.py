@@ -6,27 +6,17 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from ringcheck.describe.messages import Fields, Message
 from ringcheck.describe.shapes import MAX_MESSAGE_BYTES
 from ringcheck.scenario import Scope, Step, StepError
-from ringcheck.scenario.data import DataFolder
-from ringcheck.scenario.keys import Data, Name, key
-from ringcheck.tomlfile import Table, quote, suggestion
+from ringcheck.scenario.keys import Data, FieldValues, Name, key
+from ringcheck.tomlfile import quote, suggestion
 
 if TYPE_CHECKING:
     from ringcheck.target.messages.session import MessageSession
     from ringcheck.target.polling import PollingSession
-
-
-class FieldValues:
-    def read(self, table: Table, name: str, folder: DataFolder) -> Any:
-        table.table(name)
-        return table.value(name)
-
-    def write(self, value: Any, folder: DataFolder) -> Any:
-        return value
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,1 @@
+"""RPMsg on split virtqueues, with the host that Linux is. docs/rpmsg.md is its guide."""

@@ -1,0 +1,188 @@
+"""The host's rings at work, as Linux's virtio_rpmsg_bus runs them."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import ClassVar, NoReturn
+
+from ringcheck import InputError
+from ringcheck.checks.deadlines import Deadlines
+from ringcheck.checks.reporter import Breach
+from ringcheck.target.chip import Chip, ChipSession
+from ringcheck.target.rewrites import Rewrites
+from ringcheck.targets.rpmsg.corruption import corrupt
+from ringcheck.targets.rpmsg.endpoints import NAME_SERVICE, Endpoints
+from ringcheck.targets.rpmsg.layout import Layout
+from ringcheck.targets.rpmsg.monitor import RingMonitor
+from ringcheck.targets.rpmsg.requirements import Feature
+from ringcheck.targets.rpmsg.steps import CorruptNext
+from ringcheck.targets.rpmsg.vring import HEADER, WRITE, Buffer, Vring
+from ringcheck_models.block import Event
+from ringcheck_models.events import HostNotified
+from ringcheck_models.ipc_mailbox.model import IpcMailbox
+
+_MESSAGE_BYTES_MASK = ~0xF00
+"""All but the header's reserved word."""
+
+
+@dataclass(frozen=True, slots=True)
+class MessageMoved(Event):
+    kind: ClassVar[str] = "message_moved"
+    vring: str
+    endpoint: str
+    length_bytes: int
+    out: int
+    """How many of that vring's buffers the remote has."""
+
+
+class RingDriver(ChipSession):
+    def __init__(
+        self, chip: Chip, layout: Layout, check: Callable[[str, bytes, bytes], object]
+    ) -> None:
+        super().__init__(chip)
+        self.layout, self.reporter = layout, chip.emulated.reporter
+        machine = self.reporter.machine
+        mailboxes = [each for each in machine.blocks.values() if isinstance(each, IpcMailbox)]
+        if len(mailboxes) != 1:
+            cause = f"has {len(mailboxes)} blocks of type ipc_mailbox, and RPMsg needs one"
+            raise InputError(f"{machine.platform.source}: {cause}")
+        self.mailbox = mailboxes[0]
+        self.monitor = RingMonitor(self.reporter, layout, chip.setup.monitors)
+        self.endpoints = Endpoints(layout, self.monitor, check)
+        self.vrings: tuple[Vring, ...] = ()
+        self.features = layout.features
+        self.held_until = self.notification_count = self.progress_count = 0
+        self.stall_rule: str | None = None
+        """What a conformance case blames for a missed deadline."""
+        self.corruption: CorruptNext | None = None
+        """The latest since the remote started."""
+        self.is_unsound = self.is_reversed = False
+        self.planned: dict[str, CorruptNext] = {}
+        self.notified: set[int] = set()
+        self.rewrites = Rewrites(machine, self.tell)
+        self._deadlines = Deadlines(self.reporter)
+        machine.subscribe(HostNotified, self._on_notified)
+
+    def vring(self, name: str) -> Vring:
+        return self.vrings[name == "tx"]
+
+    def run(self, cycles: int) -> None:
+        end_cycle = self.chip.transport.now + cycles
+        while (left := end_cycle - self.chip.transport.now) > 0:
+            self._pass_time(left)
+
+    def wait_until(self, condition: Callable[[], bool], max_cycles: int) -> None:
+        """Polls grow apart, and a notification brings one on."""
+        start_cycle = now = self.chip.transport.now
+        while not condition() and now < start_cycle + max_cycles:
+            self._pass_time(min(max(512, now - start_cycle), start_cycle + max_cycles - now))
+            now = self.chip.transport.now
+
+    def await_progress(self, is_done: Callable[[], bool], cycles: int) -> bool:
+        """Work may queue, so only the gap between returns and replies is bounded."""
+        while not is_done():
+            before, held = self.progress_count, max(self.held_until - self.chip.transport.now, 0)
+            self.wait_until(lambda n=before: is_done() or self.progress_count != n, held + cycles)  # type: ignore[misc]
+            if self.progress_count == before and not is_done():
+                return False
+        return True
+
+    def stall(self, rule: str, expected: str, cycles: int) -> NoReturn:
+        """What the remote has published, and the host has not heard of, is the likelier cause."""
+        for vring in (each for each in self.vrings if each.returned):
+            rule = "NOTIFY-004" if vring.has_events else f"NOTIFY-00{vring.number + 1}"
+            expected = f"a notification for {vring.name}"
+        observed = "none; " + "; ".join(map(str, self.vrings))
+        expected += f" within {cycles:,} cycles"
+        self.fail(self._deadlines.overdue(self.stall_rule or rule, expected, observed, cycles))
+
+    def fail(self, breach: Breach) -> NoReturn:
+        self.reporter.stop_checking(breach)
+        self.reporter.raise_violation()
+        raise AssertionError
+
+    def ask_interrupts(self, vring: Vring, is_wanted: bool) -> None:
+        """Then it looks once more, for what came while they were off."""
+        vring.ask_interrupts(is_wanted)
+        self.notified.add(vring.number)
+        self._serve()
+
+    def offer(self, vring: Vring, message: bytes | None = None) -> None:
+        """A message, or else an empty buffer."""
+        head = vring.free.popleft()
+        address = vring.slots[-1 - head if self.is_reversed else head]
+        length = self.layout.buffer_bytes if message is None else len(message)
+        buffer = Buffer(head, range(address, address + length), message is None, (head,))
+        if message is not None:
+            self.chip.write(address, message)
+        vring.describe(head, address, length, WRITE * buffer.is_writable)
+        vring.add(buffer)
+        self.monitor.buffers[address] = buffer
+        if step := self.planned.pop(vring.name, None):
+            self.corruption = step
+            self.endpoints.stop_checking_replies()
+            self.is_unsound |= corrupt(step, vring, buffer, self.chip, self.layout, self.rewrites)
+            self.tell(f"The host offered {step}.")
+
+    def expose(self, vring: Vring) -> None:
+        if vring.exposed != vring.offered + vring.jump and vring.expose():
+            self.mailbox.kick(vring.number)
+
+    def note_moved(self, vring: Vring, endpoint: str, length_bytes: int) -> None:
+        facts = vring.name, endpoint, length_bytes, len(vring.out)
+        self.reporter.machine.emit(MessageMoved(self.chip.transport.now, "host", *facts))
+        self.reporter.states.add((vring.name, len(vring.out).bit_length(), vring.has_events))
+
+    def _on_notified(self, event: HostNotified) -> None:
+        self.notification_count += 1
+        self.notified.update(event.channels)
+        self.reporter.machine.request_stop()
+
+    def _pass_time(self, cycles: int) -> None:
+        held = self.held_until - self.chip.transport.now
+        self.chip.emulated.run(min(cycles, held) if held > 0 else cycles, False)
+        self._serve()
+
+    def _serve(self) -> None:
+        """It polls a ring whose interrupts are off, or that the remote is excused from notifying."""
+        for vring in self.vrings if self.monitor.is_ready else ():
+            rule = "NOTIFY-004" if vring.has_events else f"NOTIFY-00{vring.number + 1}"
+            is_polled = not vring.wants_interrupts or not self.monitor.enforces(rule)
+            is_held = vring.number == 0 and self.chip.transport.now < self.held_until
+            if (is_polled or vring.number in self.notified) and not is_held:
+                self.notified.discard(vring.number)
+                self.reporter.run(self._collect, vring)
+                self.reporter.raise_violation()
+
+    def _collect(self, vring: Vring) -> None:
+        for buffer in vring.collect():
+            vring.free += buffer.heads
+            if vring.number == 1:
+                self.progress_count += 1
+                self.note_moved(vring, "", 0)
+            elif not buffer.is_corrupt:
+                self._receive(vring, buffer)
+        while vring.number == 0 and vring.free and not vring.jump:
+            self.offer(vring)
+        if vring.number == 0:
+            self.expose(vring)
+
+    def _receive(self, vring: Vring, buffer: Buffer) -> None:
+        start, room = buffer.span.start, min(buffer.used_bytes, len(buffer.span)) - HEADER.size
+        _, destination, _, length, _ = HEADER.unpack(self.chip.read(start, HEADER.size))
+        if length > room:
+            observed = f"a header of {HEADER.size} and a payload of {length:,}"
+            self.monitor.object("MESSAGE-001", f"at most {buffer.used_bytes:,} bytes", observed)
+            return
+        if missing := (1 << HEADER.size + length) - 1 & _MESSAGE_BYTES_MASK & ~buffer.written:
+            first = (missing & -missing).bit_length() - 1
+            self.monitor.object("USED-006", "a whole message", f"no store to its byte {first}")
+        if destination == NAME_SERVICE and Feature.NAME_SERVICE not in self.features:
+            self.monitor.object("START-006", "no announcement", "one")
+            return
+        awaited = sum(len(each.awaited) for each in self.endpoints.all)
+        sender = self.endpoints.receive(destination, self.chip.read(start + HEADER.size, length))
+        self.progress_count += awaited != sum(len(each.awaited) for each in self.endpoints.all)
+        self.tell(f"A message of {length:,} bytes came from {sender}.")
+        self.note_moved(vring, sender, length)

@@ -1,0 +1,138 @@
+"""The remote's endpoints as the host knows them, and the checks of what they send."""
+
+from __future__ import annotations
+
+import struct
+from collections import deque
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+
+from ringcheck.checks.reporter import Breach
+from ringcheck.scenario import Inconclusive
+from ringcheck.targets.rpmsg.layout import Layout, Service
+from ringcheck.targets.rpmsg.monitor import RingMonitor
+from ringcheck.targets.rpmsg.resource_table import c_string
+
+NAME_SERVICE, FIRST_HOST_ADDRESS = 53, 1024
+ANNOUNCEMENT = struct.Struct("<32sII")
+
+
+@dataclass(eq=False)
+class Endpoint:
+    name: str
+    address: int
+    host_address: int
+    service: Service
+    is_announced: bool = False
+    message_count: int = 0
+    awaited: deque[tuple[bytes, bytes | None]] = field(default_factory=deque)
+    """Each message that is due a reply, and that reply if it is known."""
+
+
+class Endpoints:
+    def __init__(
+        self, layout: Layout, monitor: RingMonitor, check: Callable[[str, bytes, bytes], object]
+    ) -> None:
+        self.all: list[Endpoint] = []
+        self.checks_replies = True
+        self._services, self._monitor, self._check = layout.services, monitor, check
+        for name, service in layout.services.items():
+            if service.address is not None:
+                self._add(name, service.address)
+
+    @property
+    def announced(self) -> set[str]:
+        return {each.name for each in self.all if each.is_announced}
+
+    @property
+    def named(self) -> list[Endpoint]:
+        """Those that are known to reply come first."""
+        found = [each for each in self.all if each.name]
+        return sorted(found, key=lambda each: ("echo", "one", "any").index(each.service.replies))
+
+    def find(self, to: str | int | None) -> Endpoint:
+        """An address need not have one. A name stays known after its service has gone."""
+        if isinstance(to, int):
+            return next((e for e in reversed(self.all) if e.address == to), None) or self._add(
+                "", to
+            )
+        if found := next((each for each in self.named if to in (None, each.name)), None):
+            return found
+        known = ", ".join(each.name for each in self.named) or "none"
+        raise Inconclusive(f"no endpoint is named {to}; there is {known}") if to else _NO_ENDPOINT
+
+    def lines(self) -> Iterator[str]:
+        for each in self.named:
+            state = "announced" if each.is_announced else "not announced"
+            yield f"endpoint {each.name} at {each.address:#x}: {state}, {len(each.awaited)} replies due"
+
+    def reset(self) -> None:
+        self.checks_replies = True
+        for each in self.all:
+            each.is_announced = False
+            each.awaited.clear()
+
+    def note_sent(self, endpoint: Endpoint, payload: bytes, expected: bytes | None) -> None:
+        service = endpoint.service
+        is_there = endpoint.is_announced or service.address is not None
+        if self.checks_replies and (
+            expected is not None or (service.replies != "any" and is_there)
+        ):
+            is_echo = expected is None and service.replies == "echo"
+            endpoint.awaited.append((payload, payload if is_echo else expected))
+
+    def stop_checking_replies(self) -> None:
+        """A message may have been dropped, so that no later reply can be paired with its own."""
+        self.checks_replies = False
+        for each in self.all:
+            each.awaited.clear()
+
+    def receive(self, destination: int, payload: bytes) -> str:
+        """Returns whom it is from."""
+        if destination == NAME_SERVICE:
+            return self._announce(payload)
+        if not 0 <= destination - FIRST_HOST_ADDRESS < len(self.all):
+            self._monitor.object("MESSAGE-002", "a known address", f"{destination:#x}")
+            return "an unknown endpoint"
+        endpoint = self.all[destination - FIRST_HOST_ADDRESS]
+        endpoint.message_count += 1
+        if endpoint.awaited:
+            request, expected = endpoint.awaited.popleft()
+            if expected not in (None, payload):
+                texts = (f"{len(b):,} bytes: {b[:24].hex(' ')}" for b in (expected or b"", payload))
+                if endpoint.service.replies != "echo":
+                    raise Breach("EXPECT", *texts)
+                self._monitor.object("MESSAGE-004", *texts)
+            self._check(endpoint.name, request, payload)
+        elif self.checks_replies and endpoint.service.replies != "any":
+            self._monitor.object("MESSAGE-003", "no reply", f"one from {endpoint.name}")
+        return endpoint.name or f"{endpoint.address:#x}"
+
+    def _add(self, name: str, address: int) -> Endpoint:
+        service = self._services.get(name, Service())
+        self.all.append(Endpoint(name, address, FIRST_HOST_ADDRESS + len(self.all), service))
+        return self.all[-1]
+
+    def _announce(self, payload: bytes) -> str:
+        object_ = self._monitor.object
+        if len(payload) != ANNOUNCEMENT.size:
+            object_("NAME-001", f"{ANNOUNCEMENT.size} bytes", f"{len(payload):,}")
+            return "the name service"
+        text, address, flags = ANNOUNCEMENT.unpack(payload)
+        name, is_created = c_string(text[:-1]).strip().lower(), not flags & 1
+        if not name or 0 not in text:
+            object_("NAME-002", "a name and a zero", repr(text))
+        if flags > 1:
+            object_("NAME-003", "0 or 1", f"{flags:#x}")
+        same = (each for each in self.all if (each.name, each.address) == (name, address))
+        endpoint = next(same, None) or self._add(name, address)
+        what = f"the name service, which {'creates' if is_created else 'destroys'} {name}"
+        if endpoint.is_announced == is_created:
+            object_("NAME-004", "a change", f"a message to {what} again")
+        endpoint.is_announced = is_created
+        if not is_created:
+            endpoint.awaited.clear()
+        return what
+
+
+_NO_ENDPOINT = Inconclusive("the remote announces no endpoint, and host.endpoints gives no address")

@@ -1,0 +1,131 @@
+"""The hooks, which lead to all the rest."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+from types import MappingProxyType
+from typing import TYPE_CHECKING, Any
+
+from ringcheck import Requirement, Target
+from ringcheck.debug.timeline.items import Area, Kind, Track
+from ringcheck.debug.timeline.routing import Tracker, on
+from ringcheck.scenario import GENERIC_STEPS, Player, Step
+from ringcheck.target.chip import Chip
+from ringcheck.targets.rpmsg import steps
+from ringcheck.targets.rpmsg.driver import MessageMoved
+from ringcheck.targets.rpmsg.generator import RpmsgGenerator
+from ringcheck.targets.rpmsg.layout import read_layout
+from ringcheck.targets.rpmsg.requirements import REQUIREMENTS, Feature
+from ringcheck.targets.rpmsg.resource_table import c_string
+from ringcheck.targets.rpmsg.session import RpmsgSession
+from ringcheck_models.events import HostNotified
+
+if TYPE_CHECKING:
+    from ringcheck.conformance.case import Case
+    from ringcheck.debug.timeline.trace_writer import TraceWriter
+    from ringcheck.machine.machine import Machine
+
+
+class Rpmsg(Target):
+    """It needs no subclass, but one may add `payloads` and `check_reply`."""
+
+    name = "rpmsg"
+    payloads: Mapping[str, Any] = MappingProxyType({})
+    """By endpoint, the layout of what it takes: one of `c_types`, or a construct definition."""
+    step_types = (
+        *GENERIC_STEPS,
+        *(steps.StartRemote, steps.RestartRemote, steps.SendPayload, steps.AwaitRemote),
+        *(steps.AwaitRead, steps.HoldBuffers, steps.SetInterrupts, steps.KickRemote),
+        *(steps.AgeRings, steps.CorruptNext, steps.ProbeRemote),
+    )
+    opening_step = steps.StartRemote()
+    progress_step_type = steps.ProbeRemote
+    boot_requirement = "START-001"
+
+    def __init__(self, chip: Chip) -> None:
+        super().__init__(chip)
+        setup = chip.setup
+        self._layout = read_layout(chip.host_keys, setup.image, setup.platform, self.payloads)
+
+    def check_reply(self, endpoint: str, request: bytes, reply: bytes) -> None:
+        """Raise CheckFailed unless it is right. It gets those of endpoints that have `replies`."""
+
+    def open_session(self) -> RpmsgSession:
+        self._session = RpmsgSession(self.chip, self._layout, self.check_reply)
+        return self._session
+
+    def case_generator(self) -> RpmsgGenerator:
+        return RpmsgGenerator(self._session)
+
+    @classmethod
+    def seed_steps(cls, step: Step) -> Iterable[Step]:
+        return (cls.without_expectations(step),)
+
+    @classmethod
+    def without_expectations(cls, step: Step) -> Step:
+        return replace(step, expect=None) if isinstance(step, steps.SendPayload) else step
+
+    @classmethod
+    def simpler_steps(cls, step: Step) -> Iterable[Step]:
+        if isinstance(step, steps.SendPayload):
+            yield from (replace(step, count=n) for n in (1, step.count // 2, step.count - 1) if n)
+            data = step.data
+            yield from (
+                replace(step, data=d) for d in (b"", data[: len(data) // 2], bytes(len(data)))
+            )
+            yield replace(step, batch=False)
+        elif isinstance(step, steps.RestartRemote):
+            for plain in ({"rings_after": None}, {"reverse": False}, {"event_index": True}):
+                yield replace(step, **plain)  # type: ignore[arg-type]
+
+    @classmethod
+    def protocol_requirements(cls) -> Iterable[Requirement]:
+        return REQUIREMENTS.values()
+
+    @classmethod
+    def conformance_cases(cls) -> Iterable[Case]:
+        from ringcheck.targets.rpmsg.cases import CASES
+
+        return CASES
+
+    def conformance_probe(self, player: Player) -> Any:
+        from ringcheck.targets.rpmsg.cases import RpmsgProbe
+
+        return RpmsgProbe(player)
+
+    def offered_features(self) -> Feature:
+        return self._layout.features
+
+    def firmware_log(self) -> Sequence[str]:
+        read = self.chip.emulated.machine.read
+        texts = (c_string(read(each.address, each.size_bytes)) for each in self._layout.traces)
+        return [*(line for text in texts for line in text.splitlines()), *super().firmware_log()]
+
+    def queue_lines(self) -> Sequence[str]:
+        session = getattr(self, "_session", None)
+        return [*map(str, session.vrings), *session.endpoints.lines()] if session else []
+
+    @classmethod
+    def timeline_trackers(cls, writer: TraceWriter, machine: Machine) -> Sequence[Tracker]:
+        return [VringTracks(writer)]
+
+
+class VringTracks(Tracker):
+    def __init__(self, writer: TraceWriter) -> None:
+        self._writer = writer
+
+    @on(MessageMoved)
+    def _on_message(self, event: MessageMoved) -> None:
+        self._writer.count(Track(Area.HOST, 0, 1, f"{event.vring} vring", "buffers"), event.out)
+        if event.endpoint:
+            kind, verb = (
+                (Kind.REQUEST, "sent") if event.vring == "tx" else (Kind.COMPLETION, "received")
+            )
+            track = Track(Area.HOST, 0, 3, event.endpoint.partition(",")[0])
+            self._writer.mark(track, kind, f"{verb} {event.length_bytes} bytes")
+
+    @on(HostNotified)
+    def _on_notified(self, event: HostNotified) -> None:
+        name = f"vring {' and '.join(map(str, event.channels))}"
+        self._writer.mark(Track(Area.HOST, 0, 2, "notifications"), Kind.NOTE, name)

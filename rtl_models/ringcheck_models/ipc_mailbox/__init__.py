@@ -1,0 +1,1 @@
+"""The block type `ipc_mailbox`."""
