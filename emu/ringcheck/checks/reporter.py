@@ -6,7 +6,7 @@ import re
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from enum import Enum
-from typing import Any, TypeVar
+from typing import Any, NoReturn, TypeVar
 
 from ringcheck.checks.requirements import Requirement, ViolationError
 from ringcheck.machine.crash_state import keep_crash_state
@@ -148,6 +148,12 @@ class Reporter:
         """Raise ViolationError if a check has failed."""
         if self.violation is not None:
             raise ViolationError(self.violation)
+
+    def fail(self, breach: Breach) -> NoReturn:
+        """For a session that sees a rule broken. It raises ViolationError."""
+        self.stop_checking(breach)
+        assert self.violation is not None
+        raise ViolationError(self.violation)
 
     def unchecked(self) -> tuple[str, ...]:
         """Each check that has been off, or has had nothing to check."""

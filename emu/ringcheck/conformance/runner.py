@@ -153,9 +153,9 @@ class ConformanceRun:
             if breach and other_id and other_id != own_id:
                 self._record(other_id, breach)
                 # Without the monitors, the case may still get as far as its own check.
-                if case.needs_monitors or self._attempt(case.play, case, False) is not None:
+                breach = breach if case.needs_monitors else self._attempt(case.play, case, False)
+                if breach is not None and breach.failure.requirement != own_id:
                     return Grade.UNTESTED, f"its case broke {other_id} first"
-                return Grade.PASSED, ""
         except Inconclusive as obstacle:
             return Grade.SKIPPED, str(obstacle)
         except _SetUpFailed as obstacle:

@@ -197,7 +197,7 @@ class Triage:
         )
         minimiser.minimise()
         is_fragile = self._setup.target.depends_on_layout(found) or minimiser.is_a_race()
-        failing = list(minimiser.lesser_failures())
+        failing: list[_Failing] = list(minimiser.lesser_failures())
         lesser = [each for each in failing if signature.may_share_a_cause(each[0].signature)]
         tamer = (each for each in failing if _hostility(each[1]) < _hostility(minimiser.steps))
         plainer = next((each for each in tamer if each[0].signature != signature), None)

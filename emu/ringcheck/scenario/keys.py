@@ -93,6 +93,12 @@ class Name(_Plain):
         return table.string(name).strip().lower()
 
 
+class NameOrNumber(_Plain):
+    def read(self, table: Table, name: str, folder: DataFolder) -> str | int:
+        is_name = isinstance(table.value(name), str)
+        return Name().read(table, name, folder) if is_name else table.integer(name)
+
+
 @dataclass(frozen=True)
 class Choice(_Plain):
     choices: tuple[str, ...]

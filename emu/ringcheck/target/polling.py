@@ -255,8 +255,7 @@ class PollingSession(ChipSession):
 
     def _fail(self, breach: Breach) -> NoReturn:
         if self._monitors:
-            self._monitors.reporter.stop_checking(breach)
-            self._monitors.reporter.raise_violation()
+            self._monitors.reporter.fail(breach)
         raise ViolationError(breach.failure(call_hook(self.target, "protocol_requirements")))
 
 

@@ -1,4 +1,4 @@
-"""Host writes that land just after the controller has loaded the bytes that they replace."""
+"""Host actions that land just after the controller has loaded certain bytes."""
 
 from __future__ import annotations
 
@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 from ringcheck.machine.events import WatchedAccesses
 from ringcheck.machine.machine import Machine
+from ringcheck.scenario import HostSession
 
 NO_LOADS = "the transport cannot see the controller's loads"
 
@@ -77,6 +78,28 @@ class Rewrites:
                     pending.is_made = True
                     self._machine.write(pending.address, pending.data)
                     self._tell(f"Rewrote {pending.label}, which the controller had just read.")
+
+
+class LoadAlarm:
+    """Stops the machine just after a load, so that the host's next action races with it."""
+
+    def __init__(self, machine: Machine) -> None:
+        self._machine, self._span, self._loads_left = machine, range(0), 0
+        machine.subscribe(WatchedAccesses, self._on_accesses)
+
+    def wait(self, session: HostSession, span: range, count: int, max_cycles: int) -> None:
+        """For this many loads from these addresses. They need not come."""
+        self._span, self._loads_left = span, count
+        self._machine.watch(span.start, len(span), reads=True, at_once=True)
+        session.wait_until(lambda: not self._loads_left, max_cycles)
+        self._machine.unwatch(span.start, len(span), reads=True, at_once=True)
+        self._loads_left = 0
+
+    def _on_accesses(self, event: WatchedAccesses) -> None:
+        if self._loads_left and event.accesses[-1].address in self._span:
+            self._loads_left -= 1
+            if not self._loads_left:
+                self._machine.request_stop()
 
 
 def changed_span(old: bytes, new: bytes) -> range:

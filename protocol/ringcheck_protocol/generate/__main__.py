@@ -15,11 +15,13 @@ def generated_files(root: Path) -> dict[Path, str]:
     headers = root / "firmware/ringcheck_firmware/source/include"
     specification = root / "docs/protocol.md"
     document = specification.read_text(encoding="utf-8")
+    rpmsg = (root / "docs/rpmsg-requirements.md").read_text(encoding="utf-8")
     return {
         headers / "ringcheck_protocol.h": protocol_header(),
         headers / "ringcheck_registers.h": registers_header(),
         root / "protocol/ringcheck_protocol/registers.py": registers_module(),
         root / "protocol/ringcheck_protocol/requirements.json": requirements_json(document),
+        root / "emu/ringcheck/targets/rpmsg/requirements.json": requirements_json(rpmsg),
         root / "rtl_models/ringcheck_models/verilog/ringcheck_constants.vh": constants_header(),
         root / "docs/reference.md": reference_page(root),
         specification: with_fresh_tables(document),

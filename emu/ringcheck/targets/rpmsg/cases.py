@@ -2,18 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from functools import partial
 from random import Random
 
-from ringcheck import Probe
+from ringcheck import Probe, ViolationError
+from ringcheck.checks.reporter import Breach
 from ringcheck.conformance.case import Case
 from ringcheck.targets.rpmsg.endpoints import Endpoint
 from ringcheck.targets.rpmsg.generator import RpmsgGenerator, announcement
-from ringcheck.targets.rpmsg.requirements import Feature
-from ringcheck.targets.rpmsg.session import QUIET_CYCLES, RpmsgSession
+from ringcheck.targets.rpmsg.requirements import HOSTILE, REQUIREMENTS, Feature
+from ringcheck.targets.rpmsg.session import RpmsgSession
 from ringcheck.targets.rpmsg.steps import (
     CORRUPTIONS,
+    QUIET_CYCLES,
     REWRITABLE,
     TX_ONLY,
     AgeRings,
@@ -33,10 +35,14 @@ from ringcheck.targets.rpmsg.vring import HEADER
 CASES: list[Case] = []
 
 _PAYLOAD = bytes(4)
+_NO_ENDPOINT = 0x7FFF
+_STALLS = ("START-005", "BUFFER-001", "MESSAGE-003")
 
 
 class RpmsgProbe(Probe):
     session: RpmsgSession
+    blamed: Collection[str] = ()
+    """Plain work has passed, so a failure of these is now due to what the case is about."""
 
     @property
     def ring_size(self) -> int:
@@ -73,18 +79,14 @@ class RpmsgProbe(Probe):
             with self.preparing():
                 self.play(RestartRemote(event_index=False))
 
-    def blame_stalls(self, rule: str) -> None:
-        """Plain work has passed, so a missed deadline is now due to what this rule is about."""
-        self.session.stall_rule = rule
-
 
 def _case(*rules: str) -> Callable[[Callable[[RpmsgProbe, str], None]], None]:
     def add(play: Callable[[RpmsgProbe, str], None]) -> None:
         stimulus = " ".join(str(play.__doc__).split())
         for rule in rules:
-            CASES.append(
-                Case(rule, play.__name__, stimulus, None, True, partial(_play, play, rule))
-            )
+            # If another rule is broken first, the case runs again with only its own enforced.
+            own, needs_all = partial(_play, play, rule), rule in HOSTILE
+            CASES.append(Case(rule, play.__name__, stimulus, None, needs_all, own))
 
     return add
 
@@ -92,11 +94,17 @@ def _case(*rules: str) -> Callable[[Callable[[RpmsgProbe, str], None]], None]:
 def _play(play: Callable[[RpmsgProbe, str], None], rule: str, probe: RpmsgProbe) -> None:
     if rule in probe.session.layout.waived:
         probe.skip("the platform file waives it")
+    probe.session.monitor.focus = rule
     probe.play(StartRemote())
-    play(probe, rule)
+    try:
+        play(probe, rule)
+    except ViolationError as error:
+        if (failure := error.violation).requirement not in probe.blamed:
+            raise
+        probe.session.reporter.violation, probe.session.monitor.is_ready = None, False
+        probe.fail(failure.expected, failure.observed)
     if lapse := probe.session.monitor.lapses.get(rule):
-        location = probe.session.reporter.machine.location(lapse.pc) if lapse.pc else None
-        probe.fail(lapse.expected, lapse.observed + f", in {location}" * bool(location))
+        probe.session.reporter.fail(Breach(rule, *lapse))
 
 
 def _numbered(area: str, *numbers: int) -> list[str]:
@@ -124,11 +132,14 @@ def ordinary_work(probe: RpmsgProbe, rule: str) -> None:
     session = probe.session
 
     def play() -> None:
-        for to in [each.name for each in session.endpoints.named] or [0]:
+        names: list[str | int] = [each.name for each in session.endpoints.named]
+        for to in names or [0]:
             for length in (0, 1, 4, 17, session.layout.buffer_bytes - HEADER.size):
                 probe.exchange(to, data=bytes(length))
             probe.play(SendPayload(to, _PAYLOAD, count=min(probe.ring_size, 16) + 1, batch=True))
             probe.play(AwaitRemote())
+        if rule in ("USED-001", "USED-002"):  # An error may have a path of its own.
+            probe.play(SendPayload(_NO_ENDPOINT, _PAYLOAD))
         probe.run(QUIET_CYCLES)
 
     probe.in_each_mode(play)
@@ -157,7 +168,7 @@ def any_delay(probe: RpmsgProbe, rule: str) -> None:
     with probe.preparing():
         probe.play(RestartRemote())
         name = probe.endpoint().name
-    probe.blame_stalls(rule)
+    probe.blamed = _STALLS
     for cycles in (0, 30, 300, 3_000, 30_000, 10 * probe.session.layout.start_cycles):
         probe.play(RestartRemote(cycles, 0))
         probe.exchange(name)
@@ -167,7 +178,9 @@ def any_delay(probe: RpmsgProbe, rule: str) -> None:
 def restart(probe: RpmsgProbe, rule: str) -> None:
     """Restart the remote when it is idle, and with messages in flight. Then send more."""
     name = probe.endpoint().name
-    probe.blame_stalls(rule)
+    with probe.preparing():
+        probe.exchange(name, 3)
+    probe.blamed = REQUIREMENTS
     for count in (0, 3):
         for _ in range(count):
             probe.play(SendPayload(name, _PAYLOAD))
@@ -179,7 +192,7 @@ def restart(probe: RpmsgProbe, rule: str) -> None:
 @_case("START-006")
 def no_name_service(probe: RpmsgProbe, rule: str) -> None:
     """Start the remote with the name service declined."""
-    if probe.session.layout.vdev_address is None:
+    if probe.session.layout.vdev.address is None:
         probe.skip("with no resource table, nothing is negotiated")
     probe.play(RestartRemote(name_service=False))
     probe.run(probe.session.layout.start_cycles)
@@ -189,8 +202,8 @@ def no_name_service(probe: RpmsgProbe, rule: str) -> None:
 def no_endpoint(probe: RpmsgProbe, rule: str) -> None:
     """Send to addresses that have no endpoint, and announce a service of the host's."""
     taken = probe.endpoint().address
-    probe.blame_stalls(rule)
-    for address in {0, 0x7FFF, 0xFFFF_FFFE} - {taken}:
+    probe.blamed = _STALLS
+    for address in {0, _NO_ENDPOINT, 0xFFFF_FFFE} - {taken}:
         probe.exchange(address)
     probe.play(announcement(b"host", 0))
     probe.play(AwaitRemote())
@@ -200,7 +213,7 @@ def no_endpoint(probe: RpmsgProbe, rule: str) -> None:
 def full_ring(probe: RpmsgProbe, rule: str) -> None:
     """Fill the ring of messages, and kick once."""
     name = probe.endpoint().name
-    probe.blame_stalls(rule)
+    probe.blamed = _STALLS
     probe.play(SendPayload(name, _PAYLOAD, count=len(probe.session.vring("tx").slots), batch=True))
     probe.play(AwaitRemote())
 
@@ -209,7 +222,7 @@ def full_ring(probe: RpmsgProbe, rule: str) -> None:
 def starved(probe: RpmsgProbe, rule: str) -> None:
     """Stop collecting until the remote has no buffer for its replies. Then collect, and send more."""
     endpoint, count = probe.replier(), probe.ring_size + 2
-    probe.blame_stalls(rule)
+    probe.blamed = _STALLS
     probe.play(HoldBuffers(count * QUIET_CYCLES))
     probe.exchange(endpoint.name, count)
     before = endpoint.message_count
@@ -226,7 +239,7 @@ def wrap(probe: RpmsgProbe, rule: str) -> None:
     name = probe.endpoint().name
     with probe.preparing():
         probe.exchange(name, 2 * probe.ring_size)
-    probe.blame_stalls(rule)
+    probe.blamed = _STALLS
     probe.play(AgeRings(name))
     for _ in range(3):
         probe.exchange(name)
@@ -238,7 +251,7 @@ def wrap(probe: RpmsgProbe, rule: str) -> None:
 def any_order(probe: RpmsgProbe, rule: str) -> None:
     """Offer descriptors in another order than that of the table, and buffers in a third."""
     name = probe.endpoint().name
-    probe.blame_stalls(rule)
+    probe.blamed = _STALLS
     probe.play(RestartRemote(reverse=True))
     for _ in range(min(probe.ring_size, 16) + 1):
         probe.exchange(name)
@@ -293,7 +306,7 @@ def suppressed(probe: RpmsgProbe, rule: str) -> None:
 def spurious(probe: RpmsgProbe, rule: str) -> None:
     """Kick each ring when it has nothing new, and then send a message."""
     name = probe.endpoint().name
-    probe.blame_stalls(rule)
+    probe.blamed = _STALLS
     for ring in ("tx", "rx", "tx"):
         probe.play(KickRemote(ring))
         probe.run(QUIET_CYCLES)
@@ -304,7 +317,7 @@ def spurious(probe: RpmsgProbe, rule: str) -> None:
 def lost_kick(probe: RpmsgProbe, rule: str) -> None:
     """Send a second message just after each read of the available ring that the first brings on."""
     name = probe.endpoint().name
-    probe.blame_stalls(rule)
+    probe.blamed = _STALLS
 
     def play() -> None:
         for reads in range(1, 9):

@@ -1,8 +1,9 @@
 """What a hostile host does to a buffer that it is about to expose."""
 
 from ringcheck.target.chip import Chip
+from ringcheck.target.remoteproc import overlap
 from ringcheck.target.rewrites import PendingRewrite, Rewrites
-from ringcheck.targets.rpmsg.layout import Layout, overlap
+from ringcheck.targets.rpmsg.layout import Layout
 from ringcheck.targets.rpmsg.steps import CorruptNext
 from ringcheck.targets.rpmsg.vring import HEADER, NEXT, WRAP, WRITE, Buffer, Vring
 
@@ -41,9 +42,8 @@ def corrupt(
         buffer.span = range(span.start, span.start + max(value, len(span) * step.after_read))
         return buffer.is_writable or step.after_read or value > layout.buffer_bytes
     elif field == "address":
-        shared = [range(v.address, v.address + v.size_bytes) for v in layout.vrings]
         moved = range(value, value + len(span))
-        if any(overlap(moved, each) for each in (*shared, layout.pool)):
+        if any(overlap(moved, e) for e in (layout.pool, *(v.span for v in layout.vdev.vrings))):
             moved = range((1 << 32) - 8, (1 << 32) - 8 + len(span))
         change(descriptor, 4, moved.start)
         buffer.span = span if step.after_read else moved

@@ -1,18 +1,16 @@
 """The host's rings at work, as Linux's virtio_rpmsg_bus runs them."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import ClassVar, NoReturn
 
 from ringcheck import InputError
 from ringcheck.checks.deadlines import Deadlines
-from ringcheck.checks.reporter import Breach
 from ringcheck.target.chip import Chip, ChipSession
-from ringcheck.target.rewrites import Rewrites
+from ringcheck.target.rewrites import LoadAlarm, Rewrites
 from ringcheck.targets.rpmsg.corruption import corrupt
-from ringcheck.targets.rpmsg.endpoints import NAME_SERVICE, Endpoints
+from ringcheck.targets.rpmsg.endpoints import NAME_SERVICE, Endpoints, ReplyCheck
 from ringcheck.targets.rpmsg.layout import Layout
 from ringcheck.targets.rpmsg.monitor import RingMonitor
 from ringcheck.targets.rpmsg.requirements import Feature
@@ -37,9 +35,7 @@ class MessageMoved(Event):
 
 
 class RingDriver(ChipSession):
-    def __init__(
-        self, chip: Chip, layout: Layout, check: Callable[[str, bytes, bytes], object]
-    ) -> None:
+    def __init__(self, chip: Chip, layout: Layout, check: ReplyCheck) -> None:
         super().__init__(chip)
         self.layout, self.reporter = layout, chip.emulated.reporter
         machine = self.reporter.machine
@@ -49,19 +45,16 @@ class RingDriver(ChipSession):
             raise InputError(f"{machine.platform.source}: {cause}")
         self.mailbox = mailboxes[0]
         self.monitor = RingMonitor(self.reporter, layout, chip.setup.monitors)
-        self.endpoints = Endpoints(layout, self.monitor, check)
+        self.endpoints = Endpoints(layout, self.monitor, partial(self.reporter.run, check))
         self.vrings: tuple[Vring, ...] = ()
         self.features = layout.features
-        self.held_until = self.notification_count = self.progress_count = 0
-        self.stall_rule: str | None = None
-        """What a conformance case blames for a missed deadline."""
+        self.held_until = self.notification_count = self.return_count = 0
         self.corruption: CorruptNext | None = None
         """The latest since the remote started."""
         self.is_unsound = self.is_reversed = False
         self.planned: dict[str, CorruptNext] = {}
         self.notified: set[int] = set()
-        self.rewrites = Rewrites(machine, self.tell)
-        self._deadlines = Deadlines(self.reporter)
+        self.rewrites, self.load_alarm = Rewrites(machine, self.tell), LoadAlarm(machine)
         machine.subscribe(HostNotified, self._on_notified)
 
     def vring(self, name: str) -> Vring:
@@ -81,26 +74,24 @@ class RingDriver(ChipSession):
 
     def await_progress(self, is_done: Callable[[], bool], cycles: int) -> bool:
         """Work may queue, so only the gap between returns and replies is bounded."""
+
+        def has_moved() -> bool:
+            return is_done() or self.return_count + self.endpoints.reply_count != before
+
         while not is_done():
-            before, held = self.progress_count, max(self.held_until - self.chip.transport.now, 0)
-            self.wait_until(lambda n=before: is_done() or self.progress_count != n, held + cycles)  # type: ignore[misc]
-            if self.progress_count == before and not is_done():
+            before = self.return_count + self.endpoints.reply_count
+            self.wait_until(has_moved, cycles + max(self.held_until - self.chip.transport.now, 0))
+            if not has_moved():
                 return False
         return True
 
     def stall(self, rule: str, expected: str, cycles: int) -> NoReturn:
         """What the remote has published, and the host has not heard of, is the likelier cause."""
-        for vring in (each for each in self.vrings if each.returned):
-            rule = "NOTIFY-004" if vring.has_events else f"NOTIFY-00{vring.number + 1}"
-            expected = f"a notification for {vring.name}"
-        observed = "none; " + "; ".join(map(str, self.vrings))
-        expected += f" within {cycles:,} cycles"
-        self.fail(self._deadlines.overdue(self.stall_rule or rule, expected, observed, cycles))
-
-    def fail(self, breach: Breach) -> NoReturn:
-        self.reporter.stop_checking(breach)
-        self.reporter.raise_violation()
-        raise AssertionError
+        vring = self.vrings[rule == "BUFFER-001"]
+        if unheard := [each for each in self.vrings if each.returned]:
+            rule, expected, vring = unheard[0].notify_rule, "a notification", unheard[0]
+        texts = f"{expected} within {cycles:,} cycles", f"none ({vring})"
+        self.reporter.fail(Deadlines(self.reporter).overdue(rule, *texts, cycles))
 
     def ask_interrupts(self, vring: Vring, is_wanted: bool) -> None:
         """Then it looks once more, for what came while they were off."""
@@ -121,7 +112,7 @@ class RingDriver(ChipSession):
         self.monitor.buffers[address] = buffer
         if step := self.planned.pop(vring.name, None):
             self.corruption = step
-            self.endpoints.stop_checking_replies()
+            self.endpoints.drop_replies()
             self.is_unsound |= corrupt(step, vring, buffer, self.chip, self.layout, self.rewrites)
             self.tell(f"The host offered {step}.")
 
@@ -147,8 +138,8 @@ class RingDriver(ChipSession):
     def _serve(self) -> None:
         """It polls a ring whose interrupts are off, or that the remote is excused from notifying."""
         for vring in self.vrings if self.monitor.is_ready else ():
-            rule = "NOTIFY-004" if vring.has_events else f"NOTIFY-00{vring.number + 1}"
-            is_polled = not vring.wants_interrupts or not self.monitor.enforces(rule)
+            is_notified = self.monitor.enforces(vring.notify_rule) and not self.is_unsound
+            is_polled = not (vring.wants_interrupts and is_notified)
             is_held = vring.number == 0 and self.chip.transport.now < self.held_until
             if (is_polled or vring.number in self.notified) and not is_held:
                 self.notified.discard(vring.number)
@@ -159,14 +150,14 @@ class RingDriver(ChipSession):
         for buffer in vring.collect():
             vring.free += buffer.heads
             if vring.number == 1:
-                self.progress_count += 1
+                self.return_count += 1
                 self.note_moved(vring, "", 0)
             elif not buffer.is_corrupt:
                 self._receive(vring, buffer)
         while vring.number == 0 and vring.free and not vring.jump:
             self.offer(vring)
-        if vring.number == 0:
-            self.expose(vring)
+            if not vring.free or vring.jump:
+                self.expose(vring)
 
     def _receive(self, vring: Vring, buffer: Buffer) -> None:
         start, room = buffer.span.start, min(buffer.used_bytes, len(buffer.span)) - HEADER.size
@@ -181,8 +172,6 @@ class RingDriver(ChipSession):
         if destination == NAME_SERVICE and Feature.NAME_SERVICE not in self.features:
             self.monitor.object("START-006", "no announcement", "one")
             return
-        awaited = sum(len(each.awaited) for each in self.endpoints.all)
         sender = self.endpoints.receive(destination, self.chip.read(start + HEADER.size, length))
-        self.progress_count += awaited != sum(len(each.awaited) for each in self.endpoints.all)
         self.tell(f"A message of {length:,} bytes came from {sender}.")
         self.note_moved(vring, sender, length)

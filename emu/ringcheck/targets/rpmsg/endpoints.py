@@ -1,20 +1,27 @@
 """The remote's endpoints as the host knows them, and the checks of what they send."""
 
-from __future__ import annotations
-
 import struct
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass, field
+from typing import Any, NamedTuple
 
 from ringcheck.checks.reporter import Breach
+from ringcheck.describe.resource_table import c_string
 from ringcheck.scenario import Inconclusive
 from ringcheck.targets.rpmsg.layout import Layout, Service
 from ringcheck.targets.rpmsg.monitor import RingMonitor
-from ringcheck.targets.rpmsg.resource_table import c_string
 
 NAME_SERVICE, FIRST_HOST_ADDRESS = 53, 1024
 ANNOUNCEMENT = struct.Struct("<32sII")
+ReplyCheck = Callable[[Any, bytes], object]
+
+
+class SentPayload(NamedTuple):
+    """What a target's `check` gets, with the reply."""
+
+    endpoint: str
+    payload: bytes
 
 
 @dataclass(eq=False)
@@ -28,13 +35,15 @@ class Endpoint:
     awaited: deque[tuple[bytes, bytes | None]] = field(default_factory=deque)
     """Each message that is due a reply, and that reply if it is known."""
 
+    def __str__(self) -> str:
+        state = "announced" if self.is_announced else "not announced"
+        return f"endpoint {self.name} at {self.address}: {state}, {len(self.awaited)} replies due"
+
 
 class Endpoints:
-    def __init__(
-        self, layout: Layout, monitor: RingMonitor, check: Callable[[str, bytes, bytes], object]
-    ) -> None:
+    def __init__(self, layout: Layout, monitor: RingMonitor, check: ReplyCheck) -> None:
         self.all: list[Endpoint] = []
-        self.checks_replies = True
+        self.checks_replies, self.reply_count = True, 0
         self._services, self._monitor, self._check = layout.services, monitor, check
         for name, service in layout.services.items():
             if service.address is not None:
@@ -53,39 +62,26 @@ class Endpoints:
     def find(self, to: str | int | None) -> Endpoint:
         """An address need not have one. A name stays known after its service has gone."""
         if isinstance(to, int):
-            return next((e for e in reversed(self.all) if e.address == to), None) or self._add(
-                "", to
-            )
+            found = next((each for each in reversed(self.all) if each.address == to), None)
+            return found or self._add("", to)
         if found := next((each for each in self.named if to in (None, each.name)), None):
             return found
-        known = ", ".join(each.name for each in self.named) or "none"
-        raise Inconclusive(f"no endpoint is named {to}; there is {known}") if to else _NO_ENDPOINT
+        known = ", ".join(each.name for each in self.named) or "none; see host.endpoints"
+        raise Inconclusive(f"the remote has no endpoint {to or 'to send to'}: it has {known}")
 
-    def lines(self) -> Iterator[str]:
-        for each in self.named:
-            state = "announced" if each.is_announced else "not announced"
-            yield f"endpoint {each.name} at {each.address:#x}: {state}, {len(each.awaited)} replies due"
-
-    def reset(self) -> None:
-        self.checks_replies = True
+    def drop_replies(self, is_restart: bool = False) -> None:
+        """After a message that may have been dropped, no reply can be paired with its own."""
+        self.checks_replies = is_restart
         for each in self.all:
-            each.is_announced = False
+            each.is_announced &= not is_restart
             each.awaited.clear()
 
     def note_sent(self, endpoint: Endpoint, payload: bytes, expected: bytes | None) -> None:
-        service = endpoint.service
-        is_there = endpoint.is_announced or service.address is not None
-        if self.checks_replies and (
-            expected is not None or (service.replies != "any" and is_there)
-        ):
-            is_echo = expected is None and service.replies == "echo"
+        address, replies, _ = endpoint.service
+        is_due = replies != "any" and (endpoint.is_announced or address is not None)
+        if self.checks_replies and (is_due or expected is not None):
+            is_echo = expected is None and replies == "echo"
             endpoint.awaited.append((payload, payload if is_echo else expected))
-
-    def stop_checking_replies(self) -> None:
-        """A message may have been dropped, so that no later reply can be paired with its own."""
-        self.checks_replies = False
-        for each in self.all:
-            each.awaited.clear()
 
     def receive(self, destination: int, payload: bytes) -> str:
         """Returns whom it is from."""
@@ -98,12 +94,13 @@ class Endpoints:
         endpoint.message_count += 1
         if endpoint.awaited:
             request, expected = endpoint.awaited.popleft()
-            if expected not in (None, payload):
-                texts = (f"{len(b):,} bytes: {b[:24].hex(' ')}" for b in (expected or b"", payload))
-                if endpoint.service.replies != "echo":
-                    raise Breach("EXPECT", *texts)
-                self._monitor.object("MESSAGE-004", *texts)
-            self._check(endpoint.name, request, payload)
+            if expected is not None and expected != payload:
+                wanted, got = (f"{len(b)} bytes: {b[:24].hex(' ')}" for b in (expected, payload))
+                if endpoint.service.replies != "echo" or expected != request:
+                    raise Breach("EXPECT", wanted, got)
+                self._monitor.object("MESSAGE-004", wanted, got)
+            self.reply_count += 1
+            self._check(SentPayload(endpoint.name, request), payload)
         elif self.checks_replies and endpoint.service.replies != "any":
             self._monitor.object("MESSAGE-003", "no reply", f"one from {endpoint.name}")
         return endpoint.name or f"{endpoint.address:#x}"
@@ -133,6 +130,3 @@ class Endpoints:
         if not is_created:
             endpoint.awaited.clear()
         return what
-
-
-_NO_ENDPOINT = Inconclusive("the remote announces no endpoint, and host.endpoints gives no address")

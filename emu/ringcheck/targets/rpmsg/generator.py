@@ -1,41 +1,54 @@
 """Cases at two levels: payloads for the endpoints, and what may happen to the rings."""
 
-from __future__ import annotations
-
 import copy
 from collections.abc import Iterable
 from dataclasses import replace
-from functools import partial
 from random import Random
-from typing import Any
 
-from ringcheck.scenario import Run, Step, StepError
-from ringcheck.target.generator import CaseGenerator, StepNumber, draw_steps
-from ringcheck.target.payloads import changed_bytes, numbers_in
+from ringcheck.machine.state import Shared
+from ringcheck.scenario import Run, Step
+from ringcheck.target.generator import CaseGenerator, StepMaker, StepNumber, draw_steps
+from ringcheck.target.payloads import Payloads
 from ringcheck.targets.rpmsg import steps
 from ringcheck.targets.rpmsg.endpoints import ANNOUNCEMENT, NAME_SERVICE
 from ringcheck.targets.rpmsg.session import RpmsgSession
 from ringcheck.targets.rpmsg.steps import AwaitRead, AwaitRemote, CorruptNext, SendPayload
 from ringcheck.targets.rpmsg.vring import HEADER, WRAP
 
-_AGED_SHARE = 0.04
 _RINGS = ("rx", "tx")
+
+
+class SetupCount(Shared):
+    """An ageing costs as much as hundreds of cases, so it comes early and then seldom."""
+
+    count = 0
+
+    def is_next_aged(self) -> bool:
+        self.count += 1
+        return self.count in (2, 8, 24) or self.count % 64 == 0
 
 
 class RpmsgGenerator(CaseGenerator):
     ending = (steps.ProbeRemote(),)
     settling = (AwaitRemote(),)
 
-    def __init__(self, session: RpmsgSession) -> None:
+    def __init__(self, session: RpmsgSession, setups: SetupCount | None = None) -> None:
+        self._setups = setups or SetupCount()
         layout = self._layout = session.layout
-        self._services = {each.name: each.service for each in session.endpoints.named}
-        self._room = layout.buffer_bytes - HEADER.size
-        self._size = max(len(each.slots) for each in session.vrings)
+        self._names: list[str | int] = [each.name for each in session.endpoints.named] or [0]
+        self._room, self._size = layout.buffer_bytes - HEADER.size, max(map(len, layout.slots))
+        typed = {name: service.payload for name, service in layout.services.items()}
+        self._payloads = Payloads(self._room, lambda step: typed.get(step.to))
         self._memories = session.chip.setup.platform.storage
         self._fields = [name for name, id_ in steps.CORRUPTIONS.items() if id_ not in layout.waived]
         self.repeat_weights = {self._message: 2, self._race: 1, self._stray: 1}
-        self.strategy_weights = {self._message: 12, self._race: 4, self._stray: 2, self._burst: 1}
-        self.strategy_weights |= {self._restart: 0.3, self._hostile: 1.5 * bool(self._fields)}
+        usual: dict[StepMaker, float] = {
+            self._message: 12,
+            self._race: 4,
+            self._stray: 2,
+            self._burst: 1,
+        }
+        self.strategy_weights = {**usual, self._restart: 0.3, self._hostile: 2 * bool(self._fields)}
 
     def generate(self, random: Random) -> list[Step]:
         return draw_steps(self.strategy_weights, random)
@@ -47,73 +60,44 @@ class RpmsgGenerator(CaseGenerator):
             return self._pause(random)
         if step.to == NAME_SERVICE or random.random() < 0.1:
             return replace(step, count=random.choice((1, 2, 3)), batch=not step.batch)
-        if step.fields and (typed := self._typed(step.to)):
-            if random.random() < 0.8:
-                return self._with_fields(step, typed.corrupt(step.fields, random))
-            step = replace(step, data=typed.encode(step.fields), fields={})
-        return replace(step, data=changed_bytes(step.data, random, self._room))
+        return self._payloads.mutated(step, random)
 
     def is_command(self, step: Step) -> bool:
         return isinstance(step, SendPayload)
 
     def varied(self, random: Random) -> CaseGenerator:
         other = copy.copy(self)
-        other.setup = [
-            *self._restart(random),
-            *[steps.AgeRings()] * (random.random() < _AGED_SHARE),
-        ]
+        setup = self._restart(random)
+        if self._setups.is_next_aged():  # The indices wrap up to a ring apart.
+            further = SendPayload(self._names[0], bytes(4), count=random.choice((1, self._size)))
+            setup += [steps.AgeRings(self._names[0]), further, AwaitRemote()]
+        other.setup = setup
         return other
 
     def numbers(self, step: Step) -> Iterable[StepNumber]:
         if isinstance(step, SendPayload) and step.to != NAME_SERVICE:
-            for name, value in step.fields.items():
-                if isinstance(value, int):
-                    yield StepNumber((step.to, name), value, partial(self._with_field, step, name))
-            if not step.fields:
-                kind = step.to if isinstance(step.to, str) else ""
-                yield from numbers_in(step.data, kind, lambda d: replace(step, data=d), self._room)
+            yield from self._payloads.numbers(step, str(step.to))
 
     def bad_values(self, field: str) -> tuple[int, ...]:
         """Each is near an edge that a check could get wrong."""
-        size, layout = self._layout.vrings[0].entries, self._layout
+        size, layout = self._layout.vdev.vrings[0].entries, self._layout
         if field == "address":
             ends = [each.end - 16 for each in self._memories[:4]]
-            return (0, 0xFFFF_FFF0, *ends, *(each.start for each in layout.private[-2:]))
+            return (0, 0xFFFF_FFF0, *ends, *(each.start for each in layout.remoteproc.private[-2:]))
         edges = {
             "length": (0, 8, 15, 16, 17, layout.buffer_bytes + 1, WRAP, 1 << 31, 0xFFFF_FFFF),
             "payload_length": (0, 0, self._room, self._room + 1, layout.buffer_bytes, 0xFFF0, WRAP),
             "loop": (0, 1, 16, WRAP),
             "split": (0, 8, 16, 17),
         }
-        return edges.get(field, (0, size + 1, 2 * size, 256 + size, 0x8000, WRAP))
-
-    def _typed(self, to: object) -> Any:
-        return to in self._services and self._services[str(to)].payload
-
-    def _with_fields(self, step: SendPayload, fields: Any) -> SendPayload:
-        try:
-            fits = len(self._typed(step.to).encode(fields)) <= self._room
-        except StepError:
-            fits = False
-        return replace(step, fields=fields, data=b"") if fits else step
-
-    def _with_field(self, step: SendPayload, name: str, value: int) -> Step:
-        return self._with_fields(step, {**step.fields, name: value})
+        return edges.get(field, (size, size + 1, 2 * size, 256 + size, 0x8000, WRAP))
 
     def _send(self, random: Random) -> SendPayload:
-        to = random.choice(list(self._services) or [0])
-        length = random.choice((0, self._room, *[random.randrange(1 << random.randint(2, 6))] * 14))
-        length = min(length, self._room)
-        data = random.randbytes(length) if random.random() < 0.7 else bytes(length)
-        step, typed = SendPayload(to, data), self._typed(to)
-        return (
-            self._with_fields(step, typed.draw(random)) if typed and random.random() < 0.9 else step
-        )
+        return self._payloads.drawn(SendPayload(random.choice(self._names)), random)
 
     def _message(self, random: Random) -> list[Step]:
-        step = self._send(random)
-        step = self.mutate(step, random) if random.random() < 0.3 else step  # type: ignore[assignment]
-        return [step, *self.settling * (random.random() < 0.3)]
+        step = self.mutate(self._send(random), random) if random.random() < 0.3 else None
+        return [step or self._send(random), *self.settling * (random.random() < 0.3)]
 
     def _pause(self, random: Random) -> Step:
         if random.random() < 0.5:
@@ -153,11 +137,8 @@ class RpmsgGenerator(CaseGenerator):
         step = announcement(b"s", 0) if field == "name" else self._send(random)
         if ring == "rx":  # Its turn comes after those that are out.
             step = replace(step, data=step.data[:32], count=self._size + 2)
-        return [
-            CorruptNext(field, random.choice(self.bad_values(field)), ring, after_read),
-            step,
-            AwaitRemote(),
-        ]
+        value = random.choice(self.bad_values(field))
+        return [CorruptNext(field, value, ring, after_read), step, AwaitRemote()]
 
 
 def announcement(name: bytes, flags: int) -> SendPayload:

@@ -1,13 +1,12 @@
 """Watches what the remote does in the rings and buffers."""
 
-from __future__ import annotations
-
 from ringcheck.checks.cpu import TrapMonitor
 from ringcheck.checks.reporter import Breach, Reporter
 from ringcheck.checks.requirements import Level
 from ringcheck.checks.transfers import Transfers
 from ringcheck.machine.events import WatchedAccesses
-from ringcheck.targets.rpmsg.layout import Layout, overlap
+from ringcheck.target.remoteproc import overlap
+from ringcheck.targets.rpmsg.layout import Layout
 from ringcheck.targets.rpmsg.requirements import REQUIREMENTS
 from ringcheck.targets.rpmsg.vring import USED_ENTRY, Buffer, Vring
 from ringcheck_models.block import DmaStarted
@@ -19,48 +18,47 @@ _RESERVED = range(8, 12)
 class UsedRing:
     """As the remote's stores left it, since memory has moved on when they are reported."""
 
-    def __init__(self, vring: Vring) -> None:
-        self.vring, self.data = vring, bytearray(vring.end - vring.used)
-        self.written = self.descriptor_loads = self.turn = 0
+    def __init__(self, vring: Vring, data: bytes) -> None:
+        self.vring, self.data, self.descriptor_loads = vring, bytearray(data), 0
+        self.written = -1 if vring.published else 0  # An entry may have been begun unwatched.
         self.fences: dict[int, int] = {}
         self.unnotified_fence: int | None = None
 
 
 class RingMonitor:
     def __init__(self, reporter: Reporter, layout: Layout, is_enforcing: bool) -> None:
-        self.lapses: dict[str, Breach] = {}
+        self.lapses: dict[str, tuple[str, str, int | None]] = {}
         """The first of each requirement that ends no run: a SHOULD, or one that is waived."""
         self.buffers: dict[int, Buffer] = {}
         """The latest offer of each, by its address."""
-        self.is_ready = False
+        self.is_ready, self.focus = False, ""
         self._reporter, self._layout, self._is_enforcing = reporter, layout, is_enforcing
         self._rings: list[UsedRing] = []
         self._watches: list[tuple[int, int, bool]] = []
         reporter.listen(WatchedAccesses, self._on_accesses)
         reporter.listen(HostNotified, self._on_notified)
         Transfers(reporter, self._on_dma, lambda _: None)
-        if self.enforces("RUN-001"):
+        if "RUN-001" not in layout.waived:
             TrapMonitor(reporter, "RUN-001", allows_ecall=True)
 
     def enforces(self, rule: str) -> bool:
-        is_must = REQUIREMENTS[rule].level is Level.MUST
-        return self._is_enforcing and is_must and rule not in self._layout.waived
+        """With the monitors off, that is only the `focus` of a conformance case."""
+        is_on = (self._is_enforcing or rule == self.focus) and rule not in self._layout.waived
+        return is_on and REQUIREMENTS[rule].level is Level.MUST
 
     def object(self, rule: str, expected: str, observed: str, pc: int | None = None) -> None:
-        breach = Breach(rule, expected, observed, pc)
         if self.enforces(rule):
-            raise breach
-        self.lapses.setdefault(rule, breach)
+            raise Breach(rule, expected, observed, pc)
+        self.lapses.setdefault(rule, (expected, observed, pc))
 
     def watch(self, *vrings: Vring) -> None:
         """With none, it stops. The index that a remote may poll is watched only for stores."""
         machine, pool = self._reporter.machine, self._layout.pool
         for each in self._watches:
             machine.unwatch(*each)
-        self._rings = [UsedRing(vring) for vring in vrings]
+        self._rings = [UsedRing(e, machine.read(e.used, e.end - e.used)) for e in vrings]
         self._watches = [(pool.start, pool.stop - pool.start, True)] * bool(vrings)
-        for ring, vring in zip(self._rings, vrings, strict=True):
-            ring.data[:] = machine.read(vring.used, len(ring.data))
+        for vring in vrings:
             after = vring.available + 4
             self._watches += [(vring.table, 16 * vring.size, True), (vring.available, 4, False)]
             self._watches += [(after, vring.end - after, True)]
@@ -109,18 +107,12 @@ class RingMonitor:
                     rule = "MEMORY-001" if address < vring.available else "MEMORY-002"
                     self.object(rule, "no store", f"one to {address:#010x}, in {vring.name}", pc)
                 elif address < vring.available and vring.is_looped:
-                    self._count_load(ring, pc)
+                    ring.descriptor_loads += 1
+                    # Enough for the longest chain, read several times and a byte at a time.
+                    if ring.descriptor_loads > 128 * vring.size + 1024:
+                        raise Breach("HOSTILE-003", "an end to a chain", "a walk that has none", pc)
             elif vring.table <= address < vring.end:
                 self._on_stray(address, address, is_write, pc, None)
-
-    def _count_load(self, ring: UsedRing, pc: int | None) -> None:
-        """The limit allows for every buffer's chain, read more than once, a byte at a time."""
-        turn, size = ring.vring.published, ring.vring.size
-        ring.descriptor_loads = ring.descriptor_loads * (turn == ring.turn) + 1
-        ring.turn = turn
-        if ring.descriptor_loads > 128 * size + 1024:
-            expected = f"a walk of at most {size} descriptors"
-            raise Breach("HOSTILE-003", expected, "one that goes on and on", pc)
 
     def _on_stray(
         self, address: int, last: int, is_write: bool, pc: int | None, buffer: Buffer | None
@@ -166,7 +158,7 @@ class RingMonitor:
             self.object("USED-001", f"a new entry {slot} in {vring.name}", "the index first", pc)
         ring.written &= ~(0xFF << 8 * slot)
         head, length = USED_ENTRY.unpack_from(ring.data, 4 + 8 * slot)
-        buffer = vring.claim(head, length, pc)
+        buffer, ring.descriptor_loads = vring.claim(head, length, pc), 0
         if fence in (ring.fences.get(slot), buffer.fence):
             self.object("USED-002", f"a fence before the index of {vring.name}", "none", pc)
         if ring.unnotified_fence is None:
@@ -175,7 +167,7 @@ class RingMonitor:
         if buffer.is_writable and length > len(buffer.span):
             self.object("USED-005", f"a length of at most {len(buffer.span):,}", observed, pc)
         elif buffer.is_corrupt and buffer.is_writable and length:
-            if any(overlap(buffer.span[:length], each) for each in self._layout.private):
+            if any(overlap(buffer.span[:length], each) for each in self._layout.remoteproc.private):
                 raise Breach("HOSTILE-005", "no message over its own memory", observed, pc)
         elif length > (buffer.written ^ buffer.written + 1).bit_length() - 1:
             self.object("USED-010", "the length of what was written", observed, pc)

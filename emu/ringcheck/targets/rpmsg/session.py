@@ -1,56 +1,45 @@
 """What the steps do: start the remote as remoteproc does, send to it, and wait for it."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
-from dataclasses import replace
 
 from ringcheck import InputError
 from ringcheck.checks.reporter import Breach
-from ringcheck.machine.events import CpuRestart, WatchedAccesses
-from ringcheck.scenario import Failure, Signature, StepError
+from ringcheck.checks.requirements import with_host_verdict
+from ringcheck.machine.events import CpuRestart, FaultInjected
+from ringcheck.scenario import Failure, StepError
 from ringcheck.target.chip import Chip
+from ringcheck.target.remoteproc import DRIVER, DRIVER_OK, NEEDS_RESET
 from ringcheck.targets.rpmsg.driver import RingDriver
-from ringcheck.targets.rpmsg.layout import MAX_BUFFERS, Layout
+from ringcheck.targets.rpmsg.endpoints import ReplyCheck
+from ringcheck.targets.rpmsg.layout import Layout
 from ringcheck.targets.rpmsg.requirements import REQUIREMENTS, Feature
-from ringcheck.targets.rpmsg.resource_table import VDEV_FEATURES, VDEV_STATUS
-from ringcheck.targets.rpmsg.steps import CorruptNext, SendPayload, StartRemote
+from ringcheck.targets.rpmsg.steps import QUIET_CYCLES, SendPayload, StartRemote
 from ringcheck.targets.rpmsg.vring import HEADER, WRAP, Vring
 
-QUIET_CYCLES = 10_000
-"""For what the remote may still do, though nothing is due."""
-
-_DRIVER, _DRIVER_OK, _NEEDS_RESET = 0x03, 0x07, 0x40
+_WRAP_MARGIN = 4
 
 
 class RpmsgSession(RingDriver):
-    def __init__(
-        self, chip: Chip, layout: Layout, check: Callable[[str, bytes, bytes], object]
-    ) -> None:
+    def __init__(self, chip: Chip, layout: Layout, check: ReplyCheck) -> None:
         super().__init__(chip, layout, check)
-        self._first_names: set[str] | None = None
-        self._is_restarting = False
-        self._watched: tuple[int, int] | None = None
+        self._first_names: set[str] = set()
+        self._is_restarting = self._has_fault = False
         self.reporter.listen(CpuRestart, self._on_reset)
-        self.reporter.machine.subscribe(WatchedAccesses, self._on_accesses)
+        self.reporter.listen(FaultInjected, self._on_fault)
         if layout.waived:
             self.reporter.note_off(f"{' '.join(layout.waived)}: the platform file waives them")
 
     def start(self, step: StartRemote) -> None:
-        layout, is_restart = self.layout, bool(self.vrings)
+        layout, remoteproc, is_restart = self.layout, self.layout.remoteproc, bool(self.vrings)
         self._stop()
         declined = Feature.NAME_SERVICE * (not step.name_service)
         self.features = layout.features & ~(declined | Feature.EVENT_IDX * (not step.event_index))
-        for request in (*layout.carveouts, *layout.vrings):
-            for slot in request.slots:
-                self.chip.write(slot, request.address.to_bytes(4, "little"))
-        for number, request in enumerate(layout.vrings):
-            for slot in request.slots:  # Its notifyid.
-                self.chip.write(slot + 12, number.to_bytes(4, "little"))
+        remoteproc.fill_table()
         self.run(layout.start_cycles if step.rings_after is None else step.rings_after)
+        remoteproc.set_status(layout.vdev, DRIVER, self.features)
         self._make_vrings(step.reverse)
         self.run(step.ready_after)
-        self._set_vdev(VDEV_STATUS, bytes([_DRIVER_OK]))
+        remoteproc.set_status(layout.vdev, DRIVER_OK, self.features)
         self.monitor.is_ready = True
         self.mailbox.kick(0)
         self.tell(f"The host was ready at cycle {self.chip.transport.now:,}.")
@@ -91,45 +80,32 @@ class RpmsgSession(RingDriver):
         self._await(lambda: not rx.returned, "NOTIFY-001", "a notification")
         kept = sum(each.turn < rx.newest_turn for each in rx.out.values())
         if 2 * kept > len(rx.slots) and not self.is_unsound and self.monitor.enforces("BUFFER-007"):
-            self.fail(Breach("BUFFER-007", "each buffer back", f"{kept} that it has passed over"))
-
-    def await_read(self, vring: Vring, count: int) -> None:
-        watch = self.reporter.machine.watch
-        self._watched = vring.available, count
-        watch(vring.available, 4, reads=True, at_once=True)
-        self.wait_until(lambda: self._watched is None, QUIET_CYCLES)
-        self.reporter.machine.unwatch(vring.available, 4, reads=True, at_once=True)
-        self._watched = None
-
-    def plan_corruption(self, step: CorruptNext) -> None:
-        if step.rule not in self.layout.waived:
-            self.planned[step.ring] = step
+            self.reporter.fail(Breach("BUFFER-007", "each buffer back", f"{kept} passed over"))
 
     def age(self, to: str | int | None) -> None:
-        """The buffers go round untouched and unwatched, or this would take several times as long."""
+        """The buffers go round untouched and unwatched, or it would take several times as long."""
         self.planned.clear()
-        rx, tx = self.vrings
+        (rx, tx), cycles, chip = self.vrings, self.layout.result_cycles, self.chip
         self.send(SendPayload(to, bytes(4), count=len(tx.slots)))
         self.settle()
-        goal = (max(rx.offered, tx.offered) // WRAP + 1) * WRAP - 3 * max(rx.size, tx.size)
-        if self.corruption is not None:
+        if self.corruption is not None or self.is_unsound:
             return
+        goal = tx.offered + (-max(rx.offered, tx.offered) - _WRAP_MARGIN) % WRAP
         self.reporter.note_off("loads and stores in the rings, during an age step")
         self.monitor.watch()
-        for vring in self.vrings:
-            vring.ask_interrupts(False)
-        pause_cycles, last_cycle = QUIET_CYCLES, self.chip.transport.now
+        rx.ask_interrupts(False)
         tx.returned = [each for each in self.monitor.buffers.values() if not each.is_writable]
-        while tx.returned or tx.out or pause_cycles:
-            is_short = max(rx.offered, tx.offered) < goal
-            counts = [self._recycle(rx, True), self._recycle(tx, is_short)]
-            now = self.chip.transport.now
-            last_cycle = now if counts[1] else last_cycle
-            if now - last_cycle > self.layout.result_cycles:
-                self.stall("BUFFER-001", "a message's buffer", self.layout.result_cycles)
-            if not (tx.out or any(counts)):
-                break
-            self.chip.emulated.run(pause_cycles, False)
+        end_cycle = chip.transport.now + cycles
+        while chip.transport.now < end_cycle:
+            self._recycle(rx, rx.size)
+            if self._recycle(tx, goal - tx.offered):
+                end_cycle = chip.transport.now + cycles
+            chip.emulated.run(QUIET_CYCLES, False)
+        if tx.out:
+            self.stall("BUFFER-001", "a message's buffer", cycles)
+        for buffer in list(rx.out.values())[:1]:  # A message may have been begun in it.
+            buffer.written = (1 << len(buffer.span)) - 1
+        self._recycle(rx, rx.size)
         self.monitor.watch(rx, tx)
         self.ask_interrupts(rx, True)
         self.tell(f"The rings were aged to {rx.offered % WRAP:,} and {tx.offered % WRAP:,}.")
@@ -140,6 +116,7 @@ class RpmsgSession(RingDriver):
         self.planned.clear()
         self.settle()
         if self._is_excused():
+            self.run(QUIET_CYCLES)
             self.start(StartRemote())
         self.send(SendPayload(None if self.endpoints.named else 0, bytes(4)))
         self.settle()
@@ -150,27 +127,15 @@ class RpmsgSession(RingDriver):
             self.run(QUIET_CYCLES)
 
     def explain(self, error: Exception) -> Failure | None:
-        """After a hostile act, whatever goes wrong is filed under that act's requirement."""
         failure, step = super().explain(error), self.corruption
-        if failure is None or step is None:
-            verdict = "; a conforming host can cause this"
-            return failure and replace(failure, observed=failure.observed + verdict)
-        broken = f" ({failure.requirement})" * (failure.requirement not in (None, step.rule))
-        observed = f"{failure.observed}{broken}; only a hostile host causes this, with {step}"
-        what, signature = REQUIREMENTS[step.rule].text, Signature(step.rule, (step.ring,))
-        return replace(
-            failure, what=what, requirement=step.rule, observed=observed, signature=signature
-        )
+        hostile = None if step is None else REQUIREMENTS[step.rule]
+        return failure and with_host_verdict(failure, hostile, str(step))
 
     def unchecked(self) -> tuple[str, ...]:
         silent = ", ".join(e.name for e in self.endpoints.named if e.service.replies == "any")
         notes = [f"the replies of {silent}: host.endpoints does not describe them"] * bool(silent)
-        notes += [
-            f"{id_}: it is only a SHOULD, and was missed"
-            for id_ in self.monitor.lapses
-            if id_ not in self.layout.waived
-        ]
-        return (*super().unchecked(), *notes)
+        missed = (id_ for id_ in self.monitor.lapses if id_ not in self.layout.waived)
+        return (*super().unchecked(), *notes, *(f"{e}: this SHOULD was missed" for e in missed))
 
     def counts(self) -> dict[str, int]:
         return {"messages": self.command_count}
@@ -179,7 +144,7 @@ class RpmsgSession(RingDriver):
         was_running, self.vrings = bool(self.vrings), ()
         self.monitor.watch()
         self.rewrites.stop()
-        self.endpoints.reset()
+        self.endpoints.drop_replies(is_restart=True)
         for each in (self.monitor.buffers, self.notified, self.planned):
             each.clear()
         self.monitor.is_ready = self.is_unsound = False
@@ -189,18 +154,11 @@ class RpmsgSession(RingDriver):
         elif self.chip.setup.platform.start_held:
             self.reporter.machine.restart_cpu()
         self.reporter.machine.run(0)
-        self.reporter.machine.run(0)
         self._is_restarting = False
 
     def _make_vrings(self, is_reversed: bool) -> None:
         layout, has_events = self.layout, Feature.EVENT_IDX in self.features
-        self._set_vdev(VDEV_STATUS, bytes([_DRIVER]))
-        self._set_vdev(VDEV_FEATURES, self.features.to_bytes(4, "little"))
-        count = min(layout.vrings[0].entries, MAX_BUFFERS)
-        rx, tx = self.vrings = tuple(
-            Vring(self.chip, number, layout.vrings[number], slots, has_events)
-            for number, slots in enumerate((layout.pool[:count], layout.pool[count:]))
-        )
+        rx, tx = self.vrings = tuple(Vring(self.chip, n, layout, has_events) for n in (0, 1))
         self.is_reversed = is_reversed
         for vring in self.vrings if is_reversed else ():
             vring.free.rotate(1)
@@ -211,14 +169,10 @@ class RpmsgSession(RingDriver):
         tx.ask_interrupts(False)
         self.monitor.watch(rx, tx)
 
-    def _set_vdev(self, offset: int, data: bytes) -> None:
-        if self.layout.vdev_address is not None:
-            self.chip.write(self.layout.vdev_address + offset, data)
-
     def _await_announcements(self, rule: str) -> None:
         endpoints, cycles = self.endpoints, self.layout.boot_cycles
         names = {name for name, each in self.layout.services.items() if each.address is None}
-        names |= self._first_names or set()
+        names |= self._first_names
 
         def is_up() -> bool:
             return names <= endpoints.announced and bool(endpoints.announced or endpoints.named)
@@ -232,17 +186,16 @@ class RpmsgSession(RingDriver):
 
     def _is_excused(self) -> bool:
         """A remote may stop serving a hostile host, if its rings are unsound or it says so."""
-        vdev = self.layout.vdev_address
-        has_given_up = vdev is not None and self.chip.read(vdev + VDEV_STATUS, 1)[0] & _NEEDS_RESET
-        return self.is_unsound or bool(self.corruption and has_given_up)
+        status = self.corruption and self.layout.remoteproc.status(self.layout.vdev)
+        return self.is_unsound or bool((status or 0) & NEEDS_RESET)
 
     def _await(self, is_done: Callable[[], bool], rule: str, expected: str) -> bool:
         cycles = self.layout.result_cycles
-        if self.is_unsound:
-            return self.await_progress(is_done, min(cycles, 5 * QUIET_CYCLES))
         if not self.await_progress(lambda: is_done() or self._is_excused(), cycles):
             self.stall(rule, expected, cycles)
-        return is_done()
+        # One that is excused gets time to do harm. A loop takes long to show.
+        is_looped = any(each.is_looped for each in self.vrings)
+        return self.await_progress(is_done, cycles if is_looped else 5 * QUIET_CYCLES)
 
     def _await_buffer(self, tx: Vring) -> bool:
         """A sender that has to sleep turns the interrupts of tx on until it wakes."""
@@ -253,23 +206,23 @@ class RpmsgSession(RingDriver):
         self.ask_interrupts(tx, was_wanted)
         return has_buffer
 
-    def _recycle(self, vring: Vring, is_offered: bool) -> int:
-        buffers = []
-        self.reporter.run(lambda: buffers.extend(vring.collect()))
-        self.reporter.raise_violation()
-        for buffer in buffers if is_offered else ():
+    def _recycle(self, vring: Vring, most: int) -> bool:
+        try:
+            buffers = vring.collect()
+        except Breach as breach:
+            self.reporter.fail(breach)
+        for buffer in buffers[:most]:
             vring.add(buffer)
         self.expose(vring)
-        return len(buffers)
+        return bool(buffers)
 
-    def _on_accesses(self, event: WatchedAccesses) -> None:
-        if self._watched is not None:
-            address, count = self._watched
-            count -= 0 <= event.accesses[-1].address - address < 4
-            self._watched = (address, count) if count else None
-            if not count:
-                self.reporter.machine.request_stop()
+    def _on_fault(self, _: FaultInjected) -> None:
+        self._has_fault = True
 
     def _on_reset(self, event: CpuRestart) -> None:
         if not self._is_restarting:
-            raise Breach("RUN-002", "no reset", f"one at cycle {event.cycle:,}")
+            if not self._has_fault:
+                raise Breach("RUN-002", "no reset", f"one at cycle {event.cycle:,}")
+            self.monitor.watch()  # Linux would restart it, as `check_progress` does.
+            self.endpoints.drop_replies()
+            self.monitor.is_ready, self.is_unsound = False, True

@@ -8,8 +8,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from ringcheck.scenario import Scope, Step, StepError
-from ringcheck.scenario.keys import Boolean, Choice, Data, FieldValues, Integer, Name, key
-from ringcheck.tomlfile import Table
+from ringcheck.scenario.keys import Boolean, Choice, Data, FieldValues, Integer, NameOrNumber, key
 
 if TYPE_CHECKING:
     from ringcheck.targets.rpmsg.session import RpmsgSession
@@ -18,13 +17,9 @@ _FIELDS = "head next loop length address direction index payload_length name spl
 CORRUPTIONS = {name: f"HOSTILE-{number:03}" for number, name in enumerate(_FIELDS.split(), 1)}
 REWRITABLE = ("head", "length", "address", "payload_length")
 TX_ONLY = ("payload_length", "name", "split")
+QUIET_CYCLES = 10_000
+"""For what the remote may still do, though nothing is due."""
 _RING = Choice(("rx", "tx"))
-
-
-class _NameOrAddress(Name):
-    def read(self, table: Table, name: str, folder: Any) -> Any:
-        is_name = isinstance(table.value(name), str)
-        return super().read(table, name, folder) if is_name else table.integer(name)
 
 
 @dataclass(frozen=True)
@@ -50,13 +45,12 @@ class RestartRemote(StartRemote):
 @dataclass(frozen=True)
 class SendPayload(Step):
     action = "send"
-    to: str | int | None = key(_NameOrAddress(), None)
+    to: str | int | None = key(NameOrNumber(), None)
     data: bytes = key(Data(), b"")
     fields: dict[str, Any] = key(FieldValues(), {})
     count: int = key(Integer(1, 1 << 17), 1)
     expect: bytes | None = key(Data(), None)
     batch: bool = key(Boolean(), False)
-    """Whether one index and one kick expose them all, as far as there are buffers."""
 
     def check(self, scope: Scope) -> None:
         if self.data and self.fields:
@@ -83,7 +77,8 @@ class AwaitRead(Step):
     count: int = key(Integer(1, 1000), 1)
 
     def play(self, session: RpmsgSession) -> None:
-        session.await_read(session.vring(self.ring), self.count)
+        start = session.vring(self.ring).available
+        session.load_alarm.wait(session, range(start, start + 4), self.count, QUIET_CYCLES)
 
 
 @dataclass(frozen=True)
@@ -119,7 +114,7 @@ class AgeRings(Step):
     """Sends one message over and over, until an index is about to wrap."""
 
     action = "age"
-    to: str | int | None = key(_NameOrAddress(), None)
+    to: str | int | None = key(NameOrNumber(), None)
 
     def play(self, session: RpmsgSession) -> None:
         session.age(self.to)
@@ -141,8 +136,7 @@ class CorruptNext(Step):
         return "HOSTILE-011" if self.after_read else CORRUPTIONS[self.field]
 
     def __str__(self) -> str:
-        when = ", after a read" * self.after_read
-        return f"a corrupt {self.field} ({self.value:#x}) on {self.ring}{when}"
+        return f"a {'rewritten' if self.after_read else 'bad'} {self.field} on {self.ring}"
 
     def check(self, scope: Scope) -> None:
         if self.after_read and self.field not in REWRITABLE:
@@ -151,7 +145,8 @@ class CorruptNext(Step):
             raise StepError("ring", f"must be tx, for {self.field}")
 
     def play(self, session: RpmsgSession) -> None:
-        session.plan_corruption(self)
+        if self.rule not in session.layout.waived:
+            session.planned[self.ring] = self
 
 
 @dataclass(frozen=True)

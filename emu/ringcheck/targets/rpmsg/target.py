@@ -5,30 +5,28 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from types import MappingProxyType
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from ringcheck import Requirement, Target
+from ringcheck import Probe, Requirement, Target
+from ringcheck.conformance.case import Case
 from ringcheck.debug.timeline.items import Area, Kind, Track
 from ringcheck.debug.timeline.routing import Tracker, on
+from ringcheck.debug.timeline.trace_writer import TraceWriter
+from ringcheck.machine.machine import Machine
 from ringcheck.scenario import GENERIC_STEPS, Player, Step
 from ringcheck.target.chip import Chip
-from ringcheck.targets.rpmsg import steps
+from ringcheck.target.payloads import simpler_payloads
+from ringcheck.targets.rpmsg import cases, steps
 from ringcheck.targets.rpmsg.driver import MessageMoved
-from ringcheck.targets.rpmsg.generator import RpmsgGenerator
-from ringcheck.targets.rpmsg.layout import read_layout
+from ringcheck.targets.rpmsg.generator import RpmsgGenerator, SetupCount
+from ringcheck.targets.rpmsg.layout import Layout
 from ringcheck.targets.rpmsg.requirements import REQUIREMENTS, Feature
-from ringcheck.targets.rpmsg.resource_table import c_string
 from ringcheck.targets.rpmsg.session import RpmsgSession
 from ringcheck_models.events import HostNotified
 
-if TYPE_CHECKING:
-    from ringcheck.conformance.case import Case
-    from ringcheck.debug.timeline.trace_writer import TraceWriter
-    from ringcheck.machine.machine import Machine
-
 
 class Rpmsg(Target):
-    """It needs no subclass, but one may add `payloads` and `check_reply`."""
+    """It needs no subclass, but one may add `payloads` and `check(request, reply)`."""
 
     name = "rpmsg"
     payloads: Mapping[str, Any] = MappingProxyType({})
@@ -45,18 +43,14 @@ class Rpmsg(Target):
 
     def __init__(self, chip: Chip) -> None:
         super().__init__(chip)
-        setup = chip.setup
-        self._layout = read_layout(chip.host_keys, setup.image, setup.platform, self.payloads)
-
-    def check_reply(self, endpoint: str, request: bytes, reply: bytes) -> None:
-        """Raise CheckFailed unless it is right. It gets those of endpoints that have `replies`."""
+        self._layout, self._setups = Layout(chip, self.payloads), SetupCount()
 
     def open_session(self) -> RpmsgSession:
-        self._session = RpmsgSession(self.chip, self._layout, self.check_reply)
+        self._session = RpmsgSession(self.chip, self._layout, self.check)
         return self._session
 
     def case_generator(self) -> RpmsgGenerator:
-        return RpmsgGenerator(self._session)
+        return RpmsgGenerator(self._session, self._setups)
 
     @classmethod
     def seed_steps(cls, step: Step) -> Iterable[Step]:
@@ -70,14 +64,10 @@ class Rpmsg(Target):
     def simpler_steps(cls, step: Step) -> Iterable[Step]:
         if isinstance(step, steps.SendPayload):
             yield from (replace(step, count=n) for n in (1, step.count // 2, step.count - 1) if n)
-            data = step.data
-            yield from (
-                replace(step, data=d) for d in (b"", data[: len(data) // 2], bytes(len(data)))
-            )
-            yield replace(step, batch=False)
+            yield from (*simpler_payloads(step), replace(step, batch=False))
         elif isinstance(step, steps.RestartRemote):
-            for plain in ({"rings_after": None}, {"reverse": False}, {"event_index": True}):
-                yield replace(step, **plain)  # type: ignore[arg-type]
+            yield from (replace(step, rings_after=None), replace(step, reverse=False))
+            yield replace(step, event_index=True)
 
     @classmethod
     def protocol_requirements(cls) -> Iterable[Requirement]:
@@ -85,26 +75,20 @@ class Rpmsg(Target):
 
     @classmethod
     def conformance_cases(cls) -> Iterable[Case]:
-        from ringcheck.targets.rpmsg.cases import CASES
+        return cases.CASES
 
-        return CASES
-
-    def conformance_probe(self, player: Player) -> Any:
-        from ringcheck.targets.rpmsg.cases import RpmsgProbe
-
-        return RpmsgProbe(player)
+    def conformance_probe(self, player: Player) -> Probe:
+        return cases.RpmsgProbe(player)
 
     def offered_features(self) -> Feature:
         return self._layout.features
 
     def firmware_log(self) -> Sequence[str]:
-        read = self.chip.emulated.machine.read
-        texts = (c_string(read(each.address, each.size_bytes)) for each in self._layout.traces)
-        return [*(line for text in texts for line in text.splitlines()), *super().firmware_log()]
+        return [*self._layout.remoteproc.trace_lines(), *super().firmware_log()]
 
     def queue_lines(self) -> Sequence[str]:
         session = getattr(self, "_session", None)
-        return [*map(str, session.vrings), *session.endpoints.lines()] if session else []
+        return [*map(str, (*session.vrings, *session.endpoints.named))] if session else []
 
     @classmethod
     def timeline_trackers(cls, writer: TraceWriter, machine: Machine) -> Sequence[Tracker]:
@@ -119,11 +103,9 @@ class VringTracks(Tracker):
     def _on_message(self, event: MessageMoved) -> None:
         self._writer.count(Track(Area.HOST, 0, 1, f"{event.vring} vring", "buffers"), event.out)
         if event.endpoint:
-            kind, verb = (
-                (Kind.REQUEST, "sent") if event.vring == "tx" else (Kind.COMPLETION, "received")
-            )
             track = Track(Area.HOST, 0, 3, event.endpoint.partition(",")[0])
-            self._writer.mark(track, kind, f"{verb} {event.length_bytes} bytes")
+            kind = Kind.REQUEST if event.vring == "tx" else Kind.COMPLETION
+            self._writer.mark(track, kind, f"{event.length_bytes} bytes on {event.vring}")
 
     @on(HostNotified)
     def _on_notified(self, event: HostNotified) -> None:

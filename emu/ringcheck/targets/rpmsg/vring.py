@@ -1,20 +1,17 @@
 """The driver's side of one split virtqueue."""
 
-from __future__ import annotations
-
 import struct
 from collections import deque
 from dataclasses import dataclass
 
 from ringcheck.checks.reporter import Breach
 from ringcheck.target.chip import Chip
-from ringcheck.targets.rpmsg.resource_table import VringRequest
+from ringcheck.targets.rpmsg.layout import Layout
 
-NEXT, WRITE = 1, 2
+NEXT, WRITE, WRAP = 1, 2, 1 << 16
 DESCRIPTOR, USED_ENTRY = struct.Struct("<QIHH"), struct.Struct("<II")
 HEADER = struct.Struct("<IIIHH")
 """Of a message: its source and destination, a reserved word, the payload's length, and flags."""
-WRAP = 1 << 16
 
 
 @dataclass(eq=False, slots=True)
@@ -40,18 +37,14 @@ class Buffer:
 class Vring:
     """Its counts run on past 16 bits."""
 
-    def __init__(
-        self, chip: Chip, number: int, request: VringRequest, slots: range, has_events: bool
-    ) -> None:
-        self.number, self.name = number, ("rx", "tx")[number]
-        self.size, self.slots, self.has_events = request.entries, slots, has_events
-        self.table, self.available = request.address, request.address + 16 * request.entries
-        self.used = request.address + request.used_offset
-        self.used_event, self.end = (
-            self.available + 4 + 2 * self.size,
-            self.used + 8 * self.size + 6,
-        )
-        self.free = deque(range(len(slots)))
+    def __init__(self, chip: Chip, number: int, layout: Layout, has_events: bool) -> None:
+        area, self.slots = layout.vdev.vrings[number], layout.slots[number]
+        self.number, self.name, self.has_events = number, ("rx", "tx")[number], has_events
+        self.size, self.table, self.end = area.entries, area.address, area.span.stop
+        self.available, self.used = self.table + 16 * self.size, self.end - 8 * self.size - 6
+        self.used_event = self.available + 4 + 2 * self.size
+        self.notify_rule = "NOTIFY-004" if has_events else f"NOTIFY-00{number + 1}"
+        self.free = deque(range(len(self.slots)))
         self.out: dict[int, Buffer] = {}
         self.returned: list[Buffer] = []
         """Published by the remote, and not yet collected."""
@@ -63,9 +56,8 @@ class Vring:
 
     def __str__(self) -> str:
         return (
-            f"vring {self.number} ({self.name}) at {self.table:#010x}: {self.size} entries,"
-            f" available index {self.offered % WRAP:,}, used index {self.published % WRAP:,},"
-            f" {len(self.out)} with the remote, {len(self.returned)} to collect"
+            f"{self.name} at {self.table:#010x}: available index {self.offered % WRAP:,}, used index"
+            f" {self.published % WRAP:,}, {len(self.out)} of {self.size} with the remote"
         )
 
     def half_word(self, address: int) -> int:
