@@ -8,7 +8,6 @@ from __future__ import annotations
 import bisect
 import heapq
 import io
-import struct
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import cached_property
@@ -21,8 +20,8 @@ from ringcheck.machine.debug_records import (
     SourceFunction,
     SourceLocation,
     Symbol,
-    printable,
 )
+from ringcheck.machine.elf import read_symbols
 
 if TYPE_CHECKING:
     from ringcheck.machine.dwarf import Dwarf, Unit
@@ -34,7 +33,6 @@ __all__ = ["DebugInfo", "LineRange", "SourceLocation"]
 PARSE_CPU_SECONDS = 2.0
 PARSE_CPU_SECONDS_PER_MIB = 30.0
 
-_SYMBOL = struct.Struct("<IIIxxH")  # Its name, value, size and section.
 _T = TypeVar("_T")
 
 
@@ -155,13 +153,17 @@ class DebugInfo:
         return ELFFile(io.BytesIO(self._data))
 
     @cached_property
+    def _sections(self) -> list[Any]:
+        with suppress(Exception):
+            return list(self._elf.iter_sections())
+        return []
+
+    @cached_property
     def _code_sections(self) -> dict[int, Any]:
         from elftools.elf.constants import SH_FLAGS
 
-        with suppress(Exception):
-            sections = enumerate(self._elf.iter_sections())
-            return {n: each for n, each in sections if each["sh_flags"] & SH_FLAGS.SHF_EXECINSTR}
-        return {}
+        sections = enumerate(self._sections)
+        return {n: each for n, each in sections if each["sh_flags"] & SH_FLAGS.SHF_EXECINSTR}
 
     @cached_property
     def _code(self) -> list[tuple[int, bytes]]:
@@ -174,12 +176,9 @@ class DebugInfo:
     @cached_property
     def _symbols(self) -> list[Symbol]:
         def read() -> list[Symbol]:
-            table, symbols = self._elf.get_section_by_name(".symtab"), []
-            names = table.stringtable.data()
-            for name_at, start, size, section_number in _SYMBOL.iter_unpack(table.data()):
-                section = sections.get(section_number)
-                if section is not None and names[name_at : name_at + 1] not in b"\0$.":
-                    name = printable(names[name_at : names.index(0, name_at)])
+            symbols = []
+            for name, start, size, _, section_number in read_symbols(self._sections, self._data):
+                if (section := sections.get(section_number)) is not None:
                     end = start + size if size else section["sh_addr"] + section["sh_size"]
                     symbols.append(Symbol(start, end, name, size > 0))
             return symbols

@@ -5,22 +5,26 @@ from __future__ import annotations
 import io
 import itertools
 import re
+import struct
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from ringcheck.cpu.isa import names_in
+from ringcheck.machine.debug_records import printable
 from ringcheck.machine.segment import MAX_IMAGE_BYTES, MAX_SEGMENTS, Segment, in_order
 from ringcheck_protocol.errors import InputError
 
 ELF_MAGIC = b"\x7fELF"
 MAX_TABLE_BYTES = 4 << 20
+SOURCE_NAME = rb"[^\0$.][^\0]*+"
+"""A symbol's name, unless a compiler or an assembler made it up."""
 
 _HEADER_BYTES = 52
-_SYMBOL_BYTES = 16
+_SYMBOL = struct.Struct("<IIIBxH")  # Its name, value, size, kind and section.
 _FLAG_COMPRESSED, _FLAG_FLOAT_ABI = 0x1, 0x6
 _FLOAT_ABIS = {0x2: "f", 0x4: "d", 0x6: "q"}
 _ZEROED_SECTION = re.compile(r"\.?[st]?bss(\..*)?")
-_HOST_SYMBOLS = ("tohost", "fromhost")
 
 
 @dataclass(frozen=True)
@@ -30,6 +34,15 @@ class ElfContents:
     zeroed: tuple[range, ...]
     extensions: frozenset[str]
     host_symbols: dict[str, int]
+
+
+class ElfSymbol(NamedTuple):
+    name: str
+    value: int
+    size_bytes: int
+    kind: int
+    """The number of an `STT_` constant."""
+    section_number: int
 
 
 class _MeteredStream(io.BytesIO):
@@ -63,6 +76,23 @@ def parse_elf(data: bytes, name: str) -> ElfContents:
                 f" {MAX_TABLE_BYTES:,} bytes"
             ) from None
         raise InputError(f"{name}: is a damaged ELF file, or cut short: {error!r}") from None
+
+
+def read_symbols(
+    sections: Sequence[Any], data: bytes, name_pattern: bytes = SOURCE_NAME
+) -> Iterator[ElfSymbol]:
+    """Those whose whole names match. pyelftools is too slow to do this at each start."""
+    table = next((section for section in sections if section["sh_type"] == "SHT_SYMTAB"), None)
+    if table is None:
+        return
+    names, entries = _contents(table.stringtable, data), _contents(table, data)
+    wanted = re.compile(rb"(%s)\0" % name_pattern)
+    names = names[: names.rfind(0) + 1]  # Or the search would take quadratic time.
+    if wanted.search(names):
+        whole = entries[: len(entries) - len(entries) % _SYMBOL.size]
+        for name_at, value, size_bytes, kind, section_number in _SYMBOL.iter_unpack(whole):
+            if name := wanted.match(names, name_at):
+                yield ElfSymbol(printable(name[1]), value, size_bytes, kind & 15, section_number)
 
 
 def _read(data: bytes, stream: io.BytesIO, name: str) -> ElfContents:
@@ -104,7 +134,7 @@ def _read(data: bytes, stream: io.BytesIO, name: str) -> ElfContents:
         in_order(segments, name),
         zeroed,
         _extensions(header.e_flags, sections, data),
-        _host_symbols(sections, data),
+        {each.name: each.value for each in read_symbols(sections, data, b"tohost|fromhost")},
     )
 
 
@@ -139,20 +169,6 @@ def _extensions(flags: int, sections: list[Any], data: bytes) -> frozenset[str]:
                 return frozenset(names_in(architecture[1].decode()))
     compressed = "c" if flags & _FLAG_COMPRESSED else ""
     return frozenset((*compressed, *_FLOAT_ABIS.get(flags & _FLAG_FLOAT_ABI, "")))
-
-
-def _host_symbols(sections: list[Any], data: bytes) -> dict[str, int]:
-    """Found by their names' offsets, since parsing every symbol would slow each start."""
-    found = {}
-    table = next((section for section in sections if section["sh_type"] == "SHT_SYMTAB"), None)
-    if table is not None:
-        names, symbols = _contents(table.stringtable, data), _contents(table, data)
-        for wanted in _HOST_SYMBOLS:
-            starts = {match.start() for match in re.finditer(wanted.encode() + b"\0", names)}
-            for at in range(0, len(symbols), _SYMBOL_BYTES) if starts else ():
-                if int.from_bytes(symbols[at : at + 4], "little") in starts:
-                    found[wanted] = int.from_bytes(symbols[at + 4 : at + 8], "little")
-    return found
 
 
 def _contents(section: Any, data: bytes) -> bytes:

@@ -6,7 +6,6 @@ import bisect
 import functools
 import io
 import re
-import struct
 from collections.abc import Iterator
 from contextlib import suppress
 from typing import NamedTuple
@@ -14,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ringcheck.cpu.sanitizer import FunctionRole, KnownFunction
-from ringcheck.machine.debug_records import printable
+from ringcheck.machine.elf import read_symbols
 from ringcheck.machine.image import Image
 from ringcheck.machine.sanitizer_keys import allocator
 from ringcheck.machine.state import Shared
@@ -35,7 +34,6 @@ _USUAL_ALLOCATORS = {
 }
 ALLOCATORS = {name: each for names, each in _USUAL_ALLOCATORS.items() for name in names.split()}
 
-_SYMBOL = struct.Struct("<IIIBxH")  # Its name, value, size, kind and section.
 _NO_TYPE, _OBJECT, _FUNCTION = 0, 1, 2
 _CHECKED_ACCESS = re.compile(r"__asan_(load|store)(\d+|N)(_noabort)?")
 _EDGE = re.compile(r"start|begin|stop|end", re.IGNORECASE)
@@ -138,12 +136,9 @@ def _read(image: Image) -> Iterator[tuple[str, int, int, int, bool]]:
     from elftools.elf.elffile import ELFFile
 
     with suppress(Exception):  # A stripped or damaged table only leaves less to check.
-        elf = ELFFile(io.BytesIO(image.data))
-        flags = [each["sh_flags"] for each in elf.iter_sections()]
-        table = elf.get_section_by_name(".symtab")
-        names = table.stringtable.data()  # type: ignore[union-attr]
-        for at, value, size, kind, section in _SYMBOL.iter_unpack(table.data()):  # type: ignore[union-attr]
+        sections = list(ELFFile(io.BytesIO(image.data)).iter_sections())
+        flags = [each["sh_flags"] for each in sections]
+        for name, value, size, kind, section in read_symbols(sections, image.data):
             own = flags[section] if section < len(flags) else SH_FLAGS.SHF_ALLOC
-            if own & SH_FLAGS.SHF_ALLOC and kind & 15 <= _FUNCTION and names[at] not in b"\0$.":
-                name = printable(names[at : names.index(0, at)])
-                yield name, value, size, kind & 15, bool(own & SH_FLAGS.SHF_EXECINSTR)
+            if own & SH_FLAGS.SHF_ALLOC and kind <= _FUNCTION:
+                yield name, value, size, kind, bool(own & SH_FLAGS.SHF_EXECINSTR)
