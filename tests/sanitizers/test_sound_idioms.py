@@ -10,6 +10,16 @@ from support.debugged import COMMANDS, COMPILERS
 from support.firmware import needs_gcc
 from support.memory_bugs import build, edited, line_of, run
 
+
+def laid_out(section, **sizes):
+    """C for arrays in this order, which a compiler would be free to change."""
+    lines = [f'.pushsection {section}, \\"aw\\"', ".balign 4"]
+    for name, size in sizes.items():
+        lines += [f".type {name}, @object", f"{name}: .zero {size}", f".size {name}, {size}"]
+    arrays = ", ".join(f"{name}[{size // 4}]" for name, size in sizes.items())
+    return f'__asm__("{"; ".join(lines)}; .popsection"); extern int {arrays};'
+
+
 # V hides a value from the optimiser.
 PRELUDE = "volatile int zero;\n#define V(x) ((x) + zero)\n"
 SWITCH = r"""
@@ -59,6 +69,20 @@ SOUND = {
         int a[4] = {1}, b[4] = {2};
         NOINLINE void sum(const char *at, int n) { while (n--) sink += *at++; }
         void body(void) { sink = a[zero] + b[zero]; sum((char *)0x80001000, V(64)); }""",
+    "two arrays with one index": """
+        static int a[4], b[4];
+        #define AT(i) *(i < 4 ? &a[i] : &b[i - 4])
+        NOINLINE void bump(int i) { AT(i) += sink; }
+        NOINLINE void up(int n) { for (int i = 0; i < n; i++) AT(i) = sink; }
+        NOINLINE void down(int n) { while (n--) AT(n) = sink; }
+        NOINLINE void sum(int n) { for (int i = 0; i < n; i++) sink += AT(i); }
+        NOINLINE void copy(int i) { fill(&AT(i), V(2)); }
+        void body(void) {
+            bump(V(0)), bump(V(4)), sum(V(5)), copy(V(0)), copy(V(4)), down(V(8)), up(V(8));
+        }""",
+    "a bias that is folded into the address": f"""{laid_out(".data", large=64, small=16)}
+        NOINLINE void set(int i) {{ char *bytes = (char *)small; bytes[4 * i - 64] = 1; }}
+        void body(void) {{ set(V(16)); }}""",
     "a linker's table": """
         #define ENTRY(name) int name[9] __attribute__((used, retain, section("commands"))) = {1};
         ENTRY(a) ENTRY(b) ENTRY(c)
@@ -107,6 +131,18 @@ TABLES = """
     NOINLINE void back(int n) { for (int i = n; i >= -1; i--) last[i] = sink; }
     void body(void) { sink = lead[zero] + before[zero] + after[zero] + wide[zero]; FAULT; }"""
 
+WALKS = (
+    laid_out(".fixed", head=4, a=60, b=64, c=64, d=64)
+    + """
+    #define AT(offset) ((char *)0x80080000 + offset)
+    NOINLINE void sum(const char *at, int n) { while (n--) sink += *at++; }
+    NOINLINE void pairs(const int *at, int n) { for (; n--; at += 2) sink += at[0], sink += at[1]; }
+    NOINLINE void clear(volatile char *at, int n) { while (n--) *at++ = 0; }
+    NOINLINE void again(void) { for (;;) for (int i = 0; i < V(17); i++) sink += b[i]; }
+    NOINLINE int get(int i) { return b[i]; }
+    void body(void) { WALK; }"""
+)
+
 
 def program(text):
     source = edited("int main(void) {", f"{PRELUDE}{text}\nint main(void) {{")
@@ -135,6 +171,47 @@ def test_an_overrun_names_its_own_global(tmp_path, compiler, fault, flags, line,
     failure = run(build(tmp_path, source, compiler, flags)).failure
     assert line_of(source, line) in failure.location
     assert f"inside {name}," in failure.expected
+
+
+@pytest.mark.parametrize("compiler", COMPILERS)
+@pytest.mark.parametrize("level", ["-O0", "-O2"])
+def test_a_walk_from_a_number_is_not_reported(tmp_path, compiler, level):
+    walks = (
+        "sum(AT(70), V(59)), clear(AT(70), V(100))",  # From inside a global.
+        "sum(AT(64), V(129)), pairs((int *)AT(128), V(9))",  # It is the address of a global.
+    )
+    source = program(WALKS.replace("WALK", ", ".join(walks)))
+    result = run(build(tmp_path, source, compiler, level))
+    assert result.verdict is Verdict.PASSED, result.failure
+
+
+def test_a_number_is_known_by_its_compressed_instruction(tmp_path):
+    source = program(WALKS.replace("WALK", "clear(AT(4), V(100))"))
+    assert run(build(tmp_path, source)).failure is None
+
+
+@pytest.mark.parametrize(
+    ("walk", "flags", "line"),
+    [
+        ("sum((char *)b, V(65))", "", "sink += *at++"),
+        ("again()", "", "sink += b[i]"),
+        ("sink = get(V(0)) + get(V(40))", "", "return b[i]"),
+        ("sum((char *)b, V(100))", "-mcmodel=medany", "sink += *at++"),
+        ("clear((char *)b, V(100))", "", "*at++ = 0"),
+        ("clear((char *)&b[12], V(17))", "", "*at++ = 0"),
+    ],
+)
+def test_a_walk_that_is_no_checksum_is_reported(tmp_path, walk, flags, line):
+    source = program(WALKS.replace("WALK", walk))
+    failure = run(build(tmp_path, source, flags=f"-Os {flags}")).failure
+    assert line_of(source, line) in failure.location
+    assert "inside b," in failure.expected
+
+
+def test_a_callee_must_stay_in_the_merged_global_that_it_is_given(tmp_path):
+    image = build(tmp_path, edited("use_stack(eight);", "fill(counts, eight + 4);"), flags="-Os")
+    assert b".L_MergedGlobals" in image.read_bytes()
+    assert "inside counts," in run(image).failure.expected
 
 
 @needs_gcc

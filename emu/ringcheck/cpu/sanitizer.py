@@ -68,12 +68,13 @@ class Suspicion:
     end: int
     made_pc: int
     freed_pc: int
+    may_be_folded: bool
 
 
 class _Knowledge(ctypes.Structure):
     _fields_ = (
-        *fields(ctypes.c_void_p, "globals guards functions marks"),
-        *fields(ctypes.c_uint32, "global_count guard_count function_count mark_count"),
+        *fields(ctypes.c_void_p, "globals guards merged functions marks"),
+        *fields(ctypes.c_uint32, "global_count guard_count merged_count function_count mark_count"),
         ("is_instrumented", ctypes.c_bool),
     )
 
@@ -102,7 +103,7 @@ class NativeSanitizer:
         library, self._handle = load_library(), handle
         table = ctypes.c_void_p(self._tag_pages.ctypes.data)
         address = library.core_sanitize(handle, self._state_page, table)
-        self._finding = (ctypes.c_uint32 * 9).from_address(address)
+        self._finding = (ctypes.c_uint32 * 10).from_address(address)
         self.reads_undefined: Callable[[int, int], bool] = functools.partial(
             library.core_reads_undefined, handle
         )
@@ -112,11 +113,12 @@ class NativeSanitizer:
         self,
         globals_: Sequence[tuple[int, int]],
         guards: Sequence[tuple[int, int]],
+        merged: Sequence[tuple[int, int]],
         functions: dict[int, KnownFunction],
         marks: Sequence[int],
     ) -> None:
         rows = [(address, *function) for address, function in sorted(functions.items())]
-        lists = (globals_[:MAX_GLOBALS], guards, rows, marks[:MAX_MARKS])
+        lists = (globals_[:MAX_GLOBALS], guards, merged, rows, marks[:MAX_MARKS])
         self._arrays = [np.array(each, np.uint32) for each in lists]
         checks = (FunctionRole.LOAD, FunctionRole.STORE)
         known = _Knowledge(
@@ -127,8 +129,10 @@ class NativeSanitizer:
         load_library().core_describe_image(self._handle, ctypes.byref(known))
 
     def suspicion(self) -> Suspicion:
-        flaw, pc, address, size, is_write, *rest = self._finding
-        return Suspicion(Flaw(flaw), pc, address, size, bool(is_write), *rest)
+        flaw, pc, address, size, is_write, start, end, made, freed, folded = self._finding
+        return Suspicion(
+            Flaw(flaw), pc, address, size, bool(is_write), start, end, made, freed, bool(folded)
+        )
 
     def aim_interrupt(self, cycles: int) -> None:
         load_library().core_aim_interrupt(self._handle, cycles)

@@ -97,6 +97,11 @@ class DebugInfo:
                 return code[address - start : address - start + length_bytes]
         return b""
 
+    def is_unoptimised(self, pc: int) -> bool:
+        """False if the debug information does not show it."""
+        found = self._ask(lambda dwarf: dwarf.sequence_at(pc), None)
+        return found is not None and self._parse(lambda: found[1].is_unoptimised, False)
+
     def frame_rule(self, pc: int) -> FrameRule | None:
         symbol = self.symbol_at(pc)
 

@@ -33,11 +33,12 @@ from ringcheck.machine.dwarf_encoding import (
 from ringcheck.machine.dwarf_frames import FrameDescription, FrameTable
 from ringcheck.machine.dwarf_lines import LineSequence, LineTable
 
-_TAG_INLINED, _TAG_SUBPROGRAM = 0x1D, 0x2E
+_TAG_PARAMETER, _TAG_INLINED, _TAG_SUBPROGRAM, _TAG_VARIABLE = 0x05, 0x1D, 0x2E, 0x34
 _NAME, _STMT_LIST, _LOW_PC, _HIGH_PC, _LANGUAGE, _COMP_DIR = 0x03, 0x10, 0x11, 0x12, 0x13, 0x1B
 _ABSTRACT_ORIGIN, _DECL_FILE, _DECL_LINE, _DECLARATION = 0x31, 0x3A, 0x3B, 0x3C
 _SPECIFICATION, _RANGES, _CALL_FILE, _CALL_LINE = 0x47, 0x55, 0x58, 0x59
 _STR_OFFSETS_BASE, _ADDR_BASE, _RNGLISTS_BASE = 0x72, 0x73, 0x74
+_LOCATION, _IN_FRAME, _IN_REGISTER = 0x02, 0x91, range(0x50, 0x70)
 _BASE_ADDRESSX, _STARTX_ENDX, _STARTX_LENGTH, _OFFSET_PAIR = 1, 2, 3, 4
 _BASE_ADDRESS, _START_END, _START_LENGTH = 5, 6, 7
 _TYPE_UNITS, _UNITS_WITH_ID = (2, 6), (4, 5)
@@ -112,7 +113,8 @@ class Unit:
         functions = []
         is_kept, names_at_zero = False, {symbol.name for symbol in self._dwarf.symbols_at_zero}
         with suppress(Exception):
-            for is_inlined, attributes in self._function_entries():
+            for tag, attributes in self._entries(_TAG_INLINED, _TAG_SUBPROGRAM):
+                is_inlined = tag == _TAG_INLINED
                 if is_inlined and not is_kept:
                     continue
                 function = None
@@ -126,6 +128,18 @@ class Unit:
                     functions.append(function)
         self._declarations.clear()
         return functions
+
+    @cached_property
+    def is_unoptimised(self) -> bool:
+        """Such code copies its parameters to the frame, and keeps no variable in a register."""
+        has_parameter_in_frame = False
+        for tag, attributes in self._entries(_TAG_PARAMETER, _TAG_VARIABLE):
+            if _LOCATION in attributes:
+                place = attributes[_LOCATION][1]  # A number refers to a list of places.
+                if isinstance(place, int) or not place or place[0] in _IN_REGISTER:
+                    return False
+                has_parameter_in_frame |= tag == _TAG_PARAMETER and place[0] == _IN_FRAME
+        return has_parameter_in_frame
 
     def declaration_at(self, offset: int, hops: int) -> _Declaration:
         if offset not in self._declarations:
@@ -142,14 +156,13 @@ class Unit:
     def _abbreviations(self) -> Mapping[int, Abbreviation]:
         return self._dwarf.abbreviations(self._abbreviations_offset, self._encoding)
 
-    def _function_entries(self) -> Iterator[tuple[bool, _Attributes]]:
-        """Whether each is an inlined call, and its attributes."""
+    def _entries(self, *tags: int) -> Iterator[tuple[int, _Attributes]]:
         cursor, table = Cursor(self._sections.info, self._second_entry), self._abbreviations()
         while cursor.at < self._end:
             if code := cursor.unsigned():
                 layout = table[code]
-                if layout.tag in (_TAG_INLINED, _TAG_SUBPROGRAM):
-                    yield layout.tag == _TAG_INLINED, layout.read(cursor, self._sizes)
+                if layout.tag in tags:
+                    yield layout.tag, layout.read(cursor, self._sizes)
                 elif layout.size_bytes is None:
                     layout.read(cursor, self._sizes)
                 else:

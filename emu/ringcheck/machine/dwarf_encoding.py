@@ -130,7 +130,6 @@ class Cursor:
         return self.at + length, offset_bytes
 
     def value(self, form: int, sizes: Mapping[int, int]) -> Value:
-        """A block is passed over."""
         if form in sizes:
             return form, self.number(sizes[form])
         if form in _LEB128_FORMS:
@@ -144,7 +143,7 @@ class Cursor:
         length_bytes = _BLOCK_LENGTH_BYTES[form]
         length = self.number(length_bytes) if length_bytes else self.unsigned()
         self.at += length
-        return form, None
+        return form, self.data[self.at - length : self.at]
 
 
 def text_of(value: Value, sections: Sections) -> str:

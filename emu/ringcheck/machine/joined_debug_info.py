@@ -31,6 +31,9 @@ class JoinedDebugInfo(DebugInfo):
     def code_at(self, address: int, length_bytes: int) -> bytes:
         return self._owner(address).code_at(address, length_bytes)
 
+    def is_unoptimised(self, pc: int) -> bool:
+        return self._owner(pc).is_unoptimised(pc)
+
     def frame_rule(self, pc: int) -> FrameRule | None:
         return self._owner(pc).frame_rule(pc)
 

@@ -49,6 +49,7 @@ class SanitizerMonitor:
         machine.sanitizer.describe_image(
             [each[:2] for each in symbols.variables],
             symbols.guards,
+            symbols.merged,
             allocators | symbols.runtime,
             symbols.marks,
         )
@@ -91,6 +92,8 @@ class SanitizerMonitor:
     def _is_sound(self, found: Suspicion) -> bool:
         if found.flaw is Flaw.RETURN_OVERWRITTEN:
             return self._is_resumable(found.address, found.start)
+        if found.may_be_folded and not self._image.debug_info.is_unoptimised(found.pc):
+            return True
         if found.flaw in (Flaw.GLOBAL_OVERRUN, Flaw.STACK_COLLISION) and self._is_foreign(found):
             return True
         # A compiler names its copies of a function like `free.part.0`.

@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ringcheck.cpu.sanitizer import FunctionRole, KnownFunction
-from ringcheck.machine.elf import read_symbols
+from ringcheck.machine.elf import SOURCE_NAME, read_symbols
 from ringcheck.machine.image import Image
 from ringcheck.machine.sanitizer_keys import allocator
 from ringcheck.machine.state import Shared
@@ -38,6 +38,7 @@ _NO_TYPE, _OBJECT, _FUNCTION = 0, 1, 2
 _CHECKED_ACCESS = re.compile(r"__asan_(load|store)(\d+|N)(_noabort)?")
 _EDGE = re.compile(r"start|begin|stop|end", re.IGNORECASE)
 _WHOLE_MEMORY = re.compile(r"bss|data|ram|tcm|noinit", re.IGNORECASE)
+_MERGED = ".L_MergedGlobals"
 _A1 = 11
 _GUARD_ALIGNMENT, _LARGEST_GUARD_BYTES = 32, 1 << 19
 
@@ -56,8 +57,13 @@ class ImageSymbols(Shared):
         marks: set[int] = set()
         code: set[int] = set()
         variables = []
+        self.merged: list[tuple[int, int]] = []
+        """The runs of globals that Clang has made into one, and addresses from one base."""
         edges: dict[str, list[int]] = {}
         for name, value, size, kind, is_code in (s for part in image.parts for s in _read(part)):
+            if name.startswith(_MERGED):
+                bisect.insort(self.merged, (value, min(value + size, (1 << 32) - 1)))
+                continue
             if kind == _FUNCTION or (kind == _NO_TYPE and is_code):
                 self.functions.setdefault(name, set()).add(value)
             if kind == _OBJECT and size and value + size < 1 << 32:
@@ -138,7 +144,8 @@ def _read(image: Image) -> Iterator[tuple[str, int, int, int, bool]]:
     with suppress(Exception):  # A stripped or damaged table only leaves less to check.
         sections = list(ELFFile(io.BytesIO(image.data)).iter_sections())
         flags = [each["sh_flags"] for each in sections]
-        for name, value, size, kind, section in read_symbols(sections, image.data):
+        names = rb"%s|%s[.0-9]*" % (SOURCE_NAME, re.escape(_MERGED.encode()))
+        for name, value, size, kind, section in read_symbols(sections, image.data, names):
             own = flags[section] if section < len(flags) else SH_FLAGS.SHF_ALLOC
             if own & SH_FLAGS.SHF_ALLOC and kind <= _FUNCTION:
                 yield name, value, size, kind, bool(own & SH_FLAGS.SHF_EXECINSTR)

@@ -25,7 +25,7 @@ enum {
     OP_SYSTEM = 0x73,
 };
 enum { REGISTER_RA = 1, REGISTER_SP = 2, REGISTER_GP = 3 };
-enum { REGISTER_A0 = 10, REGISTER_A1 = 11, REGISTER_F0 = 32 };
+enum { REGISTER_A0 = 10, REGISTER_A1 = 11, REGISTER_A7 = 17, REGISTER_F0 = 32 };
 enum { ECALL = 0x00000073, EBREAK = 0x00100073, MRET = 0x30200073, WFI = 0x10500073 };
 enum { VARIANT_MULTIPLY = 1, VARIANT_ALTERNATE = 0x20 };
 /* The top five bits of OP_FLOAT. */
@@ -154,6 +154,14 @@ static inline uint32_t j_immediate(uint32_t bits) {
 
 static inline int is_jump(uint32_t bits) {
     return opcode(bits) == OP_BRANCH || opcode(bits) == OP_JAL || opcode(bits) == OP_JALR;
+}
+
+static inline int is_call(uint32_t bits) {
+    return (opcode(bits) == OP_JAL || opcode(bits) == OP_JALR) && rd(bits) == REGISTER_RA;
+}
+
+static inline int is_return(uint32_t bits) {
+    return opcode(bits) == OP_JALR && !rd(bits) && rs1(bits) == REGISTER_RA;
 }
 
 /* A branch or `jal` to itself, which changes nothing by running again. */

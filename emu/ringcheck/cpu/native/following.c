@@ -197,6 +197,7 @@ HOT bool follow(Core *core, Instruction instruction) {
     case OP_LUI:
     case OP_AUIPC:
         result = constant_tag(core, UPPER, core->hart.x[rd(bits)]);
+        result.is_absolute = opcode(bits) == OP_LUI;
         break;
     case OP_LOAD:
         address += i_immediate(bits);
@@ -228,6 +229,9 @@ HOT bool follow(Core *core, Instruction instruction) {
     case OP_JAL:
     case OP_JALR:
         result = (Tag){.nature = RETURN, .base = sanitizer->pc + instruction.length};
+        if (sanitizer->known.merged_count && is_call(bits)) {
+            pass_pointers(core);
+        }
         if (sanitizer->known.function_count) {
             follow_jump(core);
         }

@@ -30,12 +30,8 @@ HOT bool inspect_access(Core *core, uint32_t bits, uint32_t offset, Tag *stored)
     }
     Tag rooted = *pointer;
     rooted.base += offset;
-    if (pointer->nature == STATIC && rs1(bits) != REGISTER_GP &&
-        overruns_global(core, rooted, address, size)) {
-        core->sanitizer.finding.is_write = stored != NULL;
-        return true;
-    }
-    return false;
+    return pointer->nature == STATIC && rs1(bits) != REGISTER_GP &&
+           overruns_global(core, rooted, address, size, stored != NULL);
 }
 
 /* How far the instruction moves sp, if it makes or drops a frame. */
@@ -71,6 +67,9 @@ HOT bool has_fault(Core *core, Instruction instruction) {
             return true;
         }
     }
+    if (state->doubt.is_open && ends_doubted_walk(core, bits)) {
+        return true;
+    }
     switch (instruction.kind == KIND_ILLEGAL ? 0 : opcode(bits)) {
     case OP_BRANCH:
         return (left->undefined | right->undefined) &&
@@ -89,8 +88,7 @@ HOT bool has_fault(Core *core, Instruction instruction) {
             return found_overwritten(core, word_tag(core, address), target);
         }
         return left->undefined ? found_undefined(core, UNDEFINED_ADDRESS, left, sanitizer->left, 0)
-                               : !rd(bits) && rs1(bits) == REGISTER_RA &&
-                                     found_overwritten(core, *left, sanitizer->left);
+                               : is_return(bits) && found_overwritten(core, *left, sanitizer->left);
     case OP_LOAD:
     case OP_FLOAT_LOAD:
         return inspect_access(core, bits, i_immediate(bits), NULL);

@@ -56,14 +56,14 @@ bool misuses_heap(Core *core, uint32_t serial, uint32_t address, uint32_t size, 
     bool is_inside = offset < room && needed <= room - offset;
     return (block->freed_pc || !is_inside) && offset + NEAR_BYTES < room + 2 * NEAR_BYTES &&
            !is_inside_allocator(core) &&
-           found(core,
-                 (Finding){block->freed_pc ? USE_AFTER_FREE : HEAP_OVERRUN, core->hart.pc, address,
-                           size, is_write, block->object, block->made_pc, block->freed_pc});
+           found(core, (Finding){block->freed_pc ? USE_AFTER_FREE : HEAP_OVERRUN, core->hart.pc,
+                                 address, size, is_write, block->object, block->made_pc,
+                                 .freed_pc = block->freed_pc});
 }
 
 static bool is_poisoned(Core *core, uint32_t address) {
-    int8_t poison = (int8_t)word_tag(core, address & ~7u).poison;
-    return poison && (int8_t)(address % 8) >= poison;
+    uint32_t poison = word_tag(core, address & ~7u).poison;
+    return poison && address % 8 >= poison % POISONED;
 }
 
 static bool inspect_checked_access(Core *core, const KnownFunction *function) {
@@ -135,7 +135,7 @@ bool inspect_call(Core *core, const KnownFunction *function) {
     }
     if (block->freed_pc) {
         return found(core, (Finding){DOUBLE_FREE, from, block->object.start, 0, false,
-                                     block->object, block->made_pc, block->freed_pc});
+                                     block->object, block->made_pc, .freed_pc = block->freed_pc});
     }
     if (!function->size) {
         release(core, block, x[REGISTER_RA]);
@@ -194,10 +194,10 @@ bool access_poison(Core *core, uint32_t address, uint32_t size, bool is_write, u
     for (uint32_t i = 0; i < size; i++, described += 8) {
         Tag tag = word_tag(core, described);
         if (is_write) {
-            tag.poison = (uint8_t)(*value >> 8 * i);
+            tag.poison = (uint32_t)least(*value >> 8 * i & 0xff, POISONED);
             set_word_tag(core, described, tag);
         } else {
-            *value |= (uint32_t)tag.poison << 8 * i;
+            *value |= (tag.poison == POISONED ? 0xffu : tag.poison) << 8 * i;
         }
     }
     return true;

@@ -1,4 +1,4 @@
-/* Which object a pointer came from, and whether an access has certainly left a global.
+/* Which object a pointer came from.
  *
  * The constant under an address is its root. Optimised code folds offsets into roots, so a root may
  * lie outside its object, and proves nothing by itself. */
@@ -6,11 +6,27 @@
 #include "encoding.h"
 
 enum {
-    NEIGHBOURING_INSTRUCTIONS = 16,
-    NEIGHBOURING_CODE_BYTES = 64,
     MEMBER_BYTES = 32, /* A constant above this may lead from a section's anchor to a global. */
     JUST_FORMED = 1,   /* in a route, whose low half is otherwise even */
 };
+
+const Object *object_from(const Object *objects, uint32_t count, uint32_t address) {
+    while (count) {
+        uint32_t half = count / 2;
+        if (objects[half].end <= address) {
+            objects += half + 1;
+            count -= half + 1;
+        } else {
+            count = half;
+        }
+    }
+    return objects;
+}
+
+const Object *object_at(const Object *objects, uint32_t count, uint32_t address) {
+    const Object *object = object_from(objects, count, address);
+    return object < objects + count && object->start <= address ? object : NULL;
+}
 
 static inline Tag constant_tag(Core *core, Nature nature, uint32_t value) {
     const Knowledge *known = &core->sanitizer.known;
@@ -22,6 +38,38 @@ static inline Tag constant_tag(Core *core, Nature nature, uint32_t value) {
         }
     }
     return (Tag){.nature = nature, .base = value};
+}
+
+/* A symbol's address, or a number, from its second half. `upper` is the first half's tag. */
+static Tag address_tag(Core *core, Instruction instruction, Tag upper, uint32_t value) {
+    const Knowledge *known = &core->sanitizer.known;
+    KnownConstant *constant = &core->sanitizer.constants[value * 0x9e3779b1u >> 24];
+    if (!constant->is_known || constant->value != value) {
+        const Object *here = object_at(known->globals, known->global_count, value);
+        const Object *before = object_at(known->globals, known->global_count, value - 1);
+        constant->value = value;
+        constant->is_known = true;
+        constant->is_edge = here != before;
+        constant->is_merged = object_at(known->merged, known->merged_count, value);
+    }
+    Tag tag = constant_tag(core, STATIC, value);
+    tag.is_absolute = upper.is_absolute && rs1(instruction.bits) != REGISTER_GP;
+    /* An instruction that the linker has to complete is never compressed. */
+    tag.is_number = tag.is_absolute && (!constant->is_edge || instruction.length == 2);
+    tag.is_merged = constant->is_merged;
+    return tag;
+}
+
+/* The callee was compiled without knowing which globals are merged, so it must stay in the one that
+ * it is given. */
+static inline void pass_pointers(Core *core) {
+    for (uint32_t i = REGISTER_A0; i <= REGISTER_A7; i++) {
+        Tag *tag = &core->sanitizer.state->x[i];
+        if (tag->is_merged) {
+            tag->is_merged = false;
+            tag->base = core->hart.x[i];
+        }
+    }
 }
 
 static inline bool is_pointer(Tag tag) {
@@ -38,6 +86,7 @@ static inline uint32_t route(Tag tag) {
 static inline Tag add_to_route(const Core *core, Tag tag, uint32_t constant) {
     uint16_t place = (uint16_t)core->sanitizer.pc;
     if ((uint16_t)tag.pc == place) { /* a loop's step */
+        tag.is_stepped = true;
         return tag;
     }
     if (tag.pc == (place | JUST_FORMED)) { /* It steps from a number, such as a memory's base. */
@@ -124,7 +173,8 @@ HOT Tag derive(Core *core, Instruction instruction) {
         if (rs1(bits) && rs1(bits) != REGISTER_GP && left.nature != UPPER) {
             return add_constant(core, left, i_immediate(bits));
         }
-        Tag formed = constant_tag(core, rs1(bits) ? STATIC : SMALL, value);
+        Tag formed = rs1(bits) ? address_tag(core, instruction, left, value)
+                               : constant_tag(core, SMALL, value);
         formed.pc = (uint16_t)sanitizer->pc | JUST_FORMED;
         return formed;
     }
@@ -141,125 +191,4 @@ HOT Tag derive(Core *core, Instruction instruction) {
     return !rs1(bits)   ? right
            : !rs2(bits) ? left
                         : add_tags(core, left, sanitizer->left, right, sanitizer->right);
-}
-
-const Object *object_from(const Object *objects, uint32_t count, uint32_t address) {
-    while (count) {
-        uint32_t half = count / 2;
-        if (objects[half].end <= address) {
-            objects += half + 1;
-            count -= half + 1;
-        } else {
-            count = half;
-        }
-    }
-    return objects;
-}
-
-static const Object *global_at(const Knowledge *known, uint32_t address) {
-    const Object *object = object_from(known->globals, known->global_count, address);
-    return object < known->globals + known->global_count && object->start <= address ? object
-                                                                                     : NULL;
-}
-
-static bool is_mark(const Knowledge *known, uint32_t value) {
-    for (uint32_t i = 0; i < known->mark_count; i++) {
-        if (known->marks[i] == value) {
-            return true;
-        }
-    }
-    return false;
-}
-
-/* Whether the code goes from one of the linker's marks to another, as to clear `.bss`. It then
- * forms the second mark, or the distance to it, no earlier than about when it forms the first, or
- * else in the same piece of code. */
-bool walks_section(const Core *core, Tag pointer, uint32_t address) {
-    const Knowledge *known = &core->sanitizer.known;
-    const uint32_t *formed_at = core->sanitizer.state->formed_at, root = pointer.base;
-    const uint32_t *formed_pc = core->sanitizer.state->formed_pc;
-    for (uint32_t i = 0; pointer.is_from_mark && i < known->mark_count; i++) {
-        uint32_t from = known->marks[i];
-        for (uint32_t j = 0; formed_at[i] && root - from + 64 <= 128 && j < known->mark_count;
-             j++) {
-            uint32_t to = known->marks[j];
-            bool is_size = is_mark(known, from + to) && address - from < to;
-            bool is_paired = (int32_t)(formed_at[i] - formed_at[j]) <= NEIGHBOURING_INSTRUCTIONS ||
-                             formed_pc[i] - formed_pc[j] <= NEIGHBOURING_CODE_BYTES;
-            if (formed_at[j] && is_paired &&
-                (is_size || (from <= address && address < to) ||
-                 (to <= address && address < from))) {
-                return true;
-            }
-        }
-    }
-    return false;
-}
-
-static bool is_near(const Object *object, uint32_t address) {
-    return address - object->start + NEAR_BYTES < object->end - object->start + 2 * NEAR_BYTES;
-}
-
-static bool found_overrun(Core *core, Tag pointer, const Object *object, uint32_t address,
-                          uint32_t size) {
-    /* A large offset, added to a pointer that has no tag, looks like a root. */
-    bool is_offset = pointer.base < address / 2;
-    return is_near(object, address) && is_near(object, pointer.base) && !is_offset &&
-           !walks_section(core, pointer, address) &&
-           found(core, (Finding){GLOBAL_OVERRUN, core->hart.pc, address, size, .object = *object});
-}
-
-/* The pointer's root includes the access's own offset. */
-bool overruns_global(Core *core, Tag pointer, uint32_t address, uint32_t size) {
-    const Knowledge *known = &core->sanitizer.known;
-    SanitizerState *state = core->sanitizer.state;
-    /* Two ways to one root are two sites. */
-    uint32_t root = pointer.base, pc = core->hart.pc + route(pointer) * 0x10001u;
-    Site *site = &state->sites[(pc / 2 + root * 0x9e3779b1u / 0x400000) % SITE_CAPACITY];
-    bool is_known = site->pc == pc && site->root == root && site->epoch == state->epoch;
-    const Object *usual = is_known ? &known->globals[site->object] : NULL;
-    if (usual && usual->start <= address && address < usual->end) {
-        return false;
-    }
-    const Object *reached = global_at(known, address), *home = global_at(known, root);
-    uint32_t first_address = site->first_address;
-    if (reached) {
-        *site = (Site){pc, root, address, (uint16_t)(reached - known->globals), state->epoch};
-        keep_state(core, site, sizeof *site);
-    }
-    if (usual) {
-        /* Either access may be the stray one. A root near the end of a global is the next one's. */
-        bool began_outside = home && home == reached &&
-                             (root - home->start < home->end - root ||
-                              first_address - home->end < usual->start - address);
-        return began_outside ? found_overrun(core, pointer, home, first_address, size)
-                             : found_overrun(core, pointer, usual, address, size);
-    }
-    /* One element too far. It could be the next global's `[i - n]` if that were as large, if the
-     * root were past any first element, or if an offset from elsewhere could hold the `n`. */
-    uint32_t index = address - root, offset = address - core->sanitizer.left;
-    return home && index == home->end - home->start && index > size &&
-           (!reached || reached->end - reached->start < index) && root - home->start < index / 2 &&
-           !pointer.is_shifted && offset <= root - home->start &&
-           found_overrun(core, pointer, home, address, size);
-}
-
-bool collides_with_global(Core *core, uint32_t sp, uint32_t new_sp) {
-    const Knowledge *known = &core->sanitizer.known;
-    Object *room = &core->sanitizer.stack_room;
-    const Object *globals = known->globals, *end = globals + known->global_count, *next;
-    uint32_t *full_sp = &core->sanitizer.state->full_sp, held = sp == *full_sp ? sp : sp - 1;
-    *full_sp = 0;
-    if (room->start < new_sp && held < room->end) {
-        return false;
-    }
-    next = object_from(globals, known->global_count, held);
-    bool is_own = next < end && next->start <= held; /* The stack is an array. */
-    *full_sp = is_own && new_sp == next->start ? new_sp : 0;
-    *room =
-        is_own ? *next
-               : (Object){next > globals ? next[-1].end : 0, next < end ? next->start : UINT32_MAX};
-    return new_sp < room->start &&
-           found(core, (Finding){STACK_COLLISION, core->hart.pc, new_sp, sp - new_sp,
-                                 .object = is_own ? *next : next[-1]});
 }

@@ -41,9 +41,10 @@ typedef struct {
 typedef struct {
     const Object *globals;
     const Object *guards; /* that a compiler put after globals */
+    const Object *merged; /* runs of globals that Clang has made into one */
     const KnownFunction *functions;
     const uint32_t *marks; /* the values of symbols with no size, such as a linker script makes */
-    uint32_t global_count, guard_count, function_count, mark_count;
+    uint32_t global_count, guard_count, merged_count, function_count, mark_count;
     bool is_instrumented;
 } Knowledge;
 
@@ -66,6 +67,7 @@ typedef struct {
     uint32_t flaw, pc, address, size, is_write;
     Object object;
     uint32_t made_pc, freed_pc;
+    uint32_t may_be_folded; /* It is a fault only if the code is not optimised. */
 } Finding;
 
 /* Where a value came from. */
@@ -83,13 +85,19 @@ typedef enum {
 } Nature;
 
 enum { HANDLER_READS = 1, HANDLER_WRITES = 2 };
+enum { POISONED = 8 };
 
 typedef struct {
     uint32_t undefined; /* a mask of bits */
     uint32_t base;
     uint32_t pc; /* that made the undefined memory, or else a pointer's route: see `add_to_route` */
-    uint32_t nature : 4, is_from_mark : 1, is_shifted : 1, sharing : 2, poison : 8;
-    uint32_t epoch : 16; /* A tag from before the last reset counts as clean. */
+    uint32_t nature : 4, is_from_mark : 1, is_shifted : 1, sharing : 2;
+    uint32_t is_absolute : 1; /* formed by `lui`, as both numbers and symbols are */
+    uint32_t is_number : 1;   /* formed by `lui`, and with no sign of being a symbol */
+    uint32_t is_merged : 1;   /* formed from the address of merged globals */
+    uint32_t is_stepped : 1;  /* by a loop */
+    uint32_t poison : 4;      /* how many of 8 bytes may be used, 0 for all, or POISONED for none */
+    uint32_t epoch : 16;      /* A tag from before the last reset counts as clean. */
 } Tag;
 
 static inline bool is_constant(Tag tag) {
@@ -101,6 +109,19 @@ typedef struct {
     uint32_t pc, root, first_address;
     uint16_t object, epoch;
 } Site;
+
+typedef struct {
+    uint32_t root, route, left_global; /* the last by its address */
+} Walk;
+
+/* A walk that has just left its global, and may yet prove to be sound: see overruns.c. */
+typedef struct {
+    bool is_open;
+    Finding finding;
+    Walk walk;
+    uint32_t trap_depth, call_depth;
+    uint64_t opened_retired;
+} Doubt;
 
 typedef struct {
     uint32_t serial, made_pc, freed_pc;
@@ -123,6 +144,8 @@ typedef struct {
     uint32_t serial, call_count;
     AllocatorCall calls[CALL_CAPACITY];
     uint32_t window_count, aim_cycles, aimed_count, aimed_places[AIMED_PLACES];
+    Doubt doubt;
+    Walk dismissed; /* the last that went on through the next global */
     uint16_t epoch;
     _Alignas(PAGE_BYTES) Site sites[SITE_CAPACITY];
     HeapBlock blocks[HEAP_CAPACITY];
@@ -130,6 +153,12 @@ typedef struct {
 _Static_assert(offsetof(SanitizerState, sites) == PAGE_BYTES, "one page is always dirty");
 _Static_assert(sizeof(SanitizerState) <= SANITIZER_PAGES * PAGE_BYTES, "it fits its pages");
 _Static_assert(sizeof(Tag) == 4 * TAG_SCALE, "a tag's size");
+
+/* Where a value lies among the globals, kept to save the search. */
+typedef struct {
+    uint32_t value;
+    bool is_known, is_edge, is_merged;
+} KnownConstant;
 
 typedef struct {
     SanitizerState *state;     /* NULL if the sanitizers are off */
@@ -142,4 +171,5 @@ typedef struct {
     struct {
         uint32_t address_page, ram_page; /* the first is plus one */
     } recent[64];
+    KnownConstant constants[256];
 } Sanitizer;

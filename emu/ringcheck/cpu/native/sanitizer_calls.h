@@ -24,7 +24,14 @@ static inline Tag constant_tag(Core *core, Nature nature, uint32_t value);
 static inline Tag derive(Core *core, Instruction instruction);
 /* The first object that ends after the address, which may be one past the list. */
 const Object *object_from(const Object *objects, uint32_t count, uint32_t address);
-bool overruns_global(Core *core, Tag pointer, uint32_t address, uint32_t size);
+const Object *object_at(const Object *objects, uint32_t count, uint32_t address);
+static inline uint32_t route(Tag tag);
+static inline void pass_pointers(Core *core);
+
+/* overruns.c */
+bool overruns_global(Core *core, Tag pointer, uint32_t address, uint32_t size, bool is_write);
+/* Call before each instruction while a doubt is open. If it is true, there is a finding. */
+bool ends_doubted_walk(Core *core, uint32_t bits);
 bool walks_section(const Core *core, Tag pointer, uint32_t address);
 bool collides_with_global(Core *core, uint32_t sp, uint32_t new_sp);
 

@@ -13,6 +13,7 @@ EXPORT Finding *core_sanitize(Core *core, uint32_t state_page, const uint32_t *t
 EXPORT void core_describe_image(Core *core, const Knowledge *known) {
     core->sanitizer.known = *known;
     core->sanitizer.stack_room = (Object){0};
+    memset(core->sanitizer.constants, 0, sizeof core->sanitizer.constants);
     for (uint32_t i = 0; i < known->mark_count; i++) {
         for (int offset = -MARK_SLACK; offset <= MARK_SLACK; offset++) {
             core->sanitizer.maybe_mark[(known->marks[i] + (uint32_t)offset) % 4096] = true;
@@ -32,6 +33,7 @@ void reset_sanitizers(Core *core) {
     memset(state->x, 0, sizeof state->x);
     memset(state->f, 0, sizeof state->f);
     state->call_count = state->aim_cycles = 0;
+    state->doubt.is_open = false;
     state->epoch++;
 }
 
