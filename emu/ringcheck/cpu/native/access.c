@@ -54,10 +54,6 @@ static inline void store_byte(Core *core, uint32_t page, uint32_t offset, uint32
     }
 }
 
-static inline bool is_permitted(const Core *core, uint32_t address, Permission permission) {
-    return pmp_permissions(core, address, 1, data_privilege(&core->hart)) & permission;
-}
-
 static inline AccessStatus refused(Core *core, Cause cause, uint32_t address) {
     core->port.address = address;
     return (AccessStatus)cause;

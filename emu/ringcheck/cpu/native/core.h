@@ -114,6 +114,15 @@ typedef struct {
     uint16_t first_half; /* as it was fetched */
 } Instruction;
 
+/* An instruction that quick_step.c has decoded. */
+typedef struct {
+    uint32_t key;     /* its address plus one */
+    uint32_t fetched; /* the four bytes there, since code can change */
+    uint32_t bits;
+    uint8_t length, operation;
+    int16_t branch_offset;
+} QuickInstruction;
+
 /* Why a load or a store cannot be made in RAM. */
 typedef enum { ACCESS_DONE = -1, ACCESS_TO_REGISTER = -2 /* or else a Cause */ } AccessStatus;
 
@@ -185,7 +194,8 @@ typedef struct {
     CodePage **code_pool;
     /* Decoded instructions, by address, so that a run of code shares cache lines. */
     Instruction expansions[EXPANSION_CAPACITY];
-    uint32_t marked[EXPANSION_CAPACITY];   /* the last byte of one that is known to have run */
+    uint32_t marked[EXPANSION_CAPACITY]; /* the last byte of one that is known to have run */
+    QuickInstruction quick[EXPANSION_CAPACITY];
     CodePage *code_by_page[ADDRESS_PAGES]; /* the latest version; the others follow it */
 } Core;
 
@@ -331,6 +341,7 @@ Exit run_translated(Core *core, uint64_t budget);
 /* Step at least once, and up to `budget` times while nothing calls for a change of plan. */
 Exit step(Core *core, uint64_t budget);
 Exit retire(Core *core, Instruction instruction, uint32_t next_pc);
+Exit open_fetch_page(Core *core, uint32_t address);
 
 /* privileged.c */
 EXPORT void core_reset(Core *core);
@@ -374,6 +385,10 @@ static inline uint32_t pmp_permissions(const Core *core, uint32_t address, uint3
     return applies ? search_pmp(core, address, length, privilege) : MAY_ALL;
 }
 
+static inline bool is_permitted(const Core *core, uint32_t address, Permission permission) {
+    return pmp_permissions(core, address, 1, data_privilege(&core->hart)) & permission;
+}
+
 static inline uint32_t page_permissions(const Core *core, uint32_t address, Privilege privilege) {
     return pmp_permissions(core, address & ~(uint32_t)OFFSET_MASK, PAGE_BYTES, privilege);
 }
@@ -384,6 +399,11 @@ static inline uint32_t arena_word(uint32_t page, uint32_t offset) {
 
 static inline uint8_t *page_bytes(const Core *core, uint32_t page) {
     return core->layout.arena + ((size_t)page << PAGE_SHIFT);
+}
+
+static inline bool is_known_unwatched(const Core *core, uint32_t address) {
+    uint32_t number = address >> PAGE_SHIFT;
+    return core->unwatched_pages[number % UNWATCHED_CAPACITY] == number + 1;
 }
 
 static inline bool is_stale(const Core *core, uint32_t page) {

@@ -34,7 +34,7 @@ static bool open_window(Core *core) {
     return true;
 }
 
-static inline bool follow_sharing(Core *core, uint32_t bits, uint32_t address, bool is_write) {
+HOT bool follow_sharing(Core *core, uint32_t bits, uint32_t address, bool is_write) {
     const Hart *hart = &core->hart;
     if (rs1(bits) == REGISTER_SP) {
         return false;

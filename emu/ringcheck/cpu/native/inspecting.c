@@ -34,6 +34,20 @@ HOT bool inspect_access(Core *core, uint32_t bits, uint32_t offset, Tag *stored)
            overruns_global(core, rooted, address, size, stored != NULL);
 }
 
+HOT bool is_usual_access(Core *core, uint32_t bits, uint32_t offset, bool is_write) {
+    Tag pointer = core->sanitizer.state->x[rs1(bits)];
+    uint32_t address = core->sanitizer.left + offset;
+    if (pointer.undefined) {
+        return false;
+    }
+    if (pointer.nature == HEAP) {
+        return !misuses_heap(core, pointer.base, address, access_bytes(bits), is_write);
+    }
+    pointer.base += offset;
+    return pointer.nature != STATIC || rs1(bits) == REGISTER_GP ||
+           reaches_usual_global(core, pointer, address);
+}
+
 /* How far the instruction moves sp, if it makes or drops a frame. */
 static inline int32_t frame_change(const Core *core, Instruction instruction) {
     const Sanitizer *sanitizer = &core->sanitizer;

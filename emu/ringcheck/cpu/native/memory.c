@@ -175,13 +175,13 @@ static void append_to_log(Core *core, LoggedAccess access) {
 
 bool log_access(Core *core, uint32_t address, uint32_t size, uint32_t value, bool is_write) {
     uint32_t last = address + size - 1;
-    uint32_t *unwatched = &core->unwatched_pages[(address >> PAGE_SHIFT) % UNWATCHED_CAPACITY];
     bool is_in_one_page = (address ^ last) < PAGE_BYTES;
-    if (is_in_one_page && *unwatched == (address >> PAGE_SHIFT) + 1) {
+    if (is_in_one_page && is_known_unwatched(core, address)) {
         return false;
     }
     if (!is_page_watched(core, address, true)) { /* Every watch sees stores. */
-        *unwatched = (address >> PAGE_SHIFT) + 1;
+        core->unwatched_pages[(address >> PAGE_SHIFT) % UNWATCHED_CAPACITY] =
+            (address >> PAGE_SHIFT) + 1;
     }
     if (!is_page_watched(core, address, is_write) && !is_page_watched(core, last, is_write)) {
         return false;

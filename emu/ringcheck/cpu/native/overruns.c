@@ -134,6 +134,28 @@ static bool found_overrun(Core *core, Tag pointer, uint32_t address, Finding fin
     return false;
 }
 
+/* Two ways to one root are two sites. */
+HOT uint32_t site_pc(const Core *core, Tag pointer) {
+    return core->hart.pc + route(pointer) * 0x10001u;
+}
+
+HOT Site *site_of(const Core *core, Tag pointer) {
+    uint32_t hash = site_pc(core, pointer) / 2 + pointer.base * 0x9e3779b1u / 0x400000;
+    return &core->sanitizer.state->sites[hash % SITE_CAPACITY];
+}
+
+HOT const Object *usual_global(const Core *core, Tag pointer) {
+    const Site *site = site_of(core, pointer);
+    bool is_known = site->pc == site_pc(core, pointer) && site->root == pointer.base &&
+                    site->epoch == core->sanitizer.state->epoch;
+    return is_known ? &core->sanitizer.known.globals[site->object] : NULL;
+}
+
+HOT bool reaches_usual_global(const Core *core, Tag pointer, uint32_t address) {
+    const Object *usual = usual_global(core, pointer);
+    return usual && is_within(usual, address, 0);
+}
+
 /* The pointer's root includes the access's own offset. */
 bool overruns_global(Core *core, Tag pointer, uint32_t address, uint32_t size, bool is_write) {
     const Knowledge *known = &core->sanitizer.known;
@@ -148,11 +170,9 @@ bool overruns_global(Core *core, Tag pointer, uint32_t address, uint32_t size, b
             dismiss_doubt(state);
         }
     }
-    /* Two ways to one root are two sites. */
-    uint32_t root = pointer.base, pc = core->hart.pc + route(pointer) * 0x10001u;
-    Site *site = &state->sites[(pc / 2 + root * 0x9e3779b1u / 0x400000) % SITE_CAPACITY];
-    bool is_known = site->pc == pc && site->root == root && site->epoch == state->epoch;
-    const Object *usual = is_known ? &known->globals[site->object] : NULL;
+    uint32_t root = pointer.base, pc = site_pc(core, pointer);
+    Site *site = site_of(core, pointer);
+    const Object *usual = usual_global(core, pointer);
     if (usual && is_within(usual, address, 0)) {
         return false;
     }

@@ -28,7 +28,7 @@ const Object *object_at(const Object *objects, uint32_t count, uint32_t address)
     return object < objects + count && object->start <= address ? object : NULL;
 }
 
-static inline Tag constant_tag(Core *core, Nature nature, uint32_t value) {
+HOT Tag constant_tag(Core *core, Nature nature, uint32_t value) {
     const Knowledge *known = &core->sanitizer.known;
     for (uint32_t i = 0; core->sanitizer.maybe_mark[value % 4096] && i < known->mark_count; i++) {
         if (value - known->marks[i] + MARK_SLACK <= 2 * MARK_SLACK) {
@@ -83,7 +83,7 @@ static inline uint32_t route(Tag tag) {
 
 /* The end of one global is the start of the next, so only the route tells two such roots apart.
  * Its low half is the last sum's address, and its high half is a hash of those before. */
-static inline Tag add_to_route(const Core *core, Tag tag, uint32_t constant) {
+HOT Tag add_to_route(const Core *core, Tag tag, uint32_t constant) {
     uint16_t place = (uint16_t)core->sanitizer.pc;
     if ((uint16_t)tag.pc == place) { /* a loop's step */
         tag.is_stepped = true;
@@ -98,7 +98,7 @@ static inline Tag add_to_route(const Core *core, Tag tag, uint32_t constant) {
     return tag;
 }
 
-static inline Tag add_constant(Core *core, Tag tag, uint32_t constant) {
+HOT Tag add_constant(Core *core, Tag tag, uint32_t constant) {
     if (!constant) {
         return tag;
     }
@@ -107,8 +107,7 @@ static inline Tag add_constant(Core *core, Tag tag, uint32_t constant) {
                                 : tag;
 }
 
-static inline Tag add_tags(Core *core, Tag left, uint32_t left_value, Tag right,
-                           uint32_t right_value) {
+HOT Tag add_tags(Core *core, Tag left, uint32_t left_value, Tag right, uint32_t right_value) {
     if (right.nature == HEAP || (is_pointer(right) && left.nature != HEAP &&
                                  (!is_pointer(left) || right_value > left_value))) {
         Tag other = left;
@@ -138,7 +137,7 @@ static inline Tag add_tags(Core *core, Tag left, uint32_t left_value, Tag right,
 
 /* For `c ? &a : &b`, a compiler may add to one address a flag that it has shifted, or a mask of
  * the flag and the distance. That is no index, so it must move the root. */
-static inline Tag derive_choice(const Sanitizer *sanitizer, Instruction instruction, Tag left) {
+HOT Tag derive_choice(const Sanitizer *sanitizer, Instruction instruction, Tag left) {
     uint32_t bits = instruction.bits;
     bool has_registers = opcode(bits) == OP_REGISTER, is_choice;
     if (sanitizer->left + 1 > 2 && sanitizer->right != UINT32_MAX && !is_constant(left)) {

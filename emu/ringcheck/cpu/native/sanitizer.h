@@ -154,6 +154,14 @@ _Static_assert(offsetof(SanitizerState, sites) == PAGE_BYTES, "one page is alway
 _Static_assert(sizeof(SanitizerState) <= SANITIZER_PAGES * PAGE_BYTES, "it fits its pages");
 _Static_assert(sizeof(Tag) == 4 * TAG_SCALE, "a tag's size");
 
+/* What never changes about a page of addresses, kept to save the search. */
+typedef struct {
+    uint32_t key;         /* its number plus one */
+    uint32_t page;        /* in the arena */
+    uint32_t permissions; /* none for a window or for registers */
+    Tag *tags;            /* NULL if it has none */
+} PageView;
+
 /* Where a value lies among the globals, kept to save the search. */
 typedef struct {
     uint32_t value;
@@ -168,8 +176,6 @@ typedef struct {
     uint32_t pc, left, right, sp; /* from before the instruction that is running */
     Object stack_room;            /* around sp, with no edge of a global in it */
     uint8_t maybe_mark[4096];     /* by the low bits of a value */
-    struct {
-        uint32_t address_page, ram_page; /* the first is plus one */
-    } recent[64];
+    PageView views[64];
     KnownConstant constants[256];
 } Sanitizer;

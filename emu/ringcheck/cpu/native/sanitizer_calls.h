@@ -2,6 +2,7 @@
 #pragma once
 
 /* tags.c */
+static inline const PageView *view_page(Core *core, uint32_t address);
 static inline Tag word_tag(Core *core, uint32_t address);
 static inline void set_word_tag(Core *core, uint32_t address, Tag tag);
 static inline Tag load_tag(Core *core, uint32_t address, uint32_t size);
@@ -30,6 +31,8 @@ static inline void pass_pointers(Core *core);
 
 /* overruns.c */
 bool overruns_global(Core *core, Tag pointer, uint32_t address, uint32_t size, bool is_write);
+/* Whether the instruction stays in the global that it has reached before. */
+static inline bool reaches_usual_global(const Core *core, Tag pointer, uint32_t address);
 /* Call before each instruction while a doubt is open. If it is true, there is a finding. */
 bool ends_doubted_walk(Core *core, uint32_t bits);
 bool walks_section(const Core *core, Tag pointer, uint32_t address);
@@ -46,9 +49,15 @@ bool access_poison(Core *core, uint32_t address, uint32_t size, bool is_write, u
 /* inspecting.c */
 /* Before an instruction runs. True if `finding` must be reported first. */
 static inline bool inspect(Core *core, Instruction instruction);
+/* Whether `inspect` would neither find nor learn anything from a load or a store in RAM. */
+static inline bool is_usual_access(Core *core, uint32_t bits, uint32_t offset, bool is_write);
 static inline int32_t frame_change(const Core *core, Instruction instruction);
 bool found(Core *core, Finding finding);
 
 /* following.c */
 /* After it has run. True if the core must wait for an interrupt. */
 static inline bool follow(Core *core, Instruction instruction);
+
+/* quick_step.c */
+/* Step while the instructions are common ones, if at all, and take them from the budget. */
+Exit step_quickly(Core *core, uint64_t *budget);

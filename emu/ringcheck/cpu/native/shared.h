@@ -27,7 +27,7 @@ enum {
     /* The most words that one instruction loads or stores. */
     MOST_WORDS = 64,
     LINK_CAPACITY = 1024,
-    EXPANSION_CAPACITY = 4096,
+    EXPANSION_CAPACITY = 16384,
     OPEN_CAPACITY = 8,
     UNWATCHED_CAPACITY = 16,
     CHECKPOINT_CAPACITY = 2048,

@@ -1,10 +1,11 @@
 /* Executes one unprivileged instruction, with everything that Unicorn cannot do exactly. */
 #include "core.h"
 #include "encoding.h"
+#include "executing.h"
 
 enum { FENCE_WRITES = 1, FENCE_OUTPUTS = 4 };
 
-__attribute__((noinline)) static Exit open_fetch_page(Core *core, uint32_t address) {
+__attribute__((noinline)) Exit open_fetch_page(Core *core, uint32_t address) {
     uint32_t page = resolve_page(core, address, MAY_EXECUTE);
     Privilege privilege = core->hart.privilege;
     if (page == NO_PAGE || !(pmp_permissions(core, address, 2, privilege) & MAY_EXECUTE)) {
@@ -67,17 +68,10 @@ HOT Exit retire_in_line(Core *core, Instruction instruction, uint32_t next_pc) {
         *marked = pc + instruction.length - 1;
         mark_executed(core, pc, instruction.length);
     }
-    hart->x[0] = 0;
-    hart->pc = next_pc;
-    hart->cycle++;
-    hart->retired++;
     bool is_custom = instruction.kind == KIND_CUSTOM;
     core->at_entry_point =
         is_custom ? next_pc != pc + instruction.length : is_jump(instruction.bits);
-    if (core->at_entry_point) {
-        count_edge(core, edge_source(pc), next_pc);
-        note_branch(hart, pc, next_pc, true);
-    }
+    advance(core, pc, next_pc, core->at_entry_point);
     if (core->port.is_tracing) {
         trace(core, pc, instruction);
     }
@@ -93,57 +87,6 @@ HOT Exit retire_in_line(Core *core, Instruction instruction, uint32_t next_pc) {
 
 Exit retire(Core *core, Instruction instruction, uint32_t next_pc) {
     return retire_in_line(core, instruction, next_pc);
-}
-
-static uint32_t calculate(uint32_t function, bool alternate, uint32_t left, uint32_t right) {
-    switch (function) {
-    case 0:
-        return alternate ? left - right : left + right;
-    case 1:
-        return left << (right & 31);
-    case 2:
-        return (int32_t)left < (int32_t)right;
-    case 3:
-        return left < right;
-    case 4:
-        return left ^ right;
-    case 5:
-        return alternate ? (uint32_t)((int32_t)left >> (right & 31)) : left >> (right & 31);
-    case 6:
-        return left | right;
-    default:
-        return left & right;
-    }
-}
-
-static uint32_t multiply_or_divide(uint32_t function, uint32_t left, uint32_t right) {
-    /* In 64 bits, the most negative number divided by -1 does not overflow. */
-    int64_t signed_left = (int32_t)left, signed_right = (int32_t)right;
-    switch (function) {
-    case 0:
-        return left * right;
-    case 1:
-        return (uint32_t)(signed_left * signed_right >> 32);
-    case 2:
-        return (uint32_t)(signed_left * right >> 32);
-    case 3:
-        return (uint32_t)((uint64_t)left * right >> 32);
-    case 4:
-        return right ? (uint32_t)(signed_left / signed_right) : UINT32_MAX;
-    case 5:
-        return right ? left / right : UINT32_MAX;
-    case 6:
-        return right ? (uint32_t)(signed_left % signed_right) : left;
-    default:
-        return right ? left % right : left;
-    }
-}
-
-static bool is_taken(uint32_t function, uint32_t left, uint32_t right) {
-    bool holds = function < 4   ? left == right
-                 : function < 6 ? (int32_t)left < (int32_t)right
-                                : left < right;
-    return holds != (function & 1);
 }
 
 static void fence(Core *core, uint32_t bits) {
@@ -227,28 +170,6 @@ HOT Exit execute(Core *core, Instruction instruction) {
     return retire(core, instruction, next_pc);
 }
 
-HOT Exit inspect_and_execute(Core *core, Instruction instruction) {
-    return inspect(core, instruction) ? EXIT_SANITIZER : execute(core, instruction);
-}
-
-/* A copy for each common opcode makes one choice where there would be three. */
-HOT Exit execute_sanitized(Core *core, Instruction instruction) {
-#define COPY_FOR(op)                                                                               \
-    case op:                                                                                       \
-        instruction.bits = (instruction.bits & ~0x7fu) | op;                                       \
-        instruction.kind = KIND_BASE;                                                              \
-        return inspect_and_execute(core, instruction)
-    switch (instruction.kind == KIND_BASE ? opcode(instruction.bits) : 0) {
-        COPY_FOR(OP_IMMEDIATE);
-        COPY_FOR(OP_REGISTER);
-        COPY_FOR(OP_BRANCH);
-        COPY_FOR(OP_LOAD);
-        COPY_FOR(OP_STORE);
-    default:
-        return inspect_and_execute(core, instruction);
-    }
-}
-
 /* Asked after the fetch, so that a breakpoint in a page is met once, when the page is in. */
 static inline bool is_at_breakpoint(const Core *core) {
     const Hart *hart = &core->hart;
@@ -293,16 +214,21 @@ __attribute__((noinline)) static void spin(Core *core, uint64_t count) {
 
 Exit step(Core *core, uint64_t budget) {
     for (;;) {
+        Exit exit = core->sanitizer.state ? step_quickly(core, &budget) : EXIT_NONE;
+        if (exit != EXIT_NONE || !budget) {
+            return exit;
+        }
         uint32_t pc = core->hart.pc;
         Instruction instruction = {0};
         if (core->has_armed_trigger && matches_trigger(core, pc, 1, TRIGGER_EXECUTE)) {
             return take_exception(core, CAUSE_BREAKPOINT, pc);
         }
-        Exit exit = fetch(core, &instruction);
+        exit = fetch(core, &instruction);
         if (exit == EXIT_NONE) {
-            exit = is_at_breakpoint(core)  ? EXIT_BREAKPOINT
-                   : core->sanitizer.state ? execute_sanitized(core, instruction)
-                                           : execute(core, instruction);
+            exit = is_at_breakpoint(core) ? EXIT_BREAKPOINT
+                   : core->sanitizer.state && inspect(core, instruction)
+                       ? EXIT_SANITIZER
+                       : execute(core, instruction);
         }
         if (core->hart.pc == pc && exit == EXIT_NONE && targets_itself(instruction.bits) &&
             !core->port.is_tracing && !has_breakpoint(core, pc)) {

@@ -37,58 +37,74 @@ void reset_sanitizers(Core *core) {
     state->epoch++;
 }
 
-__attribute__((noinline)) static uint32_t find_tagged_page(const Core *core, uint32_t address) {
+__attribute__((noinline)) static PageView make_view(const Core *core, uint32_t address) {
     const Region *region = find_region(core, address);
-    uint32_t page =
-        region && !region->window_targets ? resolve_page(core, address, MAY_ALL) : NO_PAGE;
-    return page != NO_PAGE && core->sanitizer.tag_pages[page] != NO_PAGE ? page : NO_PAGE;
-}
-
-static inline uint32_t tagged_page(Core *core, uint32_t address) {
-    Sanitizer *sanitizer = &core->sanitizer;
-    uint32_t number = address >> PAGE_SHIFT, slot = number * 0x9e3779b1u >> 26;
-    if (sanitizer->recent[slot].address_page != number + 1) {
-        sanitizer->recent[slot].address_page = number + 1;
-        sanitizer->recent[slot].ram_page = find_tagged_page(core, address);
+    PageView view = {.key = (address >> PAGE_SHIFT) + 1};
+    if (region && !region->window_targets &&
+        (view.page = resolve_page(core, address, MAY_ALL)) != NO_PAGE) {
+        uint32_t tag_page = core->sanitizer.tag_pages[view.page];
+        view.permissions = region->permissions;
+        view.tags = tag_page == NO_PAGE ? NULL : (Tag *)page_bytes(core, tag_page);
     }
-    return sanitizer->recent[slot].ram_page;
+    return view;
 }
 
-static inline bool may_have_tags(Core *core, uint32_t address) {
-    uint32_t page = tagged_page(core, address);
-    return page != NO_PAGE && core->ram_pages[page].had_tags;
+HOT const PageView *view_page(Core *core, uint32_t address) {
+    uint32_t number = address >> PAGE_SHIFT;
+    PageView *view = &core->sanitizer.views[number * 0x9e3779b1u >> 26];
+    if (__builtin_expect(view->key != number + 1, 0)) {
+        *view = make_view(core, address);
+    }
+    return view;
 }
 
-static inline Tag *tag_in(const Core *core, uint32_t page, uint32_t address) {
-    return (Tag *)page_bytes(core, core->sanitizer.tag_pages[page]) + (address & OFFSET_MASK) / 4;
+HOT bool may_have_tags(const Core *core, const PageView *view) {
+    return view->tags && core->ram_pages[view->page].had_tags;
 }
 
-HOT Tag word_tag(Core *core, uint32_t address) {
-    uint32_t page = tagged_page(core, address);
-    if (page == NO_PAGE || !core->ram_pages[page].had_tags) {
+HOT Tag *tag_in(const PageView *view, uint32_t address) {
+    return &view->tags[(address & OFFSET_MASK) / 4];
+}
+
+HOT Tag read_tag(const Core *core, const PageView *view, uint32_t address) {
+    if (!may_have_tags(core, view)) {
         return (Tag){0};
     }
-    const Tag *tag = tag_in(core, page, address);
+    const Tag *tag = tag_in(view, address);
     return tag->epoch == core->sanitizer.state->epoch ? *tag : (Tag){0};
 }
 
-static inline void set_word_tag(Core *core, uint32_t address, Tag tag) {
-    uint32_t page = tagged_page(core, address);
+HOT void keep_tag(Core *core, const PageView *view, const Tag *kept) {
+    uint32_t page = (uint32_t)(((const uint8_t *)kept - core->layout.arena) >> PAGE_SHIFT);
+    core->ram_pages[view->page].had_tags = true;
+    if (!core->ram_pages[page].dirty) {
+        core_mark_dirty(core, page);
+    }
+}
+
+HOT void write_tag(Core *core, const PageView *view, uint32_t address, Tag tag) {
     bool is_clean = !(tag.undefined || tag.nature || tag.sharing || tag.poison);
-    if (page == NO_PAGE || (is_clean && !core->ram_pages[page].had_tags)) {
+    if (!view->tags || (is_clean && !may_have_tags(core, view))) {
         return;
     }
     tag.epoch = core->sanitizer.state->epoch;
     tag = is_clean ? (Tag){0} : tag;
-    Tag *kept = tag_in(core, page, address);
+    Tag *kept = tag_in(view, address);
     if (memcmp(kept, &tag, sizeof tag)) {
         *kept = tag;
-        core->ram_pages[page].had_tags = true;
-        core_mark_dirty(core, (uint32_t)(((uint8_t *)kept - core->layout.arena) >> PAGE_SHIFT));
+        keep_tag(core, view, kept);
     }
 }
 
-static inline Tag load_tag(Core *core, uint32_t address, uint32_t size) {
+HOT Tag word_tag(Core *core, uint32_t address) {
+    return read_tag(core, view_page(core, address), address);
+}
+
+static inline void set_word_tag(Core *core, uint32_t address, Tag tag) {
+    write_tag(core, view_page(core, address), address, tag);
+}
+
+HOT Tag load_tag(Core *core, uint32_t address, uint32_t size) {
     Tag first = word_tag(core, address);
     if (size == 4 && address % 4 == 0) {
         return first;
@@ -100,8 +116,9 @@ static inline Tag load_tag(Core *core, uint32_t address, uint32_t size) {
                  .sharing = first.sharing};
 }
 
-static inline void store_in_word(Core *core, uint32_t address, uint32_t mask, Tag tag) {
-    Tag old = word_tag(core, address);
+HOT void store_in_word(Core *core, uint32_t address, uint32_t mask, Tag tag) {
+    const PageView *view = view_page(core, address);
+    Tag old = read_tag(core, view, address);
     bool stores_undefined = tag.undefined & mask;
     if (mask != UINT32_MAX) {
         tag = (Tag){.undefined = (tag.undefined & mask) | (old.undefined & ~mask),
@@ -119,10 +136,10 @@ static inline void store_in_word(Core *core, uint32_t address, uint32_t mask, Ta
     }
     tag.sharing = old.sharing;
     tag.poison = old.poison;
-    set_word_tag(core, address, tag);
+    write_tag(core, view, address, tag);
 }
 
-static inline void store_tag(Core *core, uint32_t address, uint32_t size, Tag tag) {
+HOT void store_tag(Core *core, uint32_t address, uint32_t size, Tag tag) {
     uint32_t shift = address % 4 * 8, undefined = tag.undefined;
     uint64_t mask = (uint64_t)(UINT32_MAX >> (32 - 8 * size)) << shift;
     tag.undefined = undefined << shift;
@@ -140,13 +157,12 @@ void fill_tags(Core *core, uint32_t start, uint32_t end, Tag tag) {
     for (uint64_t at = (start + 3ull) & ~3ull, stop; at + 4 <= end; at = stop) {
         /* As far as one page of tags goes. */
         stop = least((at | (PAGE_BYTES / TAG_SCALE - 1)) + 1, end & ~3u);
-        uint32_t page = tagged_page(core, (uint32_t)at);
-        if (page == NO_PAGE || !(tag.undefined || core->ram_pages[page].had_tags)) {
+        const PageView *view = view_page(core, (uint32_t)at);
+        if (!view->tags || !(tag.undefined || may_have_tags(core, view))) {
             continue;
         }
-        Tag *kept = tag_in(core, page, (uint32_t)at);
-        core->ram_pages[page].had_tags = true;
-        core_mark_dirty(core, (uint32_t)(((uint8_t *)kept - core->layout.arena) >> PAGE_SHIFT));
+        Tag *kept = tag_in(view, (uint32_t)at);
+        keep_tag(core, view, kept);
         for (uint64_t i = 0; i < (stop - at) / 4; i++) {
             kept[i] = tag;
         }
@@ -155,7 +171,7 @@ void fill_tags(Core *core, uint32_t start, uint32_t end, Tag tag) {
 
 void define_bytes(Core *core, uint32_t address, uint32_t length) {
     for (uint64_t at = address, end = at + length; at < end; at = (at | 3) + 1) {
-        if (!may_have_tags(core, (uint32_t)at)) {
+        if (!may_have_tags(core, view_page(core, (uint32_t)at))) {
             at |= OFFSET_MASK;
             continue;
         }
@@ -170,7 +186,7 @@ void define_bytes(Core *core, uint32_t address, uint32_t length) {
 /* Whether another master would read an undefined bit here. If so, there is a finding. */
 EXPORT bool core_reads_undefined(Core *core, uint32_t address, uint32_t length) {
     for (uint64_t at = address, end = at + length; at < end; at = (at | 3) + 1) {
-        if (!may_have_tags(core, (uint32_t)at)) {
+        if (!may_have_tags(core, view_page(core, (uint32_t)at))) {
             at |= OFFSET_MASK;
             continue;
         }
