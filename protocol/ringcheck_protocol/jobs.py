@@ -1,5 +1,6 @@
 """Engine programming: the job records that firmware hands to the data mover and compute cores."""
 
+from collections.abc import Iterator
 from enum import IntEnum
 
 from ringcheck_protocol.commands import Precision
@@ -53,9 +54,9 @@ class JobTag(Record):
         """The addresses that a transfer reads and writes, from the lowest to the highest."""
         return [], []
 
-    def bus_reads(self) -> list[range]:
-        """Bus addresses of which every byte is read. It may read others too."""
-        return []
+    def bus_reads(self) -> Iterator[range]:
+        """Bus addresses in `spans` of which every byte is read. It may read others too."""
+        return iter(())
 
 
 class DmaJob(JobTag):
@@ -91,9 +92,13 @@ class DmaJob(JobTag):
         is_copy = self.operation == DmaOperation.COPY
         return reads * is_copy, span(self.destination_address, *strides)
 
-    def bus_reads(self) -> list[range]:
-        is_whole = self.source_space == AddressSpace.BUS and self.rows == self.planes == 1
-        return self.spans()[0] if is_whole else []
+    def bus_reads(self) -> Iterator[range]:
+        if self.source_space == AddressSpace.BUS and self.spans()[0]:
+            for plane in range(self.planes):
+                first = self.source_address + plane * self.source_plane_stride
+                for row in range(self.rows):
+                    start = first + row * self.source_row_stride
+                    yield range(start, start + self.row_bytes)
 
 
 class ComputeJob(JobTag):

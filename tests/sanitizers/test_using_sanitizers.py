@@ -9,7 +9,9 @@ from ringcheck import Settings
 from ringcheck.machine.platform import load_platform
 from ringcheck.target.bench import Bench
 from ringcheck_models.block import DmaStarted
+from ringcheck_models.events import JobStarted
 from ringcheck_protocol.errors import InputError
+from ringcheck_protocol.jobs import DmaJob, DmaOperation
 from support.command_line import ringcheck
 from support.firmware import needs_gcc
 from support.memory_bugs import FOLDER, INSTRUMENTED, PROGRAM, build, edited, line_of, run
@@ -109,6 +111,50 @@ def test_a_write_by_another_master_defines_and_a_snapshot_undoes_it(tmp_path):
     machine.restore(saved)
     machine.emit(job)
     assert "mover reads an unwritten value" in reporter.violation.observed
+
+
+def test_each_row_of_a_job_is_checked_but_not_the_bytes_between(tmp_path):
+    bench, reporter = finished(build(tmp_path, SENT))
+
+    def copy(address, **shape):
+        job = DmaJob(operation=DmaOperation.COPY, source_address=address, row_bytes=1, **shape)
+        bench.machine.emit(JobStarted(bench.machine.now, "mover", 0, job))
+        return reporter.violation
+
+    assert copy(0x8010_0000, rows=2, source_row_stride=4) is None
+    assert copy(0x8010_0004, rows=0xFFFF, planes=0xFFFF, source_plane_stride=-4) is None
+    found = copy(0x8010_0005, rows=2, source_row_stride=1, planes=2, source_plane_stride=-5)
+    assert "mover reads an unwritten value at 0x80100001" in found.observed
+
+
+@pytest.mark.parametrize("is_set", [False, True])
+def test_a_register_that_a_debugger_sets_counts_as_written(tmp_path, is_set):
+    code = "addi sp, sp, -16; lw t0, 0(sp); flw f1, 0(sp); ebreak; feq.s t1, f1, f1; or t0, t0, t1"
+    source = edited("use_stack(eight);", f'__asm__("{code}; beqz t0, 1f; 1: addi sp, sp, 16");')
+    image = build(tmp_path, source, flags="-O0 -mcpu=generic_rv32+m+f")
+    bench = Bench(Settings(image=image, platform="virt", sanitize=True).load(needs_host=False))
+    machine = bench.machine
+    machine.debug.write_csr(0x300, 1 << 13)
+    machine.debug.stop_at_ebreak(True)
+    machine.run(max_instructions=10**4)
+    machine.debug.set_pc(machine.pc + 4)
+    if is_set:
+        machine.debug.set_register(5, 0)
+        machine.debug.set_float_register(1, bytes(4))
+    machine.run(max_instructions=4)
+    assert (bench.chip.emulated.reporter.violation is None) == is_set
+
+
+@pytest.mark.parametrize(
+    ("name", "rule"), [("prvTaskCheckFreeStackSpace", None), ("count_set", "UNINITIALISED")]
+)
+def test_a_known_gauge_may_have_its_stack_from_an_initialiser(tmp_path, name, rule):
+    gauge = f"""extern int __stack_top[]; int *volatile top = __stack_top;
+        NOINLINE void {name}(void) {{ for (int i = 1; i < 20; i++) if (top[-i]) sink++; }}
+        int main(void) {{ volatile char unused[64];"""
+    source = edited("int main(void) {", gauge).replace("use_stack(eight);", f"{name}();")
+    failure = run(build(tmp_path, source, flags="-O0")).failure
+    assert (failure and failure.requirement) == rule
 
 
 @pytest.mark.parametrize(

@@ -1,4 +1,4 @@
-"""The native library's structures and functions. native/shared.h explains each of them."""
+"""The native library's structures and functions. shared.h and sanitizer.h explain each one."""
 
 import ctypes
 import functools
@@ -32,6 +32,7 @@ RECENT_ACCESSES = 16
 CSR_NUMBERS = 1 << 12
 STANDARD_SLOT, MODELLED_SLOT, FIRST_VENDOR_SLOT = 1, 2, 3
 ACCESS_DONE, ACCESS_TO_REGISTER = -1, -2
+TAG_SCALE, SANITIZER_PAGES, MARK_CAPACITY = 4, 24, 256
 NO_PAGE = 0xFFFF_FFFF
 NEVER = (1 << 64) - 1
 
@@ -70,6 +71,11 @@ TRACE_ENTRY = np.dtype(
     + [("result_high", np.uint32), ("destination", np.uint8)]
     + [("is_custom", np.bool_), ("is_multiple", np.bool_)],
     align=True,
+)
+
+KNOWN_FUNCTION = np.dtype(
+    [(name, np.uint32) for name in ("address", "role", "size", "size_argument", "count_argument")]
+    + [(name, np.uint32) for name in ("pointer_argument", "frees", "zeroes")]
 )
 
 _LIBRARY_PATH = Path(__file__).with_name("libringcheck_core.so")
@@ -191,6 +197,20 @@ class Layout(Structure):
     )
 
 
+class Knowledge(Structure):
+    _fields_ = (
+        *fields(c_void_p, "globals guards merged functions marks"),
+        *fields(c_uint32, "global_count guard_count merged_count function_count mark_count"),
+        ("is_instrumented", c_bool),
+    )
+
+
+class NativeFinding(Structure):
+    _fields_ = fields(
+        c_uint32, "flaw pc address size is_write start end made_pc freed_pc may_be_folded"
+    )
+
+
 @functools.cache
 def load_library() -> ctypes.CDLL:
     """The library. Its functions take the core as a `c_void_p`, and 32-bit integers.
@@ -208,8 +228,10 @@ def load_library() -> ctypes.CDLL:
     library.core_page_behind.restype = c_uint32
     library.core_spins_in_place.restype = library.core_reads_undefined.restype = c_bool
     library.core_shared_bytes.restype = c_size_t
-    structures = (Hart, Port, Layout, NativeRegion, TranslatorCalls)
-    mirrored_bytes = sum(map(ctypes.sizeof, structures)) + WATCH.size
-    if library.core_shared_bytes() != mirrored_bytes + LOGGED_ACCESS.size + TRACE_ENTRY.itemsize:
+    structures = (Hart, Port, Layout, NativeRegion, TranslatorCalls, Knowledge, NativeFinding)
+    mirrored_bytes = sum(map(ctypes.sizeof, structures)) + WATCH.size + LOGGED_ACCESS.size
+    mirrored_bytes += TRACE_ENTRY.itemsize + KNOWN_FUNCTION.itemsize
+    mirrored_bytes += (SANITIZER_PAGES + TAG_SCALE) * PAGE_BYTES + 4 * MARK_CAPACITY
+    if library.core_shared_bytes() != mirrored_bytes:
         raise RingcheckError(f"{_LIBRARY_PATH} is from another version; {advice}")
     return library

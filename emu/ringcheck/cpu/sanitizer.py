@@ -11,14 +11,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ringcheck.cpu.bindings import NO_PAGE, PAGE_BYTES, NativeRegion, fields, load_library
+from ringcheck.cpu import bindings
+from ringcheck.cpu.bindings import NO_PAGE, PAGE_BYTES, TAG_SCALE, NativeRegion, load_library
 
 MAX_TAGGED_BYTES = 128 << 20
 """Of all the memories together, the smallest first."""
-MAX_MARKS = 256
 MAX_GLOBALS = 1 << 16
-
-_TAG_SCALE, _STATE_PAGES = 4, 24
 
 
 class Flaw(IntEnum):
@@ -71,29 +69,21 @@ class Suspicion:
     may_be_folded: bool
 
 
-class _Knowledge(ctypes.Structure):
-    _fields_ = (
-        *fields(ctypes.c_void_p, "globals guards merged functions marks"),
-        *fields(ctypes.c_uint32, "global_count guard_count merged_count function_count mark_count"),
-        ("is_instrumented", ctypes.c_bool),
-    )
-
-
 class NativeSanitizer:
     """Takes pages of the arena from `first_page` to `end_page`."""
 
     def __init__(self, regions: Iterable[NativeRegion], first_page: int) -> None:
         self._state_page = first_page
-        self.end_page = first_page + _STATE_PAGES
+        self.end_page = first_page + bindings.SANITIZER_PAGES
         self._tag_pages = np.full(first_page, NO_PAGE, np.uint32)
         self.untagged: list[range] = []
         """The addresses that are past the limit."""
         room = MAX_TAGGED_BYTES // PAGE_BYTES
         for region in sorted(regions, key=lambda region: region.size_bytes):
             count = min(room, region.size_bytes // PAGE_BYTES)
-            end_page = self.end_page + count * _TAG_SCALE
+            end_page = self.end_page + count * TAG_SCALE
             self._tag_pages[region.first_page :][:count] = np.arange(
-                self.end_page, end_page, _TAG_SCALE
+                self.end_page, end_page, TAG_SCALE
             )
             self.end_page, room = end_page, room - count
             rest = range(region.base + count * PAGE_BYTES, region.base + region.size_bytes)
@@ -103,7 +93,7 @@ class NativeSanitizer:
         library, self._handle = load_library(), handle
         table = ctypes.c_void_p(self._tag_pages.ctypes.data)
         address = library.core_sanitize(handle, self._state_page, table)
-        self._finding = (ctypes.c_uint32 * 10).from_address(address)
+        self._finding = bindings.NativeFinding.from_address(address)
         self.reads_undefined: Callable[[int, int], bool] = functools.partial(
             library.core_reads_undefined, handle
         )
@@ -118,10 +108,12 @@ class NativeSanitizer:
         marks: Sequence[int],
     ) -> None:
         rows = [(address, *function) for address, function in sorted(functions.items())]
-        lists = (globals_[:MAX_GLOBALS], guards, merged, rows, marks[:MAX_MARKS])
-        self._arrays = [np.array(each, np.uint32) for each in lists]
+        lists = (globals_[:MAX_GLOBALS], guards, merged, rows, marks[: bindings.MARK_CAPACITY])
+        self._arrays = [
+            np.array(each, bindings.KNOWN_FUNCTION if each is rows else np.uint32) for each in lists
+        ]
         checks = (FunctionRole.LOAD, FunctionRole.STORE)
-        known = _Knowledge(
+        known = bindings.Knowledge(
             *(each.ctypes.data for each in self._arrays),
             *map(len, lists),
             any(function.role in checks for function in functions.values()),
@@ -129,10 +121,23 @@ class NativeSanitizer:
         load_library().core_describe_image(self._handle, ctypes.byref(known))
 
     def suspicion(self) -> Suspicion:
-        flaw, pc, address, size, is_write, start, end, made, freed, folded = self._finding
+        found = self._finding
         return Suspicion(
-            Flaw(flaw), pc, address, size, bool(is_write), start, end, made, freed, bool(folded)
+            Flaw(found.flaw),
+            found.pc,
+            found.address,
+            found.size,
+            bool(found.is_write),
+            found.start,
+            found.end,
+            found.made_pc,
+            found.freed_pc,
+            bool(found.may_be_folded),
         )
+
+    def forget_register(self, number: int, is_float: bool = False) -> None:
+        """Its value came from outside, so it counts as written, and points into no object."""
+        load_library().core_forget_register(self._handle, number, is_float)
 
     def aim_interrupt(self, cycles: int) -> None:
         load_library().core_aim_interrupt(self._handle, cycles)

@@ -106,9 +106,13 @@ class DebugPort(Shared):
     def set_register(self, number: int, value: int) -> None:
         if number:
             self._core.hart.x[number] = value
+            if self._core.sanitizer is not None:
+                self._core.sanitizer.forget_register(number)
 
     def set_float_register(self, number: int, data: bytes) -> None:
         self._core.hart.f[number] = int.from_bytes(data.ljust(8, b"\xff"), "little")
+        if self._core.sanitizer is not None:
+            self._core.sanitizer.forget_register(number, is_float=True)
 
     def set_pc(self, address: int) -> None:
         self._core.hart.pc = address & ~1

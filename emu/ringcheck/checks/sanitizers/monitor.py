@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import re
 from collections.abc import Iterable, Iterator
 from fnmatch import fnmatchcase
@@ -15,9 +16,10 @@ from ringcheck.machine.image import Image
 from ringcheck_models.block import DmaStarted
 from ringcheck_models.events import JobStarted
 
-_MOST_BYTES = 1 << 28
+_MOST_BYTES, _MOST_ROWS = 1 << 28, 1 << 16
 _STACK_GAUGES = ("prvTaskCheckFreeStackSpace", "z_stack_space_get")
-"""They look for the pattern that a stack was filled with, which live frames may still hold."""
+"""They look for the pattern that a stack was filled with, which live frames may still hold.
+The core excuses that itself, but not through a pointer from an initialiser, as in a task table."""
 _STRING_ROUTINE = re.compile(r"st[rp]n?(cpy|cat|cmp|len|r?chr)|memr?chr")
 """A fast one loads and compares all of a string's last word."""
 _NEAR_CODE_BYTES = 1 << 20
@@ -73,12 +75,17 @@ class SanitizerMonitor:
         self._check_reads(event.source, event.reads)
 
     def _on_job(self, event: JobStarted) -> None:
-        self._check_reads(event.source, event.job.bus_reads() if event.job else ())
+        # A job may have billions of rows, so they are tried only if an unwritten byte is near.
+        if event.job and any(map(self._holds_unwritten, event.job.spans()[0])):
+            self._check_reads(event.source, itertools.islice(event.job.bus_reads(), _MOST_ROWS))
 
     def _check_reads(self, reader: str, spans: Iterable[range]) -> None:
         for span in spans:
-            if self._reads_undefined(int(span.start), min(len(span), _MOST_BYTES)):
+            if self._holds_unwritten(span):
                 self._judge(reader)
+
+    def _holds_unwritten(self, span: range) -> bool:
+        return self._reads_undefined(int(span.start), min(len(span), _MOST_BYTES))
 
     def _judge(self, reader: str) -> None:
         assert self._machine.sanitizer is not None

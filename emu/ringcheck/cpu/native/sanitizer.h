@@ -21,7 +21,7 @@ enum {
 /* An instrumented build writes one byte from here for each 8 bytes of its stack. */
 #define POISON_BASE 0xe0000000u
 
-/* The structures down to `Finding` are mirrored in sanitizer.py. */
+/* The structures down to `Finding` are mirrored in bindings.py and sanitizer.py. */
 
 typedef struct {
     uint32_t start, end;

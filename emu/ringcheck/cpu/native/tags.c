@@ -27,6 +27,17 @@ void keep_state(Core *core, const void *part, size_t bytes) {
     core_mark_dirty(core, (uint32_t)((offset + bytes - 1) >> PAGE_SHIFT));
 }
 
+EXPORT void core_forget_register(Core *core, uint32_t number, int is_float) {
+    SanitizerState *state = core->sanitizer.state;
+    keep_state(core, state, 1);
+    number %= 32;
+    if (is_float) {
+        state->f[number][0] = state->f[number][1] = (Tag){0};
+    } else {
+        state->x[number] = (Tag){0};
+    }
+}
+
 void reset_sanitizers(Core *core) {
     SanitizerState *state = core->sanitizer.state;
     keep_state(core, state, 1);
