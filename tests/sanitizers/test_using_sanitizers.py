@@ -129,7 +129,7 @@ def test_each_row_of_a_job_is_checked_but_not_the_bytes_between(tmp_path):
 
 @pytest.mark.parametrize("is_set", [False, True])
 def test_a_register_that_a_debugger_sets_counts_as_written(tmp_path, is_set):
-    code = "addi sp, sp, -16; lw t0, 0(sp); flw f1, 0(sp); ebreak; feq.s t1, f1, f1; or t0, t0, t1"
+    code = "add sp, sp, -16; lw t0, 0(sp); flw f1, 0(sp); ebreak; feq.s t1, f1, f1; xor t0, t0, t1"
     source = edited("use_stack(eight);", f'__asm__("{code}; beqz t0, 1f; 1: addi sp, sp, 16");')
     image = build(tmp_path, source, flags="-O0 -mcpu=generic_rv32+m+f")
     bench = Bench(Settings(image=image, platform="virt", sanitize=True).load(needs_host=False))
