@@ -23,13 +23,15 @@ from support.npu import npu_bench, sample_scenario
 def spy(monkeypatch, owner, name):
     """The objects on which a method is called."""
     callers, method = [], getattr(owner, name)
-    monkeypatch.setattr(owner, name, lambda self: (callers.append(self), method(self))[1])
+    monkeypatch.setattr(
+        owner, name, lambda self, *rest: (callers.append(self), method(self, *rest))[1]
+    )
     return callers
 
 
 def test_a_report_reads_only_the_units_and_frames_that_it_shows(monkeypatch):
     tables = spy(monkeypatch, dwarf_lines.LineTable, "sequences")
-    units = spy(monkeypatch, dwarf.Unit, "_function_entries")
+    units = spy(monkeypatch, dwarf.Unit, "_entries")
     frames = spy(monkeypatch, dwarf_frames.FrameDescription, "_decoded")
     image = load_image(IMAGE_PATH)
     bench = npu_bench(image)
