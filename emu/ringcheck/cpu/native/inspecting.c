@@ -30,12 +30,22 @@ HOT bool inspect_access(Core *core, uint32_t bits, uint32_t offset, Tag *stored)
     }
     Tag rooted = *pointer;
     rooted.base += offset;
-    if (pointer->nature == STATIC && rs1(bits) != REGISTER_GP &&
-        overruns_global(core, rooted, address, size)) {
-        core->sanitizer.finding.is_write = stored != NULL;
-        return true;
+    return pointer->nature == STATIC && rs1(bits) != REGISTER_GP &&
+           overruns_global(core, rooted, address, size, stored != NULL);
+}
+
+HOT bool is_usual_access(Core *core, uint32_t bits, uint32_t offset, bool is_write) {
+    Tag pointer = core->sanitizer.state->x[rs1(bits)];
+    uint32_t address = core->sanitizer.left + offset;
+    if (pointer.undefined) {
+        return false;
     }
-    return false;
+    if (pointer.nature == HEAP) {
+        return !misuses_heap(core, pointer.base, address, access_bytes(bits), is_write);
+    }
+    pointer.base += offset;
+    return pointer.nature != STATIC || rs1(bits) == REGISTER_GP ||
+           reaches_usual_global(core, pointer, address);
 }
 
 /* How far the instruction moves sp, if it makes or drops a frame. */
@@ -71,6 +81,9 @@ HOT bool has_fault(Core *core, Instruction instruction) {
             return true;
         }
     }
+    if (state->doubt.is_open && ends_doubted_walk(core, bits)) {
+        return true;
+    }
     switch (instruction.kind == KIND_ILLEGAL ? 0 : opcode(bits)) {
     case OP_BRANCH:
         return (left->undefined | right->undefined) &&
@@ -89,8 +102,7 @@ HOT bool has_fault(Core *core, Instruction instruction) {
             return found_overwritten(core, word_tag(core, address), target);
         }
         return left->undefined ? found_undefined(core, UNDEFINED_ADDRESS, left, sanitizer->left, 0)
-                               : !rd(bits) && rs1(bits) == REGISTER_RA &&
-                                     found_overwritten(core, *left, sanitizer->left);
+                               : is_return(bits) && found_overwritten(core, *left, sanitizer->left);
     case OP_LOAD:
     case OP_FLOAT_LOAD:
         return inspect_access(core, bits, i_immediate(bits), NULL);
