@@ -41,6 +41,8 @@ class Minimiser:
 
     def minimise(self) -> None:
         try:
+            if any(step.is_slow for step in self.steps):
+                self._adopt([step for step in self.steps if not step.is_slow])
             self._shorten_repeats(is_exact=False)
             self._delete(max(len(self.steps) // 4, 1))
             while self._simplify() and self._delete(1):

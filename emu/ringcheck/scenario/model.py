@@ -37,6 +37,8 @@ class Step(ABC):
     """Its name in a file. It is empty for a step that only Python makes."""
     is_hostile: ClassVar[bool] = False
     """Whether it breaks the host's side of the protocol. No finding keeps one that it can lose."""
+    is_slow: ClassVar[bool] = False
+    """Whether it takes seconds. Shrinking then tries first to do without it."""
 
     @property
     def own_cycles(self) -> int:

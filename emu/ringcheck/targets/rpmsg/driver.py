@@ -128,7 +128,8 @@ class RingDriver(ChipSession):
     def _on_notified(self, event: HostNotified) -> None:
         self.notification_count += 1
         self.notified.update(event.channels)
-        self.reporter.machine.request_stop()
+        if any(vring.wants_interrupts for vring in self.vrings):
+            self.reporter.machine.request_stop()
 
     def _pass_time(self, cycles: int) -> None:
         held = self.held_until - self.chip.transport.now

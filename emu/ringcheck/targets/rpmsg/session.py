@@ -93,7 +93,8 @@ class RpmsgSession(RingDriver):
         goal = tx.offered + (-max(rx.offered, tx.offered) - _WRAP_MARGIN) % WRAP
         self.reporter.note_off("loads and stores in the rings, during an age step")
         self.monitor.watch()
-        rx.ask_interrupts(False)
+        for vring in self.vrings:
+            vring.ask_interrupts(False)
         tx.returned = [each for each in self.monitor.buffers.values() if not each.is_writable]
         end_cycle = chip.transport.now + cycles
         while chip.transport.now < end_cycle:

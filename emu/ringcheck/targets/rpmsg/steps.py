@@ -114,6 +114,7 @@ class AgeRings(Step):
     """Sends one message over and over, until an index is about to wrap."""
 
     action = "age"
+    is_slow = True
     to: str | int | None = key(NameOrNumber(), None)
 
     def play(self, session: RpmsgSession) -> None:
