@@ -6,13 +6,13 @@ import re
 import pytest
 
 from ringcheck.convert import profile
-from ringcheck.convert.artifact.npu_operator import VERSION as CONVERTED_VERSION
 from ringcheck.debug.bundle import manifest
 from ringcheck.fuzz import history
 from ringcheck.machine import platform
 from ringcheck.mutation import results
 from ringcheck.scenario import storage
 from ringcheck_protocol.image import IMAGE_FORMAT_VERSION
+from ringcheck_protocol.model_file import MODEL_FORMAT_VERSION
 from support.command_line import ringcheck
 from support.manual import ROOT, table_rows
 
@@ -57,7 +57,7 @@ FORMATS = {
     "Campaign history": (history.load_history, history.FORMAT_VERSION),
     "Mutation results": (results.load_results, results.FORMAT_VERSION),
     "Target profile": (profile.load_profile, profile.VERSION),
-    "Converted model": (inspected_as("model"), CONVERTED_VERSION),
+    "Converted model": (inspected_as("model"), MODEL_FORMAT_VERSION),
     "Fault bundle": (inspected_as("bundle"), manifest.FORMAT_VERSION),
     "Instruction trace": (headed("ringcheck-instruction-trace"), None),
     "CPU profile": (headed("ringcheck-cpu-profile"), None),

@@ -48,7 +48,7 @@ def with_description(data, edit):
     text = json.dumps(description, separators=(",", ":")).encode().ljust(length)
     header = npu_operator.HEADER.pack(magic, version, length, hashlib.sha256(text).digest())
     return container.sealed(
-        flatbuffer[:at] + header + text + flatbuffer[start + length :], manifest
+        flatbuffer[:at] + header + text + flatbuffer[start + length :], manifest, version=1
     )
 
 
@@ -139,8 +139,8 @@ def test_a_missing_feature_or_a_later_format_is_refused(tmp_path):
     data = FIXTURE.read_bytes()
     with open_device(features=~Feature.COMPUTE) as device:
         assert_refused_unallocated(device, tmp_path, data, "needs the features COMPUTE")
-        later = data[:-12] + (2).to_bytes(4, "little") + data[-8:]
-        assert_refused_unallocated(device, tmp_path, later, "of format 2; Ringcheck reads 1")
+        later = data[:-12] + (3).to_bytes(4, "little") + data[-8:]
+        assert_refused_unallocated(device, tmp_path, later, "of format 3; Ringcheck reads up to 2")
 
 
 def test_a_full_tensor_memory_is_refused(device):
@@ -178,7 +178,7 @@ def test_nonsense_under_right_hashes_is_refused_or_runs(tmp_path):
                 changed = with_description(data, lambda it: scramble(it["program"], dice))
             else:
                 scramble(document := json.loads(manifest), dice)
-                changed = container.sealed(flatbuffer, json.dumps(document).encode())
+                changed = container.sealed(flatbuffer, json.dumps(document).encode(), version=1)
             (tmp_path / "m.tflite").write_bytes(changed)
             try:
                 with open_session(device, tmp_path / "m.tflite") as session:

@@ -121,7 +121,7 @@ def converted(edit):
     end = len(data) - container.SEAL.size
     start = end - container.SEAL.unpack(data[end:])[0]
     manifest = edit(json.loads(data[start:end])).encode()
-    return written("model.tflite", container.sealed(data[:start], manifest))
+    return written("model.tflite", container.sealed(data[:start], manifest, version=1))
 
 
 def array_header(shape):

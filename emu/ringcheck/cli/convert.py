@@ -9,6 +9,7 @@ from ringcheck.cli.options import json_option, settings_options
 from ringcheck.cli.output import ExitStatus, print_error, print_json, print_lines
 from ringcheck.cli.output_files import Output, WritingCommand
 from ringcheck.cli.routes import print_costs, print_operators, profile_option
+from ringcheck.convert.artifact.container import Artifact, is_artifact, parse_artifact
 from ringcheck.convert.artifact.conversion import Conversion, ProfileChoice
 from ringcheck.convert.network import Network
 from ringcheck.convert.reader import MAX_MODEL_BYTES
@@ -16,6 +17,7 @@ from ringcheck.files import read_file, write_file
 from ringcheck.target.settings import Settings
 from ringcheck.targets.npu.runtime.cpu_fallback import CpuFallback
 from ringcheck_protocol.errors import InputError
+from ringcheck_protocol.model_file import MODEL_FORMAT_VERSION
 
 
 @click.command(cls=WritingCommand)
@@ -37,10 +39,15 @@ def convert(
     model: str, output: str | None, profile: str | None, settings: Settings, as_json: bool
 ) -> ExitStatus:
     """Say where a TFLite model's operators would run, and compile it for the NPU."""
+    source = read_file(model, MAX_MODEL_BYTES)
+    if is_artifact(source) and output is not None and profile is None and settings.platform is None:
+        artifact = parse_artifact(source, model)
+        if artifact.version < MODEL_FORMAT_VERSION:
+            return _upgrade(artifact, output, as_json)
     choice = ProfileChoice.on_platform(
         profile, None if settings.platform is None else settings.load_platform()
     )
-    conversion = Conversion(read_file(model, MAX_MODEL_BYTES), model, choice)
+    conversion = Conversion(source, model, choice)
     if not as_json:
         print_lines(f"{model}: route for profile {conversion.origin.profile}", "")
         print_operators([dataclasses.asdict(each) for each in conversion.route.operators])
@@ -56,6 +63,18 @@ def convert(
             print_lines("", f"Wrote {output}: {len(data):,} bytes.")
     if as_json:
         print_json({"status": "passed", "output": output, **report})
+    return ExitStatus.PASSED
+
+
+def _upgrade(artifact: Artifact, output: str, as_json: bool) -> ExitStatus:
+    data = artifact.upgraded()
+    write_file(output, data)
+    if as_json:
+        print_json(
+            {"status": "passed", "output": output, **parse_artifact(data, output).describe()}
+        )
+    else:
+        print_lines(f"Wrote {output}: the same commands, in format {MODEL_FORMAT_VERSION}.")
     return ExitStatus.PASSED
 
 

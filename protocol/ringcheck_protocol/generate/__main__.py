@@ -5,7 +5,11 @@ import sys
 from pathlib import Path
 
 from ringcheck_protocol.generate.api_reference import reference_page
-from ringcheck_protocol.generate.c_headers import protocol_header, registers_header
+from ringcheck_protocol.generate.c_headers import (
+    model_file_header,
+    protocol_header,
+    registers_header,
+)
 from ringcheck_protocol.generate.python_registers import registers_module
 from ringcheck_protocol.generate.specification import requirements_json, with_fresh_tables
 from ringcheck_protocol.generate.verilog_constants import constants_header
@@ -19,6 +23,7 @@ def generated_files(root: Path) -> dict[Path, str]:
     return {
         headers / "ringcheck_protocol.h": protocol_header(),
         headers / "ringcheck_registers.h": registers_header(),
+        root / "firmware/ringcheck_firmware/driver/ringcheck_model_file.h": model_file_header(),
         root / "protocol/ringcheck_protocol/registers.py": registers_module(),
         root / "protocol/ringcheck_protocol/requirements.json": requirements_json(document),
         root / "emu/ringcheck/targets/rpmsg/requirements.json": requirements_json(rpmsg),

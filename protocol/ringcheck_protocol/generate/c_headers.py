@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from ringcheck_protocol import model_file
 from ringcheck_protocol.generate import inventory
 from ringcheck_protocol.generate.inventory import snake_case
 from ringcheck_protocol.record import Field, Record
@@ -13,6 +14,10 @@ def protocol_header() -> str:
 
 def registers_header() -> str:
     return _header("RINGCHECK_REGISTERS_H", "registers.rdl", _register_lines())
+
+
+def model_file_header() -> str:
+    return _header("RINGCHECK_MODEL_FILE_H", "the construct definitions", _model_file_lines())
 
 
 def _header(guard: str, origin: str, lines: Iterator[str]) -> str:
@@ -35,6 +40,17 @@ def _protocol_lines() -> Iterator[str]:
     for record in inventory.records():
         yield from _struct_lines(record)
     yield "#endif"
+
+
+def _model_file_lines() -> Iterator[str]:
+    yield "#include <stddef.h>\n#include <stdint.h>\n"
+    for name, value in vars(model_file).items():
+        if type(value) is int:
+            yield f"#define RC_{name} {value}"
+    yield ""
+    for record in (model_file.TensorEntry, model_file.LoadTable, model_file.ModelSeal):
+        yield f"// {record.__doc__}"
+        yield from _struct_lines(record)
 
 
 def _struct_name(record: type[Record]) -> str:

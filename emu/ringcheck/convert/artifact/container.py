@@ -1,7 +1,7 @@
-"""A converted model's file: a TFLite flatbuffer, a manifest, and a seal over both.
+"""A converted model's file: a TFLite flatbuffer, a load table, a manifest, and a seal over all.
 
 The manifest says where the custom operators' options lie, so that a model which is wholly on the
-NPU loads with no flatbuffer library.
+NPU loads with no flatbuffer library. The load table is for the C driver, and format 1 has none.
 """
 
 import functools
@@ -15,7 +15,8 @@ from typing import Any
 from ringcheck.convert.artifact import npu_operator
 from ringcheck.convert.artifact.cpu_partition import CpuPartition
 from ringcheck.convert.artifact.graph import Custom, Graph
-from ringcheck.convert.artifact.npu_operator import VERSION, ModelOrigin, NpuOperator
+from ringcheck.convert.artifact.load_table import pack_load_table
+from ringcheck.convert.artifact.npu_operator import ModelOrigin, NpuOperator
 from ringcheck.convert.artifact.records import Damaged, decode, encode
 from ringcheck.convert.artifact.soundness import check_network
 from ringcheck.convert.network import CpuStage, Network, Stage
@@ -23,6 +24,7 @@ from ringcheck.convert.program import TensorSpec
 from ringcheck.convert.reader import MAX_MODEL_BYTES, is_model
 from ringcheck_protocol.constants import ABI_MAJOR
 from ringcheck_protocol.errors import InputError
+from ringcheck_protocol.model_file import MODEL_FORMAT_VERSION
 
 MAGIC = b"\x89RCEND\r\n"
 SEAL = struct.Struct("<I32sI8s")
@@ -62,6 +64,7 @@ class Artifact:
     source: str
     origin: ModelOrigin
     sha256: str
+    version: int
     _manifest: _Manifest = field(repr=False)
     _partitions: tuple[NpuOperator | CpuPartition, ...] = field(repr=False)
     _flatbuffer: bytes = field(repr=False)
@@ -94,12 +97,17 @@ class Artifact:
             )
         minors = (each.abi_minor for each in self._partitions if isinstance(each, NpuOperator))
         return {
-            "format_version": VERSION,
+            "format_version": self.version,
             "abi": f"{ABI_MAJOR}.{max(minors, default=0)}",
             "sha256": self.sha256,
             **asdict(self.origin),
             **outline.describe(),
         }
+
+    def upgraded(self) -> bytes:
+        """A file of format 1 in the latest format. That takes no LiteRT, and compiles nothing."""
+        self.describe()  # For its checks.
+        return _packed(self._flatbuffer, self._manifest, self._partitions, self.source)
 
     def _checked_network(self, stages: Sequence[Stage]) -> Network:
         inputs, outputs = self._manifest.inputs, self._manifest.outputs
@@ -158,16 +166,27 @@ def pack_artifact(
         for position, each in enumerate(partitions)
     )
     manifest = _Manifest(origin, network.inputs, network.outputs, tuple(tensors), entries)
-    data = sealed(flatbuffer, encode(manifest))
+    return _packed(flatbuffer, manifest, partitions, network.source)
+
+
+def _packed(
+    flatbuffer: bytes,
+    manifest: _Manifest,
+    partitions: Sequence[NpuOperator | CpuPartition],
+    source: str,
+) -> bytes:
+    with _refusing(source):
+        table = pack_load_table(flatbuffer, manifest.inputs, manifest.outputs, partitions)
+    data = sealed(flatbuffer + table, encode(manifest))
     if len(data) > MAX_MODEL_BYTES:
-        raise InputError(f"{network.source}: converts to more than {MAX_MODEL_BYTES:,} bytes")
+        raise InputError(f"{source}: converts to more than {MAX_MODEL_BYTES:,} bytes")
     return data
 
 
-def sealed(flatbuffer: bytes, manifest: bytes) -> bytes:
+def sealed(flatbuffer: bytes, manifest: bytes, version: int = MODEL_FORMAT_VERSION) -> bytes:
     content = flatbuffer + manifest
     digest = hashlib.sha256(content + len(manifest).to_bytes(4, "little")).digest()
-    return content + SEAL.pack(len(manifest), digest, VERSION, MAGIC)
+    return content + SEAL.pack(len(manifest), digest, version, MAGIC)
 
 
 def parse_artifact(data: bytes, source: str) -> Artifact:
@@ -175,7 +194,7 @@ def parse_artifact(data: bytes, source: str) -> Artifact:
         if len(data) < SEAL.size or not data.endswith(MAGIC):
             raise Damaged("it does not end with its seal, so it was cut short or rewritten")
         manifest_bytes, digest, version, _ = SEAL.unpack(data[-SEAL.size :])
-        npu_operator.require_version(version, source)
+        npu_operator.require_version(version, source, MODEL_FORMAT_VERSION)
         if hashlib.sha256(memoryview(data)[:-_UNHASHED_BYTES]).digest() != digest:
             raise Damaged("it has the wrong hash")
         end = len(data) - SEAL.size
@@ -187,8 +206,14 @@ def parse_artifact(data: bytes, source: str) -> Artifact:
             _partition(entry, data, manifest.origin, source, f"partition {position}")
             for position, entry in enumerate(manifest.partitions)
         )
+        body = data[:start]
+        # Or else C and Python would run different models from one file.
+        if version > 1 and not body.endswith(
+            pack_load_table(body, manifest.inputs, manifest.outputs, partitions)
+        ):
+            raise Damaged("its load table is not that of its manifest")
     sha256 = hashlib.sha256(data).hexdigest()
-    return Artifact(source, manifest.origin, sha256, manifest, partitions, data[:start])
+    return Artifact(source, manifest.origin, sha256, version, manifest, partitions, body)
 
 
 def _partition(

@@ -163,9 +163,9 @@ def parse_operator(options: bytes, origin: ModelOrigin, source: str, place: str)
     )
 
 
-def require_version(version: int, source: str) -> None:
-    if version != VERSION:
+def require_version(version: int, source: str, latest: int = VERSION) -> None:
+    if not 1 <= version <= latest:
         raise InputError(
-            f"{source}: is a converted model of format {version}; Ringcheck reads {VERSION}",
+            f"{source}: is a converted model of format {version}; Ringcheck reads up to {latest}",
             "hint: convert the source model again",
         )
