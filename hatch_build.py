@@ -8,7 +8,7 @@ from typing import Any
 
 from hatchling.builders.hooks.plugin.interface import BuildHookInterface
 
-EXAMPLES = ("jobbox", "nvme", "rpmsg")
+EXAMPLES = ("jobbox", "nvme", "rpmsg", "same-core")
 
 
 class CompileHook(BuildHookInterface[Any]):

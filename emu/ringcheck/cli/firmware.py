@@ -19,7 +19,7 @@ from ringcheck_firmware.reference import SOURCE_FOLDER
 from ringcheck_protocol.errors import InputError
 from ringcheck_protocol.image import read_header
 
-EXAMPLES = ("npu", "jobbox", "nvme", "rpmsg")
+EXAMPLES = ("npu", "jobbox", "nvme", "rpmsg", "same-core")
 
 
 @click.command()
