@@ -35,6 +35,9 @@ class Opcode(IntEnum):
     CONCATENATION = 0x49
     RESHAPE = 0x4A
     RELU = 0x4B
+    MUL = 0x4C
+    PRELU = 0x4D
+    LOOKUP = 0x4E
 
 
 class CommandFlag(IntFlag):
@@ -66,6 +69,7 @@ class NpuCommand(Record):
 
     opcode: ClassVar[Opcode]
     feature: ClassVar[Feature] = Feature(0)
+    """All of these must be granted."""
 
     def encode(self, flags: int = 0) -> bytes:
         """The header and payload: one record of a command buffer."""
@@ -240,7 +244,7 @@ class Add(NpuCommand):
     input_offset: int = wire(U32, "In the context's share of tensor TCM, as are the next three.")
     output_offset: int = wire(U32, "Of the result.")
     addend_offset: int = wire(U32, "Of the second input.")
-    scales_offset: int = wire(U32, "Of a `ChannelScale` each for the input, addend and output.")
+    scales_offset: int = wire(U32, "Of the `ChannelScale` records.")
     height: int = wire(U16, "Rows of the input and the output.", default=1)
     width: int = wire(U16, "Their columns.", default=1)
     channels: int = wire(U16, "Their channels.")
@@ -254,6 +258,20 @@ class Add(NpuCommand):
     output_max: int = wire(I16, "The highest result.", default=127)
     precision: int = wire(U8, "Of the activations.", names=Precision)
     reserved0: int = reserved(U8)
+
+
+class Mul(Add):
+    """The addend's fields hold the second factor."""
+
+    opcode = Opcode.MUL
+    feature = Feature.COMPUTE | Feature.ELEMENTWISE
+
+
+class Prelu(Add):
+    """The addend's fields hold the slopes."""
+
+    opcode = Opcode.PRELU
+    feature = Feature.COMPUTE | Feature.ELEMENTWISE
 
 
 class Mean(NpuCommand):
@@ -335,6 +353,19 @@ class Relu(NpuCommand):
     reserved1: int = reserved(U16)
 
 
+class Lookup(NpuCommand):
+    opcode = Opcode.LOOKUP
+    feature = Feature.COMPUTE | Feature.ELEMENTWISE
+    input_offset: int = wire(U32, "In the context's share of tensor TCM, as are the next two.")
+    output_offset: int = wire(U32, "Of the result.")
+    table_offset: int = wire(U32, "Of the 256 results, for the inputs from -128 up.")
+    rows: int = wire(U16, "Rows of the input and the output.", default=1)
+    channels: int = wire(U16, "Elements of each row.")
+    precision: int = wire(U8, "Of the activations.", names=Precision)
+    reserved0: int = reserved(U8)
+    reserved1: int = reserved(U16)
+
+
 COMMANDS: dict[int, type[NpuCommand]] = {
     command.opcode: command
     for command in (
@@ -360,6 +391,9 @@ COMMANDS: dict[int, type[NpuCommand]] = {
         Concatenation,
         Reshape,
         Relu,
+        Mul,
+        Prelu,
+        Lookup,
     )
 }
 

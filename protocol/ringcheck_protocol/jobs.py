@@ -38,6 +38,9 @@ class ComputeOperation(IntEnum):
     CONCATENATE = 10
     MOVE = 11
     RESCALE = 12
+    MULTIPLY = 13
+    RECTIFY = 14
+    LOOKUP = 15
 
 
 class JobTag(Record):
@@ -108,7 +111,7 @@ class ComputeJob(JobTag):
     reserved0: int = reserved(U8)
     input_address: int = wire(U32, "A bus address in tensor TCM, as are the next three.")
     output_address: int = wire(U32, "Of the result.")
-    weights_address: int = wire(U32, "Of the weights, a softmax's table or a second input.")
+    weights_address: int = wire(U32, "Of the weights, a table or a second input.")
     scales_address: int = wire(U32, "Of the `ChannelScale` records.")
     input_height: int = wire(U16, "Rows of the input.")
     input_width: int = wire(U16, "Columns of the input.")

@@ -73,7 +73,7 @@ def _number(name: str, value: int) -> str:
 
 def _feature_and_payload(message: type[NpuCommand] | type[Request]) -> tuple[str, str]:
     payload = f"`{inventory.layout_owner(message).spec_name}`" if message.fields else "none"
-    return message.feature.name or "core", payload
+    return ", ".join(str(each.name) for each in message.feature) or "core", payload
 
 
 def _table(heading: Sequence[str], rows: Iterable[Sequence[str]]) -> str:

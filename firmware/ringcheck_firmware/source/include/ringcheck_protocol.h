@@ -25,6 +25,7 @@
 #define RC_MAX_MULTIPLIES 67108864
 #define RC_MAX_SOFTMAX_DEPTH 4095
 #define RC_SOFTMAX_TABLE_BYTES 1024
+#define RC_LOOKUP_TABLE_BYTES 256
 #define RC_CORE_LANES 16
 #define RC_STARVATION_BOUND 64
 #define RC_MAX_DEADLINE_CYCLES 1073741824
@@ -65,6 +66,7 @@
 #define RC_SIZEOF_CONCATENATION 20
 #define RC_SIZEOF_RESHAPE 16
 #define RC_SIZEOF_RELU 28
+#define RC_SIZEOF_LOOKUP 20
 #define RC_SIZEOF_DESCRIPTOR 64
 #define RC_SIZEOF_COMPLETION 32
 #define RC_SIZEOF_MAILBOX_REQUEST 64
@@ -110,6 +112,7 @@ enum rc_feature {
     RC_FEATURE_THROTTLING = 0x400,
     RC_FEATURE_DDR_PRIORITY = 0x800,
     RC_FEATURE_NON_COHERENT = 0x1000,
+    RC_FEATURE_ELEMENTWISE = 0x2000,
 };
 
 enum rc_permission {
@@ -169,6 +172,9 @@ enum rc_opcode {
     RC_OPCODE_CONCATENATION = 0x49,
     RC_OPCODE_RESHAPE = 0x4a,
     RC_OPCODE_RELU = 0x4b,
+    RC_OPCODE_MUL = 0x4c,
+    RC_OPCODE_PRELU = 0x4d,
+    RC_OPCODE_LOOKUP = 0x4e,
 };
 
 enum rc_command_flag {
@@ -290,6 +296,9 @@ enum rc_compute_operation {
     RC_COMPUTE_OPERATION_CONCATENATE = 0x0a,
     RC_COMPUTE_OPERATION_MOVE = 0x0b,
     RC_COMPUTE_OPERATION_RESCALE = 0x0c,
+    RC_COMPUTE_OPERATION_MULTIPLY = 0x0d,
+    RC_COMPUTE_OPERATION_RECTIFY = 0x0e,
+    RC_COMPUTE_OPERATION_LOOKUP = 0x0f,
 };
 
 enum rc_trace_kind {
@@ -516,7 +525,7 @@ struct rc_add {
     uint32_t input_offset; // In the context's share of tensor TCM, as are the next three.
     uint32_t output_offset; // Of the result.
     uint32_t addend_offset; // Of the second input.
-    uint32_t scales_offset; // Of a `ChannelScale` each for the input, addend and output.
+    uint32_t scales_offset; // Of the `ChannelScale` records.
     uint16_t height; // Rows of the input and the output.
     uint16_t width; // Their columns.
     uint16_t channels; // Their channels.
@@ -677,6 +686,26 @@ _Static_assert(offsetof(struct rc_relu, output_max) == 22, "offset");
 _Static_assert(offsetof(struct rc_relu, precision) == 24, "offset");
 _Static_assert(offsetof(struct rc_relu, reserved0) == 25, "offset");
 _Static_assert(offsetof(struct rc_relu, reserved1) == 26, "offset");
+
+struct rc_lookup {
+    uint32_t input_offset; // In the context's share of tensor TCM, as are the next two.
+    uint32_t output_offset; // Of the result.
+    uint32_t table_offset; // Of the 256 results, for the inputs from -128 up.
+    uint16_t rows; // Rows of the input and the output.
+    uint16_t channels; // Elements of each row.
+    uint8_t precision; // Of the activations.
+    uint8_t reserved0; // Zero.
+    uint16_t reserved1; // Zero.
+};
+_Static_assert(sizeof(struct rc_lookup) == 20, "size");
+_Static_assert(offsetof(struct rc_lookup, input_offset) == 0, "offset");
+_Static_assert(offsetof(struct rc_lookup, output_offset) == 4, "offset");
+_Static_assert(offsetof(struct rc_lookup, table_offset) == 8, "offset");
+_Static_assert(offsetof(struct rc_lookup, rows) == 12, "offset");
+_Static_assert(offsetof(struct rc_lookup, channels) == 14, "offset");
+_Static_assert(offsetof(struct rc_lookup, precision) == 16, "offset");
+_Static_assert(offsetof(struct rc_lookup, reserved0) == 17, "offset");
+_Static_assert(offsetof(struct rc_lookup, reserved1) == 18, "offset");
 
 struct rc_descriptor {
     uint16_t epoch; // The epoch in which the host wrote it.
@@ -1037,7 +1066,7 @@ struct rc_compute_job {
     uint8_t reserved0; // Zero.
     uint32_t input_address; // A bus address in tensor TCM, as are the next three.
     uint32_t output_address; // Of the result.
-    uint32_t weights_address; // Of the weights, a softmax's table or a second input.
+    uint32_t weights_address; // Of the weights, a table or a second input.
     uint32_t scales_address; // Of the `ChannelScale` records.
     uint16_t input_height; // Rows of the input.
     uint16_t input_width; // Columns of the input.

@@ -1,10 +1,12 @@
+// ADD, and the two other commands that take its payload.
 #include "operand.h"
 
 static bool broadcasts(uint32_t addend_size, uint32_t size) {
     return addend_size == 1 || addend_size == size;
 }
 
-enum rc_status kernel_add(struct queue *queue, const struct command *command) {
+static enum rc_status combine(struct queue *queue, const struct command *command,
+                              enum rc_compute_operation operation, uint32_t scale_count) {
     const struct rc_add *add = PAYLOAD_AS(add, command);
     if (!broadcasts(add->addend_height, add->height) ||
         !broadcasts(add->addend_width, add->width) ||
@@ -17,11 +19,11 @@ enum rc_status kernel_add(struct queue *queue, const struct command *command) {
         .input = {add->input_offset, elements},
         .second_input = {add->addend_offset, addends},
         .output = {add->output_offset, elements},
-        .scales = channel_scales(add->scales_offset, 3),
+        .scales = channel_scales(add->scales_offset, scale_count),
         .output_channels = add->channels,
         .multiplies = elements,
     };
-    struct rc_compute_job *job = compute_begin(queue, RC_COMPUTE_OPERATION_ADD, add->precision);
+    struct rc_compute_job *job = compute_begin(queue, operation, add->precision);
     job->input_height = add->addend_height;
     job->input_width = add->addend_width;
     job->input_channels = add->addend_channels;
@@ -33,4 +35,16 @@ enum rc_status kernel_add(struct queue *queue, const struct command *command) {
     job->output_min = add->output_min;
     job->output_max = add->output_max;
     return compute_prepare(queue, &tensors);
+}
+
+enum rc_status kernel_add(struct queue *queue, const struct command *command) {
+    return combine(queue, command, RC_COMPUTE_OPERATION_ADD, 3);
+}
+
+enum rc_status kernel_mul(struct queue *queue, const struct command *command) {
+    return combine(queue, command, RC_COMPUTE_OPERATION_MULTIPLY, 1);
+}
+
+enum rc_status kernel_prelu(struct queue *queue, const struct command *command) {
+    return combine(queue, command, RC_COMPUTE_OPERATION_RECTIFY, 2);
 }

@@ -3,11 +3,12 @@
 from collections.abc import Callable
 
 from ringcheck_models.compute_core.operations import (
-    add,
     average,
+    binary,
     concatenate,
     convolve,
     depthwise,
+    lookup,
     matrix,
     maximum,
     mean,
@@ -26,10 +27,13 @@ OPERATIONS: dict[int, Callable[[ComputeJob], Plan]] = {
     ComputeOperation.AVERAGE: average.plan,
     ComputeOperation.SOFTMAX: softmax.plan,
     ComputeOperation.MAXIMUM: maximum.plan,
-    ComputeOperation.ADD: add.plan,
+    ComputeOperation.ADD: binary.plan_add,
     ComputeOperation.MEAN: mean.plan,
     ComputeOperation.PAD: pad.plan,
     ComputeOperation.CONCATENATE: concatenate.plan,
     ComputeOperation.MOVE: move.plan,
     ComputeOperation.RESCALE: rescale.plan,
+    ComputeOperation.MULTIPLY: binary.plan_multiply,
+    ComputeOperation.RECTIFY: binary.plan_rectify,
+    ComputeOperation.LOOKUP: lookup.plan,
 }

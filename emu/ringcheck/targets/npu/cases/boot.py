@@ -110,8 +110,11 @@ def capabilities_are_in_bounds(probe: NpuProbe) -> None:
     for name, (low, high) in bounds.items():
         value = getattr(offered, name)
         probe.check(low <= value <= high, f"{name}: {low:,} to {high:,}", f"{value:,}")
-    if probe.offers(Feature.INT16):
-        probe.check(probe.offers(Feature.COMPUTE), "INT16 only with COMPUTE", "INT16 without it")
+    for feature in filter(probe.offers, (Feature.INT16, Feature.ELEMENTWISE)):
+        name = feature.name
+        probe.check(
+            probe.offers(Feature.COMPUTE), f"{name} only with COMPUTE", f"{name} without it"
+        )
 
 
 @case("BOOT-004")

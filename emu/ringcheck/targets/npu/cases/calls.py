@@ -8,7 +8,7 @@ from ringcheck.targets.npu.steps.commands import CommandSpec, records_bytes
 from ringcheck.targets.npu.steps.fields import Element
 from ringcheck.targets.npu.steps.objects import Free, WriteCommands
 from ringcheck.targets.npu.steps.queues import Wait
-from ringcheck.targets.npu.stimuli.layers import OPERATIONS, small_layer
+from ringcheck.targets.npu.stimuli.layers import offered_operations, small_layer
 from ringcheck.targets.npu.stimuli.probe import NOP, NpuProbe, command
 from ringcheck.targets.npu.stimuli.workspace import (
     CODE_BYTES,
@@ -115,7 +115,7 @@ def refused_records(probe: NpuProbe) -> None:
 def refused_compute_records(probe: NpuProbe) -> None:
     """Call each compute record with STEPPED, with a reserved byte, and outside the share."""
     rows = []
-    for opcode in OPERATIONS:
+    for opcode in offered_operations(probe):
         spec, name = small_layer(opcode), opcode.name
         rows += [
             (f"STEPPED on {name}", _stepped(spec), Status.RESERVED_BITS),

@@ -8,7 +8,7 @@ from ringcheck.targets.npu.steps.commands import CommandSpec
 from ringcheck.targets.npu.steps.device import Boot
 from ringcheck.targets.npu.steps.objects import Write
 from ringcheck.targets.npu.steps.queues import RestartQueue
-from ringcheck.targets.npu.stimuli.layers import OPERATIONS, small_layer
+from ringcheck.targets.npu.stimuli.layers import offered_operations, small_layer
 from ringcheck.targets.npu.stimuli.operation import OUTPUT
 from ringcheck.targets.npu.stimuli.probe import NOP, NpuProbe, command
 from ringcheck.targets.npu.stimuli.workspace import (
@@ -48,8 +48,7 @@ def _valid_commands(space: Workspace) -> dict[str, CommandSpec]:
         specs.append(command(Opcode.CANCEL, queue=space.queue, sequence=0x8000))
     if probe.offers(Feature.COMMAND_BUFFERS):
         specs.append(space.call(fill(destination, 64)))
-    if probe.offers(Feature.COMPUTE):
-        specs += map(small_layer, OPERATIONS)
+    specs += map(small_layer, offered_operations(probe))
     return {Opcode(spec.opcode).name: spec for spec in specs}
 
 
@@ -94,7 +93,7 @@ def refused_compute(probe: NpuProbe) -> None:
     """Submit each compute command with its output over its input, each before a valid fill."""
     refused = {
         f"{opcode.name} in place": changed(small_layer(opcode), **{OUTPUT: 2})
-        for opcode in OPERATIONS
+        for opcode in offered_operations(probe)
     }
     _check_refusals_are_harmless(Workspace(probe, SMALLEST_SHARE_BYTES), refused)
 
@@ -119,11 +118,15 @@ _UNKNOWN_OPCODES = [opcode for opcode in range(256) if opcode not in COMMANDS]
 
 @case("CMD-003")
 def unknown_opcodes(probe: NpuProbe) -> None:
-    """Submit every unknown opcode, and a LOOP."""
+    """Submit every unknown opcode, a LOOP, and each opcode that the device does not offer."""
     space = Workspace(probe)
     commands = {f"opcode {opcode:#04x}": command(opcode) for opcode in _UNKNOWN_OPCODES}
     commands["LOOP in a descriptor"] = command(Opcode.LOOP, body_bytes=4)
     space.refuses(Status.BAD_OPCODE, commands)
+    for opcode in [op for op, kind in COMMANDS.items() if not probe.offers(kind.feature)]:
+        if space.status_of(name := space.submit(command(opcode))) != Status.FEATURE_DISABLED:
+            what = f"{Opcode(opcode).name}, which is not offered and may also get FEATURE_DISABLED"
+            space.finished(what, name, Status.BAD_OPCODE)
 
 
 @case("CMD-003", features=Feature.COMMAND_BUFFERS)
@@ -147,14 +150,15 @@ def _check_withheld(probe: NpuProbe, withheld: Feature) -> None:
     for opcode, kind in COMMANDS.items():
         name = Opcode(opcode).name
         spec = command(opcode)
-        if not kind.feature & disabled:
-            if opcode != Opcode.LOOP and probe.offers(kind.feature):
-                space.gets_past(Status.FEATURE_DISABLED, f"{name}, which is granted", spec)
-        elif opcode != Opcode.LOOP:
-            space.gets(f"{name} without {kind.feature.name}", spec, Status.FEATURE_DISABLED)
+        if opcode == Opcode.LOOP or not probe.offers(kind.feature):
+            continue
+        if not (missing := kind.feature & disabled):
+            space.gets_past(Status.FEATURE_DISABLED, f"{name}, which is granted", spec)
+        else:
+            space.gets(f"{name} without {missing.name}", spec, Status.FEATURE_DISABLED)
             is_record = kind.feature not in Feature.COUNTERS | Feature.CANCEL
             if is_record and Feature.COMMAND_BUFFERS in probe.session.device.features:
-                what = f"a {name} record without {kind.feature.name}"
+                what = f"a {name} record without {missing.name}"
                 space.gets(what, space.call(*loop(1, spec)), Status.FEATURE_DISABLED)
     for code, request in REQUESTS.items():
         if request.feature & disabled:
@@ -184,7 +188,7 @@ def no_feature_granted(probe: NpuProbe) -> None:
 
 
 # Any two features differ in one of these three sets, so a device cannot confuse them unseen.
-# INT16 is in none of them: COMP-018 withholds it alone.
+# INT16 and ELEMENTWISE are in none of them: each is withheld alone, INT16 by COMP-018.
 
 
 @case("CMD-004")
@@ -203,6 +207,12 @@ def second_set_withheld(probe: NpuProbe) -> None:
 def third_set_withheld(probe: NpuProbe) -> None:
     """Ask for all but CANCEL, COUNTERS and PRIORITIES, then send every command."""
     _check_withheld(probe, Feature.CANCEL | Feature.COUNTERS | Feature.PRIORITIES)
+
+
+@case("CMD-004", features=Feature.ELEMENTWISE)
+def elementwise_withheld(probe: NpuProbe) -> None:
+    """Ask for all but ELEMENTWISE, then send every command."""
+    _check_withheld(probe, Feature.ELEMENTWISE)
 
 
 @case("CMD-005")

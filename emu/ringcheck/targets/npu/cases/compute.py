@@ -7,7 +7,7 @@ from ringcheck.conformance.case import case
 from ringcheck.targets.npu.driver.device import ALL_FEATURES
 from ringcheck.targets.npu.steps.commands import CommandSpec
 from ringcheck.targets.npu.steps.device import Boot
-from ringcheck.targets.npu.stimuli.layers import OPERATIONS
+from ringcheck.targets.npu.stimuli.layers import offered_operations
 from ringcheck.targets.npu.stimuli.operation import (
     ACTIVATIONS,
     ALIGNED_OPERANDS,
@@ -37,9 +37,9 @@ _AXES = (("height", "pad_top"), ("width", "pad_left"))
 def _bases(
     probe: NpuProbe, precisions: Iterable[Precision] = (Precision.INT8, Precision.INT16)
 ) -> Iterator[tuple[TestedOperation, Precision, CommandSpec]]:
-    """Each operation, at each of these precisions that it has and the device offers."""
+    """Each offered operation, at each of these precisions that it has and the device offers."""
     has_int16 = probe.offers(Feature.INT16)
-    for operation, precision in product(OPERATIONS.values(), precisions):
+    for operation, precision in product(offered_operations(probe).values(), precisions):
         if precision in operation.precisions and (has_int16 or precision == Precision.INT8):
             yield operation, precision, operation.command(precision)
 

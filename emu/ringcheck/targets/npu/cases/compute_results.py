@@ -4,7 +4,7 @@ from itertools import product
 
 from ringcheck.conformance.case import case
 from ringcheck.targets.npu.steps.device import Boot
-from ringcheck.targets.npu.stimuli.layers import OPERATIONS
+from ringcheck.targets.npu.stimuli.layers import OPERATIONS, offered_operations
 from ringcheck.targets.npu.stimuli.operation import TestedOperation, Variants
 from ringcheck.targets.npu.stimuli.probe import NpuProbe
 from ringcheck.targets.npu.stimuli.workspace import SMALLEST_SHARE_BYTES, Workspace, compute_work
@@ -137,11 +137,29 @@ def relus(probe: NpuProbe) -> None:
     _check_results(probe, Opcode.RELU)
 
 
+@case("COMP-020")
+def multiplications(probe: NpuProbe) -> None:
+    """Multiply with the second factor broadcast along each set of axes, and many zero points."""
+    _check_results(probe, Opcode.MUL)
+
+
+@case("COMP-021")
+def prelus(probe: NpuProbe) -> None:
+    """Run PReLUs with the slopes broadcast along each set of axes, and many zero points."""
+    _check_results(probe, Opcode.PRELU)
+
+
+@case("COMP-022")
+def lookups(probe: NpuProbe) -> None:
+    """Look up random bytes in random tables, with many sizes."""
+    _check_results(probe, Opcode.LOOKUP)
+
+
 @case("COMP-017")
 def int16_layers(probe: NpuProbe) -> None:
     """Run each operation at INT16 in all its shapes, and at INT16_BIAS32 in an ordinary one."""
     space = _roomy_workspace(probe)
-    for operation in OPERATIONS.values():
+    for operation in offered_operations(probe).values():
         if Precision.INT16 in operation.precisions:
             _run_shapes(space, operation, Precision.INT16, operation.shapes)
             _run_shapes(space, operation, Precision.INT16_BIAS32, {})

@@ -4,7 +4,7 @@ from ringcheck.conformance.case import case
 from ringcheck.targets.npu.steps.device import Boot
 from ringcheck.targets.npu.steps.objects import Free
 from ringcheck.targets.npu.steps.queues import RestartQueue
-from ringcheck.targets.npu.stimuli.layers import OPERATIONS, small_layer
+from ringcheck.targets.npu.stimuli.layers import offered_operations, small_layer
 from ringcheck.targets.npu.stimuli.probe import NOP, NpuProbe, command
 from ringcheck.targets.npu.stimuli.workspace import (
     SHARE,
@@ -97,10 +97,11 @@ def compute_jobs_of_a_context(probe: NpuProbe) -> None:
     counter = Counter.CONTEXT_COMPUTE_JOBS
     context = probe.context(SMALLEST_SHARE_BYTES)
     queue = probe.queue(context)
-    for opcode in OPERATIONS:
+    operations = offered_operations(probe)
+    for opcode in operations:
         probe.expect(queue, small_layer(opcode), Status.OK)
     probe.wait(probe.submit(queue, changed(small_layer(), output_offset=SMALLEST_SHARE_BYTES)))
-    _check(probe, queue, counter, len(OPERATIONS), "after each operation and a refusal")
+    _check(probe, queue, counter, len(operations), "after each operation and a refusal")
     _check(probe, queue, Counter.CONTEXT_DMA_JOBS, 0, "after only compute commands")
     probe.play(Free(context))
     _check(probe, probe.queue(probe.context()), counter, 0, "of a context with a reused ID")

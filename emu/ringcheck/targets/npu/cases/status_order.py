@@ -7,7 +7,7 @@ from ringcheck.targets.npu.driver.device import ALL_FEATURES
 from ringcheck.targets.npu.steps.commands import CommandSpec
 from ringcheck.targets.npu.steps.device import Boot
 from ringcheck.targets.npu.steps.fields import Value
-from ringcheck.targets.npu.stimuli.layers import OPERATIONS, TOO_MANY, small_layer
+from ringcheck.targets.npu.stimuli.layers import TOO_MANY, offered_operations, small_layer
 from ringcheck.targets.npu.stimuli.operation import ALIGNED_OPERANDS, OUTPUT
 from ringcheck.targets.npu.stimuli.probe import NOP, NpuProbe, command
 from ringcheck.targets.npu.stimuli.workspace import (
@@ -138,7 +138,7 @@ def two_faults_in_a_transfer(probe: NpuProbe) -> None:
 def two_faults_in_a_layer(probe: NpuProbe) -> None:
     """Submit each compute command with two adjacent rules broken."""
     space = Workspace(probe, SMALLEST_SHARE_BYTES)
-    for opcode, operation in OPERATIONS.items():
+    for opcode, operation in offered_operations(probe).items():
         base, outside = small_layer(opcode), {OUTPUT: space.share_bytes - 1}
         unknown = changed(base, precision=max(Precision) + 1)
         _wins(space, Status.RESERVED_BITS, Status.BAD_ARGUMENT, changed(unknown, reserved0=1))
@@ -160,7 +160,7 @@ def two_faults_without_int16(probe: NpuProbe) -> None:
     """With INT16 not granted, submit int16 layers that also break an earlier or a later rule."""
     probe.play(Boot(features=ALL_FEATURES & ~Feature.INT16))
     space, disabled = Workspace(probe, SMALLEST_SHARE_BYTES), Status.FEATURE_DISABLED
-    for opcode, operation in OPERATIONS.items():
+    for opcode, operation in offered_operations(probe).items():
         if Precision.INT16 not in operation.precisions:
             continue
         base = operation.command(Precision.INT16)
@@ -181,7 +181,7 @@ def two_faults_without_int16(probe: NpuProbe) -> None:
 def two_faults_in_an_int16_layer(probe: NpuProbe) -> None:
     """Submit int16 layers with one operand at an odd offset, and a bad field or one outside."""
     space = Workspace(probe, SMALLEST_SHARE_BYTES)
-    for operation in OPERATIONS.values():
+    for operation in offered_operations(probe).values():
         if Precision.INT16 in operation.precisions:
             odd = changed(operation.command(Precision.INT16), **{OUTPUT: 2561})
             too_many = changed(odd, **operation.broken[TOO_MANY])

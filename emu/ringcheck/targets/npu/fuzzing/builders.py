@@ -48,7 +48,7 @@ class Builders:
         plain = [shape for shape in offered if shape not in (commands.Call, commands.Loop)]
         self.shapes = balanced(plain + [commands.Copy] * 4 + [commands.Fill])
         self.transfers: list[type[NpuCommand]] = [commands.Copy, commands.Copy, commands.Fill]
-        self.computations = [shape for shape in offered if shape.feature == Feature.COMPUTE]
+        self.computations = [shape for shape in offered if Feature.COMPUTE in shape.feature]
         self.engine_shapes = balanced(self.transfers + self.computations)
 
     def command(self, shapes: list[type[NpuCommand]], owner: Tenant, random: Random) -> Submit:

@@ -149,7 +149,7 @@ class CallBuilder:
             shape = random.choice(self._shapes)
         record = valid_command(shape, self._owner, random, in_call=True)
         is_transfer, flags = shape in (commands.Copy, commands.Fill), 0
-        if (is_transfer or shape.feature == Feature.COMPUTE) and random.random() < 0.3:
+        if (is_transfer or Feature.COMPUTE in shape.feature) and random.random() < 0.3:
             flags |= CommandFlag.ASYNC.value
         if is_transfer and random.random() < (0.6 if in_loop else 0.1):
             flags |= CommandFlag.STEPPED.value

@@ -49,7 +49,7 @@ def near_misses(spec: CommandSpec, owner: Tenant) -> list[Changes]:
         misses += [{"binding_count": MAX_BINDINGS + 1}, {"buffer": owner.data[0].name}]
     elif isinstance(command, commands.Loop):
         misses += [{"iterations": 0}, {"body_bytes": 0}, {"body_bytes": command.body_bytes - 2}]
-    elif command.feature == Feature.COMPUTE:
+    elif Feature.COMPUTE in command.feature:
         misses += _compute(command)
     return misses
 
@@ -164,10 +164,11 @@ _OWN_RULES: dict[type[commands.NpuCommand], Callable[[Any], list[Changes]]] = {
     commands.MaxPool2d: _window,
     commands.FullyConnected: lambda _: [_too_many("rows", "input_channels", "output_channels")],
     commands.Softmax: _softmax,
-    commands.Add: _add,
+    **dict.fromkeys((commands.Add, commands.Mul, commands.Prelu), _add),
     commands.Mean: lambda _: [_too_many("rows", "terms", "channels")],
     commands.Pad: _pad,
     commands.Concatenation: _concatenation,
     commands.Reshape: lambda _: [_too_many("rows", "channels")],
+    commands.Lookup: lambda _: [_too_many("rows", "channels")],
     commands.Relu: lambda _: [_too_many("rows", "channels")],
 }

@@ -66,8 +66,8 @@ class _Roots(_Sizes):
 
 def balanced(shapes: list[type[NpuCommand]]) -> list[type[NpuCommand]]:
     """With repeats, so that compute commands have the same share however many kinds there are."""
-    layers = [shape for shape in shapes if shape.feature == Feature.COMPUTE]
-    others = [shape for shape in shapes if shape.feature != Feature.COMPUTE]
+    layers = [shape for shape in shapes if Feature.COMPUTE in shape.feature]
+    others = [shape for shape in shapes if Feature.COMPUTE not in shape.feature]
     return others * max(len(layers), 1) + layers * _COMPUTE_WEIGHT
 
 
@@ -210,17 +210,18 @@ _LAYER_SIZES: dict[type[NpuCommand], Callable[[type[NpuCommand], _Sizes], _Field
     commands.MaxPool2d: _window,
     commands.FullyConnected: _matrix,
     commands.Softmax: _rows,
-    commands.Add: _add,
+    **dict.fromkeys((commands.Add, commands.Mul, commands.Prelu), _add),
     commands.Mean: _mean,
     commands.Pad: _pad,
     commands.Concatenation: _concatenation,
     commands.Reshape: _rows,
     commands.Relu: _rows,
+    commands.Lookup: _rows,
 }
 
 
 def _quantization(shape: type[NpuCommand], owner: Tenant, random: Random) -> _Fields:
-    has_int16 = Feature.INT16 in owner.features and shape is not commands.Softmax
+    has_int16 = Feature.INT16 in owner.features and "table_offset" not in shape.fields
     precision = random.choice(_PRECISIONS) if has_int16 else Precision.INT8
     bound = 128 if precision == Precision.INT8 else 32768
     fields: _Fields = {"precision": precision.value}

@@ -209,10 +209,10 @@ class LifecycleMonitor:
                 raise Breach(
                     "BOOT-003", f"{name} from {least:,} to {most:,}", f"{value:,}", field=name
                 )
-        if features & Feature.INT16 and not features & Feature.COMPUTE:
-            raise Breach(
-                "BOOT-003", "INT16 only with COMPUTE", f"features {features:#x}", field="features"
-            )
+        for feature in (Feature.INT16, Feature.ELEMENTWISE):
+            if features & feature and not features & Feature.COMPUTE:
+                expected = f"{feature.name} only with COMPUTE"
+                raise Breach("BOOT-003", expected, f"features {features:#x}", field="features")
 
     def _on_fault(self, event: FaultInjected) -> None:
         device = self._device

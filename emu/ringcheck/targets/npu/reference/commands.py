@@ -79,7 +79,7 @@ class _Form(NamedTuple):
 
 
 def _form(kind: type[NpuCommand]) -> _Form:
-    flags = ASYNC | STEPPED if kind in (Copy, Fill) else ASYNC * (kind.feature == Feature.COMPUTE)
+    flags = ASYNC | STEPPED if kind in (Copy, Fill) else ASYNC * (Feature.COMPUTE in kind.feature)
     reserved = tuple(name for name, field in kind.fields.items() if field.is_reserved)
     return _Form(kind, int(kind.feature), HEADER_BYTES + kind.size_bytes, flags, reserved)
 

@@ -9,7 +9,8 @@ from itertools import product
 from ringcheck.targets.npu.reference.layer import LayerSpec
 from ringcheck.targets.npu.steps.commands import CommandSpec
 from ringcheck.targets.npu.stimuli.operation import TestedOperation
-from ringcheck_protocol.commands import Opcode, Precision
+from ringcheck.targets.npu.stimuli.probe import NpuProbe
+from ringcheck_protocol.commands import COMMANDS, Opcode, Precision
 from ringcheck_protocol.constants import MAX_SOFTMAX_DEPTH
 
 
@@ -41,6 +42,10 @@ def _padded(*axes: tuple[int, int, int]) -> dict[str, int]:
 
 def _shift_for_each_channel(terms: Callable[[LayerSpec], int]) -> Callable[[LayerSpec], list[int]]:
     return lambda layer: [-7 - terms(layer).bit_length() // 2] * layer.output_channels
+
+
+def _product_shift(layer: LayerSpec) -> int:
+    return 1 - 8 * layer.element_bytes
 
 
 TOO_MANY = "one multiply too many"
@@ -93,6 +98,7 @@ _TOO_MANY_ROWS = {
     TOO_MANY: {"rows": 41605, "channels": 1613},
     "over 2^31 multiplies": {"rows": 65535, "channels": 65535},
 }
+_NOT_INT8 = {f"precision {each.name}": {"precision": each} for each in list(Precision)[1:]}
 _POOL = TestedOperation(
     Opcode.AVERAGE_POOL_2D,
     ("input_offset",),
@@ -112,6 +118,38 @@ _POOL = TestedOperation(
         **_WRAPPING,
     },
     too_large=_VAST_INPUT,
+)
+_ADD = TestedOperation(
+    Opcode.ADD,
+    ("input_offset", "addend_offset", "scales_offset"),
+    base=_sum((3, 4, 5), (3, 1, 5)) | _ZERO_POINTS | {"addend_zero_point": 23},
+    shapes={
+        **_LIMITS,
+        **_EXTREMES,
+        "the lowest addend zero point": {"addend_zero_point": -128},
+        **{
+            "an addend of {} x {} x {}".format(*addend): _sum((3, 4, 19), addend)
+            for addend in product((1, 3), (1, 4), (1, 19))
+        },
+        **{f"{n} channels": _sum((1, 2, n)) for n in (*_LANE_EDGES, 257)},
+        "300 rows": _sum((300, 1, 2)),
+        "300 columns": _sum((1, 300, 2)),
+    },
+    at_limit=_sum((1024, 512, 128), (1, 1, 1)),
+    factors=("height", "width", "channels"),
+    broken={
+        **{
+            f"an addend_{axis} of {addend} beside {size}": {
+                axis: size,
+                f"addend_{axis}": addend,
+            }
+            for axis in ("height", "width", "channels")
+            for size, addend in ((4, 2), (4, 3), (4, 5), (4, 260), (1, 2), (0, 0), (0, 1))
+        },
+        TOO_MANY: _sum((1613, 157, 265), (1, 1, 1)),
+        "2^32 multiplies": _sum((4096, 1024, 1024), (1, 1, 1)),
+    },
+    shifts=lambda layer: [0, -1, -20 if layer.precision == Precision.INT8 else -15],
 )
 
 _TABLE = (
@@ -190,43 +228,14 @@ _TABLE = (
         broken={
             "one channel too many": {"rows": 1, "channels": MAX_SOFTMAX_DEPTH + 1},
             TOO_MANY: {"rows": 41605, "channels": 1613},
-            **{f"precision {each.name}": {"precision": each} for each in list(Precision)[1:]},
+            **_NOT_INT8,
         },
         too_large={"MAX_SOFTMAX_DEPTH channels": {"rows": 16, "channels": MAX_SOFTMAX_DEPTH}},
         precisions=(Precision.INT8,),
     ),
-    TestedOperation(
-        Opcode.ADD,
-        ("input_offset", "addend_offset", "scales_offset"),
-        base=_sum((3, 4, 5), (3, 1, 5)) | _ZERO_POINTS | {"addend_zero_point": 23},
-        shapes={
-            **_LIMITS,
-            **_EXTREMES,
-            "the lowest addend zero point": {"addend_zero_point": -128},
-            **{
-                "an addend of {} x {} x {}".format(*addend): _sum((3, 4, 19), addend)
-                for addend in product((1, 3), (1, 4), (1, 19))
-            },
-            **{f"{n} channels": _sum((1, 2, n)) for n in (*_LANE_EDGES, 257)},
-            "300 rows": _sum((300, 1, 2)),
-            "300 columns": _sum((1, 300, 2)),
-        },
-        at_limit=_sum((1024, 512, 128), (1, 1, 1)),
-        factors=("height", "width", "channels"),
-        broken={
-            **{
-                f"an addend_{axis} of {addend} beside {size}": {
-                    axis: size,
-                    f"addend_{axis}": addend,
-                }
-                for axis in ("height", "width", "channels")
-                for size, addend in ((4, 2), (4, 3), (4, 5), (4, 260), (1, 2), (0, 0), (0, 1))
-            },
-            TOO_MANY: _sum((1613, 157, 265), (1, 1, 1)),
-            "2^32 multiplies": _sum((4096, 1024, 1024), (1, 1, 1)),
-        },
-        shifts=lambda layer: [0, -1, -20 if layer.precision == Precision.INT8 else -15],
-    ),
+    _ADD,
+    replace(_ADD, opcode=Opcode.MUL, shifts=lambda layer: [_product_shift(layer)]),
+    replace(_ADD, opcode=Opcode.PRELU, shifts=lambda layer: [0, _product_shift(layer)]),
     TestedOperation(
         Opcode.MEAN,
         ("input_offset", "scales_offset"),
@@ -322,8 +331,22 @@ _TABLE = (
         broken=_TOO_MANY_ROWS,
         shifts=lambda layer: [0],
     ),
+    TestedOperation(
+        Opcode.LOOKUP,
+        ("input_offset", "table_offset"),
+        base={"rows": 3, "channels": 10},
+        shapes=_ROWS,
+        at_limit={"rows": 16384, "channels": 4096},
+        factors=("rows", "channels"),
+        broken={**_TOO_MANY_ROWS, **_NOT_INT8},
+        precisions=(Precision.INT8,),
+    ),
 )
 OPERATIONS = {operation.opcode: operation for operation in _TABLE}
+
+
+def offered_operations(probe: NpuProbe) -> dict[Opcode, TestedOperation]:
+    return {op: row for op, row in OPERATIONS.items() if probe.offers(COMMANDS[op].feature)}
 
 
 def small_layer(opcode: Opcode = Opcode.FULLY_CONNECTED) -> CommandSpec:

@@ -103,7 +103,7 @@ class TestedOperation:
         work = compute_work(spec)
         assert work.layer is not None
         for name, (_, rows) in zip(self.sources, work.sources, strict=True):
-            if name == "table_offset":
+            if name == "table_offset" and self.opcode == Opcode.SOFTMAX:
                 share[rows.low : rows.high] = _EXPONENTIALS
             elif name == "scales_offset":
                 scales = [_scale(shift, rng) for shift in self.shifts(work.layer)]

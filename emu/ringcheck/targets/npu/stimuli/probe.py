@@ -184,7 +184,7 @@ class NpuProbe(Probe):
 
         It returns once the job has started. No other job of its kind may start meanwhile.
         """
-        kind = "core" if COMMANDS[spec.opcode].feature == Feature.COMPUTE else "dma"
+        kind = "core" if Feature.COMPUTE in COMMANDS[spec.opcode].feature else "dma"
         return self.strike(kind, fault, cycles, lambda: self.submit(queue, spec, **descriptor))
 
     def strike(self, kind: str, fault: str, cycles: int, submit: Callable[[], str]) -> str:

@@ -141,7 +141,7 @@ class Workspace:
             if spec.opcode in (Opcode.COPY, Opcode.FILL):
                 work = _transfer_work(spec)
                 source, destination = spec.fields.get("source"), spec.fields["destination"]
-            elif COMMANDS[spec.opcode].feature == Feature.COMPUTE:
+            elif Feature.COMPUTE in COMMANDS[spec.opcode].feature:
                 work, source, destination = compute_work(spec), SHARE, SHARE
             else:
                 continue

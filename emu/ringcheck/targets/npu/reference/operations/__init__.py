@@ -2,8 +2,9 @@
 
 from ringcheck.targets.npu.reference.operation import Operation
 from ringcheck.targets.npu.reference.operations import (
-    add,
+    binary,
     layout,
+    lookup,
     mean,
     pools,
     relu,
@@ -18,7 +19,10 @@ _ALL = (
     pools.AveragePool(),
     pools.MaxPool(),
     softmax.SoftmaxOperation(),
-    add.AddOperation(),
+    binary.AddOperation(),
+    binary.MulOperation(),
+    binary.PreluOperation(),
+    lookup.LookupOperation(),
     mean.MeanOperation(),
     relu.ReluOperation(),
     layout.PadOperation(),
