@@ -55,6 +55,23 @@ BUGS = {
         (COMPUTE, "b->offset < a->offset +", "b->offset + 1 < a->offset +"),
         "ending on the first byte of the input",
     ),
+    "COMP-020": (
+        (
+            "paged/add.c",
+            "= add->output_min;",
+            "= add->output_min & (operation == RC_COMPUTE_OPERATION_MULTIPLY ? ~1 : ~0);",
+        ),
+        "INT8 MUL with narrow limits",
+    ),
+    "COMP-021": (
+        (
+            "paged/add.c",
+            "= add->output_max;",
+            "= add->output_max | (operation == RC_COMPUTE_OPERATION_RECTIFY);",
+        ),
+        "INT8 PRELU with narrow limits",
+    ),
+    "COMP-022": (("paged/lookup.c", "= lookup->rows;", "= (uint8_t)lookup->rows;"), "300 rows"),
     "TOKEN-004": (
         ("include/cpu.h", "< 0x80000000u", "<= 0x80000000u"),
         "a signal of 0x80000001 to a token at 0x1",
@@ -132,6 +149,6 @@ def test_the_smallest_device_passes(tmp_path):
 
 def test_every_compute_operation_and_precision_has_its_row():
     assert set(OPERATIONS) == {
-        op for op, kind in COMMANDS.items() if kind.feature == Feature.COMPUTE
+        op for op, kind in COMMANDS.items() if Feature.COMPUTE in kind.feature
     }
     assert set(ACTIVATIONS) == set(Precision)

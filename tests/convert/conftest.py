@@ -1,11 +1,17 @@
 import contextlib
 
+import numpy as np
 import pytest
 
+from ringcheck.convert.lowering import lower_model
 from ringcheck.convert.profile import load_profile
+from ringcheck.convert.reader import parse_model
 from ringcheck.machine.platform import load_platform
 from ringcheck.targets.npu.emulated_device import open_device
 from ringcheck.targets.npu.runtime.session import Session
+from support.races import races_in
+from support.random_layers import PROFILE
+from support.tflite_builder import run_tflite_micro, to_tflite
 
 
 @pytest.fixture
@@ -18,6 +24,25 @@ def run_program():
                 return session.run(*inputs)
 
         yield run
+
+
+@pytest.fixture
+def compare(run_program):
+    def compare(network, inputs=None, profile=PROFILE, outputs=None, oracle=run_tflite_micro):
+        model = network.model(
+            *(outputs or (index for each in network.operators for index in each.outputs))
+        )
+        inputs = inputs or network.random_inputs()
+        expected = oracle(model, inputs)
+        program = lower_model(parse_model(to_tflite(model)), profile)
+        assert program.tensor_bytes <= profile.tensor_bytes
+        assert not races_in(program)
+        found = run_program(program, inputs).outputs
+        for index, ours, theirs in zip(model.outputs, found, expected, strict=True):
+            np.testing.assert_array_equal(ours, theirs, f"tensor {index}", strict=True)
+        return program, expected
+
+    return compare
 
 
 @pytest.fixture

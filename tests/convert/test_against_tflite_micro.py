@@ -6,41 +6,23 @@ import pytest
 from ringcheck.convert import scheduling, tiling
 from ringcheck.convert.lowering import lower_model
 from ringcheck.convert.model import Options, Quantization
-from ringcheck.convert.profile import load_profile
 from ringcheck.convert.reader import parse_model
-from ringcheck.convert.routing import route
 from ringcheck.targets.npu.runtime.session import Session
 from ringcheck_protocol.errors import InputError
 from ringcheck_protocol.jobs import DmaJob
 from support.job_times import hidden_share_of_copying, record_jobs
-from support.races import races_in
+from support.random_layers import (
+    ACTIVATIONS,
+    PROFILE,
+    SEEDS,
+    draw,
+    draw_shape,
+    every_value,
+    tightest_profile,
+)
 from support.tflite_builder import Network, run_tflite_micro, to_tflite
 
-PROFILE = load_profile()
-ACTIVATIONS = ("NONE", "RELU", "RELU6", "RELU_N1_TO_1")
-SEEDS = [0, *(pytest.param(seed, marks=pytest.mark.campaign) for seed in range(1, 12))]
 LAYERS_PER_SEED = 8
-
-
-@pytest.fixture
-def compare(run_program):
-    def compare(network, inputs=None, profile=PROFILE, outputs=None):
-        model = network.model(*(outputs or (each.outputs[0] for each in network.operators)))
-        inputs = inputs or network.random_inputs()
-        expected = run_tflite_micro(model, inputs)
-        program = lower_model(parse_model(to_tflite(model)), profile)
-        assert program.tensor_bytes <= profile.tensor_bytes
-        assert not races_in(program)
-        found = run_program(program, inputs).outputs
-        for index, ours, theirs in zip(model.outputs, found, expected, strict=True):
-            np.testing.assert_array_equal(ours, theirs, f"tensor {index}", strict=True)
-        return program, expected
-
-    return compare
-
-
-def draw(network, low, high):
-    return int(network.random.integers(low, high + 1))
 
 
 def draw_pair(network, high):
@@ -63,10 +45,6 @@ def draw_window(network, max_dilation=3):
 def draw_weight_kinds(network):
     bias = (False, "int32", "widest", "widest")[draw(network, 0, 3)]
     return {"per_channel": bool(draw(network, 0, 1)), "bias": bias}
-
-
-def draw_shape(network, rank):
-    return [draw(network, 1, 3), *(draw(network, 1, 12) for _ in range(3))][-rank:]
 
 
 def add_convolution(network):
@@ -187,15 +165,6 @@ def test_random_shapes_and_options_whole_and_in_tiles(compare, add_layer, dtype,
     assert tiled.layers[-1].end_record > whole.layers[-1].end_record
 
 
-def tightest_profile(network, at_least=0):
-    tensor_bytes = max(at_least, 64)
-    while True:
-        profile = PROFILE.fit(tensor_bytes)
-        if not any(each.violations for each in route(network.model(), profile).operators):
-            return profile
-        tensor_bytes += 64
-
-
 @pytest.mark.parametrize("dtype", ["int8", "int16"])
 def test_tiles_cut_rows_columns_and_channels_at_once(compare, dtype):
     network = Network(dtype=dtype)
@@ -257,12 +226,6 @@ def test_more_multiplies_than_a_command_can_hold(run_program):
     inputs = network.random_inputs()
     expected = run_tflite_micro(network.model(), inputs)
     np.testing.assert_array_equal(run_program(program, inputs).outputs, expected)
-
-
-def every_value(dtype):
-    """Of int8, or as many of int16 around zero and at both ends."""
-    values = np.arange(-128, 128)
-    return (values if dtype == "int8" else np.r_[-32768, values[1:-1], 32767]).astype(dtype)
 
 
 @pytest.mark.parametrize("dtype", ["int8", "int16"])

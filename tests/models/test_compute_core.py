@@ -27,6 +27,7 @@ from support.compute_jobs import (
 )
 
 POOLS = (Operation.AVERAGE, Operation.MAXIMUM)
+INT8_ONLY = (Operation.SOFTMAX, Operation.LOOKUP)
 
 
 def check(soc, job):
@@ -65,7 +66,7 @@ def random_shape(rng, operation):
         channels = depth
     elif operation == Operation.CONCATENATE:
         channels += depth
-    elif operation == Operation.ADD:
+    elif operation in (Operation.ADD, Operation.MULTIPLY, Operation.RECTIFY):
         depth = rng.choice([1, channels, channels])
         for axis in ("height", "width"):
             fields[f"input_{axis}"] = rng.choice([1, fields[f"output_{axis}"]])
@@ -83,7 +84,7 @@ def random_shape(rng, operation):
     [
         (operation, precision)
         for operation in Operation
-        for precision in ([Precision.INT8] if operation == Operation.SOFTMAX else Precision)
+        for precision in ([Precision.INT8] if operation in INT8_ONLY else Precision)
     ],
 )
 def test_random_jobs_on_random_bytes(soc, monkeypatch, operation, precision):

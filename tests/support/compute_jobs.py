@@ -160,14 +160,28 @@ class SlowCore:
                 list(self.inputs[row * self.channels :][: self.channels]), table
             )
 
-    def add(self):
-        job, headroom = self.job, 20 if self.code == "b" else 15
+    def pairs(self):
+        """Each input and its addend, less their zero points."""
+        job = self.job
         for index, (y, x, c) in enumerate(grid(job.output_height, job.output_width, self.channels)):
             pixel = y % job.input_height * job.input_width + x % job.input_width
             addend = self.second[pixel * self.depth + c % self.depth]
-            a = narrow((self.inputs[index] - job.input_zero_point) << headroom, self.scale(0))
-            b = narrow((addend - job.addend_zero_point) << headroom, self.scale(1))
+            yield self.inputs[index] - job.input_zero_point, addend - job.addend_zero_point
+
+    def add(self):
+        headroom = 20 if self.code == "b" else 15
+        for x, y in self.pairs():
+            a, b = narrow(x << headroom, self.scale(0)), narrow(y << headroom, self.scale(1))
             yield self.finish(a + b, 2)
+
+    def multiply(self):
+        return (self.finish(x * y, 0) for x, y in self.pairs())
+
+    def rectify(self):
+        return (self.finish(x, 0) if x >= 0 else self.finish(x * y, 1) for x, y in self.pairs())
+
+    def lookup(self):
+        return (self.weights[value + 128] for value in self.move())
 
     def mean(self):
         terms = self.job.input_width

@@ -67,13 +67,14 @@ def _rows(record, side):
 
 def _sizes(name, r):
     """Elements of the activations, and bytes of the constants."""
-    if name in ("SOFTMAX", "RESHAPE", "RELU"):
-        constants = {"SOFTMAX": {"table": 1024}, "RESHAPE": {}, "RELU": {"scales": 16}}[name]
+    of_rows = {"SOFTMAX": {"table": 1024}, "LOOKUP": {"table": 256}, "RELU": {"scales": 16}}
+    if name == "RESHAPE" or name in of_rows:
+        constants = of_rows.get(name, {})
         return {"input": r.rows * r.channels, "output": r.rows * r.channels}, constants
-    if name == "ADD":
+    if scales := {"MUL": 16, "PRELU": 32, "ADD": 48}.get(name):
         size = r.height * r.width * r.channels
         addend = r.addend_height * r.addend_width * r.addend_channels
-        return {"input": size, "addend": addend, "output": size}, {"scales": 48}
+        return {"input": size, "addend": addend, "output": size}, {"scales": scales}
     if name == "MEAN":
         size = r.rows * r.channels
         return {"input": size * r.terms, "output": size}, {"scales": 16}

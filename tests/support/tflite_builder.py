@@ -14,9 +14,17 @@ _OPTIONS_TABLES = {
     "CONV_2D": "Conv2DOptions",
     "DEPTHWISE_CONV_2D": "DepthwiseConv2DOptions",
     "FULLY_CONNECTED": "FullyConnectedOptions",
+    "LEAKY_RELU": "LeakyReluOptions",
     "MAX_POOL_2D": "Pool2DOptions",
     "MEAN": "ReducerOptions",
+    "MUL": "MulOptions",
+    "RESIZE_NEAREST_NEIGHBOR": "ResizeNearestNeighborOptions",
     "SOFTMAX": "SoftmaxOptions",
+    "SPLIT": "SplitOptions",
+    "SPLIT_V": "SplitVOptions",
+    "STRIDED_SLICE": "StridedSliceOptions",
+    "SUB": "SubOptions",
+    "UNPACK": "UnpackOptions",
 }
 
 
@@ -107,6 +115,14 @@ class Network:
     def reshape(self, source, shape):
         sizes = self.constant(np.array(shape, np.int32))
         return self.operator("RESHAPE", (source, sizes), self._like(source, shape))
+
+    def rearrange(self, name, source, parameters, shapes, options=None):
+        """An operator that only moves elements, with an output of each shape. Returns them all."""
+        inputs = [source, *(self.constant(np.array(each, np.int32)) for each in parameters)]
+        outputs = tuple(self._like(source, shape) for shape in shapes)
+        ordered = inputs[::-1] if name == "SPLIT" else inputs
+        self.operators.append(Operator(name, tuple(ordered), outputs, options))
+        return outputs
 
     def softmax(self, source, beta=1.0):
         output = self.activation(self.tensors[source].shape, 1 / 256, -128)
@@ -251,6 +267,13 @@ def _operator(schema, operator, names):
         packed.depthMultiplier = options.depth_multiplier
         packed.beta = options.beta
         packed.axis = options.axis
+        packed.alpha = options.alpha
+        packed.alignCorners = options.align_corners
+        packed.halfPixelCenters = options.half_pixel_centers
+        packed.beginMask, packed.endMask = options.begin_mask, options.end_mask
+        packed.shrinkAxisMask, packed.offset = options.shrink_axis_mask, options.offset
+        packed.ellipsisMask, packed.newAxisMask = options.ellipsis_mask, options.new_axis_mask
+        packed.num = packed.numSplits = len(operator.outputs)
         formats = schema.FullyConnectedOptionsWeightsFormat
         packed.weightsFormat = getattr(formats, options.weights_format)
     return table
@@ -264,3 +287,17 @@ def run_tflite_micro(model, inputs):
         interpreter.set_input(array, position)
     interpreter.invoke()
     return [interpreter.get_output(position) for position in range(len(model.outputs))]
+
+
+def run_litert(model, inputs):
+    """The model's outputs, by LiteRT's reference kernels."""
+    litert = pytest.importorskip("ai_edge_litert.interpreter")
+    interpreter = litert.Interpreter(
+        model_content=to_tflite(model),
+        experimental_op_resolver_type=litert.OpResolverType.BUILTIN_REF,
+    )
+    interpreter.allocate_tensors()
+    for index, array in zip(model.inputs, inputs, strict=True):
+        interpreter.set_tensor(index, array)
+    interpreter.invoke()
+    return [interpreter.get_tensor(index) for index in model.outputs]

@@ -17,6 +17,7 @@ from ringcheck_protocol.commands import Opcode, Precision
 from ringcheck_protocol.jobs import ChannelScale
 
 POOLS = (Opcode.AVERAGE_POOL_2D, Opcode.MAX_POOL_2D)
+BINARY = (Opcode.ADD, Opcode.MUL, Opcode.PRELU)
 
 
 def clamp(x, low, high):
@@ -92,14 +93,20 @@ def plain_window(opcode, s, operands):
         yield finish(scale(total, scale_at(operands[2], c)), s)
 
 
-def plain_add(s, operands):
+def plain_binary(opcode, s, operands):
     image, addend = nested(s, operands[0], s[3:6]), nested(s, operands[1], s[:3])
     left = 15 if s.precision else 20
     for y, x, c in itertools.product(*map(range, s[3:6])):
         other = addend[y % s.input_height][x % s.input_width][c % s.input_channels]
-        a = narrow((image[y][x][c] - s.input_zero_point) << left, scale_at(operands[2], 0))
-        b = narrow((other - s.addend_zero_point) << left, scale_at(operands[2], 1))
-        yield finish(narrow(a + b, scale_at(operands[2], 2)), s)
+        a, b = image[y][x][c] - s.input_zero_point, other - s.addend_zero_point
+        if opcode == Opcode.ADD:
+            terms = (narrow(v << left, scale_at(operands[2], n)) for n, v in enumerate((a, b)))
+            value, scale = sum(terms), 2
+        elif opcode == Opcode.MUL:
+            value, scale = a * b, 0
+        else:
+            value, scale = (a, 0) if a >= 0 else (a * b, 1)
+        yield finish(narrow(value, scale_at(operands[2], scale)), s)
 
 
 def plain_mean(s, operands):
@@ -167,7 +174,7 @@ def random_window(rng, opcode):
 
 def random_shape(rng, opcode):
     sizes = rng.choices(range(1, 5), k=3)
-    if opcode == Opcode.ADD:
+    if opcode in BINARY:
         return LayerSpec(*(rng.choice((1, size)) for size in sizes), *sizes)
     if opcode == Opcode.PAD:
         before = dict(zip(LayerSpec._fields[-3:], rng.choices(range(4), k=3), strict=True))
@@ -185,6 +192,8 @@ def tame_scales(rng, opcode, precision, count):
     shifts = [rng.randint(-9, -5) for _ in range(count)] if opcode in WINDOWS else [-1] * count
     if opcode == Opcode.ADD:
         shifts[2] = -14 if precision else -19
+    elif opcode in BINARY:
+        shifts[-1] = -15 if precision else -7
     bias_bits = 48 if precision == Precision.INT16 and opcode in WINDOWS else 32
     scales = [
         ChannelScale(
@@ -200,7 +209,7 @@ def tame_scales(rng, opcode, precision, count):
 WINDOWS = (Opcode.CONV_2D, Opcode.DEPTHWISE_CONV_2D, *POOLS)
 PLAIN = {
     **{opcode: functools.partial(plain_window, opcode) for opcode in WINDOWS},
-    Opcode.ADD: plain_add,
+    **{opcode: functools.partial(plain_binary, opcode) for opcode in BINARY},
     Opcode.MEAN: plain_mean,
     Opcode.RELU: plain_mean,
     Opcode.PAD: plain_pad,

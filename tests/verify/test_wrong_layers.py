@@ -33,6 +33,9 @@ USED = {
     Opcode.CONCATENATION: ("COMP-014", "weights_address input_height input_channels"),
     Opcode.RESHAPE: ("COMP-015", "input_height"),
     Opcode.RELU: ("COMP-016", f"{SCALED} input_height"),
+    Opcode.MUL: ("COMP-020", f"{SIZES} {SCALED} weights_address addend_zero_point"),
+    Opcode.PRELU: ("COMP-021", f"{SIZES} {SCALED} weights_address addend_zero_point"),
+    Opcode.LOOKUP: ("COMP-022", "weights_address input_height"),
 }
 each_opcode = pytest.mark.parametrize("opcode", OPERATIONS, ids=lambda opcode: opcode.name)
 

@@ -154,6 +154,7 @@ def test_the_firmware_clears_a_live_share(rig):
         ("BOOT-002", "magic", 0, 0),
         ("BOOT-003", "capabilities", Capabilities.offset_of("max_contexts"), 1),
         ("BOOT-003", "capabilities", Capabilities.offset_of("features"), Feature.INT16),
+        ("BOOT-003", "capabilities", Capabilities.offset_of("features"), Feature.ELEMENTWISE),
     ],
 )
 def test_a_wrong_announcement(rig, requirement, field, offset, value):

@@ -111,7 +111,10 @@ def infer(
         no_check=not settings.check_results,
         profile=profile,
     )
-    step, timings, rows = Infer(network, arrays), [], None
+    step = Infer(
+        network, arrays, lambda has: load_network(model, choice.granting(has), layers is not None)
+    )
+    timings, rows = [], None
     with recording.record(setup.image, f"Inference of {PurePath(model).name}") as record:
 
         def observe(bench: Bench) -> None:
@@ -121,6 +124,7 @@ def infer(
         work = Scenario(Npu.name, (step,))
         result = watched(setup, observe, gdb_port).play(work, None, debugger(gdb_port, recording))
         recording.conclude(result, repeat)
+    network = step.networks[-1] if step.networks else network
     inference = None if result.failure else step.results[-1]
     if inference is not None:
         if output is not None and is_archive:

@@ -15,7 +15,7 @@ from ringcheck.convert.profile import Profile
 from ringcheck.convert.program import Layer, Program, TensorSpec
 from ringcheck.convert.routing import Partition, Processor, route
 from ringcheck.convert.scheduling import Scheduler
-from ringcheck.convert.step import Alias, PlanStep
+from ringcheck.convert.step import Alias, LoweredStep, MoveStep, PlanStep
 from ringcheck.convert.timing import CALL_CYCLES
 from ringcheck.convert.transfers import copy_bytes
 from ringcheck_protocol.commands import Nop
@@ -29,7 +29,8 @@ def lower(
     """Lower one NPU partition of `route(model, profile)`.
 
     The program's inputs and outputs are the partition's, in order. With `keep_layers`, the output
-    of every operator is copied to the arena too.
+    of every operator is copied to the arena too, and any after an operator's first join the
+    program's outputs.
     """
     assert partition.processor == Processor.NPU
     return _Lowering(model, partition, profile, keep_layers).program()
@@ -50,11 +51,16 @@ class _Lowering:
         self._ddr = DdrLayout()
         self._owners: dict[int, Activation] = {}
         """For a reshaped tensor, the one whose bytes it is."""
-        self._constant_bytes = 0
+        self._constant_bytes = self._moves = 0
         self._steps = {index: self._lower_operator(index) for index in partition.operators}
         self._kept = {*partition.inputs, *partition.outputs}
+        self._outputs = partition.outputs
         if keep_layers:
-            self._kept.update(map(self._output_of, partition.operators))
+            results = [model.operators[index].outputs for index in partition.operators]
+            self._kept.update(*results)
+            # A layer describes only its operator's first output.
+            others = (index for each in results for index in each[1:])
+            self._outputs = tuple(dict.fromkeys((*partition.outputs, *others)))
 
     def program(self) -> Program:
         partition, ddr = self._partition, self._ddr
@@ -67,37 +73,38 @@ class _Lowering:
         records, layers = self._encode(self._schedule(scheduler))
 
         features = Feature.COMMAND_BUFFERS | Feature.COMPUTE
-        if any(step.output.dtype == "int16" for step in steps):
-            features |= Feature.INT16
+        for step in steps:
+            if isinstance(step, PlanStep):
+                features |= step.feature | Feature.INT16 * (step.output.dtype == "int16")
         return Program(
             commands=b"".join(records),
             constants=bytes(ddr.constants) or bytes(1),
             tensor_bytes=align(scheduler.share.peak_bytes, TENSOR_SHARE_ALIGNMENT),
             arena_bytes=max(ddr.arena.peak_bytes, 1),
             inputs=tuple(map(self._describe, partition.inputs)),
-            outputs=tuple(map(self._describe, partition.outputs)),
+            outputs=tuple(map(self._describe, self._outputs)),
             layers=tuple(layers),
             features=features,
         )
 
-    def _lower_operator(self, index: int) -> list[PlanStep]:
+    def _lower_operator(self, index: int) -> list[LoweredStep]:
         lowered = LOWERINGS[self._model.operators[index].name](OperatorView(self._model, index))
         if isinstance(lowered, Alias):
             self._owners[lowered.output.index] = self._owner(lowered.source)
             return []
         # Operators can share weights, so a small file could otherwise unfold to any size here.
+        self._moves += sum(len(step.moves) for step in lowered if isinstance(step, MoveStep))
         self._constant_bytes += sum(step.constant_bytes for step in lowered)
         with _limits_of(self._model.place(index)):
             check_constants(self._constant_bytes)
-        return [
-            replace(
-                step,
-                inputs=tuple(
-                    replace(each, activation=self._owner(each.activation)) for each in step.inputs
-                ),
-            )
-            for step in lowered
-        ]
+            _check_records(self._moves)
+        return [self._reading_owners(step) for step in lowered]
+
+    def _reading_owners(self, step: LoweredStep) -> LoweredStep:
+        if isinstance(step, MoveStep):
+            return replace(step, source=self._owner(step.source))
+        inputs = (replace(each, activation=self._owner(each.activation)) for each in step.inputs)
+        return replace(step, inputs=tuple(inputs))
 
     def _schedule(self, scheduler: Scheduler) -> dict[int, list[EngineJob]]:
         """The jobs of each operator."""

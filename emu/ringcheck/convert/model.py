@@ -48,7 +48,17 @@ class Options:
     weights_format: str = "DEFAULT"
     beta: float = 1.0
     axis: int = 0
-    """Of a concatenation."""
+    """Of a concatenation or an UNPACK."""
+    alpha: float = 0.0
+    align_corners: bool = False
+    half_pixel_centers: bool = False
+    begin_mask: int = 0
+    """Of a strided slice, as are all that follow."""
+    end_mask: int = 0
+    shrink_axis_mask: int = 0
+    ellipsis_mask: int = 0
+    new_axis_mask: int = 0
+    offset: bool = False
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,8 @@
 """Checked access to a model's tensors, so that every refusal names its place."""
 
+import itertools
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -194,6 +196,10 @@ class OperatorView:
     def unsupported(self, rule: str, cause: str, remedy: str) -> Unsupported:
         return Unsupported(self.place, RuleViolation(rule, cause, remedy))
 
+    def spare_indices(self) -> Iterator[int]:
+        """For tensors of this operator's own, which the model does not have."""
+        return itertools.count(-1 - (self.operator_index << 32), -1)
+
     def check_size(self, what: str, size: int, limit: int) -> None:
         if size > limit:
             raise self.unsupported(
@@ -205,21 +211,29 @@ class OperatorView:
             raise self.malformed(f"has no {role}")
         return TensorUse(self.model, index, self.place, role)
 
+    def source(self, number: int = 0) -> TensorUse:
+        """An input that holds data. Those come first, except that SPLIT starts with its axis."""
+        return self.input(number + (self.operator.name == "SPLIT"), "input")
+
     def optional(self, position: int) -> int | None:
         inputs = self.operator.inputs
         return inputs[position] if position < len(inputs) else None
 
     def activations(
-        self, max_inputs: int, rank: int | None = None, sources: int = 1
+        self,
+        max_inputs: int,
+        rank: int | None = None,
+        sources: int = 1,
+        results: int = 1,
     ) -> tuple[Activation, ...]:
-        """The first `sources` inputs, then the only output. All have one type."""
+        """The `sources` inputs that hold data, then the outputs. All have one type."""
         inputs, outputs = self.operator.inputs, self.operator.outputs
         if len(inputs) > max_inputs:
             raise self.malformed(f"has {len(inputs)} inputs; expected at most {max_inputs}")
-        if len(outputs) != 1:
-            raise self.malformed(f"has {len(outputs)} outputs; expected 1")
-        uses = [self.input(position, "input") for position in range(sources)]
-        uses.append(TensorUse(self.model, outputs[0], self.place, "output"))
+        if len(outputs) != results:
+            raise self.malformed(f"has {len(outputs)} outputs; expected {results}")
+        uses = [self.source(number) for number in range(sources)]
+        uses += (TensorUse(self.model, index, self.place, "output") for index in outputs)
         found = tuple(use.activation(rank) for use in uses)
         for use, each in zip(uses, found, strict=True):
             if each.dtype != found[0].dtype:
@@ -244,6 +258,16 @@ class OperatorView:
                 f"output has scale {output.scale:.9g} and zero point {output.zero_point}; "
                 f"expected the input's, {source.scale:.9g} and {source.zero_point}",
                 "give the inputs and the output one scale and zero point",
+            )
+
+    def expect_quantization(self, output: Activation, steps: int, zero_point: int) -> None:
+        """For a result of fixed range, in which 1 is this many steps."""
+        if (output.scale, output.zero_point) != (1 / steps, zero_point):
+            raise self.unsupported(
+                "quantization",
+                f"output has scale {output.scale:.9g} and zero point {output.zero_point}; "
+                f"expected 1/{steps} and {zero_point}",
+                "give the output that scale and zero point",
             )
 
     def weights(self, rank: int, channel_axis: int) -> Weights:

@@ -23,6 +23,7 @@ MAX_ENGINES = 8
 MAX_TENSOR_BYTES = 1 << 30
 
 _BUILT_IN = Path(__file__).with_name("profiles")
+_EARLIER_REFERENCE_DIGESTS = ("089a202f7a78e5bb1ad9a3b34a86b4060e593311082d31c1d9e5d8367c33a6e5",)
 _MAX_NAME_LENGTH = 64
 _STRIDE = re.compile(r"([1-9]\d{0,2}) *x *([1-9]\d{0,2})", re.ASCII)
 _KERNEL_KEYS = ("max_kernel_height", "max_kernel_width")
@@ -35,14 +36,29 @@ _LIMIT_KEYS: dict[str, tuple[str, ...]] = {
     "CONV_2D": (*_WINDOW_KEYS, "max_dilation", "first"),
     "DEPTHWISE_CONV_2D": (*_WINDOW_KEYS, "max_dilation", "max_depth_multiplier"),
     "FULLY_CONNECTED": ("min_inputs",),
+    "HARD_SWISH": (),
+    "LEAKY_RELU": (),
+    "LOGISTIC": (),
     "MAX_POOL_2D": (*_WINDOW_KEYS, "global_only", "min_inputs"),
     "MEAN": ("global_only", "min_inputs"),
+    "MUL": (),
     "PAD": (),
+    "PRELU": (),
+    "QUANTIZE": (),
     "RELU": (),
     "RELU6": (),
     "RELU_N1_TO_1": (),
     "RESHAPE": (),
+    "RESIZE_NEAREST_NEIGHBOR": (),
+    "SLICE": (),
     "SOFTMAX": (),
+    "SPLIT": (),
+    "SPLIT_V": (),
+    "STRIDED_SLICE": (),
+    "SUB": (),
+    "TANH": (),
+    "TRANSPOSE": (),
+    "UNPACK": (),
 }
 
 
@@ -85,12 +101,23 @@ class Profile:
     compute_cores: int
     dma_channels: int
     operators: Mapping[str, Limits] = field(hash=False)
+    lacks_elementwise: bool = False
+    """The device in hand has not granted that feature."""
 
     @property
     def digest(self) -> str:
         """The SHA-256, in hexadecimal, of what the profile says, however its file is written."""
         content = json.dumps(_without_unset(dataclasses.asdict(self)), sort_keys=True)
         return hashlib.sha256(content.encode()).hexdigest()
+
+    def admits(self, digest: str) -> bool:
+        """Whether a model converted for the profile with this digest keeps to this one.
+
+        `reference` lists all that the compiler can lower, so it has a digest for each such list.
+        """
+        return digest == self.digest or (
+            digest in _EARLIER_REFERENCE_DIGESTS and self.digest == load_profile().digest
+        )
 
     def fit(
         self,

@@ -33,9 +33,20 @@ _OPTIONS_TABLES = {
     "CONV_2D": "Conv2DOptions",
     "DEPTHWISE_CONV_2D": "DepthwiseConv2DOptions",
     "FULLY_CONNECTED": "FullyConnectedOptions",
+    "LEAKY_RELU": "LeakyReluOptions",
     "MAX_POOL_2D": "Pool2DOptions",
+    "MUL": "MulOptions",
+    "RESIZE_NEAREST_NEIGHBOR": "ResizeNearestNeighborOptions",
     "SOFTMAX": "SoftmaxOptions",
+    "STRIDED_SLICE": "StridedSliceOptions",
+    "SUB": "SubOptions",
+    "UNPACK": "UnpackOptions",
 }
+# The schema has these under the same names.
+_PLAIN_OPTIONS = (
+    *("depth_multiplier", "alpha", "beta", "axis", "align_corners", "half_pixel_centers"),
+    *("begin_mask", "end_mask", "shrink_axis_mask", "ellipsis_mask", "new_axis_mask", "offset"),
+)
 
 
 def is_model(data: bytes) -> bool:
@@ -149,15 +160,12 @@ class _Reader:
             found["dilation"] = (table.DilationHFactor(), table.DilationWFactor())
         if hasattr(table, "FilterHeight"):
             found["window"] = (table.FilterHeight(), table.FilterWidth())
-        if hasattr(table, "DepthMultiplier"):
-            found["depth_multiplier"] = table.DepthMultiplier()
         if hasattr(table, "WeightsFormat"):
             formats = schema.FullyConnectedOptionsWeightsFormat
             found["weights_format"] = _name(formats, table.WeightsFormat())
-        if hasattr(table, "Beta"):
-            found["beta"] = table.Beta()
-        if hasattr(table, "Axis"):
-            found["axis"] = table.Axis()
+        for option in _PLAIN_OPTIONS:
+            if read := getattr(table, option.title().replace("_", ""), None):
+                found[option] = read()
         return Options(**found)
 
     def _load_tensor(self, graph: Any, index: int, place: str) -> None:

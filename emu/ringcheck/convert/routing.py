@@ -11,10 +11,10 @@ from ringcheck.convert.operands import OperatorView
 from ringcheck.convert.operators import LOWERINGS
 from ringcheck.convert.profile import Profile
 from ringcheck.convert.rules import broken_limits
-from ringcheck.convert.step import Alias
+from ringcheck.convert.step import Alias, PlanStep
 from ringcheck.convert.tiling import smallest_share_bytes
 from ringcheck.convert.violation import RuleViolation, Unsupported
-from ringcheck_protocol.constants import TENSOR_SHARE_ALIGNMENT
+from ringcheck_protocol.constants import TENSOR_SHARE_ALIGNMENT, Feature
 from ringcheck_protocol.errors import InputError
 
 
@@ -84,7 +84,15 @@ def _violations(
     if name not in profile.operators:
         return (RuleViolation("operators", f"is not in the profile {profile.name}", remedy),)
     found = list(broken_limits(operands, profile.operators[name], is_first))
-    steps = () if isinstance(lowered, Alias) else lowered
+    steps = [] if isinstance(lowered, Alias) else [s for s in lowered if isinstance(s, PlanStep)]
+    if profile.lacks_elementwise and any(Feature.ELEMENTWISE in s.feature for s in steps):
+        found.append(
+            RuleViolation(
+                "features",
+                "needs the feature ELEMENTWISE, which the firmware lacks",
+                "use a firmware that offers it",
+            )
+        )
     needs = [smallest_share_bytes(step) for step in steps]
     if None in needs:
         found.append(

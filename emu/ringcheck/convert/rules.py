@@ -18,7 +18,7 @@ def broken_limits(
     operands: OperatorView, limits: Limits, is_first: bool
 ) -> Iterator[RuleViolation]:
     """`is_first` says that no earlier operator has this one's name."""
-    name, source = operands.operator.name, operands.input(0, "input").tensor
+    name, source = operands.operator.name, operands.source().tensor
     output = operands.model.tensors[operands.operator.outputs[0]]
     if source.dtype not in limits.precisions:
         allowed = " or ".join(limits.precisions)

@@ -10,10 +10,10 @@ from ringcheck.convert.memory_plan import MemoryPlan, align
 from ringcheck.convert.operands import Activation
 from ringcheck.convert.pipeline import Pipeline, StepPlacement
 from ringcheck.convert.profile import Profile
-from ringcheck.convert.step import PlanStep
+from ringcheck.convert.step import LoweredStep, MoveStep, PlanStep
 from ringcheck.convert.tiling import JOB_PENALTY_CYCLES, Held, Tiling, best_tiling, tiling_cost
 from ringcheck.convert.timing import RECORD_CYCLES, compute_cycles, transfer_cycles
-from ringcheck.convert.transfers import Address, copy_bytes, in_share
+from ringcheck.convert.transfers import Address, copy_bytes, copy_move, in_share
 from ringcheck_protocol.constants import MAX_RECORDS, TENSOR_SHARE_ALIGNMENT
 
 # One copy brings the constants of several steps, up to this part of the TCM. More would save few
@@ -43,7 +43,7 @@ class Scheduler:
     """`kept` holds the tensors that must be in the arena at the end, inputs included."""
 
     def __init__(
-        self, steps: Sequence[PlanStep], kept: Set[int], ddr: DdrLayout, profile: Profile
+        self, steps: Sequence[LoweredStep], kept: Set[int], ddr: DdrLayout, profile: Profile
     ) -> None:
         self._steps, self._kept, self._ddr, self._profile = steps, kept, ddr, profile
         self._share_bytes = profile.tensor_bytes - profile.tensor_bytes % TENSOR_SHARE_ALIGNMENT
@@ -56,11 +56,16 @@ class Scheduler:
             tensor.index: number for number, step in enumerate(steps) for tensor in _tensors(step)
         }
         self._live_bytes = list(self._count_live_bytes())
-        self._cycles = [compute_cycles(step.shape, step.depth) for step in steps]
+        self._cycles = [
+            compute_cycles(step.shape, step.depth) if isinstance(step, PlanStep) else 0
+            for step in steps
+        ]
 
     def jobs(self, number: int) -> list[EngineJob]:
         """Of one step. Ask for each in order."""
         step, jobs = self._steps[number], []
+        if isinstance(step, MoveStep):
+            return self._move(number, step)
         if not self._can_join_previous(number):
             self._free_retired()
         if step.constant_bytes and number not in self._preloaded:
@@ -83,6 +88,21 @@ class Scheduler:
         self._free_retired()
         self._retired.append((scratch_offset, choice.tiling.scratch_bytes))
         return jobs + list(self._finish(number))
+
+    def _move(self, number: int, step: MoveStep) -> list[EngineJob]:
+        """The output goes to tensor TCM if a later step reads it, and there is room."""
+        self._free_retired()
+        output = step.output
+        is_read = self._last_uses[output.index] > number
+        if is_read and (offset := self.share.take(output.size_bytes)) is not None:
+            self._resident[output.index] = output, offset
+        ends = self._address(step.source), self._address(output)
+        return [*(copy_move(move, *ends, number) for move in step.moves), *self._finish(number)]
+
+    def _planned(self, number: int) -> PlanStep:
+        step = self._steps[number]
+        assert isinstance(step, PlanStep)
+        return step
 
     def _can_join_previous(self, number: int) -> bool:
         """A step can run beside one that it does not depend on, if it takes none of its bytes."""
@@ -131,7 +151,7 @@ class Scheduler:
     def _try(
         self, number: int, eviction: _Eviction, admitted: tuple[Activation, ...]
     ) -> _Choice | None:
-        step, share, moved = self._steps[number], self.share.trial(), []
+        step, share, moved = self._planned(number), self.share.trial(), []
         inputs = {operand.activation.index for operand in step.inputs}
         held = inputs & self._resident.keys()
         for tensor in eviction.tensors:
@@ -220,7 +240,7 @@ class Scheduler:
             size_bytes = len(data) + align(step.constant_bytes)
             if size_bytes > room_bytes or (starts and size_bytes > most_bytes):
                 break
-            if step.constant_bytes:
+            if isinstance(step, PlanStep) and step.constant_bytes:
                 starts[number] = len(data)
                 data += step.constants.pack(range(step.shape[3])).ljust(
                     size_bytes - len(data), b"\0"
@@ -256,7 +276,9 @@ class Scheduler:
             )
 
 
-def _tensors(step: PlanStep) -> list[Activation]:
+def _tensors(step: LoweredStep) -> list[Activation]:
     """Once each."""
+    if isinstance(step, MoveStep):
+        return [step.source, step.output]
     tensors = (*(operand.activation for operand in step.inputs), step.output)
     return list({tensor.index: tensor for tensor in tensors}.values())

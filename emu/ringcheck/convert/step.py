@@ -7,12 +7,14 @@ output, within one image, and is computed by one command.
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import ClassVar, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from ringcheck.convert.operands import Activation
 from ringcheck_protocol.commands import NpuCommand
+from ringcheck_protocol.constants import Feature
 
 MAX_AXIS = 0xFFFF
 """The largest size that a command's fields hold."""
@@ -103,6 +105,8 @@ class PlanStep:
     channel_unit: int = 1
     """A tile's channels are a multiple of this."""
     largest_tile: Shape = (1, MAX_AXIS, MAX_AXIS, MAX_AXIS)
+    feature: Feature = Feature.COMPUTE
+    """What its commands need, whatever their precision."""
 
     @property
     def constant_bytes(self) -> int:
@@ -118,6 +122,39 @@ class PlanStep:
         )
 
 
+class MoveAxis(NamedTuple):
+    """One of the nested loops of a copy. Its strides are in bytes."""
+
+    length: int
+    source_stride: int
+    output_stride: int
+
+
+@dataclass(frozen=True)
+class Move:
+    """One COPY. Its offsets are in bytes, from the start of each tensor."""
+
+    source_offset: int
+    output_offset: int
+    row_bytes: int
+    rows: MoveAxis
+    planes: MoveAxis
+
+
+@dataclass(frozen=True)
+class MoveStep:
+    """The data mover copies from wherever the source is, so it needs no tiles and no room."""
+
+    source: Activation
+    output: Activation
+    moves: tuple[Move, ...]
+    """Together they write each byte of the output once."""
+    constant_bytes: ClassVar[int] = 0
+
+
+LoweredStep = PlanStep | MoveStep
+
+
 @dataclass(frozen=True)
 class Alias:
     """The output is the source's bytes under another shape, so nothing runs."""
@@ -126,8 +163,8 @@ class Alias:
     output: Activation
 
 
-Lowered = tuple[PlanStep, ...] | Alias
-"""The last step computes the operator's output."""
+Lowered = tuple[LoweredStep, ...] | Alias
+"""The steps run in order, and compute each of the operator's outputs."""
 
 
 def elements(box: Box) -> int:

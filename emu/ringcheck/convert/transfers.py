@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from ringcheck.convert.jobs import EngineJob, HandleSpan
-from ringcheck.convert.step import Box, Shape
+from ringcheck.convert.step import Box, Move, Shape
 from ringcheck.convert.timing import transfer_cycles
 from ringcheck_protocol.commands import Copy
 from ringcheck_protocol.constants import MAX_TRANSFER_BYTES, TENSOR_HANDLE
@@ -40,8 +40,9 @@ class TransferRows:
 
     @property
     def span(self) -> HandleSpan:
-        last_row = (self.planes - 1) * self.plane_stride + (self.rows - 1) * self.row_stride
-        return self.start.span(last_row + self.row_bytes)
+        reaches = ((self.planes - 1) * self.plane_stride, (self.rows - 1) * self.row_stride)
+        lowest = self.start.plus(sum(min(reach, 0) for reach in reaches))
+        return lowest.span(sum(map(abs, reaches)) + self.row_bytes)
 
     @property
     def size_bytes(self) -> int:
@@ -84,6 +85,21 @@ def copy_rows(
     )
     cycles = transfer_cycles(source.row_bytes, source.rows * source.planes)
     return EngineJob(command, (source.span,), destination.span, cycles, scatters)
+
+
+def copy_move(move: Move, source: Address, output: Address, scatters: int) -> EngineJob:
+    rows, planes = move.rows, move.planes
+
+    def side(start: Address, row_stride: int, plane_stride: int) -> TransferRows:
+        return TransferRows(
+            start, move.row_bytes, rows.length, row_stride, planes.length, plane_stride
+        )
+
+    return copy_rows(
+        side(source.plus(move.source_offset), rows.source_stride, planes.source_stride),
+        side(output.plus(move.output_offset), rows.output_stride, planes.output_stride),
+        scatters,
+    )
 
 
 def copy_bytes(source: Address, destination: Address, size_bytes: int) -> Iterator[EngineJob]:

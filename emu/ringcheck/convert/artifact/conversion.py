@@ -3,7 +3,7 @@
 import functools
 import hashlib
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 from ringcheck.convert.artifact.container import is_artifact, pack_artifact
@@ -19,6 +19,7 @@ from ringcheck.convert.program import Program, TensorSpec
 from ringcheck.convert.routing import Partition, Processor, route
 from ringcheck.files import StrPath
 from ringcheck.machine.platform import Platform
+from ringcheck_protocol.constants import Feature
 from ringcheck_protocol.errors import InputError
 
 
@@ -51,6 +52,11 @@ class ProfileChoice:
             return cls(profile, profile)
         chip = load_profile().fit_platform(platform)
         return cls.of(name, chip.tensor_bytes, chip.compute_cores, chip.dma_channels)
+
+    def granting(self, features: Feature) -> Self:
+        """For a device that has granted these."""
+        fitted = replace(self.fitted, lacks_elementwise=Feature.ELEMENTWISE not in features)
+        return replace(self, fitted=fitted)
 
 
 class Conversion:

@@ -15,7 +15,7 @@ def load_network(path: StrPath, choice: ProfileChoice, keep_layers: bool = False
         return Conversion(data, source, choice).network(keep_layers)
     artifact = parse_artifact(data, source)
     origin, named = artifact.origin, choice.named
-    if named is not None and named.digest != origin.profile_sha256:
+    if named is not None and not named.admits(origin.profile_sha256):
         raise InputError(
             f"{source}: is converted for profile {origin.profile} ({origin.profile_sha256[:12]}), "
             f"not for {named.name} ({named.digest[:12]})",

@@ -1,6 +1,5 @@
 """CONCATENATION. A command joins two inputs, so more are joined in a tree."""
 
-import itertools
 import math
 from dataclasses import replace
 
@@ -35,7 +34,7 @@ def lower_concatenation(operands: OperatorView) -> Lowered:
         return Alias(sources[0], output)
 
     rows, steps = math.prod(outer), []
-    spare_indices = itertools.count(-1 - (operands.operator_index << 32), -1)
+    spare_indices = operands.spare_indices()
 
     def join(parts: list[Activation]) -> Activation:
         if len(parts) == 1:

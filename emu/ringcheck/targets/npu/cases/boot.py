@@ -111,10 +111,8 @@ def capabilities_are_in_bounds(probe: NpuProbe) -> None:
         value = getattr(offered, name)
         probe.check(low <= value <= high, f"{name}: {low:,} to {high:,}", f"{value:,}")
     for feature in filter(probe.offers, (Feature.INT16, Feature.ELEMENTWISE)):
-        name = feature.name
-        probe.check(
-            probe.offers(Feature.COMPUTE), f"{name} only with COMPUTE", f"{name} without it"
-        )
+        expected, found = f"{feature.name} only with COMPUTE", f"{feature.name} without it"
+        probe.check(probe.offers(Feature.COMPUTE), expected, found)
 
 
 @case("BOOT-004")

@@ -35,7 +35,7 @@ def open_session(
             raise InputError(f"tensor_bytes: must be above 0, not {tensor_bytes}")
     share_bytes = min(tensor_bytes or free_bytes or chip.tensor_bytes, chip.tensor_bytes)
     choice = ProfileChoice.of(profile, share_bytes, max(chip.compute_cores, 1), chip.dma_channels)
-    network = load_network(model, choice, layers)
+    network = load_network(model, choice.granting(device.features), layers)
     if min(free_bytes, share_bytes) < network.tensor_bytes <= chip.tensor_bytes:
         raise InputError(
             f"{network.source}: needs {network.tensor_bytes:,} bytes of tensor TCM, "

@@ -22,8 +22,10 @@ def require_chip(device: Device, network: Network) -> None:
     """Refuse a network that this device can never run."""
     made = f"; it is compiled for profile {network.profile}" if network.profile else ""
     if missing := network.features & ~device.features:
+        hint = "hint: give the source model, to run the operators that need it on the CPU"
         raise InputError(
-            f"{network.source}: needs the features {missing.name}, which the firmware lacks{made}"
+            f"{network.source}: needs the features {missing.name}, which the firmware lacks{made}",
+            *[hint] * (missing == Feature.ELEMENTWISE),
         )
     if network.tensor_bytes > (tensor_bytes := device.capabilities.tensor_bytes):
         raise InputError(

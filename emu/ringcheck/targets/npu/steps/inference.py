@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -18,6 +18,7 @@ from ringcheck.targets.npu.driver.submission import DEFAULT_TIMEOUT_CYCLES
 from ringcheck.targets.npu.runtime.session import Inference, Session
 from ringcheck.targets.npu.runtime.tensor_files import read_tensor
 from ringcheck.targets.npu.session import RingSession
+from ringcheck_protocol.constants import Feature
 
 if TYPE_CHECKING:
     from ringcheck.debug.bundle.manifest import InferWork
@@ -28,6 +29,10 @@ class Infer(Step):
     action = ""
     network: Network
     inputs: Sequence[NDArray[Any]]
+    reload: Callable[[Feature], Network]
+    """The network for a device with these features, which are not known until it has booted."""
+    networks: list[Network] = field(default_factory=list)
+    """What it ran, each time that it was played."""
     results: list[Inference] = field(default_factory=list)
     """One for each time that it was played to its end."""
 
@@ -36,19 +41,24 @@ class Infer(Step):
         return DEFAULT_TIMEOUT_CYCLES
 
     def play(self, session: RingSession) -> None:
-        reporter = session.chip.emulated.reporter
-        if not self.network.programs:
+        reporter, features = session.chip.emulated.reporter, session.device.features
+        network = self.reload(features) if self.network.features & ~features else self.network
+        self.networks.append(network)
+        if not network.programs:
             reporter.note_off("all but the boot: no operator runs on the NPU")
-        elif self.network.cpu_operators:
-            reporter.note_off(f"operators that LiteRT runs: {self.network.cpu_operators:,}")
-        with Session(session.device, self.network) as loaded:
+        elif network.cpu_operators:
+            reporter.note_off(f"operators that LiteRT runs: {network.cpu_operators:,}")
+        with Session(session.device, network) as loaded:
             self.results.append(loaded.run(*self.inputs))
 
 
 def bundled_inference(work: InferWork, folder: Path, platform: Platform) -> Infer:
     choice = ProfileChoice.on_platform(work.profile and folder / work.profile, platform)
-    network = load_network(folder / work.model, choice, work.keeps_layers)
+    model, keeps_layers = folder / work.model, work.keeps_layers
+    network = load_network(model, choice, keeps_layers)
     paths = [str(folder / name) for name in work.inputs]
     arrays = list(map(read_tensor, paths))
     network.check_inputs(arrays, paths)
-    return Infer(network, arrays)
+    return Infer(
+        network, arrays, lambda has: load_network(model, choice.granting(has), keeps_layers)
+    )
