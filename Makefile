@@ -29,6 +29,7 @@ soak: setup
 planted: setup
 	$(BIN)/python benchmarks/planted_bugs.py
 	$(BIN)/python benchmarks/nvme_bugs.py
+	$(BIN)/python benchmarks/rpmsg_bugs.py
 	$(BIN)/python benchmarks/blind_bugs.py
 
 explained: setup

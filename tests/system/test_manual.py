@@ -44,6 +44,8 @@ PLAYED_ELSEWHERE = {
     ("rings.md", "python"): "tests/fuzz/test_nvme.py",
     ("rings.md", "toml"): "tests/fuzz/test_nvme.py",
     ("rings.md", "sh"): "tests/fuzz/test_nvme.py",
+    ("rpmsg.md", "sh"): "tests/rpmsg/test_fuzzing.py",
+    ("rpmsg.md", "toml"): "tests/rpmsg/test_fuzzing.py",
     ("targets.md", "python"): "tests/fuzz/test_target_hooks.py",
     ("targets.md", "sh"): "tests/fuzz/test_target_hooks.py",
     ("tutorial.md", "sh"): "tests/system/test_tutorial.py",

@@ -11,7 +11,7 @@ from ringcheck.describe.messages import Message
 from ringcheck.scenario import Step, StepError
 from ringcheck.target.generator import StepNumber
 
-_SPANS = ((4, 32), (2, 8), (1, 8))
+_SPANS = ((4, 32), (2, 4), (1, 4))
 """Each width of number, and how far into the bytes it is looked for."""
 _S = TypeVar("_S", bound=Step)
 

@@ -44,6 +44,9 @@ class Endpoints:
     def __init__(self, layout: Layout, monitor: RingMonitor, check: ReplyCheck) -> None:
         self.all: list[Endpoint] = []
         self.checks_replies, self.reply_count = True, 0
+        self.is_unpaired = "MESSAGE-003" in layout.waived
+        self.lost_count = 0
+        """Of a scenario's own expectations."""
         self._services, self._monitor, self._check = layout.services, monitor, check
         for name, service in layout.services.items():
             if service.address is not None:
@@ -74,11 +77,14 @@ class Endpoints:
         self.checks_replies = is_restart
         for each in self.all:
             each.is_announced &= not is_restart
+            self.lost_count += any(reply not in (None, sent) for sent, reply in each.awaited)
             each.awaited.clear()
 
     def note_sent(self, endpoint: Endpoint, payload: bytes, expected: bytes | None) -> None:
         address, replies, _ = endpoint.service
-        is_due = replies != "any" and (endpoint.is_announced or address is not None)
+        is_there = endpoint.is_announced or address is not None
+        is_due = replies != "any" and is_there and not self.is_unpaired
+        self.lost_count += expected is not None and not self.checks_replies
         if self.checks_replies and (is_due or expected is not None):
             is_echo = expected is None and replies == "echo"
             endpoint.awaited.append((payload, payload if is_echo else expected))

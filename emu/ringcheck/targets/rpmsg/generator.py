@@ -75,7 +75,7 @@ class RpmsgGenerator(CaseGenerator):
         return other
 
     def numbers(self, step: Step) -> Iterable[StepNumber]:
-        if isinstance(step, SendPayload) and step.to != NAME_SERVICE:
+        if isinstance(step, SendPayload) and step.to in self._names:
             yield from self._payloads.numbers(step, str(step.to))
 
     def bad_values(self, field: str) -> tuple[int, ...]:

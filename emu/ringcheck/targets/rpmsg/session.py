@@ -75,8 +75,7 @@ class RpmsgSession(RingDriver):
         """Every buffer must come back, and every reply that is due."""
         (rx, tx), endpoints = self.vrings, self.endpoints.all
         self._await(lambda: not (tx.out or tx.returned), "BUFFER-001", "a message's buffer")
-        if self.monitor.enforces("MESSAGE-003"):
-            self._await(lambda: not any(e.awaited for e in endpoints), "MESSAGE-003", "a reply")
+        self._await(lambda: not any(each.awaited for each in endpoints), "MESSAGE-003", "a reply")
         self._await(lambda: not rx.returned, "NOTIFY-001", "a notification")
         kept = sum(each.turn < rx.newest_turn for each in rx.out.values())
         if 2 * kept > len(rx.slots) and not self.is_unsound and self.monitor.enforces("BUFFER-007"):
@@ -138,6 +137,10 @@ class RpmsgSession(RingDriver):
         missed = (id_ for id_ in self.monitor.lapses if id_ not in self.layout.waived)
         return (*super().unchecked(), *notes, *(f"{e}: this SHOULD was missed" for e in missed))
 
+    def doubts(self) -> list[str]:
+        lost = "a restart or a corruption came before a reply that was expected"
+        return super().doubts() + [lost] * bool(self.endpoints.lost_count)
+
     def counts(self) -> dict[str, int]:
         return {"messages": self.command_count}
 
@@ -155,6 +158,7 @@ class RpmsgSession(RingDriver):
         elif self.chip.setup.platform.start_held:
             self.reporter.machine.restart_cpu()
         self.reporter.machine.run(0)
+        self.reporter.resume()
         self._is_restarting = False
 
     def _make_vrings(self, is_reversed: bool) -> None:
@@ -224,6 +228,6 @@ class RpmsgSession(RingDriver):
         if not self._is_restarting:
             if not self._has_fault:
                 raise Breach("RUN-002", "no reset", f"one at cycle {event.cycle:,}")
-            self.monitor.watch()  # Linux would restart it, as `check_progress` does.
+            self.reporter.pause("a fault reset the remote under its host")
             self.endpoints.drop_replies()
-            self.monitor.is_ready, self.is_unsound = False, True
+            self.is_unsound = True

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
+from pathlib import Path
 from types import MappingProxyType
 from typing import Any
 
@@ -40,6 +41,7 @@ class Rpmsg(Target):
     opening_step = steps.StartRemote()
     progress_step_type = steps.ProbeRemote
     boot_requirement = "START-001"
+    default_scenario = Path(__file__).with_name("greeting.toml")
 
     def __init__(self, chip: Chip) -> None:
         super().__init__(chip)
