@@ -73,7 +73,7 @@ def scaled(*scales, zero_point=0, axis=0):
     ("tensor", "changes", "expected"),
     [
         (IMAGE, {"dtype": "float32"}, "0 (CONV_2D): input (tensor 0) is float32; expected int8"),
-        (IMAGE, {"shape": (1, -1, 6, 2)}, "0 (CONV_2D): input (tensor 0) has a dynamic shape"),
+        (IMAGE, {"shape": (1, -1, 6, 2)}, "input 0 (tensor 0) has the shape [1, -1, 6, 2]"),
         (IMAGE, {"shape": (1, 0, 6, 2)}, "is empty"),
         (IMAGE, {"shape": (6, 6, 2)}, "expected 4 dimensions"),
         (IMAGE, {"shape": (1,) * 17}, "0 (CONV_2D): tensor 0: has 17 dimensions"),
@@ -148,10 +148,10 @@ def filters(root):
     [
         (lambda root: root, "version", 4, "schema version 4"),
         (lambda root: root, "subgraphs", [], "has no subgraph"),
-        (graph, "operators", [], "has no operators"),
+        (graph, "operators", [], "nothing computes output 0 (tensor 13)"),
         (graph, "outputs", [], "has no outputs"),
         (graph, "outputs", [-1], "refers to tensor -1"),
-        (graph, "outputs", [BIAS], "nothing computes output 0 (tensor 3)"),
+        (graph, "outputs", [BIAS], "has an output that no operator computes"),
         (graph, "inputs", [0, 0], "twice among its inputs"),
         (graph, "inputs", [], "0 (CONV_2D): reads tensor 0 before it has a value"),
         (graph, "inputs", [IMAGE, POOLED], "2 (AVERAGE_POOL_2D): writes tensor 7"),

@@ -97,6 +97,7 @@ def test_the_memory_that_a_violation_asks_for_is_just_enough():
         (lambda net, x: net.max_pool(x, window=(256, 1)), "size"),
         (lambda net, x: net.change_tensor(net.relu(x), dtype="float32"), "precisions"),
         (lambda net, x: net.change_tensor(net.relu(x), dtype="int16"), "quantization"),
+        (lambda net, x: net.change_tensor(net.relu(x), dynamic=True), "shape"),
         (lambda net, x: net.pad(net.input((2,) * 5), [(1, 1)] * 5), "axes"),
         (lambda net, x: net.add(net.input((2,) * 5), net.input((2, 1, 2, 1, 2))), "axes"),
     ],
@@ -138,17 +139,10 @@ def test_without_fallback_an_unsupported_operator_is_refused():
         route(model, dataclasses.replace(REFERENCE, allow_fallback=False))
 
 
-@pytest.mark.parametrize(
-    ("changes", "expected"),
-    [
-        ({"dynamic": True}, r"operator 2 \(TANH\): output \(tensor 7\) has a dynamic shape"),
-        ({"shape": (1, 12, 12, 5)}, r"operator 3 \(RELU\): output has shape"),
-    ],
-)
-def test_fallback_does_not_excuse_a_malformed_model(changes, expected):
+def test_fallback_does_not_excuse_a_malformed_model():
     network, (_, _, detour, _) = network_with_a_detour()
-    network.change_tensor(detour, **changes)
-    with pytest.raises(InputError, match=expected):
+    network.change_tensor(detour, shape=(1, 12, 12, 5))
+    with pytest.raises(InputError, match=r"operator 3 \(RELU\): output has shape"):
         route(network.model(), REFERENCE)
 
 

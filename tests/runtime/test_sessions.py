@@ -13,7 +13,7 @@ from ringcheck import (
     open_device,
     open_session,
 )
-from ringcheck.targets.npu.runtime import cpu_fallback
+from ringcheck.convert.litert import process
 from ringcheck.targets.npu.runtime.session import MAX_RETRIES
 from ringcheck_models.events import JobStarted
 from ringcheck_protocol.jobs import ComputeJob
@@ -208,6 +208,6 @@ def test_an_operator_that_litert_lacks_is_refused_first(device, tmp_path):
 
 
 def test_litert_is_stopped_at_its_time_limit(device, split, monkeypatch):
-    monkeypatch.setattr(cpu_fallback, "TIME_LIMIT_SECONDS", 0.001)
+    monkeypatch.setattr(process, "TIME_LIMIT_SECONDS", 0.001)
     with pytest.raises(InputError, match=r"operator 1 \(LOGISTIC\).*crashed, or took more"):
         open_session(device, split.path)

@@ -18,7 +18,7 @@ MORE_MODELS = Path(__file__).parents[3] / "shared/more-models"
 SHAPE = (1, 4, 4, 2)
 
 
-def with_resource_variable(initial_shape=SHAPE, feedback="MAXIMUM"):
+def with_resource_variable(initial_shape=SHAPE, feedback="MAXIMUM", initial_type="INT8"):
     """One partition reads the variable, the NPU mixes it with the frame, and another writes it."""
     schema, network = tflite_schema(), Network(5)
     frame, handle = network.input(SHAPE), network.activation(())
@@ -39,7 +39,8 @@ def with_resource_variable(initial_shape=SHAPE, feedback="MAXIMUM"):
         name.builtinOptionsType = schema.BuiltinOptions.VarHandleOptions
         name.builtinOptions = schema.VarHandleOptionsT(sharedName="history")
         root.buffers.append(schema.BufferT(data=network.random_bytes(SHAPE).view(np.uint8).ravel()))
-        value = schema.TensorT(initial_shape, schema.TensorType.INT8, len(root.buffers) - 1)
+        kind = getattr(schema.TensorType, initial_type)
+        value = schema.TensorT(initial_shape, kind, len(root.buffers) - 1)
         tensors = [schema.TensorT([], schema.TensorType.RESOURCE), value]
         operators = [
             schema.OperatorT(
@@ -184,9 +185,15 @@ def test_a_cancelled_inference_leaves_no_trace(device, stream, lost):
     assert_array_equal(results + outputs(behind), stream.expected(kept))
 
 
-def test_a_variable_of_two_shapes_is_refused_by_name(tmp_path):
+def test_a_variable_may_change_its_shape(device, tmp_path):
     (path := tmp_path / "m.tflite").write_bytes(with_resource_variable(initial_shape=(32,)))
-    assert_refused(ringcheck("convert", path), "m.tflite: variable 'history'", "int8 [32]")
+    stream, session = Stream(path), open_session(device, path)
+    assert_array_equal(outputs(map(session.submit, stream.frames)), stream.expected(stream.frames))
+
+
+def test_a_variable_of_two_types_is_refused_by_name(tmp_path):
+    (path := tmp_path / "m.tflite").write_bytes(with_resource_variable(initial_type="UINT8"))
+    assert_refused(ringcheck("convert", path), "m.tflite: variable 'history'", "int8 and uint8")
 
 
 def test_an_operator_that_litert_refuses_is_named_among_variables(device, tmp_path):

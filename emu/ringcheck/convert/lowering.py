@@ -37,7 +37,9 @@ def lower(
 
 def lower_model(model: Model, profile: Profile, keep_layers: bool = False) -> Program:
     """Lower a whole model, with its own inputs and outputs, or refuse it if it needs the CPU."""
-    (whole,) = route(model, replace(profile, allow_fallback=False)).partitions
+    whole, *rest = route(model, replace(profile, allow_fallback=False)).partitions
+    if rest or not whole.operators:
+        raise InputError(f"{model.source}: has an output that no operator computes")
     whole = replace(whole, inputs=model.inputs, outputs=model.outputs)
     return lower(model, whole, profile, keep_layers)
 

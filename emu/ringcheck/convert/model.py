@@ -5,6 +5,15 @@ from collections import Counter
 from dataclasses import dataclass, field
 from typing import Any
 
+Shape = tuple[int, ...]
+
+NUMBER_TYPES = frozenset(
+    {"bool", "float16", "float32", "float64", "complex64", "complex128"}
+    | {f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)}
+)
+HOST_TYPES = NUMBER_TYPES | {"string"}
+"""Those that a NumPy array can hold, and so that can pass between partitions."""
+
 
 @dataclass(frozen=True)
 class Quantization:
@@ -28,10 +37,23 @@ class Tensor:
     """The shape is not known until the model runs."""
     storage: str | None = None
     """How the tensor is stored, if not as a plain dense array: "sparse", for one."""
+    open_axes: tuple[int, ...] = ()
+    """Those whose size the model leaves to its caller."""
 
     @property
     def elements(self) -> int:
         return math.prod(self.shape)
+
+    @property
+    def is_stored(self) -> bool:
+        """No operator need compute it."""
+        return self.data is not None or self.storage is not None
+
+    def accepts(self, shape: Shape) -> bool:
+        return len(shape) == len(self.shape) and all(
+            size == self.shape[axis] or (axis in self.open_axes and 0 <= size < 1 << 31)
+            for axis, size in enumerate(shape)
+        )
 
 
 @dataclass(frozen=True)
@@ -64,7 +86,7 @@ class Operator:
 
 @dataclass(frozen=True)
 class Model:
-    """The main subgraph, with its operators in the order in which they run."""
+    """One subgraph, with its operators in the order in which they run."""
 
     source: str
     """What messages call the model: usually its path."""
@@ -72,6 +94,14 @@ class Model:
     operators: tuple[Operator, ...]
     inputs: tuple[int, ...]
     outputs: tuple[int, ...]
+    folded: frozenset[int] = frozenset()
+    """The operators that never run, since their outputs have become constants."""
+    has_hash_tables: bool = False
+    """In any subgraph."""
+
+    @property
+    def live_operators(self) -> dict[int, Operator]:
+        return {at: each for at, each in enumerate(self.operators) if at not in self.folded}
 
     def place(self, operator_index: int) -> str:
         """The start of a message about an operator."""

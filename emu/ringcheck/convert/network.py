@@ -13,6 +13,9 @@ from ringcheck.convert.program import Program, TensorSpec
 from ringcheck_protocol.constants import Feature
 from ringcheck_protocol.errors import InputError
 
+DYNAMIC_SHAPE = (-1,)
+"""That of a tensor whose rank and sizes are known only after a run. It is never on the NPU."""
+
 
 @dataclass(frozen=True)
 class Fallback:
@@ -131,7 +134,7 @@ class Network:
         spec, notes = self.inputs[position], []
         found = f"a {type(array).__name__}, not a NumPy array"
         if isinstance(array, np.ndarray):
-            if array.shape == spec.shape and array.dtype == spec.dtype:
+            if array.shape == spec.shape and _has_type(array, spec.dtype):
                 return
             found = f"{array.dtype} of shape {list(array.shape)}"
             if array.dtype.kind == "f" and spec.scale:
@@ -147,12 +150,32 @@ class Network:
         )
 
 
+def _has_type(array: NDArray[Any], dtype: str) -> bool:
+    if dtype == "string":
+        return all(isinstance(each, bytes | str) for each in array.flat)
+    return bool(array.dtype == dtype)
+
+
+def copy_of_input(array: NDArray[Any]) -> NDArray[Any]:
+    """Strings become `bytes` objects, and text is encoded as UTF-8."""
+    if array.dtype.kind not in "OSTU":
+        return array.copy()
+    strings = [
+        each.encode(errors="surrogatepass") if isinstance(each, str) else bytes(each)
+        for each in array.flat
+    ]
+    return np.array(strings, object).reshape(array.shape)
+
+
 def size_bytes_of(spec: TensorSpec) -> int:
-    return math.prod(spec.shape) * np.dtype(spec.dtype).itemsize
+    """For strings, of the references to them."""
+    return math.prod(spec.shape) * np.dtype(spec.dtype.replace("string", "O")).itemsize
 
 
 def initial_value(spec: TensorSpec) -> NDArray[Any]:
     """Of a variable. TFLite applies the zero point to int8 alone."""
+    if spec.dtype == "string":
+        return np.full(spec.shape, b"", object)
     byte = spec.zero_point & 0xFF if spec.dtype == "int8" else 0
     return np.full(size_bytes_of(spec), byte, np.uint8).view(spec.dtype).reshape(spec.shape)
 
@@ -167,6 +190,8 @@ def layout_of(spec: TensorSpec) -> str:
 
 
 def form_of(spec: TensorSpec) -> str:
+    if spec.shape == DYNAMIC_SHAPE:
+        return f"{spec.dtype} of a dynamic shape"
     return f"{layout_of(spec)} {spec.dtype} of shape {list(spec.shape)}"
 
 
@@ -174,7 +199,7 @@ def _describe_tensor(spec: TensorSpec) -> dict[str, Any]:
     return {
         "index": spec.index,
         "name": spec.name,
-        "shape": list(spec.shape),
+        "shape": None if spec.shape == DYNAMIC_SHAPE else list(spec.shape),
         "layout": layout_of(spec),
         "dtype": spec.dtype,
         "scale": spec.scale or None,

@@ -89,10 +89,6 @@ class TensorUse:
         cause = f"{self.role} (tensor {self.index}) {cause}"
         return Unsupported(self.place, RuleViolation(rule, cause, remedy))
 
-    def check_fixed_shape(self) -> None:
-        if self.tensor.dynamic:
-            raise self.malformed("has a dynamic shape", "hint: export the model with fixed sizes")
-
     def activation(self, rank: int | None = None) -> Activation:
         tensor = self.tensor
         self._check_form(("int8", "int16"), rank)
@@ -150,7 +146,10 @@ class TensorUse:
 
     def _check_form(self, dtypes: tuple[str, ...], rank: int | None) -> None:
         tensor, shape = self.tensor, list(self.tensor.shape)
-        self.check_fixed_shape()
+        if tensor.dynamic:
+            raise self.unsupported(
+                "shape", "has a dynamic shape", "make its size independent of the input's values"
+            )
         if tensor.dtype not in dtypes:
             raise self.unsupported(
                 "precisions", f"is {tensor.dtype}; expected {' or '.join(dtypes)}", _QUANTIZE

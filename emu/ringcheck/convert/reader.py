@@ -16,6 +16,7 @@ from ringcheck_protocol.errors import InputError
 from ringcheck_protocol.extras import install_hint
 
 MAX_MODEL_BYTES = 256 << 20
+MAX_SUBGRAPHS = 256
 MAX_OPERATORS = 4096
 MAX_TENSORS = 16384
 MAX_RANK = 16
@@ -47,8 +48,19 @@ def read_model(path: StrPath) -> Model:
     return parse_model(read_file(path, MAX_MODEL_BYTES), str(path))
 
 
-def parse_model(data: bytes, source: str = "model") -> Model:
+def parse_model(data: bytes, source: str = "model", subgraph: int = 0) -> Model:
     """`source` is what messages call the model."""
+    with _reading(source):
+        return _reader(data, source).model(subgraph)
+
+
+def parse_signatures(data: bytes, source: str) -> dict[str, int]:
+    """By name, the subgraph that each signature runs."""
+    with _reading(source):
+        return _reader(data, source).signatures()
+
+
+def _reader(data: bytes, source: str) -> "_Reader":
     if not is_model(data):
         cause = "it lacks the mark TFL3" if data else "it is empty"
         raise InputError(f"{source}: is not a TFLite model: {cause}")
@@ -59,8 +71,7 @@ def parse_model(data: bytes, source: str = "model") -> Model:
             f"{source}: reading a TFLite model needs ai-edge-litert ({error})",
             install_hint("models"),
         ) from None
-    with _reading(source):
-        return _Reader(schema, data, source).model()
+    return _Reader(schema, data, source)
 
 
 class _Malformed(Exception):
@@ -92,12 +103,18 @@ class _Reader:
         self._quantization_values = 0
         self._tensor_uses = 0
 
-    def model(self) -> Model:
+    def signatures(self) -> dict[str, int]:
+        count = _within(self._root.SignatureDefsLength(), MAX_SUBGRAPHS, "signatures")
+        tables = map(self._root.SignatureDefs, range(count))
+        return {self._text(each.SignatureKey()): each.SubgraphIndex() for each in tables}
+
+    def model(self, subgraph: int) -> Model:
         if (version := self._root.Version()) != _SCHEMA_VERSION:
             raise _Malformed(f"has schema version {version}; Ringcheck reads {_SCHEMA_VERSION}")
         if not self._root.SubgraphsLength():
             raise _Malformed("has no subgraph")
-        graph = self._root.Subgraphs(0)
+        _check_index(subgraph, self._root.SubgraphsLength(), "subgraph")
+        graph = self._root.Subgraphs(subgraph)
         tensor_count = _within(graph.TensorsLength(), MAX_TENSORS, "tensors")
         operator_count = _within(graph.OperatorsLength(), MAX_OPERATORS, "operators")
         # Operators come first, so that a bad tensor is reported with the first one that uses it.
@@ -107,7 +124,9 @@ class _Reader:
         for index in (*inputs, *outputs, *range(tensor_count)):
             self._load_tensor(graph, index, self._source)
         tensors = tuple(self._tensors[index] for index in range(tensor_count))
-        return Model(self._source, tensors, operators, inputs, outputs)
+        codes = range(_within(self._root.OperatorCodesLength(), MAX_OPERATORS, "operator codes"))
+        has_tables = any(self._builtin_name(code) == "HASHTABLE" for code in codes)
+        return Model(self._source, tensors, operators, inputs, outputs, has_hash_tables=has_tables)
 
     def _operator(self, graph: Any, index: int) -> Operator:
         place = f"{self._source}: operator {index}"
@@ -125,11 +144,15 @@ class _Reader:
 
     def _operator_name(self, code_index: int) -> str:
         _check_index(code_index, self._root.OperatorCodesLength(), "operator code")
+        if (name := self._builtin_name(code_index)) != "CUSTOM":
+            return name
+        return f"CUSTOM:{self._text(self._root.OperatorCodes(code_index).CustomCode())}"
+
+    def _builtin_name(self, code_index: int) -> str:
         code = self._root.OperatorCodes(code_index)
         # Old files fill only the 8-bit field, and new ones cap it at 127.
         number = max(code.BuiltinCode(), code.DeprecatedBuiltinCode())
-        name = _name(self._schema.BuiltinOperator, number)
-        return f"CUSTOM:{self._text(code.CustomCode())}" if name == "CUSTOM" else name
+        return _name(self._schema.BuiltinOperator, number)
 
     def _options(self, operator: Any, name: str) -> Options | None:
         schema = self._schema
@@ -177,6 +200,7 @@ class _Reader:
             data=self._buffer(table.Buffer()),
             # Most converters leave the batch open in the signature, and fix it in the shape.
             dynamic=any(size < 0 for size in (*shape, *signature[1:])),
+            open_axes=tuple(axis for axis, size in enumerate(signature) if size < 0),
         )
         for storage, applies in (
             ("sparse", table.Sparsity() is not None),

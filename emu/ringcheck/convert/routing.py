@@ -2,11 +2,11 @@
 
 import enum
 import itertools
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 from ringcheck.convert.graph import check_graph
-from ringcheck.convert.model import Model
+from ringcheck.convert.model import HOST_TYPES, Model
 from ringcheck.convert.operands import OperatorView
 from ringcheck.convert.operators import LOWERINGS
 from ringcheck.convert.profile import Profile
@@ -16,6 +16,8 @@ from ringcheck.convert.tiling import smallest_share_bytes
 from ringcheck.convert.violation import RuleViolation, Unsupported
 from ringcheck_protocol.constants import TENSOR_SHARE_ALIGNMENT
 from ringcheck_protocol.errors import InputError
+
+_MAY_USE_HASH_TABLES = ("HASHTABLE", "CALL_ONCE", "IF", "WHILE", "STABLEHLO")
 
 
 class Processor(enum.StrEnum):
@@ -47,6 +49,7 @@ class Partition:
 @dataclass(frozen=True)
 class Route:
     operators: tuple[OperatorRoute, ...]
+    """All but the folded ones."""
     partitions: tuple[Partition, ...]
     """In the order in which they run."""
 
@@ -55,10 +58,13 @@ def route(model: Model, profile: Profile) -> Route:
     """Refuses a malformed model, and one that needs the CPU if the profile allows no fallback."""
     check_graph(model)
     first_uses: dict[str, int] = {}
-    routes = []
-    for index, operator in enumerate(model.operators):
+    routes, enclosed = [], _enclosed(model)
+    for index, operator in model.live_operators.items():
         is_first = first_uses.setdefault(operator.name, index) == index
         violations = _violations(OperatorView(model, index), profile, is_first)
+        if not violations and index in enclosed:
+            cause = f"lies between two uses of {enclosed[index]}, which cannot leave LiteRT"
+            violations = (RuleViolation("order", cause, "move it before or after them"),)
         if violations and not profile.allow_fallback:
             raise InputError(
                 f"{model.place(index)}: {'; '.join(each.cause for each in violations)}",
@@ -67,7 +73,31 @@ def route(model: Model, profile: Profile) -> Route:
             )
         processor = Processor.CPU if violations else Processor.NPU
         routes.append(OperatorRoute(index, operator.name, processor, violations))
-    return Route(tuple(routes), tuple(_partitions(model, routes)))
+    return Route(tuple(routes), tuple(_with_constant_outputs(model, _partitions(model, routes))))
+
+
+def _enclosed(model: Model) -> dict[int, str]:
+    """The operators that a partition may not end before, and what it would have to pass on."""
+    spans: dict[str, list[int]] = {}
+    for index, operator in model.live_operators.items():
+        if model.has_hash_tables and operator.name.startswith(_MAY_USE_HASH_TABLES):
+            spans.setdefault("a hash table", []).append(index)
+        for at in operator.outputs:
+            if model.tensors[at].dtype not in HOST_TYPES and operator.name != "VAR_HANDLE":
+                spans[f"tensor {at}"] = [index]
+        for read in operator.inputs:
+            spans.get(f"tensor {read}", []).append(index)
+    return {index: what for what, uses in spans.items() for index in range(uses[0], uses[-1])}
+
+
+def _with_constant_outputs(model: Model, partitions: Iterable[Partition]) -> list[Partition]:
+    """LiteRT hands over the outputs that nothing computes, in a partition of no operators."""
+    found = list(partitions)
+    known = {*model.inputs, *(tensor for each in found for tensor in each.outputs)}
+    constants = tuple(tensor for tensor in dict.fromkeys(model.outputs) if tensor not in known)
+    if constants or not found:
+        found.append(Partition(Processor.CPU, (), (), constants))
+    return found
 
 
 def _violations(
@@ -110,9 +140,9 @@ def _violations(
 
 def _partitions(model: Model, routes: list[OperatorRoute]) -> Iterator[Partition]:
     last_reads = {
-        tensor: index for index, each in enumerate(model.operators) for tensor in each.inputs
+        tensor: index for index, each in model.live_operators.items() for tensor in each.inputs
     }
-    last_reads |= dict.fromkeys(model.outputs, len(routes))
+    last_reads |= dict.fromkeys(model.outputs, len(model.operators))
     # The model's own inputs and outputs come first, and in its order.
     input_ranks = {tensor: rank for rank, tensor in enumerate(model.inputs)}
     output_ranks = {tensor: rank for rank, tensor in enumerate(dict.fromkeys(model.outputs))}

@@ -149,7 +149,7 @@ def pack_artifact(
         else:
             operators += [layer.operator_index for layer in each.layers]
     flatbuffer, tensors = graph.rewrite(
-        operators, indices(network.inputs), indices(network.outputs)
+        operators, indices(network.inputs), indices(network.outputs), is_whole=True
     )
     entries = tuple(
         _Entry(None, each)

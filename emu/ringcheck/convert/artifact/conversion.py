@@ -2,7 +2,7 @@
 
 import functools
 import hashlib
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Self
 
@@ -11,8 +11,10 @@ from ringcheck.convert.artifact.cpu_partition import CpuPartition, tensor_spec
 from ringcheck.convert.artifact.graph import Graph
 from ringcheck.convert.artifact.npu_operator import CUSTOM_CODE, ModelOrigin, NpuOperator
 from ringcheck.convert.artifact.records import Damaged
+from ringcheck.convert.artifact.shapes import resolve_shapes
 from ringcheck.convert.artifact.soundness import check_network
 from ringcheck.convert.lowering import lower
+from ringcheck.convert.model import Shape
 from ringcheck.convert.network import CpuLayer, Fallback, Network, Stage
 from ringcheck.convert.profile import Profile, load_profile
 from ringcheck.convert.program import Program, TensorSpec
@@ -56,15 +58,23 @@ class ProfileChoice:
 class Conversion:
     """Routes a source model at once. It compiles only for `network` or `artifact`."""
 
-    def __init__(self, data: bytes, source: str, choice: ProfileChoice) -> None:
-        if is_artifact(data):
+    def __init__(
+        self,
+        data: bytes,
+        source: str,
+        choice: ProfileChoice,
+        input_shapes: Sequence[Shape] = (),
+        subgraph: int = 0,
+    ) -> None:
+        if subgraph == 0 and is_artifact(data):  # Its other subgraphs are as the source had them.
             raise InputError(f"{source}: is already converted", "hint: give the source model")
-        self._graph = Graph(data, source)
+        stored = Graph(data, source, subgraph)
+        for index, operator in enumerate(stored.model.operators):
+            if operator.name == f"CUSTOM:{CUSTOM_CODE}":
+                raise InputError(f"{stored.model.place(index)}: is of a damaged converted model")
+        self._graph = resolve_shapes(stored, input_shapes)
         self._model = model = self._graph.model
         self._profile = profile = choice.fitted
-        for index, operator in enumerate(model.operators):
-            if operator.name == f"CUSTOM:{CUSTOM_CODE}":
-                raise InputError(f"{model.place(index)}: is of a damaged converted model")
         self.route = route(model, profile)
         self.origin = ModelOrigin(
             source_sha256=hashlib.sha256(data).hexdigest(),
@@ -109,7 +119,7 @@ class Conversion:
             return None
 
     def _cpu_partition(self, partition: Partition) -> CpuPartition:
-        model = self._model
+        model, routes = self._model, {each.index: each for each in self.route.operators}
         layers = tuple(
             CpuLayer(
                 each.index,
@@ -117,7 +127,7 @@ class Conversion:
                 self._specs(model.operators[each.index].outputs),
                 tuple(Fallback(why.rule, why.cause, why.remedy) for why in each.violations),
             )
-            for each in (self.route.operators[index] for index in partition.operators)
+            for each in (routes[index] for index in partition.operators)
         )
         # A variable tensor comes with the session's state, and a handle is made where it is used.
         handles = self._graph.handles

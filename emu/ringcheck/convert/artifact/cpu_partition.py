@@ -1,14 +1,14 @@
 """Operators that stay in TFLite's own form, for the CPU."""
 
+import functools
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from ringcheck.convert.artifact.graph import Graph
-from ringcheck.convert.artifact.resource_variables import NODES_PER_VARIABLE
-from ringcheck.convert.artifact.soundness import NUMBER_TYPES
-from ringcheck.convert.model import Tensor
-from ringcheck.convert.network import CpuLayer, CpuStage
+from ringcheck.convert.artifact.resource_variables import NODES_PER_VARIABLE, expose_variables
+from ringcheck.convert.model import HOST_TYPES, Tensor
+from ringcheck.convert.network import DYNAMIC_SHAPE, CpuLayer, CpuStage
 from ringcheck.convert.program import TensorSpec
 
 
@@ -29,23 +29,23 @@ class CpuPartition:
         outputs, model = self.outputs, graph.model
         if keep_layers:
             every = (spec for layer in self.layers for spec in layer.outputs)
-            outputs = tuple(dict.fromkeys((*outputs, *filter(_holds_numbers, every))))
+            outputs += tuple(at for at in every if at.dtype in HOST_TYPES and at not in outputs)
         own = [model.operators[position] for position in operators]
         named = sorted({at for each in own for at in each.inputs + each.outputs if at is not None})
+        in_graph = {index: at for at, index in enumerate(source_tensors)}
         state = [
-            tensor_spec(tensor, source_tensors[at])
-            for at in named
+            tensor_spec(replace(tensor, dynamic=False), source_tensors[at])
+            for at in sorted({*named, *(in_graph[spec.index] for spec in outputs)})
             if (tensor := model.tensors[at]).storage == "variable" and tensor.elements
         ]
         # A handle means nothing to another interpreter, so each partition makes those that it uses.
         earlier = sorted({graph.handles[at] for at in named if at in graph.handles} - {*operators})
         variables = graph.resource_variables
-        in_graph = {index: at for at, index in enumerate(source_tensors)}
         rewritten, _ = graph.rewrite(
             [*earlier, *operators],
             [in_graph[spec.index] for spec in (*self.inputs, *state)],
             [in_graph[spec.index] for spec in (*outputs, *state)],
-            variables,
+            functools.partial(expose_variables, variables=variables) if variables else None,
         )
         state += (each.spec for each in variables)
         first_node = NODES_PER_VARIABLE * len(variables) + len(earlier)
@@ -58,8 +58,5 @@ def tensor_spec(tensor: Tensor, index: int) -> TensorSpec:
     if found and len(found.scales) == len(found.zero_points) == 1:
         scale = found.scales[0] if math.isfinite(found.scales[0]) else 0.0
         zero_point = found.zero_points[0]
-    return TensorSpec(tensor.name, index, tensor.shape, tensor.dtype, scale, zero_point, None)
-
-
-def _holds_numbers(spec: TensorSpec) -> bool:
-    return spec.dtype in NUMBER_TYPES and 0 not in spec.shape
+    shape = DYNAMIC_SHAPE if tensor.dynamic else tensor.shape
+    return TensorSpec(tensor.name, index, shape, tensor.dtype, scale, zero_point, None)

@@ -1,24 +1,38 @@
 """Makes a new TFLite file from some of another's operators, and custom ones."""
 
+import copy
 import functools
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
 from ringcheck.convert.artifact.npu_operator import CUSTOM_CODE
 from ringcheck.convert.artifact.resource_variables import (
     ResourceVariable,
-    expose_variables,
     find_variables,
+    variable_name,
 )
-from ringcheck.convert.reader import MAX_MODEL_BYTES, MAX_OPERATORS, MAX_TENSORS, parse_model
+from ringcheck.convert.artifact.table_edits import TableEdit
+from ringcheck.convert.model import Model, Operator
+from ringcheck.convert.reader import (
+    MAX_MODEL_BYTES,
+    MAX_OPERATORS,
+    MAX_SUBGRAPHS,
+    MAX_TENSORS,
+    parse_model,
+)
 from ringcheck_protocol.errors import InputError
 
-_MAX_SUBGRAPHS = 256
 _BUFFER_ALIGNMENT = 16
+_TABLE_BYTES = 4096
+"""What a small table counts as, so that a list of them is bounded in time too."""
+# These list tensors or operators by position, so they are wrong for any other graph.
+_POSITIONAL_METADATA = frozenset(
+    {b"COMPRESSION_METADATA", b"OfflineMemoryAllocation", b"model_control_dependencies"}
+)
 
 
 @dataclass(frozen=True)
@@ -29,15 +43,37 @@ class Custom:
 
 
 class Graph:
-    """A TFLite file's tables. Tensors and operators are named by their indices in it."""
+    """A subgraph of a TFLite file. Tensors and operators are named by their indices in it."""
 
-    def __init__(self, data: bytes, source: str) -> None:
-        self.model = parse_model(data, source)
+    def __init__(self, data: bytes, source: str, subgraph: int = 0) -> None:
+        self.model = self._stored = parse_model(data, source, subgraph)
         import flatbuffers
         from ai_edge_litert import schema_py_generated as schema
 
         self._flatbuffers, self._schema = flatbuffers, schema
-        self._data = data
+        self._data, self._subgraph = data, subgraph
+
+    def with_model(self, model: Model) -> Self:
+        """What it writes has that model's shapes and constants, in place of the file's."""
+        graph = copy.copy(self)
+        graph.model = model
+        return graph
+
+    def calls_subgraphs(self, position: int) -> bool:
+        with self._refusing():
+            return _calls_subgraphs(self._operator_table(position))
+
+    def reads_a_scalar(self, reader: Operator) -> bool:
+        """Whether every value that is assigned to the variable of this READ_VARIABLE is one."""
+        handle = next(iter(reader.inputs), None)
+        if handle is None or handle not in self.handles:
+            return False
+        with self._refusing():
+            name = variable_name(self._operator_table(self.handles[handle]))
+        variables = self.resource_variables
+        return any(
+            each.is_scalar for each in variables if (each.container, each.shared_name) == name
+        )
 
     @functools.cached_property
     def handles(self) -> dict[int, int]:
@@ -56,7 +92,9 @@ class Graph:
             if not self.handles and old.SubgraphsLength() == 1:
                 return ()
             every = range(len(self.model.operators))
-            root = _Rewriter(self._schema, self._data).root(every, (), ())
+            rewriter = self._rewriter()
+            root = rewriter.root(every, (), ())
+            rewriter.add_other_subgraphs()
             return find_variables(self._schema, root, self.model.source)
 
     def rewrite(
@@ -64,20 +102,31 @@ class Graph:
         operators: Sequence[int | Custom],
         inputs: Sequence[int],
         outputs: Sequence[int],
-        variables: Sequence[ResourceVariable] = (),
+        edit: TableEdit | None = None,
+        is_whole: bool = False,
     ) -> tuple[bytes, list[int]]:
         """The new file, and the old index of each of its tensors. What is unused is left out.
 
-        The values of `variables` follow its inputs, and its outputs.
+        One that `is_whole` stands for the model, so it keeps the signatures and the metadata.
         """
         with self._refusing():
-            rewriter = _Rewriter(self._schema, self._data)
+            rewriter = self._rewriter()
             root = rewriter.root(operators, inputs, outputs)
-            if variables:
-                expose_variables(self._schema, root, variables)
+            if is_whole:
+                rewriter.add_signatures()
+                rewriter.add_metadata()
+            if edit:
+                edit(self._schema, root)
             builder = self._flatbuffers.Builder()
             builder.Finish(root.Pack(builder), b"TFL3")
         return bytes(builder.Output()), list(rewriter.tensors)
+
+    def _rewriter(self) -> "_Rewriter":
+        return _Rewriter(self._schema, self._data, self._subgraph, self._stored, self.model)
+
+    def _operator_table(self, position: int) -> Any:
+        subgraph = self._schema.Model.GetRootAs(self._data).Subgraphs(self._subgraph)
+        return self._schema.OperatorT.InitFromObj(subgraph.Operators(position))
 
     @contextmanager
     def _refusing(self) -> Iterator[None]:
@@ -94,6 +143,11 @@ class _TooLarge(Exception):
     pass
 
 
+def _calls_subgraphs(operator: Any) -> bool:
+    tables = filter(None, (operator.builtinOptions, operator.builtinOptions2))
+    return any("subgraph" in field.lower() for table in tables for field in vars(table))
+
+
 class _AlignedBuffer:
     """LiteRT reads constants in place, and the generated `BufferT` aligns them to only 4 bytes."""
 
@@ -107,9 +161,13 @@ class _AlignedBuffer:
 
 
 class _Rewriter:
-    def __init__(self, schema: Any, data: bytes) -> None:
+    def __init__(
+        self, schema: Any, data: bytes, subgraph: int, stored: Model, resolved: Model
+    ) -> None:
         self._schema, self._data = schema, data
+        self._stored, self._resolved = stored, resolved
         self._old = schema.Model.GetRootAs(data)
+        self._old_main = self._old.Subgraphs(subgraph)
         self._new = schema.ModelT(version=3, buffers=[schema.BufferT()], operatorCodes=[])
         # Each maps an old index to the new one.
         self.tensors: dict[int, int] = {}
@@ -120,8 +178,8 @@ class _Rewriter:
     def root(
         self, operators: Sequence[int | Custom], inputs: Sequence[int], outputs: Sequence[int]
     ) -> Any:
-        schema, old = self._schema, self._old.Subgraphs(0)
-        main = schema.SubGraphT(name=b"main", inputs=self._renumber(inputs), operators=[])
+        schema, old = self._schema, self._old_main
+        main = schema.SubGraphT(name=old.Name(), inputs=self._renumber(inputs), operators=[])
         for each in operators:
             if isinstance(each, Custom):
                 table = schema.OperatorT(
@@ -139,16 +197,52 @@ class _Rewriter:
         main.outputs = self._renumber(outputs)
         if not all(0 <= index < old.TensorsLength() for index in self.tensors):
             raise IndexError
-        main.tensors = [self._tensor(old.Tensors(index)) for index in self.tensors]
+        main.tensors = list(map(self._main_tensor, self.tensors))
         self._new.subgraphs = [main]
-        if not all(isinstance(each, Custom) for each in operators):  # A WHILE names subgraphs.
-            self._new.subgraphs += self._other_subgraphs()
+        if any(map(_calls_subgraphs, main.operators)):
+            self.add_other_subgraphs()
         return self._new
 
-    def _other_subgraphs(self) -> list[Any]:
+    def add_signatures(self) -> None:
+        """Those of other subgraphs bring them along, as they are."""
+        self._new.signatureDefs = []
+        for position in range(self._old.SignatureDefsLength()):
+            old = self._old.SignatureDefs(position)
+            self._spend(_TABLE_BYTES * (1 + old.InputsLength() + old.OutputsLength()))
+            self._spend(len(old.SignatureKey() or b""))
+            for kind, count in (
+                (old.Inputs, old.InputsLength()),
+                (old.Outputs, old.OutputsLength()),
+            ):
+                for number in range(count):
+                    self._spend(len(kind(number).Name() or b""))
+            signature = self._schema.SignatureDefT.InitFromObj(old)
+            if signature.subgraphIndex:
+                self.add_other_subgraphs()
+            else:
+                for each in (*(signature.inputs or ()), *(signature.outputs or ())):
+                    each.tensorIndex = self.tensors[each.tensorIndex]
+            self._new.signatureDefs.append(signature)
+
+    def add_metadata(self) -> None:
+        old, new = self._old, self._new
+        new.description, new.metadata = old.Description(), []
+        for entry in map(old.Metadata, range(old.MetadataLength())):
+            self._spend(_TABLE_BYTES + len(entry.Name() or b""))
+            if entry.Name() not in _POSITIONAL_METADATA:
+                kept = self._schema.MetadataT(entry.Name(), self._buffer(entry.Buffer()))
+                new.metadata.append(kept)
+        if count := old.MetadataBufferLength():
+            self._spend(_TABLE_BYTES * count)
+            new.metadataBuffer = [self._buffer(old.MetadataBuffer(n)) for n in range(count)]
+
+    def add_other_subgraphs(self) -> None:
+        """They keep their indices."""
+        if len(self._new.subgraphs) > 1:
+            return
         count = self._old.SubgraphsLength()
-        if count > _MAX_SUBGRAPHS:
-            raise _TooLarge(f"has {count:,} subgraphs; the limit is {_MAX_SUBGRAPHS}")
+        if count > MAX_SUBGRAPHS:
+            raise _TooLarge(f"has {count:,} subgraphs; the limit is {MAX_SUBGRAPHS}")
         graphs = [self._old.Subgraphs(index) for index in range(1, count)]
         if (
             sum(graph.TensorsLength() for graph in graphs) > MAX_TENSORS
@@ -157,7 +251,7 @@ class _Rewriter:
             raise _TooLarge(
                 f"its other subgraphs pass {MAX_TENSORS:,} tensors or {MAX_OPERATORS:,} operators"
             )
-        return [
+        self._new.subgraphs += [
             self._schema.SubGraphT(
                 name=old.Name(),
                 inputs=old.InputsAsNumpy() if old.InputsLength() else [],
@@ -180,6 +274,10 @@ class _Rewriter:
         table = self._schema.OperatorT.InitFromObj(old)
         table.opcodeIndex = self._code(table.opcodeIndex)
         table.debugMetadataIndex = -1
+        if (start := table.largeCustomOptionsOffset) > 1:  # They follow the flatbuffer.
+            self._spend(size_bytes := table.largeCustomOptionsSize)
+            table.customOptions = np.frombuffer(self._data, np.uint8, size_bytes, start)
+            table.largeCustomOptionsOffset = table.largeCustomOptionsSize = 0
         return table
 
     def _code(self, old_index: int | None) -> int:
@@ -196,6 +294,15 @@ class _Rewriter:
             self._codes[old_index] = len(self._new.operatorCodes)
             self._new.operatorCodes.append(code)
         return self._codes[old_index]
+
+    def _main_tensor(self, index: int) -> Any:
+        table = self._tensor(self._old_main.Tensors(index))
+        stored, resolved = self._stored.tensors[index], self._resolved.tensors[index]
+        if not resolved.dynamic:
+            table.shape, table.shapeSignature = list(resolved.shape), None
+        if resolved.data and stored.data is None:
+            table.buffer = self._new_buffer(resolved.data)
+        return table
 
     def _tensor(self, old: Any) -> Any:
         self._spend(len(old.Name() or b"") + 4 * (old.ShapeLength() + old.ShapeSignatureLength()))
@@ -216,11 +323,13 @@ class _Rewriter:
                 data = old.DataAsNumpy().tobytes()
             elif old.Offset() > 1:
                 data = self._data[old.Offset() : old.Offset() + old.Size()]
-            self._spend(len(data))
-            self._buffers[old_index] = len(self._new.buffers) if data else 0
-            if data:
-                self._new.buffers.append(_AlignedBuffer(self._schema, data))
+            self._buffers[old_index] = self._new_buffer(data) if data else 0
         return self._buffers[old_index]
+
+    def _new_buffer(self, data: bytes) -> int:
+        self._spend(len(data))
+        self._new.buffers.append(_AlignedBuffer(self._schema, data))
+        return len(self._new.buffers) - 1
 
     def _spend(self, size_bytes: int) -> None:
         """Tables can share a vector, so a small file can unfold to any size."""

@@ -4,10 +4,13 @@ LiteRT keeps them inside an interpreter, and each CPU partition has an interpret
 `root` is the schema's `ModelT`.
 """
 
+import functools
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from ringcheck.convert.artifact.table_edits import add_code, add_tensor
 from ringcheck.convert.program import TensorSpec
 from ringcheck.convert.reader import MAX_NAME_BYTES
 from ringcheck_protocol.errors import InputError
@@ -23,7 +26,8 @@ class ResourceVariable:
     container: bytes
     shared_name: bytes
     spec: TensorSpec
-    """Its index is below zero, since it is no tensor of the model."""
+    """Its index is below zero, since it is no tensor of the model. Its shape is only the first."""
+    is_scalar: bool
 
 
 def find_variables(schema: Any, root: Any, source: str) -> tuple[ResourceVariable, ...]:
@@ -38,36 +42,26 @@ def find_variables(schema: Any, root: Any, source: str) -> tuple[ResourceVariabl
     variables = []
     for position, ((container, shared_name), found) in enumerate(forms.items()):
         label = shared_name[:MAX_NAME_BYTES].decode(errors="replace")
-        if len(found) != 1:
-            listed = " and ".join(f"{dtype} {list(shape)}" for dtype, shape in sorted(found)[:2])
+        if len(dtypes := sorted({dtype for dtype, _ in found})) != 1:
             raise InputError(
-                f"{source}: variable {label!r}: must have one type and shape, "
-                f"and has {listed or 'none'}",
-                "hint: export the model with a variable of fixed size, and an initial value",
+                f"{source}: variable {label!r}: must have one type, "
+                f"and has {' and '.join(dtypes) or 'none'}",
+                "hint: export the model with an initial value for it",
             )
-        ((dtype, shape),) = found
-        spec = TensorSpec(label, -1 - position, shape, dtype, 0.0, 0, None)
-        variables.append(ResourceVariable(container, shared_name, spec))
+        # LiteRT copies as much as a reader's shape asks for, so this must be the largest.
+        shape = max(sorted(shape for _, shape in found), key=lambda it: (math.prod(it), len(it)))
+        spec = TensorSpec(label, -1 - position, shape, dtypes[0], 0.0, 0, None)
+        is_scalar = found == {(dtypes[0], ())}
+        variables.append(ResourceVariable(container, shared_name, spec, is_scalar))
     return tuple(variables)
 
 
 def expose_variables(schema: Any, root: Any, variables: Sequence[ResourceVariable]) -> None:
     """The main subgraph first sets each from a further input, and last reads it to an output."""
-    main, builtin = root.subgraphs[0], schema.BuiltinOperator
-
-    def code(number: int) -> int:
-        escape = builtin.PLACEHOLDER_FOR_GREATER_OP_CODES
-        table = schema.OperatorCodeT(builtinCode=number, deprecatedBuiltinCode=escape)
-        root.operatorCodes.append(table)
-        return len(root.operatorCodes) - 1
-
-    def tensor(dtype: str, shape: Sequence[int]) -> int:
-        kind = getattr(schema.TensorType, dtype.upper(), schema.TensorType.RESOURCE)
-        main.tensors.append(schema.TensorT(shape=list(shape), type=kind))
-        return len(main.tensors) - 1
-
-    name, assign, read = map(
-        code, (builtin.VAR_HANDLE, builtin.ASSIGN_VARIABLE, builtin.READ_VARIABLE)
+    main = root.subgraphs[0]
+    tensor = functools.partial(add_tensor, schema, main)
+    name, assign, read = (
+        add_code(schema, root, each) for each in ("VAR_HANDLE", "ASSIGN_VARIABLE", "READ_VARIABLE")
     )
     leading = []
     for each in variables:
@@ -90,6 +84,11 @@ def expose_variables(schema: Any, root: Any, variables: Sequence[ResourceVariabl
     main.operators[:0] = leading
 
 
+def variable_name(handle_operator: Any) -> _Name:
+    options = handle_operator.builtinOptions
+    return options.container or b"", options.sharedName or b""
+
+
 def _uses(schema: Any, root: Any, graph: Any) -> Iterator[tuple[_Name, Any]]:
     """Each use of a variable in a subgraph, with a tensor of its type and shape, or with None."""
     builtin = schema.BuiltinOperator
@@ -97,8 +96,7 @@ def _uses(schema: Any, root: Any, graph: Any) -> Iterator[tuple[_Name, Any]]:
     for operator in graph.operators:
         code = root.operatorCodes[operator.opcodeIndex].builtinCode
         if code == builtin.VAR_HANDLE:
-            options = operator.builtinOptions
-            names[operator.outputs[0]] = options.container or b"", options.sharedName or b""
+            names[operator.outputs[0]] = variable_name(operator)
         for handle in () if operator.inputs is None else operator.inputs:
             if handle not in names:
                 continue

@@ -1,15 +1,12 @@
 """Checks that a network's stages fit together, so that the runtime can trust them."""
 
 from ringcheck.convert.artifact.records import Damaged
-from ringcheck.convert.network import Network, form_of, name_of, size_bytes_of
+from ringcheck.convert.model import HOST_TYPES, NUMBER_TYPES
+from ringcheck.convert.network import DYNAMIC_SHAPE, Network, form_of, name_of, size_bytes_of
 from ringcheck.convert.program import Program, TensorSpec
 from ringcheck.convert.reader import MAX_RANK
 
 MAX_TENSOR_BYTES = 256 << 20
-NUMBER_TYPES = frozenset(
-    {"bool", "float16", "float32", "float64", "complex64", "complex128"}
-    | {f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)}
-)
 
 
 def check_network(network: Network) -> None:
@@ -25,10 +22,11 @@ def check_network(network: Network) -> None:
                 raise Damaged(f"{reader}: nothing computes tensor {spec.index}, {form_of(spec)}")
 
     for stage in network.stages:
-        if not stage.layers:
+        place = "its constant outputs"
+        if stage.layers:
+            place = f"operator {stage.layers[0].operator_index} ({stage.layers[0].operator_name})"
+        elif isinstance(stage, Program):
             raise Damaged("has a partition with no operators")
-        first = stage.layers[0]
-        place = f"operator {first.operator_index} ({first.operator_name})"
         require_known(stage.inputs, place)
         written = stage.outputs
         if isinstance(stage, Program):
@@ -48,16 +46,20 @@ def _check_arena(program: Program, place: str) -> None:
     kept = (layer.output for layer in program.layers if layer.output.offset is not None)
     for spec in (*program.inputs, *program.outputs, *kept):
         _checked_form(spec)
+        if spec.dtype not in NUMBER_TYPES or min(spec.shape, default=1) < 1:
+            raise Damaged(f"{place}: tensor {spec.index} is {form_of(spec)}, which no NPU holds")
         if spec.offset is None or not 0 <= spec.offset <= program.arena_bytes - size_bytes_of(spec):
             raise Damaged(f"{place}: tensor {spec.index} lies outside the arena")
 
 
 def _checked_form(spec: TensorSpec) -> str:
     name = name_of(spec)
-    if spec.dtype not in NUMBER_TYPES:
+    if spec.dtype not in HOST_TYPES:
         raise Damaged(f"{name} is of type {spec.dtype}, which a host cannot pass")
-    if len(spec.shape) > MAX_RANK or min(spec.shape, default=1) < 1:
-        raise Damaged(f"{name} has a shape that is empty or not fixed")
+    if spec.shape == DYNAMIC_SHAPE and spec.index >= 0:
+        return form_of(spec)
+    if len(spec.shape) > MAX_RANK or min(spec.shape, default=0) < 0:
+        raise Damaged(f"{name} has an impossible shape")
     if size_bytes_of(spec) > MAX_TENSOR_BYTES:
         raise Damaged(f"{name} passes the limit of {MAX_TENSOR_BYTES:,} bytes")
     return form_of(spec)

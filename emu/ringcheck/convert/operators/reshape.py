@@ -7,9 +7,10 @@ from ringcheck.convert.step import Alias, Lowered
 def lower_reshape(operands: OperatorView) -> Lowered:
     # As in TFLite Micro, the output tensor gives the new shape, and the second input is not read.
     source, output = operands.activations(max_inputs=2)
-    if output.elements != source.elements:
-        raise operands.malformed(f"cannot reshape {list(source.shape)} to {list(output.shape)}")
     shape_index = operands.optional(1)
     if shape_index is not None and output.shape and not operands.model.tensors[shape_index].data:
-        raise operands.malformed(f"has a dynamic shape: tensor {shape_index} is not a constant")
+        cause = f"has a dynamic shape: tensor {shape_index} is not a constant"
+        raise operands.unsupported("shape", cause, "freeze it on export")
+    if output.elements != source.elements:
+        raise operands.malformed(f"cannot reshape {list(source.shape)} to {list(output.shape)}")
     return Alias(source, output)

@@ -8,7 +8,7 @@ from typing import Any, Self
 
 from numpy.typing import NDArray
 
-from ringcheck.convert.network import CpuStage, Network, initial_value
+from ringcheck.convert.network import CpuStage, Network, copy_of_input, initial_value
 from ringcheck.convert.program import Program
 from ringcheck.target.transport import DeviceError
 from ringcheck.targets.npu.driver.device import Device
@@ -185,7 +185,7 @@ class Session:
         arrays = inputs or [self._bound[position] for position in sorted(self._bound)]
         network.check_inputs(arrays)
         pairs = zip(network.inputs, arrays, strict=True)
-        copies = {spec.index: array.copy() for spec, array in pairs}
+        copies = {spec.index: copy_of_input(array) for spec, array in pairs}
         due_cycle = deadline_cycles and self.device.raw.transport.now + deadline_cycles
         job = _Progress(copies, self._state, deadline_cycles, due_cycle)
         if not self._jobs:
