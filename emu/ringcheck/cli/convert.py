@@ -1,6 +1,8 @@
 """`convert`: a TFLite model's route, and the model compiled for the NPU."""
 
 import dataclasses
+import re
+from collections.abc import Sequence
 
 import click
 
@@ -10,12 +12,20 @@ from ringcheck.cli.output import ExitStatus, print_error, print_json, print_line
 from ringcheck.cli.output_files import Output, WritingCommand
 from ringcheck.cli.routes import print_costs, print_operators, profile_option
 from ringcheck.convert.artifact.conversion import Conversion, ProfileChoice
-from ringcheck.convert.network import Network
+from ringcheck.convert.model import Shape
+from ringcheck.convert.network import Network, check_input_shapes
 from ringcheck.convert.reader import MAX_MODEL_BYTES
 from ringcheck.files import read_file, write_file
 from ringcheck.target.settings import Settings
 from ringcheck.targets.npu.runtime.cpu_fallback import CpuFallback
 from ringcheck_protocol.errors import InputError
+
+
+def _shapes(_context: click.Context, _option: click.Parameter, texts: Sequence[str]) -> list[Shape]:
+    for text in texts:
+        if not re.fullmatch(r"([0-9]{1,9}(,[0-9]{1,9})*)?", text):
+            raise click.BadParameter(f"{text!r} is not sizes between commas, such as 4,28,28,1")
+    return [tuple(map(int, filter(None, text.split(",")))) for text in texts]
 
 
 @click.command(cls=WritingCommand)
@@ -27,6 +37,14 @@ from ringcheck_protocol.errors import InputError
     type=Output(CONVERTED_MODEL),
     help="Without it, only the report is printed.",
 )
+@click.option(
+    "--input-shape",
+    "input_shapes",
+    metavar="N,N,...",
+    multiple=True,
+    callback=_shapes,
+    help="One for each input, to size its open axes. [default: as stored]",
+)
 @profile_option
 @click.option(
     "--platform", metavar="NAME|FILE", help="The chip to plan for. [default: the profile's]"
@@ -34,18 +52,28 @@ from ringcheck_protocol.errors import InputError
 @settings_options("device_modules")
 @json_option
 def convert(
-    model: str, output: str | None, profile: str | None, settings: Settings, as_json: bool
+    model: str,
+    output: str | None,
+    input_shapes: list[Shape],
+    profile: str | None,
+    settings: Settings,
+    as_json: bool,
 ) -> ExitStatus:
     """Say where a TFLite model's operators would run, and compile it for the NPU."""
     choice = ProfileChoice.on_platform(
         profile, None if settings.platform is None else settings.load_platform()
     )
-    conversion = Conversion(read_file(model, MAX_MODEL_BYTES), model, choice)
+    conversion = Conversion(read_file(model, MAX_MODEL_BYTES), model, choice, input_shapes)
+    check_input_shapes(model, conversion.inputs, input_shapes)
     if not as_json:
         print_lines(f"{model}: route for profile {conversion.origin.profile}", "")
         print_operators([dataclasses.asdict(each) for each in conversion.route.operators])
+        if conversion.folded:
+            listed = ", ".join(f"{index} ({name})" for index, name in conversion.folded.items())
+            print_lines("", f"Folded into constants: {listed}.")
     network = conversion.network()
     report = {**dataclasses.asdict(conversion.origin), **network.describe()}
+    report["folded"] = [{"index": at, "name": name} for at, name in conversion.folded.items()]
     if not as_json:
         print_costs(report)
     _warn_unless_cpu_can_run(network)

@@ -39,9 +39,8 @@ SHOWN_VALUES = 16
 @click.command(cls=WritingCommand, takes_outputs=True)
 @click.argument("model")
 @settings_options("--image", "loads", "platform", "device_modules", "sanitize")
-@click.option(
-    "--input", "inputs", metavar="F.npy", multiple=True, required=True, help="One for each input."
-)
+@click.option("--input", "inputs", metavar="F.npy", multiple=True, help="One for each input.")
+@click.option("--signature", metavar="NAME", help="Which to run. [default: the first subgraph]")
 @click.option("--output", metavar="F.npy|F.npz", type=Output(TENSORS), help="Save the outputs.")
 @click.option(
     "--layers",
@@ -71,6 +70,7 @@ def infer(
     model: str,
     settings: Settings,
     inputs: tuple[str, ...],
+    signature: str | None,
     output: str | None,
     layers: str | None,
     scenario: str | None,
@@ -91,8 +91,9 @@ def infer(
     with noting_reads() as profile_read:
         choice = ProfileChoice.on_platform(profile, chip)
     with noting_reads() as read:
-        network = load_network(model, choice, layers is not None)
         arrays = [read_tensor(path) for path in inputs]
+        entry = layers is not None, signature, [each.shape for each in arrays]
+        network = load_network(model, choice, *entry)
     setup = replace(settings, target=Npu).load(chip)
     network.check_inputs(arrays, inputs)
     is_archive = output is not None and output.lower().endswith(".npz")
@@ -107,6 +108,7 @@ def infer(
         model,
         image=settings.image,
         input=inputs,
+        signature=signature,
         layers=layers,
         no_check=not settings.check_results,
         profile=profile,
@@ -147,7 +149,7 @@ def infer(
         files = {name: read[Path(os.path.abspath(path))] for name, path in names.items()}
         files |= {"profile.toml": next(iter(profile_read.values()))} if profile else {}
         kept = profile and "profile.toml", layers is not None, settings.check_results
-        bundled = InferWork("model.tflite", list(names)[1:], *kept), files
+        bundled = InferWork("model.tflite", list(names)[1:], *kept, signature), files
         bundle = bundles.save(settings, setup, result, repeat, inference=bundled)
     return show_result(
         replace(result, details={key: result.details[key] for key in ("epoch", "log")}),
@@ -198,5 +200,7 @@ def _print_results(network: Network, inference: Inference) -> None:
 
 
 def _summary(values: NDArray[Any]) -> str:
+    if not values.size:
+        return f"empty, of shape {list(values.shape)}"
     shown = " ".join(map(str, values.flat[:SHOWN_VALUES])) + " ..." * (values.size > SHOWN_VALUES)
-    return f"{shown} (largest at {values.argmax()})"
+    return shown if values.dtype.kind in "cO" else f"{shown} (largest at {values.argmax()})"

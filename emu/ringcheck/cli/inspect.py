@@ -11,7 +11,7 @@ import click
 
 from ringcheck.cli.options import json_option, settings_options
 from ringcheck.cli.output import ExitStatus, print_json, print_lines, print_table
-from ringcheck.cli.routes import print_costs, print_operators
+from ringcheck.cli.routes import print_costs, print_operators, tensor_form
 from ringcheck.convert.artifact.container import is_artifact, parse_artifact
 from ringcheck.convert.reader import is_model, parse_model
 from ringcheck.files import read_file
@@ -160,16 +160,12 @@ def _show_image(path: str, report: Report) -> None:
         )
 
 
-def _form(tensor: Report) -> str:
-    return f"{tensor['dtype']} {tensor['shape']}"
-
-
 def _show_inputs_and_outputs(report: Report) -> None:
     for role in ("input", "output"):
         for tensor in report[f"{role}s"]:
             scaling = f", scale {tensor['scale']:.6g}" if tensor["scale"] is not None else ""
             scaling += f", zero point {tensor['zero_point']}" * bool(scaling)
-            print_lines(f"  {role:6}  {tensor['name']}: {_form(tensor)}{scaling}")
+            print_lines(f"  {role:6}  {tensor['name']}: {tensor_form(tensor)}{scaling}")
     print_lines("")
 
 
@@ -193,7 +189,7 @@ def _show_model(path: str, report: Report) -> None:
     print_table(
         ("#", "operator", "output"),
         (
-            (operator["index"], operator["name"], ", ".join(map(_form, operator["outputs"])))
+            (operator["index"], operator["name"], ", ".join(map(tensor_form, operator["outputs"])))
             for operator in report["operators"]
         ),
     )

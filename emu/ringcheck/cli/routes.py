@@ -14,13 +14,17 @@ profile_option = click.option(
 )
 
 
+def tensor_form(tensor: Row) -> str:
+    return f"{tensor['dtype']} {'dynamic' if tensor['shape'] is None else tensor['shape']}"
+
+
 def print_operators(operators: Sequence[Row], columns: Iterable[str] = ()) -> None:
     """A table with these further columns, and then the reason for each operator on the CPU."""
     keys = tuple(columns)
 
     def cell(row: Row, key: str) -> object:
         if key == "outputs":
-            return ", ".join(f"{tensor['dtype']} {tensor['shape']}" for tensor in row[key])
+            return ", ".join(map(tensor_form, row[key]))
         return row[key]
 
     print_table(

@@ -122,10 +122,7 @@ class Network:
         if len(arrays) != len(self.inputs):
             raise InputError(
                 f"{self.source}: inputs: expected {len(self.inputs)}, found {len(arrays)}",
-                *(
-                    f"input {position} ({spec.name!r}) is {form_of(spec)}"
-                    for position, spec in enumerate(self.inputs)
-                ),
+                *_input_notes(self.inputs),
             )
         for position, array in enumerate(arrays):
             self.check_input(position, array, names[position] if names else self.source)
@@ -148,6 +145,22 @@ class Network:
             f"{origin}: input {position} ({spec.name!r}): expected {form_of(spec)}, found {found}",
             *notes,
         )
+
+
+def check_input_shapes(
+    source: str, inputs: Sequence[TensorSpec], shapes: Sequence[tuple[int, ...]]
+) -> None:
+    """Refuse shapes that were asked for, and that the model could not take."""
+    if shapes and list(shapes) != [spec.shape for spec in inputs]:
+        raise InputError(
+            f"{source}: cannot take inputs of shape {', '.join(str([*each]) for each in shapes)}",
+            *_input_notes(inputs),
+            "hint: give a shape for each input; only a source model's open axes can change",
+        )
+
+
+def _input_notes(inputs: Sequence[TensorSpec]) -> list[str]:
+    return [f"input {at} ({spec.name!r}) is {form_of(spec)}" for at, spec in enumerate(inputs)]
 
 
 def _has_type(array: NDArray[Any], dtype: str) -> bool:

@@ -75,6 +75,8 @@ class Conversion:
         self._graph = resolve_shapes(stored, input_shapes)
         self._model = model = self._graph.model
         self._profile = profile = choice.fitted
+        self.inputs = self._specs(model.inputs)
+        self.folded = {index: model.operators[index].name for index in sorted(model.folded)}
         self.route = route(model, profile)
         self.origin = ModelOrigin(
             source_sha256=hashlib.sha256(data).hexdigest(),
@@ -94,8 +96,8 @@ class Conversion:
             else self._cpu_partition(each).stage(self._graph, each.operators, tensors, keep_layers)
             for each in self.route.partitions
         ]
-        inputs, outputs = self._specs(model.inputs), self._specs(model.outputs)
-        network = Network(model.source, inputs, outputs, tuple(stages), self._profile.name)
+        outputs = self._specs(model.outputs)
+        network = Network(model.source, self.inputs, outputs, tuple(stages), self._profile.name)
         try:
             check_network(network)
         except Damaged as error:

@@ -9,6 +9,7 @@ from typing import Any, Self
 
 import numpy as np
 
+from ringcheck.convert.artifact.associated_files import with_associated_files
 from ringcheck.convert.artifact.npu_operator import CUSTOM_CODE
 from ringcheck.convert.artifact.resource_variables import (
     ResourceVariable,
@@ -119,7 +120,10 @@ class Graph:
                 edit(self._schema, root)
             builder = self._flatbuffers.Builder()
             builder.Finish(root.Pack(builder), b"TFL3")
-        return bytes(builder.Output()), list(rewriter.tensors)
+        data = bytes(builder.Output())
+        if is_whole:
+            data = with_associated_files(data, self._data, self.model.source)
+        return data, list(rewriter.tensors)
 
     def _rewriter(self) -> "_Rewriter":
         return _Rewriter(self._schema, self._data, self._subgraph, self._stored, self.model)

@@ -1,18 +1,31 @@
 """Opening a source or converted model for the runtime."""
 
+from collections.abc import Sequence
+
 from ringcheck.convert.artifact.container import is_artifact, parse_artifact
 from ringcheck.convert.artifact.conversion import Conversion, ProfileChoice
+from ringcheck.convert.model import Shape
 from ringcheck.convert.network import Network
-from ringcheck.convert.reader import MAX_MODEL_BYTES
+from ringcheck.convert.reader import MAX_MODEL_BYTES, parse_signatures
 from ringcheck.files import StrPath, read_file
 from ringcheck_protocol.errors import InputError
 
 
-def load_network(path: StrPath, choice: ProfileChoice, keep_layers: bool = False) -> Network:
-    """A source model is compiled for the fitted profile. A converted one must match a named one."""
+def load_network(
+    path: StrPath,
+    choice: ProfileChoice,
+    keep_layers: bool = False,
+    signature: str | None = None,
+    input_shapes: Sequence[Shape] = (),
+) -> Network:
+    """A source model is compiled for the fitted profile. A converted one must match a named one.
+
+    A source model's inputs take those of the shapes that they allow. The caller checks the rest.
+    """
     data, source = read_file(path, MAX_MODEL_BYTES), str(path)
+    subgraph = 0 if signature is None else _subgraph_of(signature, data, source)
     if not is_artifact(data):
-        return Conversion(data, source, choice).network(keep_layers)
+        return Conversion(data, source, choice, input_shapes, subgraph).network(keep_layers)
     artifact = parse_artifact(data, source)
     origin, named = artifact.origin, choice.named
     if named is not None and named.digest != origin.profile_sha256:
@@ -21,4 +34,16 @@ def load_network(path: StrPath, choice: ProfileChoice, keep_layers: bool = False
             f"not for {named.name} ({named.digest[:12]})",
             "hint: give the source model, or no profile",
         )
+    if subgraph:  # Only the first is converted.
+        return Conversion(data, source, choice, input_shapes, subgraph).network(keep_layers)
     return artifact.network(keep_layers)
+
+
+def _subgraph_of(signature: str, data: bytes, source: str) -> int:
+    signatures = parse_signatures(data, source)
+    if not isinstance(signature, str) or signature not in signatures:
+        raise InputError(
+            f"{source}: has no signature {signature!r}",
+            f"its signatures: {', '.join(signatures) or 'none'}",
+        )
+    return signatures[signature]

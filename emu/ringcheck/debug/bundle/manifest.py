@@ -54,6 +54,7 @@ class InferWork:
     profile: str | None
     keeps_layers: bool
     checks_results: bool
+    signature: str | None = None
 
 
 @dataclass(frozen=True)
@@ -102,7 +103,11 @@ class Manifest:
 
 
 def encode_manifest(manifest: Manifest) -> bytes:
-    has_more_inputs = manifest.loads or (manifest.run and manifest.run.console_input)
+    has_more_inputs = (
+        manifest.loads
+        or (manifest.run and manifest.run.console_input)
+        or (manifest.infer and manifest.infer.signature is not None)
+    )
     heading = {"format": FORMAT_NAME, "version": FORMAT_VERSION if has_more_inputs else 1}
     return json.dumps(heading | dataclasses.asdict(manifest), indent=1).encode() + b"\n"
 

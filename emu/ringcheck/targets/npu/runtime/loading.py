@@ -1,10 +1,13 @@
 """Loading a source or converted model on a device."""
 
+import operator
 import os
 import warnings
+from collections.abc import Sequence
 
 from ringcheck.convert.artifact.conversion import ProfileChoice
 from ringcheck.convert.artifact.loading import load_network
+from ringcheck.convert.network import check_input_shapes
 from ringcheck.files import StrPath
 from ringcheck.targets.npu.driver.device import Device
 from ringcheck.targets.npu.driver.errors import whole_number
@@ -20,10 +23,13 @@ def open_session(
     profile: StrPath | None = None,
     tensor_bytes: int | None = None,
     layers: bool = False,
+    signature: str | None = None,
+    input_shapes: Sequence[Sequence[int]] = (),
 ) -> Session:
     """Load a model on the device. It warns if any operator will run on the CPU.
 
     A source model is compiled for `tensor_bytes` of tensor TCM, by default all that is free.
+    `input_shapes` size the axes that it leaves open, such as the batch.
     """
     chip = device.capabilities
     free_bytes = chip.tensor_bytes - sum(each.tensor_bytes for each in device.contexts.values())
@@ -33,9 +39,16 @@ def open_session(
         tensor_bytes = whole_number("tensor_bytes", tensor_bytes)
         if tensor_bytes <= 0:
             raise InputError(f"tensor_bytes: must be above 0, not {tensor_bytes}")
+    try:
+        shapes = [tuple(map(operator.index, shape)) for shape in input_shapes]
+    except TypeError:
+        raise InputError(
+            "input_shapes: must be a list of shapes, such as [(4, 28, 28, 1)]"
+        ) from None
     share_bytes = min(tensor_bytes or free_bytes or chip.tensor_bytes, chip.tensor_bytes)
     choice = ProfileChoice.of(profile, share_bytes, max(chip.compute_cores, 1), chip.dma_channels)
-    network = load_network(model, choice, layers)
+    network = load_network(model, choice, layers, signature, shapes)
+    check_input_shapes(network.source, network.inputs, shapes)
     if min(free_bytes, share_bytes) < network.tensor_bytes <= chip.tensor_bytes:
         raise InputError(
             f"{network.source}: needs {network.tensor_bytes:,} bytes of tensor TCM, "

@@ -30,8 +30,8 @@ def read_tensor(path: str) -> NDArray[Any]:
             shape, is_fortran, dtype = read(stream)
     except Exception as error:  # NumPy's header parser raises many kinds.
         raise InputError(f"{path}: has a damaged .npy header: {error}") from None
-    if dtype.kind not in "biuf":
-        raise InputError(f"{path}: holds {dtype}, not numbers")
+    if dtype.kind not in "biufcSU" or not dtype.itemsize:
+        raise InputError(f"{path}: holds {dtype}, not numbers or strings")
     # Checked here because numpy.load would first allocate whatever the header claims.
     left_bytes = len(data) - stream.tell()
     if min(shape, default=0) < 0 or math.prod(shape) * dtype.itemsize > left_bytes:
@@ -58,5 +58,6 @@ def write_tensors(path: str, arrays: Mapping[str, NDArray[Any]]) -> None:
 
 def _npy_bytes(array: NDArray[Any]) -> bytes:
     stream = io.BytesIO()
-    np.save(stream, array, allow_pickle=False)
+    # NumPy would pickle objects, and these are LiteRT's strings.
+    np.save(stream, array.astype("S") if array.dtype == object else array, allow_pickle=False)
     return stream.getvalue()

@@ -47,8 +47,9 @@ class Infer(Step):
 
 def bundled_inference(work: InferWork, folder: Path, platform: Platform) -> Infer:
     choice = ProfileChoice.on_platform(work.profile and folder / work.profile, platform)
-    network = load_network(folder / work.model, choice, work.keeps_layers)
     paths = [str(folder / name) for name in work.inputs]
     arrays = list(map(read_tensor, paths))
+    entry = work.keeps_layers, work.signature, [each.shape for each in arrays]
+    network = load_network(folder / work.model, choice, *entry)
     network.check_inputs(arrays, paths)
     return Infer(network, arrays)
