@@ -92,8 +92,8 @@ def infer(
         choice = ProfileChoice.on_platform(profile, chip)
     with noting_reads() as read:
         arrays = [read_tensor(path) for path in inputs]
-        entry = layers is not None, signature, [each.shape for each in arrays]
-        network = load_network(model, choice, *entry)
+        request = layers is not None, signature, [each.shape for each in arrays]
+        network = load_network(model, choice, *request)
     setup = replace(settings, target=Npu).load(chip)
     network.check_inputs(arrays, inputs)
     is_archive = output is not None and output.lower().endswith(".npz")
@@ -113,7 +113,8 @@ def infer(
         no_check=not settings.check_results,
         profile=profile,
     )
-    step, timings, rows = Infer(network, arrays), [], None
+    step = Infer(network, arrays, lambda has: load_network(model, choice.granting(has), *request))
+    timings, rows = [], None
     with recording.record(setup.image, f"Inference of {PurePath(model).name}") as record:
 
         def observe(bench: Bench) -> None:
@@ -123,6 +124,7 @@ def infer(
         work = Scenario(Npu.name, (step,))
         result = watched(setup, observe, gdb_port).play(work, None, debugger(gdb_port, recording))
         recording.conclude(result, repeat)
+    network = step.networks[-1] if step.networks else network
     inference = None if result.failure else step.results[-1]
     if inference is not None:
         if output is not None and is_archive:

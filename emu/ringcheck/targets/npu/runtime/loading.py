@@ -47,7 +47,7 @@ def open_session(
         ) from None
     share_bytes = min(tensor_bytes or free_bytes or chip.tensor_bytes, chip.tensor_bytes)
     choice = ProfileChoice.of(profile, share_bytes, max(chip.compute_cores, 1), chip.dma_channels)
-    network = load_network(model, choice, layers, signature, shapes)
+    network = load_network(model, choice.granting(device.features), layers, signature, shapes)
     check_input_shapes(network.source, network.inputs, shapes)
     if min(free_bytes, share_bytes) < network.tensor_bytes <= chip.tensor_bytes:
         raise InputError(
