@@ -54,11 +54,10 @@ class Infer(Step):
 
 def bundled_inference(work: InferWork, folder: Path, platform: Platform) -> Infer:
     choice = ProfileChoice.on_platform(work.profile and folder / work.profile, platform)
-    model, keeps_layers = folder / work.model, work.keeps_layers
-    network = load_network(model, choice, keeps_layers)
     paths = [str(folder / name) for name in work.inputs]
     arrays = list(map(read_tensor, paths))
+    model = folder / work.model
+    request = work.keeps_layers, work.signature, [each.shape for each in arrays]
+    network = load_network(model, choice, *request)
     network.check_inputs(arrays, paths)
-    return Infer(
-        network, arrays, lambda has: load_network(model, choice.granting(has), keeps_layers)
-    )
+    return Infer(network, arrays, lambda has: load_network(model, choice.granting(has), *request))
