@@ -63,6 +63,13 @@ static void checked_write(void *user, uint32_t address, const void *bytes, uint3
     npu_library_port.write(user, address, bytes, length_bytes);
 }
 
+static void open_device(void) {
+    struct npu_port port = npu_library_port;
+    port.read = checked_read;
+    port.write = checked_write;
+    require(npu_open(&npu, &port, NULL, 0, DEVICE_ADDRESS, NPU_DEVICE_BYTES(0)) == NPU_OK);
+}
+
 static enum npu_result infer(const struct npu_file *file) {
     struct npu_tensor tensor;
     for (uint32_t index = 0; npu_input(file, index, &tensor) == NPU_OK; index++) {
@@ -92,16 +99,18 @@ static enum npu_result try_model(const uint8_t *bytes, uint32_t length_bytes) {
     }
     if (result == NPU_OK) {
         result = infer(&file);
-        require(npu_unload(&model) == NPU_OK);
+        if (MAILBOX->misalignment != 3) {
+            require(npu_unload(&model) == NPU_OK);
+        } else { // Now and then, the other way to be rid of it.
+            npu_close(&npu);
+            open_device();
+        }
     }
     return result;
 }
 
 int main(void) {
-    struct npu_port port = npu_library_port;
-    port.read = checked_read;
-    port.write = checked_write;
-    require(npu_open(&npu, &port, NULL, 0, DEVICE_ADDRESS, NPU_DEVICE_BYTES(0)) == NPU_OK);
+    open_device();
     __asm__ volatile("csrw mie, %0" ::"r"(MIE_EXTERNAL));
     MAILBOX->state = IDLE;
     for (;;) {

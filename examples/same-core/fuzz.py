@@ -37,22 +37,24 @@ NpuResult = IntEnum(
 def fields(record, prefix, **valid):
     """Those of a record, flat, so that the fuzzer can solve comparisons with them."""
     for name, field in record.fields.items():
-        values = valid.get(name)
-        if field.count:
-            for axis in range(field.count):
-                size = values[axis] if values and axis < len(values) else 0
-                yield f"{prefix}{name}{axis}" / c.OneOf(field.element, (size,))
+        values = valid.get(name, 0 if field.is_integer and not field.count else b"")
+        if isinstance(values, bytes):
+            yield c.Const(values.ljust(field.size_bytes, b"\0"))
+        elif field.count:
+            yield from (
+                f"{prefix}{name}{n}" / c.OneOf(field.element, (size,))
+                for n, size in enumerate(values)
+            )
+            yield c.Const(field.element.build(1) * (field.count - len(values)))
         else:
-            values = (values,) if isinstance(values, int | bytes) else values
-            if field.is_integer:
-                yield f"{prefix}{name}" / c.OneOf(field.subcon, values or (0,))
-            else:
-                yield f"{prefix}{name}" / (c.Const(values[0]) if values else field.subcon)
+            yield f"{prefix}{name}" / c.OneOf(
+                field.element, (values,) if isinstance(values, int) else values
+            )
 
 
 def entry(prefix):
-    valid = {"arena_offset": range(17), "kind": tuple(b"iufcb"), "shape": (1, 2, 4)}
-    return fields(TensorEntry, prefix, size_bytes=16, element_bytes=2, rank=3, **valid)
+    valid = {"arena_offset": range(17), "kind": tuple(b"iufcb"), "rank": range(2, 17)}
+    return fields(TensorEntry, prefix, size_bytes=16, element_bytes=2, shape=(2, 4), **valid)
 
 
 def page(prefix, offset):
@@ -108,7 +110,7 @@ IMAGE = c.Struct(
 class DriverFuzzing(Target):
     name = "c-driver"
     messages = {"model": MODEL, "image": IMAGE}  # noqa: RUF012
-    faults = ("error", "hang")
+    faults = ("error", "hang", "warm_reset")
     result_cycles = 12_000_000
     dma_reads = dma_writes = (MODEL_DDR, TENSOR_TCM)
 

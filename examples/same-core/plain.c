@@ -60,18 +60,24 @@ INLINE void pool(const struct rc_window_command *layer, uint8_t *share, bool is_
     }
 }
 
-INLINE void average_pool_2d(const struct rc_window_command *layer, uint8_t *share, bool is_int16) {
-    pool(layer, share, is_int16, true);
+INLINE int32_t combine(enum rc_opcode opcode, int32_t x, int32_t y, const struct scale *scales,
+                       bool is_int16) {
+    if (opcode == RC_OPCODE_ADD) {
+        int32_t headroom = 1 << (is_int16 ? 15 : 20);
+        return narrow(narrow(x * headroom, &scales[0]) + narrow(y * headroom, &scales[1]),
+                      &scales[2]);
+    }
+    if (opcode == RC_OPCODE_PRELU) {
+        return x >= 0 ? narrow(x, &scales[0]) : narrow(x * y, &scales[1]);
+    }
+    return narrow(x * y, &scales[0]);
 }
 
-INLINE void max_pool_2d(const struct rc_window_command *layer, uint8_t *share, bool is_int16) {
-    pool(layer, share, is_int16, false);
-}
-
-INLINE void add(const struct rc_add *layer, uint8_t *share, bool is_int16) {
+INLINE void broadcast(const struct rc_add *layer, uint8_t *share, bool is_int16,
+                      enum rc_opcode opcode) {
     const struct scale *given = (const void *)(share + layer->scales_offset);
-    const struct scale scales[] = {given[0], given[1], given[2]};
-    int32_t headroom = 1 << (is_int16 ? 15 : 20);
+    const struct scale scales[] = {given[0], given[opcode != RC_OPCODE_MUL],
+                                   given[opcode == RC_OPCODE_ADD ? 2 : 0]};
     uint32_t index = 0;
     for (uint32_t y = 0; y < layer->height; y++) {
         for (uint32_t x = 0; x < layer->width; x++) {
@@ -79,16 +85,23 @@ INLINE void add(const struct rc_add *layer, uint8_t *share, bool is_int16) {
                 (y % layer->addend_height * layer->addend_width + x % layer->addend_width) *
                 layer->addend_channels;
             for (uint32_t left = layer->channels; left != 0; left--, index++) {
-                int32_t a =
-                    load(share + layer->input_offset, index, is_int16) - layer->input_zero_point;
-                int32_t b =
-                    load(share + layer->addend_offset, other, is_int16) - layer->addend_zero_point;
-                int32_t sum = narrow(a * headroom, &scales[0]) + narrow(b * headroom, &scales[1]);
-                store(share + layer->output_offset, index, is_int16,
-                      FINISH(narrow(sum, &scales[2]), layer));
+                int32_t first = load(share + layer->input_offset, index, is_int16);
+                int32_t second = load(share + layer->addend_offset, other, is_int16);
+                int32_t value = combine(opcode, first - layer->input_zero_point,
+                                        second - layer->addend_zero_point, scales, is_int16);
+                store(share + layer->output_offset, index, is_int16, FINISH(value, layer));
                 other += layer->addend_channels != 1;
             }
         }
+    }
+}
+
+static void lookup(const struct rc_lookup *layer, uint8_t *share) {
+    const uint8_t *middle = share + layer->table_offset + 128;
+    const int8_t *input = (const int8_t *)share + layer->input_offset;
+    uint8_t *output = share + layer->output_offset;
+    for (uint32_t left = (uint32_t)layer->rows * layer->channels; left != 0; left--) {
+        *output++ = middle[*input++];
     }
 }
 
@@ -186,22 +199,24 @@ static void softmax(const struct rc_softmax *layer, uint8_t *share) {
 }
 
 // The compiler makes a version for each precision. It knows that no store changes the copy.
-#define BY_PRECISION(opcode, function, type)                                                       \
+#define BY_PRECISION(opcode, function, type, ...)                                                  \
     case RC_OPCODE_##opcode: {                                                                     \
         const struct rc_##type layer = *(const struct rc_##type *)payload;                         \
         if (layer.precision == RC_PRECISION_INT8) {                                                \
-            function(&layer, share, false);                                                        \
+            function(&layer, share, false, ##__VA_ARGS__);                                         \
         } else {                                                                                   \
-            function(&layer, share, true);                                                         \
+            function(&layer, share, true, ##__VA_ARGS__);                                          \
         }                                                                                          \
         return true;                                                                               \
     }
 
 static bool compute(uint32_t opcode, const void *payload, uint8_t *share, void *scratch) {
     switch (opcode) {
-        BY_PRECISION(AVERAGE_POOL_2D, average_pool_2d, window_command)
-        BY_PRECISION(MAX_POOL_2D, max_pool_2d, window_command)
-        BY_PRECISION(ADD, add, add)
+        BY_PRECISION(AVERAGE_POOL_2D, pool, window_command, true)
+        BY_PRECISION(MAX_POOL_2D, pool, window_command, false)
+        BY_PRECISION(ADD, broadcast, add, RC_OPCODE_ADD)
+        BY_PRECISION(MUL, broadcast, add, RC_OPCODE_MUL)
+        BY_PRECISION(PRELU, broadcast, add, RC_OPCODE_PRELU)
         BY_PRECISION(MEAN, mean, mean)
         BY_PRECISION(RELU, relu, relu)
         BY_PRECISION(PAD, pad, pad)
@@ -218,6 +233,9 @@ static bool compute(uint32_t opcode, const void *payload, uint8_t *share, void *
         return true;
     case RC_OPCODE_SOFTMAX:
         softmax(payload, share);
+        return true;
+    case RC_OPCODE_LOOKUP:
+        lookup(payload, share);
         return true;
     default:
         return false;

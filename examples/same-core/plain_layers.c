@@ -3,6 +3,9 @@
 #include "plain.h"
 
 #define UNROLL _Pragma("GCC unroll 8")
+// No instruction. Without it the compiler loads for all the unrolled steps at once, and spills.
+#define FINISH_STEP(four)                                                                          \
+    __asm__ volatile("" : "+r"(four[0]), "+r"(four[1]), "+r"(four[2]), "+r"(four[3]))
 
 #define PIXELS 4
 #define CHANNELS 2
@@ -82,10 +85,8 @@ INLINE void add_products(int32_t sums[CHANNELS][PIXELS], const int16_t *windows,
         sums[0][pixel] += windows[pixel] * first;
         sums[1][pixel] += windows[pixel] * second;
     }
-    // Or else the compiler would load for all the unrolled steps at once, and run out of registers.
-    __asm__ volatile(""
-                     : "+r"(sums[0][0]), "+r"(sums[0][1]), "+r"(sums[0][2]), "+r"(sums[0][3]),
-                       "+r"(sums[1][0]), "+r"(sums[1][1]), "+r"(sums[1][2]), "+r"(sums[1][3]));
+    FINISH_STEP(sums[0]);
+    FINISH_STEP(sums[1]);
 }
 
 void plain_conv_2d(const struct rc_window_command *given, uint8_t *share, int16_t *scratch) {
@@ -186,6 +187,13 @@ void plain_depthwise_conv_2d(const struct rc_window_command *layer, uint8_t *sha
     }
 }
 
+INLINE void add_to_channels(int32_t sums[4], int32_t value, const int8_t *weights[4]) {
+    UNROLL for (int32_t n = 0; n < 4; n++) {
+        sums[n] += value * *weights[n]++;
+    }
+    FINISH_STEP(sums);
+}
+
 void plain_fully_connected(const struct rc_fully_connected *given, uint8_t *share) {
     const struct rc_fully_connected copy = *given, *layer = &copy;
     const struct scale *scales = (const void *)(share + layer->scales_offset);
@@ -226,11 +234,13 @@ void plain_fully_connected(const struct rc_fully_connected *given, uint8_t *shar
                 weights[n] = (const int8_t *)share + layer->weights_offset +
                              clamp(channel + n, 0, channels - 1) * depth;
             }
-            _Pragma("GCC unroll 4") for (int32_t k = 0; k < depth; k++) {
-                int32_t value = input[k] - layer->input_zero_point;
-                UNROLL for (int32_t n = 0; n < 4; n++) {
-                    sums[n] += value * weights[n][k];
+            for (const int8_t *end = input + (depth & ~7); input != end;) {
+                UNROLL for (int32_t k = 0; k < 8; k++) {
+                    add_to_channels(sums, *input++ - layer->input_zero_point, weights);
                 }
+            }
+            for (const int8_t *end = input + (depth & 7); input != end;) {
+                add_to_channels(sums, *input++ - layer->input_zero_point, weights);
             }
             UNROLL for (int32_t n = 0; n < 4; n++) {
                 if (channel + n < channels) {
