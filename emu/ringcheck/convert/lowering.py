@@ -5,12 +5,12 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 
+from ringcheck.convert import unsigned
 from ringcheck.convert.ddr_layout import DdrLayout, PastLimit, check_constants
 from ringcheck.convert.jobs import EngineJob, estimate_ends, place_jobs
 from ringcheck.convert.memory_plan import align
 from ringcheck.convert.model import Model
 from ringcheck.convert.operands import Activation, OperatorView, TensorUse
-from ringcheck.convert.operators import LOWERINGS
 from ringcheck.convert.profile import Profile
 from ringcheck.convert.program import Layer, Program, TensorSpec
 from ringcheck.convert.routing import Partition, Processor, route
@@ -54,7 +54,6 @@ class _Lowering:
         self._owners: dict[int, Activation] = {}
         """For a reshaped tensor, the one whose bytes it is."""
         self._constant_bytes = self._moves = 0
-        self._steps = {index: self._lower_operator(index) for index in partition.operators}
         self._kept = {*partition.inputs, *partition.outputs}
         self._outputs = partition.outputs
         if keep_layers:
@@ -63,6 +62,8 @@ class _Lowering:
             # A layer describes only its operator's first output.
             others = (index for each in results for index in each[1:])
             self._outputs = tuple(dict.fromkeys((*partition.outputs, *others)))
+        self._unconverted = set(filter(self._is_unsigned, partition.inputs))
+        self._steps = {index: self._steps_of(index) for index in partition.operators}
 
     def program(self) -> Program:
         partition, ddr = self._partition, self._ddr
@@ -89,8 +90,20 @@ class _Lowering:
             features=features,
         )
 
+    def _steps_of(self, index: int) -> list[LoweredStep]:
+        """With those that convert the uint8 tensors that the host passes."""
+        model, operator = self._model, self._model.operators[index]
+        given = sorted(self._unconverted.intersection(operator.inputs))
+        self._unconverted.difference_update(given)
+        taken = [at for at in operator.outputs if at in self._kept and self._is_unsigned(at)]
+        return [
+            *(unsigned.from_host(model, at) for at in given),
+            *self._lower_operator(index),
+            *(self._reading_owners(unsigned.to_host(model, at)) for at in taken),
+        ]
+
     def _lower_operator(self, index: int) -> list[LoweredStep]:
-        lowered = LOWERINGS[self._model.operators[index].name](OperatorView(self._model, index))
+        lowered = unsigned.lower_operator(OperatorView(self._model, index))
         if isinstance(lowered, Alias):
             self._owners[lowered.output.index] = self._owner(lowered.source)
             return []
@@ -124,7 +137,8 @@ class _Lowering:
     def _publish_constant(self, index: int) -> Iterator[EngineJob]:
         """A reshaped constant that the host will look for in the arena."""
         owner = self._owners.get(index)
-        if owner is not None and owner.data is not None and index in self._kept:
+        is_wanted = index in self._kept and not self._is_unsigned(index)
+        if owner is not None and owner.data is not None and is_wanted:
             source = self._ddr.address(owner)
             yield from copy_bytes(source, self._ddr.arena_address(owner), owner.size_bytes)
 
@@ -165,17 +179,22 @@ class _Lowering:
             name=self._model.tensors[index].name,
             index=index,
             shape=activation.shape,
-            dtype=activation.dtype,
+            dtype=self._model.tensors[index].dtype,
             scale=activation.scale,
-            zero_point=activation.zero_point,
+            zero_point=activation.zero_point + 128 * self._is_unsigned(index),
             offset=self._ddr.offsets[self._owner_index(index)] if index in self._kept else None,
         )
 
     def _activation(self, index: int) -> Activation:
         use = TensorUse(self._model, index, self._model.source, "input")
-        if (activation := use.activation()).data is not None:
+        if use.tensor.data is not None:
             raise use.malformed("is a constant")
-        return activation
+        return (
+            unsigned.host_form(self._model, index) if self._is_unsigned(index) else use.activation()
+        )
+
+    def _is_unsigned(self, index: int) -> bool:
+        return self._model.tensors[index].dtype == "uint8"
 
     def _output_of(self, operator_index: int) -> int:
         return self._model.operators[operator_index].outputs[0]
@@ -184,6 +203,8 @@ class _Lowering:
         return self._owners.get(activation.index, activation)
 
     def _owner_index(self, index: int) -> int:
+        if self._is_unsigned(index):
+            return unsigned.host_index(index)
         return self._owners[index].index if index in self._owners else index
 
 

@@ -106,6 +106,8 @@ class Model:
     outputs: tuple[int, ...]
     folded: frozenset[int] = frozenset()
     """The operators that never run, since their outputs have become constants."""
+    prepared: frozenset[int] = frozenset()
+    """Operators that LiteRT is known to accept."""
     has_hash_tables: bool = False
     """In any subgraph."""
 

@@ -190,6 +190,8 @@ class OperatorView:
         return self.operator.options
 
     def malformed(self, cause: str, *notes: str) -> InputError:
+        if self.operator_index in self.model.prepared:
+            return self.unsupported("form", cause, "export it with TFLite's own converter")
         return InputError(f"{self.place}: {cause}", *notes)
 
     def unsupported(self, rule: str, cause: str, remedy: str) -> Unsupported:

@@ -5,6 +5,7 @@ import itertools
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
+from ringcheck.convert import unsigned
 from ringcheck.convert.graph import check_graph
 from ringcheck.convert.model import HOST_TYPES, Model
 from ringcheck.convert.operands import OperatorView
@@ -108,13 +109,17 @@ def _violations(
     if name not in LOWERINGS:
         return (RuleViolation("operators", "is not supported", remedy),)
     try:
-        lowered = LOWERINGS[name](operands)
+        lowered = unsigned.lower_operator(operands)
     except Unsupported as refusal:
         return (refusal.violation,)
     if name not in profile.operators:
         return (RuleViolation("operators", f"is not in the profile {profile.name}", remedy),)
-    found = list(broken_limits(operands, profile.operators[name], is_first))
+    found = list(broken_limits(unsigned.as_signed(operands), profile.operators[name], is_first))
     steps = [] if isinstance(lowered, Alias) else [s for s in lowered if isinstance(s, PlanStep)]
+    # Any uint8 operator may come to be at the edge of its partition.
+    tensors = operands.model.tensors
+    ends = (operands.source().index, *operands.operator.outputs[:1])
+    steps += [unsigned.to_host(operands.model, at) for at in ends if tensors[at].dtype == "uint8"]
     if profile.lacks_elementwise and any(Feature.ELEMENTWISE in s.feature for s in steps):
         found.append(
             RuleViolation(

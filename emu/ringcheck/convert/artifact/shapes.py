@@ -22,6 +22,7 @@ from ringcheck.convert.litert.process import LiteRtError, LiteRtProcess
 from ringcheck.convert.model import NUMBER_TYPES, Model, Operator, Shape, Tensor
 from ringcheck.convert.operands import MAX_BUFFER_BYTES, OperatorView
 from ringcheck.convert.operators import LOWERINGS
+from ringcheck.convert.unsigned import lower_operator
 from ringcheck_protocol.errors import InputError
 
 # Constant inputs do not make these give the same result each time.
@@ -41,6 +42,7 @@ class _Resolver:
         self._model = graph.model
         self._changed: set[int] = set()
         """Tensors that are not as the file has them."""
+        self._prepared: set[int] = set()
         self._constant_bytes_left = MAX_BUFFER_BYTES
 
     def model(self, input_shapes: Sequence[Shape]) -> Model:
@@ -51,7 +53,7 @@ class _Resolver:
             elif index in self._model.inputs or tensor.data is not None or tensor.storage:
                 self._set(index, dynamic=False)
         folded = frozenset(filter(self._resolve, range(len(self._model.operators))))
-        return replace(self._model, folded=folded)
+        return replace(self._model, folded=folded, prepared=frozenset(self._prepared))
 
     def _resolve(self, position: int) -> bool:
         """Settle an operator's outputs. True if they have become constants."""
@@ -67,6 +69,7 @@ class _Resolver:
                 return False
             try:
                 shapes = self._output_shapes(position, outputs)
+                self._prepared.add(position)
                 if values := self._constant_outputs(position, shapes):
                     for index, array in zip(operator.outputs, values, strict=True):
                         self._set(index, shape=array.shape, data=array.tobytes(), dynamic=False)
@@ -87,7 +90,7 @@ class _Resolver:
         if operator.name not in LOWERINGS or not _is_reshaped_as_stored(self._model, operator):
             return False
         try:
-            LOWERINGS[operator.name](OperatorView(self._model, position))
+            lower_operator(OperatorView(self._model, position))
         except InputError:
             return False
         return True

@@ -45,14 +45,14 @@ def lower_concatenation(operands: OperatorView) -> Lowered:
             joined = replace(
                 output, index=next(spare_indices), shape=(left.elements + right.elements,)
             )
-        steps.append(_join_pair(left, right, joined, rows))
+        steps.append(join_pair(left, right, joined, rows))
         return joined
 
     join(sources)
     return tuple(steps)
 
 
-def _join_pair(left: Activation, right: Activation, output: Activation, rows: int) -> PlanStep:
+def join_pair(left: Activation, right: Activation, output: Activation, rows: int) -> PlanStep:
     def command(tile: Tile) -> NpuCommand:
         _, tile_rows, _, channels = tile.shape
         left_channels = tile.input_shape(0)[3]

@@ -35,7 +35,10 @@ def lower_lookup(operands: OperatorView) -> Lowered:
     inputs = np.arange(-128, 128) - source.zero_point
     results = FUNCTIONS[operands.operator.name](operands, source, output, inputs)
     table = np.clip(results + output.zero_point, *output.limits).astype(np.int8).tobytes()
+    return (lookup_step(source, output, table),)
 
+
+def lookup_step(source: Activation, output: Activation, table: bytes) -> PlanStep:
     def command(tile: Tile) -> NpuCommand:
         return Lookup(
             input_offset=tile.input_offsets[0],
@@ -46,8 +49,8 @@ def lower_lookup(operands: OperatorView) -> Lowered:
 
     shape, constants = (1, 1, 1, source.elements), Constants(table)
     inputs_read = (StepInput(source, shape),)
-    return (
-        PlanStep(inputs_read, output, shape, command, constants=constants, feature=Lookup.feature),
+    return PlanStep(
+        inputs_read, output, shape, command, constants=constants, feature=Lookup.feature
     )
 
 
