@@ -1,6 +1,5 @@
-"""Stateful models, frame by frame against one LiteRT interpreter that runs the whole model."""
+"""Stateful models, frame by frame against one interpreter that runs the whole model."""
 
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -10,11 +9,11 @@ from ringcheck import InputError, StatusError, open_session
 from ringcheck.convert.model import Operator
 from ringcheck.targets.npu.runtime.notes import ProgramSubmitted
 from support.command_line import assert_refused, ringcheck
+from support.litert_models import ModelFile, run_micro_frames
 from support.tflite_builder import Network, tflite_schema, to_tflite
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*run on the CPU")
 
-MORE_MODELS = Path(__file__).parents[3] / "shared/more-models"
 SHAPE = (1, 4, 4, 2)
 
 
@@ -202,11 +201,30 @@ def test_an_operator_that_litert_refuses_is_named_among_variables(device, tmp_pa
         open_session(device, path)
 
 
-# LiteRT rounds the FULLY_CONNECTED after the first one's LSTMs differently, so those are compared.
-@pytest.mark.skipif(not MORE_MODELS.exists(), reason="../shared/more-models is absent")
-@pytest.mark.parametrize(("name", "tensor"), [("dtln_noise_suppression", 42), ("okay_nabu", 88)])
-def test_a_public_streaming_model_equals_litert(device, name, tensor):
-    stream = Stream(MORE_MODELS / f"{name}.tflite")
-    with open_session(device, stream.path, layers=True) as session:
-        results = [session.run(frame).layers[tensor] for frame in stream.frames]
-    assert_array_equal(results, stream.expected(stream.frames, tensor))
+@pytest.mark.parametrize(
+    "seed", [0, *(pytest.param(seed, marks=pytest.mark.campaign) for seed in range(1, 16))]
+)
+def test_an_int8_lstm_equals_tflite_micro(device, tmp_path, seed):
+    file = ModelFile()
+    main, random, is_time_major = file.main, file.random, bool(seed & 1)
+    shape, batch, units = (3, 2, 5), (3, 2)[is_time_major], 24
+    quantization = 0.0078, seed - 5
+    inputs = [main.input("int8", shape, 0.05, 9)]
+    for depth in [5] * 4 + [units] * 4:
+        values = random.integers(-127, 128, (units, depth))
+        inputs.append(main.constant(values, "int8", random.uniform(0.001, 0.01)))
+    biases = [main.constant(random.integers(-4000, 4000, units), "int32", 1.0) for _ in range(4)]
+    hidden = main.tensor("int8", (batch, units), *quantization, isVariable=True)
+    cell = main.tensor("int16", (batch, units), 2.0 ** -(10 + seed // 4), isVariable=True)
+    inputs += [-1] * 3 + biases + [-1, -1, hidden, cell] + [-1] * 4
+    result = main.tensor("int8", (*shape[:2], units), *quantization)
+    options = {"fusedActivationFunction": 4, "timeMajor": is_time_major, "cellClip": ~seed & 2}
+    main.operator(
+        "UNIDIRECTIONAL_SEQUENCE_LSTM", inputs, result, "UnidirectionalSequenceLSTM", **options
+    )
+    main.table.operators[0].intermediates = [main.tensor("int8", (0,), *quantization)] * 5
+    main.output(result)
+    (path := tmp_path / "m.tflite").write_bytes(file.pack())
+    session, frames = open_session(device, path), random.integers(-128, 128, (10, *shape), np.int8)
+    expected = [output for (output,) in run_micro_frames(file.pack(), frames)]
+    assert_array_equal(outputs(map(session.submit, frames)), expected)

@@ -117,3 +117,13 @@ def run_litert(interpreter, inputs):
         else np.empty(each["shape"], each["dtype"])
         for each in interpreter.get_output_details()
     ]
+
+
+def run_micro_frames(data, frames):
+    runtime = pytest.importorskip("tflite_micro.python.tflite_micro.runtime")
+    interpreter, results = runtime.Interpreter.from_bytes(data, arena_size=4 << 20), []
+    for frame in frames:
+        interpreter.set_input(frame, 0)
+        interpreter.invoke()
+        results.append([interpreter.get_output(0)])
+    return results

@@ -45,8 +45,8 @@ class CpuStage:
     layers: tuple[CpuLayer, ...]
     state: tuple[TensorSpec, ...] = ()
     """The variables that it may read and change. They last from one inference to the next."""
-    first_node: int = 0
-    """Where the first layer stands among the file's operators."""
+    first_node: int | None = 0
+    """Where the first layer stands among the file's operators, unless a layer became several."""
 
 
 Stage = Program | CpuStage

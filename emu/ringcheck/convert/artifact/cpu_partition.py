@@ -1,11 +1,12 @@
 """Operators that stay in TFLite's own form, for the CPU."""
 
-import functools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 from ringcheck.convert.artifact.graph import Graph
+from ringcheck.convert.artifact.lstm import expand_lstms, is_plain_lstm
 from ringcheck.convert.artifact.resource_variables import NODES_PER_VARIABLE, expose_variables
 from ringcheck.convert.model import HOST_TYPES, Tensor
 from ringcheck.convert.network import DYNAMIC_SHAPE, CpuLayer, CpuStage
@@ -41,14 +42,28 @@ class CpuPartition:
         # A handle means nothing to another interpreter, so each partition makes those that it uses.
         earlier = sorted({graph.handles[at] for at in named if at in graph.handles} - {*operators})
         variables = graph.resource_variables
+        lstms = {
+            node: position
+            for node, (position, layer) in enumerate(
+                zip(operators, self.layers, strict=True), len(earlier)
+            )
+            if is_plain_lstm(model, position)
+            and all(at.shape != DYNAMIC_SHAPE for at in layer.outputs)
+        }
+
+        def edit(schema: Any, root: Any) -> None:
+            expand_lstms(schema, root, model, lstms)
+            if variables:
+                expose_variables(schema, root, variables)
+
         rewritten, _ = graph.rewrite(
             [*earlier, *operators],
             [in_graph[spec.index] for spec in (*self.inputs, *state)],
             [in_graph[spec.index] for spec in (*outputs, *state)],
-            functools.partial(expose_variables, variables=variables) if variables else None,
+            edit,
         )
         state += (each.spec for each in variables)
-        first_node = NODES_PER_VARIABLE * len(variables) + len(earlier)
+        first_node = None if lstms else NODES_PER_VARIABLE * len(variables) + len(earlier)
         return CpuStage(rewritten, self.inputs, outputs, self.layers, tuple(state), first_node)
 
 

@@ -16,7 +16,7 @@ from ringcheck.convert.artifact.resource_variables import (
     find_variables,
     variable_name,
 )
-from ringcheck.convert.artifact.table_edits import TableEdit
+from ringcheck.convert.artifact.table_edits import TableEdit, add_buffer
 from ringcheck.convert.model import Model, Operator
 from ringcheck.convert.reader import (
     MAX_MODEL_BYTES,
@@ -27,7 +27,6 @@ from ringcheck.convert.reader import (
 )
 from ringcheck_protocol.errors import InputError
 
-_BUFFER_ALIGNMENT = 16
 _TABLE_BYTES = 4096
 """What a small table counts as, so that a list of them is bounded in time too."""
 # These list tensors or operators by position, so they are wrong for any other graph.
@@ -150,18 +149,6 @@ class _TooLarge(Exception):
 def _calls_subgraphs(operator: Any) -> bool:
     tables = filter(None, (operator.builtinOptions, operator.builtinOptions2))
     return any("subgraph" in field.lower() for table in tables for field in vars(table))
-
-
-class _AlignedBuffer:
-    """LiteRT reads constants in place, and the generated `BufferT` aligns them to only 4 bytes."""
-
-    def __init__(self, schema: Any, data: bytes) -> None:
-        self._table = schema.BufferT(data=np.frombuffer(data, np.uint8))
-        self._size_bytes = len(data)
-
-    def Pack(self, builder: Any) -> Any:
-        builder.Prep(_BUFFER_ALIGNMENT, self._size_bytes)
-        return self._table.Pack(builder)
 
 
 class _Rewriter:
@@ -332,8 +319,7 @@ class _Rewriter:
 
     def _new_buffer(self, data: bytes) -> int:
         self._spend(len(data))
-        self._new.buffers.append(_AlignedBuffer(self._schema, data))
-        return len(self._new.buffers) - 1
+        return add_buffer(self._schema, self._new, data)
 
     def _spend(self, size_bytes: int) -> None:
         """Tables can share a vector, so a small file can unfold to any size."""

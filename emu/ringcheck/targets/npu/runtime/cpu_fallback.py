@@ -63,7 +63,10 @@ class CpuFallback:
         except LiteRtError as error:
             layers = stage.layers
             node = re.search(r"Node number (\d+)", str(error))
-            if node and (position := int(node[1]) - stage.first_node) in range(len(layers)):
+            position = (
+                int(node[1]) - stage.first_node if node and stage.first_node is not None else -1
+            )
+            if position in range(len(layers)):
                 layers = (layers[position],)
             ends = dict.fromkeys((*layers[:1], *layers[-1:]))
             place = " to ".join(f"operator {at.operator_index} ({at.operator_name})" for at in ends)
