@@ -112,7 +112,7 @@ def network_with_a_detour():
     network = Network()
     first = network.convolution(network.input(IMAGE), 4)
     second = network.depthwise(first)
-    detour = network.operator("TANH", (second,), network.activation(IMAGE, 1 / 128, 0))
+    detour = network.operator("ELU", (second,), network.activation(IMAGE, 1 / 128, 0))
     return network, (first, second, detour, network.add(network.relu(detour), first))
 
 
@@ -135,7 +135,7 @@ def test_partitions_pass_on_just_the_tensors_that_others_need(run_program):
 
 def test_without_fallback_an_unsupported_operator_is_refused():
     model = network_with_a_detour()[0].model()
-    with pytest.raises(InputError, match=r"operator 2 \(TANH\): is not supported"):
+    with pytest.raises(InputError, match=r"operator 2 \(ELU\): is not supported"):
         route(model, dataclasses.replace(REFERENCE, allow_fallback=False))
 
 

@@ -27,6 +27,7 @@ from support.compute_jobs import (
 )
 
 POOLS = (Operation.AVERAGE, Operation.MAXIMUM)
+BINARY = (Operation.ADD, Operation.MULTIPLY, Operation.RECTIFY)
 INT8_ONLY = (Operation.SOFTMAX, Operation.LOOKUP)
 
 
@@ -66,7 +67,7 @@ def random_shape(rng, operation):
         channels = depth
     elif operation == Operation.CONCATENATE:
         channels += depth
-    elif operation in (Operation.ADD, Operation.MULTIPLY, Operation.RECTIFY):
+    elif operation in BINARY:
         depth = rng.choice([1, channels, channels])
         for axis in ("height", "width"):
             fields[f"input_{axis}"] = rng.choice([1, fields[f"output_{axis}"]])
@@ -191,15 +192,16 @@ def test_unused_fields_are_ignored(soc, operation, ignored):
 @pytest.mark.parametrize(
     ("operation", "changes", "reason"),
     [
-        (13, {}, "operation 13"),
+        (16, {}, "operation 16"),
         *((operation, {"precision": 3}, "precision") for operation in Operation),
         *(
             (operation, {"input_height": 0}, "input_height")
             for operation in Operation
-            if operation != Operation.ADD
+            if operation not in BINARY
         ),
         (Operation.CONVOLVE, {"reserved0": 1}, "reserved"),
-        (Operation.SOFTMAX, {"precision": 1}, "precision"),
+        *((operation, {"precision": 1}, "precision") for operation in INT8_ONLY),
+        (Operation.LOOKUP, {"weights_address": END - 255}, "weights operand"),
         (Operation.MOVE, {"precision": 1, "input_address": INPUT + 1}, "multiple of 2"),
         (Operation.MOVE, {"precision": 2, "output_address": OUTPUT + 1}, "multiple of 2"),
         (Operation.MOVE, {"precision": 1, "output_address": END - 6}, "output operand"),

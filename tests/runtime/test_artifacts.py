@@ -82,7 +82,7 @@ def test_litert_parses_it_and_each_npu_partition_is_one_operator(split):
     assert (source["name"], tuple(source["shape"])) == ("t0", split.input.shape)
     model = parse_model(data)
     names = [operator.name for operator in model.operators]
-    assert names == ["CUSTOM:RINGCHECK_NPU", "LOGISTIC", "CUSTOM:RINGCHECK_NPU"]
+    assert names == ["CUSTOM:RINGCHECK_NPU", "ELU", "CUSTOM:RINGCHECK_NPU"]
     assert not any(tensor.data for tensor in model.tensors)
 
 
@@ -105,10 +105,10 @@ def test_a_program_comes_back_as_it_was(plain):
 def test_cpu_operators_keep_their_constants(device, tmp_path):
     network = split_network()
     source = network.operators[-1].outputs[0]
-    order = network.constant(np.array([0, 3, 1, 2], np.int32))
-    turned = network.activation((1, 4, 8, 8))
-    network.change_tensor(turned, quantization=network.tensors[source].quantization)
-    network.operator("TRANSPOSE", (source, order), turned)
+    floor, raised = network.constant(network.random_bytes((4,))), network.activation((1, 8, 8, 4))
+    for index in (floor, raised):
+        network.change_tensor(index, quantization=network.tensors[source].quantization)
+    network.operator("MAXIMUM", (source, floor), raised)
     sample = Sample(network, tmp_path / "m.tflite")
     (tmp_path / "out.tflite").write_bytes(converted(sample))
     with open_session(device, tmp_path / "out.tflite", layers=True) as session:

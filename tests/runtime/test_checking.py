@@ -70,7 +70,7 @@ def test_operators_on_the_cpu_are_named_as_unchecked(split, tmp_path):
     assert "operators that LiteRT runs: 1" in infer(split, "--json").json["unchecked"]
     network = Network()
     source = network.input((1, 4))
-    network.operator("LOGISTIC", (source,), network.activation((1, 4), 1 / 256, -128))
+    network.operator("ELU", (source,), network.activation((1, 4), 1 / 256, -128))
     assert "no operator runs on the NPU" in infer(Sample(network, tmp_path / "m")).out
 
 

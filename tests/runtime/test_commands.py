@@ -29,7 +29,7 @@ def infer(model, sample, *options):
 def test_the_report_says_why_and_writes_nothing(split, tmp_path):
     ran = ringcheck("convert", split.path)
     assert (ran.status, ran.err) == (0, "")
-    order = ["LOGISTIC) runs on the CPU", "rule ", "remedy", "NPU, CPU, NPU", "bytes moved"]
+    order = ["ELU) runs on the CPU", "rule ", "remedy", "NPU, CPU, NPU", "bytes moved"]
     places = [ran.out.index(text) for text in (*order, "peak TCM", "estimated cycles")]
     assert places == sorted(places)
     assert list(tmp_path.iterdir()) == [split.path]
@@ -96,7 +96,7 @@ def test_without_fallback_the_operator_is_named(split, tmp_path):
     strict = ("--profile", tmp_path / "strict.toml")
     converting = ringcheck("convert", split.path, "-o", tmp_path / "out.tflite", *strict)
     for ran in (converting, infer(split.path, split, *strict)):
-        assert_refused(ran, "operator 1 (LOGISTIC)")
+        assert_refused(ran, "operator 1 (ELU)")
     assert not (tmp_path / "out.tflite").exists()
 
 

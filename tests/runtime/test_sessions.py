@@ -35,7 +35,7 @@ def assert_ends_with(job, status):
 
 
 def test_an_unsupported_operator_runs_on_the_cpu_and_is_reported(device, split):
-    with pytest.warns(RuntimeWarning, match=r"CPU: 1 \(LOGISTIC\)"):
+    with pytest.warns(RuntimeWarning, match=r"CPU: 1 \(ELU\)"):
         session = open_session(device, split.path, layers=True)
     with session:
         inference, described = session.run(split.input), session.describe()
@@ -209,5 +209,5 @@ def test_an_operator_that_litert_lacks_is_refused_first(device, tmp_path):
 
 def test_litert_is_stopped_at_its_time_limit(device, split, monkeypatch):
     monkeypatch.setattr(process, "TIME_LIMIT_SECONDS", 0.001)
-    with pytest.raises(InputError, match=r"operator 1 \(LOGISTIC\).*crashed, or took more"):
+    with pytest.raises(InputError, match=r"operator 1 \(ELU\).*crashed, or took more"):
         open_session(device, split.path)

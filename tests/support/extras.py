@@ -37,7 +37,7 @@ NEEDS = (
 def lay_out_needs(folder):
     network = Network()
     output = network.activation((1, 4), 1 / 256, -128)
-    network.operator("LOGISTIC", (network.input((1, 4)),), output)  # It runs on the CPU.
+    network.operator("ELU", (network.input((1, 4)),), output)  # It runs on the CPU.
     (folder / "source.tflite").write_bytes(to_tflite(network.model()))
     np.save(folder / "input.npy", *network.random_inputs())
     made = ringcheck("convert", folder / "source.tflite", "-o", folder / "converted.tflite")

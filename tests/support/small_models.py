@@ -23,11 +23,11 @@ def plain_network(seed=1):
     return network
 
 
-def split_network(seed=2, middle="LOGISTIC"):
+def split_network(seed=2, middle="ELU"):
     """Its operator 1 is for the CPU."""
     network = Network(seed)
     first = network.convolution(network.input((1, 8, 8, 4)), 8)
-    gate = network.operator(middle, (first,), network.activation((1, 8, 8, 8), 1 / 256, -128))
+    gate = network.operator(middle, (first,), network.activation((1, 8, 8, 8)))
     network.convolution(gate, 4)
     return network
 

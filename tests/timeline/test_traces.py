@@ -176,7 +176,7 @@ def test_an_operator_on_the_cpu_is_marked_between_two_calls():
     _, trace = traced("infer", sample.path, "--input", "input.npy")
     first, second = trace.on("Host/calls")
     (operator,) = trace.on("Host/CPU operators")
-    assert (operator.name, operator.start) == ("1 LOGISTIC", first.end)
+    assert (operator.name, operator.start) == ("1 ELU", first.end)
     layers = trace.on("Queue 0/layers")
     assert [(each.name, each.flows) for each in layers] == [
         ("0 CONV_2D", first.flows),

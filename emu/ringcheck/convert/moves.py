@@ -16,7 +16,7 @@ _ONCE = MoveAxis(1, 0, 0)
 
 
 @dataclass(frozen=True)
-class Walk:
+class LoopNest:
     """Nested loops over part of the output, outermost first, and over what each part reads."""
 
     source_offset: int
@@ -29,9 +29,9 @@ def strides_of(shape: Sequence[int], element_bytes: int) -> list[int]:
 
 
 def move_step(
-    operands: OperatorView, source: Activation, output: Activation, walks: Iterable[Walk]
+    operands: OperatorView, source: Activation, output: Activation, nests: Iterable[LoopNest]
 ) -> MoveStep:
-    found = (move for walk in walks for move in _moves(walk, source.element_bytes))
+    found = (move for nest in nests for move in _moves(nest, source.element_bytes))
     moves = tuple(itertools.islice(found, MAX_MOVES + 1))
     if len(moves) > MAX_MOVES:
         raise operands.unsupported(
@@ -40,9 +40,9 @@ def move_step(
     return MoveStep(source, output, moves)
 
 
-def _moves(walk: Walk, element_bytes: int) -> Iterator[Move]:
+def _moves(nest: LoopNest, element_bytes: int) -> Iterator[Move]:
     """The data mover takes the contiguous bytes and the two longest loops around them."""
-    *loops, row = _merged((*walk.axes, MoveAxis(element_bytes, 1, 1)))
+    *loops, row = _merged((*nest.axes, MoveAxis(element_bytes, 1, 1)))
     loops = [_ONCE, _ONCE, *loops]
     # In their own order, since the planes of a copy's destination may not interleave.
     chosen = sorted(sorted(range(len(loops)), key=lambda at: loops[at].length)[-2:])
@@ -53,7 +53,7 @@ def _moves(walk: Walk, element_bytes: int) -> Iterator[Move]:
     cuts = [(loop, 1) for at, loop in enumerate(loops) if at not in chosen]
     cuts += [(planes, most_planes), (rows, most_rows), (row, most_bytes)]
     for starts in itertools.product(*(range(0, loop.length, most) for loop, most in cuts)):
-        source_offset, output_offset, parts = walk.source_offset, walk.output_offset, []
+        source_offset, output_offset, parts = nest.source_offset, nest.output_offset, []
         for start, (loop, most) in zip(starts, cuts, strict=True):
             source_offset += start * loop.source_stride
             output_offset += start * loop.output_stride

@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from ringcheck.convert.model import Options
-from ringcheck.convert.moves import Walk, move_step, strides_of
+from ringcheck.convert.moves import LoopNest, move_step, strides_of
 from ringcheck.convert.operands import Activation, OperatorView
 from ringcheck.convert.step import MAX_AXIS, Lowered, MoveAxis, MoveStep
 
@@ -44,15 +44,15 @@ def _resize(operands: OperatorView, source: Activation, output: Activation, axis
     stride = strides_of(source.shape, element_bytes)[axis]
     outer = MoveAxis(math.prod(source.shape[:axis]), size * stride, new_size * stride)
     inner = MoveAxis(stride // element_bytes, element_bytes, element_bytes)
-    walks = (
-        Walk(
+    nests = (
+        LoopNest(
             nearest[start] * stride,
             start * stride,
             (outer, MoveAxis(length, step * stride, period * stride), inner),
         )
         for start, length, step in _runs(nearest, period)
     )
-    return move_step(operands, source, output, walks)
+    return move_step(operands, source, output, nests)
 
 
 def _nearest(operands: OperatorView, size: int, new_size: int) -> list[int]:

@@ -3,7 +3,7 @@
 import itertools
 from collections.abc import Sequence
 
-from ringcheck.convert.moves import Walk, move_step, strides_of
+from ringcheck.convert.moves import LoopNest, move_step, strides_of
 from ringcheck.convert.operands import Activation, OperatorView
 from ringcheck.convert.step import Lowered, MoveAxis, MoveStep
 
@@ -128,7 +128,7 @@ def _step(
         for axis, output_stride in zip(order, output_strides, strict=True)
     )
     first = sum(each.start * stride for each, stride in zip(taken, strides, strict=True))
-    return move_step(operands, source, output, [Walk(first, 0, axes)])
+    return move_step(operands, source, output, [LoopNest(first, 0, axes)])
 
 
 def _integers(operands: OperatorView, position: int, role: str, count: int) -> list[int]:
