@@ -233,6 +233,16 @@ def sparse_weights(file, main):
 
 
 @case("cpu")
+def options_that_only_litert_accepts(file, main):
+    """It takes the depth multiplier from the weights."""
+    weights = main.constant([[[[9, -9, 50, -50]]]], "int8", 0.002)
+    operands = main.input("int8", IMAGE, 0.05), weights, main.constant([0] * 4, "int32", 0.0001)
+    result = main.tensor("int8", (1, 4, 4, 4), 0.05)
+    options = {"strideW": 1, "strideH": 1, "depthMultiplier": 1}
+    main.output(main.operator("DEPTHWISE_CONV_2D", operands, result, "DepthwiseConv2D", **options))
+
+
+@case("cpu")
 def weights_of_half_a_byte(file, main):
     weights = main.tensor("int4", (2, 1, 1, 2), 0.002, buffer=file.buffer(b"\x7f\x39"))
     main.output(main.convolution(main.input("int8", IMAGE, 0.05), 2, 2, weights=weights))

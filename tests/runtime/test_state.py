@@ -1,6 +1,5 @@
 """Stateful models, frame by frame against one interpreter that runs the whole model."""
 
-
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal

@@ -1,12 +1,17 @@
 """Runs the operators that the NPU cannot, in LiteRT."""
 
 import importlib.util
+import math
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Any
+
+from numpy.typing import NDArray
 
 from ringcheck.convert.litert.process import LiteRtError, LiteRtProcess
 from ringcheck.convert.network import DYNAMIC_SHAPE, CpuStage, Network, form_of, name_of
+from ringcheck.convert.program import TensorSpec
 from ringcheck.targets.npu.runtime.npu_stages import Tensors
 from ringcheck_protocol.errors import InputError
 from ringcheck_protocol.extras import install_hint
@@ -46,13 +51,7 @@ class CpuFallback:
             self._used.add(position)
             inputs = (tensors[spec.index] for spec in (*stage.inputs, *stage.state))
             arrays = self._litert.run(position, inputs)
-            for spec, array in zip(stage.outputs, arrays, strict=False):
-                dtype = "string" if array.dtype == object else array.dtype.name
-                if dtype != spec.dtype or spec.shape not in (array.shape, DYNAMIC_SHAPE):
-                    raise LiteRtError(
-                        f"{name_of(spec)} is {form_of(spec)}, "
-                        f"but it gave {dtype} of shape {list(array.shape)}"
-                    )
+            arrays[: len(stage.outputs)] = map(_fitted, stage.outputs, arrays)
         specs = (*stage.outputs, *stage.state)
         return {spec.index: array for spec, array in zip(specs, arrays, strict=True)}
 
@@ -75,3 +74,14 @@ class CpuFallback:
                 f"needs the CPU, and LiteRT cannot run it: {error}",
                 *(f"NPU: {each.cause}" for layer in layers[:1] for each in layer.violations),
             ) from None
+
+
+def _fitted(spec: TensorSpec, array: NDArray[Any]) -> NDArray[Any]:
+    """A converted file may give a tensor the shape that its source stored, such as [] for [1]."""
+    dtype = "string" if array.dtype == object else array.dtype.name
+    is_dynamic = spec.shape == DYNAMIC_SHAPE
+    if dtype != spec.dtype or not (is_dynamic or array.size == math.prod(spec.shape)):
+        raise LiteRtError(
+            f"{name_of(spec)} is {form_of(spec)}, but it gave {dtype} of shape {list(array.shape)}"
+        )
+    return array if is_dynamic else array.reshape(spec.shape)
