@@ -11,6 +11,7 @@ from ringcheck.cli.options import json_option, settings_options
 from ringcheck.cli.output import ExitStatus, print_error, print_json, print_lines
 from ringcheck.cli.output_files import Output, WritingCommand
 from ringcheck.cli.routes import print_costs, print_operators, profile_option
+from ringcheck.convert.artifact.container import Artifact, is_artifact, parse_artifact
 from ringcheck.convert.artifact.conversion import Conversion, ProfileChoice
 from ringcheck.convert.model import Shape
 from ringcheck.convert.network import Network, check_input_shapes
@@ -19,6 +20,7 @@ from ringcheck.files import read_file, write_file
 from ringcheck.target.settings import Settings
 from ringcheck.targets.npu.runtime.cpu_fallback import CpuFallback
 from ringcheck_protocol.errors import InputError
+from ringcheck_protocol.model_file import MODEL_FORMAT_VERSION
 
 
 def _shapes(_context: click.Context, _option: click.Parameter, texts: Sequence[str]) -> list[Shape]:
@@ -60,10 +62,16 @@ def convert(
     as_json: bool,
 ) -> ExitStatus:
     """Say where a TFLite model's operators would run, and compile it for the NPU."""
+    source = read_file(model, MAX_MODEL_BYTES)
+    has_choices = input_shapes or profile is not None or settings.platform is not None
+    if is_artifact(source) and output is not None and not has_choices:
+        artifact = parse_artifact(source, model)
+        if artifact.version < MODEL_FORMAT_VERSION:
+            return _upgrade(artifact, output, as_json)
     choice = ProfileChoice.on_platform(
         profile, None if settings.platform is None else settings.load_platform()
     )
-    conversion = Conversion(read_file(model, MAX_MODEL_BYTES), model, choice, input_shapes)
+    conversion = Conversion(source, model, choice, input_shapes)
     check_input_shapes(model, conversion.inputs, input_shapes)
     if not as_json:
         print_lines(f"{model}: route for profile {conversion.origin.profile}", "")
@@ -84,6 +92,18 @@ def convert(
             print_lines("", f"Wrote {output}: {len(data):,} bytes.")
     if as_json:
         print_json({"status": "passed", "output": output, **report})
+    return ExitStatus.PASSED
+
+
+def _upgrade(artifact: Artifact, output: str, as_json: bool) -> ExitStatus:
+    data = artifact.upgraded()
+    write_file(output, data)
+    if as_json:
+        print_json(
+            {"status": "passed", "output": output, **parse_artifact(data, output).describe()}
+        )
+    else:
+        print_lines(f"Wrote {output}: the same commands, in format {MODEL_FORMAT_VERSION}.")
     return ExitStatus.PASSED
 
 
