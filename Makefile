@@ -6,7 +6,7 @@ unexport PYTHONDONTWRITEBYTECODE
 # A test worker for each core leaves none for BLAS's threads, which spin while they wait.
 PYTEST := OPENBLAS_NUM_THREADS=1 $(BIN)/pytest -q -n auto --dist worksteal
 
-NATIVE_LIBRARY := emu/ringcheck/cpu/libringcheck_core.so
+NATIVE_LIBRARIES := emu/ringcheck/cpu/libringcheck_core.so emu/ringcheck/targets/npu/delegate/libringcheck_delegate.so
 REFERENCE_IMAGE := firmware/ringcheck_firmware/reference.elf
 FIRMWARE_SOURCES := $(shell find firmware/ringcheck_firmware/source)
 HANDWRITTEN_C := $(shell find firmware emu benchmarks fixtures examples -name '*.[ch]' ! -name 'ringcheck_*')
@@ -59,13 +59,13 @@ bench: setup
 		echo "benchmarks/$$name.py"; $(BIN)/python benchmarks/$$name.py || status=1; \
 	done; exit $$status
 
-setup: $(NATIVE_LIBRARY) $(REFERENCE_IMAGE)
+setup: $(NATIVE_LIBRARIES) $(REFERENCE_IMAGE)
 
 icarus: .venv/installed
 	@$(BIN)/python tests/support/get_icarus.py
 
 clean:
-	rm -rf .venv $(NATIVE_LIBRARY) $(REFERENCE_IMAGE)
+	rm -rf .venv $(NATIVE_LIBRARIES) $(REFERENCE_IMAGE)
 
 .venv/installed: pyproject.toml constraints.txt
 	@$(PYTHON) -c 'import sys; sys.exit(0 if (3, 11) <= sys.version_info < (3, 15) else "The make targets need Python 3.11 to 3.14: try make PYTHON=python3.14")'
@@ -74,8 +74,9 @@ clean:
 	@$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable '.[build,distributed,models,registers,rtl,dev]'
 	@touch $@
 
-$(NATIVE_LIBRARY): $(wildcard emu/ringcheck/cpu/native/*) emu/ringcheck/cpu/build_native.py | .venv/installed
-	@$(BIN)/python emu/ringcheck/cpu/build_native.py >/dev/null
+.SECONDEXPANSION:
+$(NATIVE_LIBRARIES): $$(wildcard $$(@D)/native/*) emu/ringcheck/cpu/build_native.py | .venv/installed
+	@$(BIN)/python emu/ringcheck/cpu/build_native.py $@ >/dev/null
 
 $(REFERENCE_IMAGE): $(FIRMWARE_SOURCES) $(wildcard firmware/ringcheck_firmware/*.py) | .venv/installed
 	@$(BIN)/python -m ringcheck_firmware.reference

@@ -1,4 +1,4 @@
-"""Builds the native library and the reference image into the wheel, or in place if editable."""
+"""Builds the native libraries and the reference image into the wheel, or in place if editable."""
 
 import runpy
 import sys
@@ -13,20 +13,20 @@ EXAMPLES = ("jobbox", "nvme", "rpmsg")
 
 class CompileHook(BuildHookInterface[Any]):
     def initialize(self, version: str, build_data: dict[str, Any]) -> None:
-        root = Path(self.root)
+        root = Path(self.root).resolve()
         sys.path[:0] = [str(root / "protocol"), str(root / "firmware")]
         from ringcheck_firmware.reference import IMAGE_PATH, build_reference
 
-        cpu_folder = root / "emu/ringcheck/cpu"
-        library = runpy.run_path(str(cpu_folder / "build_native.py"))["build"](cpu_folder)
+        native = runpy.run_path(str(root / "emu/ringcheck/cpu/build_native.py"))
+        built = [*map(native["build"], native["LIBRARIES"]), IMAGE_PATH]
         build_reference()
-        build_data["artifacts"] += [f"/{path.relative_to(root)}" for path in (library, IMAGE_PATH)]
+        build_data["artifacts"] += [f"/{path.relative_to(root)}" for path in built]
         if version != "editable":
             for file in (
                 each for name in EXAMPLES for each in (root / "examples" / name).iterdir()
             ):
                 if file.is_file() and file.suffix != ".elf":
                     build_data["force_include"][str(file)] = f"ringcheck/{file.relative_to(root)}"
-        # The library is loaded by ctypes, so it depends on the platform but not on Python.
+        # ctypes loads the libraries, so they depend on the platform but not on Python's version.
         platform = sysconfig.get_platform().replace("-", "_").replace(".", "_")
         build_data.update(pure_python=False, tag=f"py3-none-{platform}")

@@ -26,6 +26,7 @@ if TYPE_CHECKING:
     from ringcheck.target.messages.steps import Send as Send
     from ringcheck.target.settings import Settings as Settings
     from ringcheck.target.transport import DeviceError as DeviceError
+    from ringcheck.targets.npu.delegate.library import delegate_path as delegate_path
     from ringcheck.targets.npu.driver.buffer import Buffer as Buffer
     from ringcheck.targets.npu.driver.context import Context as Context
     from ringcheck.targets.npu.driver.errors import StatusError as StatusError
@@ -70,6 +71,7 @@ _NAMES = {
     "ringcheck.target.messages.steps": "Send",
     "ringcheck.target.settings": "Settings",
     "ringcheck.target.transport": "DeviceError",
+    "ringcheck.targets.npu.delegate.library": "delegate_path",
     "ringcheck.targets.npu.driver.buffer": "Buffer",
     "ringcheck.targets.npu.driver.context": "Context",
     "ringcheck.targets.npu.driver.errors": "StatusError",

@@ -1,4 +1,4 @@
-"""Compiles the native library. Run it as a script to build in place.
+"""Compiles the native libraries in place. As a script, it builds those that are named, or all.
 
 The wheel's build hook loads this file by path, so it imports nothing from Ringcheck.
 """
@@ -9,10 +9,12 @@ import sys
 import tempfile
 from pathlib import Path
 
-LIBRARY_NAME = "libringcheck_core.so"
+_PACKAGE_FOLDER = Path(__file__).resolve().parents[1]
+LIBRARIES = (
+    _PACKAGE_FOLDER / "cpu/libringcheck_core.so",
+    _PACKAGE_FOLDER / "targets/npu/delegate/libringcheck_delegate.so",
+)
 
-_PACKAGE_FOLDER = Path(__file__).resolve().parent
-_SOURCE_FOLDER = _PACKAGE_FOLDER / "native"
 _FLAGS = (
     *("-std=c11", "-O2", "-mcpu=baseline", "-shared", "-fPIC", "-fvisibility=hidden", "-s"),
     *("-fomit-frame-pointer", "-ffp-contract=off", "-fno-math-errno"),
@@ -21,21 +23,21 @@ _FLAGS = (
 )
 
 
-def build(output_folder: Path) -> Path:
-    """Build the library in this folder, replacing any old one in a single step."""
-    output_folder.mkdir(parents=True, exist_ok=True)
-    library = output_folder / LIBRARY_NAME
-    sources = sorted(_SOURCE_FOLDER.glob("*.c"))
-    with tempfile.TemporaryDirectory(dir=output_folder, prefix=".build-") as scratch:
-        built = Path(scratch) / LIBRARY_NAME
+def build(library: Path) -> Path:
+    """Build it from the `native` folder beside it, replacing any old one in a single step."""
+    source_folder = library.with_name("native")
+    sources = sorted(source_folder.glob("*.c"))
+    with tempfile.TemporaryDirectory(dir=library.parent, prefix=".build-") as scratch:
+        built = Path(scratch) / library.name
         # As one unit, so that the stepper is inlined across files.
         unit = Path(scratch) / "unit.c"
         unit.write_text("".join(f'#include "{source.name}"\n' for source in sources))
         command = [sys.executable, "-m", "ziglang", "cc", *_FLAGS, "-o", str(built)]
-        subprocess.run([*command, "-I", str(_SOURCE_FOLDER), str(unit), "-lm"], check=True)
+        subprocess.run([*command, "-I", str(source_folder), str(unit), "-lm"], check=True)
         os.replace(built, library)
     return library
 
 
 if __name__ == "__main__":
-    print(build(_PACKAGE_FOLDER))
+    for each in sys.argv[1:] or LIBRARIES:
+        print(build(Path(each)))

@@ -191,6 +191,15 @@ def parse_artifact(data: bytes, source: str) -> Artifact:
     return Artifact(source, manifest.origin, sha256, manifest, partitions, data[:start])
 
 
+def parse_partition(options: bytes, source: str, place: str) -> Network:
+    """One NPU partition, for a caller that has its operator's options and not the file."""
+    with _refusing(source):
+        program = npu_operator.parse_operator(options, None, source, place).program
+        network = Network(source, program.inputs, program.outputs, (program,))
+        check_network(network)
+    return network
+
+
 def _partition(
     entry: _Entry, data: bytes, origin: ModelOrigin, source: str, place: str
 ) -> NpuOperator | CpuPartition:

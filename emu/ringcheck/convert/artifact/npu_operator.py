@@ -116,7 +116,9 @@ def pack_operator(operator: NpuOperator, origin: ModelOrigin) -> bytes:
     return HEADER.pack(MAGIC, VERSION, len(text), hashlib.sha256(text).digest()) + text + body
 
 
-def parse_operator(options: bytes, origin: ModelOrigin, source: str, place: str) -> NpuOperator:
+def parse_operator(
+    options: bytes, origin: ModelOrigin | None, source: str, place: str
+) -> NpuOperator:
     if len(options) < HEADER.size or not options.startswith(MAGIC):
         raise Damaged(f"{place} is not an NPU operator")
     _, version, text_bytes, digest = HEADER.unpack_from(options)
@@ -132,7 +134,7 @@ def parse_operator(options: bytes, origin: ModelOrigin, source: str, place: str)
             "hint: convert the source model again",
         )
     description = decode(_Description, text, place)
-    if description.origin != origin:
+    if origin not in (None, description.origin):
         raise Damaged(f"{place} comes from another source model or profile")
 
     def section(at: _Section, name: str) -> bytes:

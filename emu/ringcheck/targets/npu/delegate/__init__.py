@@ -1,0 +1,1 @@
+"""A LiteRT external delegate, which runs a converted model's NPU partitions on the emulator."""

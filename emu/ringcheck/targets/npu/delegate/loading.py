@@ -1,0 +1,65 @@
+"""`load_delegate`: its options, and the chip that they describe."""
+
+import os
+from collections.abc import Mapping
+from ctypes import CFUNCTYPE, POINTER, Structure, c_char_p, c_uint32
+
+from ringcheck.target.settings import Settings
+from ringcheck.targets.npu.delegate.plugin import message_of, new_delegate, require_litert_caller
+from ringcheck.targets.npu.delegate.self_check import require_known_layouts
+from ringcheck.targets.npu.delegate.shared_chip import SharedChip
+from ringcheck.targets.npu.target import Npu
+from ringcheck_protocol.errors import InputError
+
+OPTIONS = ("image", "platform", "load", "device_module", "check", "sanitize")
+
+
+class _Arguments(Structure):
+    _fields_ = (
+        ("keys", POINTER(c_char_p)),
+        ("values", POINTER(c_char_p)),
+        ("count", c_uint32),
+        ("report", CFUNCTYPE(None, c_char_p)),
+    )
+
+
+def create_delegate(address: int) -> int:
+    """For native/plugin.c. It returns zero once it has reported an error."""
+    given = _Arguments.from_address(address)
+    try:
+        require_litert_caller()
+        keys, values = (
+            map(os.fsdecode, each[: given.count]) for each in (given.keys, given.values)
+        )
+        settings = _settings(dict(zip(keys, values, strict=True)))
+        require_known_layouts()
+        return new_delegate(SharedChip(settings.load()).load_kernel)
+    except Exception as error:
+        if given.report:
+            given.report(message_of(error).encode(errors="backslashreplace"))
+        return 0
+
+
+def _settings(options: Mapping[str, str]) -> Settings:
+    def several(name: str) -> list[str]:
+        return list(filter(None, options.get(name, "").split(os.pathsep)))
+
+    def is_on(name: str) -> bool:
+        value = options.get(name, "true")
+        if value.lower() not in ("true", "false", "1", "0"):
+            raise InputError(f"option {name}: must be true or false, not {value!r}")
+        return value.lower() in ("true", "1")
+
+    if unknown := [name for name in options if name not in OPTIONS]:
+        raise InputError(
+            f"option {unknown[0]!r}: is unknown", f"hint: the options are {', '.join(OPTIONS)}"
+        )
+    return Settings(
+        image=options.get("image"),
+        platform=options.get("platform"),
+        target=Npu,
+        loads=several("load"),
+        device_modules=several("device_module"),
+        check_results=is_on("check"),
+        sanitize=is_on("sanitize"),
+    )

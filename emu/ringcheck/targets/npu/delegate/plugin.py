@@ -1,0 +1,209 @@
+"""What LiteRT asks of a delegate once it is loaded. native/plugin.c calls these by name."""
+
+import ctypes
+import functools
+import itertools
+import sys
+import traceback
+import warnings
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ringcheck.convert.artifact.npu_operator import CUSTOM_CODE
+from ringcheck.convert.program import TensorSpec
+from ringcheck.targets.npu.delegate import layouts
+from ringcheck.targets.npu.delegate.layouts import TfLiteDelegate, TfLiteNode, TfLiteRegistration
+from ringcheck.targets.npu.delegate.library import delegate_path
+from ringcheck.targets.npu.delegate.subgraph import CustomNode, LiteRtSubgraph
+from ringcheck_protocol.errors import InputError, RingcheckError
+
+_INTERPRETER_MODULE = "ai_edge_litert.interpreter"
+_CONVERT_AGAIN = "hint: convert the source model again"
+
+
+@dataclass(frozen=True)
+class DelegateKernel:
+    """What one custom operator computes."""
+
+    inputs: Sequence[TensorSpec]
+    outputs: Sequence[TensorSpec]
+    run: Callable[[Sequence[NDArray[Any]]], Sequence[NDArray[Any]]]
+
+
+KernelLoader = Callable[[bytes, str], DelegateKernel]
+"""It takes the operator's options, and what messages call it."""
+
+
+@dataclass
+class _GraphOutputs:
+    tensors: tuple[int, ...]
+    last_node: int
+    hold_results: bool = False
+    """Until the graph has run since it was allocated, they may point into a freed arena."""
+
+
+@dataclass(frozen=True)
+class _ClaimedNode:
+    node: CustomNode
+    place: str
+    kernel: DelegateKernel
+    results: _GraphOutputs = field(repr=False)
+
+
+# An interpreter may outlive its delegate and read the structure again, so none is ever freed.
+_structures: list[TfLiteDelegate] = []
+_loaders: dict[int, KernelLoader] = {}
+_nodes: dict[int, _ClaimedNode] = {}
+_keys = itertools.count(1)
+
+
+def new_delegate(load_kernel: KernelLoader) -> int:
+    """The address of a TfLiteDelegate."""
+    structure = TfLiteDelegate(prepare=_native("claim_nodes"), flags=layouts.ALLOWS_DYNAMIC_TENSORS)
+    _structures.append(structure)
+    _loaders[ctypes.addressof(structure)] = load_kernel
+    return ctypes.addressof(structure)
+
+
+def destroy_delegate(delegate: int) -> int:
+    """Its chip lasts until the last of its nodes is freed."""
+    _loaders.pop(delegate, None)
+    return layouts.OK
+
+
+def claim_nodes(delegate: int, context: int) -> int:
+    require_litert_caller()
+    return _reporting(_claim, delegate, context)
+
+
+def prepare_node(node: int, context: int) -> int:
+    return _reporting(_prepare, node, context)
+
+
+def invoke_node(node: int, context: int) -> int:
+    return _reporting(_invoke, node, context)
+
+
+def free_node(key: int) -> int:
+    del _nodes[key]
+    return layouts.OK
+
+
+def require_litert_caller() -> None:
+    """TensorFlow and tflite-runtime load delegates too, and nothing has checked their layouts."""
+    caller = sys._getframe(1).f_back  # noqa: SLF001 - documented, despite its name
+    name = caller and caller.f_globals.get("__name__")
+    if name != _INTERPRETER_MODULE:
+        raise InputError(
+            f"{name}: is not LiteRT, so its layouts may differ from those that the delegate knows",
+            f"hint: take Interpreter and load_delegate from {_INTERPRETER_MODULE}",
+        )
+
+
+def message_of(error: Exception) -> str:
+    """Only text passes through LiteRT, so that of a bug carries its traceback."""
+    is_expected = isinstance(error, RingcheckError | Warning)
+    text = str(error) if is_expected else "".join(traceback.format_exception(error))
+    return f"Ringcheck: {text}"
+
+
+def _reporting(work: Callable[[int, LiteRtSubgraph], None], subject: int, context: int) -> int:
+    graph = LiteRtSubgraph(context)
+    try:
+        work(subject, graph)
+    except Exception as error:
+        graph.report(message_of(error))
+        return layouts.ERROR
+    return layouts.OK
+
+
+def _claim(delegate: int, graph: LiteRtSubgraph) -> None:
+    if delegate not in _loaders:
+        raise InputError("the delegate: was deleted, and this interpreter needs it again")
+    nodes = graph.custom_nodes(CUSTOM_CODE)
+    if not nodes:
+        if graph.is_primary():
+            warnings.warn(
+                f"Ringcheck: nothing was offloaded, as the model has no {CUSTOM_CODE} operator."
+                " LiteRT runs all of it, and no firmware is tested."
+                " `ringcheck convert MODEL -o F.tflite` makes a model for the delegate",
+                RuntimeWarning,
+                stacklevel=5,
+            )
+        return
+    results = _GraphOutputs(graph.outputs(), nodes[-1].index)
+    kind = TfLiteRegistration(
+        **{step: _native(f"{step}_node") for step in ("free", "prepare", "invoke")},
+        custom_name=b"Ringcheck",
+        version=1,
+    )
+    for node in nodes:
+        place = f"node {node.index} ({CUSTOM_CODE})"
+        claimed = _ClaimedNode(node, place, _loaders[delegate](node.options, place), results)
+        _check_wiring(claimed, graph)
+        _nodes[key := next(_keys)] = claimed
+        graph.replace(node.index, kind, delegate, key)
+
+
+def _prepare(node: int, graph: LiteRtSubgraph) -> None:
+    claimed = _nodes[TfLiteNode.from_address(node).user_data]
+    claimed.results.hold_results = False
+    _check_shapes(claimed, graph)
+
+
+def _invoke(node: int, graph: LiteRtSubgraph) -> None:
+    claimed = _nodes[TfLiteNode.from_address(node).user_data]
+    own, results = claimed.node, claimed.results
+    try:
+        _check_shapes(claimed, graph)
+        arrays = claimed.kernel.run([graph.view(index).copy() for index in own.inputs])
+        for index, array in zip(own.outputs, arrays, strict=True):
+            graph.view(index)[...] = array
+    except BaseException:  # An earlier inference's results must not pass for this one's.
+        for index in (*own.outputs, *(results.tensors if results.hold_results else ())):
+            graph.clear(index)
+        raise
+    results.hold_results |= own.index == results.last_node
+
+
+def _check_wiring(claimed: _ClaimedNode, graph: LiteRtSubgraph) -> None:
+    """The hashes in the options cover neither the node's lists of tensors nor the tensors."""
+    node, kernel = claimed.node, claimed.kernel
+    damaged = f"the model: is a damaged converted model: {claimed.place}"
+    if (len(node.inputs), len(node.outputs)) != (len(kernel.inputs), len(kernel.outputs)):
+        raise InputError(f"{damaged} has the wrong number of tensors", _CONVERT_AGAIN)
+    for index, spec in _tensors(claimed):
+        if index < 0 or _encoding(graph.spec(index)) != _encoding(spec):
+            cause = f"the type or quantization of {spec.name!r} is not what it was compiled for"
+            raise InputError(f"{damaged}: {cause}", _CONVERT_AGAIN)
+    if not all(map(graph.is_computed, node.outputs)):
+        raise InputError(f"{damaged} writes to a constant", _CONVERT_AGAIN)
+
+
+def _check_shapes(claimed: _ClaimedNode, graph: LiteRtSubgraph) -> None:
+    for index, spec in _tensors(claimed):
+        if (shape := graph.spec(index).shape) != spec.shape:
+            raise InputError(
+                f"the model: {claimed.place} is compiled for {spec.name!r} of shape"
+                f" {list(spec.shape)}, not {list(shape)}",
+                "hint: invoke it once for each item of a batch, or convert a model of that shape",
+            )
+
+
+def _tensors(claimed: _ClaimedNode) -> list[tuple[int, TensorSpec]]:
+    node, kernel = claimed.node, claimed.kernel
+    return [*zip(node.inputs + node.outputs, (*kernel.inputs, *kernel.outputs), strict=True)]
+
+
+def _encoding(spec: TensorSpec) -> tuple[object, ...]:
+    return spec.dtype, np.float32(spec.scale), spec.zero_point
+
+
+@functools.cache
+def _native(name: str) -> int | None:
+    function = ctypes.CDLL(delegate_path())[f"ringcheck_{name}"]
+    return ctypes.cast(function, ctypes.c_void_p).value
