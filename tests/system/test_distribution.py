@@ -20,6 +20,9 @@ RUN_WITHOUT_EXTRAS = """
     assert execute(["run"]) == 0
     assert execute(["init", "copy"]) == 0
     assert execute(["build", "copy", "-o", "fw.elf"]) == 2
+    import ctypes, ringcheck
+    assert ringcheck.delegate_path().startswith(sys.path[0])
+    assert ctypes.CDLL(ringcheck.delegate_path()).tflite_plugin_create_delegate
     ours = [module for name, module in sys.modules.items() if name.startswith("ringcheck")]
     assert all(module.__file__.startswith(sys.path[0]) for module in ours)
 """

@@ -7,7 +7,7 @@ import sys
 import traceback
 import warnings
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -22,6 +22,7 @@ from ringcheck.targets.npu.delegate.subgraph import CustomNode, LiteRtSubgraph
 from ringcheck_protocol.errors import InputError, RingcheckError
 
 _INTERPRETER_MODULE = "ai_edge_litert.interpreter"
+_PREFIX = "Ringcheck: "
 _CONVERT_AGAIN = "hint: convert the source model again"
 
 
@@ -42,8 +43,12 @@ KernelLoader = Callable[[bytes, str], DelegateKernel]
 class _GraphOutputs:
     tensors: tuple[int, ...]
     last_node: int
-    hold_results: bool = False
+    have_memory: bool = False
     """Until the graph has run since it was allocated, they may point into a freed arena."""
+
+    @property
+    def safe_to_clear(self) -> tuple[int, ...]:
+        return self.tensors if self.have_memory else ()
 
 
 @dataclass(frozen=True)
@@ -51,7 +56,7 @@ class _ClaimedNode:
     node: CustomNode
     place: str
     kernel: DelegateKernel
-    results: _GraphOutputs = field(repr=False)
+    graph_outputs: _GraphOutputs
 
 
 # An interpreter may outlive its delegate and read the structure again, so none is ever freed.
@@ -88,6 +93,14 @@ def invoke_node(node: int, context: int) -> int:
     return _reporting(_invoke, node, context)
 
 
+def clear_outputs(node: int, context: int) -> int:
+    """The node has not run, and an earlier inference's results must not pass for this one's."""
+    claimed, graph = _claimed(node), LiteRtSubgraph(context)
+    for index in (*claimed.node.outputs, *claimed.graph_outputs.safe_to_clear):
+        graph.clear(index)
+    return layouts.OK
+
+
 def free_node(key: int) -> int:
     del _nodes[key]
     return layouts.OK
@@ -108,7 +121,7 @@ def message_of(error: Exception) -> str:
     """Only text passes through LiteRT, so that of a bug carries its traceback."""
     is_expected = isinstance(error, RingcheckError | Warning)
     text = str(error) if is_expected else "".join(traceback.format_exception(error))
-    return f"Ringcheck: {text}"
+    return _PREFIX + text.removeprefix(_PREFIX)
 
 
 def _reporting(work: Callable[[int, LiteRtSubgraph], None], subject: int, context: int) -> int:
@@ -128,14 +141,14 @@ def _claim(delegate: int, graph: LiteRtSubgraph) -> None:
     if not nodes:
         if graph.is_primary():
             warnings.warn(
-                f"Ringcheck: nothing was offloaded, as the model has no {CUSTOM_CODE} operator."
+                f"{_PREFIX}nothing was offloaded, as the model has no {CUSTOM_CODE} operator."
                 " LiteRT runs all of it, and no firmware is tested."
                 " `ringcheck convert MODEL -o F.tflite` makes a model for the delegate",
                 RuntimeWarning,
                 stacklevel=5,
             )
         return
-    results = _GraphOutputs(graph.outputs(), nodes[-1].index)
+    outputs = _GraphOutputs(graph.outputs(), nodes[-1].index)
     kind = TfLiteRegistration(
         **{step: _native(f"{step}_node") for step in ("free", "prepare", "invoke")},
         custom_name=b"Ringcheck",
@@ -143,31 +156,30 @@ def _claim(delegate: int, graph: LiteRtSubgraph) -> None:
     )
     for node in nodes:
         place = f"node {node.index} ({CUSTOM_CODE})"
-        claimed = _ClaimedNode(node, place, _loaders[delegate](node.options, place), results)
+        claimed = _ClaimedNode(node, place, _loaders[delegate](node.options, place), outputs)
         _check_wiring(claimed, graph)
         _nodes[key := next(_keys)] = claimed
         graph.replace(node.index, kind, delegate, key)
 
 
 def _prepare(node: int, graph: LiteRtSubgraph) -> None:
-    claimed = _nodes[TfLiteNode.from_address(node).user_data]
-    claimed.results.hold_results = False
+    claimed = _claimed(node)
+    claimed.graph_outputs.have_memory = False
     _check_shapes(claimed, graph)
 
 
 def _invoke(node: int, graph: LiteRtSubgraph) -> None:
-    claimed = _nodes[TfLiteNode.from_address(node).user_data]
-    own, results = claimed.node, claimed.results
-    try:
-        _check_shapes(claimed, graph)
-        arrays = claimed.kernel.run([graph.view(index).copy() for index in own.inputs])
-        for index, array in zip(own.outputs, arrays, strict=True):
-            graph.view(index)[...] = array
-    except BaseException:  # An earlier inference's results must not pass for this one's.
-        for index in (*own.outputs, *(results.tensors if results.hold_results else ())):
-            graph.clear(index)
-        raise
-    results.hold_results |= own.index == results.last_node
+    claimed = _claimed(node)
+    own = claimed.node
+    _check_shapes(claimed, graph)
+    arrays = claimed.kernel.run([graph.view(index).copy() for index in own.inputs])
+    for index, array in zip(own.outputs, arrays, strict=True):
+        graph.view(index)[...] = array
+    claimed.graph_outputs.have_memory |= own.index == claimed.graph_outputs.last_node
+
+
+def _claimed(node: int) -> _ClaimedNode:
+    return _nodes[TfLiteNode.from_address(node).user_data]
 
 
 def _check_wiring(claimed: _ClaimedNode, graph: LiteRtSubgraph) -> None:

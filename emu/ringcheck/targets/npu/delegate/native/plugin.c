@@ -53,29 +53,15 @@ static void *call(const char *module_name, const char *function, const void *sub
     return value;
 }
 
-/* Python reports its own errors to LiteRT, and raises only what must reach the caller as it is,
- * such as KeyboardInterrupt. LiteRT's binding raises an exception that is set when it returns, but
- * replaces it if a node failed. So this node and the later ones succeed, having done nothing.
- */
-static int step(const char *function, void *context, void *subject) {
-    if (!has_python()) {
-        return LITERT_ERROR;
-    }
-    int state = PyGILState_Ensure();
-    int has_failed = !PyErr_Occurred() && call(PLUGIN, function, subject, context);
-    PyGILState_Release(state);
-    return has_failed ? LITERT_ERROR : LITERT_OK;
-}
-
 /* Like a finalizer, it may run while an exception is on its way up, and can raise none itself. */
-static void release(const char *function, void *subject) {
+static void clean_up(const char *function, void *subject, void *context) {
     if (!has_python()) {
         return;
     }
     int state = PyGILState_Ensure();
     PyObject *type, *value, *traceback;
     PyErr_Fetch(&type, &value, &traceback);
-    call(PLUGIN, function, subject, NULL);
+    call(PLUGIN, function, subject, context);
     if (PyErr_Occurred()) {
         PyErr_WriteUnraisable(NULL);
     }
@@ -83,21 +69,38 @@ static void release(const char *function, void *subject) {
     PyGILState_Release(state);
 }
 
+/* Python reports its own errors to LiteRT, and raises only what must reach the caller as it is,
+ * such as KeyboardInterrupt. LiteRT's binding raises an exception that is set when it returns, but
+ * replaces it if a node failed. So this node and the later ones succeed, having done nothing.
+ */
+static int step(const char *function, const char *on_failure, void *subject, void *context) {
+    if (!has_python()) {
+        return LITERT_ERROR;
+    }
+    int state = PyGILState_Ensure();
+    int has_reported = !PyErr_Occurred() && call(PLUGIN, function, subject, context);
+    if (on_failure && (has_reported || PyErr_Occurred())) {
+        clean_up(on_failure, subject, context);
+    }
+    PyGILState_Release(state);
+    return has_reported ? LITERT_ERROR : LITERT_OK;
+}
+
 EXPORTED int ringcheck_claim_nodes(void *context, void *delegate) {
-    return step("claim_nodes", context, delegate);
+    return step("claim_nodes", NULL, delegate, context);
 }
 
 EXPORTED int ringcheck_prepare_node(void *context, void *node) {
-    return step("prepare_node", context, node);
+    return step("prepare_node", NULL, node, context);
 }
 
 EXPORTED int ringcheck_invoke_node(void *context, void *node) {
-    return step("invoke_node", context, node);
+    return step("invoke_node", "clear_outputs", node, context);
 }
 
 EXPORTED void ringcheck_free_node(void *context, void *user_data) {
     (void)context;
-    release("free_node", user_data);
+    clean_up("free_node", user_data, NULL);
 }
 
 /* Mirrored by `_Arguments` in loading.py. */
@@ -126,6 +129,6 @@ EXPORTED void *tflite_plugin_create_delegate(const char *const *keys, const char
 
 EXPORTED void tflite_plugin_destroy_delegate(void *delegate) {
     if (delegate) {
-        release("destroy_delegate", delegate);
+        clean_up("destroy_delegate", delegate, NULL);
     }
 }

@@ -1,0 +1,121 @@
+"""A stock interpreter gives the right results under the delegate, however it is used."""
+
+import weakref
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+from numpy.testing import assert_array_equal
+
+from ringcheck.convert.sample_network import sample_input, sample_model
+from ringcheck.targets.npu.delegate.shared_chip import SharedChip
+from ringcheck_models.compute_core.model import ComputeCore
+from support.delegated import converted, interpreter_of, invoke, litert, load
+from support.firmware import platform_file
+from support.manual import ROOT
+from support.tflite_builder import run_tflite_micro
+
+MODELS = ROOT.parent / "shared/models"
+MLPERF_TINY = ("ad01_int8", "kws_ref_model", "pretrainedResnet_quant", "vww_96_int8")
+
+
+@pytest.mark.skipif(not MODELS.is_dir(), reason="../shared/models is absent")
+@pytest.mark.parametrize(
+    "name",
+    [
+        pytest.param(name, marks=[pytest.mark.campaign] * (name != "kws_ref_model"))
+        for name in (*MLPERF_TINY, "person_detect", "seanet_add0_int16")
+    ],
+)
+def test_a_public_model_gives_its_golden_outputs(name, delegate, tmp_path):
+    interpreter = interpreter_of(converted(MODELS / f"{name}.tflite", tmp_path), delegate)
+    golden = np.load(MODELS / f"{name}.golden.npz")
+    inputs = [golden[key] for key in sorted(golden) if key.startswith("input")]
+    for *case, expected in zip(*inputs, golden["output0"], strict=True):
+        assert_array_equal(invoke(interpreter, *case)[0].ravel(), expected.ravel())
+
+
+@pytest.mark.parametrize("kernels", ["AUTO", "BUILTIN_REF"])
+def test_partitions_alternate_between_the_firmware_and_litert(alternating, delegate, kernels):
+    interpreter = interpreter_of(alternating.converted, delegate, kernels=kernels)
+    names = [each["op_name"] for each in interpreter._get_ops_details()]
+    assert names[:6] == ["RINGCHECK_NPU", "MAXIMUM"] * 3
+    assert_array_equal(invoke(interpreter, alternating.input)[0], alternating.expected)
+
+
+def test_a_model_that_the_first_release_converted_runs(delegate):
+    interpreter = litert.Interpreter(
+        ROOT / "fixtures/converted-v1.tflite", experimental_delegates=[delegate]
+    )
+    interpreter.allocate_tensors()
+    image = sample_input("vertical")
+    assert_array_equal(invoke(interpreter, image)[0], run_tflite_micro(sample_model(), [image])[0])
+
+
+def test_the_platform_option_chooses_the_chip(plain, tmp_path, monkeypatch):
+    cores = set()
+
+    def prepare(self, job, right=ComputeCore.prepare):
+        cores.update(name for name in self.soc.blocks if name.startswith("core"))
+        return right(self, job)
+
+    monkeypatch.setattr(ComputeCore, "prepare", prepare)
+    small = load(platform=platform_file(tmp_path, "blocks.core.count = 3"))
+    assert_array_equal(
+        invoke(interpreter_of(plain.converted, small), plain.input)[0], plain.expected
+    )
+    assert len(cores) == 3
+
+
+def test_more_interpreters_share_a_delegate_than_the_chip_has_contexts(plain, delegate):
+    interpreters = [interpreter_of(plain.converted, delegate) for _ in range(20)]
+    expected = plain.expected
+    for interpreter in interpreters:
+        assert_array_equal(invoke(interpreter, plain.input)[0], expected)
+
+
+def test_threads_take_turns_on_one_delegate_and_overlap_on_two(plain, alternating, delegate):
+    def work(sample, delegate):
+        interpreter = interpreter_of(sample.converted, delegate)
+        return [invoke(interpreter, sample.input)[0] for _ in range(3)]
+
+    samples, delegates = (plain, alternating, plain), (delegate, delegate, load())
+    with ThreadPoolExecutor(3) as pool:
+        for sample, results in zip(samples, pool.map(work, samples, delegates), strict=True):
+            assert_array_equal(results, [sample.expected] * 3)
+
+
+@pytest.mark.parametrize("kernels", ["AUTO", "BUILTIN_REF"])
+def test_another_input_shape_is_refused_until_it_is_put_back(alternating, delegate, kernels):
+    interpreter = interpreter_of(alternating.converted, delegate, kernels=kernels)
+    index = interpreter.get_input_details()[0]["index"]
+    interpreter.resize_tensor_input(index, (2, 6, 6, 4))
+    with pytest.raises(RuntimeError, match=r"of shape \[1, 6, 6, 4\], not \[2, 6, 6, 4\]"):
+        interpreter.allocate_tensors()
+    with pytest.raises(RuntimeError):
+        interpreter.invoke()
+    interpreter.resize_tensor_input(index, (1, 6, 6, 4))
+    interpreter.allocate_tensors()
+    assert_array_equal(invoke(interpreter, alternating.input)[0], alternating.expected)
+
+
+@pytest.mark.parametrize("last", ["interpreter", "delegate", "view"])
+def test_the_chip_lasts_until_its_last_user_is_deleted(plain, last, monkeypatch):
+    chips = []
+
+    def init(self, setup, right=SharedChip.__init__):
+        chips.append(weakref.ref(self))
+        right(self, setup)
+
+    monkeypatch.setattr(SharedChip, "__init__", init)
+    alive = {"delegate": load()}
+    alive["interpreter"] = interpreter_of(plain.converted, alive["delegate"])
+    alive["interpreter"]._delegates.clear()  # It is the list that the caller gave.
+    if last == "view":
+        alive["view"] = alive["interpreter"].tensor(0)()
+    alive = {last: alive[last]}
+    if last == "interpreter":
+        assert_array_equal(invoke(alive[last], plain.input)[0], plain.expected)
+    assert chips[0]() is not None
+    alive.clear()
+    assert chips[0]() is None
