@@ -7,15 +7,18 @@ import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 
+from ringcheck import open_device, open_session
 from ringcheck.convert.sample_network import sample_input, sample_model
 from ringcheck.targets.npu.delegate.shared_chip import SharedChip
 from ringcheck_models.compute_core.model import ComputeCore
 from support.delegated import converted, interpreter_of, invoke, litert, load
 from support.firmware import platform_file
+from support.litert_models import ModelFile, litert_interpreter
 from support.manual import ROOT
 from support.tflite_builder import run_tflite_micro
 
 MODELS = ROOT.parent / "shared/models"
+MORE_MODELS = ROOT.parent / "shared/more-models"
 MLPERF_TINY = ("ad01_int8", "kws_ref_model", "pretrainedResnet_quant", "vww_96_int8")
 
 
@@ -41,6 +44,55 @@ def test_partitions_alternate_between_the_firmware_and_litert(alternating, deleg
     names = [each["op_name"] for each in interpreter._get_ops_details()]
     assert names[:6] == ["RINGCHECK_NPU", "MAXIMUM"] * 3
     assert_array_equal(invoke(interpreter, alternating.input)[0], alternating.expected)
+
+
+@pytest.mark.campaign
+@pytest.mark.filterwarnings("error:.*offloaded", "ignore:.*run on the CPU")
+@pytest.mark.parametrize("source", sorted(MORE_MODELS.glob("*.tflite")), ids=lambda it: it.stem)
+def test_a_model_that_users_bring_gives_what_a_session_does(source, delegate, tmp_path):
+    interpreter = interpreter_of(converted(source, tmp_path), delegate, kernels="BUILTIN_REF")
+    random = np.random.default_rng(0)
+    with open_device() as device, open_session(device, source) as session:
+        for _ in range(10 if session.network.state else 1):
+            inputs = [
+                random.integers(256, size=each["shape"]).astype(each["dtype"])
+                for each in interpreter.get_input_details()
+            ]
+            np.testing.assert_equal(invoke(interpreter, *inputs), session.run(*inputs).outputs)
+
+
+def with_signatures(folder, *names):
+    """The first adds a convolution of its second input to its first. A last subgraph has none."""
+    file = ModelFile()
+    for graph, name in zip(
+        (file.main, *(file.subgraph() for _ in names)), (*names, None), strict=True
+    ):
+        first, second = (graph.input("int8", (1, 2, 2, depth), 0.05) for depth in (3, 2))
+        features = graph.convolution(second, 2, 3, (1, 2, 2, 3))
+        total = graph.operator(
+            "ADD", (features, first), graph.tensor("int8", (1, 2, 2, 3), 0.1), "Add"
+        )
+        graph.output(total, features, signature=name)
+    (path := folder / "signed.tflite").write_bytes(file.pack())
+    return path
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_signature_runner_names_the_inputs_and_outputs(delegate, tmp_path):
+    source, random = with_signatures(tmp_path, "serve"), np.random.default_rng(0)
+    ours = litert.Interpreter(
+        model_content=converted(source, tmp_path), experimental_delegates=[delegate]
+    ).get_signature_runner("serve")
+    oracle = litert_interpreter(source.read_bytes()).get_signature_runner("serve")
+    for _ in range(2):
+        inputs = {f"in{n}": random.integers(-128, 128, (1, 2, 2, 3 - n), "int8") for n in (1, 0)}
+        np.testing.assert_equal(ours(**inputs), oracle(**inputs))
+
+
+def test_signatures_that_stay_on_the_cpu_are_reported(delegate, tmp_path):
+    model = converted(with_signatures(tmp_path, "encode", "decode"), tmp_path)
+    with pytest.warns(RuntimeWarning, match="only that of its first subgraph is offloaded"):
+        interpreter_of(model, delegate)
 
 
 def test_a_model_that_the_first_release_converted_runs(delegate):

@@ -31,9 +31,14 @@ DTYPES = {
     4: "int64",
     6: "bool",
     7: "int16",
+    8: "complex64",
     9: "int8",
     10: "float16",
     11: "float64",
+    12: "complex128",
+    13: "uint64",
+    16: "uint32",
+    17: "uint16",
 }
 MESSAGE_BYTES = 1000
 """LiteRT cuts each report short at 1,023."""

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from ctypes import CFUNCTYPE, POINTER, Structure, c_char_p, c_uint32
 
 from ringcheck.target.settings import Settings
-from ringcheck.targets.npu.delegate.plugin import message_of, new_delegate, require_litert_caller
+from ringcheck.targets.npu.delegate.plugin import litert_caller, message_of, new_delegate
 from ringcheck.targets.npu.delegate.self_check import require_known_layouts
 from ringcheck.targets.npu.delegate.shared_chip import SharedChip
 from ringcheck.targets.npu.target import Npu
@@ -27,7 +27,7 @@ def create_delegate(address: int) -> int:
     """For native/plugin.c. It returns zero once it has reported an error."""
     given = _Arguments.from_address(address)
     try:
-        require_litert_caller()
+        litert_caller()
         keys, values = (
             map(os.fsdecode, each[: given.count]) for each in (given.keys, given.values)
         )

@@ -8,6 +8,7 @@ import traceback
 import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from types import FrameType
 from typing import Any
 
 import numpy as np
@@ -81,8 +82,8 @@ def destroy_delegate(delegate: int) -> int:
 
 
 def claim_nodes(delegate: int, context: int) -> int:
-    require_litert_caller()
-    return _reporting(_claim, delegate, context)
+    interpreter = litert_caller().f_locals.get("self")
+    return _reporting(functools.partial(_claim, interpreter), delegate, context)
 
 
 def prepare_node(node: int, context: int) -> int:
@@ -106,15 +107,19 @@ def free_node(key: int) -> int:
     return layouts.OK
 
 
-def require_litert_caller() -> None:
-    """TensorFlow and tflite-runtime load delegates too, and nothing has checked their layouts."""
+def litert_caller() -> FrameType:
+    """The frame that called into the library, for a function that the library has called.
+
+    TensorFlow and tflite-runtime are refused: they load delegates too, with unchecked layouts.
+    """
     caller = sys._getframe(1).f_back  # noqa: SLF001 - documented, despite its name
-    name = caller and caller.f_globals.get("__name__")
-    if name != _INTERPRETER_MODULE:
+    name = caller.f_globals.get("__name__") if caller else "the caller"
+    if caller is None or name != _INTERPRETER_MODULE:
         raise InputError(
             f"{name}: is not LiteRT, so its layouts may differ from those that the delegate knows",
             f"hint: take Interpreter and load_delegate from {_INTERPRETER_MODULE}",
         )
+    return caller
 
 
 def message_of(error: Exception) -> str:
@@ -134,19 +139,12 @@ def _reporting(work: Callable[[int, LiteRtSubgraph], None], subject: int, contex
     return layouts.OK
 
 
-def _claim(delegate: int, graph: LiteRtSubgraph) -> None:
+def _claim(interpreter: Any, delegate: int, graph: LiteRtSubgraph) -> None:
     if delegate not in _loaders:
         raise InputError("the delegate: was deleted, and this interpreter needs it again")
     nodes = graph.custom_nodes(CUSTOM_CODE)
     if not nodes:
-        if graph.is_primary():
-            warnings.warn(
-                f"{_PREFIX}nothing was offloaded, as the model has no {CUSTOM_CODE} operator."
-                " LiteRT runs all of it, and no firmware is tested."
-                " `ringcheck convert MODEL -o F.tflite` makes a model for the delegate",
-                RuntimeWarning,
-                stacklevel=5,
-            )
+        _warn_of_idle_firmware(interpreter, graph)
         return
     outputs = _GraphOutputs(graph.outputs(), nodes[-1].index)
     kind = TfLiteRegistration(
@@ -160,6 +158,24 @@ def _claim(delegate: int, graph: LiteRtSubgraph) -> None:
         _check_wiring(claimed, graph)
         _nodes[key := next(_keys)] = claimed
         graph.replace(node.index, kind, delegate, key)
+
+
+def _warn_of_idle_firmware(interpreter: Any, graph: LiteRtSubgraph) -> None:
+    """A further subgraph may be a mere loop's body, and the context knows no signatures."""
+    if graph.is_primary():
+        cause = (
+            f"nothing was offloaded, as the model has no {CUSTOM_CODE} operator. LiteRT runs all"
+            " of it, and no firmware is tested. `ringcheck convert MODEL -o F.tflite` makes a"
+            " model for the delegate"
+        )
+    elif len(getattr(interpreter, "get_signature_list", dict)()) > 1:
+        cause = (
+            "of the model's signatures, only that of its first subgraph is offloaded. LiteRT runs"
+            " all of the others. `ringcheck infer --signature NAME` runs one through the firmware"
+        )
+    else:
+        return
+    warnings.warn(_PREFIX + cause, RuntimeWarning, stacklevel=6)
 
 
 def _prepare(node: int, graph: LiteRtSubgraph) -> None:
