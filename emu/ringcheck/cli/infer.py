@@ -91,7 +91,11 @@ def infer(
     with noting_reads() as profile_read:
         choice = ProfileChoice.on_platform(profile, chip)
     with noting_reads() as read:
-        arrays = [read_tensor(path) for path in inputs]
+        try:
+            arrays = [read_tensor(path) for path in inputs]
+        except InputError:
+            load_network(model, choice)  # A fault in the model is the one to report first.
+            raise
         request = layers is not None, signature, [each.shape for each in arrays]
         network = load_network(model, choice, *request)
     setup = replace(settings, target=Npu).load(chip)

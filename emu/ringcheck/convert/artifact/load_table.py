@@ -9,8 +9,8 @@ import numpy as np
 from ringcheck.convert.artifact.cpu_partition import CpuPartition
 from ringcheck.convert.artifact.npu_operator import NpuOperator
 from ringcheck.convert.artifact.records import Damaged
-from ringcheck.convert.artifact.soundness import NUMBER_TYPES
 from ringcheck.convert.memory_plan import align
+from ringcheck.convert.model import NUMBER_TYPES
 from ringcheck.convert.network import size_bytes_of
 from ringcheck.convert.program import Program, TensorSpec
 from ringcheck_protocol.constants import ABI_MAJOR

@@ -27,6 +27,7 @@ class CpuFallback:
                 install_hint("models"),
             )
         self._network = network
+        self._for_npu = {spec.index for each in network.programs for spec in each.inputs}
         self._used: set[int] = set()
         self._litert = LiteRtProcess()
         self.close = self._litert.close
@@ -51,9 +52,20 @@ class CpuFallback:
             self._used.add(position)
             inputs = (tensors[spec.index] for spec in (*stage.inputs, *stage.state))
             arrays = self._litert.run(position, inputs)
-            arrays[: len(stage.outputs)] = map(_fitted, stage.outputs, arrays)
+            arrays[: len(stage.outputs)] = map(self._fitted, stage.outputs, arrays)
         specs = (*stage.outputs, *stage.state)
         return {spec.index: array for spec, array in zip(specs, arrays, strict=True)}
+
+    def _fitted(self, spec: TensorSpec, array: NDArray[Any]) -> NDArray[Any]:
+        """A converted file may have a shape that its source only stored. The NPU relies on it."""
+        dtype = "string" if array.dtype == object else array.dtype.name
+        fits = spec.shape != DYNAMIC_SHAPE and array.size == math.prod(spec.shape)
+        if dtype != spec.dtype or (not fits and spec.index in self._for_npu):
+            raise LiteRtError(
+                f"{name_of(spec)} is {form_of(spec)}, "
+                f"but it gave {dtype} of shape {list(array.shape)}"
+            )
+        return array.reshape(spec.shape) if fits else array
 
     @contextmanager
     def _refusing(self, stage: CpuStage) -> Iterator[None]:
@@ -74,14 +86,3 @@ class CpuFallback:
                 f"needs the CPU, and LiteRT cannot run it: {error}",
                 *(f"NPU: {each.cause}" for layer in layers[:1] for each in layer.violations),
             ) from None
-
-
-def _fitted(spec: TensorSpec, array: NDArray[Any]) -> NDArray[Any]:
-    """A converted file may give a tensor the shape that its source stored, such as [] for [1]."""
-    dtype = "string" if array.dtype == object else array.dtype.name
-    is_dynamic = spec.shape == DYNAMIC_SHAPE
-    if dtype != spec.dtype or not (is_dynamic or array.size == math.prod(spec.shape)):
-        raise LiteRtError(
-            f"{name_of(spec)} is {form_of(spec)}, but it gave {dtype} of shape {list(array.shape)}"
-        )
-    return array if is_dynamic else array.reshape(spec.shape)
