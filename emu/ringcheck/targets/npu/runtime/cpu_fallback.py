@@ -1,12 +1,17 @@
 """Runs the operators that the NPU cannot, in LiteRT."""
 
 import importlib.util
+import math
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Any
+
+from numpy.typing import NDArray
 
 from ringcheck.convert.litert.process import LiteRtError, LiteRtProcess
 from ringcheck.convert.network import DYNAMIC_SHAPE, CpuStage, Network, form_of, name_of
+from ringcheck.convert.program import TensorSpec
 from ringcheck.targets.npu.runtime.npu_stages import Tensors
 from ringcheck_protocol.errors import InputError
 from ringcheck_protocol.extras import install_hint
@@ -22,6 +27,7 @@ class CpuFallback:
                 install_hint("models"),
             )
         self._network = network
+        self._for_npu = {spec.index for each in network.programs for spec in each.inputs}
         self._used: set[int] = set()
         self._litert = LiteRtProcess()
         self.close = self._litert.close
@@ -46,15 +52,20 @@ class CpuFallback:
             self._used.add(position)
             inputs = (tensors[spec.index] for spec in (*stage.inputs, *stage.state))
             arrays = self._litert.run(position, inputs)
-            for spec, array in zip(stage.outputs, arrays, strict=False):
-                dtype = "string" if array.dtype == object else array.dtype.name
-                if dtype != spec.dtype or spec.shape not in (array.shape, DYNAMIC_SHAPE):
-                    raise LiteRtError(
-                        f"{name_of(spec)} is {form_of(spec)}, "
-                        f"but it gave {dtype} of shape {list(array.shape)}"
-                    )
+            arrays[: len(stage.outputs)] = map(self._fitted, stage.outputs, arrays)
         specs = (*stage.outputs, *stage.state)
         return {spec.index: array for spec, array in zip(specs, arrays, strict=True)}
+
+    def _fitted(self, spec: TensorSpec, array: NDArray[Any]) -> NDArray[Any]:
+        """A converted file may have a shape that its source only stored. The NPU relies on it."""
+        dtype = "string" if array.dtype == object else array.dtype.name
+        fits = spec.shape != DYNAMIC_SHAPE and array.size == math.prod(spec.shape)
+        if dtype != spec.dtype or (not fits and spec.index in self._for_npu):
+            raise LiteRtError(
+                f"{name_of(spec)} is {form_of(spec)}, "
+                f"but it gave {dtype} of shape {list(array.shape)}"
+            )
+        return array.reshape(spec.shape) if fits else array
 
     @contextmanager
     def _refusing(self, stage: CpuStage) -> Iterator[None]:
@@ -63,7 +74,10 @@ class CpuFallback:
         except LiteRtError as error:
             layers = stage.layers
             node = re.search(r"Node number (\d+)", str(error))
-            if node and (position := int(node[1]) - stage.first_node) in range(len(layers)):
+            position = (
+                int(node[1]) - stage.first_node if node and stage.first_node is not None else -1
+            )
+            if position in range(len(layers)):
                 layers = (layers[position],)
             ends = dict.fromkeys((*layers[:1], *layers[-1:]))
             place = " to ".join(f"operator {at.operator_index} ({at.operator_name})" for at in ends)
