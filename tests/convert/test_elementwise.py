@@ -138,8 +138,15 @@ def test_whole_tables_at_usual_and_extreme_scales(name, seed):
     powers = [*network.random.uniform(-9, 0, 120), *network.random.uniform(-27, 6, 60)]
     for power in (*powers, *range(-28, 7)):
         ratio = network.random.choice((1, 2, 0.5, *2 ** network.random.uniform(-6, [2, 2, 2, 14])))
-        alpha = network.random.choice((0, 0.5, -0.5, 0.25, 0.1, network.random.uniform(-2, 2)))
+        alpha = network.random.choice((0, 0.5, -0.5, 0.1, 0.7, -0.9, network.random.uniform(-2, 2)))
         add_unary(network, name, (256,), 2.0**power, 2.0**power * ratio, alpha)
+    # With each of these, a factor that was rounded to float32 would change a table.
+    for scales in (
+        (0.03405245021, 0.01929468103),
+        (0.09081634134, 0.12973763049),
+        (0.03065929003,) * 2,
+    ):
+        add_unary(network, name, (256,), *scales, alpha=0.9)
     model = network.model(*(each.outputs[0] for each in network.operators))
     expected = run_tflite_micro(model, [every_value("int8")] * len(model.inputs))
     model = parse_model(to_tflite(model))

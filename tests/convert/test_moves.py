@@ -7,6 +7,7 @@ from ringcheck.convert import moves
 from ringcheck.convert.lowering import lower_model
 from ringcheck.convert.model import Options
 from ringcheck.convert.routing import route
+from ringcheck.convert.transfers import TransferRows, in_share
 from ringcheck_protocol.errors import InputError
 from support.random_layers import PROFILE, SEEDS, draw, draw_shape
 from support.tflite_builder import Network, run_litert
@@ -137,6 +138,13 @@ def test_axes_and_sizes_beyond_one_copy(compare, monkeypatch):
         transpose(network, network.input((3, 4, 30)), order)
     program, _ = compare(network)
     assert program.layers[0].end_record == 15
+
+
+def test_a_backward_copy_reads_the_bytes_below_its_start():
+    rows = TransferRows(
+        in_share(100), row_bytes=4, rows=3, row_stride=-10, planes=2, plane_stride=50
+    )
+    assert (rows.span.start, rows.span.end) == (80, 154)
 
 
 def test_what_tflite_micro_lacks_equals_litert(compare):

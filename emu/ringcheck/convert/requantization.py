@@ -23,12 +23,6 @@ _ACTIVATION_RANGES = {
 }
 
 
-def single(value: float) -> float:
-    """Rounded to float32, for the scales that TFLite Micro works out in that precision."""
-    with np.errstate(over="ignore"):
-        return float(np.float32(value))
-
-
 def split_scale(scale: ArrayLike) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
     """The multiplier and shift for which a scale is `multiplier * 2 ** (shift - 31)`."""
     fraction, exponent = np.frexp(np.asarray(scale, np.float64))

@@ -15,7 +15,7 @@ from ringcheck.convert.fixed_point import (
     shift_right,
 )
 from ringcheck.convert.operands import Activation, OperatorView
-from ringcheck.convert.requantization import checked_split, single
+from ringcheck.convert.requantization import checked_split
 from ringcheck.convert.step import Constants, Lowered, PlanStep, StepInput, Tile
 from ringcheck_protocol.commands import Lookup, NpuCommand
 
@@ -96,7 +96,7 @@ def _hard_swish(
     operands: OperatorView, source: Activation, output: Activation, inputs: Integers
 ) -> Integers:
     """The input times a ramp from 0 at -3 to 1 at 3, all in 16 bits."""
-    fine, fine_scale = inputs << 7, single(source.scale / 128)
+    fine, fine_scale = inputs << 7, source.scale / 128
     to_output, output_shift = _short_split(
         operands, "input scale / 128 / output scale", fine_scale / output.scale, max_shift=0
     )
@@ -115,7 +115,7 @@ def _short_split(
     operands: OperatorView, what: str, scale: float, max_shift: int
 ) -> tuple[int, int]:
     """With a multiplier of 16 bits."""
-    multiplier, shift = map(int, checked_split(operands, what, single(scale), max_shift))
+    multiplier, shift = map(int, checked_split(operands, what, scale, max_shift))
     return min((multiplier + (1 << 15)) >> 16, _INT16_MAX), shift
 
 
@@ -136,7 +136,7 @@ def _leaky_relu(
         raise operands.unsupported("quantization", f"has the slope {alpha}", "give it a finite one")
 
     def scaled(what: str, slope: float) -> Integers:
-        factor = single(single(source.scale * slope) / output.scale)
+        factor = source.scale * slope / output.scale
         return rescale(inputs, *map(int, checked_split(operands, what, factor)))
 
     of_positive = scaled("input scale / output scale", 1)
