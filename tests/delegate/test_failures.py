@@ -58,10 +58,12 @@ atexit.register(lambda: print(cycle[0].invoke(), "at exit"))
 delegate, started = load_delegate(ringcheck.delegate_path()), threading.Event()
 cycle = [interpreter(), delegate]
 cycle.append(cycle)
+unused = load_delegate(ringcheck.delegate_path())
 view = interpreter().tensor(0)()
-threading.Thread(target=work, daemon=True).start()
-started.wait()
 """
+# From Python 3.13, importing `construct` keeps `__main__` so, until `ctypes` has been torn down.
+LATE_TEARDOWN = "sys.kept = sys.modules['__main__']"
+STILL_INVOKING = "threading.Thread(target=work, daemon=True).start(); started.wait()"
 
 
 def wrong_result(core, job, right=ComputeCore.prepare):
@@ -224,8 +226,11 @@ def test_a_damaged_model_is_refused(alternating, delegate, edit, message):
         interpreter_of(bytes(builder.Output()), delegate, kernels="BUILTIN_REF")
 
 
-def test_exit_with_live_interpreters_is_silent(plain, tmp_path):
+@pytest.mark.parametrize(
+    "ending", [LATE_TEARDOWN, pytest.param(STILL_INVOKING, marks=pytest.mark.campaign)]
+)
+def test_exit_with_live_interpreters_is_silent(plain, tmp_path, ending):
     (model := tmp_path / "m.tflite").write_bytes(plain.converted)
-    command = [sys.executable, "-c", LIVE_AT_EXIT, model]
+    command = [sys.executable, "-c", LIVE_AT_EXIT + ending, model]
     ran = subprocess.run(command, capture_output=True, text=True, timeout=120)
     assert (ran.returncode, ran.stdout, ran.stderr) == (0, "None at exit\n", "")

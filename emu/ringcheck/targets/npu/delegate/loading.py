@@ -1,6 +1,8 @@
 """`load_delegate`: its options, and the chip that they describe."""
 
+import atexit
 import os
+import weakref
 from collections.abc import Mapping
 from ctypes import CFUNCTYPE, POINTER, Structure, c_char_p, c_uint32
 
@@ -12,6 +14,9 @@ from ringcheck.targets.npu.target import Npu
 from ringcheck_protocol.errors import InputError
 
 OPTIONS = ("image", "platform", "load", "device_module", "check", "sanitize")
+
+_wrappers: weakref.WeakSet[object] = weakref.WeakSet()
+"""LiteRT's `Delegate` objects."""
 
 
 class _Arguments(Structure):
@@ -27,7 +32,7 @@ def create_delegate(address: int) -> int:
     """For native/plugin.c. It returns zero once it has reported an error."""
     given = _Arguments.from_address(address)
     try:
-        litert_caller()
+        _wrappers.add(litert_caller().f_locals["self"])
         keys, values = (
             map(os.fsdecode, each[: given.count]) for each in (given.keys, given.values)
         )
@@ -38,6 +43,13 @@ def create_delegate(address: int) -> int:
         if given.report:
             given.report(message_of(error).encode(errors="backslashreplace"))
         return 0
+
+
+@atexit.register
+def _disarm_finalizers() -> None:
+    """LiteRT's needs `ctypes`, and prints a traceback if Python has torn that down first."""
+    for wrapper in _wrappers:
+        vars(wrapper)["_library"] = None
 
 
 def _settings(options: Mapping[str, str]) -> Settings:
