@@ -48,7 +48,7 @@ def with_description(data, edit):
     text = json.dumps(description, separators=(",", ":")).encode().ljust(length)
     header = npu_operator.HEADER.pack(magic, version, length, hashlib.sha256(text).digest())
     return container.sealed(
-        flatbuffer[:at] + header + text + flatbuffer[start + length :], manifest
+        flatbuffer[:at] + header + text + flatbuffer[start + length :], manifest, version=1
     )
 
 
@@ -82,7 +82,7 @@ def test_litert_parses_it_and_each_npu_partition_is_one_operator(split):
     assert (source["name"], tuple(source["shape"])) == ("t0", split.input.shape)
     model = parse_model(data)
     names = [operator.name for operator in model.operators]
-    assert names == ["CUSTOM:RINGCHECK_NPU", "LOGISTIC", "CUSTOM:RINGCHECK_NPU"]
+    assert names == ["CUSTOM:RINGCHECK_NPU", "ELU", "CUSTOM:RINGCHECK_NPU"]
     assert not any(tensor.data for tensor in model.tensors)
 
 
@@ -105,10 +105,10 @@ def test_a_program_comes_back_as_it_was(plain):
 def test_cpu_operators_keep_their_constants(device, tmp_path):
     network = split_network()
     source = network.operators[-1].outputs[0]
-    order = network.constant(np.array([0, 3, 1, 2], np.int32))
-    turned = network.activation((1, 4, 8, 8))
-    network.change_tensor(turned, quantization=network.tensors[source].quantization)
-    network.operator("TRANSPOSE", (source, order), turned)
+    floor, raised = network.constant(network.random_bytes((4,))), network.activation((1, 8, 8, 4))
+    for index in (floor, raised):
+        network.change_tensor(index, quantization=network.tensors[source].quantization)
+    network.operator("MAXIMUM", (source, floor), raised)
     sample = Sample(network, tmp_path / "m.tflite")
     (tmp_path / "out.tflite").write_bytes(converted(sample))
     with open_session(device, tmp_path / "out.tflite", layers=True) as session:
@@ -139,8 +139,8 @@ def test_a_missing_feature_or_a_later_format_is_refused(tmp_path):
     data = FIXTURE.read_bytes()
     with open_device(features=~Feature.COMPUTE) as device:
         assert_refused_unallocated(device, tmp_path, data, "needs the features COMPUTE")
-        later = data[:-12] + (2).to_bytes(4, "little") + data[-8:]
-        assert_refused_unallocated(device, tmp_path, later, "of format 2; Ringcheck reads 1")
+        later = data[:-12] + (3).to_bytes(4, "little") + data[-8:]
+        assert_refused_unallocated(device, tmp_path, later, "of format 3; Ringcheck reads up to 2")
 
 
 def test_a_full_tensor_memory_is_refused(device):
@@ -178,7 +178,7 @@ def test_nonsense_under_right_hashes_is_refused_or_runs(tmp_path):
                 changed = with_description(data, lambda it: scramble(it["program"], dice))
             else:
                 scramble(document := json.loads(manifest), dice)
-                changed = container.sealed(flatbuffer, json.dumps(document).encode())
+                changed = container.sealed(flatbuffer, json.dumps(document).encode(), version=1)
             (tmp_path / "m.tflite").write_bytes(changed)
             try:
                 with open_session(device, tmp_path / "m.tflite") as session:
