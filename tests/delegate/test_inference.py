@@ -8,6 +8,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 from ringcheck import open_device, open_session
+from ringcheck.convert.artifact import cpu_partition
 from ringcheck.convert.sample_network import sample_input, sample_model
 from ringcheck.targets.npu.delegate.shared_chip import SharedChip
 from ringcheck_models.compute_core.model import ComputeCore
@@ -49,8 +50,12 @@ def test_partitions_alternate_between_the_firmware_and_litert(alternating, deleg
 @pytest.mark.campaign
 @pytest.mark.filterwarnings("error:.*offloaded", "ignore:.*run on the CPU")
 @pytest.mark.parametrize("source", sorted(MORE_MODELS.glob("*.tflite")), ids=lambda it: it.stem)
-def test_a_model_that_users_bring_gives_what_a_session_does(source, delegate, tmp_path):
+def test_a_model_that_users_bring_gives_what_a_session_does(
+    source, delegate, tmp_path, monkeypatch
+):
     interpreter = interpreter_of(converted(source, tmp_path), delegate, kernels="BUILTIN_REF")
+    # A session gives an LSTM the results of TFLite Micro, and the delegate leaves it to LiteRT.
+    monkeypatch.setattr(cpu_partition, "is_plain_lstm", lambda *_: False)
     random = np.random.default_rng(0)
     with open_device() as device, open_session(device, source) as session:
         for _ in range(10 if session.network.state else 1):
