@@ -31,6 +31,7 @@ planted: setup
 	$(BIN)/python benchmarks/nvme_bugs.py
 	$(BIN)/python benchmarks/rpmsg_bugs.py
 	$(BIN)/python benchmarks/blind_bugs.py
+	$(BIN)/python benchmarks/driver_bugs.py
 
 explained: setup
 	$(BIN)/python benchmarks/explain_bugs.py

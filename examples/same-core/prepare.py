@@ -12,7 +12,8 @@ def link(path):
     package = Path(ringcheck_firmware.__file__).parent.resolve()
     if path.resolve() != package:
         path.parent.mkdir(exist_ok=True)
-        path.unlink(missing_ok=True)
+        for stale in (path, path.with_name("settings")):  # Without that, make rebuilds all.
+            stale.unlink(missing_ok=True)
         path.symlink_to(package)
 
 

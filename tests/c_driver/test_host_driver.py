@@ -152,6 +152,8 @@ def test_it_recovers_with_every_model_and_input(host, block, fault, result):
     assert host.submit(lost) == Result.OK
     host.inject(block, fault, 0)
     assert (host.wait(lost, FOREVER), host.take(lost, SCORES)) == (result, Result.STATE)
+    if result == Result.RESET:
+        assert (host.submit(lost), host.submit(idle), host.unload(idle)) == (result,) * 3
     assert host.recover(host.device) == Result.OK
     assert (host.wait(lost, 0), host.wait(finished, 0)) == (result, Result.OK)
     assert [host.run(lost, FOREVER), host.run(idle, FOREVER)] == [Result.OK] * 2

@@ -10,7 +10,7 @@ from ringcheck.convert.artifact.conversion import Conversion, ProfileChoice
 from ringcheck.convert.profile import load_profile
 from ringcheck.convert.sample_network import sample_input
 from ringcheck_protocol.commands import COMMANDS
-from ringcheck_protocol.constants import Feature
+from ringcheck_protocol.constants import BOOT_CYCLES, WATCHDOG_CYCLES, Feature
 from same_core import MODELS, copy_example, make, make_golden, make_with
 from support.c_driver import DRIVER_FOLDER
 from support.command_line import ringcheck
@@ -141,6 +141,23 @@ def test_gcc_builds_it_from_a_changed_copy_of_the_firmware(tmp_path):
     edit(example / "mine", "include/device.h", " RC_FEATURE_COMPUTE |", "")
     make(example, *words)
     assert run(example) == (1, ["npu_load: the firmware lacks a feature that the model needs"])
+
+
+@campaign
+def test_an_application_may_poll_and_stay_away_for_longer_than_the_watchdog(tmp_path):
+    example = copy_example(tmp_path)
+    polling = """
+        require("npu_submit", npu_submit(&model));
+        for (int polls = 0; npu_wait(&model, 0) == NPU_ERROR_TIMEOUT; polls++) {
+            for (volatile int left = polls == 3 ? 4000000 : 0; left != 0; left--) {}
+        }
+        require("npu_wait", npu_wait(&model, 0));
+    """
+    edit(example, "main.c", 'require("npu_run", npu_run(&model, NPU_FOREVER));', polling)
+    make(example)
+    status, lines = run(example)
+    assert (status, lines[-1]) == (0, "The outputs are equal.")
+    assert int(lines[0].split()[1]) > WATCHDOG_CYCLES + BOOT_CYCLES
 
 
 def test_each_planted_bug_still_applies():

@@ -33,11 +33,22 @@ DEVICE_ADDRESS, MODEL_ADDRESS, ROOM_BYTES = 0x4000_0000, 0x4010_0000, 0x10_0000
 FOREVER = 0xFFFF_FFFF
 
 
-def build_driver(path):
+def build_driver(path, *more_sources):
     flags = ["-std=c11", "-O1", "-Wall", "-Wextra", "-Werror", "-ffreestanding", "-shared", "-fPIC"]
     flags += ["-nostdlib", "-fno-sanitize=undefined"]  # Or else zig first builds its libraries.
     sources = [f"-I{SOURCE_FOLDER / 'include'}", *sorted(DRIVER_FOLDER.glob("*.c"))]
-    command = [sys.executable, "-m", "ziglang", "cc", *flags, *sources, "-o", path]
+    command = [
+        sys.executable,
+        "-m",
+        "ziglang",
+        "cc",
+        *flags,
+        *sources,
+        f"-I{DRIVER_FOLDER}",
+        *more_sources,
+        "-o",
+        path,
+    ]
     subprocess.run(command, check=True, timeout=300)
     return ctypes.CDLL(str(path))
 

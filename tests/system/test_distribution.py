@@ -19,6 +19,7 @@ RUN_WITHOUT_EXTRAS = """
     from ringcheck.cli.main import execute
     assert execute(["run"]) == 0
     assert execute(["init", "copy"]) == 0
+    assert execute(["init", "one", "--example", "same-core"]) == 0
     assert execute(["build", "copy", "-o", "fw.elf"]) == 2
     import ctypes, ringcheck
     assert ringcheck.delegate_path().startswith(sys.path[0])
@@ -39,6 +40,8 @@ def test_a_wheel_built_from_the_source_archive_runs_with_no_extras(tmp_path):
         assert verilog
         for source in (*verilog, *folder.glob("**/*.css"), *folder.glob("**/*.js")):
             assert (tmp_path / "site" / source.relative_to(folder)).exists()
+    for source in (ROOT / "firmware").glob("ringcheck_firmware/*/npu_*"):
+        assert (tmp_path / "site" / source.relative_to(ROOT / "firmware")).exists()
     ran = subprocess.run(
         [sys.executable, "-c", textwrap.dedent(RUN_WITHOUT_EXTRAS), tmp_path / "site"],
         cwd=tmp_path,

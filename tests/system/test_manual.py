@@ -33,6 +33,8 @@ from support.simulator import require_simulator
 from support.tflite_builder import to_tflite
 
 PLAYED_ELSEWHERE = {
+    ("c-driver.md", "c"): "tests/c_driver/test_guide.py",
+    ("c-driver.md", "sh"): "tests/c_driver/test_guide.py",
     ("conformance.md", "python"): "tests/conformance/test_plugin.py",
     ("own-protocol.md", "sh"): "tests/fuzz/test_own_protocol.py",
     ("platforms.md", "python"): "tests/machine/test_own_chip.py",

@@ -201,11 +201,13 @@ static uint32_t doorbell_value(const struct npu_model *model, uint16_t sequence)
 enum npu_result npu_submit(struct npu_model *model) {
     TRY(require_loaded(model));
     struct npu_device *device = model->device;
+    if (!model->is_running) {
+        model->outcome = NPU_ERROR_STATE;
+    }
+    TRY(npu_health(device));
     if (model->is_running) {
         return NPU_ERROR_STATE;
     }
-    model->outcome = NPU_ERROR_STATE;
-    TRY(npu_health(device));
     if (model->is_quarantined) {
         TRY(reset_queue(model));
     }
