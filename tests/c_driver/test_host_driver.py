@@ -9,6 +9,7 @@ import pytest
 from ringcheck.convert.sample_network import LABELS, sample_input, sample_model
 from ringcheck_firmware.reference import SOURCE_FOLDER
 from ringcheck_protocol.constants import Status
+from ringcheck_protocol.control import StatusPage
 from support.c_driver import (
     DEVICE_ADDRESS,
     DRIVER_FOLDER,
@@ -158,6 +159,15 @@ def test_it_recovers_with_every_model_and_input(host, block, fault, result):
     assert (host.wait(lost, 0), host.wait(finished, 0)) == (result, Result.OK)
     assert [host.run(lost, FOREVER), host.run(idle, FOREVER)] == [Result.OK] * 2
     assert [label_of(host, each) for each in (finished, idle, lost)] == [*LABELS[:3]]
+
+
+def test_no_epoch_is_used_twice(host):
+    epochs = []
+    for restart in (host.boot, lambda: host.recover(host.device)) * 2:
+        host.inject("reset", "cold_reset", 0)
+        assert restart() == Result.OK
+        epochs.append(StatusPage.unpack(host.transport.read(DEVICE_ADDRESS, 512)).epoch)
+    assert epochs == [2, 3, 4, 5]
 
 
 def test_a_silent_device_is_reported_and_then_reset(library):
