@@ -2,14 +2,15 @@
 
 import argparse
 import hashlib
+import importlib.util
 import sys
 from pathlib import Path
 
-import ringcheck_firmware
-
 
 def link(path):
-    package = Path(ringcheck_firmware.__file__).parent.resolve()
+    if (found := importlib.util.find_spec("ringcheck_firmware")) is None:
+        sys.exit(f"error: {sys.executable}: has no Ringcheck")
+    package = Path(found.origin).parent.resolve()
     if path.resolve() != package:
         path.parent.mkdir(exist_ok=True)
         for stale in (path, path.with_name("settings")):  # Without that, make rebuilds all.
