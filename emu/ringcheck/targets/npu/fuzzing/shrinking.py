@@ -23,6 +23,9 @@ def simpler_steps(step: Step) -> Iterable[Step]:
                 if name in step.command.fields:
                     fields = {**step.command.fields, name: "tensor"}
                     yield replace(step, command=replace(step.command, fields=fields))
+            if step.command.opcode == Opcode.COPY:
+                kept = {k: v for k, v in step.command.fields.items() if not k.startswith("source")}
+                yield replace(step, command=CommandSpec(Opcode.FILL, kept))
             if isinstance(bindings := step.command.fields.get("bindings"), tuple):
                 # With its length left to follow, records can be taken out of the body.
                 implied = {k: v for k, v in step.command.fields.items() if k != "body_bytes"}
@@ -30,6 +33,7 @@ def simpler_steps(step: Step) -> Iterable[Step]:
                     {**step.command.fields, "bindings": ()},
                     {**step.command.fields, "bindings": bindings[:1] * len(bindings)},
                     implied,
+                    {**implied, "offset": 0},  # Where the innermost of nested calls may be.
                 ):
                     yield replace(step, command=replace(step.command, fields=fields))
         case WriteCommands():
