@@ -5,6 +5,7 @@ import pytest
 from ringcheck.machine.machine import Machine
 from ringcheck.machine.platform import load_platform
 from ringcheck_models.events import HostNotified
+from ringcheck_protocol.errors import InputError
 
 STATUS, NOTIFY, THIRD, FOURTH = range(0x4000_0000, 0x4000_0010, 4)
 MIP, EXTERNAL = 0x344, 1 << 11
@@ -85,3 +86,43 @@ def test_a_notification_names_its_channels(tmp_path, keys, channels):
     for value in range(4):
         machine.write_register(NOTIFY, value)
     assert heard == channels
+
+
+def test_a_masked_kick_does_not_interrupt(tmp_path):
+    machine, box = chip(tmp_path, 'mask = "THIRD"\nregisters.third.value = 3')
+    box.kick(1)
+    assert not is_interrupted(machine)
+    machine.write_register(THIRD, 1)
+    assert is_interrupted(machine)
+
+
+def test_a_register_of_its_own_may_disable_a_kick(tmp_path):
+    machine, box = chip(tmp_path, 'enable = "THIRD"\ndisable = "FOURTH"\nregisters.third.value = 3')
+    box.kick(1)
+    assert is_interrupted(machine)
+    machine.write_register(FOURTH, 2)
+    assert (is_interrupted(machine), box["THIRD"]) == (False, 1)
+
+
+def test_one_register_may_clear_and_notify(tmp_path):
+    machine, box = chip(tmp_path, 'clear = "NOTIFY"\nnotify_bits = [0x1_0000, 0x2_0000]')
+    heard = []
+    machine.subscribe(HostNotified, lambda event: heard.append(event.channels))
+    box.kick(1)
+    machine.write_register(NOTIFY, 0x1_0000)
+    assert (is_interrupted(machine), heard) == (True, [(0,)])
+    machine.write_register(NOTIFY, 2)
+    assert (is_interrupted(machine), heard) == (False, [(0,)])
+
+
+@pytest.mark.parametrize(
+    ("keys", "cause"),
+    [
+        ('clear = "NOTIFY"', "notify: is also clear, so it needs"),
+        ('disable = "THIRD"', "disable: needs enable"),
+        ("registers.status.size = 1\nkick_bits = [1, 0x100]", "kick_bits: must fit in STATUS"),
+    ],
+)
+def test_keys_that_cannot_work_are_refused(tmp_path, keys, cause):
+    with pytest.raises(InputError, match=cause):
+        chip(tmp_path, keys)

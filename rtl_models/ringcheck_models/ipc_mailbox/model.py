@@ -14,6 +14,8 @@ CHANNELS = (0, 1)
 
 @dataclass(frozen=True)
 class IpcMailboxSettings(MappedSettings):
+    sharing_fields = ("notify",)
+
     notify: str = ""
     """The controller writes here to interrupt the host."""
     status: str = ""
@@ -22,6 +24,10 @@ class IpcMailboxSettings(MappedSettings):
     """Ones that are written here clear those bits of `status`."""
     enable: str | None = None
     """Only the bits of `status` that are set here interrupt."""
+    disable: str | None = None
+    """Ones that are written here clear those bits of `enable`."""
+    mask: str | None = None
+    """The bits of `status` that are set here do not interrupt."""
     receive: str | None = None
     """Each read takes the oldest kick, and gives its channel's `kick_values`."""
     waiting: str | None = None
@@ -45,6 +51,13 @@ class IpcMailboxSettings(MappedSettings):
             raise ValueError("notify_bits: cannot stand beside notify_values")
         if self.waiting and not self.receive:
             raise ValueError("waiting: needs receive")
+        if self.disable and not self.enable:
+            raise ValueError("disable: needs enable")
+        role = self.roles.get(self.find(self.notify)[0].name, "receive")
+        if role != "receive" and not (self.notify_values or self.notify_bits):
+            raise ValueError(f"notify: is also {role}, so it needs notify_values or notify_bits")
+        if max(self.kick_bits) >> 8 * self.find(self.status)[0].size_bytes:
+            raise ValueError(f"kick_bits: must fit in {self.status}")
 
 
 class IpcMailbox(RegisterBlock):
@@ -57,6 +70,7 @@ class IpcMailbox(RegisterBlock):
         self._keys = settings
         self._mask = settings.kick_bits[0] | settings.kick_bits[1]
         self._receive_offset = settings.receive and settings.find(settings.receive)[0].offset
+        self._notify_names = frozenset(each.name for each in settings.find(settings.notify))
         self._kicks: tuple[int, ...] = ()
 
     def kick(self, channel: int) -> None:
@@ -86,9 +100,12 @@ class IpcMailbox(RegisterBlock):
         keys, role = self._keys, self._keys.roles.get(register.name)
         if role == "clear":
             self[keys.status] &= ~value
-        if role != "notify":
+        elif role == "disable" and keys.enable:
+            self[keys.enable] &= ~value
+        if role is not None or register.name not in self._notify_names:
             self._update()
-        elif channels := tuple(each for each in CHANNELS if self._is_for(each, value)):
+        channels = tuple(each for each in CHANNELS if self._is_for(each, value))
+        if channels and register.name in self._notify_names:
             self.soc.emit(HostNotified(self.soc.now, self.name, channels))
 
     def reset(self, kind: ResetKind) -> None:
@@ -108,4 +125,5 @@ class IpcMailbox(RegisterBlock):
         if keys.waiting:
             self[keys.waiting] = len(self._kicks)
         enabled = self[keys.enable] if keys.enable else -1
+        enabled &= ~self[keys.mask] if keys.mask else -1
         self.set_interrupt(bool(self[keys.status] & self._mask & enabled))

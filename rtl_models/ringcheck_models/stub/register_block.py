@@ -19,6 +19,9 @@ _HANDLERS = ("on_write_", "on_read_")
 class MappedSettings(StubSettings):
     """Each string in a subclass's own fields names a register, or an array of them."""
 
+    sharing_fields: ClassVar[tuple[str, ...]] = ()
+    """Those whose register may have another meaning too. They are left out of `roles`."""
+
     def __post_init__(self) -> None:
         _ = self.roles  # It refuses a name that is no register's.
 
@@ -54,6 +57,8 @@ class MappedSettings(StubSettings):
                 raise ValueError(f"{field.name}: is missing")
             for name in value if isinstance(value, tuple) else [value]:
                 for register in self.find(name) if isinstance(name, str) else ():
+                    if field.name in self.sharing_fields:
+                        continue
                     if roles.setdefault(register.name, field.name) != field.name:
                         raise ValueError(f"{field.name}: {name} is already {roles[register.name]}")
         return roles
