@@ -1,4 +1,4 @@
-"""What Linux's remoteproc does for an image: it finds room for its resources, and shows its trace."""
+"""What Linux's remoteproc does for an image: it places its resources, and shows its trace."""
 
 from __future__ import annotations
 

@@ -132,8 +132,7 @@ def ordinary_work(probe: RpmsgProbe, rule: str) -> None:
     session = probe.session
 
     def play() -> None:
-        names: list[str | int] = [each.name for each in session.endpoints.named]
-        for to in names or [0]:
+        for to in session.endpoints.destinations() or [0]:
             for length in (0, 1, 4, 17, session.layout.buffer_bytes - HEADER.size):
                 probe.exchange(to, data=bytes(length))
             probe.play(SendPayload(to, _PAYLOAD, count=min(probe.ring_size, 16) + 1, batch=True))
@@ -220,7 +219,7 @@ def full_ring(probe: RpmsgProbe, rule: str) -> None:
 
 @_case("BUFFER-004")
 def starved(probe: RpmsgProbe, rule: str) -> None:
-    """Stop collecting until the remote has no buffer for its replies. Then collect, and send more."""
+    """Stop collecting until the remote has no buffer for a reply. Then collect, and send more."""
     endpoint, count = probe.replier(), probe.ring_size + 2
     probe.blamed = _STALLS
     probe.play(HoldBuffers(count * QUIET_CYCLES))
@@ -261,9 +260,9 @@ def any_order(probe: RpmsgProbe, rule: str) -> None:
 def no_leak(probe: RpmsgProbe, rule: str) -> None:
     """Send each endpoint a ring of payloads that it may refuse, each before one that it takes."""
     name = probe.replier().name
-    for each in probe.session.endpoints.named:
+    for to in probe.session.endpoints.destinations():
         for number in range(probe.ring_size):
-            probe.play(SendPayload(each.name, b"\xff" * (0, 1, 8, 32)[number % 4]))
+            probe.play(SendPayload(to, b"\xff" * (0, 1, 8, 32)[number % 4]))
             probe.exchange(name)
 
 
@@ -295,7 +294,8 @@ def suppressed(probe: RpmsgProbe, rule: str) -> None:
         probe.play(SetInterrupts("rx", False))
         probe.run(QUIET_CYCLES)
         before = probe.session.notification_count
-        probe.exchange(name, 3)
+        for _ in range(3):  # One at a time, since a sender with a full ring asks to be notified.
+            probe.exchange(name)
         probe.run(QUIET_CYCLES)
         probe.equal("notifications", probe.session.notification_count - before, 0)
 
@@ -334,12 +334,13 @@ def replies(probe: RpmsgProbe, rule: str) -> None:
     """Send payloads of many lengths to each endpoint that is said to reply."""
     kinds = ("echo",) if rule == "MESSAGE-004" else ("echo", "one")
     room, random = probe.session.layout.buffer_bytes - HEADER.size, Random(0)
-    found = [each for each in probe.session.endpoints.named if each.service.replies in kinds]
+    endpoints = probe.session.endpoints
+    found = [to for to in endpoints.destinations() if endpoints.find(to).service.replies in kinds]
     if not found:
         probe.skip(f"no entry of host.endpoints has replies = {' or '.join(kinds)}")
-    for each in found:
+    for to in found:
         for length in (*range(9), *range(9, room, 61), room - 1, room):
-            probe.exchange(each.name, data=random.randbytes(length))
+            probe.exchange(to, data=random.randbytes(length))
     probe.run(QUIET_CYCLES)
 
 
@@ -348,13 +349,20 @@ def hostile(probe: RpmsgProbe, rule: str) -> None:
     """Corrupt one buffer in this way, with each bad value on each ring. Restart in between."""
     endpoint, after_read = probe.endpoint(), rule == "HOSTILE-011"
     generator = RpmsgGenerator(probe.session)
+
+    def play(step: SendPayload, ring: str) -> None:
+        probe.play(step)
+        if ring == "rx":
+            probe.play(SendPayload(endpoint.name, _PAYLOAD, count=probe.ring_size + 1))
+        probe.play(ProbeRemote())
+        probe.play(RestartRemote())
+
     for field in REWRITABLE if after_read else [n for n, id_ in CORRUPTIONS.items() if id_ == rule]:
         step = announcement(b"s", 0) if field == "name" else SendPayload(endpoint.name, _PAYLOAD)
+        rings = ("tx", "rx")[: 2 if field not in TX_ONLY and endpoint.message_count else 1]
+        with probe.preparing():  # What fails with no corruption is not a hostile host's doing.
+            play(step, rings[-1])
         for value in dict.fromkeys(generator.bad_values(field)):
-            for ring in ("tx", "rx")[: 2 if field not in TX_ONLY and endpoint.message_count else 1]:
+            for ring in rings:
                 probe.play(CorruptNext(field, value, ring, after_read))
-                probe.play(step)
-                if ring == "rx":
-                    probe.play(SendPayload(endpoint.name, _PAYLOAD, count=probe.ring_size + 1))
-                probe.play(ProbeRemote())
-                probe.play(RestartRemote())
+                play(step, ring)

@@ -137,7 +137,7 @@ class RingDriver(ChipSession):
         self._serve()
 
     def _serve(self) -> None:
-        """It polls a ring whose interrupts are off, or that the remote is excused from notifying."""
+        """It polls a ring whose interrupts are off, or of which the remote need not notify."""
         for vring in self.vrings if self.monitor.is_ready else ():
             is_notified = self.monitor.enforces(vring.notify_rule) and not self.is_unsound
             is_polled = not (vring.wants_interrupts and is_notified)

@@ -31,9 +31,15 @@ class Endpoint:
     host_address: int
     service: Service
     is_announced: bool = False
+    is_paired: bool = True
+    """False once a message may have met no service, so that its reply may or may not come."""
     message_count: int = 0
     awaited: deque[tuple[bytes, bytes | None]] = field(default_factory=deque)
-    """Each message that is due a reply, and that reply if it is known."""
+    """Each message that is due a reply, and the reply that a scenario expects."""
+
+    @property
+    def is_there(self) -> bool:
+        return self.is_announced or self.service.address is not None
 
     def __str__(self) -> str:
         state = "announced" if self.is_announced else "not announced"
@@ -58,15 +64,20 @@ class Endpoints:
 
     @property
     def named(self) -> list[Endpoint]:
-        """Those that are known to reply come first."""
-        found = [each for each in self.all if each.name]
-        return sorted(found, key=lambda each: ("echo", "one", "any").index(each.service.replies))
+        """Those that are there come first, and of those the ones that are known to reply."""
+        found, kinds = [each for each in self.all if each.name], ("echo", "one", "any")
+        return sorted(found, key=lambda e: (not e.is_there, kinds.index(e.service.replies)))
+
+    def destinations(self) -> list[str | int]:
+        """Several services may share a name, which then reaches only the first."""
+        found = (e for e in self.named if e.is_there or self.find(e.name) is e)
+        return [each.name if self.find(each.name) is each else each.address for each in found]
 
     def find(self, to: str | int | None) -> Endpoint:
         """An address need not have one. A name stays known after its service has gone."""
         if isinstance(to, int):
-            found = next((each for each in reversed(self.all) if each.address == to), None)
-            return found or self._add("", to)
+            same = [each for each in reversed(self.all) if each.address == to]
+            return max(same, key=lambda each: each.is_there) if same else self._add("", to)
         if found := next((each for each in self.named if to in (None, each.name)), None):
             return found
         known = ", ".join(each.name for each in self.named) or "none; see host.endpoints"
@@ -77,17 +88,15 @@ class Endpoints:
         self.checks_replies = is_restart
         for each in self.all:
             each.is_announced &= not is_restart
-            self.lost_count += any(reply not in (None, sent) for sent, reply in each.awaited)
-            each.awaited.clear()
+            self._forget_replies(each)
+            each.is_paired |= is_restart
 
     def note_sent(self, endpoint: Endpoint, payload: bytes, expected: bytes | None) -> None:
-        address, replies, _ = endpoint.service
-        is_there = endpoint.is_announced or address is not None
-        is_due = replies != "any" and is_there and not self.is_unpaired
+        endpoint.is_paired &= endpoint.is_there
+        is_due = endpoint.service.replies != "any" and endpoint.is_paired and not self.is_unpaired
         self.lost_count += expected is not None and not self.checks_replies
         if self.checks_replies and (is_due or expected is not None):
-            is_echo = expected is None and replies == "echo"
-            endpoint.awaited.append((payload, payload if is_echo else expected))
+            endpoint.awaited.append((payload, expected))
 
     def receive(self, destination: int, payload: bytes) -> str:
         """Returns whom it is from."""
@@ -100,16 +109,21 @@ class Endpoints:
         endpoint.message_count += 1
         if endpoint.awaited:
             request, expected = endpoint.awaited.popleft()
-            if expected is not None and expected != payload:
-                wanted, got = (f"{len(b)} bytes: {b[:24].hex(' ')}" for b in (expected, payload))
-                if endpoint.service.replies != "echo" or expected != request:
-                    raise Breach("EXPECT", wanted, got)
-                self._monitor.object("MESSAGE-004", wanted, got)
+            is_echo = endpoint.service.replies == "echo" and expected in (None, request)
+            if is_echo and payload != request:
+                self._monitor.object("MESSAGE-004", _shown(request), _shown(payload))
+            if expected is not None and payload != expected:
+                raise Breach("EXPECT", _shown(expected), _shown(payload))
             self.reply_count += 1
             self._check(SentPayload(endpoint.name, request), payload)
-        elif self.checks_replies and endpoint.service.replies != "any":
+        elif self.checks_replies and endpoint.is_paired and endpoint.service.replies != "any":
             self._monitor.object("MESSAGE-003", "no reply", f"one from {endpoint.name}")
         return endpoint.name or f"{endpoint.address:#x}"
+
+    def _forget_replies(self, endpoint: Endpoint) -> None:
+        self.lost_count += any(expected is not None for _, expected in endpoint.awaited)
+        endpoint.is_paired &= not endpoint.awaited
+        endpoint.awaited.clear()
 
     def _add(self, name: str, address: int) -> Endpoint:
         service = self._services.get(name, Service())
@@ -134,5 +148,9 @@ class Endpoints:
             object_("NAME-004", "a change", f"a message to {what} again")
         endpoint.is_announced = is_created
         if not is_created:
-            endpoint.awaited.clear()
+            self._forget_replies(endpoint)
         return what
+
+
+def _shown(payload: bytes) -> str:
+    return f"{len(payload)} bytes: {payload[:24].hex(' ')}"

@@ -35,7 +35,7 @@ class RpmsgGenerator(CaseGenerator):
     def __init__(self, session: RpmsgSession, setups: SetupCount | None = None) -> None:
         self._setups = setups or SetupCount()
         layout = self._layout = session.layout
-        self._names: list[str | int] = [each.name for each in session.endpoints.named] or [0]
+        self._names = session.endpoints.destinations() or [0]
         self._room, self._size = layout.buffer_bytes - HEADER.size, max(map(len, layout.slots))
         typed = {name: service.payload for name, service in layout.services.items()}
         self._payloads = Payloads(self._room, lambda step: typed.get(step.to))

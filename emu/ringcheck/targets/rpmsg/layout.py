@@ -43,6 +43,7 @@ class Layout(Shared):
         at = Area(keys.place("buffers"), keys.integer("buffers"), 0) if "buffers" in keys else None
         self.pool = self.remoteproc.buffer_pool(self.vdev, rx + tx, size, at)
         self.slots = self.pool[:rx], self.pool[rx:]
+        self.held_buffers = keys.integer("held_buffers", 0, maximum=tx - 1)
         self.services = _services(keys.table("endpoints"), image, payloads)
         self.start_cycles = keys.integer("start_cycles", 100_000)
         self.boot_cycles = keys.integer("boot_cycles", 5_000_000, minimum=1)

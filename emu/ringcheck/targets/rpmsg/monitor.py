@@ -9,7 +9,7 @@ from ringcheck.target.remoteproc import overlap
 from ringcheck.targets.rpmsg.layout import Layout
 from ringcheck.targets.rpmsg.requirements import REQUIREMENTS
 from ringcheck.targets.rpmsg.vring import USED_ENTRY, Buffer, Vring
-from ringcheck_models.block import DmaStarted
+from ringcheck_models.block import DmaEnded, DmaStarted
 from ringcheck_models.events import HostNotified
 
 _RESERVED = range(8, 12)
@@ -35,9 +35,11 @@ class RingMonitor:
         self._reporter, self._layout, self._is_enforcing = reporter, layout, is_enforcing
         self._rings: list[UsedRing] = []
         self._watches: list[tuple[int, int, bool]] = []
+        self._transfers: dict[str, DmaStarted] = {}
+        """The latest of each engine, while it runs."""
         reporter.listen(WatchedAccesses, self._on_accesses)
         reporter.listen(HostNotified, self._on_notified)
-        Transfers(reporter, self._on_dma, lambda _: None)
+        Transfers(reporter, self._on_dma, self._on_dma_ended)
         if "RUN-001" not in layout.waived:
             TrapMonitor(reporter, "RUN-001", allows_ecall=True)
 
@@ -56,6 +58,7 @@ class RingMonitor:
         machine, pool = self._reporter.machine, self._layout.pool
         for each in self._watches:
             machine.unwatch(*each)
+        self._transfers.clear()
         self._rings = [UsedRing(e, machine.read(e.used, e.end - e.used)) for e in vrings]
         self._watches = [(pool.start, pool.stop - pool.start, True)] * bool(vrings)
         for vring in vrings:
@@ -69,7 +72,11 @@ class RingMonitor:
         for access in event.accesses:
             self._on_access(*access)
 
+    def _on_dma_ended(self, event: DmaEnded) -> None:
+        self._transfers.pop(event.source, None)
+
     def _on_dma(self, event: DmaStarted) -> None:
+        self._transfers[event.source] = event
         for spans, is_write in ((event.reads, False), (event.writes, True)):
             for span in spans:
                 for start, length, _ in self._watches:
@@ -140,6 +147,7 @@ class RingMonitor:
         if offset < 4 and offset + size > 2 and new != old:
             if size == 1:
                 self.object("USED-009", "a store of 16 bits", "one of a byte", pc)
+                vring.may_be_torn = True
             for _ in range(vring.distance_to(data[2] + 256 * data[3], pc)):
                 self._on_published(ring, fence, pc)
         elif 4 <= offset < len(data) - 2:
@@ -161,6 +169,10 @@ class RingMonitor:
         buffer, ring.descriptor_loads = vring.claim(head, length, pc), 0
         if fence in (ring.fences.get(slot), buffer.fence):
             self.object("USED-002", f"a fence before the index of {vring.name}", "none", pc)
+        for engine, transfer in self._transfers.items():
+            if any(overlap(buffer.span, each) for each in (*transfer.reads, *transfer.writes)):
+                rule = "USED-006" if buffer.is_writable else "MEMORY-007"
+                self.object(rule, f"{engine} to be done with buffer {head}", "the index first", pc)
         if ring.unnotified_fence is None:
             ring.unnotified_fence = fence
         observed = f"{length:,} for buffer {head} of {vring.name}"

@@ -1,5 +1,6 @@
 """What the steps do: start the remote as remoteproc does, send to it, and wait for it."""
 
+from collections import deque
 from collections.abc import Callable
 
 from ringcheck import InputError
@@ -27,7 +28,8 @@ class RpmsgSession(RingDriver):
         self.reporter.listen(CpuRestart, self._on_reset)
         self.reporter.listen(FaultInjected, self._on_fault)
         if layout.waived:
-            self.reporter.note_off(f"{' '.join(layout.waived)}: the platform file waives them")
+            them = "them" if layout.waived[1:] else "it"
+            self.reporter.note_off(f"{' '.join(layout.waived)}: the platform file waives {them}")
 
     def start(self, step: StartRemote) -> None:
         layout, remoteproc, is_restart = self.layout, self.layout.remoteproc, bool(self.vrings)
@@ -72,9 +74,11 @@ class RpmsgSession(RingDriver):
         self.expose(vring)
 
     def settle(self) -> None:
-        """Every buffer must come back, and every reply that is due."""
-        (rx, tx), endpoints = self.vrings, self.endpoints.all
-        self._await(lambda: not (tx.out or tx.returned), "BUFFER-001", "a message's buffer")
+        """Every buffer must come back but those that may be held, and every reply that is due."""
+        (rx, tx), endpoints, held = self.vrings, self.endpoints.all, self.layout.held_buffers
+        self._await(
+            lambda: len(tx.out) <= held and not tx.returned, "BUFFER-001", "a message's buffer"
+        )
         self._await(lambda: not any(each.awaited for each in endpoints), "MESSAGE-003", "a reply")
         self._await(lambda: not rx.returned, "NOTIFY-001", "a notification")
         kept = sum(each.turn < rx.newest_turn for each in rx.out.values())
@@ -94,15 +98,16 @@ class RpmsgSession(RingDriver):
         self.monitor.watch()
         for vring in self.vrings:
             vring.ask_interrupts(False)
-        tx.returned = [each for each in self.monitor.buffers.values() if not each.is_writable]
+        tx.returned = [e for e in self.monitor.buffers.values() if not (e.is_writable or e.is_out)]
         end_cycle = chip.transport.now + cycles
         while chip.transport.now < end_cycle:
             self._recycle(rx, rx.size)
             if self._recycle(tx, goal - tx.offered):
                 end_cycle = chip.transport.now + cycles
             chip.emulated.run(QUIET_CYCLES, False)
-        if tx.out:
+        if len(tx.out) > self.layout.held_buffers:
             self.stall("BUFFER-001", "a message's buffer", cycles)
+        tx.free = deque(head for head in range(len(tx.slots)) if head not in tx.out)
         for buffer in list(rx.out.values())[:1]:  # A message may have been begun in it.
             buffer.written = (1 << len(buffer.span)) - 1
         self._recycle(rx, rx.size)
@@ -134,11 +139,12 @@ class RpmsgSession(RingDriver):
     def unchecked(self) -> tuple[str, ...]:
         silent = ", ".join(e.name for e in self.endpoints.named if e.service.replies == "any")
         notes = [f"the replies of {silent}: host.endpoints does not describe them"] * bool(silent)
+        notes += [f"{each}: no buffer was offered after it" for each in self.planned.values()]
         missed = (id_ for id_ in self.monitor.lapses if id_ not in self.layout.waived)
         return (*super().unchecked(), *notes, *(f"{e}: this SHOULD was missed" for e in missed))
 
     def doubts(self) -> list[str]:
-        lost = "a restart or a corruption came before a reply that was expected"
+        lost = "a restart, a corruption or the end of a service came before an expected reply"
         return super().doubts() + [lost] * bool(self.endpoints.lost_count)
 
     def counts(self) -> dict[str, int]:
@@ -151,7 +157,7 @@ class RpmsgSession(RingDriver):
         self.endpoints.drop_replies(is_restart=True)
         for each in (self.monitor.buffers, self.notified, self.planned):
             each.clear()
-        self.monitor.is_ready = self.is_unsound = False
+        self.monitor.is_ready = self.is_unsound = self._has_fault = False
         self.held_until, self.corruption, self._is_restarting = 0, None, True
         if was_running:
             self.reporter.machine.reboot()

@@ -49,15 +49,15 @@ class Vring:
         self.returned: list[Buffer] = []
         """Published by the remote, and not yet collected."""
         self.offered = self.exposed = self.published = self.newest_turn = self.jump = 0
-        self.wants_interrupts, self.is_looped = True, False
+        self.wants_interrupts, self.is_looped, self.may_be_torn = True, False, False
         self.heads = [0] * self.size
         self._chip = chip
         chip.write(self.table, bytes(self.end - self.table))
 
     def __str__(self) -> str:
         return (
-            f"{self.name} at {self.table:#010x}: available index {self.offered % WRAP:,}, used index"
-            f" {self.published % WRAP:,}, {len(self.out)} of {self.size} with the remote"
+            f"{self.name} at {self.table:#010x}: available index {self.offered % WRAP:,}, used"
+            f" index {self.published % WRAP:,}, {len(self.out)} of {self.size} with the remote"
         )
 
     def half_word(self, address: int) -> int:
@@ -92,7 +92,10 @@ class Vring:
             self._chip.write(self.available, bytes([not is_wanted, 0]))
 
     def distance_to(self, index: int, pc: int | None = None) -> int:
-        if (count := (index - self.published) % WRAP) > self.size:
+        count = (index - self.published) % WRAP
+        if self.may_be_torn and (count == 256 or count > WRAP - 256):
+            return 0  # Half of a carry, whose other byte is still to come.
+        if count > self.size:
             expected = f"the used index of {self.name} to go on from {self.published % WRAP:,}"
             raise Breach("USED-007", expected, f"{index:,}", pc)
         return count
