@@ -23,7 +23,8 @@ def test_the_check_passes_on_the_checkout_and_fails_on_drift(tmp_path):
         for folder in ("emu", "protocol", "rtl_models")
         for path in (ROOT / folder).rglob("*.py")
     )
-    for path in (*generated_files(ROOT), *sources, ROOT / "pyproject.toml"):
+    inputs = (ROOT / "pyproject.toml", ROOT / "docs/rpmsg-requirements.md")
+    for path in (*generated_files(ROOT), *sources, *inputs):
         copy = tmp_path / path.relative_to(ROOT)
         copy.parent.mkdir(parents=True, exist_ok=True)
         shutil.copy(path, copy)
