@@ -139,6 +139,12 @@ def test_a_full_ring_s_notification_is_not_called_suppressed(remote):
     assert grade(remote(edits), "NOTIFY-003") is Grade.PASSED
 
 
+def test_a_host_that_polls_does_not_ask_for_the_event_just_past(remote):
+    look = "    if (wants_notification(queue)) {"
+    setup = remote({look: "for (volatile int spin = 0; spin < 200; spin++) {}" + look})
+    assert grade(setup, "NOTIFY-003") is Grade.PASSED
+
+
 @pytest.mark.parametrize(("patience", "rule"), [(500, None), (100, "USED-006")])
 def test_a_reply_by_dma_must_be_complete(remote, patience, rule):
     by_dma = f"""volatile uint32_t *dma = (volatile uint32_t *)0x40002000;

@@ -349,20 +349,23 @@ def hostile(probe: RpmsgProbe, rule: str) -> None:
     """Corrupt one buffer in this way, with each bad value on each ring. Restart in between."""
     endpoint, after_read = probe.endpoint(), rule == "HOSTILE-011"
     generator = RpmsgGenerator(probe.session)
-
-    def play(step: SendPayload, ring: str) -> None:
-        probe.play(step)
-        if ring == "rx":
-            probe.play(SendPayload(endpoint.name, _PAYLOAD, count=probe.ring_size + 1))
+    # What fails with no corruption is not a hostile host's doing. The host polls a corrupt ring, so
+    # here too it never has to wait for a notification of a free buffer.
+    with probe.preparing():
+        most = len(probe.session.vring("tx").slots) - probe.session.layout.held_buffers
+        for _ in range(probe.ring_size // most + 1):
+            probe.exchange(endpoint.name, most)
+        if rule == "HOSTILE-009":
+            probe.play(announcement(b"s", 0))
         probe.play(ProbeRemote())
         probe.play(RestartRemote())
-
     for field in REWRITABLE if after_read else [n for n, id_ in CORRUPTIONS.items() if id_ == rule]:
         step = announcement(b"s", 0) if field == "name" else SendPayload(endpoint.name, _PAYLOAD)
-        rings = ("tx", "rx")[: 2 if field not in TX_ONLY and endpoint.message_count else 1]
-        with probe.preparing():  # What fails with no corruption is not a hostile host's doing.
-            play(step, rings[-1])
         for value in dict.fromkeys(generator.bad_values(field)):
-            for ring in rings:
+            for ring in ("tx", "rx")[: 2 if field not in TX_ONLY and endpoint.message_count else 1]:
                 probe.play(CorruptNext(field, value, ring, after_read))
-                play(step, ring)
+                probe.play(step)
+                if ring == "rx":
+                    probe.play(SendPayload(endpoint.name, _PAYLOAD, count=probe.ring_size + 1))
+                probe.play(ProbeRemote())
+                probe.play(RestartRemote())

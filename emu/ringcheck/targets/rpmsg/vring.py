@@ -85,8 +85,8 @@ class Vring:
 
     def ask_interrupts(self, is_wanted: bool) -> None:
         self.wants_interrupts = is_wanted
-        if self.has_events:  # An event that has just passed is as far off as any can be.
-            event = (self.published - (not is_wanted)) % WRAP
+        if self.has_events:  # Not one just past, which the remote may have yet to look for.
+            event = (self.published + (0 if is_wanted else WRAP // 4)) % WRAP
             self._chip.write(self.used_event, event.to_bytes(2, "little"))
         else:
             self._chip.write(self.available, bytes([not is_wanted, 0]))
