@@ -104,6 +104,15 @@ def test_a_register_of_its_own_may_disable_a_kick(tmp_path):
     assert (is_interrupted(machine), box["THIRD"]) == (False, 1)
 
 
+def test_a_spurious_kick_comes_only_after_a_real_one(tmp_path):
+    _, box = chip(tmp_path, "")
+    box.inject("spurious_doorbell", 0)
+    assert box["STATUS"] == 0
+    box.kick(0)
+    box.inject("spurious_doorbell", 0)
+    assert box["STATUS"] == 3
+
+
 def test_one_register_may_clear_and_notify(tmp_path):
     machine, box = chip(tmp_path, 'clear = "NOTIFY"\nnotify_bits = [0x1_0000, 0x2_0000]')
     heard = []

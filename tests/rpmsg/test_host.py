@@ -46,6 +46,7 @@ def with_table(sound, folder, offset, value):
         (VDEV + 24, 0x100, ["entry 2 (vdev): num_of_vrings: must be 2"]),
         (VDEV + 24, 0x300, ["entry 2 (vdev): num_of_vrings: is 3"]),
         (VRING, 0x7000_0004, ["vring 0: da: 0x70000004 is not a multiple"]),
+        (VRING, 0x6000_0000, ["vring 0: da: overlaps what", "loads at 0x60000000"]),
         (VRING + 4, 0, ["vring 0: align: is 0"]),
         (VRING + 28, 12, ["vring 1: num: is 12"]),
     ],
@@ -74,6 +75,8 @@ def test_a_missing_table_is_refused(sound, tmp_path, monkeypatch, command):
         ("host.buffer_size = 510", ["host.buffer_size: must be a multiple of 4"]),
         ("host.resource_table = 16", ["host.resource_table", "loads nothing"]),
         ("host.buffers = 0x7000_8000", ["host.buffers: da: overlaps the vring"]),
+        ("host.buffers = 0x6000_0000", ["host.buffers: da: overlaps what"]),
+        ("host.held_buffers = 16", ["host.held_buffers: must be 0 to 15"]),
         ("host.vrings = [0x7000_0000]\nhost.vring_entries = 4", ["host.vrings", "must be 2"]),
         ('host.endpoints.echo.payload = "requst"', ["endpoints.echo.payload", '"request"']),
         ('host.endpoints.echo.reply = "one"', ["endpoints.echo.reply: unknown key"]),
@@ -162,6 +165,12 @@ def test_a_reset_that_a_fault_causes_is_followed_by_a_restart(sound, board):
     result = setup.play(Scenario("rpmsg", steps))
     assert result.verdict.value == "passed"
     assert sum(line.startswith("The host was ready") for line in result.account) == 2
+
+
+def test_a_sweep_kicks_at_each_point(sound, tmp_path):
+    arguments = ("--image", sound.image, "--platform", sound.platform, "--out", tmp_path / "out")
+    ran = ringcheck("sweep", SAMPLE, *arguments, "--stride=100")
+    assert (ran.status, "doorbell" in ran.out) == (0, True)
 
 
 def test_gdb_shows_the_vrings_and_endpoints(sound):

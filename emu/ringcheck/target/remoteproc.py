@@ -79,6 +79,7 @@ class Remoteproc(Shared):
         home = self.placed(replace(home, size_bytes=count * step))
         for vring in self._vrings:
             _require_apart(home, vring)
+        self._require_blank(home)
         return home.span[::step]
 
     def fill_table(self) -> None:
@@ -115,6 +116,15 @@ class Remoteproc(Shared):
                     return start
         return ADDRESS_ANY
 
+    def _require_blank(self, area: Area) -> None:
+        """The host is to overwrite it. An image may reserve it with zeros."""
+        image, span = self._chip.setup.image, area.span
+        for segment in image.segments_at(self._platform.boot_address):
+            start, end = (max(each - segment.address, 0) for each in (span.start, span.stop))
+            if any(segment.data[start:end]):
+                cause = f"overlaps what {image.name} loads at {segment.address:#010x}"
+                raise InputError(f"{area.place}: da: {cause}")
+
     def _carveout(self, name: str, needed_bytes: int) -> Area | None:
         found = next((each for each in self.carveouts if each.name == name), None)
         if found is not None and found.size_bytes < needed_bytes:
@@ -128,6 +138,7 @@ class Remoteproc(Shared):
             if home is not None and vring.address == ADDRESS_ANY:
                 vring = replace(vring, address=home.address)
             vrings.append(self.placed(vring))
+            self._require_blank(vrings[-1])
         return replace(vdev, vrings=tuple(vrings))
 
 

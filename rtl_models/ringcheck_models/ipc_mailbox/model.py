@@ -64,6 +64,7 @@ class IpcMailbox(RegisterBlock):
     """The host calls `kick`, and listens for `HostNotified`."""
 
     settings_type = IpcMailboxSettings
+    faults = ("spurious_doorbell",)
 
     def __init__(self, soc: Soc, placement: Placement, settings: IpcMailboxSettings) -> None:
         super().__init__(soc, placement, settings)
@@ -72,14 +73,20 @@ class IpcMailbox(RegisterBlock):
         self._receive_offset = settings.receive and settings.find(settings.receive)[0].offset
         self._notify_names = frozenset(each.name for each in settings.find(settings.notify))
         self._kicks: tuple[int, ...] = ()
+        self._was_kicked = False
 
     def kick(self, channel: int) -> None:
         """A kick joins one that still waits on its channel."""
-        keys = self._keys
+        keys, self._was_kicked = self._keys, True
         if keys.receive and channel not in self._kicks:
             self._kicks += (channel,)
         self[keys.status] |= keys.kick_bits[channel]
         self._update()
+
+    def inject(self, fault: str, amount: int) -> None:
+        """Not before the host's first kick, which may be how a remote learns that it is ready."""
+        for channel in CHANNELS if self._was_kicked else ():
+            self.kick(channel)
 
     def is_steady(self, offset: int) -> bool:
         return offset != self._receive_offset
@@ -110,7 +117,7 @@ class IpcMailbox(RegisterBlock):
 
     def reset(self, kind: ResetKind) -> None:
         super().reset(kind)
-        self._kicks = ()
+        self._kicks, self._was_kicked = (), False
         self._update()
 
     def _is_for(self, channel: int, value: int) -> bool:

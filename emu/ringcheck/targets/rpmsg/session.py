@@ -227,8 +227,8 @@ class RpmsgSession(RingDriver):
         self.expose(vring)
         return bool(buffers)
 
-    def _on_fault(self, _: FaultInjected) -> None:
-        self._has_fault = True
+    def _on_fault(self, event: FaultInjected) -> None:
+        self._has_fault |= event.source != self.mailbox.name  # Any host may kick for nothing.
 
     def _on_reset(self, event: CpuRestart) -> None:
         if not self._is_restarting:
