@@ -22,7 +22,7 @@ _VRING_FIELDS = dict.fromkeys(("da", "align", "num", "notifyid", "pa"), "I")
 
 
 @dataclass(frozen=True)
-class Area:
+class TableArea:
     """Memory that the remote asks for."""
 
     place: str
@@ -49,7 +49,7 @@ class Vdev:
     place: str
     device_id: int
     features: int
-    vrings: tuple[Area, ...]
+    vrings: tuple[TableArea, ...]
     address: int | None = None
     """Of its entry, if it has one."""
 
@@ -59,11 +59,11 @@ class ResourceTable:
     """Like Linux, it leaves out entries of other types."""
 
     vdevs: tuple[Vdev, ...] = ()
-    carveouts: tuple[Area, ...] = ()
-    traces: tuple[Area, ...] = ()
+    carveouts: tuple[TableArea, ...] = ()
+    traces: tuple[TableArea, ...] = ()
 
 
-def vring_area(place: str, address: int, align: int, entries: int, *slots: int) -> Area:
+def vring_area(place: str, address: int, align: int, entries: int, *slots: int) -> TableArea:
     """In virtio's legacy layout, which ends with the used ring."""
     if entries.bit_count() != 1 or entries > 32768:
         raise InputError(f"{place}: num: is {entries:,}, not a power of two up to 32,768")
@@ -72,7 +72,7 @@ def vring_area(place: str, address: int, align: int, entries: int, *slots: int) 
     if address != ADDRESS_ANY and address % max(align, 16):
         raise InputError(f"{place}: da: {address:#010x} is not a multiple of {max(align, 16):,}")
     size_bytes = -(-(18 * entries + 6) // align) * align + 8 * entries + 6
-    return Area(place, address, size_bytes, slots, "", entries, align)
+    return TableArea(place, address, size_bytes, slots, "", entries, align)
 
 
 def read_resource_table(section: Segment, image_name: str) -> ResourceTable:
@@ -92,12 +92,12 @@ def read_resource_table(section: Segment, image_name: str) -> ResourceTable:
         if kind == _CARVEOUT:
             place, at = f"{place} (carveout)", section.address + start
             address, _, size_bytes, _, name = _unpack(section, place, start, _MEMORY_FIELDS)
-            carveouts.append(Area(place, address, size_bytes, (at, at + 4), c_string(name)))
+            carveouts.append(TableArea(place, address, size_bytes, (at, at + 4), c_string(name)))
         elif kind == _DEVMEM:
             _unpack(section, f"{place} (devmem)", start, _MEMORY_FIELDS)
         elif kind == _TRACE:
             place += " (trace)"
-            traces.append(Area(place, *_unpack(section, place, start, _TRACE_FIELDS)[:2]))
+            traces.append(TableArea(place, *_unpack(section, place, start, _TRACE_FIELDS)[:2]))
         elif kind == _VDEV:
             vdevs.append(_read_vdev(section, f"{place} (vdev)", offset))
     return ResourceTable(tuple(vdevs), tuple(carveouts), tuple(traces))

@@ -7,8 +7,8 @@ from itertools import combinations
 
 from ringcheck.describe.resource_table import (
     ADDRESS_ANY,
-    Area,
     ResourceTable,
+    TableArea,
     Vdev,
     c_string,
     read_resource_table,
@@ -46,14 +46,14 @@ class Remoteproc(Shared):
         self._memory = keys.choice("memory", platform.memories) if "memory" in keys else "shared"
         fixed = (*table.carveouts, *table.traces, *(v for each in table.vdevs for v in each.vrings))
         self._taken = [*self.private, *(each.span for each in fixed)]
-        self.carveouts: tuple[Area, ...] = tuple(map(self.placed, table.carveouts))
+        self.carveouts: tuple[TableArea, ...] = tuple(map(self.placed, table.carveouts))
         self.traces = tuple(self.placed(e) for e in table.traces if e.address != ADDRESS_ANY)
         self.vdevs: tuple[Vdev, ...] = tuple(map(self._with_vrings, table.vdevs, range(1 << 16)))
         self._vrings = [vring for vdev in self.vdevs for vring in vdev.vrings]
         for one, other in combinations(self._vrings, 2):
             _require_apart(other, one)
 
-    def placed(self, area: Area) -> Area:
+    def placed(self, area: TableArea) -> TableArea:
         """With an address, if it had none. Raises InputError unless it lies in a memory."""
         address, size_bytes = area.address, area.size_bytes
         if address == ADDRESS_ANY and (address := self._room(area)) == ADDRESS_ANY:
@@ -64,7 +64,7 @@ class Remoteproc(Shared):
             raise InputError(f"{area.place}: {cause} of {self._platform.source}")
         return replace(area, address=address)
 
-    def buffer_pool(self, vdev: Vdev, count: int, size_bytes: int, at: Area | None) -> range:
+    def buffer_pool(self, vdev: Vdev, count: int, size_bytes: int, at: TableArea | None) -> range:
         """The addresses of its buffers: `at` an area, in its carve-out, or where there is room.
 
         If they fit, each has a gap after it, so that an overrun lands in no neighbour.
@@ -72,7 +72,7 @@ class Remoteproc(Shared):
         needed = count * size_bytes
         home = at or self._carveout(f"vdev{self.vdevs.index(vdev)}buffer", needed)
         if home is None:
-            home = Area(f"{self._platform.source}: the buffers", ADDRESS_ANY, 2 * needed)
+            home = TableArea(f"{self._platform.source}: the buffers", ADDRESS_ANY, 2 * needed)
             address = self._room(home)
             home = replace(home, address=address, size_bytes=needed << (address != ADDRESS_ANY))
         step = size_bytes << (home.size_bytes >= 2 * needed)
@@ -105,7 +105,7 @@ class Remoteproc(Shared):
         texts = (c_string(read(each.address, each.size_bytes)) for each in self.traces)
         return [line for text in texts for line in text.splitlines()]
 
-    def _room(self, area: Area) -> int:
+    def _room(self, area: TableArea) -> int:
         if (memory := self._platform.memories.get(self._memory)) is not None:
             align, starts = max(area.align, PAGE_BYTES), (t.stop for t in self._taken)
             for start in sorted(each + -each % align for each in (memory.base, *starts)):
@@ -116,7 +116,7 @@ class Remoteproc(Shared):
                     return start
         return ADDRESS_ANY
 
-    def _require_blank(self, area: Area) -> None:
+    def _require_blank(self, area: TableArea) -> None:
         """The host is to overwrite it. An image may reserve it with zeros."""
         image, span = self._chip.setup.image, area.span
         for segment in image.segments_at(self._platform.boot_address):
@@ -125,7 +125,7 @@ class Remoteproc(Shared):
                 cause = f"overlaps what {image.name} loads at {segment.address:#010x}"
                 raise InputError(f"{area.place}: da: {cause}")
 
-    def _carveout(self, name: str, needed_bytes: int) -> Area | None:
+    def _carveout(self, name: str, needed_bytes: int) -> TableArea | None:
         found = next((each for each in self.carveouts if each.name == name), None)
         if found is not None and found.size_bytes < needed_bytes:
             raise InputError(f"{found.place}: len: must be at least {needed_bytes:,}, for {name}")
@@ -142,7 +142,7 @@ class Remoteproc(Shared):
         return replace(vdev, vrings=tuple(vrings))
 
 
-def _require_apart(area: Area, vring: Area) -> None:
+def _require_apart(area: TableArea, vring: TableArea) -> None:
     if overlap(area.span, vring.span):
         raise InputError(f"{area.place}: da: overlaps the vring at {vring.address:#010x}")
 

@@ -11,7 +11,7 @@ from ringcheck.checks.reporter import Breach
 from ringcheck.conformance.case import Case
 from ringcheck.targets.rpmsg.endpoints import Endpoint
 from ringcheck.targets.rpmsg.generator import RpmsgGenerator, announcement
-from ringcheck.targets.rpmsg.requirements import HOSTILE, REQUIREMENTS, Feature
+from ringcheck.targets.rpmsg.requirements import HOSTILE, REQUIREMENTS, VdevFeature
 from ringcheck.targets.rpmsg.session import RpmsgSession
 from ringcheck.targets.rpmsg.steps import (
     CORRUPTIONS,
@@ -70,12 +70,12 @@ class RpmsgProbe(Probe):
     def in_each_mode(self, play: Callable[[], object]) -> None:
         """With EVENT_IDX if the remote offers it, and without."""
         play()
-        if Feature.EVENT_IDX in self.session.features:
+        if VdevFeature.EVENT_IDX in self.session.features:
             self.without_events()
             play()
 
     def without_events(self) -> None:
-        if Feature.EVENT_IDX in self.session.features:
+        if VdevFeature.EVENT_IDX in self.session.features:
             with self.preparing():
                 self.play(RestartRemote(event_index=False))
 
@@ -151,7 +151,7 @@ def ordinary_work(probe: RpmsgProbe, rule: str) -> None:
 @_case("START-001")
 def start(probe: RpmsgProbe, rule: str) -> None:
     """Start the remote, and wait for its announcements."""
-    if Feature.NAME_SERVICE not in probe.session.features:
+    if VdevFeature.NAME_SERVICE not in probe.session.features:
         probe.skip("the remote has no name service")
 
 

@@ -3,13 +3,18 @@
 from ringcheck.target.chip import Chip
 from ringcheck.target.remoteproc import overlap
 from ringcheck.target.rewrites import PendingRewrite, Rewrites
-from ringcheck.targets.rpmsg.layout import Layout
+from ringcheck.targets.rpmsg.layout import HostLayout
 from ringcheck.targets.rpmsg.steps import CorruptNext
-from ringcheck.targets.rpmsg.vring import HEADER, NEXT, WRAP, WRITE, Buffer, Vring
+from ringcheck.targets.rpmsg.vring import HEADER, NEXT, WRAP, WRITE, Offer, Vring
 
 
 def corrupt(
-    step: CorruptNext, vring: Vring, buffer: Buffer, chip: Chip, layout: Layout, rewrites: Rewrites
+    step: CorruptNext,
+    vring: Vring,
+    buffer: Offer,
+    chip: Chip,
+    layout: HostLayout,
+    rewrites: Rewrites,
 ) -> bool:
     """Each value is moved to where the remote can tell that it is wrong.
 

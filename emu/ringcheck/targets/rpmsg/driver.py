@@ -11,11 +11,11 @@ from ringcheck.target.chip import Chip, ChipSession
 from ringcheck.target.rewrites import LoadAlarm, Rewrites
 from ringcheck.targets.rpmsg.corruption import corrupt
 from ringcheck.targets.rpmsg.endpoints import NAME_SERVICE, Endpoints, ReplyCheck
-from ringcheck.targets.rpmsg.layout import Layout
+from ringcheck.targets.rpmsg.layout import HostLayout
 from ringcheck.targets.rpmsg.monitor import RingMonitor
-from ringcheck.targets.rpmsg.requirements import Feature
+from ringcheck.targets.rpmsg.requirements import VdevFeature
 from ringcheck.targets.rpmsg.steps import CorruptNext
-from ringcheck.targets.rpmsg.vring import HEADER, WRITE, Buffer, Vring
+from ringcheck.targets.rpmsg.vring import HEADER, WRITE, Offer, Vring
 from ringcheck_models.block import Event
 from ringcheck_models.events import HostNotified
 from ringcheck_models.ipc_mailbox.model import IpcMailbox
@@ -35,7 +35,7 @@ class MessageMoved(Event):
 
 
 class RingDriver(ChipSession):
-    def __init__(self, chip: Chip, layout: Layout, check: ReplyCheck) -> None:
+    def __init__(self, chip: Chip, layout: HostLayout, check: ReplyCheck) -> None:
         super().__init__(chip)
         self.layout, self.reporter = layout, chip.emulated.reporter
         machine = self.reporter.machine
@@ -104,7 +104,7 @@ class RingDriver(ChipSession):
         head = vring.free.popleft()
         address = vring.slots[-1 - head if self.is_reversed else head]
         length = self.layout.buffer_bytes if message is None else len(message)
-        buffer = Buffer(head, range(address, address + length), message is None, (head,))
+        buffer = Offer(head, range(address, address + length), message is None, (head,))
         if message is not None:
             self.chip.write(address, message)
         vring.describe(head, address, length, WRITE * buffer.is_writable)
@@ -160,7 +160,7 @@ class RingDriver(ChipSession):
             if not vring.free or vring.jump:
                 self.expose(vring)
 
-    def _receive(self, vring: Vring, buffer: Buffer) -> None:
+    def _receive(self, vring: Vring, buffer: Offer) -> None:
         start, room = buffer.span.start, min(buffer.used_bytes, len(buffer.span)) - HEADER.size
         _, destination, _, length, _ = HEADER.unpack(self.chip.read(start, HEADER.size))
         if length > room:
@@ -170,7 +170,7 @@ class RingDriver(ChipSession):
         if missing := (1 << HEADER.size + length) - 1 & _MESSAGE_BYTES_MASK & ~buffer.written:
             first = (missing & -missing).bit_length() - 1
             self.monitor.object("USED-006", "a whole message", f"no store to its byte {first}")
-        if destination == NAME_SERVICE and Feature.NAME_SERVICE not in self.features:
+        if destination == NAME_SERVICE and VdevFeature.NAME_SERVICE not in self.features:
             self.monitor.object("START-006", "no announcement", "one")
             return
         sender = self.endpoints.receive(destination, self.chip.read(start + HEADER.size, length))

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from ringcheck.checks.reporter import Breach
 from ringcheck.describe.resource_table import c_string
 from ringcheck.scenario import Inconclusive
-from ringcheck.targets.rpmsg.layout import Layout, Service
+from ringcheck.targets.rpmsg.layout import HostLayout, ServiceKeys
 from ringcheck.targets.rpmsg.monitor import RingMonitor
 
 NAME_SERVICE, FIRST_HOST_ADDRESS = 53, 1024
@@ -29,7 +29,7 @@ class Endpoint:
     name: str
     address: int
     host_address: int
-    service: Service
+    service: ServiceKeys
     is_announced: bool = False
     is_paired: bool = True
     """False once a message may have met no service, so that its reply may or may not come."""
@@ -47,7 +47,7 @@ class Endpoint:
 
 
 class Endpoints:
-    def __init__(self, layout: Layout, monitor: RingMonitor, check: ReplyCheck) -> None:
+    def __init__(self, layout: HostLayout, monitor: RingMonitor, check: ReplyCheck) -> None:
         self.all: list[Endpoint] = []
         self.checks_replies, self.reply_count = True, 0
         self.is_unpaired = "MESSAGE-003" in layout.waived
@@ -126,7 +126,7 @@ class Endpoints:
         endpoint.awaited.clear()
 
     def _add(self, name: str, address: int) -> Endpoint:
-        service = self._services.get(name, Service())
+        service = self._services.get(name, ServiceKeys())
         self.all.append(Endpoint(name, address, FIRST_HOST_ADDRESS + len(self.all), service))
         return self.all[-1]
 

@@ -8,12 +8,12 @@ from typing import Any, NamedTuple
 from ringcheck import InputError
 from ringcheck.describe.headers import CTypes
 from ringcheck.describe.messages import Message, read_message
-from ringcheck.describe.resource_table import Area, ResourceTable, Vdev, vring_area
+from ringcheck.describe.resource_table import ResourceTable, TableArea, Vdev, vring_area
 from ringcheck.machine.image import Image
 from ringcheck.machine.state import Shared
 from ringcheck.target.chip import Chip
 from ringcheck.target.remoteproc import Remoteproc
-from ringcheck.targets.rpmsg.requirements import ESSENTIAL, HOSTILE, REQUIREMENTS, Feature
+from ringcheck.targets.rpmsg.requirements import ESSENTIAL, HOSTILE, REQUIREMENTS, VdevFeature
 from ringcheck.tomlfile import Table, quote, suggestion
 
 DEVICE_ID, MAX_BUFFERS = 7, 256
@@ -21,26 +21,30 @@ DEVICE_ID, MAX_BUFFERS = 7, 256
 _types_of = functools.lru_cache(maxsize=4)(CTypes)
 
 
-class Service(NamedTuple):
+class ServiceKeys(NamedTuple):
     address: int | None = None
     replies: str = "any"
     payload: Message | None = None
 
 
-class Layout(Shared):
+class HostLayout(Shared):
     def __init__(self, chip: Chip, payloads: Mapping[str, Any]) -> None:
         keys, image = chip.host_keys, chip.setup.image
         self.remoteproc = Remoteproc(chip, _stand_in(keys) if "vrings" in keys else None)
         if not (vdevs := [each for each in self.remoteproc.vdevs if each.device_id == DEVICE_ID]):
             raise InputError(f"{image.name}: resource table: no vdev has the id 7, of RPMsg")
-        self.vdev, self.features = vdevs[0], Feature(vdevs[0].features & sum(Feature))
+        self.vdev, self.features = vdevs[0], VdevFeature(vdevs[0].features & sum(VdevFeature))
         if len(self.vdev.vrings) != 2:
             raise InputError(f"{self.vdev.place}: num_of_vrings: must be 2, for RPMsg")
         self.buffer_bytes = size = keys.size("buffer_size", 512, minimum=64, maximum=1 << 16)
         if size % 4:
             raise keys.error("buffer_size", "must be a multiple of 4")
         rx, tx = (min(each.entries, MAX_BUFFERS) for each in self.vdev.vrings)
-        at = Area(keys.place("buffers"), keys.integer("buffers"), 0) if "buffers" in keys else None
+        at = (
+            TableArea(keys.place("buffers"), keys.integer("buffers"), 0)
+            if "buffers" in keys
+            else None
+        )
         self.pool = self.remoteproc.buffer_pool(self.vdev, rx + tx, size, at)
         self.slots = self.pool[:rx], self.pool[rx:]
         self.held_buffers = keys.integer("held_buffers", 0, maximum=tx - 1)
@@ -64,9 +68,9 @@ def _stand_in(keys: Table) -> ResourceTable:
     return ResourceTable((Vdev(place, DEVICE_ID, has_names, vrings),))
 
 
-def _services(tables: Table, image: Image, payloads: Mapping[str, Any]) -> dict[str, Service]:
+def _services(tables: Table, image: Image, payloads: Mapping[str, Any]) -> dict[str, ServiceKeys]:
     typed = {n.lower(): read_message(each, f"payloads.{n}") for n, each in payloads.items()}
-    services = {name: Service(payload=each) for name, each in typed.items()}
+    services = {name: ServiceKeys(payload=each) for name, each in typed.items()}
     for name in tables:
         if "payload" in (keys := tables.table(name)):
             try:
@@ -76,6 +80,6 @@ def _services(tables: Table, image: Image, payloads: Mapping[str, Any]) -> dict[
                 raise keys.error("payload", str(error)) from None
         address = keys.integer("address") if "address" in keys else None
         replies = keys.choice("replies", ("any", "one", "echo"), "any")
-        services[name] = Service(address, replies, typed.get(name))
+        services[name] = ServiceKeys(address, replies, typed.get(name))
         keys.finish()
     return services

@@ -6,9 +6,9 @@ from ringcheck.checks.requirements import Level
 from ringcheck.checks.transfers import Transfers
 from ringcheck.machine.events import WatchedAccesses
 from ringcheck.target.remoteproc import overlap
-from ringcheck.targets.rpmsg.layout import Layout
+from ringcheck.targets.rpmsg.layout import HostLayout
 from ringcheck.targets.rpmsg.requirements import REQUIREMENTS
-from ringcheck.targets.rpmsg.vring import USED_ENTRY, Buffer, Vring
+from ringcheck.targets.rpmsg.vring import USED_ENTRY, Offer, Vring
 from ringcheck_models.block import DmaEnded, DmaStarted
 from ringcheck_models.events import HostNotified
 
@@ -26,10 +26,10 @@ class UsedRing:
 
 
 class RingMonitor:
-    def __init__(self, reporter: Reporter, layout: Layout, is_enforcing: bool) -> None:
+    def __init__(self, reporter: Reporter, layout: HostLayout, is_enforcing: bool) -> None:
         self.lapses: dict[str, tuple[str, str, int | None]] = {}
         """The first of each requirement that ends no run: a SHOULD, or one that is waived."""
-        self.buffers: dict[int, Buffer] = {}
+        self.buffers: dict[int, Offer] = {}
         """The latest offer of each, by its address."""
         self.is_ready, self.focus = False, ""
         self._reporter, self._layout, self._is_enforcing = reporter, layout, is_enforcing
@@ -122,7 +122,7 @@ class RingMonitor:
                 self._on_stray(address, address, is_write, pc, None)
 
     def _on_stray(
-        self, address: int, last: int, is_write: bool, pc: int | None, buffer: Buffer | None
+        self, address: int, last: int, is_write: bool, pc: int | None, buffer: Offer | None
     ) -> None:
         for other in (each for ring in self._rings for each in ring.vring.out.values()):
             if address in other.span and last in other.span and other.is_writable >= is_write:

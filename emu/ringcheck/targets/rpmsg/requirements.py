@@ -5,7 +5,7 @@ from enum import IntFlag
 from ringcheck.checks.requirements import read_requirements
 
 
-class Feature(IntFlag):
+class VdevFeature(IntFlag):
     """Those that Linux accepts."""
 
     NAME_SERVICE = 1 << 0
@@ -13,7 +13,7 @@ class Feature(IntFlag):
     EVENT_IDX = 1 << 29
 
 
-REQUIREMENTS = read_requirements("ringcheck.targets.rpmsg", Feature)
+REQUIREMENTS = read_requirements("ringcheck.targets.rpmsg", VdevFeature)
 HOSTILE = tuple(id_ for id_ in REQUIREMENTS if id_.startswith("HOSTILE"))
 ESSENTIAL = ("START-001", "USED-003", "USED-004", "USED-007", "BUFFER-001", "RUN-002")
 """The host cannot go on without these, so they cannot be waived."""

@@ -12,8 +12,8 @@ from ringcheck.target.chip import Chip
 from ringcheck.target.remoteproc import DRIVER, DRIVER_OK, NEEDS_RESET
 from ringcheck.targets.rpmsg.driver import RingDriver
 from ringcheck.targets.rpmsg.endpoints import ReplyCheck
-from ringcheck.targets.rpmsg.layout import Layout
-from ringcheck.targets.rpmsg.requirements import REQUIREMENTS, Feature
+from ringcheck.targets.rpmsg.layout import HostLayout
+from ringcheck.targets.rpmsg.requirements import REQUIREMENTS, VdevFeature
 from ringcheck.targets.rpmsg.steps import QUIET_CYCLES, SendPayload, StartRemote
 from ringcheck.targets.rpmsg.vring import HEADER, WRAP, Vring
 
@@ -21,7 +21,7 @@ _WRAP_MARGIN = 4
 
 
 class RpmsgSession(RingDriver):
-    def __init__(self, chip: Chip, layout: Layout, check: ReplyCheck) -> None:
+    def __init__(self, chip: Chip, layout: HostLayout, check: ReplyCheck) -> None:
         super().__init__(chip, layout, check)
         self._first_names: set[str] = set()
         self._is_restarting = self._has_fault = False
@@ -34,8 +34,10 @@ class RpmsgSession(RingDriver):
     def start(self, step: StartRemote) -> None:
         layout, remoteproc, is_restart = self.layout, self.layout.remoteproc, bool(self.vrings)
         self._stop()
-        declined = Feature.NAME_SERVICE * (not step.name_service)
-        self.features = layout.features & ~(declined | Feature.EVENT_IDX * (not step.event_index))
+        declined = VdevFeature.NAME_SERVICE * (not step.name_service)
+        self.features = layout.features & ~(
+            declined | VdevFeature.EVENT_IDX * (not step.event_index)
+        )
         remoteproc.fill_table()
         self.run(layout.start_cycles if step.rings_after is None else step.rings_after)
         remoteproc.set_status(layout.vdev, DRIVER, self.features)
@@ -45,7 +47,7 @@ class RpmsgSession(RingDriver):
         self.monitor.is_ready = True
         self.mailbox.kick(0)
         self.tell(f"The host was ready at cycle {self.chip.transport.now:,}.")
-        if Feature.NAME_SERVICE in self.features:
+        if VdevFeature.NAME_SERVICE in self.features:
             self._await_announcements("START-005" if is_restart else "START-001")
 
     def send(self, step: SendPayload) -> None:
@@ -168,7 +170,7 @@ class RpmsgSession(RingDriver):
         self._is_restarting = False
 
     def _make_vrings(self, is_reversed: bool) -> None:
-        layout, has_events = self.layout, Feature.EVENT_IDX in self.features
+        layout, has_events = self.layout, VdevFeature.EVENT_IDX in self.features
         rx, tx = self.vrings = tuple(Vring(self.chip, n, layout, has_events) for n in (0, 1))
         self.is_reversed = is_reversed
         for vring in self.vrings if is_reversed else ():

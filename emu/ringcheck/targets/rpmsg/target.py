@@ -20,8 +20,8 @@ from ringcheck.target.payloads import simpler_payloads
 from ringcheck.targets.rpmsg import cases, steps
 from ringcheck.targets.rpmsg.driver import MessageMoved
 from ringcheck.targets.rpmsg.generator import RpmsgGenerator, SetupCount
-from ringcheck.targets.rpmsg.layout import Layout
-from ringcheck.targets.rpmsg.requirements import REQUIREMENTS, Feature
+from ringcheck.targets.rpmsg.layout import HostLayout
+from ringcheck.targets.rpmsg.requirements import REQUIREMENTS, VdevFeature
 from ringcheck.targets.rpmsg.session import RpmsgSession
 from ringcheck_models.events import HostNotified
 
@@ -45,7 +45,7 @@ class Rpmsg(Target):
 
     def __init__(self, chip: Chip) -> None:
         super().__init__(chip)
-        self._layout, self._setups = Layout(chip, self.payloads), SetupCount()
+        self._layout, self._setups = HostLayout(chip, self.payloads), SetupCount()
 
     def open_session(self) -> RpmsgSession:
         self._session = RpmsgSession(self.chip, self._layout, self.check)
@@ -82,7 +82,7 @@ class Rpmsg(Target):
     def conformance_probe(self, player: Player) -> Probe:
         return cases.RpmsgProbe(player)
 
-    def offered_features(self) -> Feature:
+    def offered_features(self) -> VdevFeature:
         return self._layout.features
 
     def firmware_log(self) -> Sequence[str]:

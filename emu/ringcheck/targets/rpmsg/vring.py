@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from ringcheck.checks.reporter import Breach
 from ringcheck.target.chip import Chip
-from ringcheck.targets.rpmsg.layout import Layout
+from ringcheck.targets.rpmsg.layout import HostLayout
 
 NEXT, WRITE, WRAP = 1, 2, 1 << 16
 DESCRIPTOR, USED_ENTRY = struct.Struct("<QIHH"), struct.Struct("<II")
@@ -15,7 +15,7 @@ HEADER = struct.Struct("<IIIHH")
 
 
 @dataclass(eq=False, slots=True)
-class Buffer:
+class Offer:
     """One offer of a buffer."""
 
     head: int
@@ -37,7 +37,7 @@ class Buffer:
 class Vring:
     """Its counts run on past 16 bits."""
 
-    def __init__(self, chip: Chip, number: int, layout: Layout, has_events: bool) -> None:
+    def __init__(self, chip: Chip, number: int, layout: HostLayout, has_events: bool) -> None:
         area, self.slots = layout.vdev.vrings[number], layout.slots[number]
         self.number, self.name, self.has_events = number, ("rx", "tx")[number], has_events
         self.size, self.table, self.end = area.entries, area.address, area.span.stop
@@ -45,8 +45,8 @@ class Vring:
         self.used_event = self.available + 4 + 2 * self.size
         self.notify_rule = "NOTIFY-004" if has_events else f"NOTIFY-00{number + 1}"
         self.free = deque(range(len(self.slots)))
-        self.out: dict[int, Buffer] = {}
-        self.returned: list[Buffer] = []
+        self.out: dict[int, Offer] = {}
+        self.returned: list[Offer] = []
         """Published by the remote, and not yet collected."""
         self.offered = self.exposed = self.published = self.newest_turn = self.jump = 0
         self.wants_interrupts, self.is_looped, self.may_be_torn = True, False, False
@@ -66,7 +66,7 @@ class Vring:
     def describe(self, head: int, address: int, length: int, flags: int, link: int = 0) -> None:
         self._chip.write(self.table + 16 * head, DESCRIPTOR.pack(address, length, flags, link))
 
-    def add(self, buffer: Buffer) -> None:
+    def add(self, buffer: Offer) -> None:
         """The remote sees it after `expose`."""
         buffer.is_out, buffer.turn, buffer.written = True, self.offered, 0
         self.out[buffer.head] = buffer
@@ -100,7 +100,7 @@ class Vring:
             raise Breach("USED-007", expected, f"{index:,}", pc)
         return count
 
-    def claim(self, head: int, used_bytes: int, pc: int | None = None) -> Buffer:
+    def claim(self, head: int, used_bytes: int, pc: int | None = None) -> Offer:
         """The remote has published its next used entry."""
         if (buffer := self.out.pop(head, None)) is None:
             rule = "USED-003" if head >= self.size else "USED-004"
@@ -111,7 +111,7 @@ class Vring:
         self.published += 1
         return buffer
 
-    def collect(self) -> list[Buffer]:
+    def collect(self) -> list[Offer]:
         """With any that no monitor saw published."""
         if count := self.distance_to(self.half_word(self.used + 2)):
             entries = list(USED_ENTRY.iter_unpack(self._chip.read(self.used + 4, 8 * self.size)))
