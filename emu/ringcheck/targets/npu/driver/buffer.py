@@ -27,7 +27,12 @@ def as_bytes(data: Data) -> bytes:
 
 class Buffer:
     def __init__(
-        self, context: Context, size_bytes: int, permissions: Permission, data: bytes
+        self,
+        context: Context,
+        size_bytes: int,
+        permissions: Permission,
+        data: bytes,
+        device_address: int | None = None,
     ) -> None:
         if size_bytes <= 0:
             raise InputError(f"buffer: needs at least one byte, not {size_bytes}")
@@ -38,7 +43,8 @@ class Buffer:
         self.handle = 0
         """It changes at each reset, and is zero once the buffer is gone."""
         self.physical_address = raw.memory.allocate(size_bytes)
-        self.device_address = self.physical_address - raw.ddr_base + _FIRST_DEVICE_ADDRESS
+        usual_address = self.physical_address - raw.ddr_base + _FIRST_DEVICE_ADDRESS
+        self.device_address = usual_address if device_address is None else device_address
         self.pins = 0
         """How many unfinished commands name it."""
         self._is_freed = False

@@ -38,13 +38,22 @@ class Context:
         if error_type is None:
             self.close()
 
-    def buffer(self, size_or_data: int | Data, permissions: Permission = READ_WRITE) -> Buffer:
-        """A buffer of that many zeros, or with those contents. The host may always write it."""
+    def buffer(
+        self,
+        size_or_data: int | Data,
+        permissions: Permission = READ_WRITE,
+        *,
+        device_address: int | None = None,
+    ) -> Buffer:
+        """A buffer of that many zeros, or with those contents. The host may always write it.
+
+        A `device_address` that you choose must be clear of the context's other buffers.
+        """
         self._require_open()
         if isinstance(size_or_data, int):
-            return Buffer(self, size_or_data, permissions, b"")
+            return Buffer(self, size_or_data, permissions, b"", device_address)
         data = as_bytes(size_or_data)
-        return Buffer(self, len(data), permissions, data)
+        return Buffer(self, len(data), permissions, data, device_address)
 
     def queue(
         self,

@@ -13,16 +13,19 @@ from ringcheck.targets.npu.fuzzing.calls import CallBuilder
 from ringcheck.targets.npu.fuzzing.faults import PAUSE_CYCLES, FaultPicker
 from ringcheck.targets.npu.fuzzing.fixture import Fixture, Tenant
 from ringcheck.targets.npu.fuzzing.mutation import Mutation
+from ringcheck.targets.npu.fuzzing.precedence import breaking_several_rules
 from ringcheck.targets.npu.fuzzing.services import Services
 from ringcheck.targets.npu.fuzzing.valid import balanced, valid_command
 from ringcheck.targets.npu.steps.commands import CommandSpec
 from ringcheck.targets.npu.steps.device import SendRequest
+from ringcheck.targets.npu.steps.objects import MakeToken
 from ringcheck.targets.npu.steps.queues import Submit, Wait
 from ringcheck_protocol import commands
 from ringcheck_protocol.commands import COMMANDS, Counter, NpuCommand, Opcode
 from ringcheck_protocol.constants import (
     MAX_DEADLINE_CYCLES,
     RESPONSE_CYCLES,
+    STALL_CYCLES,
     WATCHDOG_CYCLES,
     Feature,
 )
@@ -34,7 +37,9 @@ PATIENCE_CYCLES = WATCHDOG_CYCLES + 2 * RESPONSE_CYCLES
 WAIT = Wait(timeout_cycles=PATIENCE_CYCLES, required=False)
 NOP = CommandSpec(Opcode.NOP)
 CORE = Feature(0)
-SHORT_DEADLINES = (1, 100, 5000, 300_000)
+SHORT_DEADLINES = (1, 100, 5000, 300_000, 5 * STALL_CYCLES // 2)
+LINGER = Run(5 * RESPONSE_CYCLES // 2)
+"""Long enough that the device must have done all that it owes, and shown it on the status page."""
 
 _DEADLINES = (*SHORT_DEADLINES, MAX_DEADLINE_CYCLES, MAX_DEADLINE_CYCLES + 1, 0xFFFF_FFFF)
 
@@ -81,6 +86,9 @@ class Builders:
     def call_builder(self, owner: Tenant, random: Random) -> CallBuilder:
         return CallBuilder(self.shapes, owner, self.fixture, random)
 
+    def very_wrong(self, step: Submit, owner: Tenant, random: Random) -> Submit:
+        return breaking_several_rules(step, owner, self.fixture, random)
+
     def mutated(self, step: Submit, random: Random, owner: Tenant | None = None) -> Submit:
         if random.random() >= 0.1:
             owner = owner or self.fixture.owner_of(step.queue)
@@ -100,6 +108,8 @@ class Strategy(NamedTuple):
     feature: Feature = CORE
     repeats: float = 0.3
     """Its weight among the sequences that are played many times over."""
+    unusual: float = 1
+    """What its weight is multiplied by on other set-ups and chips."""
 
 
 def token_readings(owner: Tenant) -> list[Step]:
@@ -119,6 +129,11 @@ def counter_readings(owner: Tenant) -> list[Step]:
 
 def submit(queue: str, command: CommandSpec) -> Submit:
     return Submit(queue, command, wait=False, timeout_cycles=PATIENCE_CYCLES)
+
+
+def token_command(opcode: Opcode, token: MakeToken, ahead: int) -> CommandSpec:
+    """For the point that is this far past the token's first value."""
+    return CommandSpec(opcode, {"token": token.name, "value": (token.value + ahead) % 2**32})
 
 
 def with_deadline(step: Submit, random: Random) -> Submit:

@@ -24,6 +24,7 @@ _MOMENTS = (
     events.ChipReset,
 )
 _LATE_CYCLES = (500, 20_000, PAGE_FETCH_CYCLES * 2, STALL_CYCLES, 3 * STALL_CYCLES)
+_STUCK = ("stuck", "stuck_until_cold")
 PAUSE_CYCLES = 100_000
 """Enough for any event of one command."""
 
@@ -63,9 +64,15 @@ class FaultPicker:
         block, fault = random.choice(strays)
         return Fault(fault, block)
 
-    def slow_engines(self, random: Random, is_compute: bool) -> list[Step]:
+    def hang(self, random: Random, is_compute: bool, within_cycles: int) -> Fault:
+        """Of the next job of that kind, some time after its start."""
+        family = "core*" if is_compute else "dma*"
+        trigger = Trigger(events.JobStarted.kind, family, 1, random.randrange(within_cycles))
+        return Fault("hang", None, 0, trigger)
+
+    def slow_engines(self, random: Random, is_compute: bool, cycles: int = 0) -> list[Step]:
         """Every engine of that kind is slow in its next job, though it keeps advancing."""
-        cycles = random.choice((20_000, 20_000, 400_000, 3 * STALL_CYCLES))
+        cycles = cycles or random.choice((20_000, 20_000, 400_000, 3 * STALL_CYCLES))
         return [Fault("late", name, cycles) for name in self._of_kind(is_compute)]
 
     def mixed_fates(self, random: Random, is_compute: bool) -> list[Step]:
@@ -74,6 +81,19 @@ class FaultPicker:
         names = self._of_kind(is_compute)
         chosen = zip(names, random.choices(fates, (1, 3, 3, 1), k=len(names)), strict=True)
         return [Fault(fault, name, cycles) for name, (fault, cycles) in chosen]
+
+    def one_fate(self, random: Random, is_compute: bool) -> list[Step]:
+        """One engine of that kind, most often the last, has any fault. The others are slow."""
+        *others, last = names = self._of_kind(is_compute)
+        victim = last if not others or random.random() < 0.6 else random.choice(others)
+        fault = random.choice(sorted({fault for _, fault in self._engine_faults}))
+        fault = random.choice(_STUCK) if random.random() < 0.5 else fault
+        return [
+            Fault(fault, name, _LATE_CYCLES[1] * fault.startswith("late"))
+            if name == victim
+            else Fault("late", name, _LATE_CYCLES[2])
+            for name in names
+        ]
 
     def _of_kind(self, is_compute: bool) -> list[str]:
         return [name for name in self._engines if name.startswith("core" if is_compute else "dma")]

@@ -23,6 +23,7 @@ from ringcheck_protocol.constants import (
     Feature,
     Permission,
 )
+from ringcheck_protocol.control import LOG_BYTES
 
 CODE_BYTES = 16384
 FIRST_EPOCH = 0xFFFF
@@ -46,6 +47,7 @@ class MemoryArea:
     name: str
     size_bytes: int
     permissions: Permission
+    device_address: int | None = None
 
 
 @dataclass(frozen=True)
@@ -125,7 +127,8 @@ class Fixture:
             self.features,
         )
         if random is not None:
-            first = self._unusual(first, capabilities.tensor_bytes - 2048, random)
+            tensor_base = session.chip.setup.platform.memories["tensor"].base
+            first = self._unusual(first, capabilities.tensor_bytes - 2048, tensor_base, random)
         self.owners = (first, second)
         self.contexts = [owner.name for owner in self.owners]
         self.buffers = [each.name for owner in self.owners for each in (*owner.data, owner.code)]
@@ -161,7 +164,7 @@ class Fixture:
                 self.spare_buffers -= count
         context, *objects = _steps_that_make(first)
         self.setup = (
-            _BOOT,
+            _BOOT if random is None else _unusual_boot(random),
             *fillers[0],
             context,
             *(step for steps in fillers[1:] for step in steps),
@@ -172,7 +175,7 @@ class Fixture:
         self.progress_check = CheckProgress("a_main", "probe")
         """Its buffer is not among the names, so no case can take it away."""
 
-    def _unusual(self, owner: Tenant, room_bytes: int, random: Random) -> Tenant:
+    def _unusual(self, owner: Tenant, room_bytes: int, tensor_base: int, random: Random) -> Tenant:
         """Its first buffer stays large enough for any strategy, and its last queue short."""
         is_large = random.random() < 0.6
         shares = (0x1_1000, 1 << 18, 1 << 18, room_bytes) if is_large else (64, 2048, 4160, 8192)
@@ -187,6 +190,12 @@ class Fixture:
         first_bytes = max(data[0].size_bytes, _DATA_BYTES)
         if is_large and random.random() < 0.3:
             first_bytes = min(MAX_TRANSFER_BYTES + 4096, len(self.ddr) // 3)
+        data[0] = replace(data[0], size_bytes=first_bytes)
+        # Device addresses may be the share's on the bus, or the first or last that there are.
+        low, high = random.sample(range(len(data)), 2)
+        if random.random() < 0.7:
+            data[low] = replace(data[low], device_address=random.choice((0, *[tensor_base] * 3)))
+            data[high] = replace(data[high], device_address=(1 << 32) - data[high].size_bytes)
         main = replace(
             owner.queues[0],
             entries=random.choice((2, 16, MAX_RING_ENTRIES)),
@@ -198,7 +207,7 @@ class Fixture:
         return replace(
             owner,
             share=replace(owner.share, size_bytes=share_bytes),
-            data=(replace(data[0], size_bytes=first_bytes), *data[1:]),
+            data=tuple(data),
             code=replace(owner.code, size_bytes=1 << 17 if is_large else CODE_BYTES),
             queues=(main, *owner.queues[1:]),
             tokens=tuple(replace(token, value=random.choice(values)) for token in owner.tokens),
@@ -210,6 +219,17 @@ class Fixture:
         return self.owners[name.startswith("b_")]
 
 
+def _unusual_boot(random: Random) -> Boot:
+    """Its counters are next to a lower carry, or anywhere."""
+    return Boot(
+        epoch=random.choice((FIRST_EPOCH, 1, 0xFF, 0x7FFF)),
+        now=random.choice((None, random.getrandbits(32))),
+        heartbeat=random.choice((0xFFFC, 0x7FFF_FFFC)),
+        fault_count=random.choice((0xFE, 0xFFFE, 0x7FFF_FFFE)),
+        log_position=random.choice((LOG_BYTES, 1 << 16)) - random.randrange(256),
+    )
+
+
 def _steps_that_make(owner: Tenant) -> list[Step]:
     steps: list[Step] = [MakeContext(owner.name, owner.share.size_bytes), *owner.queues]
     steps += [
@@ -218,6 +238,7 @@ def _steps_that_make(owner: Tenant) -> list[Step]:
             owner.name,
             each.size_bytes,
             each.permissions,
+            device_address=each.device_address,
             random=each is not owner.code and each.size_bytes <= _MOST_RANDOM_BYTES,
         )
         for each in (*owner.data, owner.code)

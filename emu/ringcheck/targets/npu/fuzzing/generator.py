@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import replace
 from functools import partial
 from random import Random
 
@@ -11,17 +10,20 @@ from ringcheck.fuzz.timing import delay_of, with_delay
 from ringcheck.scenario import Run, Step
 from ringcheck.target.generator import USUAL_COMMANDS, CaseGenerator, StepNumber, draw_steps
 from ringcheck.targets.npu.fuzzing.builders import (
+    LINGER,
     WAIT,
     Builders,
+    Strategy,
     StrategyFunction,
     counter_readings,
     token_readings,
 )
 from ringcheck.targets.npu.fuzzing.fixture import Fixture
-from ringcheck.targets.npu.fuzzing.mutation import Mutation
+from ringcheck.targets.npu.fuzzing.mutation import Mutation, with_record
 from ringcheck.targets.npu.fuzzing.numbers import numbers_of
 from ringcheck.targets.npu.fuzzing.requests import some_request
 from ringcheck.targets.npu.fuzzing.strategies import STRATEGIES
+from ringcheck.targets.npu.fuzzing.strategies.waits import longest_silence
 from ringcheck.targets.npu.fuzzing.strategies.work import longest_call
 from ringcheck.targets.npu.session import RingSession
 from ringcheck.targets.npu.steps.device import SendRequest
@@ -29,8 +31,12 @@ from ringcheck.targets.npu.steps.objects import WriteCommands
 from ringcheck.targets.npu.steps.queues import Submit
 from ringcheck_protocol.constants import Feature
 
-# In draws. It costs as much as hundreds of cases, so it runs on a fixed schedule, not at random.
-_FIRST_LONGEST_CALL, _LONGEST_CALL_PERIOD = 5000, 100_000
+# By draw. Each costs as much as hundreds of cases, so it runs on a fixed schedule, not at random.
+_SCHEDULED = {
+    2500: Strategy(longest_call, 0, Feature.COMMAND_BUFFERS),
+    3500: Strategy(longest_silence, 0),
+}
+_SCHEDULE_DRAWS = 100_000
 
 
 class RingGenerator(CaseGenerator):
@@ -50,7 +56,10 @@ class RingGenerator(CaseGenerator):
         ]
         self._draw_count = 0
         offered = [each for each in STRATEGIES if each.feature in fixture.features]
-        self.strategy_weights = {partial(self._draw, each.make): each.weight for each in offered}
+        self.strategy_weights = {
+            partial(self._draw, each.make): each.weight * (each.unusual if random else 1)
+            for each in offered
+        }
         self.repeat_weights = {partial(self._make, each.make): each.repeats for each in offered}
 
     def varied(self, random: Random) -> CaseGenerator:
@@ -70,15 +79,17 @@ class RingGenerator(CaseGenerator):
 
     def _draw(self, strategy: StrategyFunction, random: Random) -> list[Step]:
         self._draw_count += 1
-        is_due = self._draw_count % _LONGEST_CALL_PERIOD == _FIRST_LONGEST_CALL
-        if is_due and Feature.COMMAND_BUFFERS in self._fixture.features:
-            strategy = longest_call
+        due = _SCHEDULED.get(self._draw_count % _SCHEDULE_DRAWS)
+        if due and due.feature in self._fixture.features:
+            strategy = due.make
         steps = self._make(strategy, random)
         roll = random.random()
         if roll < 0.25:
             steps.append(WAIT)
         elif roll < 0.35:
             steps.append(Run(random.randrange(8000)))
+        elif roll < 0.37:
+            steps.append(LINGER)
         return steps
 
     def mutate(self, step: Step, random: Random) -> Step:
@@ -87,10 +98,9 @@ class RingGenerator(CaseGenerator):
             case Submit():
                 return self._build.mutated(step, random)
             case WriteCommands():
-                records, index = list(step.records), random.randrange(len(step.records))
-                mutation = Mutation(records[index], fixture.owner_of(step.buffer), fixture, random)
-                records[index] = mutation.apply()
-                return replace(step, records=tuple(records))
+                owner, index = fixture.owner_of(step.buffer), random.randrange(len(step.records))
+                mutation = Mutation(step.records[index], owner, fixture, random)
+                return with_record(step, index, mutation.apply())
             case SendRequest(name=None):
                 return some_request(fixture, random)
         if (delay_cycles := delay_of(step)) is None:

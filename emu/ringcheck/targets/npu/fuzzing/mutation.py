@@ -18,6 +18,7 @@ from ringcheck.targets.npu.steps.fields import (
     Value,
     integer_ranges,
 )
+from ringcheck.targets.npu.steps.objects import WriteCommands
 from ringcheck_protocol import constants
 from ringcheck_protocol.commands import COMMANDS, CommandFlag, CommandHeader, Opcode
 from ringcheck_protocol.rings import COMMAND_BYTES
@@ -35,6 +36,15 @@ def fitted(name: str, number: int, values: range) -> int:
     """What the field of this name holds in place of any number."""
     number = wrapped(number, values)
     return min(number, _MOST_ITERATIONS) if name == "iterations" else number
+
+
+def with_record(step: WriteCommands, index: int, record: CommandSpec) -> WriteCommands:
+    """Long loops are cut too, since the old record may have been what ended one early."""
+    records = [*step.records[:index], record, *step.records[index + 1 :]]
+    for place, each in enumerate(records):
+        if isinstance(count := each.fields.get("iterations"), int) and count > _MOST_ITERATIONS:
+            records[place] = replace(each, fields={**each.fields, "iterations": _MOST_ITERATIONS})
+    return replace(step, records=tuple(records))
 
 
 def edge_value(current: int, values: range, random: Random) -> int:
@@ -55,7 +65,7 @@ def edge_value(current: int, values: range, random: Random) -> int:
 
 
 class Mutation:
-    """One change to one command of this owner."""
+    """One change to one command of this owner. One that does not apply leaves it as it is."""
 
     def __init__(
         self, command: CommandSpec, owner: Tenant, fixture: Fixture, random: Random
@@ -72,20 +82,47 @@ class Mutation:
         return operands_of(self._command.opcode, self._command.fields)
 
     def apply(self) -> CommandSpec:
-        choices: list[Callable[[], CommandSpec]] = [self._change_header, self._add_raw_bytes]
+        choices: list[Callable[[], CommandSpec]] = [self.change_header, self._add_raw_bytes]
         if self._ranges:
             choices += [self._change_field] * 4 + [self.break_a_rule] * 3 + [self._inflate]
         if self._shape and self._shape.handle_fields:
-            choices += [self._change_handle] * 3
+            choices += [self.change_handle] * 3
         if self._operands:
-            choices += [self._move_to_edge] * 4 + [self._wrap_a_sum] * 2
+            choices += [self.move_to_edge] * 4 + [self._wrap_a_sum] * 2
         if len(self._operands) > 1:
-            choices += [self._bring_together] * 3
+            choices += [self.bring_together] * 3
         return self._random.choice(choices)()
 
     def break_a_rule(self) -> CommandSpec:
         misses = near_misses(self._command, self._owner)
         return self._with(self._random.choice(misses)) if misses else self._change_field()
+
+    def set_reserved(self) -> CommandSpec:
+        command = self._command
+        options = [self._with({name: 1}) for name in self._ranges if name.startswith("reserved")]
+        if room_bytes := COMMAND_BYTES - command.size_bytes:
+            zeros = bytes(self._random.choice((0, room_bytes - 1)))
+            options.append(replace(command, trailing=command.trailing + zeros + b"\x01"))
+        return self._random.choice(options or [command])
+
+    def forbid(self) -> CommandSpec:
+        """An operand goes in a memory that lacks the permission."""
+        owner = self._owner
+        options: list[dict[str, Value]] = [
+            {side: name}
+            for side in (each.handle_field for each in self._operands)
+            for name in owner.by_name
+            if side and name not in owner.names_by_side.get(side, [owner.code.name])
+        ]
+        return self._with(self._random.choice(options or [{}]))
+
+    def misalign(self) -> CommandSpec:
+        options: list[dict[str, Value]] = [
+            {each.offset_field: self._number(each.offset_field) | each.alignment // 2}
+            for each in self._operands
+            if each.alignment > 1
+        ]
+        return self._with(self._random.choice(options or [{}]))
 
     def _with(self, changes: dict[str, Value]) -> CommandSpec:
         for name, value in changes.items():
@@ -98,11 +135,13 @@ class Mutation:
         return value if isinstance(value, int) else 0
 
     def _numeric_fields(self) -> list[str]:
-        assert self._shape is not None
-        return [name for name in self._ranges if name not in self._shape.handle_fields]
+        handles = self._shape.handle_fields if self._shape else ()
+        return [name for name in self._ranges if name not in handles]
 
     def _change_field(self) -> CommandSpec:
-        name = self._random.choice(self._numeric_fields())
+        if not (names := self._numeric_fields()):
+            return self._command
+        name = self._random.choice(names)
         return self._with({name: edge_value(self._number(name), self._ranges[name], self._random)})
 
     def _inflate(self) -> CommandSpec:
@@ -118,8 +157,9 @@ class Mutation:
             }
         )
 
-    def _change_handle(self) -> CommandSpec:
-        assert self._shape is not None
+    def change_handle(self) -> CommandSpec:
+        if not (self._shape and self._shape.handle_fields):
+            return self._command
         random, name = self._random, self._random.choice(self._shape.handle_fields)
         candidates: list[Element] = [
             *(random.choice(self._owner.memories).name for _ in range(4)),
@@ -140,7 +180,9 @@ class Mutation:
     def _size_of(self, operand: OperandFields) -> int:
         return self._owner.size_of(self._command.fields.get(operand.handle_field or "", "tensor"))
 
-    def _move_to_edge(self) -> CommandSpec:
+    def move_to_edge(self) -> CommandSpec:
+        if not self._operands:
+            return self._command
         operand = self._random.choice(self._operands)
         past = operand.alignment * self._random.choice((0, 1, 1, 1, 64))
         offset = self._size_of(operand) - operand.bytes_above + past
@@ -162,8 +204,10 @@ class Mutation:
             return self._with(changes)
         return self._with({operand.offset_field: 4 * random.randint(0, 1) - operand.bytes_above})
 
-    def _bring_together(self) -> CommandSpec:
+    def bring_together(self) -> CommandSpec:
         """The written operand touches another, or meets it by a byte, at either end."""
+        if len(self._operands) < 2:
+            return self._command
         random = self._random
         written, other = self._operands[0], random.choice(self._operands[1:])
         anchor, shared_bytes = self._number(other.offset_field), random.choice((0, 1, 1))
@@ -179,18 +223,19 @@ class Mutation:
             changes[written.handle_field] = self._command.fields.get(other.handle_field, 0)
         return self._with(changes)
 
-    def _change_header(self) -> CommandSpec:
+    def change_header(self, name: str | None = None) -> CommandSpec:
         random, command = self._random, self._command
         length = edge_value(command.size_bytes, range(1 << 16), random)
-        name, value = random.choice(
-            (
-                ("flags", random.choice(list(CommandFlag)).value),
-                ("flags", random.getrandbits(2) | 1 << random.randrange(8)),
-                ("length_bytes", random.choice((length, command.size_bytes + 4))),
-                ("opcode", random.choice((random.choice(list(Opcode)), random.getrandbits(8)))),
-            )
-        )
-        return replace(command, header={**command.header, name: int(value)})
+        values = {
+            "flags": (
+                random.choice(list(CommandFlag)).value,
+                random.getrandbits(2) | 1 << random.randrange(8),
+            ),
+            "length_bytes": (length, command.size_bytes + random.choice((4, 4, 0x100))),
+            "opcode": (random.choice(list(Opcode)), random.getrandbits(8)),
+        }
+        name = name or random.choice(("flags", *values))
+        return replace(command, header={**command.header, name: int(random.choice(values[name]))})
 
     def _add_raw_bytes(self) -> CommandSpec:
         random, command = self._random, replace(self._command, trailing=b"")

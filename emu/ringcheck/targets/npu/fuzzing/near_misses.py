@@ -1,12 +1,12 @@
 """For each rule that the specification gives a command's fields, the least change that breaks it.
 
-Random values would seldom land on a rule that ties one field to another.
+Some changes stop just short of the rule, for firmware that refuses too much. Random values would
+seldom land on a rule that ties one field to another.
 """
 
 from __future__ import annotations
 
 from collections.abc import Callable
-from math import prod
 from typing import Any
 
 from ringcheck.targets.npu.fuzzing.fixture import Tenant
@@ -58,12 +58,15 @@ def _transfer(command: commands.Copy | commands.Fill, owner: Tenant) -> list[Cha
     row_bytes, rows, planes = command.row_bytes, command.rows, command.planes
     plane_bytes = (rows - 1) * abs(command.destination_row_stride) + row_bytes
     misses: list[Changes] = [{"row_bytes": 0}, {"rows": 0}, {"planes": 0}]
-    misses.append({"row_bytes": MAX_TRANSFER_BYTES + 1, "rows": 1, "planes": 1})
+    misses += [{"row_bytes": MAX_TRANSFER_BYTES + n, "rows": 1, "planes": 1} for n in (0, 1)]
     for sign in (1, -1):
         misses += [
             {"rows": max(rows, 2), "planes": 1, "destination_row_stride": sign * (row_bytes - 1)},
             {"planes": max(planes, 2), "destination_plane_stride": sign * (plane_bytes - 1)},
         ]
+        # A plane's extent wraps to that of one row.
+        wrapping: Changes = {"rows": 5, "destination_row_stride": sign << 30}
+        misses.append(wrapping | {"planes": 2, "destination_plane_stride": row_bytes})
     for side in command.handle_fields:
         misses += _wrapping_strides(command, side)
         misses += [{side: name} for name in owner.by_name if name not in owner.names_by_side[side]]
@@ -97,25 +100,27 @@ def _compute(command: Any) -> list[Changes]:
         ):
             misses.append({name: 0})
     if "output_min" in command.fields:
-        misses += [{"output_min": 1, "output_max": 0}] * 2
+        misses += [{"output_min": least, "output_max": 0} for least in (0, 1, 1)]
     return misses + _OWN_RULES[type(command)](command)
 
 
-def _too_many(*factors: str, **others: int) -> Changes:
-    """Sizes whose product is MAX_MULTIPLIES + 1."""
-    sizes = (1613, 41605) if len(factors) == 2 else (1613, 157, 265)
-    assert prod(sizes) == MAX_MULTIPLIES + 1
-    return {**dict(zip(factors, sizes, strict=True)), **others}
+def _most_multiplies(*factors: str, **others: int) -> list[Changes]:
+    """Sizes whose product is MAX_MULTIPLIES, one more, or just past 32 bits if they can be."""
+    products: tuple[tuple[int, ...], ...] = ((1 << 13, 1 << 13), (1613, 41605))
+    if len(factors) == 3:
+        products = ((512, 512, 256), (1613, 157, 265), (2050, 1023, 2049))
+    return [{**dict(zip(factors, sizes, strict=True)), **others} for sizes in products]
 
 
 def _softmax(command: commands.Softmax) -> list[Changes]:
     rows = MAX_MULTIPLIES // MAX_SOFTMAX_DEPTH + 1
-    return [{"channels": MAX_SOFTMAX_DEPTH + 1}, {"channels": MAX_SOFTMAX_DEPTH, "rows": rows}]
+    deepest: list[Changes] = [{"channels": MAX_SOFTMAX_DEPTH + n} for n in (0, 1) * 2]
+    return [*deepest, {"channels": MAX_SOFTMAX_DEPTH, "rows": rows}]
 
 
 def _add(command: commands.Add) -> list[Changes]:
     axes = ("height", "width", "channels")
-    misses = [_too_many(*axes, addend_height=1, addend_width=1, addend_channels=1)]
+    misses = _most_multiplies(*axes, addend_height=1, addend_width=1, addend_channels=1)
     for axis in axes:
         size = getattr(command, axis)
         misses += [{f"addend_{axis}": size + 1}, {axis: size + 2, f"addend_{axis}": size + 1}]
@@ -123,7 +128,7 @@ def _add(command: commands.Add) -> list[Changes]:
 
 
 def _pad(command: commands.Pad) -> list[Changes]:
-    misses = [_too_many(*(f"output_{axis}" for axis in PAD_AXES))]
+    misses = _most_multiplies(*(f"output_{axis}" for axis in PAD_AXES))
     for axis, padding in PAD_AXES.items():
         size, whole = getattr(command, f"input_{axis}"), getattr(command, f"output_{axis}")
         misses += [
@@ -135,7 +140,7 @@ def _pad(command: commands.Pad) -> list[Changes]:
 
 def _concatenation(command: commands.Concatenation) -> list[Changes]:
     misses: list[Changes] = [{"input_channels": command.output_channels + n} for n in (0, 1)]
-    return [*misses, _too_many("rows", "output_channels")]
+    return misses + _most_multiplies("rows", "output_channels")
 
 
 def _window(command: commands.WindowCommand) -> list[Changes]:
@@ -150,6 +155,7 @@ def _window(command: commands.WindowCommand) -> list[Changes]:
         misses += [
             {f"pad_{edge}": (kernel - 1) * dilation + 1},
             {f"output_{axis}": last_start // max(stride, 1) + 2},
+            {f"output_{axis}": 513, f"stride_{axis}": 128},  # The last start wraps in 16 bits.
         ]
     if isinstance(command, POOLS):
         unused = ("weights_offset", "scales_offset", "input_zero_point", "output_zero_point")
@@ -162,12 +168,14 @@ _OWN_RULES: dict[type[commands.NpuCommand], Callable[[Any], list[Changes]]] = {
     commands.DepthwiseConv2d: _window,
     commands.AveragePool2d: _window,
     commands.MaxPool2d: _window,
-    commands.FullyConnected: lambda _: [_too_many("rows", "input_channels", "output_channels")],
+    commands.FullyConnected: lambda _: _most_multiplies(
+        "rows", "input_channels", "output_channels"
+    ),
     commands.Softmax: _softmax,
     commands.Add: _add,
-    commands.Mean: lambda _: [_too_many("rows", "terms", "channels")],
+    commands.Mean: lambda _: _most_multiplies("rows", "terms", "channels"),
     commands.Pad: _pad,
     commands.Concatenation: _concatenation,
-    commands.Reshape: lambda _: [_too_many("rows", "channels")],
-    commands.Relu: lambda _: [_too_many("rows", "channels")],
+    commands.Reshape: lambda _: _most_multiplies("rows", "channels"),
+    commands.Relu: lambda _: _most_multiplies("rows", "channels"),
 }

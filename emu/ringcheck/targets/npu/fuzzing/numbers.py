@@ -9,7 +9,7 @@ from typing import TypeVar
 
 from ringcheck.scenario import Step
 from ringcheck.target.generator import StepNumber
-from ringcheck.targets.npu.fuzzing.mutation import fitted
+from ringcheck.targets.npu.fuzzing.mutation import fitted, with_record
 from ringcheck.targets.npu.steps.commands import CommandSpec
 from ringcheck.targets.npu.steps.device import SendRequest
 from ringcheck.targets.npu.steps.fields import integer_ranges
@@ -32,7 +32,7 @@ def numbers_of(step: Step) -> Iterator[StepNumber]:
     elif isinstance(step, WriteCommands):
         for index, record in enumerate(step.records):
             shape = COMMANDS.get(record.opcode)
-            yield from _numbers(shape, record, partial(_with_record, step, index))
+            yield from _numbers(shape, record, partial(with_record, step, index))
     elif isinstance(step, SendRequest) and step.undo:
         yield from _numbers(REQUESTS.get(step.code), step, lambda request: request)
 
@@ -59,7 +59,3 @@ def _numbers(
 
 def _with_deadline(step: Submit, cycles: int) -> Step:
     return replace(step, descriptor={**step.descriptor, "deadline_cycles": cycles % (1 << 32)})
-
-
-def _with_record(step: WriteCommands, index: int, record: CommandSpec) -> Step:
-    return replace(step, records=(*step.records[:index], record, *step.records[index + 1 :]))

@@ -26,26 +26,38 @@ def some_request(fixture: Fixture, random: Random) -> SendRequest:
     code = random.choice(_CREATORS if random.random() < 0.75 else list(REQUESTS))
     shape, fields = REQUESTS[code], _valid_fields(code, fixture, random)
     request, roll = SendRequest(code, fields, undo=True), random.random()
-    if roll < 0.02:
-        return SendRequest(random.choice([each for each in range(0x70) if each not in REQUESTS]))
-    if roll < 0.05:
-        return replace(request, header={"epoch": random.choice((0, 1, 0x8000, 0xFFFE))})
-    if roll < 0.1:
-        zeros = bytes(random.randrange(REQUEST_PAYLOAD_BYTES - shape.size_bytes))
-        return replace(request, trailing=zeros + b"\x01")
-    if roll < 0.9 and shape.fields:
-        name, values = random.choice(list(integer_ranges(shape).items()))
-        if shape.fields[name].is_handle:
-            handles: list[Value] = [0, 1, 0x8000_0001, *_harmless_names(code, fixture)]
-            fields[name] = random.choice(handles)
-        # The device writes a trace ring at once, so only a spare address will do.
-        elif (edges := _edges(name, fields, fixture)) and (
-            name == "address" or random.random() < 0.7
-        ):
-            fields[name] = wrapped(random.choice(edges), values)
-        else:
-            fields[name] = edge_value(_number(fields, name), values, random)
+    if roll < 0.03:
+        unknown = random.choice([each for each in range(0x70) if each not in REQUESTS])
+        return SendRequest(random.choice((unknown, code | 1 << random.randint(7, 15))))
+    names = list(integer_ranges(shape))
+    if roll < 0.45:  # Several at once, to show which the device checks first.
+        names = [name for name in names if random.random() < 0.5]
+    else:
+        names = random.sample(names, 1) if names and roll < 0.9 else []
+    # Lengths go first, since the edges of an address depend on them.
+    for name in reversed(names):
+        fields[name] = _wrong_value(code, name, fields, fixture, random)
+    if random.random() < 0.04:
+        request = replace(request, header={"epoch": random.choice((0, 1, 0x8000, 0xFFFE))})
+    if random.random() < 0.06:
+        room_bytes = REQUEST_PAYLOAD_BYTES - shape.size_bytes
+        zeros = bytes(random.choice((0, room_bytes - 1, random.randrange(room_bytes))))
+        request = replace(request, trailing=zeros + b"\x01")
     return request
+
+
+def _wrong_value(
+    code: int, name: str, fields: dict[str, Value], fixture: Fixture, random: Random
+) -> Value:
+    shape = REQUESTS[code]
+    values = integer_ranges(shape)[name]
+    if shape.fields[name].is_handle:
+        handles: list[Value] = [0, 1, 0x8000_0001, random.choice(_harmless_names(code, fixture))]
+        return random.choice([*handles, handles[-1]])
+    # The device writes a trace ring at once, so only a spare address will do.
+    if (edges := _edges(name, fields, fixture)) and (name == "address" or random.random() < 0.7):
+        return wrapped(random.choice(edges), values)
+    return edge_value(_number(fields, name), values, random)
 
 
 def exhausting_requests(fixture: Fixture, random: Random) -> list[Step]:
@@ -54,7 +66,10 @@ def exhausting_requests(fixture: Fixture, random: Random) -> list[Step]:
     steps: list[Step] = []
     if fixture.tokens and random.random() < 0.5:
         count = capabilities.max_tokens - len(fixture.tokens) + 1
-        return [SendRequest(RequestCode.CREATE_TOKEN, {"context": "a"})] * min(count, _MOST_OBJECTS)
+        steps += [SendRequest(RequestCode.CREATE_TOKEN, {"context": "a"})] * min(
+            count, _MOST_OBJECTS
+        )
+        return [*steps, SendRequest(RequestCode.CREATE_TOKEN, {"context": 0})]
     count = capabilities.max_buffers - len(fixture.buffers)
     for index in range(min(count, _MOST_OBJECTS)):
         address = fixture.ddr.stop - 2 * _SPARE_BYTES + 64 * index
@@ -62,22 +77,28 @@ def exhausting_requests(fixture: Fixture, random: Random) -> list[Step]:
         steps.append(
             SendRequest(RequestCode.MAP_BUFFER, {"context": "a", "permissions": 3, **place})
         )
-    return steps
+    return steps + [some_request(fixture, random) for _ in range(8)]
 
 
 def bare_requests(fixture: Fixture, context: str, random: Random) -> list[Step]:
     """For an epoch that the driver has not greeted: HELLO in any form, and what it grants."""
-    hello: dict[str, Value] = {
-        "abi_major": ABI_MAJOR + random.choice((0, 0, 0, 1)),
-        "abi_minor": random.choice((0, 0xFFFF)),
-        "features": random.getrandbits(32),
-    }
+    hello: dict[str, Value] = {"abi_minor": random.choice((0, 0xFFFF)), "abi_major": ABI_MAJOR}
+    foreign = hello | {"abi_major": ABI_MAJOR + random.choice((-1, 1, 0x100))}
     queue = _valid_fields(RequestCode.CREATE_QUEUE, fixture, random) | {"context": context}
     return [
         SendRequest(RequestCode.CREATE_CONTEXT, {"context_id": 1}, undo=True),
-        SendRequest(RequestCode.HELLO, hello),
+        *[SendRequest(RequestCode.HELLO, foreign)] * (random.random() < 0.5),
+        *(
+            SendRequest(RequestCode.HELLO, hello | {"features": random.getrandbits(32)})
+            for _ in range(2)
+        ),
         SendRequest(RequestCode.CREATE_CONTEXT, {"context_id": 1}, name=context),
-        SendRequest(RequestCode.CREATE_QUEUE, queue, undo=True),
+        *(
+            SendRequest(RequestCode.CREATE_QUEUE, queue | {"priority": priority}, undo=True)
+            for priority in range(PRIORITY_LEVELS + 1)
+        ),
+        SendRequest(RequestCode.SET_TRACE),
+        SendRequest(RequestCode.RESUME),
         SendRequest(RequestCode.CREATE_TOKEN, {"context": context}, undo=True),
         SendRequest(RequestCode.DESTROY_CONTEXT, {"handle": context}),
     ]

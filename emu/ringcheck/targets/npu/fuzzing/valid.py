@@ -19,16 +19,18 @@ _COMPUTE_WEIGHT = 5
 _PRECISIONS = (Precision.INT8, Precision.INT8, Precision.INT16, Precision.INT16_BIAS32)
 _CHANNELS = (1, 2, 3, 5, CORE_LANES - 1, CORE_LANES, CORE_LANES + 1, 2 * CORE_LANES)
 _ATTEMPTS = 40
+_UNUSED_STRIDES = (0, 0, 0, 1, -1, -1 << 31)
+_VAST_ROOM = 1 << 36
 
 
 class _Sizes:
     """The counts of one command: small, but for a few that take up its owner's memory."""
 
-    def __init__(self, random: Random, owner: Tenant, stretch: float) -> None:
+    def __init__(self, random: Random, room: int, stretch: float) -> None:
         self.random = random
         self.is_stretched = False
         self._stretch = stretch
-        self._room = max(memory.size_bytes for memory in (owner.share, *owner.data))
+        self._room = room
 
     def vary(self, usual: int, most: int = 0xFFFF) -> int:
         """Mostly the usual, or else a number near a power of two, where narrow types end."""
@@ -51,8 +53,8 @@ class _Sizes:
 class _Roots(_Sizes):
     """Several counts are the square root of a narrow type's range, so their products pass it."""
 
-    def __init__(self, random: Random, owner: Tenant) -> None:
-        super().__init__(random, owner, 0)
+    def __init__(self, random: Random, room: int) -> None:
+        super().__init__(random, room, 0)
         self._root = random.choice((16, 256)) if self._room >= 1 << 16 else 16
         self._room = 1 << 16
         self._offsets = random.choice(((0,), (0,), (-1, 0, 1)))
@@ -76,13 +78,11 @@ def valid_command(
 ) -> CommandSpec:
     """Any command but CALL and LOOP, which need a body. It may not fit a tiny memory."""
     has_roots = owner.stretch > 0 and random.random() < 0.35
+    room = max(memory.size_bytes for memory in (owner.share, *owner.data))
     for attempt in range(_ATTEMPTS):
         stretch = owner.stretch * (attempt < _ATTEMPTS // 2)
-        sizes = _Roots(random, owner) if has_roots and stretch else _Sizes(random, owner, stretch)
-        fields = _unplaced_fields(shape, owner, sizes)
-        for name, values in integer_ranges(shape).items() if sizes.is_stretched else ():
-            if isinstance(value := fields.get(name), int):
-                fields[name] = max(min(value, values.stop - 1), values.start)
+        sizes = _Roots(random, room) if has_roots and stretch else _Sizes(random, room, stretch)
+        fields = _fitted_fields(shape, owner, sizes)
         if _place_operands(shape, fields, owner, random):
             break
     for name in shape.handle_fields if in_call else ():
@@ -90,6 +90,20 @@ def valid_command(
         if fields.get(name) in bound and random.random() < 0.6:
             fields[name] = f"binding{bound.index(str(fields[name]))}"
     return CommandSpec(shape.opcode, {name: value for name, value in fields.items() if value != 0})
+
+
+def vast_command(shape: type[NpuCommand], owner: Tenant, random: Random) -> CommandSpec:
+    """Its fields agree with each other, but heed no memory's size and no limit on their product."""
+    sizes = _Roots(random, _VAST_ROOM) if random.random() < 0.3 else _Sizes(random, _VAST_ROOM, 0.5)
+    return CommandSpec(shape.opcode, _fitted_fields(shape, owner, sizes))
+
+
+def _fitted_fields(shape: type[NpuCommand], owner: Tenant, sizes: _Sizes) -> _Fields:
+    fields = _unplaced_fields(shape, owner, sizes)
+    for name, values in integer_ranges(shape).items() if sizes.is_stretched else ():
+        if isinstance(value := fields.get(name), int):
+            fields[name] = max(min(value, values.stop - 1), values.start)
+    return fields
 
 
 def _unplaced_fields(shape: type[NpuCommand], owner: Tenant, size: _Sizes) -> _Fields:
@@ -134,8 +148,9 @@ def _transfer(shape: type[NpuCommand], owner: Tenant, size: _Sizes) -> _Fields:
         plane_stride = (rows - 1) * row_stride + row_bytes
         plane_stride += size.vary(random.choice((0, 0, 5)), MAX_TRANSFER_BYTES)
         signs = (1, 1, -1, 0) if side == "source" else (1, 1, -1)
-        fields[f"{side}_row_stride"] = row_stride * random.choice(signs) * (rows > 1)
-        fields[f"{side}_plane_stride"] = plane_stride * random.choice(signs) * (planes > 1)
+        for unit, count, stride in (("row", rows, row_stride), ("plane", planes, plane_stride)):
+            signed = stride * random.choice(signs) if count > 1 else random.choice(_UNUSED_STRIDES)
+            fields[f"{side}_{unit}_stride"] = signed
     fields |= {"row_bytes": row_bytes, "rows": rows, "planes": planes}
     if shape is commands.Fill:
         fields["pattern"] = random.getrandbits(32)
@@ -239,9 +254,11 @@ def _quantization(shape: type[NpuCommand], owner: Tenant, random: Random) -> _Fi
 def _place_operands(
     shape: type[NpuCommand], fields: _Fields, owner: Tenant, random: Random
 ) -> bool:
-    """Give each operand an offset, clear of the others. False if they do not fit."""
+    """Give each operand an offset, clear of the one that is written. False if they do not fit."""
     operands = operands_of(shape.opcode, fields)
-    random.shuffle(operands)
+    may_meet = len(operands) > 2 and random.random() < 0.2
+    if not may_meet:
+        random.shuffle(operands)
     used_bytes: dict[str, int] = {}
     for operand in operands:
         memory = owner.by_name[str(fields.get(operand.handle_field or "", "tensor"))]
@@ -255,5 +272,6 @@ def _place_operands(
         if offset > highest:
             return False
         fields[operand.offset_field] = offset
-        used_bytes[memory.name] = offset + operand.bytes_above
+        if not may_meet or operand is operands[0]:
+            used_bytes[memory.name] = offset + operand.bytes_above
     return True

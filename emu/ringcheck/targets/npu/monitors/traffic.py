@@ -290,6 +290,10 @@ class TrafficMonitor:
                     observed,
                     field="BAD_DOORBELL",
                 )
+            if fault.sequence or fault.status or any(fault.descriptor):
+                expected = "a BAD_DOORBELL record that blames no command"
+                observed = f"one with sequence {fault.sequence:,}, a status or a descriptor"
+                raise Breach("FAULT-001", expected, observed, field="innocent command")
             owner = queue.context.share.context_id
             if (fault.action, fault.context_id) == (RecoveryAction.QUARANTINE_QUEUE, owner):
                 device.deadlines.met(queue)

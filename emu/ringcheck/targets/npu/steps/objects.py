@@ -75,6 +75,8 @@ class MakeBuffer(_MakeOwned):
     data: bytes = key(Data(), b"")
     random: bool = key(Boolean(), False)
     """Whether the bytes after `data` come from the scenario's seed. Otherwise they are zero."""
+    device_address: int | None = key(Integer(), None)
+    """Where the data mover finds it. By default, the driver chooses."""
 
     @property
     def length_bytes(self) -> int:
@@ -85,6 +87,8 @@ class MakeBuffer(_MakeOwned):
             raise StepError("size_bytes", "is missing", "hint: or give the buffer `data`")
         if not self.permissions:
             raise StepError("permissions", "needs at least one of READ, WRITE and EXECUTE")
+        if (self.device_address or 0) + self.length_bytes > 1 << 32:
+            raise StepError("device_address", "leaves no room for the buffer below 2**32")
         self.check_room("data", 0, len(self.data))
         super().check(scope)
 
@@ -98,7 +102,9 @@ class MakeBuffer(_MakeOwned):
 
     def play(self, session: RingSession) -> None:
         with needing_room():
-            buffer = session.contexts[self.context].buffer(self.length_bytes, self.permissions)
+            buffer = session.contexts[self.context].buffer(
+                self.length_bytes, self.permissions, device_address=self.device_address
+            )
         session.buffers[self.name] = buffer
         session.name_object(self.name, buffer)
         if self.random:

@@ -7,11 +7,13 @@ from ringcheck.targets.npu.fuzzing.strategies import (
     races,
     recovery,
     soc,
+    waits,
     work,
 )
 
 STRATEGIES = (
     *work.STRATEGIES,
+    *waits.STRATEGIES,
     *races.STRATEGIES,
     *interference.STRATEGIES,
     *pressure.STRATEGIES,

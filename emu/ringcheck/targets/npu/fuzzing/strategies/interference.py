@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from random import Random
 
-from ringcheck.scenario import MarkStart, Repeat, Run, Step, Trigger
+from ringcheck.scenario import MarkStart, Repeat, Run, Step
 from ringcheck.targets.npu.fuzzing.builders import (
     CORE,
     NOP,
@@ -14,158 +14,71 @@ from ringcheck.targets.npu.fuzzing.builders import (
     Builders,
     Strategy,
     counter_readings,
-    new_name,
     submit,
+    token_readings,
     with_deadline,
 )
-from ringcheck.targets.npu.fuzzing.faults import PAUSE_CYCLES
 from ringcheck.targets.npu.fuzzing.fixture import Tenant
+from ringcheck.targets.npu.fuzzing.in_flight import InFlight, landing, other_queue, work_in_flight
 from ringcheck.targets.npu.fuzzing.requests import some_request
 from ringcheck.targets.npu.steps.commands import CommandSpec
 from ringcheck.targets.npu.steps.device import Reset, SendRequest, SetTimer
-from ringcheck.targets.npu.steps.fields import Value
-from ringcheck.targets.npu.steps.objects import WriteCommands
-from ringcheck.targets.npu.steps.queues import RestartQueue, RingDoorbell, Submit
+from ringcheck.targets.npu.steps.objects import IommuUnmap, WriteCommands
+from ringcheck.targets.npu.steps.queues import RestartQueue, RingDoorbell
 from ringcheck.targets.npu.steps.services import ResumeDevice, Trace
-from ringcheck_models.events import JobStarted
 from ringcheck_protocol.commands import Opcode
 from ringcheck_protocol.constants import MAX_RING_ENTRIES, Feature
 from ringcheck_protocol.mailbox import RequestCode
 from ringcheck_protocol.trace import MIN_TRACE_ENTRIES
 
-_LANDING_CYCLES = 30_000
-
-
-@dataclass(frozen=True)
-class InFlight:
-    steps: list[Step]
-    """They end while `work` is likely to be unfinished."""
-    work: Submit
-    release: tuple[Step, ...] = ()
-    """What lets it finish."""
-
-
-_Work = Callable[[Builders, Tenant, Random], InFlight]
 _Disturbance = Callable[[Builders, Tenant, InFlight, Random], list[Step]]
-
-
-def _named(owner: Tenant, command: CommandSpec, random: Random) -> Submit:
-    work = submit(random.choice(owner.queues).name, command)
-    work = with_deadline(work, random) if random.random() < 0.15 else work
-    return replace(work, name=new_name("work", random))
-
-
-def _other_queue(owner: Tenant, work: Submit) -> str:
-    return next((queue.name for queue in owner.queues if queue.name != work.queue), work.queue)
-
-
-def _landing(random: Random) -> Run:
-    return Run(random.randrange(_LANDING_CYCLES))
-
-
-def _quick(build: Builders, owner: Tenant, random: Random) -> InFlight:
-    work = _named(owner, build.command(build.shapes, owner, random).command, random)
-    return InFlight([WAIT, work, build.faults.pause(random, engines=None)], work)
-
-
-def _slow(build: Builders, owner: Tenant, random: Random) -> InFlight:
-    return InFlight(*build.slow_work(owner, random))
-
-
-def _faulty(build: Builders, owner: Tenant, random: Random) -> InFlight:
-    """Its job hangs, fails or sticks, or its interrupt is late or lost."""
-    fault = build.faults.engine_fault(random)
-    assert fault.after is not None
-    shapes = build.computations if fault.after.source.startswith("core") else []
-    work = _named(owner, build.command(shapes or build.transfers, owner, random).command, random)
-    fault = replace(fault, after=replace(fault.after, count=1))
-    return InFlight([WAIT, fault, work, _landing(random)], work)
-
-
-def _in_a_call(build: Builders, owner: Tenant, random: Random) -> InFlight:
-    """Slow or hung jobs at any depth. They may fill every engine of their kind."""
-    shapes, is_compute = build.one_kind_of_work(random)
-    shapes = build.engine_shapes if random.random() < 0.3 else shapes
-    builder = build.call_builder(owner, random)
-    records = [builder.job_record(random.choice(shapes)) for _ in range(random.randint(1, 3))]
-    if random.random() < 0.4:
-        records = builder.async_records(
-            shapes, build.engine_count(is_compute) + random.randint(0, 1)
-        )
-    work = _named(owner, builder.nested_call(records), random)
-    pick = build.faults.mixed_fates if random.random() < 0.3 else build.faults.slow_engines
-    faults = pick(random, is_compute)
-    if random.random() < 0.4:
-        faults.append(build.faults.engine_fault(random))
-    in_job = Trigger(JobStarted.kind, "*", random.randint(1, len(records)), random.randrange(4000))
-    pause = Run(PAUSE_CYCLES, in_job) if random.random() < 0.7 else _landing(random)
-    return InFlight([WAIT, *builder.writes, *faults, work, pause], work)
-
-
-def _awaiting_a_token(build: Builders, owner: Tenant, random: Random) -> InFlight:
-    """In a descriptor, or in a call that may have a job running."""
-    token = random.choice(owner.tokens)
-    fields: dict[str, Value] = {
-        "token": token.name,
-        "value": (token.value + random.randint(5, 1000)) % 2**32,
-    }
-    command, builder = CommandSpec(Opcode.TOKEN_WAIT, fields), build.call_builder(owner, random)
-    faults: list[Step] = []
-    if Feature.COMMAND_BUFFERS in owner.features and random.random() < 0.5:
-        first, last = (builder.job_record(random.choice(build.transfers)) for _ in range(2))
-        command = builder.nested_call([first, command, last])
-        faults += [build.faults.delay(random, is_compute=False)] * (random.random() < 0.7)
-    work = _named(owner, command, random)
-    signal = submit(_other_queue(owner, work), CommandSpec(Opcode.TOKEN_SIGNAL, fields))
-    return InFlight([WAIT, *builder.writes, *faults, work, _landing(random)], work, (signal,))
-
-
-def _awaiting_an_engine(build: Builders, owner: Tenant, random: Random) -> InFlight:
-    shapes, is_compute = build.one_kind_of_work(random)
-    work = _named(owner, build.command(shapes, owner, random).command, random)
-    rivals = [
-        replace(build.command(shapes, each, random), queue=queue.name)
-        for each in build.fixture.owners
-        for queue in each.queues
-        if queue.name != work.queue
-    ]
-    slow = build.faults.slow_engines(random, is_compute)
-    return InFlight([WAIT, *slow, *rivals, _landing(random), work, _landing(random)], work)
-
-
-def _awaiting_a_slot(build: Builders, owner: Tenant, random: Random) -> InFlight:
-    """The host has stopped collecting, and the completion ring is full."""
-    queue = min(owner.queues, key=lambda each: each.completion_entries or each.entries)
-    if (slots := queue.completion_entries or queue.entries) > 8:
-        return _slow(build, owner, random)
-    work = _named(owner, build.engine_work(owner, random).command, random)
-    work, release = replace(work, queue=queue.name), RingDoorbell(queue.name, "consumed")
-    filling = [replace(release, hold=True), *[submit(queue.name, NOP)] * slots]
-    return InFlight([WAIT, *filling, work, Run(_LANDING_CYCLES)], work, (release,))
 
 
 def _cancel(build: Builders, owner: Tenant, flight: InFlight, random: Random) -> list[Step]:
     work = flight.work
     command = CommandSpec(Opcode.CANCEL, {"queue": work.queue, "sequence": str(work.name)})
-    return [submit(_other_queue(owner, work), command)]
+    if random.random() < 0.1:  # It differs only in a bit that a narrow type would drop.
+        generation = next(each.generation for each in owner.queues if each.name == work.queue)
+        fields = {**command.fields, "queue_generation": generation ^ 1 << random.randint(7, 15)}
+        command = replace(command, fields=fields)
+    return [submit(other_queue(owner, work), command)] * random.choice((1, 1, 1, 2))
 
 
 def _take_away(build: Builders, owner: Tenant, flight: InFlight, random: Random) -> list[Step]:
-    """A buffer or token that it names, directly or in its records."""
+    """The tokens and some of the buffers that it names, directly or in its records."""
+    buffers, tokens = _objects_of(owner, flight)
+    buffers = buffers if random.random() < 0.8 else []
+    names = buffers or [random.choice(owner.data).name]
+    return [
+        *(SendRequest(RequestCode.DESTROY_TOKEN, {"handle": name}) for name in tokens),
+        *(
+            SendRequest(RequestCode.UNMAP_BUFFER, {"handle": name})
+            for name in random.sample(names, random.randint(not tokens, len(names)))
+        ),
+    ]
+
+
+def _unmap_in_iommu(build: Builders, owner: Tenant, flight: InFlight, random: Random) -> list[Step]:
+    return [IommuUnmap(random.choice(_objects_of(owner, flight)[0] or [owner.data[0].name]))]
+
+
+def _read_tokens(build: Builders, owner: Tenant, flight: InFlight, random: Random) -> list[Step]:
+    return token_readings(owner)
+
+
+def _objects_of(owner: Tenant, flight: InFlight) -> tuple[list[str], list[str]]:
+    """Its buffers, and its tokens."""
     commands = [flight.work.command]
     commands += [r for s in flight.steps if isinstance(s, WriteCommands) for r in s.records]
     named = [value for command in commands for value in command.fields.values()]
-    buffers = [memory.name for memory in (*owner.data, owner.code)]
-    tokens = [token.name for token in owner.tokens]
-    used = [name for name in (*buffers, *tokens) if name in named]
-    name = random.choice(used if used and random.random() < 0.8 else buffers)
-    code = RequestCode.DESTROY_TOKEN if name in tokens else RequestCode.UNMAP_BUFFER
-    return [SendRequest(code, {"handle": name})]
+    named += [name for value in named if isinstance(value, tuple) for name in value]
+    buffers = [memory.name for memory in (*owner.data, owner.code) if memory.name in named]
+    return buffers, [token.name for token in owner.tokens if token.name in named]
 
 
 def _reset_queue(build: Builders, owner: Tenant, flight: InFlight, random: Random) -> list[Step]:
     work = flight.work
-    return [RestartQueue(work.queue if random.random() < 0.8 else _other_queue(owner, work))]
+    return [RestartQueue(work.queue if random.random() < 0.8 else other_queue(owner, work))]
 
 
 def _reset_chip(build: Builders, owner: Tenant, flight: InFlight, random: Random) -> list[Step]:
@@ -182,7 +95,7 @@ def _suspend(build: Builders, owner: Tenant, flight: InFlight, random: Random) -
 
 def _change_clock(build: Builders, owner: Tenant, flight: InFlight, random: Random) -> list[Step]:
     faults = build.services.fault(random.choice(("throttle", "throttle", "set_mhz")), random)
-    return [*faults, _landing(random), *build.services.fault("throttle", random, 1)]
+    return [*faults, landing(random), *build.services.fault("throttle", random, 1)]
 
 
 def _move_trace(build: Builders, owner: Tenant, flight: InFlight, random: Random) -> list[Step]:
@@ -195,8 +108,10 @@ def _flip_bit(build: Builders, owner: Tenant, flight: InFlight, random: Random) 
 
 
 def _bad_doorbell(build: Builders, owner: Tenant, flight: InFlight, random: Random) -> list[Step]:
-    sequence_offset, epoch_offset = random.choice(((0x8000, 0), (1, -1)))
-    return [RingDoorbell(flight.work.queue, "submitted", None, sequence_offset, epoch_offset, 5000)]
+    register, offset, epoch_offset = random.choice(
+        (("submitted", 0x8000, 0), ("submitted", 1, -1), ("consumed", 0, -1))
+    )
+    return [RingDoorbell(flight.work.queue, register, None, offset, epoch_offset, 5000)]
 
 
 def _request(build: Builders, owner: Tenant, flight: InFlight, random: Random) -> list[Step]:
@@ -208,15 +123,6 @@ def _more_work(build: Builders, owner: Tenant, flight: InFlight, random: Random)
     return [build.mutated(step, random, owner) if random.random() < 0.4 else step]
 
 
-_WORK: tuple[tuple[_Work, float, Feature], ...] = (
-    (_quick, 1, CORE),
-    (_slow, 3, CORE),
-    (_faulty, 2, CORE),
-    (_in_a_call, 3, Feature.COMMAND_BUFFERS),
-    (_awaiting_a_token, 3, Feature.TOKENS),
-    (_awaiting_an_engine, 1.5, CORE),
-    (_awaiting_a_slot, 1, CORE),
-)
 _DISTURBANCES: tuple[tuple[_Disturbance, float, Feature], ...] = (
     (_cancel, 4, Feature.CANCEL),
     (_take_away, 3, CORE),
@@ -227,21 +133,12 @@ _DISTURBANCES: tuple[tuple[_Disturbance, float, Feature], ...] = (
     (_change_clock, 1, Feature.THROTTLING),
     (_move_trace, 0.5, Feature.TRACE),
     (_flip_bit, 0.5, Feature.ECC),
-    (_bad_doorbell, 0.7, CORE),
+    (_bad_doorbell, 1.2, CORE),
+    (_unmap_in_iommu, 0.3, CORE),
+    (_read_tokens, 1.2, Feature.TOKENS),
     (_request, 1, CORE),
     (_more_work, 1, CORE),
 )
-
-
-def work_in_flight(build: Builders, owner: Tenant, random: Random) -> InFlight:
-    """Of any kind. The command in question may be queued behind it."""
-    weights = [weight * (feature in owner.features) for _, weight, feature in _WORK]
-    flight = random.choices(_WORK, weights)[0][0](build, owner, random)
-    if random.random() < 0.8:
-        return flight
-    queued = _named(owner, build.engine_work(owner, random).command, random)
-    queued = replace(queued, queue=flight.work.queue)
-    return replace(flight, steps=[*flight.steps, queued], work=queued)
 
 
 def disturbed_work(build: Builders, owner: Tenant, random: Random) -> list[Step]:
@@ -251,7 +148,7 @@ def disturbed_work(build: Builders, owner: Tenant, random: Random) -> list[Step]
     weights = [weight * (feature in owner.features) for _, weight, feature in _DISTURBANCES]
     for disturb, _, _ in random.choices(_DISTURBANCES, weights, k=random.choice((1, 1, 2, 3))):
         steps += disturb(build, owner, flight, random)
-        steps += [_landing(random)] * (random.random() < 0.5)
+        steps += [landing(random)] * (random.random() < 0.5)
     steps += [*flight.release, WAIT]
     if random.random() < 0.4:
         steps.append(RestartQueue(queue))
@@ -272,18 +169,6 @@ def lap_after_disturbance(build: Builders, owner: Tenant, random: Random) -> lis
     return [*steps, MarkStart(), *nops, Repeat(MAX_RING_ENTRIES), WAIT]
 
 
-def wait_beside_disturbance(build: Builders, owner: Tenant, random: Random) -> list[Step]:
-    """No signal comes, so its timeout shows when the device takes the context to fall quiet."""
-    waiter, *others = random.sample(owner.queues, len(owner.queues))
-    if not others:
-        return []
-    token = random.choice(owner.tokens)
-    fields: dict[str, Value] = {"token": token.name, "value": (token.value + (1 << 20)) % 2**32}
-    vain = submit(waiter.name, CommandSpec(Opcode.TOKEN_WAIT, fields))
-    wait, *steps = disturbed_work(build, replace(owner, queues=tuple(others)), random)
-    return [wait, vain, *steps, RestartQueue(waiter.name)]
-
-
 def timer_wrap(build: Builders, owner: Tenant, random: Random) -> list[Step]:
     """The timer wraps, or its sign changes, while work is timed."""
     wait, *steps = (flight := work_in_flight(build, owner, random)).steps
@@ -294,8 +179,7 @@ def timer_wrap(build: Builders, owner: Tenant, random: Random) -> list[Step]:
 
 
 STRATEGIES = (
-    Strategy(disturbed_work, 18, repeats=3),
+    Strategy(disturbed_work, 20, repeats=3),
     Strategy(lap_after_disturbance, 0.06, repeats=0),
-    Strategy(wait_beside_disturbance, 2.5, Feature.TOKENS, repeats=0),
     Strategy(timer_wrap, 1, repeats=0),
 )

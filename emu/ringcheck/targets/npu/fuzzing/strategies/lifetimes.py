@@ -7,9 +7,20 @@ from dataclasses import replace
 from random import Random
 
 from ringcheck.scenario import Run, Step
-from ringcheck.targets.npu.fuzzing.builders import NOP, WAIT, Builders, Strategy, new_name, submit
+from ringcheck.targets.npu.fuzzing.builders import (
+    NOP,
+    WAIT,
+    Builders,
+    Strategy,
+    counter_readings,
+    new_name,
+    submit,
+    token_readings,
+)
 from ringcheck.targets.npu.fuzzing.fixture import Tenant
-from ringcheck.targets.npu.fuzzing.strategies.interference import work_in_flight
+from ringcheck.targets.npu.fuzzing.in_flight import work_in_flight
+from ringcheck.targets.npu.fuzzing.requests import some_request
+from ringcheck.targets.npu.fuzzing.strategies.interference import disturbed_work
 from ringcheck.targets.npu.fuzzing.strategies.pressure import new_queue
 from ringcheck.targets.npu.steps.commands import CommandSpec
 from ringcheck.targets.npu.steps.device import Reset, SendRequest
@@ -22,6 +33,8 @@ from ringcheck_protocol.mailbox import RequestCode
 
 _BUFFER_BYTES = 256
 _TURNS = 12
+_WIDE_FEATURES = (Feature.TOKENS, Feature.COMPUTE, Feature.INT16, Feature.INT16)
+"""One of these is always withheld, since they have most commands."""
 
 
 def short_lived_context(build: Builders, owner: Tenant, random: Random) -> list[Step]:
@@ -118,27 +131,37 @@ def objects_in_any_order(build: Builders, owner: Tenant, random: Random) -> list
     return [*steps, *map(Free, live)]
 
 
-def context_freed_under_work(build: Builders, owner: Tenant, random: Random) -> list[Step]:
-    """Of any kind. It may be only the work's queue that goes."""
+def guest_context(build: Builders, owner: Tenant, random: Random) -> list[Step]:
+    """It has other rings, may have no share, and may be freed at work. Its heir starts clean."""
     fixture, name = build.fixture, new_name("context", random)
     if not fixture.unused_queues or fixture.spare_buffers < 2 or fixture.spare_tensor_bytes < 2048:
         return []
-    data, code = (
-        replace(m, name=f"{name}_{m.name}") for m in (fixture.owners[1].data[0], owner.code)
-    )
-    tenant = replace(
-        fixture.owners[1],
+    model = fixture.owners[1]
+    data, code = (replace(m, name=f"{name}_{m.name}") for m in (model.data[0], model.code))
+    guest = replace(
+        model,
         name=name,
         data=(data,),
         code=code,
-        queues=(new_queue(build, name, random),),
+        queues=tuple(new_queue(build, name, random) for _ in range(min(fixture.unused_queues, 2))),
         tokens=(MakeToken(f"{name}_token", name),) * bool(owner.tokens),
     )
-    steps: list[Step] = [MakeContext(name, tenant.share.size_bytes), *tenant.queues, *tenant.tokens]
+    share_bytes = guest.share.size_bytes if random.random() < 0.85 else 0
+    steps: list[Step] = [MakeContext(name, share_bytes), *guest.queues, *guest.tokens]
     steps += [MakeBuffer(m.name, name, m.size_bytes, m.permissions) for m in (data, code)]
-    steps += work_in_flight(build, tenant, random).steps
-    steps += [Free(tenant.queues[0].name)] * (random.random() < 0.4)
-    return [*steps, Free(name), build.engine_work(owner, random)]
+    steps += [build.engine_work(guest, random) for _ in range(2)]
+    if random.random() < 0.5:
+        steps += disturbed_work(build, guest, random)
+    else:
+        steps += work_in_flight(build, guest, random).steps
+        steps += [Free(guest.queues[0].name)] * (random.random() < 0.4)
+    steps += [Free(name), build.engine_work(owner, random)]
+    if random.random() < 0.6:
+        return steps
+    heir = MakeContext(f"{name}_heir", 64)
+    queue = new_queue(build, heir.name, random)
+    readings = counter_readings(replace(guest, queues=(queue,)))
+    return [*steps, heir, queue, *readings, WAIT, Free(heir.name)]
 
 
 def chip_reset(build: Builders, owner: Tenant, random: Random) -> list[Step]:
@@ -151,20 +174,32 @@ def queue_reset(build: Builders, owner: Tenant, random: Random) -> list[Step]:
 
 def withheld_features(build: Builders, owner: Tenant, random: Random) -> list[Step]:
     """PRIORITIES stays, since the driver must make its queues again."""
-    features = Feature(random.getrandbits(len(Feature))) | Feature.PRIORITIES
+    withheld = Feature(random.getrandbits(len(Feature)) & random.getrandbits(len(Feature)))
+    features = ~(withheld | random.choice(_WIDE_FEATURES)) | Feature.PRIORITIES
     steps: list[Step] = [Reset(features=features)]
-    if missing := [shape for shape in build.shapes if shape.feature not in features]:
-        steps += [build.command(missing, owner, random) for _ in range(3)]
-    return [*steps, SendRequest(RequestCode.CREATE_TOKEN, {"context": owner.name}, undo=True)]
+    shapes = [shape for shape in build.shapes if shape.feature not in features]
+    shapes += build.computations * (Feature.INT16 not in features) * 4
+    for _ in range(12 * bool(shapes)):
+        step, builder = build.command(shapes, owner, random), build.call_builder(owner, random)
+        if (roll := random.random()) < 0.2:
+            step = replace(step, command=builder.call_of([step.command]))
+        elif roll < 0.7:
+            step = build.very_wrong(step, owner, random)
+        steps += [*builder.writes, step]
+    return [
+        *steps,
+        *(some_request(build.fixture, random) for _ in range(3)),
+        *token_readings(owner),
+    ]
 
 
 STRATEGIES = (
     Strategy(short_lived_context, 1, repeats=2),
     Strategy(short_lived_object, 0.5, repeats=6),
     Strategy(objects_in_any_order, 1.5),
-    Strategy(context_freed_under_work, 1.5, repeats=1),
+    Strategy(guest_context, 3, repeats=1),
     Strategy(chip_reset, 0.05, repeats=0.7),
     Strategy(state_across_a_reset, 0.7, repeats=0),
     Strategy(queue_reset, 0.6, repeats=1.5),
-    Strategy(withheld_features, 0.25, repeats=0),
+    Strategy(withheld_features, 0.4, repeats=0),
 )

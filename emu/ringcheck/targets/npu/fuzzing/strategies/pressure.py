@@ -18,6 +18,7 @@ from ringcheck.targets.npu.fuzzing.builders import (
 )
 from ringcheck.targets.npu.fuzzing.fixture import Tenant
 from ringcheck.targets.npu.fuzzing.requests import exhausting_requests
+from ringcheck.targets.npu.steps.device import Reset
 from ringcheck.targets.npu.steps.objects import Free, MakeQueue
 from ringcheck.targets.npu.steps.queues import RestartQueue, RingDoorbell
 from ringcheck_protocol.constants import (
@@ -64,10 +65,10 @@ def full_ring(build: Builders, owner: Tenant, random: Random) -> list[Step]:
 
 def _doorbell_at_limit(queue: MakeQueue, unfinished: int, random: Random) -> RingDoorbell:
     """It may submit old descriptors again, so it is not for the queue that checks progress."""
-    register = random.choice(("submitted", "submitted", "consumed"))
+    register = random.choice(("submitted", "consumed"))
     room = queue.entries - unfinished if register == "submitted" else 0
-    offset = room + random.choice((0, 1, 1))
-    return RingDoorbell(queue.name, register, None, offset, 0, _SETTLING_CYCLES)
+    offset, epoch_offset = random.choice(((0, 0), (1, 0), (1, 0), (0, random.choice((-1, 0x100)))))
+    return RingDoorbell(queue.name, register, None, room + offset, epoch_offset, _SETTLING_CYCLES)
 
 
 def bad_doorbell(build: Builders, owner: Tenant, random: Random) -> list[Step]:
@@ -116,6 +117,17 @@ def overlapping_jobs(build: Builders, owner: Tenant, random: Random) -> list[Ste
     ]
 
 
+def every_engine(build: Builders, owner: Tenant, random: Random) -> list[Step]:
+    """All of one kind have a job, and one of them a fault. A reset may come before the recovery."""
+    shapes, is_compute = build.one_kind_of_work(random)
+    builder, queue = build.call_builder(owner, random), random.choice(owner.queues).name
+    call = builder.call_of(builder.async_records(shapes, build.engine_count(is_compute)))
+    steps = [WAIT, *builder.writes, *build.faults.one_fate(random, is_compute), submit(queue, call)]
+    if random.random() < 0.3:
+        steps += [Run(2 * _SETTLING_CYCLES), Reset()]
+    return [*steps, WAIT, RestartQueue(queue)]
+
+
 def every_queue(build: Builders, owner: Tenant, random: Random) -> list[Step]:
     queues = [new_queue(build, owner.name, random) for _ in range(build.fixture.unused_queues)]
     shapes, is_compute = build.one_kind_of_work(random)
@@ -161,7 +173,8 @@ STRATEGIES = (
     Strategy(bad_doorbell, 1.5),
     Strategy(busy_engines, 1),
     Strategy(overlapping_jobs, 2, Feature.COMMAND_BUFFERS),
-    Strategy(every_queue, 0.2, repeats=0),
+    Strategy(every_engine, 0.5, Feature.COMMAND_BUFFERS, repeats=0, unusual=8),
+    Strategy(every_queue, 0.2, repeats=0, unusual=2),
     Strategy(starvation, 0.1, Feature.COMMAND_BUFFERS, repeats=0),
     Strategy(flood, 0.15, repeats=0),
     Strategy(every_object, 0.1, repeats=0),

@@ -66,5 +66,5 @@ STRATEGIES = (
     Strategy(chip_fault, 1.5, repeats=0.2),
     Strategy(corrupt_page, 0.2, repeats=0),
     Strategy(reset_in_recovery, 0.3, repeats=0),
-    Strategy(before_hello, 0.15, repeats=0),
+    Strategy(before_hello, 0.3, repeats=0),
 )

@@ -7,16 +7,19 @@ from random import Random
 
 from ringcheck.scenario import Fault, Run, Step, Trigger
 from ringcheck.targets.npu.fuzzing.builders import (
+    LINGER,
     NOP,
     WAIT,
     Builders,
     Strategy,
     new_name,
     submit,
+    token_command,
     with_deadline,
 )
 from ringcheck.targets.npu.fuzzing.faults import PAUSE_CYCLES
 from ringcheck.targets.npu.fuzzing.fixture import Tenant
+from ringcheck.targets.npu.fuzzing.requests import some_request
 from ringcheck.targets.npu.steps.commands import CommandSpec
 from ringcheck.targets.npu.steps.device import Reset, SendRequest, SetTimer
 from ringcheck.targets.npu.steps.fields import Value
@@ -24,11 +27,11 @@ from ringcheck.targets.npu.steps.objects import Free, MakeContext, MakeQueue, Wr
 from ringcheck.targets.npu.steps.queues import RestartQueue
 from ringcheck.targets.npu.steps.services import ResumeDevice, Trace
 from ringcheck.targets.npu.steps.trace import ConsumeTrace
-from ringcheck_models.events import JobStarted, PowerChanged
+from ringcheck_models.events import ChipReset, JobStarted, PowerChanged
 from ringcheck_protocol.commands import Opcode
 from ringcheck_protocol.constants import RESPONSE_CYCLES, Feature, Permission
 from ringcheck_protocol.mailbox import RequestCode
-from ringcheck_protocol.trace import MIN_TRACE_ENTRIES
+from ringcheck_protocol.trace import MAX_TRACE_ENTRIES, MIN_TRACE_ENTRIES
 
 _NEW_SHARE_BYTES = 512
 
@@ -73,15 +76,23 @@ def suspend(build: Builders, owner: Tenant, random: Random) -> list[Step]:
         steps.append(replace(build.faults.chip_fault(random), after=step_of_gating))
     steps += [SendRequest(RequestCode.SUSPEND), build.engine_work(owner, random)]
     if random.random() < 0.5:
+        steps += [SendRequest(RequestCode.SUSPEND), some_request(build.fixture, random)]
+    if random.random() < 0.5:
         steps.append(Run(random.choice((random.randrange(2000), PAUSE_CYCLES))))
     return [*steps, ResumeDevice()] if random.random() < 0.7 else steps
 
 
 def corrupted_operand(build: Builders, owner: Tenant, random: Random) -> list[Step]:
-    work = build.engine_work(owner, random)
-    in_job = Trigger(JobStarted.kind, random.choice(("core*", "dma*")), 1, random.randrange(64))
+    shapes, is_compute = build.one_kind_of_work(random)
+    work = build.command(shapes, owner, random)
+    in_job = Trigger(JobStarted.kind, "core*" if is_compute else "dma*", 1, random.randrange(16))
     faults = [replace(each, after=in_job) for each in build.services.fault("spoil_operand", random)]
-    return [*faults, work, WAIT, RestartQueue(work.queue), work]
+    steps = [*faults, work, WAIT, RestartQueue(work.queue)]
+    if random.random() < 0.5:
+        return [*steps, work]
+    # A failure with another cause, on another engine, while the ECC unit still shows this one.
+    error = Fault("error", None, 0, Trigger(JobStarted.kind, "dma*"))
+    return [*steps, error, build.command(build.transfers, owner, random)]
 
 
 def memory_error(build: Builders, owner: Tenant, random: Random) -> list[Step]:
@@ -92,9 +103,21 @@ def memory_error(build: Builders, owner: Tenant, random: Random) -> list[Step]:
     return [*_timed(build, faults, random), build.engine_work(owner, random), WAIT]
 
 
+def news_in_a_boot(build: Builders, owner: Tenant, random: Random) -> list[Step]:
+    """An error or a change of clock comes around a reset, which may swallow its interrupt."""
+    address = random.choice(build.services.tensor)
+    faults = build.services.fault(random.choice(("correctable", "uncorrectable")), random, address)
+    faults += build.services.fault(random.choice(("set_mhz", "throttle")), random)
+    if random.random() < 0.5:
+        in_boot = Trigger(ChipReset.kind, "*", 1, random.randrange(20_000))
+        faults = [replace(fault, after=in_boot) for fault in faults]
+    return [*faults, Reset(), LINGER, *build.services.calm(random)]
+
+
 def corrupted_free_memory(build: Builders, owner: Tenant, random: Random) -> list[Step]:
     """An error outside every share, then a new share that is read whole."""
-    address = random.choice(build.services.tensor[-1024:][:_NEW_SHARE_BYTES])
+    likely = build.services.tensor[-1024:][:_NEW_SHARE_BYTES]
+    address = random.choice((likely[0], likely[-1], random.choice(likely)))
     context, queue = new_name("context", random), new_name("queue", random)
     if not build.fixture.unused_queues:
         return []
@@ -110,12 +133,13 @@ def corrupted_free_memory(build: Builders, owner: Tenant, random: Random) -> lis
 
 
 def non_coherent(build: Builders, owner: Tenant, random: Random) -> list[Step]:
-    """The host changes a buffer between two reads of it. The mode outlasts the move."""
+    """The host changes a buffer between two reads, even of one call. The mode stays."""
     steps: list[Step] = [*build.services.fault("non_coherent", random), Reset()]
     source = owner.data[0]
     # Whether the cache is emptied may depend on where either copy goes.
     targets = [owner.share, *(m for m in owner.data[1:] if Permission.WRITE in m.permissions)]
-    for _ in range(3):
+    can_pause = Feature.COMMAND_BUFFERS in owner.features and owner.tokens and owner.queues[1:]
+    for turn in (1, 2, 3):
         pair = random.choices(targets, k=2)
         size_bytes = min(each.size_bytes for each in (source, *pair))
         first, second = (
@@ -124,7 +148,14 @@ def non_coherent(build: Builders, owner: Tenant, random: Random) -> list[Step]:
         )
         data = random.randbytes(min(size_bytes, 8))
         change = Write(source.name, data, random.randint(0, size_bytes - len(data)))
-        steps += [first, WAIT, change, second, WAIT]
+        if random.random() < 0.6 or not can_pause:
+            steps += [first, WAIT, change, second, WAIT]
+            continue
+        builder, point = build.call_builder(owner, random), (owner.tokens[0], 100 * turn)
+        records = [first.command, token_command(Opcode.TOKEN_WAIT, *point), second.command]
+        call = submit(owner.queues[0].name, builder.call_of(records))
+        signal = submit(owner.queues[1].name, token_command(Opcode.TOKEN_SIGNAL, *point))
+        steps += [*builder.writes, call, Run(PAUSE_CYCLES), change, signal, WAIT]
     return steps
 
 
@@ -133,10 +164,16 @@ def _copy(source: str, destination: str, size_bytes: int, at: int = 0, to: int =
     return CommandSpec(Opcode.COPY, fields | {"destination": destination, "destination_offset": to})
 
 
-def small_trace_ring(build: Builders, owner: Tenant, random: Random) -> list[Step]:
-    entries = random.choice((0, MIN_TRACE_ENTRIES, MIN_TRACE_ENTRIES, 4 * MIN_TRACE_ENTRIES))
-    ring = Trace(entries, random.random() < 0.6, random.choice((0, 0xFFFF_FFFA)))
-    return [ring, build.engine_work(owner, random), build.engine_work(owner, random)]
+def new_trace_ring(build: Builders, owner: Tenant, random: Random) -> list[Step]:
+    """Of any size. The host may then claim to have read what was never written."""
+    entries = random.choice((0, *[MIN_TRACE_ENTRIES] * 2, 32, 256, MAX_TRACE_ENTRIES))
+    first_count = random.choice((0, 0xFFFA, 0x7FFF_FFFA, 0xFFFF_FFFA))
+    ring = Trace(entries, random.random() < 0.5, first_count)
+    steps: list[Step] = [ring, build.engine_work(owner, random), WAIT]
+    if entries and not ring.drain:
+        unread = (entries - 1, entries, entries + 1, 1 << 16, 1 << 31, (1 << 32) - 1)
+        steps.append(ConsumeTrace(random.choice(unread)))
+    return [*steps, build.engine_work(owner, random)]
 
 
 def full_trace_ring(build: Builders, owner: Tenant, random: Random) -> list[Step]:
@@ -160,10 +197,11 @@ STRATEGIES = (
     Strategy(contention, 0.8),
     Strategy(throttling, 0.8, Feature.THROTTLING),
     Strategy(suspend, 0.8, Feature.SUSPEND, repeats=1.5),
-    Strategy(corrupted_operand, 0.5, Feature.ECC),
+    Strategy(corrupted_operand, 0.8, Feature.ECC),
     Strategy(memory_error, 0.6, Feature.ECC),
-    Strategy(corrupted_free_memory, 0.2, Feature.ECC),
+    Strategy(corrupted_free_memory, 0.4, Feature.ECC),
     Strategy(non_coherent, 0.5, Feature.NON_COHERENT, repeats=0),
-    Strategy(small_trace_ring, 0.5, Feature.TRACE),
+    Strategy(news_in_a_boot, 0.3, repeats=0),
+    Strategy(new_trace_ring, 1, Feature.TRACE),
     Strategy(full_trace_ring, 0.6, Feature.TRACE, repeats=0),
 )

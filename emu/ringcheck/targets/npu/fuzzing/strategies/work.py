@@ -5,18 +5,18 @@ from __future__ import annotations
 from dataclasses import replace
 from random import Random
 
-from ringcheck.scenario import Run, Step
+from ringcheck.scenario import Step
 from ringcheck.targets.npu.fuzzing.builders import (
     WAIT,
     Builders,
     Strategy,
     new_name,
     submit,
-    with_deadline,
 )
 from ringcheck.targets.npu.fuzzing.fixture import Tenant
 from ringcheck.targets.npu.fuzzing.mutation import Mutation
 from ringcheck.targets.npu.fuzzing.requests import some_request
+from ringcheck.targets.npu.fuzzing.valid import vast_command
 from ringcheck.targets.npu.steps.commands import CommandSpec
 from ringcheck.targets.npu.steps.device import SendRequest
 from ringcheck.targets.npu.steps.fields import Value
@@ -47,6 +47,24 @@ def large_command(build: Builders, owner: Tenant, random: Random) -> list[Step]:
     return [build.mutated(step, random, owner) if random.random() < 0.2 else step]
 
 
+def oversized_command(build: Builders, owner: Tenant, random: Random) -> list[Step]:
+    command = vast_command(random.choice(build.engine_shapes), owner, random)
+    if random.random() < 0.3:
+        command = Mutation(command, owner, build.fixture, random).break_a_rule()
+    return [submit(random.choice(owner.queues).name, command)]
+
+
+def several_mistakes(build: Builders, owner: Tenant, random: Random) -> list[Step]:
+    builder, step = build.call_builder(owner, random), build.engine_work(owner, random)
+    roll = random.random() if Feature.COMMAND_BUFFERS in owner.features else 1
+    if roll < 0.15:
+        step = replace(step, command=builder.call())
+    step = build.very_wrong(step, owner, random)
+    if 0.15 <= roll < 0.3:
+        step = submit(step.queue, builder.nested_call([step.command]))
+    return [*builder.writes, step]
+
+
 def near_miss(build: Builders, owner: Tenant, random: Random) -> list[Step]:
     step = build.engine_work(owner, random)
     return [submit(step.queue, Mutation(step.command, owner, build.fixture, random).break_a_rule())]
@@ -56,6 +74,14 @@ def call(build: Builders, owner: Tenant, random: Random) -> list[Step]:
     builder = build.call_builder(owner, random)
     step = submit(random.choice(owner.queues).name, builder.call())
     return [*builder.writes, build.mutated(step, random, owner) if random.random() < 0.35 else step]
+
+
+def nested_transfers(build: Builders, owner: Tenant, random: Random) -> list[Step]:
+    """Their bindings and steps must come from the right frames."""
+    builder = build.call_builder(owner, random)
+    records = [builder.record(True, random.choice(build.transfers)) for _ in range(2)]
+    command = builder.nested_call(records) if random.random() < 0.85 else builder.runaway_call()
+    return [*builder.writes, submit(random.choice(owner.queues).name, command)]
 
 
 def long_call(build: Builders, owner: Tenant, random: Random) -> list[Step]:
@@ -74,25 +100,12 @@ def request(build: Builders, owner: Tenant, random: Random) -> list[Step]:
     return [some_request(build.fixture, random)]
 
 
-def token_chain(build: Builders, owner: Tenant, random: Random) -> list[Step]:
-    """A wait that needs a later signal, which may come late, behind slow work, or not at all."""
-    token = random.choice(owner.tokens)
-    fields: dict[str, Value] = {
-        "token": token.name,
-        "value": (token.value + random.randint(1, 8)) % 2**32,
-    }
-    waiter, *others = random.sample(owner.queues, len(owner.queues))
-    wait = submit(waiter.name, CommandSpec(Opcode.TOKEN_WAIT, fields))
-    steps: list[Step] = [with_deadline(wait, random) if random.random() < 0.3 else wait]
-    steps.append(Run(random.randrange(20_000)))
-    if random.random() < 0.35:
-        steps.append(SendRequest(RequestCode.DESTROY_TOKEN, {"handle": token.name}))
-    if not others or random.random() < 0.2:
-        return [*steps, WAIT, RestartQueue(waiter.name)]
-    if random.random() < 0.25:
-        steps += build.faults.slow_engines(random, is_compute=False)[:1]
-        steps.append(replace(build.command(build.transfers, owner, random), queue=others[0].name))
-    return [*steps, submit(others[0].name, CommandSpec(Opcode.TOKEN_SIGNAL, fields))]
+def request_numbers(build: Builders, owner: Tenant, random: Random) -> list[Step]:
+    """Sequence numbers that differ in only one bit. The next may wrap or carry."""
+    last = random.choice((0xFFFF, 0x7FFF_FFFF, 0xFFFF_FFFF, random.getrandbits(32)))
+    numbers = (last ^ 1 << random.randrange(32), last)
+    steps = [SendRequest(RequestCode.HELLO, header={"sequence": number}) for number in numbers]
+    return [*steps, some_request(build.fixture, random)]
 
 
 def overlapping_buffers(build: Builders, owner: Tenant, random: Random) -> list[Step]:
@@ -112,13 +125,16 @@ def overlapping_buffers(build: Builders, owner: Tenant, random: Random) -> list[
 
 
 STRATEGIES = (
-    Strategy(command, 40, repeats=1),
+    Strategy(command, 30, repeats=1),
+    Strategy(several_mistakes, 16, repeats=0, unusual=0.3),
+    Strategy(oversized_command, 8, repeats=0),
+    Strategy(nested_transfers, 7, Feature.COMMAND_BUFFERS, repeats=0),
+    Strategy(request_numbers, 0.5, repeats=0),
     Strategy(job, 1, repeats=3),
-    Strategy(near_miss, 30, repeats=1),
-    Strategy(large_command, 12),
-    Strategy(call, 13, Feature.COMMAND_BUFFERS, repeats=2),
+    Strategy(near_miss, 30, repeats=1, unusual=0.3),
+    Strategy(large_command, 12, unusual=2),
+    Strategy(call, 11, Feature.COMMAND_BUFFERS, repeats=2),
     Strategy(long_call, 0.25, Feature.COMMAND_BUFFERS, repeats=0),
-    Strategy(request, 24, repeats=2),
-    Strategy(token_chain, 2.5, Feature.TOKENS, repeats=1),
+    Strategy(request, 20, repeats=2),
     Strategy(overlapping_buffers, 0.7, repeats=0),
 )
