@@ -23,7 +23,7 @@ MAX_CASES = 4096
 MAX_PARENT_INSTRUCTIONS = 1_000_000
 """A dearer case is kept for what it reached, but no others are made from it."""
 WARM_UP_CASES = 100
-"""Until then, usual cases find more than any others."""
+"""Until then, fresh cases find more than any others."""
 
 _REACH_SHARE = 0.75
 _AIMED_SHARE = 0.2
@@ -32,6 +32,8 @@ _AIM_CYCLES = (100, 500, 2000)
 _AUDITED_SHARE = 0.1
 _MOST_GAIN = 2.0
 _RIVAL_PARENTS = 6
+_TRACING_FACTOR = 3
+"""A case costs this many times more while its comparisons are logged."""
 _CASE_COST = 5000
 """What any case costs beyond its instructions, which repeat exactly, as time does not."""
 
@@ -43,8 +45,8 @@ class _Kind(Enum):
     REPEATING = auto()
 
 
-_USUAL_WEIGHTS = {_Kind.FRESH: 0.7, _Kind.MUTATED: 0.3}
-_ALLOWANCES = {_Kind.SOLVING: 0.3, _Kind.REPEATING: 1.5}
+_USUAL_WEIGHTS = {_Kind.FRESH: 0.85, _Kind.MUTATED: 0.15}
+_ALLOWANCES = {_Kind.SOLVING: 0.2, _Kind.REPEATING: 1.0}
 """What each may cost, as a share of what the usual cases have cost."""
 
 
@@ -58,22 +60,33 @@ class _Parent:
 
 class Corpus:
     def __init__(
-        self, generator: CaseGenerator, bench: Bench, random: Random, is_thorough: bool = True
+        self,
+        generator: CaseGenerator,
+        bench: Bench,
+        random: Random,
+        is_thorough: bool = True,
+        has_feedback: bool = True,
     ) -> None:
-        """One that is not thorough neither solves comparisons nor repeats sequences."""
+        """One that is not thorough neither solves comparisons nor repeats sequences.
+
+        Without feedback it keeps no case and has fixed weights, for benchmarks.
+        """
+        self.usual_cases = 0
+        """How many have run that were neither solving nor repeating."""
+        self._has_feedback = has_feedback
         self._generator = generator
         self._machine, self._states = bench.machine, bench.chip.emulated.reporter.states
         self._random = random
         self._coverage = Coverage(bench.machine.edges)
         self._parents: dict[Novelty, list[_Parent]] = {Novelty.COUNT: [], Novelty.REACH: []}
-        self._kept_count = self._usual_cases = self._usual_cost = 0
+        self._kept_count = self._usual_cost = 0
         self._start_instructions = bench.machine.instructions
         weights = generator.strategy_weights or {partial(call_hook, generator, "generate"): 1}
         self._strategies = AdaptiveChoice(weights)
         self._usual_kinds = AdaptiveChoice(_USUAL_WEIGHTS)
         self._comparisons = Comparisons(bench.machine.debug, generator, random)
         self._repetition = Repetition(
-            generator, generator.repeat_weights or weights, self._coverage, random
+            generator, generator.repeat_weights or weights, self._coverage, random, has_feedback
         )
         self._credits = dict.fromkeys(_ALLOWANCES if is_thorough else (), 0.0)
         self._running: _Kind | None = None
@@ -98,8 +111,10 @@ class Corpus:
         if kind is _Kind.SOLVING:
             return playable(self._comparisons.start_case())
         if kind is _Kind.REPEATING:
-            return playable(self._repetition.next_steps(self._usual_cost / self._usual_cases))
-        if kind is _Kind.MUTATED and self._parents[Novelty.REACH]:
+            steps = self._repetition.next_steps(self._usual_cost / self.usual_cases)
+            self._credits[kind] -= self._repetition.spared_cost
+            return playable(steps)
+        if kind is _Kind.MUTATED:
             steps += self._pick()
             for _ in range(self._random.randint(2, 8)):
                 self._change(steps)
@@ -111,6 +126,9 @@ class Corpus:
     def consider(self, steps: list[Step]) -> bool:
         """Keep the case that has just run if it reached something new, and say whether it did."""
         kind, cost = self._running, self._cost()
+        if not self._has_feedback:
+            self.end_case()
+            return False
         novelty = self._coverage.absorb(self._states)
         self.end_case(min(self._coverage.rarity, _MOST_GAIN))
         # Long cases would raise every count, and slow each later run that resumes the corpus.
@@ -137,14 +155,15 @@ class Corpus:
         cost = self._cost()
         if kind is _Kind.REPEATING:
             self._repetition.note(cost)
-        self._strategies.credit(gain, cost)
-        self._usual_kinds.credit(gain, cost)
+        # One freak case must not silence the strategies that were in it.
+        for choice in (self._strategies, self._usual_kinds):
+            choice.credit(gain, min(cost, MAX_PARENT_INSTRUCTIONS))
         if kind in self._credits:
-            self._credits[kind] -= cost
+            self._credits[kind] -= cost * (_TRACING_FACTOR if kind is _Kind.SOLVING else 1)
             return
-        self._usual_cases += 1
+        self.usual_cases += 1
         self._usual_cost += cost
-        for other in self._credits if self._usual_cases > WARM_UP_CASES else ():
+        for other in self._credits if self.usual_cases > WARM_UP_CASES else ():
             self._credits[other] += _ALLOWANCES[other] * cost
 
     def _cost(self) -> int:
@@ -154,6 +173,8 @@ class Corpus:
         for kind, credit in self._credits.items():
             if credit > 0 and (kind is not _Kind.SOLVING or self._comparisons.has_work):
                 return kind
+        if self.usual_cases < WARM_UP_CASES or not self._parents[Novelty.REACH]:
+            return _Kind.FRESH
         return self._usual_kinds.draw(self._random)
 
     def _generate(self) -> list[Step]:

@@ -2,6 +2,7 @@
 
 A long one costs as much as dozens of others. So the strategies take turns, and a few sequences of
 each get a short trial first. The long run goes to the one that drives most new code for its cost.
+With feedback, a run that would drive little new code is mostly left out.
 """
 
 from __future__ import annotations
@@ -21,6 +22,9 @@ MAX_COST_IN_CASES = 120
 
 _TRIAL_ROUNDS = 2
 _TRIALS_A_RUN = 4
+_WORTHY_SHARE = 0.1
+"""A run is sure to be played if no other has driven this share of its edges."""
+_LEAST_CHANCE = 0.2
 
 
 @dataclass(frozen=True)
@@ -38,7 +42,11 @@ class Repetition:
         weights: Mapping[StepMaker, float],
         coverage: Coverage,
         random: Random,
+        has_feedback: bool,
     ) -> None:
+        self.spared_cost = 0
+        """Of the run that the latest call left out."""
+        self._has_feedback = has_feedback
         self._generator = generator
         self._weights = weights
         self._coverage = coverage
@@ -50,7 +58,8 @@ class Repetition:
         self._driven: set[int] = set()
 
     def next_steps(self, usual_cost: float) -> list[Step]:
-        random, self._on_trial = self._random, None
+        """They are empty if there is nothing to run this time."""
+        random, self._on_trial, self.spared_cost = self._random, None, 0
         if not self._turns:
             return []
         make = min(self._turns, key=lambda each: self._turns[each] / self._weights[each])
@@ -63,9 +72,14 @@ class Repetition:
         if not trials:
             return []
         trial = max(trials, key=lambda each: (len(each.edges - self._driven) + 0.1) / each.cost)
-        self._driven |= trial.edges
         affordable = int(MAX_COST_IN_CASES * usual_cost * _TRIAL_ROUNDS / trial.cost)
-        steps = self._repeated(trial.body, max(min(LONG_ROUNDS, affordable), _TRIAL_ROUNDS))
+        rounds = max(min(LONG_ROUNDS, affordable), _TRIAL_ROUNDS)
+        worth = len(trial.edges - self._driven) / (_WORTHY_SHARE * len(trial.edges) or 1)
+        if self._has_feedback and random.random() >= max(worth, _LEAST_CHANCE):
+            self.spared_cost = trial.cost * rounds // _TRIAL_ROUNDS
+            return []
+        self._driven |= trial.edges
+        steps = self._repeated(trial.body, rounds)
         # The rounds may meet what other steps left, and more steps meet what the rounds leave.
         before = draw_steps(self._weights, random) if random.random() < 0.3 else []
         after = [step for _ in range(4) for step in draw_steps(self._weights, random)]

@@ -23,10 +23,10 @@ from ringcheck.user_modules import blame_users
 from ringcheck_protocol.errors import InputError
 from ringcheck_protocol.exhaustion import exhaustion_of
 
-VARIED_PERIOD = 3
-"""After the first few, one case in this many has another set-up or chip, if there is one."""
+VARIED_PERIOD = 2
+"""After the first few, this many usual cases earn one with another set-up or chip."""
 
-_FIRST_VARIED_CASE = 150
+_FIRST_VARIED_CASE = 100
 _CASES_A_SETUP = 30
 _YOUNG_OBJECTS = 20_000
 
@@ -112,7 +112,7 @@ class Worker:
         self._as_seed = partial(call_hook, setup.target, "seed_steps")
         self._corpus: Corpus | None = None
         self._running: Steps = ()
-        self._commands = self._case_count = 0
+        self._commands = self._varied_turns = 0
         self._seed = seed
         self._has_feedback = has_feedback
         self._chips: list[tuple[int | None, Setup]] = [*enumerate(setup.variants), (None, setup)]
@@ -126,7 +126,9 @@ class Worker:
         self._setup_commands = self.runner.bench.session.command_count
 
     def new_corpus(self, dice_seed: int | str) -> Corpus:
-        return Corpus(self._generator, self.runner.bench, Dice(dice_seed))
+        return Corpus(
+            self._generator, self.runner.bench, Dice(dice_seed), has_feedback=self._has_feedback
+        )
 
     def whole(self, steps: Sequence[Step]) -> Steps:
         return (*self.setup, *steps, *self.ending)
@@ -163,7 +165,7 @@ class Worker:
                     except InputError as error:
                         report.warnings.append(f"{case.source}: skipped: {error.message}")
                 while report.cases < order.max_cases and report.breakdown is None:
-                    if not self._try_varied(order, report, before_case):
+                    if not self._try_varied(corpus, order, report, before_case):
                         self._try_new(corpus, report, before_case)
                     if self._has_new_failure(report) or time.monotonic() >= deadline:
                         break
@@ -185,13 +187,13 @@ class Worker:
         return len(self._signatures) > count
 
     def _try_varied(
-        self, order: Order, report: Report, before_case: Callable[[Steps], object]
+        self, corpus: Corpus, order: Order, report: Report, before_case: Callable[[Steps], object]
     ) -> bool:
         """Returns whether a case ran. It is not saved, since it may suit no other set-up."""
-        self._case_count += 1
-        turn, rest = divmod(self._case_count - _FIRST_VARIED_CASE, VARIED_PERIOD)
-        if turn < 0 or rest or not self._chips:
+        turn = self._varied_turns
+        if corpus.usual_cases < _FIRST_VARIED_CASE + turn * VARIED_PERIOD or not self._chips:
             return False
+        self._varied_turns += 1
         self._running = ()
         variant, setup = self._chips[turn % len(self._chips)]
         if variant not in self._varied:
@@ -235,7 +237,7 @@ class Worker:
         self._commands = self.runner.bench.session.command_count - self._setup_commands
         if outcome.failure is None:
             report.unchecked = in_both(report.unchecked, outcome.unchecked)
-            return self._has_feedback and corpus.consider(steps)
+            return corpus.consider(steps)
         corpus.end_case()
         report.failed.append(FailedCase(outcome.failure, self.whole(steps), report.cases))
         return False
@@ -261,7 +263,13 @@ class _VariedWorker(Worker):
         self._is_dead = self._has_one_setup = False
 
     def new_corpus(self, dice_seed: int | str) -> Corpus:
-        return Corpus(self._generator, self.runner.bench, self._dice, is_thorough=False)
+        return Corpus(
+            self._generator,
+            self.runner.bench,
+            self._dice,
+            is_thorough=False,
+            has_feedback=self._has_feedback,
+        )
 
     def work_once(self, before_case: Callable[[Steps], object]) -> Report:
         """One case, or none if the set-up stops."""

@@ -42,9 +42,15 @@ class CommandGenerator(MessageGenerator):
             self._single: 10,
             self._burst: 2,
             self._disturbed: 7,
+            self._race: 2,
             self._misuse: 3 * bool(self._users),
         }
-        self.repeat_weights = {**self.strategy_weights, self._single: 4, self._burst: 0}
+        self.repeat_weights = {
+            **self.strategy_weights,
+            self._single: 4,
+            self._burst: 0,
+            self._race: 0,
+        }
 
     def generate(self, random: Random) -> list[Step]:
         return draw_steps(self.strategy_weights, random)
@@ -126,6 +132,14 @@ class CommandGenerator(MessageGenerator):
         if random.random() < 0.5:
             return [burst]
         return [replace(step, wait=True), StopCollecting(), burst, AwaitResults()]
+
+    def _race(self, random: Random) -> list[Step]:
+        """A doorbell comes while the firmware serves another. Nothing follows to wake it."""
+        first, second = (self._valid(random.choice(self._work), random) for _ in range(2))
+        steps: list[Step] = []
+        for _ in range(3):
+            steps += [first, Run(_race_cycles(random)), second, AwaitResults()]
+        return steps
 
     def _disturbed(self, random: Random) -> list[Step]:
         """Any disturbance lands on any work in flight: plain, queued, uncollected or faulted."""

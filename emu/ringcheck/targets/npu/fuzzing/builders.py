@@ -86,6 +86,10 @@ class Builders:
     def call_builder(self, owner: Tenant, random: Random) -> CallBuilder:
         return CallBuilder(self.shapes, owner, self.fixture, random)
 
+    def barely_wrong(self, step: Submit, owner: Tenant, random: Random) -> Submit:
+        mutation = Mutation(step.command, owner, self.fixture, random)
+        return replace(step, command=mutation.break_a_rule())
+
     def very_wrong(self, step: Submit, owner: Tenant, random: Random) -> Submit:
         return breaking_several_rules(step, owner, self.fixture, random)
 

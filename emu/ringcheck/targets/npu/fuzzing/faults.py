@@ -55,7 +55,9 @@ class FaultPicker:
     def delay(self, random: Random, is_compute: bool) -> Fault:
         """Keeps the next job of that kind running for a while."""
         trigger = Trigger(events.JobStarted.kind, "core*" if is_compute else "dma*")
-        return Fault(random.choice(("late", "late", "hang")), None, _LATE_CYCLES[1], trigger)
+        return Fault(
+            random.choice(("late", "late", "hang")), None, random.choice(_LATE_CYCLES[1:3]), trigger
+        )
 
     def stray_interrupt(self, random: Random) -> Fault:
         """At once, from an engine or from the mailbox."""
@@ -72,7 +74,7 @@ class FaultPicker:
 
     def slow_engines(self, random: Random, is_compute: bool, cycles: int = 0) -> list[Step]:
         """Every engine of that kind is slow in its next job, though it keeps advancing."""
-        cycles = cycles or random.choice((20_000, 20_000, 400_000, 3 * STALL_CYCLES))
+        cycles = cycles or random.choice((20_000, 400_000, 400_000, 3 * STALL_CYCLES))
         return [Fault("late", name, cycles) for name in self._of_kind(is_compute)]
 
     def mixed_fates(self, random: Random, is_compute: bool) -> list[Step]:
@@ -121,8 +123,10 @@ class FaultPicker:
         )
         return replace(fault, after=Trigger(event, "*", count, random.randrange(3000)))
 
-    def chip_fault(self, random: Random) -> Fault:
-        block, fault = random.choice(self._chip_faults)
+    def chip_fault(self, random: Random, kind: str = "") -> Fault:
+        """With `kind` in its name, if the chip has such a fault."""
+        fitting = [each for each in self._chip_faults if kind in each[1]]
+        block, fault = random.choice(fitting or self._chip_faults)
         return Fault(fault, block, 0, self.moment(random))
 
     def moment(self, random: Random) -> Trigger:

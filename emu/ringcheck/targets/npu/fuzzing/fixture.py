@@ -142,6 +142,7 @@ class Fixture:
         """The driver may lose its place in this one, since the check of progress uses another."""
         self.unused_queues = min(capabilities.max_queues, MAX_QUEUES) - len(self.queues)
         self.spare_buffers = max(capabilities.max_buffers - len(self.buffers) - 1, 0)
+        self.spare_tokens = (capabilities.max_tokens - len(tokens)) * bool(tokens)
         self.spare_tensor_bytes = capabilities.tensor_bytes - sum(
             owner.share.size_bytes for owner in self.owners
         )
@@ -150,7 +151,7 @@ class Fixture:
             MakeContext("filler_context"): capabilities.max_contexts - len(self.contexts),
             MakeQueue("filler_queue", "a"): self.unused_queues,
             MakeBuffer("filler_buffer", "a", 4): self.spare_buffers,
-            MakeToken("filler_token", "a"): (capabilities.max_tokens - len(tokens)) * bool(tokens),
+            MakeToken("filler_token", "a"): self.spare_tokens,
         }
         fillers: list[list[Step]] = []
         for make, count in spare.items():
@@ -162,6 +163,8 @@ class Fixture:
                 self.unused_queues -= count
             if count > 1 and isinstance(make, MakeBuffer):
                 self.spare_buffers -= count
+            if count > 1 and isinstance(make, MakeToken):
+                self.spare_tokens -= count
         context, *objects = _steps_that_make(first)
         self.setup = (
             _BOOT if random is None else _unusual_boot(random),
@@ -213,6 +216,9 @@ class Fixture:
             tokens=tuple(replace(token, value=random.choice(values)) for token in owner.tokens),
             stretch=0.2 * is_large,
         )
+
+    def other_than(self, owner: Tenant) -> Tenant:
+        return self.owners[owner.name == self.owners[0].name]
 
     def owner_of(self, name: str) -> Tenant:
         """By the name of a queue or buffer. Those that a case makes count as the first owner's."""

@@ -33,8 +33,8 @@ from ringcheck_protocol.constants import Feature
 
 # By draw. Each costs as much as hundreds of cases, so it runs on a fixed schedule, not at random.
 _SCHEDULED = {
-    2500: Strategy(longest_call, 0, Feature.COMMAND_BUFFERS),
-    3500: Strategy(longest_silence, 0),
+    3000: Strategy(longest_call, 0, Feature.COMMAND_BUFFERS),
+    2000: Strategy(longest_silence, 0),
 }
 _SCHEDULE_DRAWS = 100_000
 

@@ -28,12 +28,12 @@ from ringcheck.targets.npu.steps.services import ResumeDevice
 from ringcheck_models.events import JobStarted
 from ringcheck_protocol import commands
 from ringcheck_protocol.commands import Opcode
-from ringcheck_protocol.constants import Feature
+from ringcheck_protocol.constants import STALL_CYCLES, Feature
 from ringcheck_protocol.mailbox import RequestCode
 
 _LANDING_CYCLES = 30_000
-_READING_CYCLES = 12_000
-"""Enough to page in the code for a record, and less than a slow job takes."""
+_READING_CYCLES = 30_000
+"""Enough to page in the code for a record."""
 
 
 @dataclass(frozen=True)
@@ -116,7 +116,7 @@ def _behind_a_job(build: Builders, owner: Tenant, random: Random) -> InFlight:
         release = [token_command(Opcode.TOKEN_SIGNAL, *point)]
     call = builder.nested_call([*builder.async_records(shapes, 1), last])
     work = _named(owner, call, random)
-    slow = build.faults.slow_engines(random, is_compute)
+    slow = build.faults.slow_engines(random, is_compute, 4 * PAUSE_CYCLES)
     in_job = Trigger(JobStarted.kind, "core*" if is_compute else "dma*", 1, _READING_CYCLES)
     steps = [WAIT, *builder.writes, *slow, work, Run(PAUSE_CYCLES, in_job)]
     return InFlight(steps, work, tuple(submit(other_queue(owner, work), each) for each in release))
@@ -137,14 +137,21 @@ def _awaiting_a_token(build: Builders, owner: Tenant, random: Random) -> InFligh
 def _awaiting_an_engine(build: Builders, owner: Tenant, random: Random) -> InFlight:
     shapes, is_compute = build.one_kind_of_work(random)
     work = _named(owner, build.command(shapes, owner, random).command, random)
-    rivals = [
-        replace(build.command(shapes, each, random), queue=queue.name)
-        for each in build.fixture.owners
-        for queue in each.queues
-        if queue.name != work.queue
-    ]
-    slow = build.faults.slow_engines(random, is_compute)
-    return InFlight([WAIT, *slow, *rivals, landing(random), work, landing(random)], work)
+    cycles = random.choice((0, 3 * STALL_CYCLES))
+    slow, writes = build.faults.slow_engines(random, is_compute, cycles), []
+    if Feature.COMMAND_BUFFERS in owner.features and random.random() < 0.6:
+        rival = build.fixture.other_than(owner)
+        builder = build.call_builder(rival, random)
+        call = builder.call_of(builder.async_records(shapes, build.engine_count(is_compute)))
+        writes, rivals = builder.writes, [submit(rival.queues[0].name, call)]
+    else:
+        rivals = [
+            replace(build.command(shapes, each, random), queue=queue.name)
+            for each in build.fixture.owners
+            for queue in each.queues
+            if queue.name != work.queue
+        ]
+    return InFlight([WAIT, *writes, *slow, *rivals, landing(random), work, landing(random)], work)
 
 
 def _awaiting_a_slot(build: Builders, owner: Tenant, random: Random) -> InFlight:
@@ -178,6 +185,11 @@ _WORK: tuple[tuple[_Work, float, Feature], ...] = (
     (_awaiting_an_engine, 1.5, CORE),
     (_awaiting_a_slot, 1, CORE),
 )
+
+
+def held_up_work(build: Builders, owner: Tenant, random: Random) -> InFlight:
+    """It waits for what only the host or another context can give it."""
+    return random.choice((_awaiting_an_engine, _awaiting_a_slot))(build, owner, random)
 
 
 def work_in_flight(build: Builders, owner: Tenant, random: Random) -> InFlight:

@@ -24,7 +24,7 @@ def breaking_several_rules(step: Submit, owner: Tenant, fixture: Fixture, random
     def command(change: Callable[[Mutation], CommandSpec]) -> _Change:
         return lambda s: replace(s, command=change(Mutation(s.command, owner, fixture, random)))
 
-    rows = [
+    rows: list[_Change] = [
         partial(_with_descriptor, "epoch", 0x4000),
         partial(_with_descriptor, "queue_generation", 0x4000),
         command(partial(Mutation.change_header, name="opcode")),

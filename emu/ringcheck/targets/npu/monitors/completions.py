@@ -9,7 +9,7 @@ from ringcheck.targets.npu.monitors.device import DeviceModel, Phase, QueueModel
 from ringcheck.targets.npu.monitors.doorbells import require_command
 from ringcheck.targets.npu.monitors.execution import Execution, take_next
 from ringcheck.targets.npu.monitors.outcomes import ENGINE_FAILURES, REFUSALS, check_outcome
-from ringcheck.targets.npu.monitors.states import State
+from ringcheck.targets.npu.monitors.states import State, note_meetings
 from ringcheck.targets.npu.monitors.status_page import FaultFields
 from ringcheck.targets.npu.monitors.trace_events import EventCheck
 from ringcheck.targets.npu.reference.objects import Refusal
@@ -210,6 +210,10 @@ class CompletionMonitor:
         opcode = done.opcode if done.opcode in _OPCODES else 0
         detail = done.value if opcode == Opcode.CANCEL else done.records.bit_length()
         states.add((State.COMPLETION, opcode, done.status, detail))
+        if done.status == Status.CANCELLED:
+            note_meetings(
+                self._device, State.COMPLETION, done.sequence < execution.queue.sequence(0)
+            )
         if isinstance(step, Refusal) and done.records:
             states.add((State.RING, 0, step.status, len(execution.walk.frames)))
         if done.sequence == 0xFFFF:

@@ -6,7 +6,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ringcheck.checks.reporter import Breach, BrokenDuty
-from ringcheck.targets.npu.monitors.device import DeviceModel, JobModel, QueueModel, meets
+from ringcheck.targets.npu.monitors.device import DeviceModel, JobModel, meets
+from ringcheck.targets.npu.monitors.execution import Execution
 from ringcheck.targets.npu.reference.arithmetic import result_of
 from ringcheck.targets.npu.reference.operations import BY_OPCODE
 from ringcheck.targets.npu.reference.rows import Rows, dense
@@ -154,7 +155,7 @@ class DataMonitor:
                         raise BrokenDuty("HOST-002")
                 job.is_raced |= any(map(rows.shares_bytes, job.reads))  # Through an alias.
         if not self._device.is_coherent and job.execution is not None:
-            job.is_raced |= self._may_read_stale_bytes(job, job.execution.queue)
+            job.is_raced |= self._may_read_stale_bytes(job, job.execution)
             job.stale_reads = self._stale_reads()
         for other in self._device.jobs.values():
             for first, second in ((job, other), (other, job)):
@@ -183,10 +184,11 @@ class DataMonitor:
                 else:
                     corrupted[address] = None
 
-    def _may_read_stale_bytes(self, job: JobModel, queue: QueueModel) -> bool:
-        """The channels' cache may hide what reached DDR after the command's doorbell."""
+    def _may_read_stale_bytes(self, job: JobModel, execution: Execution) -> bool:
+        """The channels' cache may hide what came after its doorbell, or that of its signal."""
+        queue = execution.queue
         is_promised = queue.epoch.offers(Feature.NON_COHERENT)
-        fresh_cycle = queue.rung_cycle() if is_promised else -1
+        fresh_cycle = max(queue.rung_cycle(), execution.signal_cycle) if is_promised else -1
         return any(
             shadow.host_cycle > fresh_cycle and shadow.low < rows.high and rows.low < shadow.high
             for shadow in self._shadows.values()

@@ -57,6 +57,9 @@ class Execution:
         self.lost_under: str | None = None
         """An object on its trail was destroyed, which this requirement forbids once accepted."""
         self.is_halted = False
+        self._is_held = False
+        self.signal_cycle = -1
+        """No later than the doorbell of the latest signal that it has had to wait for."""
 
         self.jobs: list[JobModel] = []
         self.job_record: int | None = None
@@ -108,8 +111,11 @@ class Execution:
                 if self.jobs or self.has_failed:
                     break
                 if isinstance(command, TokenWait):
-                    if not self.may_be_satisfied(command):
+                    was_held, self._is_held = self._is_held, not self.may_be_satisfied(command)
+                    if self._is_held:
                         break
+                    if was_held and not self.context.is_unspecified:
+                        self.signal_cycle = self._earliest_other_doorbell_cycle()
                     self.queue.begin_turn(self._device.machine.now)
                 elif isinstance(command, TokenSignal):
                     self.queue.epoch.tokens[command.token].offer(self, command.value)
@@ -265,6 +271,13 @@ class Execution:
         return timeline is not None and (
             self.context.is_unspecified or not timeline.has_reached(wait.value)
         )
+
+    def _earliest_other_doorbell_cycle(self) -> int:
+        """Any unfinished command of the context may hold the signal that the device meets first."""
+        others = [queue for queue in self.context.queues if queue is not self.queue]
+        cycles = [each.rung_cycle() for each in others if each.completed < each.submitted_at_most]
+        cycles += [each.doorbell_cycle for each in others if not each.is_doorbell_read]
+        return min(cycles, default=-1)
 
     def _enter(self, body: range) -> bool:
         self.bodies.add(body)

@@ -11,7 +11,7 @@ from ringcheck.targets.npu.monitors.code import CodeMonitor
 from ringcheck.targets.npu.monitors.data import DataMonitor
 from ringcheck.targets.npu.monitors.device import CODE_CHANNEL, DeviceModel, Phase, meets
 from ringcheck.targets.npu.monitors.mailbox import MailboxMonitor
-from ringcheck.targets.npu.monitors.states import State
+from ringcheck.targets.npu.monitors.states import State, note_meetings
 from ringcheck.targets.npu.monitors.status_page import FaultFields
 from ringcheck.targets.npu.monitors.trace_events import EventCheck
 from ringcheck.text import named
@@ -266,6 +266,7 @@ class LifecycleMonitor:
             busy = (bool(device.jobs), CODE_CHANNEL in device.jobs, bool(epoch.executions()))
             is_booting = phase is Phase.BOOTING
             device.states.add((State.RESET, event.cause, is_requested, is_booting, *busy))
+            note_meetings(device, State.RESET, is_cold)
 
         self._cause = event.cause
         device.epoch = device.make_epoch(0, epoch.table.capabilities)

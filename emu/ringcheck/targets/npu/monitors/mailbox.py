@@ -11,7 +11,7 @@ from ringcheck.checks.reporter import Breach, BrokenDuty
 from ringcheck.checks.results import ResultLedger
 from ringcheck.targets.npu.monitors.device import DeviceModel, Phase
 from ringcheck.targets.npu.monitors.objects import ObjectMonitor
-from ringcheck.targets.npu.monitors.states import State
+from ringcheck.targets.npu.monitors.states import State, note_meetings
 from ringcheck.targets.npu.reference.objects import Refusal
 from ringcheck.targets.npu.reference.requests import validate_request
 from ringcheck.text import named
@@ -21,6 +21,7 @@ from ringcheck_protocol.mailbox import (
     CreateContext,
     MailboxReply,
     MailboxRequest,
+    ObjectRequest,
     Request,
     RequestCode,
 )
@@ -192,6 +193,8 @@ class MailboxMonitor:
                 )
             self._objects.refused(name, reply)
         else:
+            if isinstance(verdict, ObjectRequest):
+                note_meetings(device, State.REPLY, message.code, reply.status)
             for service in self._services:
                 service.answered(verdict, reply)
         self._answered = message.sequence

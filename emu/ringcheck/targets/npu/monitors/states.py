@@ -1,6 +1,10 @@
 """The kinds of protocol state that the monitors report to a fuzzer."""
 
+from collections.abc import Hashable
 from typing import Final
+
+from ringcheck.targets.npu.monitors.device import DeviceModel
+from ringcheck.targets.npu.reference.commands import Accepted
 
 
 class State:
@@ -17,3 +21,18 @@ class State:
     POWER: Final = 8
     TRACE: Final = 9
     BIT_ERROR: Final = 10
+    MEETING: Final = 11
+
+
+def note_meetings(device: DeviceModel, *event: Hashable) -> None:
+    """An event has met each queue's unfinished work. Edges do not show such pairs."""
+    for queue in device.epoch.queues.values():
+        if (execution := queue.execution) is not None:
+            step = execution.walk.step
+            need = -1
+            if isinstance(step, Accepted):
+                need = step.command.opcode if step.work is None else -2 - (step.work.layer is None)
+            work = (need, bool(execution.jobs), execution.awaits_job, bool(execution.bodies))
+            device.states.add((State.MEETING, *event, *work))
+        elif queue.completed < queue.submitted:
+            device.states.add((State.MEETING, *event, queue.may_have_slot()))

@@ -15,7 +15,7 @@ from ringcheck.targets.npu.monitors.doorbells import fetch_at
 from ringcheck.targets.npu.monitors.lifecycle import LifecycleMonitor
 from ringcheck.targets.npu.monitors.mailbox import MailboxMonitor
 from ringcheck.targets.npu.monitors.power import check_suspended
-from ringcheck.targets.npu.monitors.states import State
+from ringcheck.targets.npu.monitors.states import State, note_meetings
 from ringcheck.targets.npu.monitors.status_page import (
     EPOCH_OFFSET,
     FAULT_OFFSET,
@@ -263,6 +263,8 @@ class TrafficMonitor:
         self._trace.events.fault_recorded(fault)
         device.has_recorded_watchdog |= fault[:3] == _WATCHDOG_RECORD
         device.states.add((State.FAULT, fault.cause, fault.action))
+        if fault.cause != FaultCause.COMMAND_REFUSED:
+            note_meetings(device, State.FAULT, fault.cause)
         queue = device.epoch.queues.get(fault.queue)
         if queue is not None and queue.context.is_void:
             return

@@ -21,9 +21,10 @@ from ringcheck.targets.npu.fuzzing.builders import (
 from ringcheck.targets.npu.fuzzing.fixture import Tenant
 from ringcheck.targets.npu.fuzzing.in_flight import InFlight, landing, other_queue, work_in_flight
 from ringcheck.targets.npu.fuzzing.requests import some_request
+from ringcheck.targets.npu.fuzzing.strategies.pressure import new_queue
 from ringcheck.targets.npu.steps.commands import CommandSpec
 from ringcheck.targets.npu.steps.device import Reset, SendRequest, SetTimer
-from ringcheck.targets.npu.steps.objects import IommuUnmap, WriteCommands
+from ringcheck.targets.npu.steps.objects import Free, IommuUnmap, WriteCommands
 from ringcheck.targets.npu.steps.queues import RestartQueue, RingDoorbell
 from ringcheck.targets.npu.steps.services import ResumeDevice, Trace
 from ringcheck_protocol.commands import Opcode
@@ -169,6 +170,30 @@ def lap_after_disturbance(build: Builders, owner: Tenant, random: Random) -> lis
     return [*steps, MarkStart(), *nops, Repeat(MAX_RING_ENTRIES), WAIT]
 
 
+def cancels_in_a_backlog(build: Builders, owner: Tenant, random: Random) -> list[Step]:
+    """They aim at either end of a held-up queue, just outside it, and a lap or a wrap away."""
+    if not build.fixture.unused_queues:
+        return []
+    entries = random.choice((8, 8, 16, MAX_RING_ENTRIES))
+    queue = replace(new_queue(build, owner.name, random), entries=entries)
+    count = random.randint(4, min(entries - 2, 72))
+
+    def cancel(sender: str) -> Step:
+        place = random.choice((0, count - 1, count, count + 1, -1, *random.sample(range(count), 3)))
+        place += random.choice((0,) * 6 + (entries, 1 << 15))
+        sequence = (queue.first_sequence + place) % 2**16
+        return submit(
+            sender, CommandSpec(Opcode.CANCEL, {"queue": queue.name, "sequence": sequence})
+        )
+
+    head = replace(build.command(build.transfers, owner, random), queue=queue.name)
+    backlog = [head, cancel(queue.name), *[submit(queue.name, NOP)] * (count - 2)]
+    cancels = [cancel(owner.queues[0].name) for _ in range(3)]
+    steps = [WAIT, queue, build.faults.delay(random, is_compute=False), *backlog, *cancels, WAIT]
+    lap = [submit(queue.name, NOP)] * (entries if entries < MAX_RING_ENTRIES else 2)
+    return [*steps, *lap, WAIT, Free(queue.name)]
+
+
 def timer_wrap(build: Builders, owner: Tenant, random: Random) -> list[Step]:
     """The timer wraps, or its sign changes, while work is timed."""
     wait, *steps = (flight := work_in_flight(build, owner, random)).steps
@@ -181,5 +206,6 @@ def timer_wrap(build: Builders, owner: Tenant, random: Random) -> list[Step]:
 STRATEGIES = (
     Strategy(disturbed_work, 20, repeats=3),
     Strategy(lap_after_disturbance, 0.06, repeats=0),
+    Strategy(cancels_in_a_backlog, 1.5, Feature.CANCEL, repeats=0),
     Strategy(timer_wrap, 1, repeats=0),
 )

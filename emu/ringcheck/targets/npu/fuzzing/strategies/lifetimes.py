@@ -138,16 +138,18 @@ def guest_context(build: Builders, owner: Tenant, random: Random) -> list[Step]:
         return []
     model = fixture.owners[1]
     data, code = (replace(m, name=f"{name}_{m.name}") for m in (model.data[0], model.code))
+    count = fixture.unused_queues if random.random() < 0.4 else min(fixture.unused_queues, 2)
+    queues = [new_queue(build, name, random) for _ in range(count)]
     guest = replace(
         model,
         name=name,
         data=(data,),
         code=code,
-        queues=tuple(new_queue(build, name, random) for _ in range(min(fixture.unused_queues, 2))),
+        queues=tuple(queues[-2:]),
         tokens=(MakeToken(f"{name}_token", name),) * bool(owner.tokens),
     )
     share_bytes = guest.share.size_bytes if random.random() < 0.85 else 0
-    steps: list[Step] = [MakeContext(name, share_bytes), *guest.queues, *guest.tokens]
+    steps: list[Step] = [MakeContext(name, share_bytes), *queues, *guest.tokens]
     steps += [MakeBuffer(m.name, name, m.size_bytes, m.permissions) for m in (data, code)]
     steps += [build.engine_work(guest, random) for _ in range(2)]
     if random.random() < 0.5:
@@ -183,7 +185,9 @@ def withheld_features(build: Builders, owner: Tenant, random: Random) -> list[St
         step, builder = build.command(shapes, owner, random), build.call_builder(owner, random)
         if (roll := random.random()) < 0.2:
             step = replace(step, command=builder.call_of([step.command]))
-        elif roll < 0.7:
+        elif roll < 0.5:
+            step = build.barely_wrong(step, owner, random)
+        elif roll < 0.75:
             step = build.very_wrong(step, owner, random)
         steps += [*builder.writes, step]
     return [
@@ -201,5 +205,5 @@ STRATEGIES = (
     Strategy(chip_reset, 0.05, repeats=0.7),
     Strategy(state_across_a_reset, 0.7, repeats=0),
     Strategy(queue_reset, 0.6, repeats=1.5),
-    Strategy(withheld_features, 0.4, repeats=0),
+    Strategy(withheld_features, 0.5, repeats=0),
 )

@@ -19,16 +19,18 @@ from ringcheck.targets.npu.fuzzing.builders import (
 from ringcheck.targets.npu.fuzzing.fixture import Tenant
 from ringcheck.targets.npu.fuzzing.requests import exhausting_requests
 from ringcheck.targets.npu.steps.device import Reset
-from ringcheck.targets.npu.steps.objects import Free, MakeQueue
+from ringcheck.targets.npu.steps.objects import Free, MakeBuffer, MakeContext, MakeQueue, MakeToken
 from ringcheck.targets.npu.steps.queues import RestartQueue, RingDoorbell
 from ringcheck_protocol.constants import (
     MAX_RING_ENTRIES,
     PRIORITY_LEVELS,
+    RESPONSE_CYCLES,
     STARVATION_BOUND,
     Feature,
 )
 
 _SETTLING_CYCLES = 30_000
+_MOST_OBJECTS = 256
 
 
 def new_queue(build: Builders, context: str, random: Random) -> MakeQueue:
@@ -164,6 +166,30 @@ def _some(steps: Sequence[Step], random: Random) -> list[Step]:
     return random.sample(steps, random.choice((len(steps), random.randint(1, len(steps)))))
 
 
+def greedy_context(build: Builders, owner: Tenant, random: Random) -> list[Step]:
+    """It takes all that is left of one kind of object, and its heir must get as much."""
+    fixture, name = build.fixture, new_name("context", random)
+    kinds: list[tuple[MakeBuffer | MakeQueue | MakeToken, int]] = [
+        (MakeBuffer(f"{name}_buffer", name, 4), fixture.spare_buffers),
+        (MakeQueue(f"{name}_queue", name), fixture.unused_queues),
+        (MakeToken(f"{name}_token", name), fixture.spare_tokens),
+    ]
+    make, count = random.choice(kinds)
+    if count < 2:
+        return []
+    taking = [MarkStart(), make, Repeat(min(count, _MOST_OBJECTS) - 1), Free(name)]
+    heir = f"{name}_heir"
+    again = [MarkStart(), replace(make, name=f"{heir}_object", context=heir), taking[2], Free(heir)]
+    return [MakeContext(name), *taking, MakeContext(heir), *again]
+
+
+def largest_share(build: Builders, owner: Tenant, random: Random) -> list[Step]:
+    """The device must clear all of it, and keep its other duties meanwhile."""
+    spare_bytes = build.fixture.spare_tensor_bytes
+    context = MakeContext(new_name("context", random), spare_bytes - spare_bytes % 64)
+    return [Run(random.randrange(RESPONSE_CYCLES)), context, Free(context.name)]
+
+
 def every_object(build: Builders, owner: Tenant, random: Random) -> list[Step]:
     return exhausting_requests(build.fixture, random)
 
@@ -175,7 +201,9 @@ STRATEGIES = (
     Strategy(overlapping_jobs, 2, Feature.COMMAND_BUFFERS),
     Strategy(every_engine, 0.5, Feature.COMMAND_BUFFERS, repeats=0, unusual=8),
     Strategy(every_queue, 0.2, repeats=0, unusual=2),
-    Strategy(starvation, 0.1, Feature.COMMAND_BUFFERS, repeats=0),
-    Strategy(flood, 0.15, repeats=0),
-    Strategy(every_object, 0.1, repeats=0),
+    Strategy(starvation, 0.25, Feature.COMMAND_BUFFERS, repeats=0),
+    Strategy(flood, 0.4, repeats=0),
+    Strategy(greedy_context, 0.25, repeats=0),
+    Strategy(largest_share, 0.1, repeats=0, unusual=6),
+    Strategy(every_object, 0.2, repeats=0),
 )

@@ -23,7 +23,7 @@ from ringcheck.targets.npu.fuzzing.requests import some_request
 from ringcheck.targets.npu.steps.commands import CommandSpec
 from ringcheck.targets.npu.steps.device import Reset, SendRequest, SetTimer
 from ringcheck.targets.npu.steps.fields import Value
-from ringcheck.targets.npu.steps.objects import Free, MakeContext, MakeQueue, Write
+from ringcheck.targets.npu.steps.objects import Free, MakeContext, MakeQueue, MakeToken, Write
 from ringcheck.targets.npu.steps.queues import RestartQueue
 from ringcheck.targets.npu.steps.services import ResumeDevice, Trace
 from ringcheck.targets.npu.steps.trace import ConsumeTrace
@@ -71,9 +71,10 @@ def suspend(build: Builders, owner: Tenant, random: Random) -> list[Step]:
     steps: list[Step] = [WAIT] if random.random() < 0.8 else [build.engine_work(owner, random)]
     if random.random() < 0.3:
         steps += build.services.fault("slow_supply", random)
-    if random.random() < 0.25:
-        step_of_gating = Trigger(PowerChanged.kind, "*", random.randint(1, 8), random.randrange(8))
-        steps.append(replace(build.faults.chip_fault(random), after=step_of_gating))
+    if random.random() < 0.4:
+        fault = build.faults.chip_fault(random, random.choice(("", "reset")))
+        step_of_gating = Trigger(PowerChanged.kind, "*", random.randint(1, 7), random.randrange(8))
+        steps.append(replace(fault, after=step_of_gating))
     steps += [SendRequest(RequestCode.SUSPEND), build.engine_work(owner, random)]
     if random.random() < 0.5:
         steps += [SendRequest(RequestCode.SUSPEND), some_request(build.fixture, random)]
@@ -139,6 +140,8 @@ def non_coherent(build: Builders, owner: Tenant, random: Random) -> list[Step]:
     # Whether the cache is emptied may depend on where either copy goes.
     targets = [owner.share, *(m for m in owner.data[1:] if Permission.WRITE in m.permissions)]
     can_pause = Feature.COMMAND_BUFFERS in owner.features and owner.tokens and owner.queues[1:]
+    token = MakeToken(new_name("token", random), owner.name)  # The reset ended the others.
+    steps += [token] * bool(can_pause)
     for turn in (1, 2, 3):
         pair = random.choices(targets, k=2)
         size_bytes = min(each.size_bytes for each in (source, *pair))
@@ -151,7 +154,7 @@ def non_coherent(build: Builders, owner: Tenant, random: Random) -> list[Step]:
         if random.random() < 0.6 or not can_pause:
             steps += [first, WAIT, change, second, WAIT]
             continue
-        builder, point = build.call_builder(owner, random), (owner.tokens[0], 100 * turn)
+        builder, point = build.call_builder(owner, random), (token, turn)
         records = [first.command, token_command(Opcode.TOKEN_WAIT, *point), second.command]
         call = submit(owner.queues[0].name, builder.call_of(records))
         signal = submit(owner.queues[1].name, token_command(Opcode.TOKEN_SIGNAL, *point))
@@ -196,11 +199,11 @@ def full_trace_ring(build: Builders, owner: Tenant, random: Random) -> list[Step
 STRATEGIES = (
     Strategy(contention, 0.8),
     Strategy(throttling, 0.8, Feature.THROTTLING),
-    Strategy(suspend, 0.8, Feature.SUSPEND, repeats=1.5),
+    Strategy(suspend, 1.5, Feature.SUSPEND, repeats=1.5),
     Strategy(corrupted_operand, 0.8, Feature.ECC),
     Strategy(memory_error, 0.6, Feature.ECC),
     Strategy(corrupted_free_memory, 0.4, Feature.ECC),
-    Strategy(non_coherent, 0.5, Feature.NON_COHERENT, repeats=0),
+    Strategy(non_coherent, 0.7, Feature.NON_COHERENT, repeats=0),
     Strategy(news_in_a_boot, 0.3, repeats=0),
     Strategy(new_trace_ring, 1, Feature.TRACE),
     Strategy(full_trace_ring, 0.6, Feature.TRACE, repeats=0),

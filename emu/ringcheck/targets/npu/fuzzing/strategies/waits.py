@@ -18,6 +18,7 @@ from ringcheck.targets.npu.fuzzing.builders import (
     with_deadline,
 )
 from ringcheck.targets.npu.fuzzing.fixture import Tenant
+from ringcheck.targets.npu.fuzzing.in_flight import held_up_work
 from ringcheck.targets.npu.fuzzing.strategies.interference import disturbed_work
 from ringcheck.targets.npu.fuzzing.strategies.pressure import new_queue
 from ringcheck.targets.npu.steps.device import SendRequest, SetTimer
@@ -80,7 +81,7 @@ def several_waiters(build: Builders, owner: Tenant, random: Random) -> list[Step
 def wait_in_vain(build: Builders, owner: Tenant, random: Random) -> list[Step]:
     """No signal comes, so the timeout shows from when the device counts, and what is quiet.
 
-    Meanwhile another queue, of the same context or not, has disturbed or very slow work.
+    Meanwhile another queue, of any context, has work that is disturbed, held up or slow.
     """
     waiter, *others = random.sample(owner.queues, len(owner.queues))
     command = token_command(Opcode.TOKEN_WAIT, random.choice(owner.tokens), _NEVER)
@@ -93,14 +94,19 @@ def wait_in_vain(build: Builders, owner: Tenant, random: Random) -> list[Step]:
     steps.append(with_deadline(wait, random) if random.random() < 0.35 else wait)
     neighbour = replace(owner, queues=tuple(others))
     if not others or random.random() < 0.2:
-        neighbour = next(each for each in build.fixture.owners if each.name != owner.name)
-    if random.random() < 0.7:
+        neighbour = build.fixture.other_than(owner)
+    if (roll := random.random()) < 0.3:
         steps += disturbed_work(build, neighbour, random)[1:]
+    elif roll < 0.65:
+        flight = held_up_work(build, neighbour, random)
+        steps += [*flight.steps[1:], LINGER, *flight.release]
     else:
         shapes, is_compute = build.one_kind_of_work(random)
-        steps += build.faults.slow_engines(random, is_compute, 3 * STALL_CYCLES)
-        steps += [build.command(shapes, neighbour, random), WAIT]
-    return [*steps, RestartQueue(waiter.name)]
+        work = build.command(shapes, neighbour, random)
+        steps += [*build.faults.slow_engines(random, is_compute, 3 * STALL_CYCLES), work]
+        if random.random() < 0.6:
+            steps += [Run(random.randrange(2 * STALL_CYCLES)), RestartQueue(work.queue)]
+    return [*steps, WAIT, RestartQueue(waiter.name)]
 
 
 def long_job(build: Builders, owner: Tenant, random: Random) -> list[Step]:
@@ -144,6 +150,6 @@ STRATEGIES = (
     Strategy(token_chain, 2, Feature.TOKENS, repeats=1),
     Strategy(far_token_values, 1.2, Feature.TOKENS),
     Strategy(several_waiters, 0.6, Feature.TOKENS, repeats=0),
-    Strategy(wait_in_vain, 3.5, Feature.TOKENS, repeats=0),
+    Strategy(wait_in_vain, 4, Feature.TOKENS, repeats=0),
     Strategy(long_job, 1, repeats=0),
 )

@@ -14,7 +14,6 @@ from ringcheck.targets.npu.fuzzing.builders import (
     submit,
 )
 from ringcheck.targets.npu.fuzzing.fixture import Tenant
-from ringcheck.targets.npu.fuzzing.mutation import Mutation
 from ringcheck.targets.npu.fuzzing.requests import some_request
 from ringcheck.targets.npu.fuzzing.valid import vast_command
 from ringcheck.targets.npu.steps.commands import CommandSpec
@@ -49,9 +48,8 @@ def large_command(build: Builders, owner: Tenant, random: Random) -> list[Step]:
 
 def oversized_command(build: Builders, owner: Tenant, random: Random) -> list[Step]:
     command = vast_command(random.choice(build.engine_shapes), owner, random)
-    if random.random() < 0.3:
-        command = Mutation(command, owner, build.fixture, random).break_a_rule()
-    return [submit(random.choice(owner.queues).name, command)]
+    step = submit(random.choice(owner.queues).name, command)
+    return [build.barely_wrong(step, owner, random) if random.random() < 0.3 else step]
 
 
 def several_mistakes(build: Builders, owner: Tenant, random: Random) -> list[Step]:
@@ -66,8 +64,7 @@ def several_mistakes(build: Builders, owner: Tenant, random: Random) -> list[Ste
 
 
 def near_miss(build: Builders, owner: Tenant, random: Random) -> list[Step]:
-    step = build.engine_work(owner, random)
-    return [submit(step.queue, Mutation(step.command, owner, build.fixture, random).break_a_rule())]
+    return [build.barely_wrong(build.engine_work(owner, random), owner, random)]
 
 
 def call(build: Builders, owner: Tenant, random: Random) -> list[Step]:
@@ -134,7 +131,7 @@ STRATEGIES = (
     Strategy(near_miss, 30, repeats=1, unusual=0.3),
     Strategy(large_command, 12, unusual=2),
     Strategy(call, 11, Feature.COMMAND_BUFFERS, repeats=2),
-    Strategy(long_call, 0.25, Feature.COMMAND_BUFFERS, repeats=0),
+    Strategy(long_call, 0.3, Feature.COMMAND_BUFFERS, repeats=0),
     Strategy(request, 20, repeats=2),
     Strategy(overlapping_buffers, 0.7, repeats=0),
 )
