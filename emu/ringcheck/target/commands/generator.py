@@ -135,9 +135,9 @@ class CommandGenerator(MessageGenerator):
 
     def _race(self, random: Random) -> list[Step]:
         """A doorbell comes while the firmware serves another. Nothing follows to wake it."""
-        first, second = (self._valid(random.choice(self._work), random) for _ in range(2))
+        first, second = (self._valid(random.choice(list(self._commands)), random) for _ in range(2))
         steps: list[Step] = []
-        for _ in range(3):
+        for _ in range(4):
             steps += [first, Run(_race_cycles(random)), second, AwaitResults()]
         return steps
 
