@@ -23,6 +23,7 @@ from ringcheck_protocol.constants import (
 
 _SLOT_BYTES = 512
 _MUTATED_SHARE = 0.1
+_ITERATIONS = (1, 2, 2, 2, 5)
 _STEPS = (0, 0, 1, 1, 16, 16, -8, -8, 0x100, 0x1_0000, -1 << 31)
 
 
@@ -74,7 +75,7 @@ class CallBuilder:
             if random.random() < 0.5:
                 records = [self.call_of(records, depth)]
             else:
-                fields = self._loop_steps() | {"iterations": random.randint(1, 2)}
+                fields = self._loop_steps() | {"iterations": random.choice(_ITERATIONS)}
                 records = [CommandSpec(Opcode.LOOP, fields, body_records=len(records)), *records]
         return self.call_of(records)
 
@@ -100,6 +101,28 @@ class CallBuilder:
         fill: dict[str, Value] = {"destination": "tensor", "row_bytes": 1}
         body = CommandSpec(Opcode.FILL, fill, {"flags": CommandFlag.STEPPED.value})
         return self.call_of([CommandSpec(Opcode.LOOP, fields, body_records=1), body])
+
+    def stepping_call(self) -> CommandSpec:
+        """A copy that has room for every one of its steps, in either direction."""
+        random, owner = self._random, self._owner
+        memories = random.sample((owner.share, owner.data[0]), 2)
+        copy: dict[str, Value] = {"row_bytes": 1}
+        loop: dict[str, Value] = {"iterations": random.choice((2, 3, 5, 9))}
+        for side, memory in zip(commands.Copy.handle_fields, memories, strict=True):
+            copy |= {side: memory.name, f"{side}_offset": memory.size_bytes // 2}
+            loop[f"{side}_step"] = random.choice((-1, 1)) * random.choice(
+                (1, memory.size_bytes // 18)
+            )
+        flags = CommandFlag.STEPPED.value | CommandFlag.ASYNC.value * (random.random() < 0.3)
+        body = CommandSpec(Opcode.COPY, copy, {"flags": flags})
+        return self.call_of([CommandSpec(Opcode.LOOP, loop, body_records=1), body])
+
+    def call_with_wrong_loop(self) -> CommandSpec:
+        """At any depth, the deepest included, where it is also one too many."""
+        loop, body = self._loop([CommandSpec(Opcode.NOP)])
+        mutation = Mutation(loop, self._owner, self._fixture, self._random)
+        loop = mutation.break_a_rule() if self._random.random() < 0.7 else mutation.apply()
+        return self.nested_call([loop, body])
 
     def async_records(self, shapes: list[type[NpuCommand]], count: int) -> list[CommandSpec]:
         return [self._async_record(self._random.choice(shapes)) for _ in range(count)]

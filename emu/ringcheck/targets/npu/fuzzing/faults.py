@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import re
 from dataclasses import replace
+from fnmatch import fnmatchcase
 from random import Random
 
 from ringcheck.machine.platform import Platform
 from ringcheck.scenario import Fault, Run, Step, Trigger
 from ringcheck.scenario.triggers import faults_by_block
 from ringcheck.targets.npu.fuzzing.services import AMOUNTS
+from ringcheck.targets.npu.monitors.device import CODE_CHANNEL
 from ringcheck_models import events
 from ringcheck_protocol.constants import PAGE_FETCH_CYCLES, STALL_CYCLES
 
@@ -51,6 +53,29 @@ class FaultPicker:
         trigger = Trigger(events.JobStarted.kind, family, random.choice((1, 1, 2)), _delay(random))
         cycles = random.choice(_LATE_CYCLES) if fault.startswith("late") else 0
         return Fault(fault, None, cycles, trigger)
+
+    def engine_fault_now(self, random: Random) -> Fault:
+        """Of a first engine, which is the likeliest to have a job."""
+        family, fault = random.choice(
+            [each for each in self._engine_faults if each[0] != CODE_CHANNEL]
+        )
+        name = next(name for name in self._engines if fnmatchcase(name, family))
+        fault = random.choice((fault, fault, "error", _STUCK[0]))
+        return Fault(fault, name, _LATE_CYCLES[1] * fault.startswith("late"))
+
+    def page_in_faults(self, random: Random) -> list[Step]:
+        """Of the next fetches of a page, one after the other."""
+        faults = [each for each in self._engine_faults if each[0] == CODE_CHANNEL]
+        faults = [each for each in faults if "interrupt" not in each[1]]  # It has no line.
+        return [
+            Fault(
+                fault,
+                None,
+                _LATE_CYCLES[2] * fault.startswith("late"),
+                Trigger(events.JobStarted.kind, family, count),
+            )
+            for count, (family, fault) in enumerate(random.sample(faults, min(len(faults), 2)), 1)
+        ]
 
     def delay(self, random: Random, is_compute: bool) -> Fault:
         """Keeps the next job of that kind running for a while."""

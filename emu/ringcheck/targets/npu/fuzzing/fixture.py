@@ -10,6 +10,7 @@ from ringcheck.scenario import MarkStart, Repeat, Step
 from ringcheck.targets.npu.session import RingSession
 from ringcheck.targets.npu.steps.commands import CommandSpec
 from ringcheck.targets.npu.steps.device import Boot
+from ringcheck.targets.npu.steps.fields import BARE
 from ringcheck.targets.npu.steps.objects import MakeBuffer, MakeContext, MakeQueue, MakeToken
 from ringcheck.targets.npu.steps.queues import CheckProgress, Submit
 from ringcheck_protocol.commands import Opcode
@@ -216,6 +217,14 @@ class Fixture:
             tokens=tuple(replace(token, value=random.choice(values)) for token in owner.tokens),
             stretch=0.2 * is_large,
         )
+
+    def lookalikes(self, name: object, random: Random) -> list[str]:
+        """Its handle without the epoch, and another context's object of the same kind."""
+        for kind in (self.buffers, self.queues, self.tokens, self.contexts):
+            if isinstance(name, str) and name in kind:
+                foreign = [each for each in kind if self.owner_of(each) is not self.owner_of(name)]
+                return [name + BARE, *random.sample(foreign, min(len(foreign), 1))]
+        return []
 
     def other_than(self, owner: Tenant) -> Tenant:
         return self.owners[owner.name == self.owners[0].name]

@@ -31,12 +31,12 @@ from ringcheck.targets.npu.steps.objects import WriteCommands
 from ringcheck.targets.npu.steps.queues import Submit
 from ringcheck_protocol.constants import Feature
 
-# By draw. Each costs as much as hundreds of cases, so it runs on a fixed schedule, not at random.
+# By case. Each costs as much as hundreds of cases, so it runs on a fixed schedule, not at random.
 _SCHEDULED = {
-    3000: Strategy(longest_call, 0, Feature.COMMAND_BUFFERS),
-    2000: Strategy(longest_silence, 0),
+    700: Strategy(longest_call, 0, Feature.COMMAND_BUFFERS),
+    500: Strategy(longest_silence, 0),
 }
-_SCHEDULE_DRAWS = 100_000
+_SCHEDULE_CASES = 20_000
 
 
 class RingGenerator(CaseGenerator):
@@ -54,7 +54,8 @@ class RingGenerator(CaseGenerator):
             WAIT,
             *(step for owner in fixture.owners for step in token_readings(owner)),
         ]
-        self._draw_count = 0
+        self._case_count = 0
+        self._due: Strategy | None = None
         offered = [each for each in STRATEGIES if each.feature in fixture.features]
         self.strategy_weights = {
             partial(self._draw, each.make): each.weight * (each.unusual if random else 1)
@@ -66,6 +67,9 @@ class RingGenerator(CaseGenerator):
         return RingGenerator(self._session, random)
 
     def case_commands(self, random: Random) -> int:
+        # What is due opens its case, so that no earlier step can take away what it needs.
+        self._case_count += 1
+        self._due = self._due or _SCHEDULED.get(self._case_count % _SCHEDULE_CASES)
         return USUAL_COMMANDS  # Its strategies make their own long runs.
 
     def is_command(self, step: Step) -> bool:
@@ -78,8 +82,7 @@ class RingGenerator(CaseGenerator):
         return strategy(self._build, self._fixture.owners[random.random() < 0.2], random)
 
     def _draw(self, strategy: StrategyFunction, random: Random) -> list[Step]:
-        self._draw_count += 1
-        due = _SCHEDULED.get(self._draw_count % _SCHEDULE_DRAWS)
+        due, self._due = self._due, None
         if due and due.feature in self._fixture.features:
             strategy = due.make
         steps = self._make(strategy, random)

@@ -108,9 +108,9 @@ def _behind_a_job(build: Builders, owner: Tenant, random: Random) -> InFlight:
     builder, release = build.call_builder(owner, random), []
     shapes, is_compute = build.one_kind_of_work(random)
     last = builder.record(False, random.choice((commands.Barrier, *build.transfers, None)))
-    if (roll := random.random()) < 0.15:
+    if (roll := random.random()) < 0.25:
         last = Mutation(last, owner, build.fixture, random).apply()
-    elif owner.tokens and roll < 0.75:
+    elif owner.tokens and roll < 0.8:
         point = random.choice(owner.tokens), random.randint(5, 1000)
         last = token_command(random.choice((Opcode.TOKEN_WAIT, Opcode.TOKEN_SIGNAL)), *point)
         release = [token_command(Opcode.TOKEN_SIGNAL, *point)]

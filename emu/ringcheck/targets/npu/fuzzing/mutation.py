@@ -165,6 +165,7 @@ class Mutation:
             *(random.choice(self._owner.memories).name for _ in range(4)),
             *(random.choice(self._fixture.names) for _ in range(2)),
             random.choice(self._fixture.names) + FIRST,
+            *self._fixture.lookalikes(self._command.fields.get(name), random) * 2,
             random.choice(list(SPECIAL_HANDLES)),
             random.choice((0, 0x108, 0xFFFF_FFFF, FIRST_EPOCH << 16 | random.getrandbits(10))),
         ]

@@ -49,6 +49,7 @@ def near_misses(spec: CommandSpec, owner: Tenant) -> list[Changes]:
         misses += [{"binding_count": MAX_BINDINGS + 1}, {"buffer": owner.data[0].name}]
     elif isinstance(command, commands.Loop):
         misses += [{"iterations": 0}, {"body_bytes": 0}, {"body_bytes": command.body_bytes - 2}]
+        misses += [{"body_bytes": command.body_bytes + 4}, {"body_bytes": -4}]
     elif command.feature == Feature.COMPUTE:
         misses += _compute(command)
     return misses

@@ -9,7 +9,7 @@ from ringcheck.scenario import Step
 from ringcheck.targets.npu.fuzzing.fixture import Fixture
 from ringcheck.targets.npu.fuzzing.mutation import edge_value, wrapped
 from ringcheck.targets.npu.steps.device import SendRequest
-from ringcheck.targets.npu.steps.fields import Value, integer_ranges
+from ringcheck.targets.npu.steps.fields import BARE, Value, integer_ranges
 from ringcheck_protocol.constants import ABI_MAJOR, MAX_RING_ENTRIES, PRIORITY_LEVELS, Feature
 from ringcheck_protocol.mailbox import REQUEST_PAYLOAD_BYTES, REQUESTS, RequestCode
 from ringcheck_protocol.rings import Completion, Descriptor
@@ -53,7 +53,7 @@ def _wrong_value(
     values = integer_ranges(shape)[name]
     if shape.fields[name].is_handle:
         handles: list[Value] = [0, 1, 0x8000_0001, random.choice(_harmless_names(code, fixture))]
-        return random.choice([*handles, handles[-1]])
+        return random.choice([*handles, handles[-1], f"{fields[name]}{BARE}"])
     # The device writes a trace ring at once, so only a spare address will do.
     if (edges := _edges(name, fields, fixture)) and (name == "address" or random.random() < 0.7):
         return wrapped(random.choice(edges), values)

@@ -66,6 +66,16 @@ class _Roots(_Sizes):
         return self._root + self.random.choice(self._offsets)
 
 
+class _Lone(_Sizes):
+    """One count is large and the rest are 1, so that one operand outgrows the others."""
+
+    def vary(self, usual: int, most: int = 0xFFFF) -> int:
+        if self.is_stretched or self.random.random() >= 0.2:
+            return min(usual, 1)
+        self.is_stretched = True
+        return min((1 << self.random.choice((8, 10, 12, 15))) + self.random.randint(0, 1), most)
+
+
 def balanced(shapes: list[type[NpuCommand]]) -> list[type[NpuCommand]]:
     """With repeats, so that compute commands have the same share however many kinds there are."""
     layers = [shape for shape in shapes if shape.feature == Feature.COMPUTE]
@@ -94,7 +104,9 @@ def valid_command(
 
 def vast_command(shape: type[NpuCommand], owner: Tenant, random: Random) -> CommandSpec:
     """Its fields agree with each other, but heed no memory's size and no limit on their product."""
-    sizes = _Roots(random, _VAST_ROOM) if random.random() < 0.3 else _Sizes(random, _VAST_ROOM, 0.5)
+    sizes = _Sizes(random, _VAST_ROOM, 0.5)
+    if (roll := random.random()) < 0.6:
+        sizes = _Roots(random, _VAST_ROOM) if roll < 0.25 else _Lone(random, _VAST_ROOM, 0)
     return CommandSpec(shape.opcode, _fitted_fields(shape, owner, sizes))
 
 

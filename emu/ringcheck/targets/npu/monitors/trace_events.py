@@ -204,6 +204,8 @@ class EventCheck:
             story = execution.fetch.story
             if story.is_begun and story.traced_status is None and not execution.is_loose:
                 own = execution.descriptor.correlation_id
+        elif queue is not None and told.cause == FaultCause.BAD_DOORBELL:
+            own = own if queue.fetches or queue.context.is_void else 0
         if correlation_id != own:
             subject = f"the FAULT record of {told}"
             raise differences("TRACE-004", subject, ["correlation_id"], [own], [correlation_id])

@@ -21,6 +21,8 @@ Fields = Mapping[str, Value]
 
 FIRST = "@first"
 """After a name, it gives the handle that the object was made with, which a reset makes stale."""
+BARE = "@bare"
+"""After a name, it gives the object's handle with an epoch of zero."""
 SPECIAL_HANDLES = {
     "tensor": TENSOR_HANDLE,
     **{f"binding{index}": FIRST_BINDING_HANDLE + index for index in range(MAX_BINDINGS)},
@@ -141,7 +143,8 @@ def build(shape: type[_R], fields: Fields, session: RingSession, **defaults: Any
 def _check_name(field: Field, text: str, scope: Scope, place: str) -> None:
     if field.is_handle:
         if text not in SPECIAL_HANDLES:
-            scope.find(place, text.removesuffix(FIRST), HandleMaker, may_be_freed=True)
+            name = text.removesuffix(FIRST if text.endswith(FIRST) else BARE)
+            scope.find(place, name, HandleMaker, may_be_freed=True)
     elif field.names is not None:
         members = _members_of(field.names)
         for label in text.split("|"):
@@ -159,6 +162,8 @@ def _number(field: Field, element: Element, session: RingSession) -> int:
     if field.is_handle:
         if element.endswith(FIRST):
             return session.first_handles[element.removesuffix(FIRST)]
+        if element.endswith(BARE):
+            return session.handle(element.removesuffix(BARE)) & 0xFFFF
         return SPECIAL_HANDLES.get(element) or session.handle(element)
     if field.names is not None:
         bits = 0

@@ -90,6 +90,10 @@ def _interrupt(build: Builders, owner: Tenant, flight: InFlight, random: Random)
     return [build.faults.stray_interrupt(random) for _ in range(random.randint(1, 3))]
 
 
+def _fail_engine(build: Builders, owner: Tenant, flight: InFlight, random: Random) -> list[Step]:
+    return [build.faults.engine_fault_now(random)]
+
+
 def _suspend(build: Builders, owner: Tenant, flight: InFlight, random: Random) -> list[Step]:
     return [SendRequest(RequestCode.SUSPEND), Run(random.randrange(2000)), ResumeDevice()]
 
@@ -130,6 +134,7 @@ _DISTURBANCES: tuple[tuple[_Disturbance, float, Feature], ...] = (
     (_reset_queue, 3, CORE),
     (_reset_chip, 0.5, CORE),
     (_interrupt, 2, CORE),
+    (_fail_engine, 2.5, CORE),
     (_suspend, 1.5, Feature.SUSPEND),
     (_change_clock, 1, Feature.THROTTLING),
     (_move_trace, 0.5, Feature.TRACE),
@@ -189,8 +194,9 @@ def cancels_in_a_backlog(build: Builders, owner: Tenant, random: Random) -> list
     head = replace(build.command(build.transfers, owner, random), queue=queue.name)
     backlog = [head, cancel(queue.name), *[submit(queue.name, NOP)] * (count - 2)]
     cancels = [cancel(owner.queues[0].name) for _ in range(3)]
-    steps = [WAIT, queue, build.faults.delay(random, is_compute=False), *backlog, *cancels, WAIT]
-    lap = [submit(queue.name, NOP)] * (entries if entries < MAX_RING_ENTRIES else 2)
+    steps = [WAIT, queue, build.faults.delay(random, is_compute=False), *backlog, *cancels]
+    steps += [Run(20_000), RestartQueue(queue.name)] if random.random() < 0.35 else [WAIT]
+    lap = [submit(queue.name, NOP)] * (entries if entries < MAX_RING_ENTRIES else 8)
     return [*steps, *lap, WAIT, Free(queue.name)]
 
 

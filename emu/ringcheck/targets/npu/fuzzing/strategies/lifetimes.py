@@ -146,7 +146,8 @@ def guest_context(build: Builders, owner: Tenant, random: Random) -> list[Step]:
         data=(data,),
         code=code,
         queues=tuple(queues[-2:]),
-        tokens=(MakeToken(f"{name}_token", name),) * bool(owner.tokens),
+        tokens=(MakeToken(f"{name}_token", name, random.choice((0, 7, 0xFFFF_FFFE))),)
+        * bool(owner.tokens),
     )
     share_bytes = guest.share.size_bytes if random.random() < 0.85 else 0
     steps: list[Step] = [MakeContext(name, share_bytes), *queues, *guest.tokens]
@@ -158,12 +159,14 @@ def guest_context(build: Builders, owner: Tenant, random: Random) -> list[Step]:
         steps += work_in_flight(build, guest, random).steps
         steps += [Free(guest.queues[0].name)] * (random.random() < 0.4)
     steps += [Free(name), build.engine_work(owner, random)]
-    if random.random() < 0.6:
+    if random.random() < 0.5:
         return steps
     heir = MakeContext(f"{name}_heir", 64)
     queue = new_queue(build, heir.name, random)
     readings = counter_readings(replace(guest, queues=(queue,)))
-    return [*steps, heir, queue, *readings, WAIT, Free(heir.name)]
+    tokens = (MakeToken(f"{heir.name}_token", heir.name),) * bool(owner.tokens)
+    readings += token_readings(replace(guest, tokens=tokens))
+    return [*steps, heir, queue, *tokens, *readings, WAIT, Free(heir.name)]
 
 
 def chip_reset(build: Builders, owner: Tenant, random: Random) -> list[Step]:

@@ -8,6 +8,7 @@ from random import Random
 
 from ringcheck.scenario import MarkStart, Repeat, Run, Step
 from ringcheck.targets.npu.fuzzing.builders import (
+    LINGER,
     NOP,
     WAIT,
     Builders,
@@ -83,7 +84,10 @@ def bad_doorbell(build: Builders, owner: Tenant, random: Random) -> list[Step]:
     )
     hold_cycles = random.choice((300, 10_000))
     doorbell = RingDoorbell(queue.name, register, None, sequence_offset, epoch_offset, hold_cycles)
-    return [doorbell, RestartQueue(queue.name)][: random.choice((1, 2, 2))]
+    steps: list[Step] = [doorbell]
+    if sequence_offset > 1 and random.random() < 0.5:  # Each new value is a fault of its own.
+        steps += [replace(doorbell, sequence_offset=0x4000, restore_after_cycles=10_000), LINGER]
+    return steps + [RestartQueue(queue.name)] * (random.random() < 0.67)
 
 
 def busy_engines(build: Builders, owner: Tenant, random: Random) -> list[Step]:
@@ -152,12 +156,13 @@ def starvation(build: Builders, owner: Tenant, random: Random) -> list[Step]:
 
 
 def flood(build: Builders, owner: Tenant, random: Random) -> list[Step]:
-    """As `starvation`, with commands that need no engine."""
+    """As `starvation`, with commands that need no engine. They may lap the longest rings."""
     if not build.fixture.unused_queues:
         return []
     queue = new_queue(build, owner.name, random)
     queue = replace(queue, entries=MAX_RING_ENTRIES, completion_entries=MAX_RING_ENTRIES)
-    nops = [MarkStart(), submit(queue.name, NOP), Repeat(STARVATION_BOUND + 8)]
+    count = STARVATION_BOUND if random.random() < 0.7 else MAX_RING_ENTRIES
+    nops = [MarkStart(), submit(queue.name, NOP), Repeat(count + 8)]
     victims = _some([submit(name, NOP) for name in build.fixture.queues], random)
     return [WAIT, queue, *nops, *victims, WAIT, Free(queue.name)]
 
@@ -184,10 +189,12 @@ def greedy_context(build: Builders, owner: Tenant, random: Random) -> list[Step]
 
 
 def largest_share(build: Builders, owner: Tenant, random: Random) -> list[Step]:
-    """The device must clear all of it, and keep its other duties meanwhile."""
-    spare_bytes = build.fixture.spare_tensor_bytes
-    context = MakeContext(new_name("context", random), spare_bytes - spare_bytes % 64)
-    return [Run(random.randrange(RESPONSE_CYCLES)), context, Free(context.name)]
+    """It takes all that is left. Before it may lie a hole, which the next must fill exactly."""
+    spare_bytes, hole_bytes = build.fixture.spare_tensor_bytes, random.choice((0, 64, 192))
+    first, last = (MakeContext(new_name("context", random), hole_bytes) for _ in range(2))
+    large = MakeContext(new_name("context", random), max(spare_bytes // 64 * 64 - hole_bytes, 0))
+    pause = Run(random.randrange(RESPONSE_CYCLES))
+    return [pause, first, large, Free(first.name), last, Free(large.name), Free(last.name)]
 
 
 def every_object(build: Builders, owner: Tenant, random: Random) -> list[Step]:
@@ -204,6 +211,6 @@ STRATEGIES = (
     Strategy(starvation, 0.25, Feature.COMMAND_BUFFERS, repeats=0),
     Strategy(flood, 0.4, repeats=0),
     Strategy(greedy_context, 0.25, repeats=0),
-    Strategy(largest_share, 0.1, repeats=0, unusual=6),
+    Strategy(largest_share, 0.2, repeats=0, unusual=4),
     Strategy(every_object, 0.2, repeats=0),
 )

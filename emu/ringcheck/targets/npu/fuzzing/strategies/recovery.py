@@ -15,10 +15,10 @@ from ringcheck.targets.npu.fuzzing.builders import (
     with_deadline,
 )
 from ringcheck.targets.npu.fuzzing.fixture import Tenant
-from ringcheck.targets.npu.fuzzing.requests import bare_requests
+from ringcheck.targets.npu.fuzzing.requests import bare_requests, some_request
 from ringcheck.targets.npu.steps.device import CorruptPage, Reset
 from ringcheck.targets.npu.steps.queues import RestartQueue
-from ringcheck_protocol.constants import PAGE_BYTES
+from ringcheck_protocol.constants import PAGE_BYTES, Feature
 
 
 def engine_fault(build: Builders, owner: Tenant, random: Random) -> list[Step]:
@@ -43,7 +43,17 @@ def corrupt_page(build: Builders, owner: Tenant, random: Random) -> list[Step]:
         return []
     offset = random.choice((0, random.randrange(256), PAGE_BYTES - 1))
     damage = CorruptPage(random.randrange(build.fixture.page_count), offset)
-    return [damage, build.command(build.shapes, owner, random), WAIT]
+    steps: list[Step] = [damage]
+    if Feature.ECC in owner.features and random.random() < 0.5:  # Its slot may have to be refilled.
+        for address in build.services.code[::PAGE_BYTES]:
+            steps += build.services.fault("uncorrectable", random, address)
+    return [*steps, build.command(build.shapes, owner, random), WAIT]
+
+
+def failing_page_in(build: Builders, owner: Tenant, random: Random) -> list[Step]:
+    """The second attempt fails too. A request and a command between them need some page."""
+    work = build.engine_work(owner, random)
+    return [*build.faults.page_in_faults(random), some_request(build.fixture, random), work, WAIT]
 
 
 def reset_in_recovery(build: Builders, owner: Tenant, random: Random) -> list[Step]:
@@ -64,7 +74,8 @@ def before_hello(build: Builders, owner: Tenant, random: Random) -> list[Step]:
 STRATEGIES = (
     Strategy(engine_fault, 4, repeats=3),
     Strategy(chip_fault, 1.5, repeats=0.2),
-    Strategy(corrupt_page, 0.2, repeats=0),
+    Strategy(corrupt_page, 0.4, repeats=0),
+    Strategy(failing_page_in, 0.4, repeats=0),
     Strategy(reset_in_recovery, 0.3, repeats=0),
     Strategy(before_hello, 0.3, repeats=0),
 )

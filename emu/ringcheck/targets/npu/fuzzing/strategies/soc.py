@@ -52,6 +52,12 @@ def throttling(build: Builders, owner: Tenant, random: Random) -> list[Step]:
     return _work_under(build, steps, owner, random)
 
 
+def slow_clock(build: Builders, owner: Tenant, random: Random) -> list[Step]:
+    """At 1 MHz, the reference count carries into its high half before the next sync."""
+    slow, usual = (build.services.fault("set_mhz", random, mhz) for mhz in (1, None))
+    return [*slow, LINGER, LINGER, *usual, build.engine_work(owner, random)]
+
+
 def _work_under(build: Builders, steps: list[Step], owner: Tenant, random: Random) -> list[Step]:
     for _ in range(2):
         work = build.engine_work(owner, random)
@@ -198,6 +204,7 @@ def full_trace_ring(build: Builders, owner: Tenant, random: Random) -> list[Step
 
 STRATEGIES = (
     Strategy(contention, 0.8),
+    Strategy(slow_clock, 0.25, Feature.TRACE, repeats=0),
     Strategy(throttling, 0.8, Feature.THROTTLING),
     Strategy(suspend, 1.5, Feature.SUSPEND, repeats=1.5),
     Strategy(corrupted_operand, 0.8, Feature.ECC),

@@ -14,6 +14,7 @@ from ringcheck.targets.npu.fuzzing.builders import (
     submit,
 )
 from ringcheck.targets.npu.fuzzing.fixture import Tenant
+from ringcheck.targets.npu.fuzzing.mutation import Mutation
 from ringcheck.targets.npu.fuzzing.requests import some_request
 from ringcheck.targets.npu.fuzzing.valid import vast_command
 from ringcheck.targets.npu.steps.commands import CommandSpec
@@ -35,6 +36,14 @@ def command(build: Builders, owner: Tenant, random: Random) -> list[Step]:
         if random.random() < 0.1:
             step = build.mutated(step, random, owner)
     return [step]
+
+
+def wrong_handle(build: Builders, owner: Tenant, random: Random) -> list[Step]:
+    """Each kind of handle has an equal share, however few commands take it."""
+    by_fields = {shape.handle_fields: shape for shape in build.shapes if shape.handle_fields}
+    step = build.command(list(by_fields.values()), owner, random)
+    command = Mutation(step.command, owner, build.fixture, random).change_handle()
+    return [replace(step, command=command)]
 
 
 def job(build: Builders, owner: Tenant, random: Random) -> list[Step]:
@@ -77,8 +86,15 @@ def nested_transfers(build: Builders, owner: Tenant, random: Random) -> list[Ste
     """Their bindings and steps must come from the right frames."""
     builder = build.call_builder(owner, random)
     records = [builder.record(True, random.choice(build.transfers)) for _ in range(2)]
-    command = builder.nested_call(records) if random.random() < 0.85 else builder.runaway_call()
-    return [*builder.writes, submit(random.choice(owner.queues).name, command)]
+    step = submit(random.choice(owner.queues).name, builder.nested_call(records))
+    return [*builder.writes, step]
+
+
+def loop(build: Builders, owner: Tenant, random: Random) -> list[Step]:
+    builder = build.call_builder(owner, random)
+    kinds = (builder.runaway_call, builder.stepping_call, *[builder.call_with_wrong_loop] * 3)
+    step = submit(random.choice(owner.queues).name, random.choice(kinds)())
+    return [*builder.writes, step]
 
 
 def long_call(build: Builders, owner: Tenant, random: Random) -> list[Step]:
@@ -122,10 +138,12 @@ def overlapping_buffers(build: Builders, owner: Tenant, random: Random) -> list[
 
 
 STRATEGIES = (
-    Strategy(command, 30, repeats=1),
+    Strategy(command, 26, repeats=1),
+    Strategy(wrong_handle, 5, repeats=0, unusual=0.3),
     Strategy(several_mistakes, 16, repeats=0, unusual=0.3),
     Strategy(oversized_command, 8, repeats=0),
-    Strategy(nested_transfers, 7, Feature.COMMAND_BUFFERS, repeats=0),
+    Strategy(nested_transfers, 6, Feature.COMMAND_BUFFERS, repeats=0),
+    Strategy(loop, 4, Feature.COMMAND_BUFFERS, repeats=0),
     Strategy(request_numbers, 0.5, repeats=0),
     Strategy(job, 1, repeats=3),
     Strategy(near_miss, 30, repeats=1, unusual=0.3),
