@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import re
 from dataclasses import replace
+from fnmatch import fnmatchcase
 from random import Random
 
 from ringcheck.machine.platform import Platform
 from ringcheck.scenario import Fault, Run, Step, Trigger
 from ringcheck.scenario.triggers import faults_by_block
 from ringcheck.targets.npu.fuzzing.services import AMOUNTS
+from ringcheck.targets.npu.monitors.device import CODE_CHANNEL
 from ringcheck_models import events
 from ringcheck_protocol.constants import PAGE_FETCH_CYCLES, STALL_CYCLES
 
@@ -24,6 +26,7 @@ _MOMENTS = (
     events.ChipReset,
 )
 _LATE_CYCLES = (500, 20_000, PAGE_FETCH_CYCLES * 2, STALL_CYCLES, 3 * STALL_CYCLES)
+_STUCK = ("stuck", "stuck_until_cold")
 PAUSE_CYCLES = 100_000
 """Enough for any event of one command."""
 
@@ -51,10 +54,35 @@ class FaultPicker:
         cycles = random.choice(_LATE_CYCLES) if fault.startswith("late") else 0
         return Fault(fault, None, cycles, trigger)
 
+    def engine_fault_now(self, random: Random) -> Fault:
+        """Of a first engine, which is the likeliest to have a job."""
+        family, fault = random.choice(
+            [each for each in self._engine_faults if each[0] != CODE_CHANNEL]
+        )
+        name = next(name for name in self._engines if fnmatchcase(name, family))
+        fault = random.choice((fault, fault, "error", _STUCK[0]))
+        return Fault(fault, name, _LATE_CYCLES[1] * fault.startswith("late"))
+
+    def page_in_faults(self, random: Random) -> list[Step]:
+        """Of the next fetches of a page, one after the other."""
+        faults = [each for each in self._engine_faults if each[0] == CODE_CHANNEL]
+        faults = [each for each in faults if "interrupt" not in each[1]]  # It has no line.
+        return [
+            Fault(
+                fault,
+                None,
+                _LATE_CYCLES[2] * fault.startswith("late"),
+                Trigger(events.JobStarted.kind, family, count),
+            )
+            for count, (family, fault) in enumerate(random.sample(faults, min(len(faults), 2)), 1)
+        ]
+
     def delay(self, random: Random, is_compute: bool) -> Fault:
         """Keeps the next job of that kind running for a while."""
         trigger = Trigger(events.JobStarted.kind, "core*" if is_compute else "dma*")
-        return Fault(random.choice(("late", "late", "hang")), None, _LATE_CYCLES[1], trigger)
+        return Fault(
+            random.choice(("late", "late", "hang")), None, random.choice(_LATE_CYCLES[1:3]), trigger
+        )
 
     def stray_interrupt(self, random: Random) -> Fault:
         """At once, from an engine or from the mailbox."""
@@ -63,9 +91,15 @@ class FaultPicker:
         block, fault = random.choice(strays)
         return Fault(fault, block)
 
-    def slow_engines(self, random: Random, is_compute: bool) -> list[Step]:
+    def hang(self, random: Random, is_compute: bool, within_cycles: int) -> Fault:
+        """Of the next job of that kind, some time after its start."""
+        family = "core*" if is_compute else "dma*"
+        trigger = Trigger(events.JobStarted.kind, family, 1, random.randrange(within_cycles))
+        return Fault("hang", None, 0, trigger)
+
+    def slow_engines(self, random: Random, is_compute: bool, cycles: int = 0) -> list[Step]:
         """Every engine of that kind is slow in its next job, though it keeps advancing."""
-        cycles = random.choice((20_000, 20_000, 400_000, 3 * STALL_CYCLES))
+        cycles = cycles or random.choice((20_000, 400_000, 400_000, 3 * STALL_CYCLES))
         return [Fault("late", name, cycles) for name in self._of_kind(is_compute)]
 
     def mixed_fates(self, random: Random, is_compute: bool) -> list[Step]:
@@ -74,6 +108,19 @@ class FaultPicker:
         names = self._of_kind(is_compute)
         chosen = zip(names, random.choices(fates, (1, 3, 3, 1), k=len(names)), strict=True)
         return [Fault(fault, name, cycles) for name, (fault, cycles) in chosen]
+
+    def one_fate(self, random: Random, is_compute: bool) -> list[Step]:
+        """One engine of that kind, most often the last, has any fault. The others are slow."""
+        *others, last = names = self._of_kind(is_compute)
+        victim = last if not others or random.random() < 0.6 else random.choice(others)
+        fault = random.choice(sorted({fault for _, fault in self._engine_faults}))
+        fault = random.choice(_STUCK) if random.random() < 0.5 else fault
+        return [
+            Fault(fault, name, _LATE_CYCLES[1] * fault.startswith("late"))
+            if name == victim
+            else Fault("late", name, _LATE_CYCLES[2])
+            for name in names
+        ]
 
     def _of_kind(self, is_compute: bool) -> list[str]:
         return [name for name in self._engines if name.startswith("core" if is_compute else "dma")]
@@ -101,8 +148,10 @@ class FaultPicker:
         )
         return replace(fault, after=Trigger(event, "*", count, random.randrange(3000)))
 
-    def chip_fault(self, random: Random) -> Fault:
-        block, fault = random.choice(self._chip_faults)
+    def chip_fault(self, random: Random, kind: str = "") -> Fault:
+        """With `kind` in its name, if the chip has such a fault."""
+        fitting = [each for each in self._chip_faults if kind in each[1]]
+        block, fault = random.choice(fitting or self._chip_faults)
         return Fault(fault, block, 0, self.moment(random))
 
     def moment(self, random: Random) -> Trigger:

@@ -10,6 +10,7 @@ from ringcheck.scenario import MarkStart, Repeat, Step
 from ringcheck.targets.npu.session import RingSession
 from ringcheck.targets.npu.steps.commands import CommandSpec
 from ringcheck.targets.npu.steps.device import Boot
+from ringcheck.targets.npu.steps.fields import BARE
 from ringcheck.targets.npu.steps.objects import MakeBuffer, MakeContext, MakeQueue, MakeToken
 from ringcheck.targets.npu.steps.queues import CheckProgress, Submit
 from ringcheck_protocol.commands import Opcode
@@ -23,6 +24,7 @@ from ringcheck_protocol.constants import (
     Feature,
     Permission,
 )
+from ringcheck_protocol.control import LOG_BYTES
 
 CODE_BYTES = 16384
 FIRST_EPOCH = 0xFFFF
@@ -46,6 +48,7 @@ class MemoryArea:
     name: str
     size_bytes: int
     permissions: Permission
+    device_address: int | None = None
 
 
 @dataclass(frozen=True)
@@ -125,7 +128,8 @@ class Fixture:
             self.features,
         )
         if random is not None:
-            first = self._unusual(first, capabilities.tensor_bytes - 2048, random)
+            tensor_base = session.chip.setup.platform.memories["tensor"].base
+            first = self._unusual(first, capabilities.tensor_bytes - 2048, tensor_base, random)
         self.owners = (first, second)
         self.contexts = [owner.name for owner in self.owners]
         self.buffers = [each.name for owner in self.owners for each in (*owner.data, owner.code)]
@@ -139,6 +143,7 @@ class Fixture:
         """The driver may lose its place in this one, since the check of progress uses another."""
         self.unused_queues = min(capabilities.max_queues, MAX_QUEUES) - len(self.queues)
         self.spare_buffers = max(capabilities.max_buffers - len(self.buffers) - 1, 0)
+        self.spare_tokens = (capabilities.max_tokens - len(tokens)) * bool(tokens)
         self.spare_tensor_bytes = capabilities.tensor_bytes - sum(
             owner.share.size_bytes for owner in self.owners
         )
@@ -147,7 +152,7 @@ class Fixture:
             MakeContext("filler_context"): capabilities.max_contexts - len(self.contexts),
             MakeQueue("filler_queue", "a"): self.unused_queues,
             MakeBuffer("filler_buffer", "a", 4): self.spare_buffers,
-            MakeToken("filler_token", "a"): (capabilities.max_tokens - len(tokens)) * bool(tokens),
+            MakeToken("filler_token", "a"): self.spare_tokens,
         }
         fillers: list[list[Step]] = []
         for make, count in spare.items():
@@ -159,9 +164,11 @@ class Fixture:
                 self.unused_queues -= count
             if count > 1 and isinstance(make, MakeBuffer):
                 self.spare_buffers -= count
+            if count > 1 and isinstance(make, MakeToken):
+                self.spare_tokens -= count
         context, *objects = _steps_that_make(first)
         self.setup = (
-            _BOOT,
+            _BOOT if random is None else _unusual_boot(random),
             *fillers[0],
             context,
             *(step for steps in fillers[1:] for step in steps),
@@ -172,7 +179,7 @@ class Fixture:
         self.progress_check = CheckProgress("a_main", "probe")
         """Its buffer is not among the names, so no case can take it away."""
 
-    def _unusual(self, owner: Tenant, room_bytes: int, random: Random) -> Tenant:
+    def _unusual(self, owner: Tenant, room_bytes: int, tensor_base: int, random: Random) -> Tenant:
         """Its first buffer stays large enough for any strategy, and its last queue short."""
         is_large = random.random() < 0.6
         shares = (0x1_1000, 1 << 18, 1 << 18, room_bytes) if is_large else (64, 2048, 4160, 8192)
@@ -187,6 +194,12 @@ class Fixture:
         first_bytes = max(data[0].size_bytes, _DATA_BYTES)
         if is_large and random.random() < 0.3:
             first_bytes = min(MAX_TRANSFER_BYTES + 4096, len(self.ddr) // 3)
+        data[0] = replace(data[0], size_bytes=first_bytes)
+        # Device addresses may be the share's on the bus, or the first or last that there are.
+        low, high = random.sample(range(len(data)), 2)
+        if random.random() < 0.7:
+            data[low] = replace(data[low], device_address=random.choice((0, *[tensor_base] * 3)))
+            data[high] = replace(data[high], device_address=(1 << 32) - data[high].size_bytes)
         main = replace(
             owner.queues[0],
             entries=random.choice((2, 16, MAX_RING_ENTRIES)),
@@ -198,16 +211,38 @@ class Fixture:
         return replace(
             owner,
             share=replace(owner.share, size_bytes=share_bytes),
-            data=(replace(data[0], size_bytes=first_bytes), *data[1:]),
+            data=tuple(data),
             code=replace(owner.code, size_bytes=1 << 17 if is_large else CODE_BYTES),
             queues=(main, *owner.queues[1:]),
             tokens=tuple(replace(token, value=random.choice(values)) for token in owner.tokens),
             stretch=0.2 * is_large,
         )
 
+    def lookalikes(self, name: object, random: Random) -> list[str]:
+        """Its handle without the epoch, and another context's object of the same kind."""
+        for kind in (self.buffers, self.queues, self.tokens, self.contexts):
+            if isinstance(name, str) and name in kind:
+                foreign = [each for each in kind if self.owner_of(each) is not self.owner_of(name)]
+                return [name + BARE, *random.sample(foreign, min(len(foreign), 1))]
+        return []
+
+    def other_than(self, owner: Tenant) -> Tenant:
+        return self.owners[owner.name == self.owners[0].name]
+
     def owner_of(self, name: str) -> Tenant:
         """By the name of a queue or buffer. Those that a case makes count as the first owner's."""
         return self.owners[name.startswith("b_")]
+
+
+def _unusual_boot(random: Random) -> Boot:
+    """Its counters are next to a lower carry, or anywhere."""
+    return Boot(
+        epoch=random.choice((FIRST_EPOCH, 1, 0xFF, 0x7FFF)),
+        now=random.choice((None, random.getrandbits(32))),
+        heartbeat=random.choice((0xFFFC, 0x7FFF_FFFC)),
+        fault_count=random.choice((0xFE, 0xFFFE, 0x7FFF_FFFE)),
+        log_position=random.choice((LOG_BYTES, 1 << 16)) - random.randrange(256),
+    )
 
 
 def _steps_that_make(owner: Tenant) -> list[Step]:
@@ -218,6 +253,7 @@ def _steps_that_make(owner: Tenant) -> list[Step]:
             owner.name,
             each.size_bytes,
             each.permissions,
+            device_address=each.device_address,
             random=each is not owner.code and each.size_bytes <= _MOST_RANDOM_BYTES,
         )
         for each in (*owner.data, owner.code)
