@@ -159,7 +159,8 @@ class Corpus:
         for choice in (self._strategies, self._usual_kinds):
             choice.credit(gain, min(cost, MAX_PARENT_INSTRUCTIONS))
         if kind in self._credits:
-            self._credits[kind] -= cost * (_TRACING_FACTOR if kind is _Kind.SOLVING else 1)
+            price = _TRACING_FACTOR / self._generator.solving_factor
+            self._credits[kind] -= cost * (price if kind is _Kind.SOLVING else 1)
             return
         self.usual_cases += 1
         self._usual_cost += cost

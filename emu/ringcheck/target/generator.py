@@ -43,6 +43,8 @@ class CaseGenerator(ABC):
     """The parts of `generate`, if it has any. The fuzzer then favours those that find most."""
     repeat_weights: Mapping[StepMaker, float] = MappingProxyType({})
     """The sequences that are worth repeating many times. By default, the strategies."""
+    solving_factor: float = 1.0
+    """Scales the time spent on comparisons. Raise it if `generate` cannot know the constants."""
 
     @abstractmethod
     def generate(self, random: Random) -> list[Step]:

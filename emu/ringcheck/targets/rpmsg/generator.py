@@ -31,6 +31,7 @@ class SetupCount(Shared):
 class RpmsgGenerator(CaseGenerator):
     ending = (steps.ProbeRemote(),)
     settling = (AwaitRemote(),)
+    solving_factor = 30
 
     def __init__(self, session: RpmsgSession, setups: SetupCount | None = None) -> None:
         self._setups = setups or SetupCount()
