@@ -14,6 +14,8 @@ CHANNELS = (0, 1)
 
 @dataclass(frozen=True)
 class IpcMailboxSettings(MappedSettings):
+    sharing_fields = ("notify",)
+
     notify: str = ""
     """The controller writes here to interrupt the host."""
     status: str = ""
@@ -22,6 +24,10 @@ class IpcMailboxSettings(MappedSettings):
     """Ones that are written here clear those bits of `status`."""
     enable: str | None = None
     """Only the bits of `status` that are set here interrupt."""
+    disable: str | None = None
+    """Ones that are written here clear those bits of `enable`."""
+    mask: str | None = None
+    """The bits of `status` that are set here do not interrupt."""
     receive: str | None = None
     """Each read takes the oldest kick, and gives its channel's `kick_values`."""
     waiting: str | None = None
@@ -45,27 +51,42 @@ class IpcMailboxSettings(MappedSettings):
             raise ValueError("notify_bits: cannot stand beside notify_values")
         if self.waiting and not self.receive:
             raise ValueError("waiting: needs receive")
+        if self.disable and not self.enable:
+            raise ValueError("disable: needs enable")
+        role = self.roles.get(self.find(self.notify)[0].name, "receive")
+        if role != "receive" and not (self.notify_values or self.notify_bits):
+            raise ValueError(f"notify: is also {role}, so it needs notify_values or notify_bits")
+        if max(self.kick_bits) >> 8 * self.find(self.status)[0].size_bytes:
+            raise ValueError(f"kick_bits: must fit in {self.status}")
 
 
 class IpcMailbox(RegisterBlock):
     """The host calls `kick`, and listens for `HostNotified`."""
 
     settings_type = IpcMailboxSettings
+    faults = ("spurious_doorbell",)
 
     def __init__(self, soc: Soc, placement: Placement, settings: IpcMailboxSettings) -> None:
         super().__init__(soc, placement, settings)
         self._keys = settings
         self._mask = settings.kick_bits[0] | settings.kick_bits[1]
         self._receive_offset = settings.receive and settings.find(settings.receive)[0].offset
+        self._notify_names = frozenset(each.name for each in settings.find(settings.notify))
         self._kicks: tuple[int, ...] = ()
+        self._was_kicked = False
 
     def kick(self, channel: int) -> None:
         """A kick joins one that still waits on its channel."""
-        keys = self._keys
+        keys, self._was_kicked = self._keys, True
         if keys.receive and channel not in self._kicks:
             self._kicks += (channel,)
         self[keys.status] |= keys.kick_bits[channel]
         self._update()
+
+    def inject(self, fault: str, amount: int) -> None:
+        """Not before the host's first kick, which may be how a remote learns that it is ready."""
+        for channel in CHANNELS if self._was_kicked else ():
+            self.kick(channel)
 
     def is_steady(self, offset: int) -> bool:
         return offset != self._receive_offset
@@ -86,14 +107,17 @@ class IpcMailbox(RegisterBlock):
         keys, role = self._keys, self._keys.roles.get(register.name)
         if role == "clear":
             self[keys.status] &= ~value
-        if role != "notify":
+        elif role == "disable" and keys.enable:
+            self[keys.enable] &= ~value
+        if role is not None or register.name not in self._notify_names:
             self._update()
-        elif channels := tuple(each for each in CHANNELS if self._is_for(each, value)):
+        channels = tuple(each for each in CHANNELS if self._is_for(each, value))
+        if channels and register.name in self._notify_names:
             self.soc.emit(HostNotified(self.soc.now, self.name, channels))
 
     def reset(self, kind: ResetKind) -> None:
         super().reset(kind)
-        self._kicks = ()
+        self._kicks, self._was_kicked = (), False
         self._update()
 
     def _is_for(self, channel: int, value: int) -> bool:
@@ -108,4 +132,5 @@ class IpcMailbox(RegisterBlock):
         if keys.waiting:
             self[keys.waiting] = len(self._kicks)
         enabled = self[keys.enable] if keys.enable else -1
+        enabled &= ~self[keys.mask] if keys.mask else -1
         self.set_interrupt(bool(self[keys.status] & self._mask & enabled))
