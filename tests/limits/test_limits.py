@@ -34,6 +34,11 @@ def with_linker_script(size_bytes):
     return "firmware"
 
 
+def with_resources(count):
+    written("chip.toml", f'{PLATFORM}extends = "rpmsg"\nhost.resource_table = 0x6000_0000')
+    return written("fw.bin", struct.pack("<4I", 1, count, 0, 0))
+
+
 def extending(count):
     for number in range(count):
         written(f"chip{number}.toml", f'{PLATFORM}extends = "chip{number + 1}.toml"')
@@ -168,6 +173,7 @@ CASES = [
         "the limit",
         blamed="firmware/link.ld",
     ),
+    case("Resource table: entries", "run --platform chip.toml", with_resources, "the limit"),
     too_large("TOML file", ON_CHIP, "chip.toml"),
     too_large("TOML file", PLAY, "steps.toml"),
     too_large("TOML file", f"convert {crafted.CONVERTED} --profile", "profile.toml"),
