@@ -54,7 +54,7 @@ def fields(record, prefix, **valid):
 
 def entry(prefix):
     valid = {"arena_offset": range(17), "kind": tuple(b"iufcb"), "rank": range(2, 17)}
-    return fields(TensorEntry, prefix, size_bytes=16, element_bytes=2, shape=(2, 4), **valid)
+    return fields(TensorEntry, prefix, length_bytes=16, element_bytes=2, shape=(2, 4), **valid)
 
 
 def page(prefix, offset):
@@ -246,6 +246,6 @@ def is_sound(tensor, arena_bytes):
         tensor.kind in b"iufcb"
         and tensor.element_bytes in (1, 2, 4, 8, 16)
         and tensor.rank <= len(tensor.shape)
-        and 0 < tensor.size_bytes == math.prod(tensor.shape[: tensor.rank]) * tensor.element_bytes
-        and tensor.arena_offset + tensor.size_bytes <= arena_bytes
+        and 0 < tensor.length_bytes == math.prod(tensor.shape[: tensor.rank]) * tensor.element_bytes
+        and tensor.arena_offset + tensor.length_bytes <= arena_bytes
     )

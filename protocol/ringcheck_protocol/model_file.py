@@ -13,7 +13,7 @@ class TensorEntry(Record):
     """An input or an output of the model: dense, row-major and little-endian."""
 
     arena_offset: int = wire(U32, "Where the host writes or reads it.")
-    size_bytes: int = wire(U32, "The product of `shape` and `element_bytes`.")
+    length_bytes: int = wire(U32, "The product of `shape` and `element_bytes`.")
     scale_bits: int = wire(U32, "A float32. A value q stands for scale * (q - zero_point).")
     zero_point: int = wire(I32, "Zero if it is not quantized, as is the scale.")
     kind: int = wire(U8, "One of the letters i, u, f, c and b, as in NumPy.")

@@ -79,7 +79,7 @@ static bool has_sound_shape(const struct rc_tensor_entry *entry) {
         return false;
     }
     // By division, since a product could wrap.
-    uint32_t left = entry->size_bytes;
+    uint32_t left = entry->length_bytes;
     for (uint32_t axis = 0; axis < entry->rank; axis++) {
         if (entry->shape[axis] == 0 || left % entry->shape[axis] != 0) {
             return false;
@@ -102,11 +102,11 @@ static enum npu_result read_entry(const struct npu_file *file, uint32_t index,
     struct rc_tensor_entry entry;
     __builtin_memcpy(&entry, file->entries + index * sizeof entry, sizeof entry);
     if (!has_sound_type(&entry) || !has_sound_shape(&entry) ||
-        !fits(entry.arena_offset, entry.size_bytes, file->arena_bytes)) {
+        !fits(entry.arena_offset, entry.length_bytes, file->arena_bytes)) {
         return NPU_ERROR_DAMAGED;
     }
     *tensor = (struct npu_tensor){
-        .size_bytes = entry.size_bytes,
+        .size_bytes = entry.length_bytes,
         .arena_offset = entry.arena_offset,
         .zero_point = entry.zero_point,
         .kind = (char)entry.kind,

@@ -12,7 +12,7 @@
 // An input or an output of the model: dense, row-major and little-endian.
 struct rc_tensor_entry {
     uint32_t arena_offset; // Where the host writes or reads it.
-    uint32_t size_bytes; // The product of `shape` and `element_bytes`.
+    uint32_t length_bytes; // The product of `shape` and `element_bytes`.
     uint32_t scale_bits; // A float32. A value q stands for scale * (q - zero_point).
     int32_t zero_point; // Zero if it is not quantized, as is the scale.
     uint8_t kind; // One of the letters i, u, f, c and b, as in NumPy.
@@ -22,7 +22,7 @@ struct rc_tensor_entry {
 };
 _Static_assert(sizeof(struct rc_tensor_entry) == 84, "size");
 _Static_assert(offsetof(struct rc_tensor_entry, arena_offset) == 0, "offset");
-_Static_assert(offsetof(struct rc_tensor_entry, size_bytes) == 4, "offset");
+_Static_assert(offsetof(struct rc_tensor_entry, length_bytes) == 4, "offset");
 _Static_assert(offsetof(struct rc_tensor_entry, scale_bits) == 8, "offset");
 _Static_assert(offsetof(struct rc_tensor_entry, zero_point) == 12, "offset");
 _Static_assert(offsetof(struct rc_tensor_entry, kind) == 16, "offset");

@@ -70,7 +70,7 @@ def _entry(spec: TensorSpec, offset: int) -> TensorEntry:
     dtype = np.dtype(spec.dtype)
     return TensorEntry(
         arena_offset=offset,
-        size_bytes=size_bytes_of(spec),
+        length_bytes=size_bytes_of(spec),
         scale_bits=int.from_bytes(struct.pack("<f", spec.scale), "little"),
         zero_point=spec.zero_point,
         kind=ord(dtype.kind),
