@@ -100,6 +100,16 @@ def test_signatures_that_stay_on_the_cpu_are_reported(delegate, tmp_path):
         interpreter_of(model, delegate)
 
 
+def test_a_partition_whose_results_nothing_reads_is_no_damage(delegate, tmp_path):
+    file = ModelFile()
+    main, frame = file.main, np.arange(8, dtype=np.int8).reshape(1, 2, 2, 2)
+    source = main.input("int8", frame.shape, 0.05)
+    main.convolution(source, 2, 3, (1, 2, 2, 3))
+    main.output(main.operator("MAXIMUM", (source, source), main.tensor("int8", (), 0.05)))
+    (path := tmp_path / "unread.tflite").write_bytes(file.pack())
+    assert_array_equal(invoke(interpreter_of(converted(path, tmp_path), delegate), frame)[0], frame)
+
+
 def test_a_model_that_the_first_release_converted_runs(delegate):
     interpreter = litert.Interpreter(
         ROOT / "fixtures/converted-v1.tflite", experimental_delegates=[delegate]

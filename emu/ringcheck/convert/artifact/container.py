@@ -18,7 +18,7 @@ from ringcheck.convert.artifact.graph import Custom, Graph
 from ringcheck.convert.artifact.load_table import pack_load_table
 from ringcheck.convert.artifact.npu_operator import ModelOrigin, NpuOperator
 from ringcheck.convert.artifact.records import Damaged, decode, encode
-from ringcheck.convert.artifact.soundness import check_network
+from ringcheck.convert.artifact.soundness import check_network, check_stages
 from ringcheck.convert.network import CpuStage, Network, Stage
 from ringcheck.convert.program import TensorSpec
 from ringcheck.convert.reader import MAX_MODEL_BYTES, is_model
@@ -221,7 +221,7 @@ def parse_partition(options: bytes, source: str, place: str) -> Network:
     with _refusing(source):
         program = npu_operator.parse_operator(options, None, source, place).program
         network = Network(source, program.inputs, program.outputs, (program,))
-        check_network(network)
+        check_stages(network)
     return network
 
 

@@ -12,6 +12,11 @@ MAX_TENSOR_BYTES = 256 << 20
 def check_network(network: Network) -> None:
     if not network.stages or not network.outputs:
         raise Damaged("has no operators or no outputs")
+    check_stages(network)
+
+
+def check_stages(network: Network) -> None:
+    """Enough for one partition, which has no outputs if nothing reads its results."""
     known = {spec.index: _checked_form(spec) for spec in network.inputs}
     if len(known) < len(network.inputs):
         raise Damaged("lists a tensor twice among its inputs")
