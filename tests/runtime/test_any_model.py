@@ -215,6 +215,43 @@ def a_variable_that_grows(file, main):
     main.output(new)
 
 
+def shape_of(graph, tensor):
+    return graph.operator("SHAPE", [tensor], graph.tensor("int32"), "Shape", outType=2)
+
+
+@case("npu cpu", is_quick=True)
+def a_variable_whose_values_are_stored_with_no_shape(file, main):
+    source = main.convolution(main.input("int8", IMAGE, 0.05), 2, 2)
+    main.operator("ASSIGN_VARIABLE", [handle := variable(main), source])
+    read = main.operator("READ_VARIABLE", [handle], main.tensor("int8", (), 0.05))
+    main.output(shape_of(main, read))
+
+
+@case("cpu")
+def a_variable_that_another_subgraph_computes(file, main):
+    setup = file.subgraph()
+    value = setup.operator("NEG", [setup.constant([1, 2, 3])], setup.tensor("int32"))
+    setup.operator("ASSIGN_VARIABLE", [variable(setup), value])
+    main.operator("CALL_ONCE", [], (), "CallOnce", initSubgraphIndex=setup.index)
+    read = main.operator("READ_VARIABLE", [variable(main)], main.tensor("int32"))
+    main.output(shape_of(main, read))
+    return [[], []]
+
+
+@case("npu", is_quick=True)
+def stored_shapes_with_the_right_elements_and_the_wrong_axes(file, main):
+    source, weights = main.input("int8", IMAGE, 0.05), main.constant([[1, 0]], "int8", 1.0)
+    for keeps, of_mean, of_product in (
+        (False, (1, 1, 1, 2), (1, 4, 4, 1)),
+        (True, (1, 2), (16, 1)),
+    ):
+        mean, product = (main.tensor("int8", shape, 0.05) for shape in (of_mean, of_product))
+        main.operator("MEAN", [source, main.constant([1, 2])], mean, "Reducer", keepDims=keeps)
+        operands = source, weights, -1
+        main.operator("FULLY_CONNECTED", operands, product, "FullyConnected", keepNumDims=keeps)
+        main.output(mean, product)
+
+
 @case("npu")
 def sparse_weights(file, main):
     """Two of the four are not zero. DENSIFY is folded."""

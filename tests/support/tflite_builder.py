@@ -86,7 +86,8 @@ class Network:
         *leading, depth = self.tensors[source].shape
         output = self.activation((*leading, channels))
         constants = self._weights(source, output, (channels, depth), 0, per_channel, bias)
-        return self.operator("FULLY_CONNECTED", (source, *constants), output, Options(**options))
+        options = Options(keep_num_dims=len(leading) != 1, **options)
+        return self.operator("FULLY_CONNECTED", (source, *constants), output, options)
 
     def add(self, first, second, **options):
         shape = np.broadcast_shapes(self.tensors[first].shape, self.tensors[second].shape)
@@ -96,7 +97,7 @@ class Network:
         shape = np.zeros(self.tensors[source].shape).sum(tuple(axes), keepdims=keep_axes).shape
         output = self.activation(shape) if rescale else self._like(source, shape)
         inputs = (source, self.constant(np.array(axes, np.int32)))
-        return self.operator("MEAN", inputs, output, Options())
+        return self.operator("MEAN", inputs, output, Options(keep_dims=keep_axes))
 
     def pad(self, source, amounts):
         amounts = np.array(amounts, np.int32)
@@ -267,6 +268,7 @@ def _operator(schema, operator, names):
         packed.depthMultiplier = options.depth_multiplier
         packed.beta = options.beta
         packed.axis = options.axis
+        packed.keepDims, packed.keepNumDims = options.keep_dims, options.keep_num_dims
         packed.alpha = options.alpha
         packed.alignCorners = options.align_corners
         packed.halfPixelCenters = options.half_pixel_centers

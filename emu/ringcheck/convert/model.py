@@ -71,6 +71,10 @@ class Options:
     beta: float = 1.0
     axis: int = 0
     """Of a concatenation or an UNPACK."""
+    keep_dims: bool = False
+    """Of a MEAN."""
+    keep_num_dims: bool = False
+    """Of a fully connected layer."""
     alpha: float = 0.0
     align_corners: bool = False
     half_pixel_centers: bool = False

@@ -36,6 +36,7 @@ _OPTIONS_TABLES = {
     "FULLY_CONNECTED": "FullyConnectedOptions",
     "LEAKY_RELU": "LeakyReluOptions",
     "MAX_POOL_2D": "Pool2DOptions",
+    "MEAN": "ReducerOptions",
     "MUL": "MulOptions",
     "RESIZE_NEAREST_NEIGHBOR": "ResizeNearestNeighborOptions",
     "SOFTMAX": "SoftmaxOptions",
@@ -47,6 +48,7 @@ _OPTIONS_TABLES = {
 _PLAIN_OPTIONS = (
     *("depth_multiplier", "alpha", "beta", "axis", "align_corners", "half_pixel_centers"),
     *("begin_mask", "end_mask", "shrink_axis_mask", "ellipsis_mask", "new_axis_mask", "offset"),
+    *("keep_dims", "keep_num_dims"),
 )
 
 

@@ -63,9 +63,9 @@ class Graph:
         with self._refusing():
             return _calls_subgraphs(self._operator_table(position))
 
-    def reads_a_scalar(self, reader: Operator) -> bool:
-        """Whether every value that is assigned to the variable of this READ_VARIABLE is one."""
-        handle = next(iter(reader.inputs), None)
+    def uses_a_scalar(self, operator: Operator) -> bool:
+        """Whether every value of the variable that it reads or assigns is stored as one."""
+        handle = next(iter(operator.inputs), None)
         if handle is None or handle not in self.handles:
             return False
         with self._refusing():

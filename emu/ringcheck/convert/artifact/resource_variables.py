@@ -34,11 +34,15 @@ def find_variables(schema: Any, root: Any, source: str) -> tuple[ResourceVariabl
     """Those of every subgraph. The file gives no type or shape but in the values that they take."""
     type_names = {n: name.lower() for name, n in vars(schema.TensorType).items() if name.isupper()}
     forms: dict[_Name, set[tuple[str, tuple[int, ...]]]] = {}
+    unranked: set[_Name] = set()
     for graph in root.subgraphs:
         for name, value in _uses(schema, root, graph):
             found = forms.setdefault(name, set())
             if value is not None:
                 found.add((type_names.get(value.type, "unknown"), _shape(value)))
+                # Only the main subgraph's shapes are worked out. Elsewhere, none may mean any.
+                if graph is not root.subgraphs[0] and not (value.buffer or value.hasRank):
+                    unranked.add(name)
     variables = []
     for position, ((container, shared_name), found) in enumerate(forms.items()):
         label = shared_name[:MAX_NAME_BYTES].decode(errors="replace")
@@ -51,7 +55,7 @@ def find_variables(schema: Any, root: Any, source: str) -> tuple[ResourceVariabl
         # LiteRT copies as much as a reader's shape asks for, so this must be the largest.
         shape = max(sorted(shape for _, shape in found), key=lambda it: (math.prod(it), len(it)))
         spec = TensorSpec(label, -1 - position, shape, dtypes[0], 0.0, 0, None)
-        is_scalar = found == {(dtypes[0], ())}
+        is_scalar = found == {(dtypes[0], ())} and (container, shared_name) not in unranked
         variables.append(ResourceVariable(container, shared_name, spec, is_scalar))
     return tuple(variables)
 

@@ -19,9 +19,10 @@ from ringcheck.convert.artifact.graph import Graph
 from ringcheck.convert.artifact.table_edits import add_code, add_tensor
 from ringcheck.convert.graph import check_graph
 from ringcheck.convert.litert.process import LiteRtError, LiteRtProcess
-from ringcheck.convert.model import NUMBER_TYPES, Model, Operator, Shape, Tensor
+from ringcheck.convert.model import NUMBER_TYPES, Model, Options, Shape, Tensor
 from ringcheck.convert.operands import MAX_BUFFER_BYTES, OperatorView
 from ringcheck.convert.operators import LOWERINGS
+from ringcheck.convert.operators.mean import reduced_axes
 from ringcheck.convert.unsigned import lower_operator
 from ringcheck_protocol.errors import InputError
 
@@ -33,12 +34,15 @@ def resolve_shapes(graph: Graph, input_shapes: Sequence[Shape] = ()) -> Graph:
     """An input takes its given shape if that differs only on axes that the model leaves open."""
     check_graph(graph.model)
     with contextlib.ExitStack() as cleanup:
-        return graph.with_model(_Resolver(graph, cleanup).model(input_shapes))
+        model = _Resolver(graph, cleanup, expects_scalars=True).model(input_shapes)
+        if not _keeps_its_scalars(graph, model):
+            model = _Resolver(graph, cleanup, expects_scalars=False).model(input_shapes)
+    return graph.with_model(model)
 
 
 class _Resolver:
-    def __init__(self, graph: Graph, cleanup: contextlib.ExitStack) -> None:
-        self._graph, self._cleanup = graph, cleanup
+    def __init__(self, graph: Graph, cleanup: contextlib.ExitStack, expects_scalars: bool) -> None:
+        self._graph, self._cleanup, self._expects_scalars = graph, cleanup, expects_scalars
         self._model = graph.model
         self._changed: set[int] = set()
         """Tensors that are not as the file has them."""
@@ -86,21 +90,21 @@ class _Resolver:
         return False
 
     def _is_confirmed(self, position: int) -> bool:
-        operator = self._model.operators[position]
-        if operator.name not in LOWERINGS or not _is_reshaped_as_stored(self._model, operator):
+        operands = OperatorView(self._model, position)
+        if operands.operator.name not in LOWERINGS:
             return False
         try:
-            lower_operator(OperatorView(self._model, position))
+            lower_operator(operands)
         except InputError:
             return False
-        return True
+        return _has_the_stored_axes(operands)
 
     def _output_shapes(self, position: int, outputs: Sequence[int]) -> list[Shape] | None:
         """None if only a run can tell."""
         operator, tensors = self._model.operators[position], self._model.tensors
         if operator.name == "READ_VARIABLE" and not tensors[outputs[0]].shape:
             # LiteRT cannot tell a scalar from an unknown shape, but the values assigned can.
-            return [()] if self._graph.reads_a_scalar(operator) else None
+            return [()] if self._expects_scalars and self._graph.uses_a_scalar(operator) else None
         inputs = dict.fromkeys(
             at for at in operator.inputs if at is not None and not tensors[at].is_stored
         )
@@ -158,13 +162,31 @@ def _is_constant(tensor: Tensor) -> bool:
     return tensor.data is not None and tensor.storage != "variable"
 
 
-def _is_reshaped_as_stored(model: Model, operator: Operator) -> bool:
-    """The lowering of a change of shape counts the elements, and no more."""
+def _keeps_its_scalars(graph: Graph, resolved: Model) -> bool:
+    """A value that is stored with no shape may be no scalar, once its shape is worked out."""
+    return not any(
+        graph.uses_a_scalar(operator)
+        for operator in resolved.operators
+        if operator.name == "ASSIGN_VARIABLE"
+        for at in operator.inputs[1:]
+        if at is not None and (resolved.tensors[at].dynamic or resolved.tensors[at].shape)
+    )
+
+
+def _has_the_stored_axes(operands: OperatorView) -> bool:
+    """As in TFLite Micro, three lowerings take several shapes that have the right elements."""
+    model, operator = operands.model, operands.operator
+    given, stored = operands.source().tensor.shape, model.tensors[operator.outputs[0]].shape
+    options = operator.options or Options()
+    if operator.name == "MEAN":
+        return len(stored) == len(given) - (0 if options.keep_dims else len(reduced_axes(operands)))
+    if operator.name == "FULLY_CONNECTED":
+        return stored[:-1] == given[:-1] if options.keep_num_dims else len(stored) == 2
     if operator.name != "RESHAPE":
-        return operator.name not in ("EXPAND_DIMS", "SQUEEZE")
+        return True
     if len(operator.inputs) != 2 or operator.inputs[1] is None:
         return False
-    sizes, stored = model.tensors[operator.inputs[1]], model.tensors[operator.outputs[0]].shape
+    sizes = model.tensors[operator.inputs[1]]
     if sizes.dtype != "int32" or len(sizes.data or b"") != 4 * len(stored):
         return False
     asked = np.frombuffer(sizes.data or b"", "<i4").tolist()
