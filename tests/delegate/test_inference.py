@@ -166,6 +166,29 @@ def test_another_input_shape_is_refused_until_it_is_put_back(alternating, delega
     assert_array_equal(invoke(interpreter, alternating.input)[0], alternating.expected)
 
 
+@pytest.mark.parametrize("kernels", ["AUTO", "BUILTIN_REF"])
+def test_an_input_whose_shape_was_folded_keeps_it(delegate, tmp_path, kernels):
+    """As in a detector that scales its boxes by the image's size. The partition's is fixed."""
+    file = ModelFile()
+    main = file.main
+    image = main.input("int8", (1, 4, 4, 2), 0.05, shapeSignature=[1, -1, -1, 2])
+    small = main.tensor("int8", (), 0.05)
+    main.operator("RESIZE_BILINEAR", (image, main.constant([2, 2])), small, "ResizeBilinear")
+    size = main.operator("SHAPE", [image], main.tensor("int32"), "Shape", outType=2)
+    main.output(main.convolution(small, 2, 3), size, signature="serve")
+    (path := tmp_path / "sized.tflite").write_bytes(file.pack())
+    interpreter = interpreter_of(converted(path, tmp_path), delegate, kernels=kernels)
+    refusal = r"an input \(tensor 0\) of shape \[1, 4, 4, 2\], not \[1, 6, 8, 2\]"
+    run = interpreter.get_signature_runner("serve")
+    with pytest.raises(RuntimeError, match=refusal):
+        run(in0=np.zeros((1, 6, 8, 2), np.int8))
+    assert run(in0=np.zeros((1, 4, 4, 2), np.int8))["out1"].tolist() == [1, 4, 4, 2]
+    del run
+    interpreter.resize_tensor_input(0, (1, 6, 8, 2))
+    with pytest.raises(RuntimeError, match=refusal):
+        interpreter.allocate_tensors()
+
+
 @pytest.mark.parametrize("last", ["interpreter", "delegate", "view"])
 def test_the_chip_lasts_until_its_last_user_is_deleted(plain, last, monkeypatch):
     chips = []

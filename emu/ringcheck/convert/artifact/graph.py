@@ -290,7 +290,10 @@ class _Rewriter:
         table = self._tensor(self._old_main.Tensors(index))
         stored, resolved = self._stored.tensors[index], self._resolved.tensors[index]
         if not resolved.dynamic:
-            table.shape, table.shapeSignature = list(resolved.shape), None
+            table.shape = list(resolved.shape)
+            # LiteRT lets a caller resize any input. This tells the delegate to refuse that.
+            is_fixed = self._resolved.folded and index in self._resolved.inputs
+            table.shapeSignature = table.shape if is_fixed else None
         if resolved.data and stored.data is None:
             table.buffer = self._new_buffer(resolved.data)
         return table

@@ -66,6 +66,7 @@ class TfLiteTensor(Structure):
         zero_point=(28, c_int),
         allocation_type=(32, c_int),
         size_bytes=(40, c_size_t),
+        dims_signature=(104, IntArray),
     )
 
 

@@ -6,7 +6,7 @@ import itertools
 import sys
 import traceback
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from types import FrameType
 from typing import Any
@@ -58,6 +58,7 @@ class _ClaimedNode:
     place: str
     kernel: DelegateKernel
     graph_outputs: _GraphOutputs
+    fixed_inputs: Mapping[int, tuple[int, ...]]
 
 
 # An interpreter may outlive its delegate and read the structure again, so none is ever freed.
@@ -146,7 +147,7 @@ def _claim(interpreter: Any, delegate: int, graph: LiteRtSubgraph) -> None:
     if not nodes:
         _warn_of_idle_firmware(interpreter, graph)
         return
-    outputs = _GraphOutputs(graph.outputs(), nodes[-1].index)
+    outputs, fixed_inputs = _GraphOutputs(graph.outputs(), nodes[-1].index), graph.fixed_inputs()
     kind = TfLiteRegistration(
         **{step: _native(f"{step}_node") for step in ("free", "prepare", "invoke")},
         custom_name=b"Ringcheck",
@@ -154,7 +155,8 @@ def _claim(interpreter: Any, delegate: int, graph: LiteRtSubgraph) -> None:
     )
     for node in nodes:
         place = f"node {node.index} ({CUSTOM_CODE})"
-        claimed = _ClaimedNode(node, place, _loaders[delegate](node.options, place), outputs)
+        kernel = _loaders[delegate](node.options, place)
+        claimed = _ClaimedNode(node, place, kernel, outputs, fixed_inputs)
         _check_wiring(claimed, graph)
         _nodes[key := next(_keys)] = claimed
         graph.replace(node.index, kind, delegate, key)
@@ -213,12 +215,15 @@ def _check_wiring(claimed: _ClaimedNode, graph: LiteRtSubgraph) -> None:
 
 
 def _check_shapes(claimed: _ClaimedNode, graph: LiteRtSubgraph) -> None:
-    for index, spec in _tensors(claimed):
-        if (shape := graph.spec(index).shape) != spec.shape:
+    """Folded constants may depend on an input's shape, even where the partition's do not."""
+    own = [(index, repr(spec.name), spec.shape) for index, spec in _tensors(claimed)]
+    fixed = [(at, f"an input (tensor {at})", shape) for at, shape in claimed.fixed_inputs.items()]
+    for index, name, expected in (*own, *fixed):
+        if (shape := graph.spec(index).shape) != expected:
             raise InputError(
-                f"the model: {claimed.place} is compiled for {spec.name!r} of shape"
-                f" {list(spec.shape)}, not {list(shape)}",
-                "hint: invoke it once for each item of a batch, or convert a model of that shape",
+                f"the model: {claimed.place} is compiled for {name} of shape"
+                f" {list(expected)}, not {list(shape)}",
+                "hint: invoke it once for each item of a batch, or convert with --input-shape",
             )
 
 

@@ -8,7 +8,7 @@ import os
 import subprocess
 import sys
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from types import SimpleNamespace
 from typing import Any
 
@@ -30,6 +30,7 @@ _FIRST = TensorSpec("first", 1, (2, 3), "int8", 0.5, 7, None)
 _SECOND = TensorSpec("second", 0, (3,), "int16", 0.25, 0, None)
 _DIFFERENCE = TensorSpec("difference", 2, (2, 3), "float32", 0.0, 0, None)
 _NEGATED = TensorSpec("negated", 3, (2, 3), "float32", 0.0, 0, None)
+_UNREAD = TensorSpec("unread", 4, (5, 2), "float32", 0.0, 0, None)
 
 
 @functools.cache
@@ -76,6 +77,8 @@ def _model(is_converted: bool) -> bytes:
         if spec.scale:
             scales = {"scale": [spec.scale], "zeroPoint": [spec.zero_point]}
             made.quantization = table("QuantizationParameters", **scales)
+        if spec is _UNREAD:
+            made.shapeSignature = spec.shape
         return made
 
     def code(name: str, **fields: object) -> Any:
@@ -87,8 +90,8 @@ def _model(is_converted: bool) -> bytes:
     negate = table("Operator", opcodeIndex=1, inputs=subtract.outputs, outputs=[_NEGATED.index])
     graph = table(
         "SubGraph",
-        tensors=list(map(tensor, (_SECOND, _FIRST, _DIFFERENCE, _NEGATED))),
-        inputs=inputs,
+        tensors=list(map(tensor, (_SECOND, _FIRST, _DIFFERENCE, _NEGATED, _UNREAD))),
+        inputs=[*inputs, _UNREAD.index],
         outputs=negate.outputs,
         operators=[subtract, negate] if is_converted else [negate],
     )
@@ -118,6 +121,14 @@ def _require(holds: object, subject: str) -> None:
         sys.exit(f"{subject} came out wrong")
 
 
+def _error_of(call: Callable[[], None]) -> str:
+    try:
+        call()
+    except RuntimeError as error:
+        return str(error)
+    return ""
+
+
 def run_trial() -> None:
     from ai_edge_litert.interpreter import Interpreter
 
@@ -136,13 +147,11 @@ def run_trial() -> None:
     _require(np.array_equal(interpreter.get_tensor(_NEGATED.index), second - first), "a result")
 
     interpreter.set_tensor(_SECOND.index, np.zeros_like(second))
-    message = ""
-    try:
-        interpreter.invoke()
-    except RuntimeError as error:
-        message = str(error)
-    _require(_FAILURE in message, "an error's message")
+    _require(_FAILURE in _error_of(interpreter.invoke), "an error's message")
     _require(not interpreter.get_tensor(_NEGATED.index).any(), "the list of outputs")
+
+    interpreter.resize_tensor_input(_UNREAD.index, (1, 2))
+    _require("[5, 2], not [1, 2]" in _error_of(interpreter.allocate_tensors), "a shape's signature")
     del interpreter
     print(_PASSED)
 

@@ -65,6 +65,13 @@ class LiteRtSubgraph:
         self._call("preview_partitions", _array(self._plan()), byref(partitions), byref(count))
         return tuple(index for each in partitions[: count.value] for index in _read(each.outputs))
 
+    def fixed_inputs(self) -> dict[int, tuple[int, ...]]:
+        """The shape of each input whose signature has no open axis. A resize leaves that alone."""
+        computed = {at for index in self._plan() for at in _read(self._node(index)[0].outputs)}
+        given = (at for at in range(self._context.tensor_count) if at not in computed)
+        signatures = {at: _read(self._tensor(at).dims_signature) for at in given}
+        return {at: sizes for at, sizes in signatures.items() if min(sizes, default=-1) >= 0}
+
     def replace(self, index: int, kind: TfLiteRegistration, delegate: int, user_data: int) -> None:
         """One at a time, since LiteRT would fuse neighbours into a single node."""
         self._call("replace_nodes", kind, _array([index]), delegate)
