@@ -92,3 +92,11 @@ def test_a_case_is_rare_while_few_others_have_reached_its_edges():
     coverage.absorb(set())
     assert usual_rarity < 0.01 < 1 <= coverage.rarity
     assert (coverage.fewest_cases(common), coverage.fewest_cases(coverage.new)) == (51, 1)
+
+
+def test_a_cheap_choice_does_not_pay_for_the_dear_ones_in_its_cases():
+    choice, random, costs = AdaptiveChoice({1: 1, 50: 1}), Random(1), Counter()
+    for _ in range(1000):
+        choice.credit(1, sum(choice.draw(random) for _ in range(4)))
+    costs.update(choice.draw(random) for _ in range(1000))
+    assert costs[1] > 4 * costs[50]

@@ -11,9 +11,12 @@ from ringcheck.fuzz.worker import Order, Worker
 from ringcheck.machine.platform import load_platform
 from ringcheck.scenario import Repeat
 from ringcheck.targets.npu.fuzzing import generator
-from ringcheck.targets.npu.fuzzing.builders import Strategy
+from ringcheck.targets.npu.fuzzing.builders import WAIT, Builders, Strategy
+from ringcheck.targets.npu.fuzzing.fixture import Fixture
 from ringcheck.targets.npu.fuzzing.strategies.lifetimes import queue_reset
-from ringcheck.targets.npu.fuzzing.strategies.work import command
+from ringcheck.targets.npu.fuzzing.strategies.pressure import bad_doorbell
+from ringcheck.targets.npu.fuzzing.strategies.soc import non_coherent
+from ringcheck.targets.npu.fuzzing.strategies.work import command, several_mistakes
 from ringcheck.targets.npu.steps.objects import MakeBuffer
 from ringcheck_protocol.errors import InputError
 from support.campaigns import broken_image, fuzz, repeat, stored
@@ -98,3 +101,36 @@ def test_conform_boots_on_the_variants(tmp_path):
 def test_a_variant_that_is_missing_is_refused(tmp_path):
     with pytest.raises(InputError, match=r'variants: "gone.toml" is neither'):
         load_platform(platform_file(tmp_path, 'variants = ["gone.toml"]'))
+
+
+@pytest.mark.parametrize(
+    ("strategy", "edit"),
+    [
+        (
+            several_mistakes,
+            (
+                "paged/command/dispatch.c",
+                "    if (header->length_bytes != sizeof",
+                "    if (header->flags && !is_record) return RC_STATUS_RESERVED_BITS;\n"
+                "    if (header->length_bytes != sizeof",
+            ),
+        ),
+        (
+            non_coherent,
+            ("resident/engine.c", "!device.is_coherent", "queue->work.records < 2"),
+        ),
+        (
+            bad_doorbell,
+            ("resident/fault.c", "cause != RC_FAULT_CAUSE_BAD_DOORBELL", "cause"),
+        ),
+        (
+            bad_doorbell,
+            ("resident/trace.c", "queue->work.is_started ?", "queue->retired + 1 ?"),
+        ),
+    ],
+)
+def test_a_strategy_and_the_monitors_find_a_bug_of_its_kind(strategy, edit):
+    runner, random = Worker(npu_setup(built_image(edit)), 1).runner, Random(1)
+    build = Builders(Fixture(runner.bench.session), runner.bench.setup.platform)
+    cases = ([WAIT, *strategy(build, build.fixture.owners[0], random), WAIT] for _ in range(200))
+    assert any(runner.run(steps).failure for steps in cases)
