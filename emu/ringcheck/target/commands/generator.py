@@ -66,7 +66,7 @@ class CommandGenerator(MessageGenerator):
             if random.random() < 0.3:  # Most of these are cut to the longest that fits.
                 size = (1 << random.randint(6, 14)) - random.randint(0, 4)
             return replace(step, size=size)
-        if roll < 0.3 and command.counts:
+        if command.counts and random.random() < 0.3:
             name, array = random.choice(list(command.counts.items()))
             count = len(step.fields.get(array, "")) // 2 + random.choice((1, 1, 4))
             return replace(step, fields={**step.fields, name: count})
