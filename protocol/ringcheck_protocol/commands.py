@@ -38,6 +38,8 @@ class Opcode(IntEnum):
     MUL = 0x4C
     PRELU = 0x4D
     LOOKUP = 0x4E
+    PICTURE = 0x60
+    RESAMPLE = 0x61
 
 
 class CommandFlag(IntFlag):
@@ -56,6 +58,19 @@ class Counter(IntEnum):
     QUEUE_COMMANDS = 1
     CONTEXT_DMA_JOBS = 2
     CONTEXT_COMPUTE_JOBS = 3
+
+
+class PixelFormat(IntEnum):
+    RGB = 0
+    BGR = 1
+    GRAY = 2
+    NV12 = 3
+
+
+class PictureOption(IntFlag):
+    PLANAR = 1 << 0
+    SIGNED = 1 << 1
+    ANTIALIAS = 1 << 2
 
 
 class CommandHeader(Record):
@@ -366,6 +381,51 @@ class Lookup(NpuCommand):
     reserved1: int = reserved(U16)
 
 
+class Picture(NpuCommand):
+    opcode = Opcode.PICTURE
+    feature = Feature.VISION
+    source: int = wire(U32, "A buffer, a binding or `TENSOR_HANDLE`.", handle=True)
+    source_offset: int = wire(U32, "Of the whole picture.")
+    destination: int = wire(U32, "A buffer, a binding or `TENSOR_HANDLE`.", handle=True)
+    destination_offset: int = wire(U32, "Of the result.")
+    source_width: int = wire(U16, "Columns of the picture.")
+    source_height: int = wire(U16, "Its rows.")
+    crop_left: int = wire(U16, "The first column that is used.")
+    crop_top: int = wire(U16, "The first row that is used.")
+    crop_width: int = wire(U16, "How many columns are used.")
+    crop_height: int = wire(U16, "How many rows are used.")
+    output_width: int = wire(U16, "Columns of the result.")
+    output_height: int = wire(U16, "Its rows.")
+    gain0: int = wire(I16, "Of the result's first channel, in 4096ths.", default=4096)
+    gain1: int = wire(I16, "Of its second.", default=4096)
+    gain2: int = wire(I16, "Of its third.", default=4096)
+    bias0: int = wire(I16, "Added to the first channel after its gain, in 16ths.")
+    bias1: int = wire(I16, "To the second.")
+    bias2: int = wire(I16, "To the third.")
+    source_format: int = wire(U8, "Of the picture.", names=PixelFormat)
+    output_format: int = wire(U8, "Of the result; not NV12.", names=PixelFormat)
+    options: int = wire(U8, "The result's layout and type, and the filter.", names=PictureOption)
+    reserved0: int = reserved(U8)
+
+
+class Resample(NpuCommand):
+    opcode = Opcode.RESAMPLE
+    feature = Feature.AUDIO
+    source: int = wire(U32, "A buffer, a binding or `TENSOR_HANDLE`.", handle=True)
+    source_offset: int = wire(U32, "Of the 16-bit samples, with their channels interleaved.")
+    filter: int = wire(U32, "A buffer, a binding or `TENSOR_HANDLE`.", handle=True)
+    filter_offset: int = wire(U32, "Of the 32-bit taps, in which 2 to the 24th stands for 1.")
+    destination: int = wire(U32, "A buffer, a binding or `TENSOR_HANDLE`.", handle=True)
+    destination_offset: int = wire(U32, "Of the result, which has one channel.")
+    source_frames: int = wire(U32, "Samples in each channel of the source.")
+    output_frames: int = wire(U32, "Samples in the result.")
+    up: int = wire(U16, "Multiplies the rate.", default=1)
+    down: int = wire(U16, "Divides the rate.", default=1)
+    taps: int = wire(U16, "The filter's length.", default=1)
+    channels: int = wire(U8, "Channels of the source.", default=1)
+    reserved0: int = reserved(U8)
+
+
 COMMANDS: dict[int, type[NpuCommand]] = {
     command.opcode: command
     for command in (
@@ -394,6 +454,8 @@ COMMANDS: dict[int, type[NpuCommand]] = {
         Mul,
         Prelu,
         Lookup,
+        Picture,
+        Resample,
     )
 }
 

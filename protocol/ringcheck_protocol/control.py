@@ -42,6 +42,8 @@ class WaitReason(IntEnum):
     TOKEN = 4
     COMPLETION_SLOT = 5
     RESUME = 6
+    VISION_UNIT = 7
+    AUDIO_UNIT = 8
 
 
 class FaultCause(IntEnum):
@@ -81,7 +83,9 @@ class Capabilities(Record):
     )
     dma_channels: int = wire(U16, "How many channels commands can use; any of the chip's.")
     compute_cores: int = wire(U16, "How many cores they can use; may be zero without COMPUTE.")
-    reserved0: tuple[int, ...] = reserved(U32, count=11)
+    vision_units: int = wire(U16, "1 with VISION; otherwise zero.")
+    audio_units: int = wire(U16, "1 with AUDIO; otherwise zero.")
+    reserved0: tuple[int, ...] = reserved(U32, count=10)
 
 
 class FaultRecord(Record):
@@ -120,7 +124,8 @@ class StatusPage(Record):
     heartbeat: int = wire(U32, "Goes up while the firmware makes progress.")
     busy_dma_channels: int = wire(U8, "A bit for each channel that has a job.")
     busy_compute_cores: int = wire(U8, "A bit for each core that has a job.")
-    reserved0: int = reserved(U16)
+    busy_vision_units: int = wire(U8, "1 while the vision unit has a job.")
+    busy_audio_units: int = wire(U8, "1 while the audio unit has a job.")
     free_tensor_bytes: int = wire(U32, "Tensor TCM in no context's share.")
     stale_doorbells: int = wire(U32, "Doorbells ignored for their epoch, in this epoch.")
     clock_mhz: int = wire(U16, "The clock's MHZ; may be zero without THROTTLING.")

@@ -2,8 +2,9 @@
 
 from collections.abc import Iterator
 from enum import IntEnum
+from typing import Any
 
-from ringcheck_protocol.commands import Precision
+from ringcheck_protocol.commands import Picture, Precision, Resample
 from ringcheck_protocol.record import I8, I16, I32, I64, U8, U16, U32, Record, reserved, wire
 
 
@@ -52,6 +53,13 @@ class JobTag(Record):
     queue: int = wire(U8, "The command's queue index.")
     sequence: int = wire(U16, "The command's sequence number.")
     correlation_id: int = wire(U32, "From the command's descriptor.")
+
+    @property
+    def title(self) -> str:
+        """What it does, in the specification's word."""
+        field = self.fields["operation"]
+        names = {each.value: each.name for each in field.names or ()}
+        return names.get(number := getattr(self, field.name), f"{number:#x}")
 
     def spans(self) -> tuple[list[range], list[range]]:
         """The addresses that a transfer reads and writes, from the lowest to the highest."""
@@ -135,6 +143,29 @@ class ComputeJob(JobTag):
     rows_before: int = wire(U16, "")
     columns_before: int = wire(U16, "")
     channels_before: int = wire(U16, "")
+
+
+class UnitJob(JobTag):
+    """For the vision or the audio unit. A subclass has the field `payload`."""
+
+    @property
+    def command(self) -> Any:
+        return vars(self)["payload"]
+
+    @property
+    def title(self) -> str:
+        return str(self.command.opcode.name)
+
+
+_PAYLOAD = "The command's, with an `AddressSpace` for each handle and an address for each offset."
+
+
+class VisionJob(UnitJob):
+    payload: Picture = wire(Picture, _PAYLOAD)
+
+
+class AudioJob(UnitJob):
+    payload: Resample = wire(Resample, _PAYLOAD)
 
 
 class ChannelScale(Record):

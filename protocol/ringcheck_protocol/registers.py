@@ -19,6 +19,10 @@ DMA_LINE: Final = 16
 CORE_BASE: Final = 0x10009000
 CORE_STRIDE: Final = 0x100
 CORE_LINE: Final = 24
+VISION_BASE: Final = 0x10009800
+VISION_LINE: Final = 13
+AUDIO_BASE: Final = 0x10009900
+AUDIO_LINE: Final = 14
 CLOCK_BASE: Final = 0x1000A000
 CLOCK_LINE: Final = 10
 ARBITER_BASE: Final = 0x1000B000
@@ -37,6 +41,8 @@ class ChipInfoRegisters:
     DDR_BYTES: Final = 0x14
     DMA_CHANNELS: Final = 0x18
     COMPUTE_CORES: Final = 0x1C
+    VISION_UNITS: Final = 0x20
+    AUDIO_UNITS: Final = 0x24
 
 
 class ResetControllerRegisters:
@@ -59,6 +65,10 @@ class ResetControllerRegisters:
     ENGINE_RESET_CORE_SHIFT: Final = 8
     ENGINE_RESET_CODE_DMA: Final = 0x10000
     ENGINE_RESET_CODE_DMA_SHIFT: Final = 16
+    ENGINE_RESET_VISION: Final = 0x20000
+    ENGINE_RESET_VISION_SHIFT: Final = 17
+    ENGINE_RESET_AUDIO: Final = 0x40000
+    ENGINE_RESET_AUDIO_SHIFT: Final = 18
     BARK_CYCLES: Final = 0x10
     BITE_CYCLES: Final = 0x14
     FEED: Final = 0x18

@@ -16,13 +16,13 @@ from ringcheck_models.events import (
 from ringcheck_models.footprint import Footprint
 from ringcheck_models.job_run import JobRun, JobWork
 from ringcheck_models.settings import check_range, find_instances, find_memory, unknown_name
-from ringcheck_protocol.jobs import ComputeJob, DmaJob, EngineState
+from ringcheck_protocol.jobs import EngineState, JobTag
 from ringcheck_protocol.registers import EngineRegisters as Registers
 
 MAX_ENGINES_OF_A_KIND = 8
 MAX_ABORT_CYCLES = 64
 
-JobType = TypeVar("JobType", DmaJob, ComputeJob)
+JobType = TypeVar("JobType", bound=JobTag)
 
 
 class JobError(Exception):

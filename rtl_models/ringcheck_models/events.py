@@ -10,7 +10,7 @@ from ringcheck_models.block import Event, ResetKind
 
 if TYPE_CHECKING:
     from ringcheck_protocol.control import ResetCause
-    from ringcheck_protocol.jobs import ComputeJob, DmaJob
+    from ringcheck_protocol.jobs import JobTag
 
 
 class JobOutcome(Enum):
@@ -37,7 +37,7 @@ class JobStarted(Event):
 
     kind: ClassVar[str] = "job_started"
     job_address: int
-    job: DmaJob | ComputeJob | None
+    job: JobTag | None
     """None if the address is not that of a record in data TCM."""
 
 

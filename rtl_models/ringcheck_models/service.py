@@ -6,6 +6,7 @@ from typing import Any
 from ringcheck_models.base_engine import BaseEngine
 from ringcheck_models.block import Block, Placement, Soc
 from ringcheck_models.engine import find_engines
+from ringcheck_models.media_unit import find_units
 
 AnyEngine = BaseEngine[Any]
 
@@ -28,4 +29,5 @@ class Service(Block):
         soc, entries = self.soc, self._entries
         self._channels = tuple(find_engines(soc, "dma", entries.dma) if entries.dma else ())
         self._cores = tuple(find_engines(soc, "core", entries.core) if entries.core else ())
-        self._engines = self._channels + self._cores
+        self._units = tuple(find_units(soc))
+        self._engines = self._channels + self._cores + self._units

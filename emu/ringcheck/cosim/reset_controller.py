@@ -23,7 +23,7 @@ class ResetControllerProxy(Proxy):
             "cold_reset": 1,
             "cause": 2,
             "released": 1,
-            "engine_reset": 17,
+            "engine_reset": 19,
             "due_valid": 1,
             "due_cycles": 64,
         }

@@ -4,9 +4,11 @@ from dataclasses import dataclass
 
 from ringcheck_models.block import Block, BusError, Placement, Soc
 from ringcheck_models.engine import find_engines
+from ringcheck_models.media_unit import find_units
 from ringcheck_models.register_names import names_by_offset
 from ringcheck_models.settings import find_memory
 from ringcheck_protocol.registers import ChipInfoRegisters as Registers
+from ringcheck_protocol.registers import ResetControllerRegisters as Reset
 
 
 @dataclass(frozen=True)
@@ -31,6 +33,7 @@ class ChipInfo(Block):
         soc, settings = self.soc, self._settings
         tensor = find_memory(soc, "tensor", settings.tensor)
         ddr = find_memory(soc, "ddr", settings.ddr)
+        units = [unit.reset_bit for unit in find_units(soc)]
         self._values = {
             Registers.ITCM_BYTES: find_memory(soc, "itcm", settings.itcm).size_bytes,
             Registers.DTCM_BYTES: find_memory(soc, "dtcm", settings.dtcm).size_bytes,
@@ -40,6 +43,8 @@ class ChipInfo(Block):
             Registers.DDR_BYTES: ddr.size_bytes,
             Registers.DMA_CHANNELS: len(find_engines(soc, "dma", settings.dma)),
             Registers.COMPUTE_CORES: len(find_engines(soc, "core", settings.core)),
+            Registers.VISION_UNITS: units.count(Reset.ENGINE_RESET_VISION),
+            Registers.AUDIO_UNITS: units.count(Reset.ENGINE_RESET_AUDIO),
         }
 
     def read(self, offset: int) -> int:

@@ -52,7 +52,7 @@ class EccUnit(Service):
             engine.name: 1 << shift + engine.placement.index
             for engines, shift in shifts
             for engine in engines
-        }
+        } | {unit.name: unit.reset_bit for unit in self._units}
         for engine in self._engines:
             engine.on_start += (self._check_operands,)
             engine.on_stop += (self._note_failure,)

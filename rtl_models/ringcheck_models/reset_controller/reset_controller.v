@@ -51,7 +51,7 @@ module reset_controller (
     // A pulse: start the controller.
     output reg         released,
     // Pulses: the bits written to ENGINE_RESET.
-    output reg  [16:0] engine_reset,
+    output reg  [18:0] engine_reset,
     // A bark or a bite is to come, when time_cycles reaches due_cycles.
     output wire        due_valid,
     output wire [63:0] due_cycles,
@@ -132,7 +132,7 @@ module reset_controller (
         released <= asks_release && held;
         engine_reset <= 0;
         if (writes && write_offset == `RC_RESET_CONTROLLER_ENGINE_RESET)
-            engine_reset <= write_data[16:0];
+            engine_reset <= write_data[18:0];
         if (asks_release) held <= 0;
         if (resets_warm) cause <= bites ? `RC_RESET_CAUSE_WATCHDOG : `RC_RESET_CAUSE_WARM_REQUEST;
         if (rst || asks_cold) begin

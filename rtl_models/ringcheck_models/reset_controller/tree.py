@@ -7,6 +7,7 @@ from ringcheck_models.base_engine import BaseEngine
 from ringcheck_models.block import ResetKind, Soc
 from ringcheck_models.engine import find_engines
 from ringcheck_models.events import ChipReset, ControllerReleased
+from ringcheck_models.media_unit import find_units
 from ringcheck_models.settings import find_memory
 from ringcheck_protocol.control import ResetCause
 from ringcheck_protocol.registers import ResetControllerRegisters as Registers
@@ -32,6 +33,7 @@ class ResetTree:
             *self._assign_bits("dma", settings.dma, Registers.ENGINE_RESET_DMA),
             *self._assign_bits("core", settings.core, Registers.ENGINE_RESET_CORE),
             *self._assign_bits("code_dma", settings.code_dma, Registers.ENGINE_RESET_CODE_DMA),
+            *((unit.reset_bit, unit) for unit in find_units(soc)),
         )
 
     def _assign_bits(self, key: str, entry: str, field: int) -> list[tuple[int, BaseEngine[Any]]]:

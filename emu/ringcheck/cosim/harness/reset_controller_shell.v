@@ -2,10 +2,10 @@
 module ringcheck_reset_controller_shell;
     wire irq, bite, warm_reset, cold_reset, held, released, due_valid, busy;
     wire [1:0] cause;
-    wire [16:0] engine_reset;
+    wire [18:0] engine_reset;
     wire [63:0] due_cycles;
 
-    wire [87:0] outputs = {
+    wire [89:0] outputs = {
         irq, warm_reset, cold_reset, cause, released, engine_reset, due_valid, due_cycles
     };
     wire is_active = 0, is_due = busy;

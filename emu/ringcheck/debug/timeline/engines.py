@@ -1,14 +1,13 @@
-"""A track for each DMA channel and core, from the hardware's own events."""
+"""A track for each engine, from the hardware's own events."""
 
 from ringcheck.debug.timeline.items import Area, Kind, Track
 from ringcheck.debug.timeline.routing import Tracker, on
 from ringcheck.debug.timeline.stalls import STALL_CAUSES, stall_details
 from ringcheck.debug.timeline.trace_writer import TraceWriter
 from ringcheck.machine.machine import Machine
-from ringcheck.text import named
 from ringcheck_models.block import DmaEnded, DmaStarted
 from ringcheck_models.events import EngineReset, JobEnded, JobHung, JobStarted
-from ringcheck_protocol.jobs import ComputeJob, ComputeOperation, DmaJob, DmaOperation
+from ringcheck_protocol.jobs import DmaJob
 from ringcheck_protocol.registers import CODE_DMA_BASE
 
 _FAULTS = Track(Area.ENGINES, 0, 1_000, "faults")
@@ -27,12 +26,9 @@ class Engines(Tracker):
     @on(JobStarted)
     def _on_start(self, event: JobStarted) -> None:
         job, engine = event.job, event.source
-        kind, name, correlation_id = Kind.TRANSFER, "no job record", None
+        kind = Kind.TRANSFER if job is None or isinstance(job, DmaJob) else Kind.COMPUTE
+        name, correlation_id = "no job record" if job is None else job.title, None
         details: dict[str, int | str] = {}
-        if isinstance(job, DmaJob):
-            name = named(DmaOperation, job.operation)
-        elif isinstance(job, ComputeJob):
-            kind, name = Kind.COMPUTE, named(ComputeOperation, job.operation)
         if job is not None and job.context_id:
             correlation_id, details["queue"] = job.correlation_id, job.queue
         self._start_cycles[engine] = event.cycle

@@ -4,6 +4,7 @@
 
 #include "cpu.h"
 
+// On any chip. Others need a block that a chip may lack.
 #define OFFERED_FEATURES                                                                           \
     (RC_FEATURE_TOKENS | RC_FEATURE_COMMAND_BUFFERS | RC_FEATURE_COMPUTE | RC_FEATURE_CANCEL |     \
      RC_FEATURE_COUNTERS | RC_FEATURE_PRIORITIES | RC_FEATURE_INT16 | RC_FEATURE_TRACE |           \
@@ -18,6 +19,7 @@ struct device {
     uint32_t ddr_bytes;
     uint32_t tensor_base;
     uint32_t tensor_bytes;
+    uint32_t offered_features;
     uint32_t granted_features;
     uint32_t throttle;
     bool has_negotiated;

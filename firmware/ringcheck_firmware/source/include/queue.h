@@ -10,6 +10,8 @@ enum action {
     ACTION_ADVANCE, // The command has nothing more to do.
     ACTION_START_DMA,
     ACTION_START_COMPUTE,
+    ACTION_START_VISION,
+    ACTION_START_AUDIO,
     ACTION_SIGNAL_TOKEN,
     ACTION_BEGIN_WAIT,
     ACTION_WAIT_TOKEN,
@@ -52,6 +54,8 @@ union job {
     struct rc_job tag;
     struct rc_dma_job dma;
     struct rc_compute_job compute;
+    struct rc_vision_job vision;
+    struct rc_audio_job audio;
 };
 
 struct queue {

@@ -27,6 +27,7 @@
 #define RC_SOFTMAX_TABLE_BYTES 1024
 #define RC_LOOKUP_TABLE_BYTES 256
 #define RC_CORE_LANES 16
+#define RC_MAX_PICTURE_SIDE 4096
 #define RC_STARVATION_BOUND 64
 #define RC_MAX_DEADLINE_CYCLES 1073741824
 #define RC_RESPONSE_CYCLES 1000000
@@ -67,6 +68,8 @@
 #define RC_SIZEOF_RESHAPE 16
 #define RC_SIZEOF_RELU 28
 #define RC_SIZEOF_LOOKUP 20
+#define RC_SIZEOF_PICTURE 48
+#define RC_SIZEOF_RESAMPLE 40
 #define RC_SIZEOF_DESCRIPTOR 64
 #define RC_SIZEOF_COMPLETION 32
 #define RC_SIZEOF_MAILBOX_REQUEST 64
@@ -87,6 +90,8 @@
 #define RC_SIZEOF_JOB 8
 #define RC_SIZEOF_DMA_JOB 64
 #define RC_SIZEOF_COMPUTE_JOB 64
+#define RC_SIZEOF_VISION_JOB 56
+#define RC_SIZEOF_AUDIO_JOB 48
 #define RC_SIZEOF_CHANNEL_SCALE 16
 #define RC_SIZEOF_IMAGE_HEADER 64
 #define RC_SIZEOF_PAGE_ENTRY 16
@@ -113,6 +118,8 @@ enum rc_feature {
     RC_FEATURE_DDR_PRIORITY = 0x800,
     RC_FEATURE_NON_COHERENT = 0x1000,
     RC_FEATURE_ELEMENTWISE = 0x2000,
+    RC_FEATURE_VISION = 0x20000,
+    RC_FEATURE_AUDIO = 0x40000,
 };
 
 enum rc_permission {
@@ -175,6 +182,8 @@ enum rc_opcode {
     RC_OPCODE_MUL = 0x4c,
     RC_OPCODE_PRELU = 0x4d,
     RC_OPCODE_LOOKUP = 0x4e,
+    RC_OPCODE_PICTURE = 0x60,
+    RC_OPCODE_RESAMPLE = 0x61,
 };
 
 enum rc_command_flag {
@@ -193,6 +202,19 @@ enum rc_counter {
     RC_COUNTER_QUEUE_COMMANDS = 0x01,
     RC_COUNTER_CONTEXT_DMA_JOBS = 0x02,
     RC_COUNTER_CONTEXT_COMPUTE_JOBS = 0x03,
+};
+
+enum rc_pixel_format {
+    RC_PIXEL_FORMAT_RGB = 0x00,
+    RC_PIXEL_FORMAT_BGR = 0x01,
+    RC_PIXEL_FORMAT_GRAY = 0x02,
+    RC_PIXEL_FORMAT_NV12 = 0x03,
+};
+
+enum rc_picture_option {
+    RC_PICTURE_OPTION_PLANAR = 0x01,
+    RC_PICTURE_OPTION_SIGNED = 0x02,
+    RC_PICTURE_OPTION_ANTIALIAS = 0x04,
 };
 
 enum rc_request_code {
@@ -239,6 +261,8 @@ enum rc_wait_reason {
     RC_WAIT_REASON_TOKEN = 0x04,
     RC_WAIT_REASON_COMPLETION_SLOT = 0x05,
     RC_WAIT_REASON_RESUME = 0x06,
+    RC_WAIT_REASON_VISION_UNIT = 0x07,
+    RC_WAIT_REASON_AUDIO_UNIT = 0x08,
 };
 
 enum rc_fault_cause {
@@ -707,6 +731,84 @@ _Static_assert(offsetof(struct rc_lookup, precision) == 16, "offset");
 _Static_assert(offsetof(struct rc_lookup, reserved0) == 17, "offset");
 _Static_assert(offsetof(struct rc_lookup, reserved1) == 18, "offset");
 
+struct rc_picture {
+    uint32_t source; // A buffer, a binding or `TENSOR_HANDLE`.
+    uint32_t source_offset; // Of the whole picture.
+    uint32_t destination; // A buffer, a binding or `TENSOR_HANDLE`.
+    uint32_t destination_offset; // Of the result.
+    uint16_t source_width; // Columns of the picture.
+    uint16_t source_height; // Its rows.
+    uint16_t crop_left; // The first column that is used.
+    uint16_t crop_top; // The first row that is used.
+    uint16_t crop_width; // How many columns are used.
+    uint16_t crop_height; // How many rows are used.
+    uint16_t output_width; // Columns of the result.
+    uint16_t output_height; // Its rows.
+    int16_t gain0; // Of the result's first channel, in 4096ths.
+    int16_t gain1; // Of its second.
+    int16_t gain2; // Of its third.
+    int16_t bias0; // Added to the first channel after its gain, in 16ths.
+    int16_t bias1; // To the second.
+    int16_t bias2; // To the third.
+    uint8_t source_format; // Of the picture.
+    uint8_t output_format; // Of the result; not NV12.
+    uint8_t options; // The result's layout and type, and the filter.
+    uint8_t reserved0; // Zero.
+};
+_Static_assert(sizeof(struct rc_picture) == 48, "size");
+_Static_assert(offsetof(struct rc_picture, source) == 0, "offset");
+_Static_assert(offsetof(struct rc_picture, source_offset) == 4, "offset");
+_Static_assert(offsetof(struct rc_picture, destination) == 8, "offset");
+_Static_assert(offsetof(struct rc_picture, destination_offset) == 12, "offset");
+_Static_assert(offsetof(struct rc_picture, source_width) == 16, "offset");
+_Static_assert(offsetof(struct rc_picture, source_height) == 18, "offset");
+_Static_assert(offsetof(struct rc_picture, crop_left) == 20, "offset");
+_Static_assert(offsetof(struct rc_picture, crop_top) == 22, "offset");
+_Static_assert(offsetof(struct rc_picture, crop_width) == 24, "offset");
+_Static_assert(offsetof(struct rc_picture, crop_height) == 26, "offset");
+_Static_assert(offsetof(struct rc_picture, output_width) == 28, "offset");
+_Static_assert(offsetof(struct rc_picture, output_height) == 30, "offset");
+_Static_assert(offsetof(struct rc_picture, gain0) == 32, "offset");
+_Static_assert(offsetof(struct rc_picture, gain1) == 34, "offset");
+_Static_assert(offsetof(struct rc_picture, gain2) == 36, "offset");
+_Static_assert(offsetof(struct rc_picture, bias0) == 38, "offset");
+_Static_assert(offsetof(struct rc_picture, bias1) == 40, "offset");
+_Static_assert(offsetof(struct rc_picture, bias2) == 42, "offset");
+_Static_assert(offsetof(struct rc_picture, source_format) == 44, "offset");
+_Static_assert(offsetof(struct rc_picture, output_format) == 45, "offset");
+_Static_assert(offsetof(struct rc_picture, options) == 46, "offset");
+_Static_assert(offsetof(struct rc_picture, reserved0) == 47, "offset");
+
+struct rc_resample {
+    uint32_t source; // A buffer, a binding or `TENSOR_HANDLE`.
+    uint32_t source_offset; // Of the 16-bit samples, with their channels interleaved.
+    uint32_t filter; // A buffer, a binding or `TENSOR_HANDLE`.
+    uint32_t filter_offset; // Of the 32-bit taps, in which 2 to the 24th stands for 1.
+    uint32_t destination; // A buffer, a binding or `TENSOR_HANDLE`.
+    uint32_t destination_offset; // Of the result, which has one channel.
+    uint32_t source_frames; // Samples in each channel of the source.
+    uint32_t output_frames; // Samples in the result.
+    uint16_t up; // Multiplies the rate.
+    uint16_t down; // Divides the rate.
+    uint16_t taps; // The filter's length.
+    uint8_t channels; // Channels of the source.
+    uint8_t reserved0; // Zero.
+};
+_Static_assert(sizeof(struct rc_resample) == 40, "size");
+_Static_assert(offsetof(struct rc_resample, source) == 0, "offset");
+_Static_assert(offsetof(struct rc_resample, source_offset) == 4, "offset");
+_Static_assert(offsetof(struct rc_resample, filter) == 8, "offset");
+_Static_assert(offsetof(struct rc_resample, filter_offset) == 12, "offset");
+_Static_assert(offsetof(struct rc_resample, destination) == 16, "offset");
+_Static_assert(offsetof(struct rc_resample, destination_offset) == 20, "offset");
+_Static_assert(offsetof(struct rc_resample, source_frames) == 24, "offset");
+_Static_assert(offsetof(struct rc_resample, output_frames) == 28, "offset");
+_Static_assert(offsetof(struct rc_resample, up) == 32, "offset");
+_Static_assert(offsetof(struct rc_resample, down) == 34, "offset");
+_Static_assert(offsetof(struct rc_resample, taps) == 36, "offset");
+_Static_assert(offsetof(struct rc_resample, channels) == 38, "offset");
+_Static_assert(offsetof(struct rc_resample, reserved0) == 39, "offset");
+
 struct rc_descriptor {
     uint16_t epoch; // The epoch in which the host wrote it.
     uint16_t queue_generation; // The generation of its queue.
@@ -866,7 +968,9 @@ struct rc_capabilities {
     uint16_t max_tokens; // Tokens at one time, over all contexts; may be zero without TOKENS.
     uint16_t dma_channels; // How many channels commands can use; any of the chip's.
     uint16_t compute_cores; // How many cores they can use; may be zero without COMPUTE.
-    uint32_t reserved0[11]; // Zero.
+    uint16_t vision_units; // 1 with VISION; otherwise zero.
+    uint16_t audio_units; // 1 with AUDIO; otherwise zero.
+    uint32_t reserved0[10]; // Zero.
 };
 _Static_assert(sizeof(struct rc_capabilities) == 64, "size");
 _Static_assert(offsetof(struct rc_capabilities, features) == 0, "offset");
@@ -877,7 +981,9 @@ _Static_assert(offsetof(struct rc_capabilities, max_buffers) == 12, "offset");
 _Static_assert(offsetof(struct rc_capabilities, max_tokens) == 14, "offset");
 _Static_assert(offsetof(struct rc_capabilities, dma_channels) == 16, "offset");
 _Static_assert(offsetof(struct rc_capabilities, compute_cores) == 18, "offset");
-_Static_assert(offsetof(struct rc_capabilities, reserved0) == 20, "offset");
+_Static_assert(offsetof(struct rc_capabilities, vision_units) == 20, "offset");
+_Static_assert(offsetof(struct rc_capabilities, audio_units) == 22, "offset");
+_Static_assert(offsetof(struct rc_capabilities, reserved0) == 24, "offset");
 
 struct rc_fault_record {
     uint32_t count; // Goes up by one with each fault. Written last.
@@ -937,7 +1043,8 @@ struct rc_status_page {
     uint32_t heartbeat; // Goes up while the firmware makes progress.
     uint8_t busy_dma_channels; // A bit for each channel that has a job.
     uint8_t busy_compute_cores; // A bit for each core that has a job.
-    uint16_t reserved0; // Zero.
+    uint8_t busy_vision_units; // 1 while the vision unit has a job.
+    uint8_t busy_audio_units; // 1 while the audio unit has a job.
     uint32_t free_tensor_bytes; // Tensor TCM in no context's share.
     uint32_t stale_doorbells; // Doorbells ignored for their epoch, in this epoch.
     uint16_t clock_mhz; // The clock's MHZ; may be zero without THROTTLING.
@@ -959,7 +1066,8 @@ _Static_assert(offsetof(struct rc_status_page, scheduler_state) == 11, "offset")
 _Static_assert(offsetof(struct rc_status_page, heartbeat) == 12, "offset");
 _Static_assert(offsetof(struct rc_status_page, busy_dma_channels) == 16, "offset");
 _Static_assert(offsetof(struct rc_status_page, busy_compute_cores) == 17, "offset");
-_Static_assert(offsetof(struct rc_status_page, reserved0) == 18, "offset");
+_Static_assert(offsetof(struct rc_status_page, busy_vision_units) == 18, "offset");
+_Static_assert(offsetof(struct rc_status_page, busy_audio_units) == 19, "offset");
 _Static_assert(offsetof(struct rc_status_page, free_tensor_bytes) == 20, "offset");
 _Static_assert(offsetof(struct rc_status_page, stale_doorbells) == 24, "offset");
 _Static_assert(offsetof(struct rc_status_page, clock_mhz) == 28, "offset");
@@ -1126,6 +1234,34 @@ _Static_assert(offsetof(struct rc_compute_job, addend_zero_point) == 56, "offset
 _Static_assert(offsetof(struct rc_compute_job, rows_before) == 58, "offset");
 _Static_assert(offsetof(struct rc_compute_job, columns_before) == 60, "offset");
 _Static_assert(offsetof(struct rc_compute_job, channels_before) == 62, "offset");
+
+struct rc_vision_job {
+    uint8_t context_id; // The command's context; zero for the firmware's own work.
+    uint8_t queue; // The command's queue index.
+    uint16_t sequence; // The command's sequence number.
+    uint32_t correlation_id; // From the command's descriptor.
+    struct rc_picture payload; // The command's, with an `AddressSpace` for each handle and an address for each offset.
+};
+_Static_assert(sizeof(struct rc_vision_job) == 56, "size");
+_Static_assert(offsetof(struct rc_vision_job, context_id) == 0, "offset");
+_Static_assert(offsetof(struct rc_vision_job, queue) == 1, "offset");
+_Static_assert(offsetof(struct rc_vision_job, sequence) == 2, "offset");
+_Static_assert(offsetof(struct rc_vision_job, correlation_id) == 4, "offset");
+_Static_assert(offsetof(struct rc_vision_job, payload) == 8, "offset");
+
+struct rc_audio_job {
+    uint8_t context_id; // The command's context; zero for the firmware's own work.
+    uint8_t queue; // The command's queue index.
+    uint16_t sequence; // The command's sequence number.
+    uint32_t correlation_id; // From the command's descriptor.
+    struct rc_resample payload; // The command's, with an `AddressSpace` for each handle and an address for each offset.
+};
+_Static_assert(sizeof(struct rc_audio_job) == 48, "size");
+_Static_assert(offsetof(struct rc_audio_job, context_id) == 0, "offset");
+_Static_assert(offsetof(struct rc_audio_job, queue) == 1, "offset");
+_Static_assert(offsetof(struct rc_audio_job, sequence) == 2, "offset");
+_Static_assert(offsetof(struct rc_audio_job, correlation_id) == 4, "offset");
+_Static_assert(offsetof(struct rc_audio_job, payload) == 8, "offset");
 
 struct rc_channel_scale {
     int64_t bias; // Added before scaling. Only its low 32 bits count, or 48 in `wide`.

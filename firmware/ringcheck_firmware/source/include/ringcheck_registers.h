@@ -15,6 +15,8 @@ struct rc_chip_info_registers {
     uint32_t ddr_bytes; // Size of DDR.
     uint32_t dma_channels; // Data mover channels for commands, 1 to 8.
     uint32_t compute_cores; // Compute cores, 1 to 8.
+    uint32_t vision_units; // Vision units, 0 or 1.
+    uint32_t audio_units; // Audio units, 0 or 1.
 };
 _Static_assert(offsetof(struct rc_chip_info_registers, itcm_bytes) == 0x00, "offset");
 _Static_assert(offsetof(struct rc_chip_info_registers, dtcm_bytes) == 0x04, "offset");
@@ -24,6 +26,8 @@ _Static_assert(offsetof(struct rc_chip_info_registers, ddr_base) == 0x10, "offse
 _Static_assert(offsetof(struct rc_chip_info_registers, ddr_bytes) == 0x14, "offset");
 _Static_assert(offsetof(struct rc_chip_info_registers, dma_channels) == 0x18, "offset");
 _Static_assert(offsetof(struct rc_chip_info_registers, compute_cores) == 0x1c, "offset");
+_Static_assert(offsetof(struct rc_chip_info_registers, vision_units) == 0x20, "offset");
+_Static_assert(offsetof(struct rc_chip_info_registers, audio_units) == 0x24, "offset");
 
 // Resets and the watchdog. Its interrupt is the watchdog's bark.
 struct rc_reset_controller_registers {
@@ -54,6 +58,10 @@ _Static_assert(offsetof(struct rc_reset_controller_registers, engine_reset) == 0
 #define RC_RESET_CONTROLLER_ENGINE_RESET_CORE_SHIFT 8
 #define RC_RESET_CONTROLLER_ENGINE_RESET_CODE_DMA 0x00010000u
 #define RC_RESET_CONTROLLER_ENGINE_RESET_CODE_DMA_SHIFT 16
+#define RC_RESET_CONTROLLER_ENGINE_RESET_VISION 0x00020000u
+#define RC_RESET_CONTROLLER_ENGINE_RESET_VISION_SHIFT 17
+#define RC_RESET_CONTROLLER_ENGINE_RESET_AUDIO 0x00040000u
+#define RC_RESET_CONTROLLER_ENGINE_RESET_AUDIO_SHIFT 18
 _Static_assert(offsetof(struct rc_reset_controller_registers, bark_cycles) == 0x10, "offset");
 _Static_assert(offsetof(struct rc_reset_controller_registers, bite_cycles) == 0x14, "offset");
 _Static_assert(offsetof(struct rc_reset_controller_registers, feed) == 0x18, "offset");
@@ -132,7 +140,7 @@ _Static_assert(offsetof(struct rc_iommu_registers, update) == 0x0c, "offset");
 #define RC_IOMMU_UPDATE_WRITE_SHIFT 9
 _Static_assert(offsetof(struct rc_iommu_registers, faults) == 0x10, "offset");
 
-// A data mover channel or a compute core. Engine n has the nth line from the first, and pulses it when a job is DONE or in ERROR.
+// A data mover channel, a compute core, or the vision or audio unit. Engine n has the nth line from the first, and pulses it when a job is DONE or in ERROR.
 struct rc_engine_registers {
     uint32_t start; // Write the address of a job record in data TCM: the engine copies it and starts. Ignored while BUSY.
     uint32_t state; // An `EngineState`.
@@ -234,6 +242,10 @@ _Static_assert(offsetof(struct rc_cache_unit_registers, host_uncached_bytes) == 
 #define RC_DMA_LINE 16
 #define RC_CORE(index) ((volatile struct rc_engine_registers *)(0x10009000u + 0x100u * (index)))
 #define RC_CORE_LINE 24
+#define RC_VISION ((volatile struct rc_engine_registers *)0x10009800u)
+#define RC_VISION_LINE 13
+#define RC_AUDIO ((volatile struct rc_engine_registers *)0x10009900u)
+#define RC_AUDIO_LINE 14
 #define RC_CLOCK ((volatile struct rc_clock_unit_registers *)0x1000a000u)
 #define RC_CLOCK_LINE 10
 #define RC_ARBITER ((volatile struct rc_ddr_arbiter_registers *)0x1000b000u)

@@ -28,6 +28,7 @@ static _Noreturn void escalate_stuck_engine(uint32_t number) {
 // A warm reset leaves the engines running the last epoch's jobs.
 static void reset_engines(uint32_t channels, uint32_t cores) {
     engines_present = ((1u << channels) - 1) | ((1u << cores) - 1) << FIRST_CORE;
+    engines_present |= RC_INFO->vision_units * VISION_ENGINE | RC_INFO->audio_units * AUDIO_ENGINE;
     RC_RESET->engine_reset = engines_present;
     for (uint32_t number = 0; number < ENGINE_LIMIT; number++) {
         if (engines_present >> number & 1 &&
@@ -39,8 +40,12 @@ static void reset_engines(uint32_t channels, uint32_t cores) {
 
 static void show_fresh_status(enum rc_reset_cause cause, uint32_t channels, uint32_t cores) {
     volatile struct rc_status_page *status = &device.control->status;
+    bool has_vision = engines_present & VISION_ENGINE;
+    bool has_audio = engines_present & AUDIO_ENGINE;
+    device.offered_features =
+        OFFERED_FEATURES | has_vision * RC_FEATURE_VISION | has_audio * RC_FEATURE_AUDIO;
     const struct rc_capabilities capabilities = {
-        .features = OFFERED_FEATURES,
+        .features = device.offered_features,
         .tensor_bytes = device.tensor_bytes,
         .max_contexts = CONTEXT_LIMIT,
         .max_queues = RC_MAX_QUEUES,
@@ -48,6 +53,8 @@ static void show_fresh_status(enum rc_reset_cause cause, uint32_t channels, uint
         .max_tokens = TOKEN_LIMIT,
         .dma_channels = (uint16_t)channels,
         .compute_cores = (uint16_t)cores,
+        .vision_units = has_vision,
+        .audio_units = has_audio,
     };
     status->magic = RC_STATUS_MAGIC;
     status->abi_major = RC_ABI_MAJOR;
@@ -56,6 +63,8 @@ static void show_fresh_status(enum rc_reset_cause cause, uint32_t channels, uint
     status->scheduler_state = RC_SCHEDULER_STATE_IDLE;
     status->busy_dma_channels = 0;
     status->busy_compute_cores = 0;
+    status->busy_vision_units = 0;
+    status->busy_audio_units = 0;
     status->free_tensor_bytes = device.tensor_bytes;
     status->stale_doorbells = 0;
     copy_words(&status->capabilities, &capabilities, sizeof capabilities);

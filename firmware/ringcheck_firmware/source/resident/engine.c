@@ -28,6 +28,8 @@ void engine_start(struct queue *queue, uint32_t kind) {
     }
     if (kind == DMA_ENGINES) {
         prepare_channel(number, queue);
+    } else if (kind != CORE_ENGINES && !device.is_coherent) {
+        RC_CACHE->invalidate = 1; // The units read through the channels' cache.
     }
     queue->job.tag = (struct rc_job){
         .context_id = queue->context_id,

@@ -27,6 +27,15 @@ static void load_data(void) {
     device.control = (void *)RC_MAILBOX->control_address;
 }
 
+// Collecting one job can stop others.
+static void collect_jobs(uint32_t candidates) {
+    for (uint32_t number = 0; (candidates & engines_busy) >> number != 0; number++) {
+        if ((candidates & engines_busy) >> number & 1) {
+            engine_collect(number);
+        }
+    }
+}
+
 static void serve_lines(uint32_t lines) {
     if (lines & LINES_OF_TIME) {
         soc_note_clock();
@@ -43,11 +52,7 @@ static void serve_lines(uint32_t lines) {
             ring_read_doorbell(&queues[index]);
         }
     }
-    for (uint32_t number = 0; (lines >> RC_DMA_LINE & engines_busy) >> number != 0; number++) {
-        if ((lines >> RC_DMA_LINE & engines_busy) >> number & 1) {
-            engine_collect(number);
-        }
-    }
+    collect_jobs(engines_of_lines(lines));
     if (lines & LINE_MAILBOX) {
         mailbox_serve();
     }
@@ -81,7 +86,7 @@ _Noreturn void firmware_main(void) {
         bool has_beaten = watchdog_beat(now);
         if (has_beaten) {
             // An engine's interrupt can be lost.
-            serve_lines(engines_busy << RC_DMA_LINE);
+            collect_jobs(engines_busy);
             scheduler_show_state();
             trace_keep_time(now);
         }

@@ -28,6 +28,12 @@ static enum rc_wait_reason wait_reason(struct queue *queue) {
     if (work->action == ACTION_START_COMPUTE && engines_free(CORE_ENGINES) == 0) {
         return RC_WAIT_REASON_COMPUTE_CORE;
     }
+    if (work->action == ACTION_START_VISION && engines_free(VISION_ENGINE) == 0) {
+        return RC_WAIT_REASON_VISION_UNIT;
+    }
+    if (work->action == ACTION_START_AUDIO && engines_free(AUDIO_ENGINE) == 0) {
+        return RC_WAIT_REASON_AUDIO_UNIT;
+    }
     return scheduler_awaits_token(queue) ? RC_WAIT_REASON_TOKEN : RC_WAIT_REASON_NOTHING;
 }
 
@@ -65,6 +71,12 @@ static void perform(struct queue *queue) {
     case ACTION_START_COMPUTE:
         context->compute_jobs++;
         engine_start(queue, CORE_ENGINES);
+        break;
+    case ACTION_START_VISION:
+        engine_start(queue, VISION_ENGINE);
+        break;
+    case ACTION_START_AUDIO:
+        engine_start(queue, AUDIO_ENGINE);
         break;
     case ACTION_SIGNAL_TOKEN:
         if (has_reached(work->token_value, token_values[work->token])) {
@@ -144,5 +156,7 @@ void scheduler_show_state(void) {
     }
     show(&status->busy_dma_channels, engines_busy);
     show(&status->busy_compute_cores, engines_busy >> FIRST_CORE);
+    show(&status->busy_vision_units, (engines_busy & VISION_ENGINE) != 0);
+    show(&status->busy_audio_units, (engines_busy & AUDIO_ENGINE) != 0);
     show(&status->scheduler_state, device.is_suspended ? RC_SCHEDULER_STATE_SUSPENDED : state);
 }

@@ -15,7 +15,7 @@ from ringcheck_models.events import JobEnded, JobOutcome, SlotMapped, SlotUnmapp
 from ringcheck_protocol.commands import Opcode
 from ringcheck_protocol.constants import PAGE_BYTES, PAGE_FETCH_CYCLES
 from ringcheck_protocol.image import PageEntry, page_table
-from ringcheck_protocol.jobs import ComputeJob, DmaJob
+from ringcheck_protocol.jobs import JobTag
 
 _FETCHES = "from the image to a slot past the resident bytes"
 
@@ -98,7 +98,7 @@ class CodeMonitor:
             memory, data = self._read_only
             _require_unchanged("read-only data", memory, device.header.read_only_address, data)
 
-    def fetch_started(self, record: DmaJob | ComputeJob) -> None:
+    def fetch_started(self, record: JobTag) -> None:
         if (fetch := self._judged.by_key.get(record)) is None:
             self._judged.remember(record, fetch := self._judge_fetch(record))
         self._filling, address, page = fetch
@@ -112,7 +112,7 @@ class CodeMonitor:
         if page is not None and not _holds_page(self._device.ddr, address, page):
             self._device.page_is_corrupt = True
 
-    def _judge_fetch(self, record: DmaJob | ComputeJob) -> tuple[range, int, PageEntry | None]:
+    def _judge_fetch(self, record: JobTag) -> tuple[range, int, PageEntry | None]:
         """The slots that it fills, the address that it reads, and the page that is stored there."""
         work, base = work_of_job(record), self._itcm.base
         if work is None or work.opcode != Opcode.COPY or record.context_id:

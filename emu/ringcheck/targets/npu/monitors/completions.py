@@ -197,7 +197,7 @@ class CompletionMonitor:
 
     def _check_turn(self, execution: Execution, done: Completion) -> None:
         queue = execution.queue
-        overtakes = queue.epoch.completions - queue.turn[2]
+        overtakes = queue.epoch.completions - queue.turn[-1]
         if overtakes <= STARVATION_BOUND * (done.records + 1) or not queue.has_slot():
             return
         has_waited = execution.job_record is not None or done.opcode == Opcode.TOKEN_WAIT

@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ringcheck.checks.reporter import Breach, BrokenDuty
+from ringcheck.targets.npu.engine_kinds import KIND_OF_OPCODE
 from ringcheck.targets.npu.monitors.device import DeviceModel, JobModel, meets
 from ringcheck.targets.npu.monitors.execution import Execution
 from ringcheck.targets.npu.reference.arithmetic import result_of
@@ -289,6 +290,8 @@ class DataMonitor:
 
 
 def _result_requirement(work: Work) -> str:
+    if work.unit is not None:
+        return f"{KIND_OF_OPCODE[work.opcode].name.upper()}-001"
     if work.layer is None:
         return "DMA-001" if work.opcode == Opcode.COPY else "DMA-002"
     is_int8 = work.layer.precision == Precision.INT8

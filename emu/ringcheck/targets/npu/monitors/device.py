@@ -12,6 +12,7 @@ from ringcheck.checks.fences import require_fence
 from ringcheck.checks.read_once import ReadBudget, ReadOnce
 from ringcheck.checks.reporter import BrokenDuty, Reporter
 from ringcheck.machine.machine import Machine
+from ringcheck.targets.npu.engine_kinds import KINDS
 from ringcheck.targets.npu.monitors.status_page import FaultFields, StatusCopy
 from ringcheck.targets.npu.reference.commands import Accepted
 from ringcheck.targets.npu.reference.objects import KnownBuffer, KnownContext, ObjectTable
@@ -22,22 +23,12 @@ from ringcheck_protocol.constants import MAX_QUEUES, MAX_RECORDS, RESPONSE_CYCLE
 from ringcheck_protocol.control import Capabilities, ControlBlock
 from ringcheck_protocol.image import ImageHeader
 from ringcheck_protocol.mailbox import CreateQueue
-from ringcheck_protocol.registers import ResetControllerRegisters
 from ringcheck_protocol.rings import COMMAND_BYTES, Completion, Descriptor
 
 if TYPE_CHECKING:
     from ringcheck.targets.npu.monitors.execution import Execution
 
 CODE_CHANNEL = "code_dma"
-ENGINE_BITS = {
-    f"{prefix}{number}": first + int(number or 0)
-    for prefix, first in (
-        ("dma", ResetControllerRegisters.ENGINE_RESET_DMA_SHIFT),
-        ("core", ResetControllerRegisters.ENGINE_RESET_CORE_SHIFT),
-    )
-    for number in ("", *range(ResetControllerRegisters.ENGINE_RESET_DMA.bit_count()))
-}
-"""Each engine's bit number in ENGINE_RESET. The only one of its kind may have no number."""
 _NO_CAPABILITIES = Capabilities()
 
 
@@ -110,8 +101,8 @@ class Fetch:
 class ContextState:
     share: KnownContext
     queues: list[QueueModel] = field(default_factory=list)
-    jobs_started: list[int] = field(default_factory=lambda: [0, 0])
-    """On channels, and on cores."""
+    jobs_started: list[int] = field(default_factory=lambda: [0] * len(KINDS))
+    """On each kind of engine."""
     is_void: bool = False
     """HOST-007 was broken: only its jobs' confinement is checked."""
     is_unspecified: bool = False
@@ -178,7 +169,7 @@ class QueueModel:
         self.slot_address = self.slot_of(0)
         self.slot_fence: int | None = None
         """The fence count at the latest store to the next completion."""
-        self.turn = (0, 0, 0)
+        self.turn = (0,) * (len(KINDS) + 1)
         self.turn_cycle = 0
 
     def sequence(self, count: int) -> int:
@@ -211,7 +202,7 @@ class QueueModel:
     def begin_turn(self, cycle: int) -> None:
         """What the queue waits for has changed: its deadlines count from here."""
         epoch = self.epoch
-        self.turn = (epoch.jobs_started[0], epoch.jobs_started[1], epoch.completions)
+        self.turn = (*epoch.jobs_started, epoch.completions)
         self.turn_cycle = cycle
 
     def __str__(self) -> str:
@@ -229,7 +220,7 @@ class Epoch:
         self.queues: dict[int, QueueModel] = {}
         self.tokens: dict[int, TokenHistory] = {}
         self.record_reads = ReadBudget("RING-013")
-        self.jobs_started = [0, 0]
+        self.jobs_started = [0] * len(KINDS)
         self.completions = 0
         self.engine_resets = 0
         self.lost_engines: set[str] = set()

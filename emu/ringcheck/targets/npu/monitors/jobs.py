@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
+from string import digits
+
 from ringcheck.checks.differences import differences
 from ringcheck.checks.dma_ranges import DmaRanges, DmaWindow
 from ringcheck.checks.reporter import Breach
 from ringcheck.checks.reset_writes import ResetWrites
 from ringcheck.machine.machine import MAX_SHADOWED_BYTES
+from ringcheck.targets.npu.engine_kinds import ENGINE_BITS, KIND_OF_JOB, KINDS
 from ringcheck.targets.npu.monitors.code import CodeMonitor
 from ringcheck.targets.npu.monitors.data import DataMonitor
 from ringcheck.targets.npu.monitors.device import (
     CODE_CHANNEL,
-    ENGINE_BITS,
     ContextState,
     DeviceModel,
     JobModel,
@@ -48,10 +50,11 @@ from ringcheck_protocol.constants import (
     Status,
 )
 from ringcheck_protocol.control import FaultCause
-from ringcheck_protocol.jobs import AddressSpace, ComputeJob, DmaJob
+from ringcheck_protocol.jobs import AddressSpace, DmaJob, JobTag
 from ringcheck_protocol.registers import ARBITER_BASE, DdrArbiterRegisters
 
 _PRIORITY = ARBITER_BASE + DdrArbiterRegisters.PRIORITY
+_KIND_NUMBERS = {kind.name: number for number, kind in enumerate(KINDS)}
 _OUTCOMES = {outcome: number for number, outcome in enumerate(JobOutcome)}
 
 
@@ -135,9 +138,7 @@ class JobMonitor:
         DmaRanges("ENG-002", "tensor TCM that is in no share", free).check_all(work.spans())
         self._data.job_started(job, work)
 
-    def _start_for_context(
-        self, job: JobModel, record: DmaJob | ComputeJob, work: Work | None
-    ) -> None:
+    def _start_for_context(self, job: JobModel, record: JobTag, work: Work | None) -> None:
         device, epoch = self._device, self._device.epoch
         context, queue = epoch.contexts.get(record.context_id), epoch.queues.get(record.queue)
         if context is not None and context.is_void:
@@ -155,7 +156,7 @@ class JobMonitor:
             if isinstance(record, DmaJob) and epoch.offers(Feature.DDR_PRIORITY):
                 self._check_rank(job, queue)
 
-        kind = isinstance(record, ComputeJob)
+        kind = KINDS.index(KIND_OF_JOB[type(record)])
         epoch.jobs_started[kind] += 1
         context.jobs_started[kind] += 1
         epoch.step_cycle = epoch.engine_cycle = job.start_cycle
@@ -179,7 +180,7 @@ class JobMonitor:
                     run_ahead((execution,), context)
 
     def _match(
-        self, job: JobModel, execution: Execution, record: DmaJob | ComputeJob, work: Work | None
+        self, job: JobModel, execution: Execution, record: JobTag, work: Work | None
     ) -> None:
         if execution.is_loose:
             self._confine_to_context(execution.context, work)
@@ -199,6 +200,11 @@ class JobMonitor:
             if work and work.layer and expected.layer and work.layer != expected.layer:
                 subject = f"the {expected.opcode.name} job of {queue}"
                 raise differences("ENG-001", subject, LayerSpec._fields, expected.layer, work.layer)
+            if work and work.unit and expected.unit and work.opcode == expected.opcode:
+                due, found = vars(expected.unit), vars(work.unit)
+                if due != found:
+                    subject = f"the {expected.opcode.name} job of {queue}"
+                    raise differences("ENG-001", subject, due, due.values(), found.values())
             raise Breach(
                 "ENG-001",
                 f"{queue}: {expected}",
@@ -206,7 +212,7 @@ class JobMonitor:
                 field=_differing_parts(expected, work),
             )
 
-        kind = isinstance(record, ComputeJob)
+        kind = KINDS.index(KIND_OF_JOB[type(record)])
         overtakes = queue.epoch.jobs_started[kind] - queue.turn[kind]
         if overtakes > STARVATION_BOUND and queue.has_slot() and not execution.silent:
             turns = execution.walk.records - (execution.job_record or 0)
@@ -292,7 +298,11 @@ class JobMonitor:
         device.epoch.engine_cycle = cycle
         lost = device.epoch.lost_engines
         (lost.discard if outcome is JobOutcome.DONE else lost.add)(job.engine)
-        state = (_OUTCOMES[outcome], event.interrupted, job.engine.startswith("core"))
+        state = (
+            _OUTCOMES[outcome],
+            event.interrupted,
+            _KIND_NUMBERS.get(job.engine.rstrip(digits), 0),
+        )
         device.states.add((State.JOB_END, *state, len(execution.jobs) if execution else 0))
         if execution is not None:
             self._end_for_command(job, execution, event, is_stopped)
@@ -376,6 +386,6 @@ class JobMonitor:
 def _differing_parts(expected: Work, work: Work | None) -> list[str]:
     if work is None or work.opcode != expected.opcode:
         return ["opcode"]
-    engine = "compute" if expected.layer else "DMA"
+    engine = "compute" if expected.layer else "unit" if expected.unit else "DMA"
     parts = zip(Work._fields, expected, work, strict=True)
     return [f"{engine} {name}" for name, due, found in parts if due != found]

@@ -7,6 +7,7 @@ from ringcheck.checks.differences import differences
 from ringcheck.checks.reporter import Breach, BrokenDuty
 from ringcheck.checks.reset_writes import ResetWrites
 from ringcheck.machine.events import FaultInjected
+from ringcheck.targets.npu.engine_kinds import KINDS
 from ringcheck.targets.npu.monitors.code import CodeMonitor
 from ringcheck.targets.npu.monitors.data import DataMonitor
 from ringcheck.targets.npu.monitors.device import CODE_CHANNEL, DeviceModel, Phase, meets
@@ -175,8 +176,7 @@ class LifecycleMonitor:
             "abi_major": header.abi_major,
             "abi_minor": header.abi_minor,
             "reset_cause": int(self._cause),
-            "busy_dma_channels": 0,
-            "busy_compute_cores": 0,
+            **{f"busy_{kind.field}": 0 for kind in KINDS},
             "free_tensor_bytes": capabilities.tensor_bytes,
             "stale_doorbells": 0,
         }
@@ -198,12 +198,11 @@ class LifecycleMonitor:
             "max_buffers": (8, 0xFFFF),
             "max_tokens": (4 if features & Feature.TOKENS else 0, 0xFFFF),
             "tensor_bytes": (4096, device.tensor.size_bytes),
-            "dma_channels": (1, sum(name.startswith("dma") for name in blocks)),
-            "compute_cores": (
-                1 if features & Feature.COMPUTE else 0,
-                sum(name.startswith("core") for name in blocks),
-            ),
         }
+        for kind in KINDS:
+            is_offered = kind.feature in Feature(features)
+            on_chip = sum(name.startswith(kind.name) for name in blocks)
+            limits[kind.field] = int(is_offered), on_chip if is_offered or kind.stride else 0
         for name, (least, most) in limits.items():
             if not least <= (value := getattr(offered, name)) <= most:
                 raise Breach(

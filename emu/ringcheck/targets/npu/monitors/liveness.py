@@ -9,6 +9,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from ringcheck.checks.deadlines import Deadline
+from ringcheck.targets.npu.engine_kinds import CHANNELS, KIND_OF_OPCODE, KINDS, EngineKind
 from ringcheck.targets.npu.monitors.device import DeviceModel, Phase, QueueModel
 from ringcheck.targets.npu.monitors.execution import Execution
 from ringcheck.targets.npu.monitors.outcomes import settle_if_idle
@@ -23,7 +24,6 @@ CACHED_RECORD_CYCLES = 200
 """Allowed for each record, since a device that keeps a loop's body runs it with no reads."""
 
 _ON_THE_STATUS_PAGE = ("STAT-004", "STAT-005", "STAT-006", "POWER-004")
-_ENGINES = (("dma", "busy_dma_channels"), ("core", "busy_compute_cores"))
 
 
 class LivenessMonitor:
@@ -130,8 +130,8 @@ class LivenessMonitor:
         work = step.work if isinstance(step, Accepted) and not execution.awaits_job else None
         if execution.is_barred or execution.is_halted or execution.has_failed:
             work = None
-        kind = work is not None and work.layer is not None
-        reasons = {WaitReason.COMPUTE_CORE if kind else WaitReason.DMA_CHANNEL} if work else set()
+        kind = KIND_OF_OPCODE[work.opcode] if work else CHANNELS
+        reasons = {kind.wait_reason} if work else set()
         opcode = None if execution.bodies else execution.descriptor.command[0]
         if execution.jobs:
             if execution.is_certain() and not execution.silent:
@@ -181,29 +181,27 @@ class LivenessMonitor:
             start = max(queue.epoch.object_cycle, *map(_latest_step, context.queues))
             yield Deadline(start, STALL_CYCLES + RESPONSE_CYCLES, "WDOG-006", expected)
 
-    def _has_only_lost_engines(self, kind: int) -> bool:
+    def _has_only_lost_engines(self, kind: EngineKind) -> bool:
         """Whether the last job of each free engine of this kind failed or was stopped."""
         device, epoch = self._device, self._device.epoch
-        prefix, offered = _ENGINES[kind][0], epoch.table.capabilities
-        taken = sum(name.startswith(prefix) for name in {*device.jobs, *epoch.lost_engines})
-        return taken >= (offered.compute_cores if kind else offered.dma_channels)
+        taken = sum(name.startswith(kind.name) for name in {*device.jobs, *epoch.lost_engines})
+        return taken >= kind.offered(epoch.table.capabilities)
 
-    def _free_engine_cycle(self, kind: int) -> int | None:
+    def _free_engine_cycle(self, kind: EngineKind) -> int | None:
         """Since when the device must know that an engine of this kind is free, if one is."""
         device, epoch = self._device, self._device.epoch
-        prefix, offered = _ENGINES[kind][0], epoch.table.capabilities
         is_void = any(context.is_void for context in epoch.contexts.values())
         if is_void or any(e.is_loose and e.silent for e in epoch.executions()):
             return None  # No known deadline says when the device must look at a silent engine.
-        free = offered.compute_cores if kind else offered.dma_channels
-        free -= sum(engine.startswith(prefix) for engine in device.jobs)
+        free = kind.offered(epoch.table.capabilities)
+        free -= sum(engine.startswith(kind.name) for engine in device.jobs)
         if free <= 0:
             return None
         blind = [
             cycle
             for execution in epoch.executions()
             for engine, cycle in execution.silent.items()
-            if engine.startswith(prefix) and engine not in device.jobs
+            if engine.startswith(kind.name) and engine not in device.jobs
         ]
         return max(epoch.engine_cycle, min(blind) if len(blind) >= free else 0)
 
@@ -233,7 +231,8 @@ class LivenessMonitor:
         start = max(epoch.engine_cycle, epoch.object_cycle, epoch.step_cycle)
         unsure = {engine for execution in epoch.executions() for engine in execution.silent}
         unsure.update(engine for engine, job in device.jobs.items() if job.context_id == 0)
-        for prefix, name in _ENGINES:
+        for kind in KINDS:
+            prefix, name = kind.name, f"busy_{kind.field}"
             busy, ignored = _bits(prefix, set(device.jobs)), _bits(prefix, unsure)
             if ((shown := device.status.field(name)) ^ busy) & ~ignored:
                 expected = f"{name} going from {shown:#x} to {busy:#x}"

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from ringcheck.checks.reporter import Breach
+from ringcheck.targets.npu.engine_kinds import CORES, KIND_OF_OPCODE
 from ringcheck.targets.npu.monitors.device import Epoch
 from ringcheck.targets.npu.monitors.execution import Execution, note_quiet
 from ringcheck.targets.npu.reference.commands import ASYNC, HEADER_BYTES, Accepted
@@ -22,9 +23,11 @@ _FALSE_REFUSALS: dict[tuple[int, int], str] = {
     for opcodes, requirements in (
         ((Opcode.COPY, Opcode.FILL), {Status.OUT_OF_RANGE: "DMA-005", Status.OVERLAP: "DMA-006"}),
         (
-            [opcode for opcode in Opcode if opcode >= Opcode.CONV_2D],
+            [opcode for opcode, kind in KIND_OF_OPCODE.items() if kind is CORES],
             {Status.OUT_OF_RANGE: "COMP-008", Status.OVERLAP: "COMP-009"},
         ),
+        ((Opcode.PICTURE,), dict.fromkeys((Status.OUT_OF_RANGE, Status.OVERLAP), "VISION-003")),
+        ((Opcode.RESAMPLE,), dict.fromkeys((Status.OUT_OF_RANGE, Status.OVERLAP), "AUDIO-003")),
         ((Opcode.CALL,), {Status.LIMIT_EXCEEDED: "CALL-006"}),
     )
     for opcode in opcodes

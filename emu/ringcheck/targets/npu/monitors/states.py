@@ -3,6 +3,7 @@
 from collections.abc import Hashable
 from typing import Final
 
+from ringcheck.targets.npu.engine_kinds import KIND_OF_OPCODE
 from ringcheck.targets.npu.monitors.device import DeviceModel
 from ringcheck.targets.npu.reference.commands import Accepted
 
@@ -31,7 +32,9 @@ def note_meetings(device: DeviceModel, *event: Hashable) -> None:
             step = execution.walk.step
             need = -1
             if isinstance(step, Accepted):
-                need = step.command.opcode if step.work is None else -2 - (step.work.layer is None)
+                need = step.command.opcode
+                if step.work is not None:
+                    need = -1 - KIND_OF_OPCODE[need].wait_reason
             work = (need, bool(execution.jobs), execution.awaits_job, bool(execution.bodies))
             device.states.add((State.MEETING, *event, *work))
         elif queue.completed < queue.submitted:

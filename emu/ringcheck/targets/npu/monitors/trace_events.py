@@ -16,7 +16,8 @@ from typing import NamedTuple
 from ringcheck.checks.deadlines import Deadline
 from ringcheck.checks.differences import differences
 from ringcheck.checks.reporter import Breach
-from ringcheck.targets.npu.monitors.device import ENGINE_BITS, DeviceModel, JobModel, QueueModel
+from ringcheck.targets.npu.engine_kinds import ENGINE_BITS
+from ringcheck.targets.npu.monitors.device import DeviceModel, JobModel, QueueModel
 from ringcheck.targets.npu.monitors.execution import Execution
 from ringcheck.targets.npu.monitors.status_page import FaultFields
 from ringcheck.targets.npu.monitors.trace_ring import RecordRing

@@ -10,6 +10,7 @@ from ringcheck.targets.npu.reference.fixed_point import Bytes
 from ringcheck.targets.npu.reference.layer import Activations, LayerSpec
 from ringcheck.targets.npu.reference.operation import Tile
 from ringcheck.targets.npu.reference.operations import BY_OPCODE
+from ringcheck.targets.npu.reference.units import unit_result
 from ringcheck.targets.npu.reference.work import Work
 from ringcheck_protocol.commands import Opcode
 
@@ -22,6 +23,8 @@ def result_of(work: Work, spans: Sequence[Bytes]) -> Bytes:
     rows = work.destination.rows
     if work.layer is not None:
         return compute(work.opcode, work.layer, spans).view(np.uint8).reshape(1, 1, -1)
+    if work.unit is not None:
+        return unit_result(work.unit, spans).reshape(1, 1, -1)
     if work.opcode == Opcode.COPY:
         return work.sources[0].rows.select(spans[0])
     row = work.pattern.to_bytes(4, "little") * (rows.row_bytes // 4 + 1)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
+from ringcheck.targets.npu.engine_kinds import CHANNELS, KIND_OF_OPCODE
 from ringcheck.targets.npu.reference.compute_rules import validate_compute
 from ringcheck.targets.npu.reference.objects import (
     KnownBuffer,
@@ -14,8 +15,9 @@ from ringcheck.targets.npu.reference.objects import (
     Refusal,
 )
 from ringcheck.targets.npu.reference.operations import BY_OPCODE
-from ringcheck.targets.npu.reference.rows import Rows, strided
-from ringcheck.targets.npu.reference.work import BUS, IOMMU, Operand, Work
+from ringcheck.targets.npu.reference.rows import Rows, dense, strided
+from ringcheck.targets.npu.reference.units import UnitCommand, broken_unit_rule, unit_operands
+from ringcheck.targets.npu.reference.work import BUS, IOMMU, Operand, Work, unit_work
 from ringcheck_protocol.commands import (
     COMMANDS,
     Call,
@@ -39,7 +41,6 @@ from ringcheck_protocol.constants import (
     MAX_DEPTH,
     MAX_TRANSFER_BYTES,
     TENSOR_HANDLE,
-    Feature,
     Permission,
     Status,
 )
@@ -79,7 +80,8 @@ class _Form(NamedTuple):
 
 
 def _form(kind: type[NpuCommand]) -> _Form:
-    flags = ASYNC | STEPPED if kind in (Copy, Fill) else ASYNC * (Feature.COMPUTE in kind.feature)
+    has_job = KIND_OF_OPCODE[kind.opcode] is not CHANNELS
+    flags = ASYNC | STEPPED if kind in (Copy, Fill) else ASYNC * has_job
     reserved = tuple(name for name, field in kind.fields.items() if field.is_reserved)
     return _Form(kind, int(kind.feature), HEADER_BYTES + kind.size_bytes, flags, reserved)
 
@@ -167,6 +169,8 @@ def _validate(
         case _ if command.opcode in BY_OPCODE:
             work = validate_compute(table, context, command)
             return work if isinstance(work, Refusal) else Accepted(command, flags, (), work)
+        case _ if isinstance(command, UnitCommand):
+            return _validate_unit(table, context, command, flags, scope)
         case Call():
             return _validate_call(table, context, command, scope)
         case Loop():
@@ -251,6 +255,37 @@ def _validate_transfer(
             return Refusal(Status.OVERLAP, "DMA-006", "the source and destination meet")
         work = Work(Opcode.COPY, operands[1], (operands[0],))
     return Accepted(command, flags, tuple(handles), work)
+
+
+def _validate_unit(
+    table: ObjectTable, context: KnownContext, command: UnitCommand, flags: int, scope: CommandScope
+) -> Accepted | Refusal:
+    area = KIND_OF_OPCODE[command.opcode].name.upper()
+    if broken := broken_unit_rule(command):
+        return Refusal(Status.BAD_ARGUMENT, f"{area}-002", broken[1], field=broken[0])
+    fields, handles, operands = vars(command), [], []
+    faults: dict[Status, str] = {}
+    for name, (offset_field, length_bytes, alignment) in unit_operands(command).items():
+        space, base, size_bytes = BUS, context.share_address, context.share_bytes
+        if fields[name] != TENSOR_HANDLE:
+            found = _find_buffer(table, context, fields[name], scope)
+            if isinstance(found, Refusal):
+                return found
+            handles.append(found[0])
+            space, base, size_bytes = IOMMU, found[1].device_address, found[1].length_bytes
+            if not found[1].permissions & (_WRITE if name == "destination" else _READ):
+                faults[Status.NO_PERMISSION] = f"the {name} lacks the permission"
+        if (offset := fields[offset_field]) % alignment:
+            faults[Status.MISALIGNED] = f"{offset_field} is not a multiple of {alignment}"
+        if offset + length_bytes > size_bytes:
+            faults[Status.OUT_OF_RANGE] = f"the {name} passes the end of its buffer or share"
+        operands.append(Operand(space, dense(base + offset, length_bytes)))
+    *sources, (space, written) = operands
+    if any(each.space == space and each.rows.shares_bytes(written) for each in sources):
+        faults[Status.OVERLAP] = "the destination meets another operand"
+    if faults:  # The statuses are numbered in the order in which they apply.
+        return Refusal(min(faults), f"{area}-003", faults[min(faults)])
+    return Accepted(command, flags, tuple(handles), unit_work(command, operands))
 
 
 def _validate_call(

@@ -6,13 +6,15 @@ from collections.abc import Callable, Iterator, Sequence
 from operator import attrgetter
 from typing import NamedTuple
 
+from ringcheck.targets.npu.engine_kinds import KIND_OF_JOB
 from ringcheck.targets.npu.reference.layer import LayerSpec
 from ringcheck.targets.npu.reference.operation import OperandSpan, Operation
 from ringcheck.targets.npu.reference.operations import BY_JOB_OPERATION
 from ringcheck.targets.npu.reference.rows import Rows, dense, strided
+from ringcheck.targets.npu.reference.units import UnitCommand, unit_operands
 from ringcheck_protocol.commands import Opcode
 from ringcheck_protocol.constants import CORE_LANES
-from ringcheck_protocol.jobs import AddressSpace, ComputeJob, DmaJob, DmaOperation, JobTag
+from ringcheck_protocol.jobs import AddressSpace, ComputeJob, DmaJob, DmaOperation, JobTag, UnitJob
 
 BUS, IOMMU = AddressSpace.BUS, AddressSpace.IOMMU
 
@@ -36,6 +38,8 @@ class Work(NamedTuple):
     """For compute: the input, then the weights, table or second input, then the scales."""
     pattern: int = 0
     layer: LayerSpec | None = None
+    unit: UnitCommand | None = None
+    """For the vision or audio unit: the command, with zero for its handles and offsets."""
 
     def spans(self) -> Iterator[tuple[range, bool, int]]:
         """Each operand's addresses, whether they are written, and their address space."""
@@ -52,7 +56,7 @@ class Work(NamedTuple):
 _REMEMBERED_JOBS = 1024
 _WORK_FIELDS = {
     kind: attrgetter(*(name for name in kind.fields if name not in JobTag.fields))
-    for kind in (DmaJob, ComputeJob)
+    for kind in KIND_OF_JOB
 }
 _recent_work: dict[tuple[int, ...], Work | None] = {}
 
@@ -68,13 +72,24 @@ def compute_work(
     return Work(operation.command.opcode, output, tuple(sources), 0, layer)
 
 
-def work_of_job(job: DmaJob | ComputeJob) -> Work | None:
+def unit_work(command: UnitCommand, operands: Sequence[Operand]) -> Work:
+    places = [each for name in command.handle_fields for each in (name, f"{name}_offset")]
+    unit = command.replace(**dict.fromkeys(places, 0))
+    return Work(command.opcode, operands[-1], tuple(operands[:-1]), unit=unit)
+
+
+def work_of_job(job: JobTag) -> Work | None:
     """None if the operation is unknown."""
     key = _WORK_FIELDS[type(job)](job)
     if (work := _recent_work.get(key)) is None:
         if len(_recent_work) == _REMEMBERED_JOBS:
             _recent_work.clear()
-        work = _transfer_of_job(job) if isinstance(job, DmaJob) else _compute_of_job(job)
+        if isinstance(job, DmaJob):
+            work = _transfer_of_job(job)
+        elif isinstance(job, ComputeJob):
+            work = _compute_of_job(job)
+        elif isinstance(job, UnitJob):
+            work = _unit_work_of_job(job.command)
         _recent_work[key] = work
     return work
 
@@ -91,6 +106,15 @@ def _transfer_of_job(job: DmaJob) -> Work | None:
         read = strided(job.source_address, job.source_row_stride, job.source_plane_stride, *shape)
         return Work(Opcode.COPY, destination, (Operand(job.source_space, read),))
     return None
+
+
+def _unit_work_of_job(payload: UnitCommand) -> Work:
+    fields = vars(payload)
+    operands = [
+        Operand(fields[name], dense(fields[span.offset_field], span.size_bytes))
+        for name, span in unit_operands(payload).items()
+    ]
+    return unit_work(payload, operands)
 
 
 def _compute_of_job(job: ComputeJob) -> Work | None:

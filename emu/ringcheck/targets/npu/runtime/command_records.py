@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from ringcheck.targets.npu.engine_kinds import CHANNELS, KIND_OF_OPCODE
 from ringcheck_protocol.commands import COMMANDS, CommandHeader, Copy, Fill, Loop, NpuCommand
-from ringcheck_protocol.constants import Feature
 
 
 @dataclass(frozen=True)
@@ -16,7 +16,8 @@ class CommandRecord:
 
 
 def starts_a_job(record: CommandRecord) -> bool:
-    return isinstance(record.command, Copy | Fill) or Feature.COMPUTE in record.command.feature
+    command = record.command
+    return isinstance(command, Copy | Fill) or KIND_OF_OPCODE[command.opcode] is not CHANNELS
 
 
 def records_in(

@@ -13,6 +13,7 @@ from ringcheck.conformance.probe import Probe
 from ringcheck.scenario import Step
 from ringcheck.targets.npu.driver.context import READ_WRITE
 from ringcheck.targets.npu.driver.raw import RawDevice
+from ringcheck.targets.npu.engine_kinds import KIND_BY_NAME, KIND_OF_OPCODE
 from ringcheck.targets.npu.session import RingSession
 from ringcheck.targets.npu.steps.commands import CommandSpec, records_bytes
 from ringcheck.targets.npu.steps.device import Boot, Reset, SendRequest
@@ -26,19 +27,12 @@ from ringcheck.targets.npu.steps.objects import (
     WriteCommands,
 )
 from ringcheck.targets.npu.steps.queues import RingDoorbell, Submit, Wait
-from ringcheck_protocol.commands import COMMANDS, Opcode
+from ringcheck_protocol.commands import Opcode
 from ringcheck_protocol.constants import BOOT_CYCLES, RESPONSE_CYCLES, Feature, Permission, Status
 from ringcheck_protocol.control import Capabilities, FaultCause, QueueStatus, StatusPage
 from ringcheck_protocol.jobs import EngineState
 from ringcheck_protocol.mailbox import MailboxReply, RequestCode
-from ringcheck_protocol.registers import (
-    CORE_BASE,
-    CORE_STRIDE,
-    DMA_BASE,
-    DMA_STRIDE,
-    ChipInfoRegisters,
-    EngineRegisters,
-)
+from ringcheck_protocol.registers import EngineRegisters
 from ringcheck_protocol.rings import Completion
 
 START_CYCLES = 3 * RESPONSE_CYCLES
@@ -46,10 +40,6 @@ START_CYCLES = 3 * RESPONSE_CYCLES
 SILENT_JOB_CYCLES = 40_000
 """How much longer `submit_faulty` makes a job that drops its interrupt."""
 _PATIENCE_CYCLES = 20_000_000
-_ENGINES = {
-    "dma": (ChipInfoRegisters.DMA_CHANNELS, DMA_BASE, DMA_STRIDE),
-    "core": (ChipInfoRegisters.COMPUTE_CORES, CORE_BASE, CORE_STRIDE),
-}
 
 
 def command(
@@ -164,10 +154,10 @@ class NpuProbe(Probe):
     # Time, faults and resets
 
     def engines(self, kind: str) -> dict[str, int]:
-        """The chip's "dma" or "core" blocks, by name, with the address of each."""
-        count_register, base, stride = _ENGINES[kind]
-        count = self.raw.chip_info(count_register)
-        return {f"{kind}{n}": base + n * stride for n in range(count)}
+        """The chip's blocks of a kind, such as "dma" or "core", with the address of each."""
+        each = KIND_BY_NAME[kind]
+        count = self.raw.chip_info(each.count_register)
+        return {each.block_name(n): each.base + n * each.stride for n in range(count)}
 
     def busy_engines(self, kind: str) -> set[str]:
         read = self.session.transport.read_register
@@ -180,11 +170,11 @@ class NpuProbe(Probe):
     def submit_faulty(
         self, queue: str, spec: CommandSpec, fault: str, cycles: int = 0, **descriptor: Value
     ) -> str:
-        """Submit a transfer or compute command, whose job gets this fault on whichever engine.
+        """Submit a command whose job gets this fault on whichever engine.
 
         It returns once the job has started. No other job of its kind may start meanwhile.
         """
-        kind = "core" if Feature.COMPUTE in COMMANDS[spec.opcode].feature else "dma"
+        kind = KIND_OF_OPCODE[spec.opcode].name
         return self.strike(kind, fault, cycles, lambda: self.submit(queue, spec, **descriptor))
 
     def strike(self, kind: str, fault: str, cycles: int, submit: Callable[[], str]) -> str:

@@ -6,12 +6,12 @@ from typing import Any
 
 import msgspec
 
+from ringcheck.targets.npu.engine_kinds import UNITS, engine_of_bit
 from ringcheck.targets.npu.views.device_state import DeviceState, Fields, QueueDump, Rings, named
 from ringcheck.text import counted, table_lines
 from ringcheck_protocol.commands import Opcode
 from ringcheck_protocol.constants import Status
 from ringcheck_protocol.control import NO_QUEUE, FaultCause, RecoveryAction, WaitReason
-from ringcheck_protocol.registers import ResetControllerRegisters
 
 SHOWN_EVENTS = 12
 SHOWN_FINISHED = 3
@@ -25,6 +25,7 @@ _AWAITED = {
     WaitReason.COMPLETION_SLOT.name: "the host to free a completion slot",
     WaitReason.RESUME.name: "the device to be resumed",
     WaitReason.NOTHING.name: "nothing",
+    **{unit.wait_reason.name: f"the {unit.title}" for unit in UNITS},
 }
 
 
@@ -158,8 +159,8 @@ def _event_row(event: Fields) -> tuple[int, str, str, str]:
 
 
 def _engine(bit: int) -> str:
-    first_core = ResetControllerRegisters.ENGINE_RESET_CORE_SHIFT
-    return f"DMA channel {bit}" if bit < first_core else f"core {bit - first_core}"
+    kind, number = engine_of_bit(bit)
+    return f"{kind.title} {number}" if kind.stride else f"the {kind.title}"
 
 
 def _awaited(reason: object) -> str:

@@ -19,7 +19,7 @@ from ringcheck.targets.npu.runtime.notes import ProgramSubmitted
 from ringcheck.text import named
 from ringcheck_models.events import ChipReset, JobEnded, JobOutcome, JobStarted, SlotMapped
 from ringcheck_protocol.constants import Status
-from ringcheck_protocol.jobs import ComputeJob
+from ringcheck_protocol.jobs import DmaJob
 
 
 @dataclass
@@ -80,7 +80,7 @@ class Layers(Tracker):
         if (job := event.job) is None or not job.context_id:
             return
         self._account()
-        call, facts = self._calls.get(job.queue), (isinstance(job, ComputeJob), event.cycle)
+        call, facts = self._calls.get(job.queue), (not isinstance(job, DmaJob), event.cycle)
         if (
             call is None
             or call.note.correlation_id != job.correlation_id

@@ -9,13 +9,13 @@ from ringcheck.debug.timeline.trace_writer import TraceWriter
 from ringcheck.debug.timeline.words import FREE_CHANNEL, FREE_CORE, OWN_JOB
 from ringcheck.targets.npu.driver.notes import Answered, Finished, TraceRead
 from ringcheck.targets.npu.driver.trace_events import TraceDecoder, TraceEvent
+from ringcheck.targets.npu.engine_kinds import UNITS, engine_of_bit
 from ringcheck.text import named
 from ringcheck_models.events import ChipReset
 from ringcheck_protocol.commands import Opcode
 from ringcheck_protocol.constants import MAX_QUEUES, Status
 from ringcheck_protocol.control import FaultCause, RecoveryAction, WaitReason
 from ringcheck_protocol.mailbox import RequestCode
-from ringcheck_protocol.registers import ResetControllerRegisters
 from ringcheck_protocol.trace import TraceKind
 
 MAX_CUTS = 4_096
@@ -27,13 +27,13 @@ _REASONS: dict[int, str] = {
     WaitReason.TOKEN: "a token",
     WaitReason.COMPLETION_SLOT: "a completion slot",
     WaitReason.RESUME: "RESUME",
+    **{unit.wait_reason: f"the {unit.title}" for unit in UNITS},
 }
 _JOBS = Track(Area.CONTROLLER, 0, 1, "job starts and ends")
 _FAULTS = Track(Area.CONTROLLER, 0, 1, "recorded faults")
 _DESCRIPTORS = [Track(Area.QUEUE, queue, 0, "descriptors") for queue in range(MAX_QUEUES)]
 _WAITS = [Track(Area.QUEUE, queue, 2, "waits for") for queue in range(MAX_QUEUES)]
 _COMPLETIONS = [Track(Area.QUEUE, queue, 3, "completions") for queue in range(MAX_QUEUES)]
-_FIRST_CORE = ResetControllerRegisters.ENGINE_RESET_CORE_SHIFT
 
 
 class _Cut(NamedTuple):
@@ -131,5 +131,6 @@ class Queues(Tracker):
             writer.begin(_WAITS[queue], Kind.WAIT, reason, correlation_id or None, at_ns)
 
 
-def _engine(number: int) -> str:
-    return f"dma{number}" if number < _FIRST_CORE else f"core{number - _FIRST_CORE}"
+def _engine(bit: int) -> str:
+    kind, number = engine_of_bit(bit)
+    return kind.block_name(number)

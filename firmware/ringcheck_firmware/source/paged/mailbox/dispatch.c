@@ -10,7 +10,7 @@ static enum rc_status request_hello(const union request *request, struct answer 
         return RC_STATUS_ABI_MISMATCH;
     }
     device.has_negotiated = true;
-    device.granted_features = request->hello.features & OFFERED_FEATURES;
+    device.granted_features = request->hello.features & device.offered_features;
     answer->value = device.granted_features;
     return RC_STATUS_OK;
 }
