@@ -16,9 +16,11 @@ from ringcheck_protocol.constants import Feature
 from support.firmware import built_image, platform_file
 from support.npu import npu_setup
 
-AREAS = "CMD,DMA,COMP,TOKEN,COUNT,CALL"
+AREAS = "CMD,DMA,COMP,VISION,AUDIO,TOKEN,COUNT,CALL"
 DISPATCH = "paged/command/dispatch.c"
 COMPUTE = "paged/command/compute.c"
+PICTURE = "paged/units/picture.c"
+RESAMPLE = "paged/units/resample.c"
 
 # One firmware has all these bugs, since a build costs more than the cases do. Each row holds an
 # edit, and the words by which the failure must name the boundary.
@@ -72,6 +74,29 @@ BUGS = {
         "INT8 PRELU with narrow limits",
     ),
     "COMP-022": (("paged/lookup.c", "= lookup->rows;", "= (uint8_t)lookup->rows;"), "300 rows"),
+    "VISION-001": (
+        (PICTURE, "    TRY(unit_prepare(", "    picture->bias2 &= ~16;\n    TRY(unit_prepare("),
+        "PICTURE from",
+    ),
+    "VISION-002": ((PICTURE, "(width | height) % 2", "width % 2"), "NV12 of an odd height"),
+    "VISION-003": (
+        (PICTURE, "picture->source_format), 1}", "picture->source_format) - 1, 1}"),
+        "PICTURE with its source just past the end",
+    ),
+    "VISION-004": (
+        ("resident/scheduler.c", "RC_WAIT_REASON_VISION_UNIT", "RC_WAIT_REASON_ENGINE_JOB"),
+        "wait_reason",
+    ),
+    "AUDIO-001": (
+        (RESAMPLE, "    TRY(unit_prepare(", "    resample->down &= 255;\n    TRY(unit_prepare("),
+        "RESAMPLE by 300/257",
+    ),
+    "AUDIO-002": ((RESAMPLE, " + resample->up - 1u)", ")"), "one tap more"),
+    "AUDIO-003": ((RESAMPLE, "taps * 4u, 4}", "taps * 4u, 2}"), "its filter misaligned"),
+    "AUDIO-004": (
+        ("resident/engine.c", "kind != CORE_ENGINES &&", "kind == VISION_ENGINE &&"),
+        "set to zeros",
+    ),
     "TOKEN-004": (
         ("include/cpu.h", "< 0x80000000u", "<= 0x80000000u"),
         "a signal of 0x80000001 to a token at 0x1",

@@ -60,7 +60,7 @@ def witness(name):
 def test_each_bug_has_a_kind_of_its_own_and_a_witness():
     witnesses = {path.stem for path in (FOLDER / "witnesses").iterdir()}
     assert set(PLANTED) == witnesses == set(BROKEN_REQUIREMENTS)
-    assert len({bug.kind for bug in PLANTED.values()}) == 27
+    assert len({bug.kind for bug in PLANTED.values()}) == len(PLANTED) >= 27
     assert len({bug.area for bug in PLANTED.values()}) == 10
 
 

@@ -43,4 +43,4 @@ class AudioUnit(MediaUnit):
             weights = taps[np.minimum(phases + first_tap, command.taps)]
             sums += weights * mono[np.clip(frames, -1, command.source_frames)]
             frames -= 1
-        return np.clip(sums + (1 << 23) >> 24, -32768, 32767)
+        return np.asarray(np.clip(sums + (1 << 23) >> 24, -32768, 32767))

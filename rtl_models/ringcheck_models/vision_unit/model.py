@@ -59,8 +59,10 @@ class VisionUnit(MediaUnit):
         gains = np.array((command.gain0, command.gain1, command.gain2)[:channels], np.int32)
         biases = np.array((command.bias0, command.bias1, command.bias2)[:channels], np.int32)
         least = -128 if command.options & PictureOption.SIGNED else 0
-        result = np.clip(pixels * gains + (biases << 8) + 0x800 >> 12, least, least + 255)
-        return result.transpose(2, 0, 1) if command.options & PictureOption.PLANAR else result
+        result: NDArray[Any] = np.clip(
+            pixels * gains + (biases << 8) + 0x800 >> 12, least, least + 255
+        )
+        return np.moveaxis(result, 2, 0 if command.options & PictureOption.PLANAR else 2)
 
 
 def _cropped_rgb(command: Picture, source: NDArray[np.uint8]) -> NDArray[Any]:
@@ -75,7 +77,7 @@ def _cropped_rgb(command: Picture, source: NDArray[np.uint8]) -> NDArray[Any]:
     luma = source[: width * height].reshape(height, width, 1)[rows, columns].astype(np.int32)
     chroma = source[width * height :].reshape(height // 2, width // 2, 2)[rows >> 1, columns >> 1]
     total = np.maximum(luma - 16, 0) * _LUMA_GAIN + (chroma.astype(np.int32) - 128) @ _CHROMA_GAINS
-    return np.clip(total + 0x8000 >> 16, 0, 255).astype(np.uint8)
+    return np.asarray(np.clip(total + 0x8000 >> 16, 0, 255), np.uint8)
 
 
 def _resize_rows(pixels: NDArray[Any], size: int, is_wide: bool) -> NDArray[np.uint8]:

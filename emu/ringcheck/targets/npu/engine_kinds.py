@@ -37,6 +37,11 @@ class EngineKind:
         end = self.reset_bits.bit_length()
         return range(end - self.reset_bits.bit_count(), end)
 
+    @property
+    def blocks(self) -> str:
+        """A pattern for their names."""
+        return f"{self.name}*" if self.stride else self.name
+
     def offered(self, capabilities: Capabilities) -> int:
         return int(getattr(capabilities, self.field))
 

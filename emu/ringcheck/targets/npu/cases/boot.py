@@ -1,6 +1,7 @@
 """BOOT: announcing an epoch, and the handshake."""
 
 from ringcheck.conformance.case import case
+from ringcheck.targets.npu.engine_kinds import CORES, UNITS
 from ringcheck.targets.npu.steps.device import SendRequest
 from ringcheck.targets.npu.steps.fields import name_of
 from ringcheck.targets.npu.stimuli.probe import NOP, NpuProbe
@@ -101,12 +102,10 @@ def capabilities_are_in_bounds(probe: NpuProbe) -> None:
         "max_buffers": (8, 0xFFFF),
         "max_tokens": (4 * probe.offers(Feature.TOKENS), 0xFFFF),
         "dma_channels": (1, chip(ChipInfoRegisters.DMA_CHANNELS)),
-        "compute_cores": (
-            int(probe.offers(Feature.COMPUTE)),
-            chip(ChipInfoRegisters.COMPUTE_CORES),
-        ),
         "tensor_bytes": (4096, chip(ChipInfoRegisters.TENSOR_BYTES)),
     }
+    for kind in (CORES, *UNITS):
+        bounds[kind.field] = (int(probe.offers(kind.feature)), chip(kind.count_register))
     for name, (low, high) in bounds.items():
         value = getattr(offered, name)
         probe.check(low <= value <= high, f"{name}: {low:,} to {high:,}", f"{value:,}")

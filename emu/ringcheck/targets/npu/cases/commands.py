@@ -4,6 +4,7 @@ from dataclasses import replace
 
 from ringcheck.conformance.case import case
 from ringcheck.targets.npu.driver.device import ALL_FEATURES
+from ringcheck.targets.npu.engine_kinds import UNITS
 from ringcheck.targets.npu.steps.commands import CommandSpec
 from ringcheck.targets.npu.steps.device import Boot
 from ringcheck.targets.npu.steps.objects import Write
@@ -11,6 +12,7 @@ from ringcheck.targets.npu.steps.queues import RestartQueue
 from ringcheck.targets.npu.stimuli.layers import offered_operations, small_layer
 from ringcheck.targets.npu.stimuli.operation import OUTPUT
 from ringcheck.targets.npu.stimuli.probe import NOP, NpuProbe, command
+from ringcheck.targets.npu.stimuli.units import small_unit_command
 from ringcheck.targets.npu.stimuli.workspace import (
     SHARE,
     SMALLEST_SHARE_BYTES,
@@ -37,7 +39,7 @@ from ringcheck_protocol.rings import COMMAND_BYTES
 def _valid_commands(space: Workspace) -> dict[str, CommandSpec]:
     """One of each opcode that the device offers and that a descriptor may hold."""
     probe = space.probe
-    source, destination = space.buffer(64), space.buffer(64)
+    source, destination = space.buffer(128), space.buffer(64)
     specs = [NOP, command(Opcode.BARRIER), copy(source, destination, 16), fill(destination, 32)]
     if probe.offers(Feature.TOKENS):
         token = probe.token(space.context)
@@ -49,6 +51,8 @@ def _valid_commands(space: Workspace) -> dict[str, CommandSpec]:
     if probe.offers(Feature.COMMAND_BUFFERS):
         specs.append(space.call(fill(destination, 64)))
     specs += map(small_layer, offered_operations(probe))
+    units = (kind for kind in UNITS if probe.offers(kind.feature))
+    specs += (small_unit_command(kind, source, destination) for kind in units)
     return {Opcode(spec.opcode).name: spec for spec in specs}
 
 

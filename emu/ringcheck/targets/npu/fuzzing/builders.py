@@ -9,6 +9,13 @@ from typing import NamedTuple
 
 from ringcheck.machine.platform import Platform
 from ringcheck.scenario import Run, Step
+from ringcheck.targets.npu.engine_kinds import (
+    CHANNELS,
+    CORES,
+    KIND_OF_OPCODE,
+    KINDS,
+    EngineKind,
+)
 from ringcheck.targets.npu.fuzzing.calls import CallBuilder
 from ringcheck.targets.npu.fuzzing.faults import PAUSE_CYCLES, FaultPicker
 from ringcheck.targets.npu.fuzzing.fixture import Fixture, Tenant
@@ -41,20 +48,24 @@ SHORT_DEADLINES = (1, 100, 5000, 300_000, 5 * STALL_CYCLES // 2)
 LINGER = Run(5 * RESPONSE_CYCLES // 2)
 """Long enough that the device must have done all that it owes, and shown it on the status page."""
 
+_KIND_WEIGHTS = {CHANNELS: 8, CORES: 5}
 _DEADLINES = (*SHORT_DEADLINES, MAX_DEADLINE_CYCLES, MAX_DEADLINE_CYCLES + 1, 0xFFFF_FFFF)
 
 
 class Builders:
     def __init__(self, fixture: Fixture, platform: Platform) -> None:
         self.fixture = fixture
-        self.faults = FaultPicker(platform)
+        self.faults = FaultPicker(platform, fixture.features)
         self.services = Services(fixture, platform)
         offered = [shape for shape in COMMANDS.values() if shape.feature in fixture.features]
         plain = [shape for shape in offered if shape not in (commands.Call, commands.Loop)]
         self.shapes = balanced(plain + [commands.Copy] * 4 + [commands.Fill])
         self.transfers: list[type[NpuCommand]] = [commands.Copy, commands.Copy, commands.Fill]
-        self.computations = [shape for shape in offered if Feature.COMPUTE in shape.feature]
-        self.engine_shapes = balanced(self.transfers + self.computations)
+        self.shapes_of = {
+            kind: [shape for shape in offered if KIND_OF_OPCODE[shape.opcode] is kind]
+            for kind in KINDS
+        } | {CHANNELS: self.transfers}
+        self.engine_shapes = balanced([each for kind in KINDS for each in self.shapes_of[kind]])
 
     def command(self, shapes: list[type[NpuCommand]], owner: Tenant, random: Random) -> Submit:
         """A valid one, on any of the owner's queues."""
@@ -67,21 +78,21 @@ class Builders:
     def slow_work(self, owner: Tenant, random: Random) -> tuple[list[Step], Submit]:
         """The steps end while the command is likely to be in hand."""
         work = replace(self.engine_work(owner, random), name=new_name("work", random))
-        fault = self.faults.delay(random, COMMANDS[work.command.opcode] in self.computations)
+        fault = self.faults.delay(random, KIND_OF_OPCODE[work.command.opcode])
         assert fault.after is not None
         if random.random() < 0.3:
             return [WAIT, fault, work, self.faults.pause(random, fault.after.source)], work
         in_job = replace(fault.after, delay_cycles=random.randrange(4000))
         return [WAIT, fault, work, Run(PAUSE_CYCLES, in_job)], work
 
-    def one_kind_of_work(self, random: Random) -> tuple[list[type[NpuCommand]], bool]:
-        """Commands that compete for the same engines, and whether those are the cores."""
-        is_compute = bool(self.computations) and random.random() < 0.4
-        return self.computations if is_compute else self.transfers, is_compute
+    def one_kind_of_work(self, random: Random) -> tuple[list[type[NpuCommand]], EngineKind]:
+        """Commands that compete for the same engines, and which those are."""
+        weights = [_KIND_WEIGHTS.get(kind, 1) * bool(self.shapes_of[kind]) for kind in KINDS]
+        (kind,) = random.choices(KINDS, weights)
+        return self.shapes_of[kind], kind
 
-    def engine_count(self, is_compute: bool) -> int:
-        capabilities = self.fixture.capabilities
-        return capabilities.compute_cores if is_compute else capabilities.dma_channels
+    def engine_count(self, kind: EngineKind) -> int:
+        return kind.offered(self.fixture.capabilities)
 
     def call_builder(self, owner: Tenant, random: Random) -> CallBuilder:
         return CallBuilder(self.shapes, owner, self.fixture, random)

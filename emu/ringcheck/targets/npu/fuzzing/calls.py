@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import replace
 from random import Random
 
+from ringcheck.targets.npu.engine_kinds import CHANNELS, KIND_OF_OPCODE
 from ringcheck.targets.npu.fuzzing.fixture import Fixture, Tenant
 from ringcheck.targets.npu.fuzzing.mutation import Mutation
 from ringcheck.targets.npu.fuzzing.valid import valid_command
@@ -18,7 +19,6 @@ from ringcheck_protocol.constants import (
     MAX_DEPTH,
     MAX_RECORDS,
     STARVATION_BOUND,
-    Feature,
 )
 
 _SLOT_BYTES = 512
@@ -195,7 +195,7 @@ class CallBuilder:
             shape = random.choice(self._shapes)
         record = valid_command(shape, self._owner, random, in_call=True)
         is_transfer, flags = shape in (commands.Copy, commands.Fill), 0
-        if (is_transfer or Feature.COMPUTE in shape.feature) and random.random() < 0.3:
+        if (is_transfer or KIND_OF_OPCODE[shape.opcode] is not CHANNELS) and random.random() < 0.3:
             flags |= CommandFlag.ASYNC.value
         if is_transfer and random.random() < (0.6 if in_loop else 0.1):
             flags |= CommandFlag.STEPPED.value

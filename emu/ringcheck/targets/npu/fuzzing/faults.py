@@ -10,10 +10,14 @@ from random import Random
 from ringcheck.machine.platform import Platform
 from ringcheck.scenario import Fault, Run, Step, Trigger
 from ringcheck.scenario.triggers import faults_by_block
+from ringcheck.targets.npu.engine_kinds import (
+    UNITS,
+    EngineKind,
+)
 from ringcheck.targets.npu.fuzzing.services import AMOUNTS
 from ringcheck.targets.npu.monitors.device import CODE_CHANNEL
 from ringcheck_models import events
-from ringcheck_protocol.constants import PAGE_FETCH_CYCLES, STALL_CYCLES
+from ringcheck_protocol.constants import PAGE_FETCH_CYCLES, STALL_CYCLES, Feature
 
 _MOMENTS = (
     events.JobStarted,
@@ -32,18 +36,22 @@ PAUSE_CYCLES = 100_000
 
 
 class FaultPicker:
-    def __init__(self, platform: Platform) -> None:
+    def __init__(self, platform: Platform, features: Feature) -> None:
+        unused = [kind.blocks for kind in UNITS if kind.feature not in features]
         self._engine_faults: list[tuple[str, str]] = []
         self._chip_faults: list[tuple[str, str]] = []
         self._engines: list[str] = []
         for block, faults in faults_by_block(platform).items():
+            if block in unused:
+                continue
             if "hang" in faults:
                 self._engines.append(block)
                 family = re.sub(r"\d+$", "*", block)
                 kinds = [fault for fault in faults if fault != "disarm"]
                 # A stuck engine costs a reset, and so several times as much as the others.
                 kinds += [fault for fault in kinds if not fault.startswith("stuck")] * 2
-                self._engine_faults += [(family, fault) for fault in kinds]
+                weight = 1 if any(block == kind.blocks for kind in UNITS) else 2
+                self._engine_faults += [(family, fault) for fault in kinds] * weight
             else:
                 plain = [fault for fault in faults if fault not in (*AMOUNTS, "disarm")]
                 self._chip_faults += [(block, fault) for fault in plain]
@@ -77,9 +85,9 @@ class FaultPicker:
             for count, (family, fault) in enumerate(random.sample(faults, min(len(faults), 2)), 1)
         ]
 
-    def delay(self, random: Random, is_compute: bool) -> Fault:
+    def delay(self, random: Random, kind: EngineKind) -> Fault:
         """Keeps the next job of that kind running for a while."""
-        trigger = Trigger(events.JobStarted.kind, "core*" if is_compute else "dma*")
+        trigger = Trigger(events.JobStarted.kind, kind.blocks)
         return Fault(
             random.choice(("late", "late", "hang")), None, random.choice(_LATE_CYCLES[1:3]), trigger
         )
@@ -91,27 +99,26 @@ class FaultPicker:
         block, fault = random.choice(strays)
         return Fault(fault, block)
 
-    def hang(self, random: Random, is_compute: bool, within_cycles: int) -> Fault:
+    def hang(self, random: Random, kind: EngineKind, within_cycles: int) -> Fault:
         """Of the next job of that kind, some time after its start."""
-        family = "core*" if is_compute else "dma*"
-        trigger = Trigger(events.JobStarted.kind, family, 1, random.randrange(within_cycles))
+        trigger = Trigger(events.JobStarted.kind, kind.blocks, 1, random.randrange(within_cycles))
         return Fault("hang", None, 0, trigger)
 
-    def slow_engines(self, random: Random, is_compute: bool, cycles: int = 0) -> list[Step]:
+    def slow_engines(self, random: Random, kind: EngineKind, cycles: int = 0) -> list[Step]:
         """Every engine of that kind is slow in its next job, though it keeps advancing."""
         cycles = cycles or random.choice((20_000, 400_000, 400_000, 3 * STALL_CYCLES))
-        return [Fault("late", name, cycles) for name in self._of_kind(is_compute)]
+        return [Fault("late", name, cycles) for name in self._of_kind(kind)]
 
-    def mixed_fates(self, random: Random, is_compute: bool) -> list[Step]:
+    def mixed_fates(self, random: Random, kind: EngineKind) -> list[Step]:
         """Each engine of that kind has its own, so that one recovery meets several."""
         fates = (("late", 20_000), ("late", 3 * STALL_CYCLES), ("hang", 0), ("error", 0))
-        names = self._of_kind(is_compute)
+        names = self._of_kind(kind)
         chosen = zip(names, random.choices(fates, (1, 3, 3, 1), k=len(names)), strict=True)
         return [Fault(fault, name, cycles) for name, (fault, cycles) in chosen]
 
-    def one_fate(self, random: Random, is_compute: bool) -> list[Step]:
+    def one_fate(self, random: Random, kind: EngineKind) -> list[Step]:
         """One engine of that kind, most often the last, has any fault. The others are slow."""
-        *others, last = names = self._of_kind(is_compute)
+        *others, last = names = self._of_kind(kind)
         victim = last if not others or random.random() < 0.6 else random.choice(others)
         fault = random.choice(sorted({fault for _, fault in self._engine_faults}))
         fault = random.choice(_STUCK) if random.random() < 0.5 else fault
@@ -122,8 +129,8 @@ class FaultPicker:
             for name in names
         ]
 
-    def _of_kind(self, is_compute: bool) -> list[str]:
-        return [name for name in self._engines if name.startswith("core" if is_compute else "dma")]
+    def _of_kind(self, kind: EngineKind) -> list[str]:
+        return [name for name in self._engines if fnmatchcase(name, kind.blocks)]
 
     def pause(self, random: Random, engines: str | None = "dma*") -> Run:
         """From a doorbell to some moment in the handling of its command, which uses `engines`."""

@@ -76,10 +76,10 @@ class Tenant:
 
     @cached_property
     def names_by_side(self) -> dict[str, list[str]]:
-        """Of the memories that may be a transfer's source, and its destination."""
+        """Of the memories that each handle field of a command may name."""
         return {
             side: [memory.name for memory in self.memories if needed in memory.permissions]
-            for side, needed in (("source", _READ), ("destination", _WRITE))
+            for side, needed in (("source", _READ), ("filter", _READ), ("destination", _WRITE))
         }
 
     def size_of(self, name: object) -> int:

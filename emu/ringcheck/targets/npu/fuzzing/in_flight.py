@@ -7,6 +7,10 @@ from dataclasses import dataclass, replace
 from random import Random
 
 from ringcheck.scenario import MarkStart, Repeat, Run, Step, Trigger
+from ringcheck.targets.npu.engine_kinds import (
+    CHANNELS,
+    KINDS,
+)
 from ringcheck.targets.npu.fuzzing.builders import (
     CORE,
     LINGER,
@@ -75,7 +79,8 @@ def _faulty(build: Builders, owner: Tenant, random: Random) -> InFlight:
     """Its job hangs, fails or sticks, or its interrupt is late or lost."""
     fault = build.faults.engine_fault(random)
     assert fault.after is not None
-    shapes = build.computations if fault.after.source.startswith("core") else []
+    kind = next((each for each in KINDS if each.blocks == fault.after.source), CHANNELS)
+    shapes = build.shapes_of[kind]
     work = _named(owner, build.command(shapes or build.transfers, owner, random).command, random)
     fault = replace(fault, after=replace(fault.after, count=1))
     return InFlight([WAIT, fault, work, landing(random)], work)
@@ -83,19 +88,17 @@ def _faulty(build: Builders, owner: Tenant, random: Random) -> InFlight:
 
 def _in_a_call(build: Builders, owner: Tenant, random: Random) -> InFlight:
     """Slow or hung jobs at any depth. They may fill every engine of their kind."""
-    shapes, is_compute = build.one_kind_of_work(random)
+    shapes, kind = build.one_kind_of_work(random)
     shapes = build.engine_shapes if random.random() < 0.3 else shapes
     builder = build.call_builder(owner, random)
     records = [builder.job_record(random.choice(shapes)) for _ in range(random.randint(1, 3))]
     if random.random() < 0.4:
-        records = builder.async_records(
-            shapes, build.engine_count(is_compute) + random.randint(0, 1)
-        )
+        records = builder.async_records(shapes, build.engine_count(kind) + random.randint(0, 1))
     jobs = len(records)
     records += [builder.record(in_loop=False)] * (random.random() < 0.4)
     work = _named(owner, builder.nested_call(records), random)
     pick = build.faults.mixed_fates if random.random() < 0.3 else build.faults.slow_engines
-    faults = pick(random, is_compute)
+    faults = pick(random, kind)
     if random.random() < 0.4:
         faults.append(build.faults.engine_fault(random))
     in_job = Trigger(JobStarted.kind, "*", random.randint(1, jobs), random.randrange(4000))
@@ -106,7 +109,7 @@ def _in_a_call(build: Builders, owner: Tenant, random: Random) -> InFlight:
 def _behind_a_job(build: Builders, owner: Tenant, random: Random) -> InFlight:
     """A call has read a record of any kind, which must wait for the ASYNC job before it."""
     builder, release = build.call_builder(owner, random), []
-    shapes, is_compute = build.one_kind_of_work(random)
+    shapes, kind = build.one_kind_of_work(random)
     last = builder.record(False, random.choice((commands.Barrier, *build.transfers, None)))
     if (roll := random.random()) < 0.25:
         last = Mutation(last, owner, build.fixture, random).apply()
@@ -116,8 +119,8 @@ def _behind_a_job(build: Builders, owner: Tenant, random: Random) -> InFlight:
         release = [token_command(Opcode.TOKEN_SIGNAL, *point)]
     call = builder.nested_call([*builder.async_records(shapes, 1), last])
     work = _named(owner, call, random)
-    slow = build.faults.slow_engines(random, is_compute, 4 * PAUSE_CYCLES)
-    in_job = Trigger(JobStarted.kind, "core*" if is_compute else "dma*", 1, _READING_CYCLES)
+    slow = build.faults.slow_engines(random, kind, 4 * PAUSE_CYCLES)
+    in_job = Trigger(JobStarted.kind, kind.blocks, 1, _READING_CYCLES)
     steps = [WAIT, *builder.writes, *slow, work, Run(PAUSE_CYCLES, in_job)]
     return InFlight(steps, work, tuple(submit(other_queue(owner, work), each) for each in release))
 
@@ -135,14 +138,14 @@ def _awaiting_a_token(build: Builders, owner: Tenant, random: Random) -> InFligh
 
 
 def _awaiting_an_engine(build: Builders, owner: Tenant, random: Random) -> InFlight:
-    shapes, is_compute = build.one_kind_of_work(random)
+    shapes, kind = build.one_kind_of_work(random)
     work = _named(owner, build.command(shapes, owner, random).command, random)
     cycles = random.choice((0, 3 * STALL_CYCLES))
-    slow, writes = build.faults.slow_engines(random, is_compute, cycles), []
+    slow, writes = build.faults.slow_engines(random, kind, cycles), []
     if Feature.COMMAND_BUFFERS in owner.features and random.random() < 0.6:
         rival = build.fixture.other_than(owner)
         builder = build.call_builder(rival, random)
-        call = builder.call_of(builder.async_records(shapes, build.engine_count(is_compute)))
+        call = builder.call_of(builder.async_records(shapes, build.engine_count(kind)))
         writes, rivals = builder.writes, [submit(rival.queues[0].name, call)]
     else:
         rivals = [

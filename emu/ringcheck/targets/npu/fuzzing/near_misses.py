@@ -17,6 +17,7 @@ from ringcheck_protocol import commands
 from ringcheck_protocol.constants import (
     MAX_BINDINGS,
     MAX_MULTIPLIES,
+    MAX_PICTURE_SIDE,
     MAX_SOFTMAX_DEPTH,
     MAX_TRANSFER_BYTES,
     Feature,
@@ -43,7 +44,11 @@ def near_misses(spec: CommandSpec, owner: Tenant) -> list[Changes]:
             offset = getattr(command, operand.offset_field)
             misses.append({operand.offset_field: offset ^ operand.alignment // 2})
     if isinstance(command, commands.Copy | commands.Fill):
-        misses += _transfer(command, owner)
+        misses += _transfer(command) + _without_permission(command, owner)
+    elif isinstance(command, commands.Picture):
+        misses += _picture(command) + _without_permission(command, owner)
+    elif isinstance(command, commands.Resample):
+        misses += _resample(command) + _without_permission(command, owner)
     elif isinstance(command, commands.Call):
         misses += [{"body_bytes": 0}, {"body_bytes": command.body_bytes - 2}]
         misses += [{"binding_count": MAX_BINDINGS + 1}, {"buffer": owner.data[0].name}]
@@ -55,7 +60,7 @@ def near_misses(spec: CommandSpec, owner: Tenant) -> list[Changes]:
     return misses
 
 
-def _transfer(command: commands.Copy | commands.Fill, owner: Tenant) -> list[Changes]:
+def _transfer(command: commands.Copy | commands.Fill) -> list[Changes]:
     row_bytes, rows, planes = command.row_bytes, command.rows, command.planes
     plane_bytes = (rows - 1) * abs(command.destination_row_stride) + row_bytes
     misses: list[Changes] = [{"row_bytes": 0}, {"rows": 0}, {"planes": 0}]
@@ -70,8 +75,35 @@ def _transfer(command: commands.Copy | commands.Fill, owner: Tenant) -> list[Cha
         misses.append(wrapping | {"planes": 2, "destination_plane_stride": row_bytes})
     for side in command.handle_fields:
         misses += _wrapping_strides(command, side)
-        misses += [{side: name} for name in owner.by_name if name not in owner.names_by_side[side]]
     return misses
+
+
+def _without_permission(command: commands.NpuCommand, owner: Tenant) -> list[Changes]:
+    return [
+        {side: name}
+        for side in command.handle_fields
+        for name in owner.by_name
+        if name not in owner.names_by_side[side]
+    ]
+
+
+def _picture(command: commands.Picture) -> list[Changes]:
+    nv12 = commands.PixelFormat.NV12.value
+    misses: list[Changes] = [{"output_format": nv12}, {"options": sum(commands.PictureOption) + 1}]
+    for axis, edge in (("width", "crop_left"), ("height", "crop_top")):
+        whole, used = (getattr(command, f"{name}_{axis}") for name in ("source", "crop"))
+        misses += [{f"crop_{axis}": 0}, {f"output_{axis}": 0}, {edge: whole - used + 1}]
+        misses += [{edge: _LARGEST_COUNT}, {"source_format": nv12, f"source_{axis}": whole | 1}]
+        misses += [{f"{side}_{axis}": MAX_PICTURE_SIDE + 1} for side in ("source", "output")]
+    return misses
+
+
+def _resample(command: commands.Resample) -> list[Changes]:
+    counts = ("up", "down", "taps", "channels", "source_frames", "output_frames")
+    misses: list[Changes] = [{name: 0} for name in counts]
+    # The operand's length wraps to what it was.
+    misses += [{name: getattr(command, name) | 1 << 31} for name in counts[-2:]]
+    return misses + _most_multiplies("output_frames", "taps", up=1)
 
 
 def _wrapping_strides(command: commands.Copy | commands.Fill, side: str) -> list[Changes]:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any, NamedTuple
 
 from ringcheck.targets.npu.reference.operations import BY_OPCODE
+from ringcheck.targets.npu.reference.units import unit_operands
 from ringcheck.targets.npu.steps.fields import Fields
 from ringcheck_protocol import commands
 
@@ -40,6 +41,13 @@ def operands_of(opcode: int, fields: Fields) -> list[OperandFields]:
             return [_side(command, "destination")]
         case commands.Call():
             return [OperandFields("offset", "buffer", 0, command.body_bytes, 4)]
+        case commands.Picture() | commands.Resample():
+            return [
+                OperandFields(offset_field, name, 0, size, alignment)
+                for name, (offset_field, size, alignment) in reversed(
+                    unit_operands(command).items()
+                )
+            ]
         case commands.NpuCommand() if operation := BY_OPCODE.get(opcode):
             spans = operation.spans(operation.layer_of_command(vars(command)))
             return [

@@ -10,8 +10,8 @@ from ringcheck.targets.npu.fuzzing.operands import PAD_AXES, POOLS, operands_of
 from ringcheck.targets.npu.steps.commands import CommandSpec
 from ringcheck.targets.npu.steps.fields import Value, integer_ranges
 from ringcheck_protocol import commands
-from ringcheck_protocol.commands import NpuCommand, Precision
-from ringcheck_protocol.constants import CORE_LANES, MAX_TRANSFER_BYTES, Feature
+from ringcheck_protocol.commands import NpuCommand, PixelFormat, Precision
+from ringcheck_protocol.constants import CORE_LANES, MAX_PICTURE_SIDE, MAX_TRANSFER_BYTES, Feature
 
 _Fields = dict[str, Value]
 
@@ -124,6 +124,9 @@ def _unplaced_fields(shape: type[NpuCommand], owner: Tenant, size: _Sizes) -> _F
         return _transfer(shape, owner, size)
     if sizes := _LAYER_SIZES.get(shape):
         return sizes(shape, size) | _quantization(shape, owner, random)
+    if unit := _UNIT_FIELDS.get(shape):
+        places = {side: random.choice(owner.names_by_side[side]) for side in shape.handle_fields}
+        return {**places, **unit(size)}
     if issubclass(shape, commands.TokenCommand):
         token = random.choice(owner.tokens)
         ahead = random.randint(0, 4) if shape is commands.TokenSignal else -random.randint(0, 2)
@@ -167,6 +170,39 @@ def _transfer(shape: type[NpuCommand], owner: Tenant, size: _Sizes) -> _Fields:
     if shape is commands.Fill:
         fields["pattern"] = random.getrandbits(32)
     return fields
+
+
+def _picture(size: _Sizes) -> _Fields:
+    random = size.random
+    source = random.choice(list(PixelFormat))
+    fields: _Fields = {
+        "source_format": source.value,
+        "output_format": random.randrange(PixelFormat.NV12),
+        "options": random.randint(0, sum(commands.PictureOption)),
+    }
+    for axis, edge in (("width", "left"), ("height", "top")):
+        whole, output = (size.vary(random.randint(1, 8), MAX_PICTURE_SIDE) for _ in range(2))
+        whole += whole % 2 * (source == PixelFormat.NV12)
+        used = random.choice((whole, random.randint(1, whole)))
+        start = random.choice((0, whole - used, random.randint(0, whole - used)))
+        fields |= {f"source_{axis}": whole, f"output_{axis}": output}
+        fields |= {f"crop_{axis}": used, f"crop_{edge}": start}
+    for channel in range(3) if random.random() < 0.5 else ():
+        fields[f"gain{channel}"] = random.randint(-8192, 8192) or 1
+        fields[f"bias{channel}"] = random.randint(-4096, 4096)
+    return fields
+
+
+def _resample(size: _Sizes) -> _Fields:
+    frames = {name: size.up_to(24) for name in ("source_frames", "output_frames", "taps")}
+    channels = size.vary(size.random.randint(1, 3), 0xFF)
+    return {**frames, "up": size.up_to(4), "down": size.up_to(4), "channels": channels}
+
+
+_UNIT_FIELDS: dict[type[NpuCommand], Callable[[_Sizes], _Fields]] = {
+    commands.Picture: _picture,
+    commands.Resample: _resample,
+}
 
 
 def _window(shape: type[NpuCommand], size: _Sizes) -> _Fields:

@@ -280,8 +280,8 @@ def _validate_unit(
         if offset + length_bytes > size_bytes:
             faults[Status.OUT_OF_RANGE] = f"the {name} passes the end of its buffer or share"
         operands.append(Operand(space, dense(base + offset, length_bytes)))
-    *sources, (space, written) = operands
-    if any(each.space == space and each.rows.shares_bytes(written) for each in sources):
+    *sources, last = operands
+    if any(each.space == last.space and each.rows.shares_bytes(last.rows) for each in sources):
         faults[Status.OVERLAP] = "the destination meets another operand"
     if faults:  # The statuses are numbered in the order in which they apply.
         return Refusal(min(faults), f"{area}-003", faults[min(faults)])

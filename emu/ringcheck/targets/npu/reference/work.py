@@ -89,7 +89,7 @@ def work_of_job(job: JobTag) -> Work | None:
         elif isinstance(job, ComputeJob):
             work = _compute_of_job(job)
         elif isinstance(job, UnitJob):
-            work = _unit_work_of_job(job.command)
+            work = work_of_payload(job.command)
         _recent_work[key] = work
     return work
 
@@ -108,7 +108,8 @@ def _transfer_of_job(job: DmaJob) -> Work | None:
     return None
 
 
-def _unit_work_of_job(payload: UnitCommand) -> Work:
+def work_of_payload(payload: UnitCommand) -> Work:
+    """As in a job: it has an address space for each handle, and an address for each offset."""
     fields = vars(payload)
     operands = [
         Operand(fields[name], dense(fields[span.offset_field], span.size_bytes))

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from functools import partial
 
 from ringcheck.scenario import StepFailed
+from ringcheck.targets.npu.engine_kinds import KINDS
 from ringcheck.targets.npu.steps.commands import CommandSpec
 from ringcheck.targets.npu.steps.device import Boot
 from ringcheck.targets.npu.steps.queues import RingDoorbell, Wait
@@ -138,7 +139,7 @@ def _watch_start(
 ) -> Pending:
     probe = lane.probe
     busy, earliest = probe.busy_engines(kind), probe.now
-    has_company = busy or probe.busy_engines("core" if kind == "dma" else "dma")
+    has_company = any(probe.busy_engines(each.name) for each in KINDS)
     names: list[str] = []
 
     def submit() -> str:

@@ -9,12 +9,14 @@ from dataclasses import replace
 import numpy as np
 
 from ringcheck.targets.npu.driver.context import READ_WRITE
+from ringcheck.targets.npu.engine_kinds import KIND_OF_OPCODE, UNITS
 from ringcheck.targets.npu.reference.arithmetic import result_of
 from ringcheck.targets.npu.reference.compute_rules import validate_compute
 from ringcheck.targets.npu.reference.fixed_point import Bytes
 from ringcheck.targets.npu.reference.objects import KnownContext, ObjectTable
 from ringcheck.targets.npu.reference.rows import strided
-from ringcheck.targets.npu.reference.work import Operand, Work
+from ringcheck.targets.npu.reference.units import UnitCommand
+from ringcheck.targets.npu.reference.work import Operand, Work, work_of_payload
 from ringcheck.targets.npu.steps.commands import CommandSpec
 from ringcheck.targets.npu.steps.device import SendRequest
 from ringcheck.targets.npu.steps.fields import Value, name_of
@@ -138,17 +140,22 @@ class Workspace:
     def model(self, *specs: CommandSpec) -> None:
         """Note what these valid commands do to memory. They name no binding."""
         for spec in specs:
+            shape = COMMANDS[spec.opcode]
+            memories = [str(spec.fields.get(name)) for name in shape.handle_fields]
             if spec.opcode in (Opcode.COPY, Opcode.FILL):
                 work = _transfer_work(spec)
-                source, destination = spec.fields.get("source"), spec.fields["destination"]
-            elif Feature.COMPUTE in COMMANDS[spec.opcode].feature:
-                work, source, destination = compute_work(spec), SHARE, SHARE
+            elif KIND_OF_OPCODE[spec.opcode] in UNITS:
+                work = _unit_work(spec)
+            elif Feature.COMPUTE in shape.feature:
+                work = compute_work(spec)
+                memories = [SHARE] * (len(work.sources) + 1)
             else:
                 continue
-            spans = [self._models[str(source)][s.rows.low : s.rows.high] for s in work.sources]
-            rows = work.destination.rows
-            span = self._models[str(destination)][rows.low : rows.high]
-            rows.select(span)[...] = result_of(work, spans)
+            *spans, written = [
+                self._models[name][rows.low : rows.high]
+                for name, (_, rows) in zip(memories, (*work.sources, work.destination), strict=True)
+            ]
+            work.destination.rows.select(written)[...] = result_of(work, spans)
 
     def check_memory(self, what: str, share: bool = True) -> None:
         """Every byte must be as in the model. Looking at the share takes a command."""
@@ -248,6 +255,14 @@ class Workspace:
             read = copy(SHARE, self._staging, self.share_bytes)
             self.gets("a COPY from the share", read, Status.OK)
         return self.probe.read(self._staging)
+
+
+def _unit_work(spec: CommandSpec) -> Work:
+    """Addresses are offsets."""
+    numbers = {name: value for name, value in spec.fields.items() if isinstance(value, int)}
+    payload = COMMANDS[spec.opcode](**numbers)
+    assert isinstance(payload, UnitCommand)
+    return work_of_payload(payload)
 
 
 def _transfer_work(spec: CommandSpec) -> Work:

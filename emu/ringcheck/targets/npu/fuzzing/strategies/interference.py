@@ -7,6 +7,7 @@ from dataclasses import replace
 from random import Random
 
 from ringcheck.scenario import MarkStart, Repeat, Run, Step
+from ringcheck.targets.npu.engine_kinds import CHANNELS
 from ringcheck.targets.npu.fuzzing.builders import (
     CORE,
     NOP,
@@ -32,6 +33,7 @@ from ringcheck_protocol.constants import MAX_RING_ENTRIES, Feature
 from ringcheck_protocol.mailbox import RequestCode
 from ringcheck_protocol.trace import MIN_TRACE_ENTRIES
 
+_SHARING_ATTEMPTS = 8
 _Disturbance = Callable[[Builders, Tenant, InFlight, Random], list[Step]]
 
 
@@ -57,6 +59,15 @@ def _take_away(build: Builders, owner: Tenant, flight: InFlight, random: Random)
             for name in random.sample(names, random.randint(not tokens, len(names)))
         ),
     ]
+
+
+def _share_buffers(build: Builders, owner: Tenant, flight: InFlight, random: Random) -> list[Step]:
+    """Another queue uses one of its buffers, and is done first."""
+    buffers = _objects_of(owner, flight)[0]
+    rivals = (build.engine_work(owner, random).command for _ in range(_SHARING_ATTEMPTS))
+    rival = next((each for each in rivals if any(b in each.fields.values() for b in buffers)), NOP)
+    sharing = submit(other_queue(owner, flight.work), rival)
+    return [sharing, landing(random), *_take_away(build, owner, flight, random)]
 
 
 def _unmap_in_iommu(build: Builders, owner: Tenant, flight: InFlight, random: Random) -> list[Step]:
@@ -131,6 +142,7 @@ def _more_work(build: Builders, owner: Tenant, flight: InFlight, random: Random)
 _DISTURBANCES: tuple[tuple[_Disturbance, float, Feature], ...] = (
     (_cancel, 4, Feature.CANCEL),
     (_take_away, 3, CORE),
+    (_share_buffers, 1, CORE),
     (_reset_queue, 3, CORE),
     (_reset_chip, 0.5, CORE),
     (_interrupt, 2, CORE),
@@ -194,7 +206,7 @@ def cancels_in_a_backlog(build: Builders, owner: Tenant, random: Random) -> list
     head = replace(build.command(build.transfers, owner, random), queue=queue.name)
     backlog = [head, cancel(queue.name), *[submit(queue.name, NOP)] * (count - 2)]
     cancels = [cancel(owner.queues[0].name) for _ in range(3)]
-    steps = [WAIT, queue, build.faults.delay(random, is_compute=False), *backlog, *cancels]
+    steps = [WAIT, queue, build.faults.delay(random, CHANNELS), *backlog, *cancels]
     steps += [Run(20_000), RestartQueue(queue.name)] if random.random() < 0.35 else [WAIT]
     lap = [submit(queue.name, NOP)] * (entries if entries < MAX_RING_ENTRIES else 8)
     return [*steps, *lap, WAIT, Free(queue.name)]

@@ -7,6 +7,10 @@ from dataclasses import replace
 from random import Random
 
 from ringcheck.scenario import Run, Step
+from ringcheck.targets.npu.engine_kinds import (
+    CHANNELS,
+    CORES,
+)
 from ringcheck.targets.npu.fuzzing.builders import (
     NOP,
     WAIT,
@@ -55,7 +59,7 @@ def short_lived_context(build: Builders, owner: Tenant, random: Random) -> list[
         steps.append(token)
         probes = [SendRequest(RequestCode.READ_TOKEN, {"handle": token.name})]
     if random.random() < 0.3:
-        steps.append(build.faults.delay(random, is_compute=False))
+        steps.append(build.faults.delay(random, CHANNELS))
     steps += [
         submit(queue.name, copy),
         WAIT if random.random() < 0.5 else build.faults.pause(random),
@@ -183,7 +187,7 @@ def withheld_features(build: Builders, owner: Tenant, random: Random) -> list[St
     features = ~(withheld | random.choice(_WIDE_FEATURES)) | Feature.PRIORITIES
     steps: list[Step] = [Reset(features=features)]
     shapes = [shape for shape in build.shapes if shape.feature not in features]
-    shapes += build.computations * (Feature.INT16 not in features) * 4
+    shapes += build.shapes_of[CORES] * (Feature.INT16 not in features) * 4
     for _ in range(12 * bool(shapes)):
         step, builder = build.command(shapes, owner, random), build.call_builder(owner, random)
         if (roll := random.random()) < 0.2:

@@ -92,7 +92,7 @@ def bad_doorbell(build: Builders, owner: Tenant, random: Random) -> list[Step]:
 
 def busy_engines(build: Builders, owner: Tenant, random: Random) -> list[Step]:
     """More queues want one kind of engine than there are engines, and the jobs are slow."""
-    shapes, is_compute = build.one_kind_of_work(random)
+    shapes, kind = build.one_kind_of_work(random)
     work = [
         replace(build.command(shapes, each, random), queue=queue.name)
         for each in build.fixture.owners
@@ -100,20 +100,20 @@ def busy_engines(build: Builders, owner: Tenant, random: Random) -> list[Step]:
     ]
     random.shuffle(work)
     last = with_deadline(work[-1], random) if random.random() < 0.6 else work[-1]
-    slow = build.faults.slow_engines(random, is_compute)
+    slow = build.faults.slow_engines(random, kind)
     return [WAIT, *slow, *work[:-1], Run(random.randrange(_SETTLING_CYCLES)), last, WAIT]
 
 
 def overlapping_jobs(build: Builders, owner: Tenant, random: Random) -> list[Step]:
     """A call whose ASYNC jobs are slow enough to run together. Any of them may fail."""
-    shapes, is_compute = build.one_kind_of_work(random)
+    shapes, kind = build.one_kind_of_work(random)
     builder = build.call_builder(owner, random)
     call = submit(
         random.choice(owner.queues).name,
-        builder.overlapping_call(shapes, build.engine_count(is_compute)),
+        builder.overlapping_call(shapes, build.engine_count(kind)),
     )
     pick = random.choice((build.faults.slow_engines, build.faults.mixed_fates))
-    faults = pick(random, is_compute)
+    faults = pick(random, kind)
     if random.random() < 0.3:
         faults.append(build.faults.engine_fault(random))
     return [
@@ -125,10 +125,10 @@ def overlapping_jobs(build: Builders, owner: Tenant, random: Random) -> list[Ste
 
 def every_engine(build: Builders, owner: Tenant, random: Random) -> list[Step]:
     """All of one kind have a job, and one of them a fault. A reset may come before the recovery."""
-    shapes, is_compute = build.one_kind_of_work(random)
+    shapes, kind = build.one_kind_of_work(random)
     builder, queue = build.call_builder(owner, random), random.choice(owner.queues).name
-    call = builder.call_of(builder.async_records(shapes, build.engine_count(is_compute)))
-    steps = [WAIT, *builder.writes, *build.faults.one_fate(random, is_compute), submit(queue, call)]
+    call = builder.call_of(builder.async_records(shapes, build.engine_count(kind)))
+    steps = [WAIT, *builder.writes, *build.faults.one_fate(random, kind), submit(queue, call)]
     if random.random() < 0.3:
         steps += [Run(2 * _SETTLING_CYCLES), Reset()]
     return [*steps, WAIT, RestartQueue(queue)]
@@ -136,9 +136,9 @@ def every_engine(build: Builders, owner: Tenant, random: Random) -> list[Step]:
 
 def every_queue(build: Builders, owner: Tenant, random: Random) -> list[Step]:
     queues = [new_queue(build, owner.name, random) for _ in range(build.fixture.unused_queues)]
-    shapes, is_compute = build.one_kind_of_work(random)
+    shapes, kind = build.one_kind_of_work(random)
     work = [replace(build.command(shapes, owner, random), queue=queue.name) for queue in queues]
-    slow = build.faults.slow_engines(random, is_compute)
+    slow = build.faults.slow_engines(random, kind)
     return [*queues, *slow, *work, WAIT, *(Free(queue.name) for queue in queues)]
 
 

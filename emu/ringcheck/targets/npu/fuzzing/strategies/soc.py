@@ -90,9 +90,9 @@ def suspend(build: Builders, owner: Tenant, random: Random) -> list[Step]:
 
 
 def corrupted_operand(build: Builders, owner: Tenant, random: Random) -> list[Step]:
-    shapes, is_compute = build.one_kind_of_work(random)
+    shapes, kind = build.one_kind_of_work(random)
     work = build.command(shapes, owner, random)
-    in_job = Trigger(JobStarted.kind, "core*" if is_compute else "dma*", 1, random.randrange(16))
+    in_job = Trigger(JobStarted.kind, kind.blocks, 1, random.randrange(16))
     faults = [replace(each, after=in_job) for each in build.services.fault("spoil_operand", random)]
     steps = [*faults, work, WAIT, RestartQueue(work.queue)]
     if random.random() < 0.5:

@@ -6,6 +6,9 @@ from dataclasses import replace
 from random import Random
 
 from ringcheck.scenario import Run, Step
+from ringcheck.targets.npu.engine_kinds import (
+    CHANNELS,
+)
 from ringcheck.targets.npu.fuzzing.builders import (
     LINGER,
     NOP,
@@ -44,7 +47,7 @@ def token_chain(build: Builders, owner: Tenant, random: Random) -> list[Step]:
     if not others or random.random() < 0.2:
         return [*steps, WAIT, RestartQueue(waiter.name)]
     if random.random() < 0.25:
-        steps += build.faults.slow_engines(random, is_compute=False)[:1]
+        steps += build.faults.slow_engines(random, CHANNELS)[:1]
         steps.append(replace(build.command(build.transfers, owner, random), queue=others[0].name))
     return [*steps, submit(others[0].name, token_command(Opcode.TOKEN_SIGNAL, *point))]
 
@@ -89,7 +92,7 @@ def wait_in_vain(build: Builders, owner: Tenant, random: Random) -> list[Step]:
     if Feature.COMMAND_BUFFERS in owner.features and random.random() < 0.3:
         builder = build.call_builder(owner, random)
         command = builder.nested_call([builder.job_record(build.transfers[-1]), command])
-        steps += [*builder.writes, *build.faults.slow_engines(random, is_compute=False)[:1]]
+        steps += [*builder.writes, *build.faults.slow_engines(random, CHANNELS)[:1]]
     wait = submit(waiter.name, command)
     steps.append(with_deadline(wait, random) if random.random() < 0.35 else wait)
     neighbour = replace(owner, queues=tuple(others))
@@ -101,9 +104,9 @@ def wait_in_vain(build: Builders, owner: Tenant, random: Random) -> list[Step]:
         flight = held_up_work(build, neighbour, random)
         steps += [*flight.steps[1:], LINGER, *flight.release]
     else:
-        shapes, is_compute = build.one_kind_of_work(random)
+        shapes, kind = build.one_kind_of_work(random)
         work = build.command(shapes, neighbour, random)
-        steps += [*build.faults.slow_engines(random, is_compute, 3 * STALL_CYCLES), work]
+        steps += [*build.faults.slow_engines(random, kind, 3 * STALL_CYCLES), work]
         if random.random() < 0.6:
             steps += [Run(random.randrange(2 * STALL_CYCLES)), RestartQueue(work.queue)]
     return [*steps, WAIT, RestartQueue(waiter.name)]
@@ -111,16 +114,16 @@ def wait_in_vain(build: Builders, owner: Tenant, random: Random) -> list[Step]:
 
 def long_job(build: Builders, owner: Tenant, random: Random) -> list[Step]:
     """It advances or hangs for longer than a stall, when the chip's clocks no longer agree."""
-    shapes, is_compute = build.one_kind_of_work(random)
+    shapes, kind = build.one_kind_of_work(random)
     work = build.command(shapes, owner, random)
     steps: list[Step] = [WAIT]
     if (roll := random.random()) < 0.4:
         steps.append(SetTimer(random.getrandbits(32)))
     elif roll < 0.7 and Feature.THROTTLING in owner.features:
         steps += build.services.fault("throttle", random, 2)
-    steps += build.faults.slow_engines(random, is_compute, random.choice((2, 3)) * STALL_CYCLES)
+    steps += build.faults.slow_engines(random, kind, random.choice((2, 3)) * STALL_CYCLES)
     if random.random() < 0.5:
-        steps.append(build.faults.hang(random, is_compute, 2 * STALL_CYCLES))
+        steps.append(build.faults.hang(random, kind, 2 * STALL_CYCLES))
     if random.random() < 0.4:
         work = replace(work, descriptor={"deadline_cycles": random.randrange(4 * STALL_CYCLES)})
     return [*steps, work, WAIT, RestartQueue(work.queue)]
@@ -137,7 +140,7 @@ def longest_silence(build: Builders, owner: Tenant, random: Random) -> list[Step
     return [
         WAIT,
         *restarts,
-        build.faults.hang(random, False, 1),
+        build.faults.hang(random, CHANNELS, 1),
         *(replace(step, descriptor=limit) for step in work),
         Run(MAX_DEADLINE_CYCLES),
         LINGER,
