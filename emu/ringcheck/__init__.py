@@ -36,6 +36,10 @@ if TYPE_CHECKING:
     from ringcheck.targets.npu.driver.token import Token as Token
     from ringcheck.targets.npu.emulated_device import EmulatedDevice as EmulatedDevice
     from ringcheck.targets.npu.emulated_device import open_device as open_device
+    from ringcheck.targets.npu.emulated_pipeline import Pipeline as Pipeline
+    from ringcheck.targets.npu.emulated_pipeline import open_pipeline as open_pipeline
+    from ringcheck.targets.npu.pipeline.planner import PipelineResult as PipelineResult
+    from ringcheck.targets.npu.pipeline.planner import PipelineStage as PipelineStage
     from ringcheck.targets.npu.runtime.loading import open_session as open_session
     from ringcheck.targets.npu.runtime.session import Inference as Inference
     from ringcheck.targets.npu.runtime.session import Job as Job
@@ -79,6 +83,8 @@ _NAMES = {
     "ringcheck.targets.npu.driver.submission": "Result Submission",
     "ringcheck.targets.npu.driver.token": "Token",
     "ringcheck.targets.npu.emulated_device": "EmulatedDevice open_device",
+    "ringcheck.targets.npu.pipeline.planner": "PipelineResult PipelineStage",
+    "ringcheck.targets.npu.emulated_pipeline": "Pipeline open_pipeline",
     "ringcheck.targets.npu.runtime.loading": "open_session",
     "ringcheck.targets.npu.runtime.session": "Inference Job Session",
     "ringcheck_models.block": "Block BusError InterruptSink",

@@ -201,6 +201,15 @@ class Table:
         items = self._array(key, int, default)
         return tuple(self._in_range(key, item, minimum, maximum) for item in items)
 
+    def number(self, key: str, default: float | None = None) -> float:
+        """Whole or not."""
+        return self._finite(key, self._get(key, object, default))
+
+    def numbers(self, key: str, default: tuple[float, ...] | None = None) -> tuple[float, ...]:
+        """One number stands for an array of one."""
+        found = self._get(key, object, None if default is None else list(default))
+        return tuple(self._finite(key, x) for x in (found if isinstance(found, list) else [found]))
+
     def table(self, key: str) -> Table:
         """A sub-table. One that is absent reads as empty."""
         self._get(key, dict, {})
@@ -256,6 +265,11 @@ class Table:
                     key, f"item {number} must be {_KIND_NAMES[kind]}, not {_describe(item)}"
                 )
         return tuple(items)
+
+    def _finite(self, key: str, value: object) -> float:
+        if isinstance(value, bool) or not isinstance(value, int | float) or not abs(value) < 1e30:
+            raise self.error(key, f"must be a finite number, not {_describe(value)}")
+        return float(value)
 
     def _in_range(self, key: str, number: int, minimum: int, maximum: int) -> int:
         if not minimum <= number <= maximum:

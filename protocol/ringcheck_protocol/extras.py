@@ -9,6 +9,7 @@ EXTRAS = {
     "build": "ziglang==0.17.1",
     "distributed": "distributed>=2025.1",
     "models": "ai-edge-litert>=2.4",
+    "pictures": "pillow>=10.1",
     "registers": "systemrdl-compiler>=1.33 cmsis-svd>=0.6 peakrdl-ipxact>=3.5",
 }
 """As in pyproject.toml."""

@@ -18,6 +18,7 @@ from ringcheck.convert.network import Network, check_input_shapes
 from ringcheck.convert.reader import MAX_MODEL_BYTES
 from ringcheck.files import read_file, write_file
 from ringcheck.target.settings import Settings
+from ringcheck.targets.npu.pipeline.description import load_description
 from ringcheck.targets.npu.runtime.cpu_fallback import CpuFallback
 from ringcheck_protocol.errors import InputError
 from ringcheck_protocol.model_file import MODEL_FORMAT_VERSION
@@ -61,9 +62,16 @@ def convert(
     settings: Settings,
     as_json: bool,
 ) -> ExitStatus:
-    """Say where a TFLite model's operators would run, and compile it for the NPU."""
+    """Say where a TFLite model's operators would run, and compile it for the NPU.
+
+    MODEL may be a pipeline file, whose preprocessing contract is then stored with it.
+    """
+    description = load_description(model)
+    model = description.model
     source = read_file(model, MAX_MODEL_BYTES)
-    has_choices = input_shapes or profile is not None or settings.platform is not None
+    has_choices = (
+        description.path or input_shapes or profile is not None or settings.platform is not None
+    )
     if is_artifact(source) and output is not None and not has_choices:
         artifact = parse_artifact(source, model)
         if artifact.version < MODEL_FORMAT_VERSION:
@@ -73,20 +81,21 @@ def convert(
     )
     conversion = Conversion(source, model, choice, input_shapes)
     check_input_shapes(model, conversion.inputs, input_shapes)
+    contract = description.contract_for(conversion.inputs)
     if not as_json:
         print_lines(f"{model}: route for profile {conversion.origin.profile}", "")
         print_operators([dataclasses.asdict(each) for each in conversion.route.operators])
         if conversion.folded:
             listed = ", ".join(f"{index} ({name})" for index, name in conversion.folded.items())
             print_lines("", f"Folded into constants: {listed}.")
-    network = conversion.network()
+    network = dataclasses.replace(conversion.network(), contract=contract)
     report = {**dataclasses.asdict(conversion.origin), **network.describe()}
     report["folded"] = [{"index": at, "name": name} for at, name in conversion.folded.items()]
     if not as_json:
         print_costs(report)
     _warn_unless_cpu_can_run(network)
     if output is not None:
-        data = conversion.artifact()
+        data = conversion.artifact(contract)
         write_file(output, data)
         if not as_json:
             print_lines("", f"Wrote {output}: {len(data):,} bytes.")

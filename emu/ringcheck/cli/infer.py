@@ -1,7 +1,7 @@
 """`infer`: a TFLite model, through the rings and the firmware."""
 
 import os
-from dataclasses import replace
+from dataclasses import asdict, replace
 from pathlib import Path, PurePath
 from typing import Any
 
@@ -15,7 +15,7 @@ from ringcheck.cli.options import json_option, settings_options
 from ringcheck.cli.outcome import show_result
 from ringcheck.cli.output import ExitStatus, print_lines
 from ringcheck.cli.output_files import Output, Outputs, WritingCommand
-from ringcheck.cli.routes import print_operators, profile_option
+from ringcheck.cli.routes import print_operators, print_postprocessed, print_stages, profile_option
 from ringcheck.cli.watching import debugger, gdb_option, recording_options, watched
 from ringcheck.convert.artifact.conversion import ProfileChoice
 from ringcheck.convert.artifact.loading import load_network
@@ -26,9 +26,17 @@ from ringcheck.scenario import Scenario, save_scenario
 from ringcheck.target.bench import Bench
 from ringcheck.target.settings import Settings
 from ringcheck.targets.npu.model_scenario import model_scenario, require_traffic
+from ringcheck.targets.npu.pipeline.description import (
+    load_description,
+)
+from ringcheck.targets.npu.pipeline.planner import (
+    check_pipeline,
+    input_shapes,
+    with_cycles,
+)
 from ringcheck.targets.npu.runtime.layer_timing import LayerTiming
 from ringcheck.targets.npu.runtime.session import Inference
-from ringcheck.targets.npu.runtime.tensor_files import read_tensor, write_tensor, write_tensors
+from ringcheck.targets.npu.runtime.tensor_files import is_npy, write_tensor, write_tensors
 from ringcheck.targets.npu.steps.inference import Infer
 from ringcheck.targets.npu.target import Npu
 from ringcheck_protocol.errors import InputError
@@ -39,7 +47,13 @@ SHOWN_VALUES = 16
 @click.command(cls=WritingCommand, takes_outputs=True)
 @click.argument("model")
 @settings_options("--image", "loads", "platform", "device_modules", "sanitize")
-@click.option("--input", "inputs", metavar="F.npy", multiple=True, help="One for each input.")
+@click.option(
+    "--input",
+    "inputs",
+    metavar="F",
+    multiple=True,
+    help="A .npy file for each input, or a PNG, JPEG or WAV file.",
+)
 @click.option("--signature", metavar="NAME", help="Which to run. [default: the first subgraph]")
 @click.option("--output", metavar="F.npy|F.npz", type=Output(TENSORS), help="Save the outputs.")
 @click.option(
@@ -81,7 +95,7 @@ def infer(
     outputs: Outputs,
     as_json: bool,
 ) -> ExitStatus:
-    """Run a TFLite model, source or converted, on the emulated NPU."""
+    """Run a TFLite model, source or converted, or a pipeline file, on the emulated NPU."""
     if scenario is not None and not settings.check_results:  # It might expect a wrong result.
         raise click.UsageError("--save-scenario needs checked results, so it refuses --no-check")
     for path, suffixes in ((output, (".npy", ".npz")), (layers, (".npz",))):
@@ -91,15 +105,18 @@ def infer(
     with noting_reads() as profile_read:
         choice = ProfileChoice.on_platform(profile, chip)
     with noting_reads() as read:
+        description = load_description(model)
+        named, model = model, description.model
         try:
-            arrays = [read_tensor(path) for path in inputs]
+            given = list(map(description.read_input, inputs))
         except InputError:
             load_network(model, choice)  # A fault in the model is the one to report first.
             raise
-        request = layers is not None, signature, [each.shape for each in arrays]
+        request = layers is not None, signature, input_shapes(given)
         network = load_network(model, choice, *request)
     setup = replace(settings, target=Npu).load(chip)
-    network.check_inputs(arrays, inputs)
+    check_pipeline(description, network, given, inputs)
+    operators = sum(len(stage.layers) for stage in network.stages)
     is_archive = output is not None and output.lower().endswith(".npz")
     if output is not None and not is_archive and len(network.outputs) != 1:
         raise InputError(f"{output}: the model has {len(network.outputs)} outputs: use a .npz file")
@@ -109,7 +126,7 @@ def infer(
 
     repeat = settings.command_line(
         "infer",
-        model,
+        named,
         image=settings.image,
         input=inputs,
         signature=signature,
@@ -117,8 +134,10 @@ def infer(
         no_check=not settings.check_results,
         profile=profile,
     )
-    step = Infer(network, arrays, lambda has: load_network(model, choice.granting(has), *request))
-    timings, rows = [], None
+    step = Infer(
+        description, network, given, lambda has: load_network(model, choice.granting(has), *request)
+    )
+    timings, rows, stages = [], None, None
     with recording.record(setup.image, f"Inference of {PurePath(model).name}") as record:
 
         def observe(bench: Bench) -> None:
@@ -128,9 +147,11 @@ def infer(
         work = Scenario(Npu.name, (step,))
         result = watched(setup, observe, gdb_port).play(work, None, debugger(gdb_port, recording))
         recording.conclude(result, repeat)
-    network = step.networks[-1] if step.networks else network
-    inference = None if result.failure else step.results[-1]
-    if inference is not None:
+    ended = None if result.failure else step.results[-1]
+    inference = ended and ended.inference
+    if ended and inference:
+        plan = step.plans[-1]
+        network = plan.network
         if output is not None and is_archive:
             write_tensors(output, {f"output{n}": each for n, each in enumerate(inference.outputs)})
         elif output is not None:
@@ -138,24 +159,37 @@ def infer(
         if layers is not None:
             write_tensors(layers, {str(index): each for index, each in inference.layers.items()})
         if scenario is not None:
-            save_scenario(model_scenario(network, arrays, inference, setup.origin), scenario)
+            save_scenario(model_scenario(network, plan.inputs, inference, setup.origin), scenario)
         cycles = timings[-1].cycles(network, inference)
         rows = [
             {**row, "cycles": cycles.get(row["index"], 0)}
             for row in network.describe()["operators"]
+            if row["index"] >= 0
         ]
+        stages = [asdict(stage) for stage in with_cycles(ended, cycles).stages]
         if not as_json:
             print_operators(rows, ("outputs", "commands", "cycles"))
             _print_results(network, inference)
+            if description.path or not input_shapes(given):
+                print_stages(stages)
+            for each, values in zip(plan.steps, ended.results, strict=True):
+                print_postprocessed(each.name, values)
     bundle = None
     if result.failure is not None:
         from ringcheck.debug.bundle.manifest import InferWork
 
-        names = {"model.tflite": model, **{f"input{n}.npy": p for n, p in enumerate(inputs)}}
+        members = [f"input{n}" + ".npy" * is_npy(path) for n, path in enumerate(inputs)]
+        names = {"model.tflite": model, **dict(zip(members, inputs, strict=True))}
+        names |= {"pipeline.toml": named} if description.path else {}
         files = {name: read[Path(os.path.abspath(path))] for name, path in names.items()}
         files |= {"profile.toml": next(iter(profile_read.values()))} if profile else {}
         kept = profile and "profile.toml", layers is not None, settings.check_results
-        bundled = InferWork("model.tflite", list(names)[1:], *kept, signature), files
+        bundled = (
+            InferWork(
+                "model.tflite", members, *kept, signature, description.path and "pipeline.toml"
+            ),
+            files,
+        )
         bundle = bundles.save(settings, setup, result, repeat, inference=bundled)
     return show_result(
         replace(result, details={key: result.details[key] for key in ("epoch", "log")}),
@@ -163,9 +197,12 @@ def infer(
         repeat,
         bundle,
         as_json,
-        operators=sum(len(stage.layers) for stage in network.stages),
+        operators=operators,
         cpu_operators=network.cpu_operators,
         layers=rows,
+        stages=stages,
+        copies=ended and ended.copies,
+        results=ended and ended.results,
         retries=inference and inference.retries,
         records=inference and inference.records,
         inference_cycles=inference and inference.cycles,

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import click
+import numpy as np
 
 from ringcheck.cli.output import print_lines, print_table
 
@@ -54,3 +55,25 @@ def print_costs(report: Row) -> None:
         f"  peak TCM          {report['peak_tensor_bytes']:,} of {report['tensor_bytes']:,} bytes",
         f"  estimated cycles  {report['estimated_cycles']:,}",
     )
+
+
+def print_stages(stages: Sequence[Row]) -> None:
+    def cells(stage: Row) -> tuple[object, ...]:
+        passing = f"shared in {stage['shares']}" if stage["shares"] else "copied"
+        return stage["name"], stage["processor"].upper(), passing, stage["cycles"] or 0
+
+    print_lines("")
+    print_table(("stage", "on", "its result is", "cycles"), map(cells, stages))
+    for stage in stages:
+        if stage["reason"]:
+            print_lines(f"The stage {stage['name']!r} runs on the CPU: {stage['reason']}.")
+
+
+def print_postprocessed(name: str, values: Sequence[Any]) -> None:
+    print_lines("", f"{name}:")
+    if not all(isinstance(each, dict) for each in values):
+        print_lines(f"  {np.array2string(np.array(values), precision=4, threshold=16)}")
+        return
+    for each in values:
+        box = "".join(f" {side:7.3f}" for side in each.get("box", ()))
+        print_lines(f"  {each['score']:.4f}{box}  {each['label'] or each['class']}")

@@ -9,6 +9,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
+from ringcheck.convert.contract import Contract
 from ringcheck.convert.program import Program, TensorSpec
 from ringcheck_protocol.constants import Feature
 from ringcheck_protocol.errors import InputError
@@ -62,6 +63,7 @@ class Network:
     outputs: tuple[TensorSpec, ...]
     stages: tuple[Stage, ...]
     profile: str | None = None
+    contract: Contract | None = field(default=None, kw_only=True)
 
     @classmethod
     def of_program(cls, program: Program) -> Self:
@@ -100,6 +102,7 @@ class Network:
         programs = self.programs
         return {
             "profile": self.profile,
+            "contract": self.contract and dataclasses.asdict(self.contract),
             "inputs": list(map(_describe_tensor, self.inputs)),
             "outputs": list(map(_describe_tensor, self.outputs)),
             "operators": [

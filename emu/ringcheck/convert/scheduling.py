@@ -8,12 +8,12 @@ from ringcheck.convert.ddr_layout import DdrLayout, PastLimit
 from ringcheck.convert.jobs import EngineJob
 from ringcheck.convert.memory_plan import MemoryPlan, align
 from ringcheck.convert.operands import Activation
-from ringcheck.convert.pipeline import Pipeline, StepPlacement
 from ringcheck.convert.profile import Profile
 from ringcheck.convert.step import LoweredStep, MoveStep, PlanStep
 from ringcheck.convert.tiling import JOB_PENALTY_CYCLES, Held, Tiling, best_tiling, tiling_cost
 from ringcheck.convert.timing import RECORD_CYCLES, compute_cycles, transfer_cycles
 from ringcheck.convert.transfers import Address, copy_bytes, copy_move, in_share
+from ringcheck.convert.waves import StepPlacement, StepWaves
 from ringcheck_protocol.constants import MAX_RECORDS, TENSOR_SHARE_ALIGNMENT
 
 # One copy brings the constants of several steps, up to this part of the TCM. More would save few
@@ -83,8 +83,8 @@ class Scheduler:
             self._preloaded.get(number),
             scratch_offset,
         )
-        pipeline = Pipeline(number, step, choice.tiling, at, self._ddr.store_constants)
-        jobs += pipeline.jobs(background=self._prefetch(number))
+        waves = StepWaves(number, step, choice.tiling, at, self._ddr.store_constants)
+        jobs += waves.jobs(background=self._prefetch(number))
         self._free_retired()
         self._retired.append((scratch_offset, choice.tiling.scratch_bytes))
         return jobs + list(self._finish(number))

@@ -9,7 +9,7 @@ import hashlib
 import struct
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
 from ringcheck.convert.artifact import npu_operator
@@ -19,6 +19,7 @@ from ringcheck.convert.artifact.load_table import pack_load_table
 from ringcheck.convert.artifact.npu_operator import ModelOrigin, NpuOperator
 from ringcheck.convert.artifact.records import Damaged, decode, encode
 from ringcheck.convert.artifact.soundness import check_network, check_stages
+from ringcheck.convert.contract import Contract
 from ringcheck.convert.network import CpuStage, Network, Stage
 from ringcheck.convert.program import TensorSpec
 from ringcheck.convert.reader import MAX_MODEL_BYTES, is_model
@@ -55,6 +56,7 @@ class _Manifest:
     source_tensors: tuple[int, ...]
     """For each tensor of the flatbuffer, its index in the source model."""
     partitions: tuple[_Entry, ...]
+    contract: Contract | None
 
 
 @dataclass(frozen=True)
@@ -113,7 +115,9 @@ class Artifact:
         inputs, outputs = self._manifest.inputs, self._manifest.outputs
         network = Network(self.source, inputs, outputs, tuple(stages), self.origin.profile)
         check_network(network)
-        return network
+        if contract := self._manifest.contract:
+            contract.require_fit(inputs, f"{self.source}: its contract")
+        return replace(network, contract=contract)
 
     @functools.cached_property
     def _graph(self) -> Graph:
@@ -165,7 +169,9 @@ def pack_artifact(
         else _Entry(_Span(flatbuffer.index(options[position]), len(options[position])), None)
         for position, each in enumerate(partitions)
     )
-    manifest = _Manifest(origin, network.inputs, network.outputs, tuple(tensors), entries)
+    manifest = _Manifest(
+        origin, network.inputs, network.outputs, tuple(tensors), entries, network.contract
+    )
     return _packed(flatbuffer, manifest, partitions, network.source)
 
 

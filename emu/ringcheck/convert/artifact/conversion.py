@@ -13,6 +13,7 @@ from ringcheck.convert.artifact.npu_operator import CUSTOM_CODE, ModelOrigin, Np
 from ringcheck.convert.artifact.records import Damaged
 from ringcheck.convert.artifact.shapes import resolve_shapes
 from ringcheck.convert.artifact.soundness import check_network
+from ringcheck.convert.contract import Contract
 from ringcheck.convert.lowering import lower
 from ringcheck.convert.model import Shape
 from ringcheck.convert.network import CpuLayer, Fallback, Network, Stage
@@ -110,8 +111,8 @@ class Conversion:
             raise InputError(f"{model.source}: {error}") from None
         return network
 
-    def artifact(self) -> bytes:
-        network = self.network()
+    def artifact(self, contract: Contract | None = None) -> bytes:
+        network = replace(self.network(), contract=contract)
         partitions = [
             NpuOperator(stage, self._layers_program(each))
             if isinstance(stage, Program)

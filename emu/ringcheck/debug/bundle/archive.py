@@ -75,6 +75,7 @@ def _named_files(manifest: Manifest) -> list[str]:
         names += [manifest.run.scenario, manifest.run.console_input]
     if manifest.infer is not None:
         names += [manifest.infer.model, manifest.infer.profile, *manifest.infer.inputs]
+        names.append(manifest.infer.pipeline)
     return [name for name in names if name is not None]
 
 

@@ -55,6 +55,7 @@ class InferWork:
     keeps_layers: bool
     checks_results: bool
     signature: str | None = None
+    pipeline: str | None = None
 
 
 @dataclass(frozen=True)
@@ -106,7 +107,7 @@ def encode_manifest(manifest: Manifest) -> bytes:
     has_more_inputs = (
         manifest.loads
         or (manifest.run and manifest.run.console_input)
-        or (manifest.infer and manifest.infer.signature is not None)
+        or (manifest.infer and (manifest.infer.signature is not None or manifest.infer.pipeline))
     )
     heading = {"format": FORMAT_NAME, "version": FORMAT_VERSION if has_more_inputs else 1}
     return json.dumps(heading | dataclasses.asdict(manifest), indent=1).encode() + b"\n"

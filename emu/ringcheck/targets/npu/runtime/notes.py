@@ -22,3 +22,8 @@ class OperatorRanOnCpu(Note):
 
     operator_index: int
     operator_name: str
+
+
+def operator_title(index: int, name: str) -> str:
+    """A pipeline's own stages have no index in the model."""
+    return name if index < 0 else f"{index} {name}"

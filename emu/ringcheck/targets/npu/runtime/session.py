@@ -198,6 +198,11 @@ class Session:
         """The next inference to be submitted finds the model as it was loaded."""
         self._state = _State(self.network)
 
+    def replaced_by(self, network: Network) -> Session:
+        """Close it, and open this network in its place."""
+        self.close()
+        return Session(self.device, network, self._priority)
+
     def close(self) -> None:
         """Unfinished inferences end as DISCARDED."""
         self._abandon()

@@ -17,8 +17,15 @@ from ringcheck_protocol.errors import InputError
 MAX_TENSOR_FILE_BYTES = 256 << 20
 
 
+def is_npy(path: str) -> bool:
+    return path.lower().endswith(".npy")
+
+
 def read_tensor(path: str) -> NDArray[Any]:
-    data = read_file(path, MAX_TENSOR_FILE_BYTES)
+    return parse_tensor(read_file(path, MAX_TENSOR_FILE_BYTES), path)
+
+
+def parse_tensor(data: bytes, path: str) -> NDArray[Any]:
     if not data.startswith(npy.MAGIC_PREFIX):
         notes = ["hint: save one array of the archive with numpy.save"] * data.startswith(b"PK")
         raise InputError(f"{path}: is not a .npy file", *notes)

@@ -3,11 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
-
-from numpy.typing import NDArray
+from typing import TYPE_CHECKING
 
 from ringcheck.convert.artifact.conversion import ProfileChoice
 from ringcheck.convert.artifact.loading import load_network
@@ -15,8 +13,19 @@ from ringcheck.convert.network import Network
 from ringcheck.machine.platform import Platform
 from ringcheck.scenario import Step
 from ringcheck.targets.npu.driver.submission import DEFAULT_TIMEOUT_CYCLES
-from ringcheck.targets.npu.runtime.session import Inference, Session
-from ringcheck.targets.npu.runtime.tensor_files import read_tensor
+from ringcheck.targets.npu.pipeline.description import (
+    PipelineDescription,
+    PipelineInput,
+    load_description,
+)
+from ringcheck.targets.npu.pipeline.planner import (
+    PipelinePlan,
+    PipelineResult,
+    check_pipeline,
+    input_shapes,
+    plan_pipeline,
+)
+from ringcheck.targets.npu.runtime.session import Session
 from ringcheck.targets.npu.session import RingSession
 from ringcheck_protocol.constants import Feature
 
@@ -27,13 +36,14 @@ if TYPE_CHECKING:
 @dataclass(frozen=True)
 class Infer(Step):
     action = ""
+    description: PipelineDescription
     network: Network
-    inputs: Sequence[NDArray[Any]]
+    inputs: Sequence[PipelineInput]
     reload: Callable[[Feature], Network]
     """The network for a device with these features, which are not known until it has booted."""
-    networks: list[Network] = field(default_factory=list)
+    plans: list[PipelinePlan] = field(default_factory=list)
     """What it ran, each time that it was played."""
-    results: list[Inference] = field(default_factory=list)
+    results: list[PipelineResult] = field(default_factory=list)
     """One for each time that it was played to its end."""
 
     @property
@@ -43,21 +53,30 @@ class Infer(Step):
     def play(self, session: RingSession) -> None:
         reporter, features = session.chip.emulated.reporter, session.device.features
         network = self.reload(features) if self.network.features & ~features else self.network
-        self.networks.append(network)
+        plan = plan_pipeline(self.description, network, self.inputs, features)
+        self.plans.append(plan)
+        network = plan.network
         if not network.programs:
             reporter.note_off("all but the boot: no operator runs on the NPU")
         elif network.cpu_operators:
             reporter.note_off(f"operators that LiteRT runs: {network.cpu_operators:,}")
         with Session(session.device, network) as loaded:
-            self.results.append(loaded.run(*self.inputs))
+            self.results.append(plan.run(loaded))
 
 
 def bundled_inference(work: InferWork, folder: Path, platform: Platform) -> Infer:
     choice = ProfileChoice.on_platform(work.profile and folder / work.profile, platform)
     paths = [str(folder / name) for name in work.inputs]
-    arrays = list(map(read_tensor, paths))
     model = folder / work.model
-    request = work.keeps_layers, work.signature, [each.shape for each in arrays]
+    described = load_description(folder / (work.pipeline or work.model))
+    description = replace(described, model=str(model), postprocess=())
+    inputs = list(map(description.read_input, paths))
+    request = work.keeps_layers, work.signature, input_shapes(inputs)
     network = load_network(model, choice, *request)
-    network.check_inputs(arrays, paths)
-    return Infer(network, arrays, lambda has: load_network(model, choice.granting(has), *request))
+    check_pipeline(description, network, inputs, paths)
+    return Infer(
+        description,
+        network,
+        inputs,
+        lambda has: load_network(model, choice.granting(has), *request),
+    )

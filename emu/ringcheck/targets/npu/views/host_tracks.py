@@ -8,7 +8,7 @@ from ringcheck.debug.timeline.items import UNFINISHED, Area, Kind, Track
 from ringcheck.debug.timeline.routing import Tracker, on
 from ringcheck.debug.timeline.trace_writer import TraceWriter
 from ringcheck.targets.npu.driver import notes
-from ringcheck.targets.npu.runtime.notes import OperatorRanOnCpu, ProgramSubmitted
+from ringcheck.targets.npu.runtime.notes import OperatorRanOnCpu, ProgramSubmitted, operator_title
 from ringcheck.text import named
 from ringcheck_models.events import ChipReset
 from ringcheck_protocol.commands import Opcode
@@ -56,7 +56,7 @@ class Host(Tracker):
 
     @on(OperatorRanOnCpu)
     def _on_cpu_operator(self, note: OperatorRanOnCpu) -> None:
-        self._writer.mark(_CPU, Kind.NOTE, f"{note.operator_index} {note.operator_name}")
+        self._writer.mark(_CPU, Kind.NOTE, operator_title(note.operator_index, note.operator_name))
 
     @on(notes.Asked)
     def _on_asked(self, note: notes.Asked) -> None:

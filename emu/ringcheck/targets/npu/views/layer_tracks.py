@@ -15,7 +15,7 @@ from ringcheck.machine.events import Trap
 from ringcheck.machine.machine import Machine
 from ringcheck.targets.npu.driver.notes import Finished
 from ringcheck.targets.npu.runtime.command_records import records_run, starts_a_job
-from ringcheck.targets.npu.runtime.notes import ProgramSubmitted
+from ringcheck.targets.npu.runtime.notes import ProgramSubmitted, operator_title
 from ringcheck.text import named
 from ringcheck_models.events import ChipReset, JobEnded, JobOutcome, JobStarted, SlotMapped
 from ringcheck_protocol.constants import Status
@@ -141,7 +141,7 @@ class Layers(Tracker):
             self._writer.begin(
                 call.track,
                 Kind.LAYER,
-                f"{layer.operator_index} {layer.operator_name}",
+                operator_title(layer.operator_index, layer.operator_name),
                 call.note.correlation_id,
                 layer=layer.operator_index,
                 model=call.note.model,

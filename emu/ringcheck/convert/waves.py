@@ -49,7 +49,7 @@ class _Ring:
         return True
 
 
-class Pipeline:
+class StepWaves:
     def __init__(
         self,
         number: int,
