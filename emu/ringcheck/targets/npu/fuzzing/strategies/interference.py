@@ -167,6 +167,8 @@ def disturbed_work(build: Builders, owner: Tenant, random: Random) -> list[Step]
     for disturb, _, _ in random.choices(_DISTURBANCES, weights, k=random.choice((1, 1, 2, 3))):
         steps += disturb(build, owner, flight, random)
         steps += [landing(random)] * (random.random() < 0.5)
+    if random.random() < 0.25:  # A disturbance must not change what is in use.
+        steps += _take_away(build, owner, flight, random)
     steps += [*flight.release, WAIT]
     if random.random() < 0.4:
         steps.append(RestartQueue(queue))
@@ -208,7 +210,9 @@ def cancels_in_a_backlog(build: Builders, owner: Tenant, random: Random) -> list
     cancels = [cancel(owner.queues[0].name) for _ in range(3)]
     steps = [WAIT, queue, build.faults.delay(random, CHANNELS), *backlog, *cancels]
     steps += [Run(20_000), RestartQueue(queue.name)] if random.random() < 0.35 else [WAIT]
-    lap = [submit(queue.name, NOP)] * (entries if entries < MAX_RING_ENTRIES else 8)
+    lap: list[Step] = [submit(queue.name, NOP)] * (entries if entries < MAX_RING_ENTRIES else 8)
+    if random.random() < 0.1:  # State may be sized for the largest ring, whatever this one's size.
+        lap = [MarkStart(), lap[0], Repeat(MAX_RING_ENTRIES)]
     return [*steps, *lap, WAIT, Free(queue.name)]
 
 
