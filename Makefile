@@ -73,7 +73,7 @@ clean:
 	@$(PYTHON) -c 'import sys; sys.exit(0 if (3, 11) <= sys.version_info < (3, 15) else "The make targets need Python 3.11 to 3.14: try make PYTHON=python3.14")'
 	@echo "Installing Ringcheck and its extras in .venv"
 	@$(PYTHON) -m venv .venv
-	@$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable '.[build,distributed,models,registers,rtl,dev]'
+	@$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable '.[build,distributed,models,registers,rtl,signing,dev]'
 	@touch $@
 
 .SECONDEXPANSION:

@@ -17,6 +17,8 @@ class Opcode(IntEnum):
     COPY = 0x02
     FILL = 0x03
     BARRIER = 0x04
+    DECODE = 0x05
+    DECRYPT = 0x06
     TOKEN_WAIT = 0x10
     TOKEN_SIGNAL = 0x11
     READ_COUNTER = 0x12
@@ -126,6 +128,21 @@ class Fill(NpuCommand):
     rows: int = wire(U16, "Rows in each plane.", default=1)
     planes: int = wire(U16, "The number of planes.", default=1)
     pattern: int = wire(U32, "Byte i of each row becomes byte i mod 4 of this.")
+
+
+class Decode(NpuCommand):
+    opcode = Opcode.DECODE
+    feature = Feature.COMPRESSION
+    source: int = wire(U32, "A buffer or a binding.", handle=True)
+    source_offset: int = wire(U32, "Of the stream.")
+    encoded_bytes: int = wire(U32, "The stream's length, with its nonce if it has one.")
+    destination_offset: int = wire(U32, "In the context's share of tensor TCM.")
+    decoded_bytes: int = wire(U32, "The length of the result.")
+
+
+class Decrypt(Decode):
+    opcode = Opcode.DECRYPT
+    feature = Feature.COMPRESSION | Feature.ENCRYPTION
 
 
 class TokenCommand(NpuCommand):
@@ -433,6 +450,8 @@ COMMANDS: dict[int, type[NpuCommand]] = {
         Copy,
         Fill,
         Barrier,
+        Decode,
+        Decrypt,
         TokenWait,
         TokenSignal,
         ReadCounter,

@@ -85,7 +85,8 @@ class Capabilities(Record):
     compute_cores: int = wire(U16, "How many cores they can use; may be zero without COMPUTE.")
     vision_units: int = wire(U16, "1 with VISION; otherwise zero.")
     audio_units: int = wire(U16, "1 with AUDIO; otherwise zero.")
-    reserved0: tuple[int, ...] = reserved(U32, count=10)
+    key_slots: int = wire(U32, "Contexts that can have a key at one time; zero without ENCRYPTION.")
+    reserved0: tuple[int, ...] = reserved(U32, count=9)
 
 
 class FaultRecord(Record):

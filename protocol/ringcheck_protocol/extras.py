@@ -10,6 +10,7 @@ EXTRAS = {
     "distributed": "distributed>=2025.1",
     "models": "ai-edge-litert>=2.4",
     "registers": "systemrdl-compiler>=1.33 cmsis-svd>=0.6 peakrdl-ipxact>=3.5",
+    "signing": "cryptography>=42",
 }
 """As in pyproject.toml."""
 

@@ -1,7 +1,7 @@
 """Engine programming: the job records that firmware hands to the data mover and compute cores."""
 
 from collections.abc import Iterator
-from enum import IntEnum
+from enum import IntEnum, IntFlag
 from typing import Any
 
 from ringcheck_protocol.commands import Picture, Precision, Resample
@@ -19,6 +19,15 @@ class EngineState(IntEnum):
 class DmaOperation(IntEnum):
     COPY = 1
     FILL = 2
+    DECODE = 3
+    DECRYPT = 4
+
+
+class BlockMode(IntFlag):
+    """The first byte of a stream's block. Its low four bits hold the width."""
+
+    SPARSE = 1 << 4
+    UNARY = 1 << 5
 
 
 class AddressSpace(IntEnum):
@@ -85,8 +94,8 @@ class DmaJob(JobTag):
     rows: int = wire(U16, "Rows in each plane.", default=1)
     planes: int = wire(U16, "The number of planes.", default=1)
     pattern: int = wire(U32, "What a fill writes. A copy ignores it.")
-    reserved1: int = reserved(U32)
-    reserved2: int = reserved(U32)
+    encoded_bytes: int = wire(U32, "The source's length for DECODE and DECRYPT; otherwise zero.")
+    key_slot: int = wire(U32, "For DECRYPT; otherwise zero.")
     reserved3: int = reserved(U32)
     reserved4: int = reserved(U32)
 
@@ -100,11 +109,14 @@ class DmaJob(JobTag):
 
         reads = span(self.source_address, self.source_row_stride, self.source_plane_stride)
         strides = self.destination_row_stride, self.destination_plane_stride
+        if self.operation in (DmaOperation.DECODE, DmaOperation.DECRYPT):
+            stream = range(self.source_address, self.source_address + self.encoded_bytes)
+            return [stream], span(self.destination_address, *strides)
         is_copy = self.operation == DmaOperation.COPY
         return reads * is_copy, span(self.destination_address, *strides)
 
     def bus_reads(self) -> Iterator[range]:
-        if self.source_space == AddressSpace.BUS and self.spans()[0]:
+        if self.source_space == AddressSpace.BUS and not self.encoded_bytes and self.spans()[0]:
             for plane in range(self.planes):
                 first = self.source_address + plane * self.source_plane_stride
                 for row in range(self.rows):

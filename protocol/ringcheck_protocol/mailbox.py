@@ -28,6 +28,7 @@ class RequestCode(IntEnum):
     SET_TRACE = 0x50
     SUSPEND = 0x60
     RESUME = 0x61
+    LOAD_KEY = 0x68
 
 
 class MailboxRequest(Record):
@@ -143,6 +144,12 @@ class Resume(Request):
     feature = Feature.SUSPEND
 
 
+class LoadKey(Request):
+    code = RequestCode.LOAD_KEY
+    feature = Feature.ENCRYPTION
+    context: int = wire(U32, "Who gets the key that is in the key store's KEY.", handle=True)
+
+
 REQUESTS: dict[int, type[Request]] = {
     request.code: request
     for request in (
@@ -160,5 +167,6 @@ REQUESTS: dict[int, type[Request]] = {
         SetTrace,
         Suspend,
         Resume,
+        LoadKey,
     )
 }

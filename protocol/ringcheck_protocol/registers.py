@@ -23,6 +23,7 @@ VISION_BASE: Final = 0x10009800
 VISION_LINE: Final = 13
 AUDIO_BASE: Final = 0x10009900
 AUDIO_LINE: Final = 14
+KEYS_BASE: Final = 0x10009A00
 CLOCK_BASE: Final = 0x1000A000
 CLOCK_LINE: Final = 10
 ARBITER_BASE: Final = 0x1000B000
@@ -43,6 +44,8 @@ class ChipInfoRegisters:
     COMPUTE_CORES: Final = 0x1C
     VISION_UNITS: Final = 0x20
     AUDIO_UNITS: Final = 0x24
+    DECODES: Final = 0x28
+    KEY_SLOTS: Final = 0x2C
 
 
 class ResetControllerRegisters:
@@ -132,6 +135,14 @@ class EngineRegisters:
     STATE: Final = 0x04
     PROGRESS: Final = 0x08
     ABORT: Final = 0x0C
+
+
+class KeyStoreRegisters:
+    COMMIT: Final = 0x00
+    ERASE: Final = 0x04
+    LOADED: Final = 0x08
+    KEY: Final = 0x20
+    KEY_COUNT: Final = 8
 
 
 class ClockUnitRegisters:

@@ -210,6 +210,8 @@ class Block:
     """The amounts that a fault takes, if not every one of 32 bits."""
     address_faults: ClassVar[tuple[str, ...]] = ()
     """The faults whose amount is an address in a memory."""
+    secret_offsets: ClassVar[range] = range(0)
+    """Registers that take secrets. Events show the host's writes to them as zero."""
     _transfer_count = 0
 
     def __init__(self, soc: Soc, placement: Placement, settings: object) -> None:

@@ -9,7 +9,7 @@ BLOCK_TYPE_NAMES = (
     *("ddr_arbiter", "ecc_unit", "finisher", "interrupt_controller", "iommu", "mailbox", "plic"),
     *("power_controller", "remap_unit", "reset_controller", "stub", "tcm_banks", "timer"),
     *("uart16550", "doorbell", "dma_channel", "watchdog", "reset_line", "clic", "ipc_mailbox"),
-    *("vision_unit", "audio_unit"),
+    *("vision_unit", "audio_unit", "key_store"),
 )
 
 

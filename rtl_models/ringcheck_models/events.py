@@ -211,3 +211,19 @@ class Renewed(Event):
     kind: ClassVar[str] = "renewal"
     address: int
     length_bytes: int
+
+
+@dataclass(frozen=True, slots=True)
+class KeyCommitted(Event):
+    """The slot now holds a key, which no event shows."""
+
+    kind: ClassVar[str] = "key_commit"
+    slot: int
+
+
+@dataclass(frozen=True, slots=True)
+class KeyErased(Event):
+    """A write to ERASE has emptied a slot that held a key."""
+
+    kind: ClassVar[str] = "key_erase"
+    slot: int

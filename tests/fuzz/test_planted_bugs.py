@@ -23,6 +23,8 @@ BROKEN_REQUIREMENTS = {
     "full_ring_looks_empty": "RING-007",
     "generation_survives_reset": "STAT-002",
     "job_outlives_queue_reset": "OBJ-010",
+    "key_passes_to_next_context": "KEY-003",
+    "key_survives_reset": "KEY-004",
     "last_channel_group": "ENG-001",
     "loop_count_read_again": "RING-013",
     "lost_interrupt": "SCHED-001",
@@ -41,6 +43,7 @@ BROKEN_REQUIREMENTS = {
     "stride_times_rows_wraps": "DMA-005",
     "timer_feeds_watchdog": "WDOG-007",
     "unchecked_binding_count": "CALL-009",
+    "unchecked_decoded_length": "DECODE-003",
     "unknown_opcode_skips_twice": "SCHED-001",
     "waiter_survives_reset": "FAULT-001",
     "wide_index_mask": "CANCEL-001",
@@ -60,8 +63,8 @@ def witness(name):
 def test_each_bug_has_a_kind_of_its_own_and_a_witness():
     witnesses = {path.stem for path in (FOLDER / "witnesses").iterdir()}
     assert set(PLANTED) == witnesses == set(BROKEN_REQUIREMENTS)
-    assert len({bug.kind for bug in PLANTED.values()}) == 27
-    assert len({bug.area for bug in PLANTED.values()}) == 10
+    assert len({bug.kind for bug in PLANTED.values()}) == 30
+    assert len({bug.area for bug in PLANTED.values()}) == 11
 
 
 @pytest.mark.parametrize("name", PLANTED)

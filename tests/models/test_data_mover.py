@@ -86,7 +86,8 @@ def test_rates_are_settings_and_a_short_job_is_one_action():
     ("changes", "reason"),
     [
         ({"operation": 3}, "operation"),
-        *(({f"reserved{n}": 1}, "reserved") for n in range(5)),
+        *(({f"reserved{n}": 1}, "reserved") for n in (0, 3, 4)),
+        *(({name: 1}, "reserved") for name in ("encoded_bytes", "key_slot")),
         *(({field: 0}, "moves 0") for field in ("row_bytes", "rows", "planes")),
         ({"row_bytes": 257, "rows": 256, "planes": 256}, "moves 16,842,752"),
         ({"source_space": 2}, "space 2"),

@@ -94,7 +94,10 @@ def borderline_jobs(dice):
     """Copies that are wrong in one way each, and their nearest neighbours that are right."""
     changes = [{"operation": value} for value in (0, 3, 0x81, 0x82)]
     changes += [{"reserved0": 1 << dice.randrange(8)}]
-    changes += [{f"reserved{n}": 1 << dice.randrange(32)} for n in range(1, 5)]
+    changes += [
+        {name: 1 << dice.randrange(32)}
+        for name in ("encoded_bytes", "key_slot", "reserved3", "reserved4")
+    ]
     changes += [{name: 0} for name in ("planes", "rows", "row_bytes")]
     changes += [{"context_id": CONTEXT_ID ^ 0x80, "source_space": AddressSpace.IOMMU}]
     # With no strides all but the last are in reach, so only their size is wrong. Two of the

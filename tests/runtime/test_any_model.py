@@ -279,7 +279,7 @@ def options_that_only_litert_accepts(file, main):
     main.output(main.operator("DEPTHWISE_CONV_2D", operands, result, "DepthwiseConv2D", **options))
 
 
-@case("cpu")
+@case("npu")
 def weights_of_half_a_byte(file, main):
     weights = main.tensor("int4", (2, 1, 1, 2), 0.002, buffer=file.buffer(b"\x7f\x39"))
     main.output(main.convolution(main.input("int8", IMAGE, 0.05), 2, 2, weights=weights))

@@ -11,10 +11,13 @@ from ringcheck.cli.options import json_option, settings_options
 from ringcheck.cli.output import ExitStatus, print_error, print_json, print_lines
 from ringcheck.cli.output_files import Output, WritingCommand
 from ringcheck.cli.routes import print_costs, print_operators, profile_option
-from ringcheck.convert.artifact.container import Artifact, is_artifact, parse_artifact
+from ringcheck.convert.artifact.container import is_artifact, parse_artifact, sealed, unsealed
 from ringcheck.convert.artifact.conversion import Conversion, ProfileChoice
+from ringcheck.convert.artifact.signing import read_signing_key
+from ringcheck.convert.encryption import read_key
 from ringcheck.convert.model import Shape
 from ringcheck.convert.network import Network, check_input_shapes
+from ringcheck.convert.packing import Packing
 from ringcheck.convert.reader import MAX_MODEL_BYTES
 from ringcheck.files import read_file, write_file
 from ringcheck.target.settings import Settings
@@ -47,6 +50,13 @@ def _shapes(_context: click.Context, _option: click.Parameter, texts: Sequence[s
     callback=_shapes,
     help="One for each input, to size its open axes. [default: as stored]",
 )
+@click.option(
+    "--compress/--no-compress",
+    default=None,
+    help="Store the weights compressed. [default: if the model has 4-bit weights]",
+)
+@click.option("--encrypt", metavar="KEY", help="Compress the weights, and encrypt them with this.")
+@click.option("--sign", metavar="KEY.pem", help="Sign the file with this Ed25519 private key.")
 @profile_option
 @click.option(
     "--platform", metavar="NAME|FILE", help="The chip to plan for. [default: the profile's]"
@@ -57,21 +67,42 @@ def convert(
     model: str,
     output: str | None,
     input_shapes: list[Shape],
+    compress: bool | None,
+    encrypt: str | None,
+    sign: str | None,
     profile: str | None,
     settings: Settings,
     as_json: bool,
 ) -> ExitStatus:
     """Say where a TFLite model's operators would run, and compile it for the NPU."""
+    if output is None and (encrypt, sign) != (None, None):
+        raise click.UsageError("--encrypt and --sign need a file to write: add -o")
+    if encrypt is not None and compress is False:
+        raise click.UsageError("--encrypt always compresses, so it refuses --no-compress")
     source = read_file(model, MAX_MODEL_BYTES)
+    key = None if encrypt is None else read_key(encrypt)
+    signing_key = None if sign is None else read_signing_key(sign)
+
+    def signed(data: bytes) -> bytes:
+        return data if signing_key is None else sealed(*unsealed(data, model).signed(signing_key))
+
     has_choices = input_shapes or profile is not None or settings.platform is not None
-    if is_artifact(source) and output is not None and not has_choices:
+    if (
+        is_artifact(source)
+        and output is not None
+        and not (has_choices or key or compress is not None)
+    ):
         artifact = parse_artifact(source, model)
         if artifact.version < MODEL_FORMAT_VERSION:
-            return _upgrade(artifact, output, as_json)
+            return _rewrite(signed(artifact.upgraded()), output, as_json)
+        if signing_key is not None:
+            return _rewrite(signed(source), output, as_json)
     choice = ProfileChoice.on_platform(
         profile, None if settings.platform is None else settings.load_platform()
     )
-    conversion = Conversion(source, model, choice, input_shapes)
+    choice = dataclasses.replace(choice, may_compress=compress is not False)
+    packing = Packing(key) if compress or key else None
+    conversion = Conversion(source, model, choice, input_shapes, packing=packing)
     check_input_shapes(model, conversion.inputs, input_shapes)
     if not as_json:
         print_lines(f"{model}: route for profile {conversion.origin.profile}", "")
@@ -86,7 +117,7 @@ def convert(
         print_costs(report)
     _warn_unless_cpu_can_run(network)
     if output is not None:
-        data = conversion.artifact()
+        data = signed(conversion.artifact())
         write_file(output, data)
         if not as_json:
             print_lines("", f"Wrote {output}: {len(data):,} bytes.")
@@ -95,8 +126,7 @@ def convert(
     return ExitStatus.PASSED
 
 
-def _upgrade(artifact: Artifact, output: str, as_json: bool) -> ExitStatus:
-    data = artifact.upgraded()
+def _rewrite(data: bytes, output: str, as_json: bool) -> ExitStatus:
     write_file(output, data)
     if as_json:
         print_json(

@@ -18,7 +18,7 @@ from ringcheck.cli.output_files import Output, Outputs, WritingCommand
 from ringcheck.cli.routes import print_operators, profile_option
 from ringcheck.cli.watching import debugger, gdb_option, recording_options, watched
 from ringcheck.convert.artifact.conversion import ProfileChoice
-from ringcheck.convert.artifact.loading import load_network
+from ringcheck.convert.artifact.loading import ModelKeys, load_network
 from ringcheck.convert.network import Network
 from ringcheck.debug.recording import Recording
 from ringcheck.files import noting_reads
@@ -61,6 +61,8 @@ SHOWN_VALUES = 16
     type=Output(SCENARIO),
     help="Save the traffic as a scenario that expects its results.",
 )
+@click.option("--key", metavar="KEY", help="The file of an encrypted model's key.")
+@click.option("--trust", metavar="KEY.pub", help="Refuse a model that this key has not signed.")
 @profile_option
 @gdb_option
 @recording_options()
@@ -74,6 +76,8 @@ def infer(
     output: str | None,
     layers: str | None,
     scenario: str | None,
+    key: str | None,
+    trust: str | None,
     profile: str | None,
     gdb_port: int | None,
     recording: Recording,
@@ -87,16 +91,16 @@ def infer(
     for path, suffixes in ((output, (".npy", ".npz")), (layers, (".npz",))):
         if path is not None and not path.lower().endswith(suffixes):
             raise InputError(f"{path}: must end in {' or '.join(suffixes)}")
-    chip = settings.load_platform()
+    chip, keys = settings.load_platform(), ModelKeys.read(key, trust)
     with noting_reads() as profile_read:
         choice = ProfileChoice.on_platform(profile, chip)
     with noting_reads() as read:
         try:
             arrays = [read_tensor(path) for path in inputs]
         except InputError:
-            load_network(model, choice)  # A fault in the model is the one to report first.
+            load_network(model, choice, keys=keys)  # A fault in the model is reported first.
             raise
-        request = layers is not None, signature, [each.shape for each in arrays]
+        request = layers is not None, signature, [each.shape for each in arrays], keys
         network = load_network(model, choice, *request)
     setup = replace(settings, target=Npu).load(chip)
     network.check_inputs(arrays, inputs)
@@ -115,6 +119,8 @@ def infer(
         signature=signature,
         layers=layers,
         no_check=not settings.check_results,
+        key=key,
+        trust=trust,
         profile=profile,
     )
     step = Infer(network, arrays, lambda has: load_network(model, choice.granting(has), *request))

@@ -176,6 +176,7 @@ def _show_converted_model(path: str, report: Report) -> None:
         f"  profile {report['profile']}, sha256 {report['profile_sha256']}",
         f"  plan    compute cores {report['compute_cores']}, channels {report['dma_channels']}",
         f"  needs   ABI {report['abi']}; {', '.join(report['features']) or 'no features'}",
+        f"  signer  {report['signer'] or 'none'}",
     )
     _show_inputs_and_outputs(report)
     columns = ("outputs", "commands", "tiles", "bytes_moved", "estimated_cycles")

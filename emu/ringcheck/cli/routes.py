@@ -50,6 +50,7 @@ def print_costs(report: Row) -> None:
         "",
         f"  operators         {operators - on_cpu:,} on the NPU, {on_cpu:,} on the CPU",
         f"  partitions        {', '.join(report['partitions']).upper()}",
+        f"  weights in DDR    {report['weight_bytes']:,} bytes{', encrypted' * report['encrypted']}",
         f"  bytes moved       {report['bytes_moved']:,}",
         f"  peak TCM          {report['peak_tensor_bytes']:,} of {report['tensor_bytes']:,} bytes",
         f"  estimated cycles  {report['estimated_cycles']:,}",

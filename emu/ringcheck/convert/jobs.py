@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from ringcheck.convert.timing import BARRIER_CYCLES, PAGE_IN_CYCLES, RECORD_CYCLES, WAKE_CYCLES
-from ringcheck_protocol.commands import Barrier, CommandFlag, Copy, Fill, NpuCommand
+from ringcheck_protocol.commands import Barrier, CommandFlag, Copy, Decode, Fill, NpuCommand
 
 # More than the engines can use; it bounds the search for conflicts.
 _MAX_PARALLEL_JOBS = 64
@@ -35,13 +35,13 @@ class EngineJob:
 
     @property
     def is_transfer(self) -> bool:
-        return isinstance(self.command, Copy | Fill)
+        return isinstance(self.command, Copy | Fill | Decode)
 
     @property
     def bytes_moved(self) -> int:
         if isinstance(command := self.command, Copy | Fill):
             return command.row_bytes * command.rows * command.planes
-        return 0
+        return command.encoded_bytes if isinstance(command, Decode) else 0
 
     def conflicts_with(self, other: "EngineJob") -> bool:
         are_siblings = self.scatters is not None and self.scatters == other.scatters
@@ -98,7 +98,10 @@ def estimate_ends(placed: Sequence[Placed], cores: int, channels: int) -> Iterat
     for each in placed:
         if each.follows_barrier:
             now = max(now + BARRIER_CYCLES, drained)
-        if not isinstance(command := each.job.command, Copy) and command.opcode != paged_kernel:
+        if (
+            not isinstance(command := each.job.command, Copy | Decode)
+            and command.opcode != paged_kernel
+        ):
             now, paged_kernel = now + PAGE_IN_CYCLES, command.opcode
         engines = free_at[each.job.is_transfer]
         engine = engines.index(min(engines))

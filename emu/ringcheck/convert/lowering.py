@@ -11,6 +11,7 @@ from ringcheck.convert.jobs import EngineJob, estimate_ends, place_jobs
 from ringcheck.convert.memory_plan import align
 from ringcheck.convert.model import Model
 from ringcheck.convert.operands import Activation, OperatorView, TensorUse
+from ringcheck.convert.packing import ConstantPacker, Packing
 from ringcheck.convert.profile import Profile
 from ringcheck.convert.program import Layer, Program, TensorSpec
 from ringcheck.convert.routing import Partition, Processor, route
@@ -18,13 +19,17 @@ from ringcheck.convert.scheduling import Scheduler
 from ringcheck.convert.step import Alias, LoweredStep, MoveStep, PlanStep
 from ringcheck.convert.timing import CALL_CYCLES
 from ringcheck.convert.transfers import copy_bytes
-from ringcheck_protocol.commands import Nop
+from ringcheck_protocol.commands import Decrypt, Nop
 from ringcheck_protocol.constants import MAX_RECORDS, TENSOR_SHARE_ALIGNMENT, Feature
 from ringcheck_protocol.errors import InputError
 
 
 def lower(
-    model: Model, partition: Partition, profile: Profile, keep_layers: bool = False
+    model: Model,
+    partition: Partition,
+    profile: Profile,
+    keep_layers: bool = False,
+    packing: Packing | None = None,
 ) -> Program:
     """Lower one NPU partition of `route(model, profile)`.
 
@@ -33,7 +38,7 @@ def lower(
     program's outputs.
     """
     assert partition.processor == Processor.NPU
-    return _Lowering(model, partition, profile, keep_layers).program()
+    return _Lowering(model, partition, profile, keep_layers).program(packing)
 
 
 def lower_model(model: Model, profile: Profile, keep_layers: bool = False) -> Program:
@@ -65,7 +70,7 @@ class _Lowering:
         self._unconverted = set(filter(self._is_unsigned, partition.inputs))
         self._steps = {index: self._steps_of(index) for index in partition.operators}
 
-    def program(self) -> Program:
+    def program(self, packing: Packing | None) -> Program:
         partition, ddr = self._partition, self._ddr
         for position, index in enumerate(partition.inputs):
             with _limits_of(f"{self._model.source}: input {position} (tensor {index})"):
@@ -73,21 +78,29 @@ class _Lowering:
         steps = [step for each in self._steps.values() for step in each]
         kept = {self._owner_index(index) for index in self._kept}
         scheduler = Scheduler(steps, kept, ddr, self._profile)
-        records, layers = self._encode(self._schedule(scheduler))
+        jobs = self._schedule(scheduler)
+        constants = self._pack(jobs, packing) if packing else bytes(ddr.constants)
+        records, layers = self._encode(jobs)
+        commands, constants = b"".join(records), constants or bytes(1)
+        key = packing and packing.key
 
         features = Feature.COMMAND_BUFFERS | Feature.COMPUTE
+        features |= Decrypt.feature if key else Feature(0)
+        for job in itertools.chain(*jobs.values()):
+            features |= job.command.feature
         for step in steps:
             if isinstance(step, PlanStep):
                 features |= step.feature | Feature.INT16 * (step.output.dtype == "int16")
         return Program(
-            commands=b"".join(records),
-            constants=bytes(ddr.constants) or bytes(1),
+            commands=commands,
+            constants=constants,
             tensor_bytes=align(scheduler.share.peak_bytes, TENSOR_SHARE_ALIGNMENT),
             arena_bytes=max(ddr.arena.peak_bytes, 1),
             inputs=tuple(map(self._describe, partition.inputs)),
             outputs=tuple(map(self._describe, self._outputs)),
             layers=tuple(layers),
             features=features,
+            lock=key.lock(commands, constants) if key else None,
         )
 
     def _steps_of(self, index: int) -> list[LoweredStep]:
@@ -133,6 +146,14 @@ class _Lowering:
                     _check_records(count + len(jobs[index]))
                 count += len(jobs[index])
         return jobs
+
+    def _pack(self, jobs: dict[int, list[EngineJob]], packing: Packing) -> bytes:
+        """Changes the jobs, and returns the constants that they then need."""
+        packer = ConstantPacker(bytes(self._ddr.constants), packing)
+        for index, own in jobs.items():
+            with _limits_of(self._model.place(index)):
+                own[:] = map(packer.packed, own)
+        return bytes(packer.ddr.constants)
 
     def _publish_constant(self, index: int) -> Iterator[EngineJob]:
         """A reshaped constant that the host will look for in the arena."""

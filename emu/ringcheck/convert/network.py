@@ -1,6 +1,7 @@
 """A whole model, as the stages that the NPU and the CPU run in turn."""
 
 import dataclasses
+import hmac
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -9,6 +10,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
+from ringcheck.convert.encryption import MissingKey, WeightKey
 from ringcheck.convert.program import Program, TensorSpec
 from ringcheck_protocol.constants import Feature
 from ringcheck_protocol.errors import InputError
@@ -62,6 +64,8 @@ class Network:
     outputs: tuple[TensorSpec, ...]
     stages: tuple[Stage, ...]
     profile: str | None = None
+    key: WeightKey | None = None
+    """Set by `unlocked`."""
 
     @classmethod
     def of_program(cls, program: Program) -> Self:
@@ -95,6 +99,28 @@ class Network:
             needed |= program.features
         return needed
 
+    @property
+    def is_encrypted(self) -> bool:
+        return any(program.lock for program in self.programs)
+
+    def unlocked(self, key: WeightKey | None) -> Self:
+        """Ready to run, if it needs no key or this is its key."""
+        if not self.is_encrypted:
+            return self
+        if key is None:
+            raise MissingKey(
+                f"{self.source}: is encrypted, and no key was given",
+                "hint: give its key file, with `infer --key` or as the option `key`",
+            )
+        # A program with no lock would share tensor TCM with those that have one.
+        for program in self.programs:
+            due, found = key.lock(program.commands, program.constants), program.lock
+            if found is not None and found.check != due.check:
+                raise InputError(f"{key.source}: is the wrong key for {self.source}")
+            if found is None or not hmac.compare_digest(ascii(found.tag), ascii(due.tag)):
+                raise InputError(f"{self.source}: was changed after it was encrypted")
+        return dataclasses.replace(self, key=key)
+
     def describe(self) -> dict[str, Any]:
         """A summary in plain data, fit for JSON."""
         programs = self.programs
@@ -111,6 +137,8 @@ class Network:
             "cpu_operators": self.cpu_operators,
             "features": [feature.name for feature in self.features],
             "peak_tensor_bytes": self.tensor_bytes,
+            "weight_bytes": sum(len(program.constants) for program in programs),
+            "encrypted": self.is_encrypted,
             "bytes_moved": sum(program.bytes_moved for program in programs),
             "estimated_cycles": sum(program.estimated_cycles for program in programs),
         }

@@ -124,13 +124,22 @@ class TensorUse:
         self._check_form(dtypes, rank)
         if tensor.data is None:
             raise self.unsupported("constants", "is not a constant", "freeze it on export")
-        size_bytes = tensor.elements * _ELEMENT_BYTES[tensor.dtype]
+        size_bytes = (tensor.elements + 1) // 2
+        if tensor.dtype != "int4":
+            size_bytes = tensor.elements * _ELEMENT_BYTES[tensor.dtype]
         if len(tensor.data) != size_bytes:
             raise self.malformed(
                 f"holds {len(tensor.data):,} bytes, "
                 f"but its shape {list(tensor.shape)} needs {size_bytes:,}"
             )
         return tensor.data
+
+    def weight_bytes(self, rank: int) -> bytes:
+        """As int8. TFLite stores int4 two to a byte, the first in the low half."""
+        if self.tensor.dtype != "int4":
+            return self.constant(("int8",), rank)
+        pairs = np.frombuffer(self.constant(("int4",), rank), np.int8)
+        return np.stack([pairs << 4 >> 4, pairs >> 4], axis=1).tobytes()[: self.tensor.elements]
 
     def integers(self, dtypes: tuple[str, ...] = ("int32", "int64")) -> NDArray[Any]:
         return np.frombuffer(self.constant(dtypes), f"<i{_ELEMENT_BYTES[self.tensor.dtype]}")
@@ -273,7 +282,7 @@ class OperatorView:
 
     def weights(self, rank: int, channel_axis: int) -> Weights:
         use = self.input(1, "weights")
-        tensor, data = use.tensor, use.constant(("int8",), rank)
+        tensor, data = use.tensor, use.weight_bytes(rank)
         scales, zero_points = use.quantization()
         assert tensor.quantization is not None
         channels, axis = tensor.shape[channel_axis], tensor.quantization.axis

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from ringcheck.convert.encryption import KeyLock
 from ringcheck_protocol.constants import FIRST_BINDING_HANDLE, Feature
 
 CONSTANTS_BINDING = FIRST_BINDING_HANDLE
@@ -49,7 +50,7 @@ class Layer:
     tiles: int
     """How many compute jobs it is cut into."""
     bytes_moved: int
-    """By its COPY and FILL records."""
+    """By the data mover. A stream counts as it is stored."""
     estimated_cycles: int
 
 
@@ -73,6 +74,8 @@ class Program:
     layers: tuple[Layer, ...]
     features: Feature
     """What the firmware must grant."""
+    lock: KeyLock | None = None
+    """If its constants are encrypted."""
 
     @property
     def bytes_moved(self) -> int:

@@ -73,6 +73,12 @@ def parse_signatures(data: bytes, source: str) -> dict[str, int]:
         return _reader(data, source).signatures()
 
 
+def parse_subgraphs(data: bytes, source: str) -> list[Model]:
+    with _reading(source):
+        count = _reader(data, source).subgraph_count()
+    return [parse_model(data, source, subgraph) for subgraph in range(count)]
+
+
 def _reader(data: bytes, source: str) -> "_Reader":
     if not is_model(data):
         cause = "it lacks the mark TFL3" if data else "it is empty"
@@ -115,6 +121,9 @@ class _Reader:
         self._bytes_left = len(data) + _MAX_SHARED_BYTES
         self._quantization_values = 0
         self._tensor_uses = 0
+
+    def subgraph_count(self) -> int:
+        return _within(self._root.SubgraphsLength(), MAX_SUBGRAPHS, "subgraphs")
 
     def signatures(self) -> dict[str, int]:
         count = _within(self._root.SignatureDefsLength(), MAX_SUBGRAPHS, "signatures")

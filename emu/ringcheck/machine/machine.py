@@ -188,7 +188,8 @@ class Machine(RunLoop):
     def write_register(self, address: int, value: int) -> None:
         block, offset = self._registers[address]
         value &= 0xFFFF_FFFF
-        self.emit(events.HostRegisterWrite(self._hart.cycle, "host", address, value))
+        shown = 0 if offset in block.secret_offsets else value
+        self.emit(events.HostRegisterWrite(self._hart.cycle, "host", address, shown))
         block.write(offset, value)
 
     def inject(self, block_name: str, fault: str, amount: int = 0) -> None:

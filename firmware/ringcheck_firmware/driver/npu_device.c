@@ -23,7 +23,7 @@ const char *npu_result_text(enum npu_result result) {
         [NPU_ERROR_NEW_FORMAT] = "the file's format is newer than this driver",
         [NPU_ERROR_DAMAGED] = "the file is damaged",
         [NPU_ERROR_NEEDS_CPU] = "the model has operators that are not on the NPU",
-        [NPU_ERROR_FEATURE] = "the firmware lacks a feature that the model needs",
+        [NPU_ERROR_FEATURE] = "the firmware or this driver lacks a feature that the model needs",
         [NPU_ERROR_NO_RESOURCES] = "too little tensor TCM is free, or too many models are loaded",
         [NPU_ERROR_TIMEOUT] = "the inference is still running",
         [NPU_ERROR_REFUSED] = "the firmware refused a command or a request",
@@ -245,7 +245,8 @@ static enum npu_result begin_epoch(struct npu_device *device, uint32_t reset_kin
     device->health = NPU_OK;
     device->heartbeat_at = now(device);
 
-    const struct rc_hello hello = {RC_ABI_MAJOR, RC_ABI_MINOR, UINT32_MAX};
+    // This driver loads no keys, so it refuses an encrypted model for want of the feature.
+    const struct rc_hello hello = {RC_ABI_MAJOR, RC_ABI_MINOR, ~(uint32_t)RC_FEATURE_ENCRYPTION};
     struct rc_mailbox_reply reply;
     TRY(npu_request(device, RC_REQUEST_CODE_HELLO, &hello, sizeof hello, &reply));
     device->features = reply.value;

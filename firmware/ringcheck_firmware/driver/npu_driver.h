@@ -34,7 +34,7 @@ enum npu_result {
     NPU_ERROR_NEW_FORMAT = 8,    // It needs a later driver.
     NPU_ERROR_DAMAGED = 9,       // A field is out of bounds, or the CRC is wrong.
     NPU_ERROR_NEEDS_CPU = 10,    // Some of its operators are not on the NPU.
-    NPU_ERROR_FEATURE = 11,      // The firmware lacks a feature that the model needs.
+    NPU_ERROR_FEATURE = 11,      // The firmware lacks a feature, or the model is encrypted.
     NPU_ERROR_NO_RESOURCES = 12, // Too little tensor TCM is free, or too many models are loaded.
     NPU_ERROR_TIMEOUT = 13,      // The inference is still running.
     NPU_ERROR_REFUSED = 14,      // The firmware refused a command or a request.

@@ -3,7 +3,9 @@
 from dataclasses import dataclass
 
 from ringcheck_models.block import Block, BusError, Placement, Soc
+from ringcheck_models.data_mover.model import DataMover
 from ringcheck_models.engine import find_engines
+from ringcheck_models.key_store.model import find_key_store
 from ringcheck_models.media_unit import find_units
 from ringcheck_models.register_names import names_by_offset
 from ringcheck_models.settings import find_memory
@@ -34,6 +36,8 @@ class ChipInfo(Block):
         tensor = find_memory(soc, "tensor", settings.tensor)
         ddr = find_memory(soc, "ddr", settings.ddr)
         units = [unit.reset_bit for unit in find_units(soc)]
+        channels, key_store = find_engines(soc, "dma", settings.dma), find_key_store(soc)
+        decodes = all(isinstance(each, DataMover) and each.settings.decodes for each in channels)
         self._values = {
             Registers.ITCM_BYTES: find_memory(soc, "itcm", settings.itcm).size_bytes,
             Registers.DTCM_BYTES: find_memory(soc, "dtcm", settings.dtcm).size_bytes,
@@ -41,10 +45,12 @@ class ChipInfo(Block):
             Registers.TENSOR_BYTES: tensor.size_bytes,
             Registers.DDR_BASE: ddr.base,
             Registers.DDR_BYTES: ddr.size_bytes,
-            Registers.DMA_CHANNELS: len(find_engines(soc, "dma", settings.dma)),
+            Registers.DMA_CHANNELS: len(channels),
             Registers.COMPUTE_CORES: len(find_engines(soc, "core", settings.core)),
             Registers.VISION_UNITS: units.count(Reset.ENGINE_RESET_VISION),
             Registers.AUDIO_UNITS: units.count(Reset.ENGINE_RESET_AUDIO),
+            Registers.DECODES: int(decodes),
+            Registers.KEY_SLOTS: key_store.slots if key_store else 0,
         }
 
     def read(self, offset: int) -> int:

@@ -176,9 +176,10 @@ module data_mover #(
     wire [15:0] rows = job[`RC_DMA_JOB_ROWS_BITS];
     wire [15:0] planes = job[`RC_DMA_JOB_PLANES_BITS];
     wire fills = operation == `RC_DMA_OPERATION_FILL;
+    // This channel decodes no streams, so their two fields count as reserved.
     wire reserved_set = |{
-        job[`RC_DMA_JOB_RESERVED0_BITS], job[`RC_DMA_JOB_RESERVED1_BITS],
-        job[`RC_DMA_JOB_RESERVED2_BITS], job[`RC_DMA_JOB_RESERVED3_BITS],
+        job[`RC_DMA_JOB_RESERVED0_BITS], job[`RC_DMA_JOB_ENCODED_BYTES_BITS],
+        job[`RC_DMA_JOB_KEY_SLOT_BITS], job[`RC_DMA_JOB_RESERVED3_BITS],
         job[`RC_DMA_JOB_RESERVED4_BITS]
     };
 

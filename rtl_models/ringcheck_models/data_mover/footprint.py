@@ -24,4 +24,6 @@ def transfer_footprint(job: DmaJob, cycles: int) -> Footprint:
             ),
         )
     mapped_sides = 1 + is_copy - len(reads) - len(writes)
-    return Footprint(cycles, reads, writes, mapped_sides * planes * rows * row_bytes)
+    return Footprint(
+        cycles, reads, writes, mapped_sides * planes * rows * row_bytes + job.encoded_bytes
+    )

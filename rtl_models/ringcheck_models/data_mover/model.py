@@ -5,17 +5,21 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from ringcheck_models.block import Placement, Soc
+from ringcheck_models.data_mover.decoder import Decoding
 from ringcheck_models.data_mover.footprint import transfer_footprint
 from ringcheck_models.data_mover.reach import Reach
 from ringcheck_models.data_mover.rows import Layout, Shape, copy_rows, fill_rows
 from ringcheck_models.engine import Engine, EngineSettings, JobError
 from ringcheck_models.footprint import Footprint
 from ringcheck_models.job_run import JobWork
+from ringcheck_models.key_store.model import find_key_store
 from ringcheck_models.settings import check_range
 from ringcheck_protocol.constants import MAX_TRANSFER_BYTES
 from ringcheck_protocol.jobs import AddressSpace, DmaJob, DmaOperation
 
 _COPY, _FILL = DmaOperation.COPY, DmaOperation.FILL
+_DECRYPT = DmaOperation.DECRYPT
+_DECODINGS = (DmaOperation.DECODE, _DECRYPT)
 _IOMMU = AddressSpace.IOMMU
 
 
@@ -26,6 +30,7 @@ class DataMoverSettings(EngineSettings):
     iommu: str | None = None
     bytes_per_cycle: int = 8
     row_cycles: int = 4
+    decodes: bool = True
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -45,16 +50,29 @@ class DataMover(Engine[DmaJob]):
         super().connect()
         soc, settings = self.soc, self.settings
         self._reach = Reach(soc, settings.reads, settings.writes, settings.iommu)
+        self._key_store = find_key_store(soc)
 
     def prepare(self, job: DmaJob) -> JobWork:
-        if job.operation != _COPY and job.operation != _FILL:
+        is_transfer = job.operation == _COPY or job.operation == _FILL
+        if not is_transfer and not (job.operation in _DECODINGS and self.settings.decodes):
             raise JobError(f"operation {job.operation} is unknown")
-        if job.reserved0 or job.reserved1 or job.reserved2 or job.reserved3 or job.reserved4:
+        if job.reserved0 or job.reserved3 or job.reserved4:
             raise JobError("a reserved field is not zero")
+        if (job.encoded_bytes and is_transfer) or (job.key_slot and job.operation != _DECRYPT):
+            raise JobError("a field that is reserved in this operation is not zero")
         total_bytes = job.planes * job.rows * job.row_bytes
         if not 0 < total_bytes <= MAX_TRANSFER_BYTES:
             raise JobError(f"it moves {total_bytes:,} bytes, not from 1 to {MAX_TRANSFER_BYTES:,}")
-        return _Transfer(self, job)
+        return _Transfer(self, job) if is_transfer else self._decoding(job)
+
+    def _decoding(self, job: DmaJob) -> Decoding:
+        key, settings = None, self.settings
+        if job.operation == _DECRYPT:
+            key = self._key_store.key_in(job.key_slot) if self._key_store else None
+            if key is None:
+                raise JobError(f"key slot {job.key_slot} is empty")
+        beats = -(-max(job.row_bytes, job.encoded_bytes) // settings.bytes_per_cycle)
+        return Decoding(job, self._reach, key, settings.row_cycles + beats)
 
     def locate(self, job: DmaJob, writing: bool) -> Layout:
         """Where one side of a job lies now. Raises JobError if any of it is out of reach."""

@@ -18,6 +18,7 @@ from ringcheck.convert.artifact.graph import Custom, Graph
 from ringcheck.convert.artifact.load_table import pack_load_table
 from ringcheck.convert.artifact.npu_operator import ModelOrigin, NpuOperator
 from ringcheck.convert.artifact.records import Damaged, decode, encode
+from ringcheck.convert.artifact.signing import FileParts
 from ringcheck.convert.artifact.soundness import check_network, check_stages
 from ringcheck.convert.network import CpuStage, Network, Stage
 from ringcheck.convert.program import TensorSpec
@@ -65,6 +66,8 @@ class Artifact:
     origin: ModelOrigin
     sha256: str
     version: int
+    signer: str | None
+    """The public key that it claims. Only a load with a trusted key checks that."""
     _manifest: _Manifest = field(repr=False)
     _partitions: tuple[NpuOperator | CpuPartition, ...] = field(repr=False)
     _flatbuffer: bytes = field(repr=False)
@@ -100,6 +103,7 @@ class Artifact:
             "format_version": self.version,
             "abi": f"{ABI_MAJOR}.{max(minors, default=0)}",
             "sha256": self.sha256,
+            "signer": self.signer,
             **asdict(self.origin),
             **outline.describe(),
         }
@@ -189,7 +193,8 @@ def sealed(flatbuffer: bytes, manifest: bytes, version: int = MODEL_FORMAT_VERSI
     return content + SEAL.pack(len(manifest), digest, version, MAGIC)
 
 
-def parse_artifact(data: bytes, source: str) -> Artifact:
+def unsealed(data: bytes, source: str) -> FileParts:
+    """Checks the seal, and parses nothing."""
     with _refusing(source):
         if len(data) < SEAL.size or not data.endswith(MAGIC):
             raise Damaged("it does not end with its seal, so it was cut short or rewritten")
@@ -199,21 +204,28 @@ def parse_artifact(data: bytes, source: str) -> Artifact:
             raise Damaged("it has the wrong hash")
         end = len(data) - SEAL.size
         start = max(end - manifest_bytes, 0)
-        manifest = decode(_Manifest, data[start:end], "manifest")
-        if sum(each.npu.length_bytes for each in manifest.partitions if each.npu) > start:
+    return FileParts(data[:start], data[start:end], version)
+
+
+def parse_artifact(data: bytes, source: str) -> Artifact:
+    body, text, version = parts = unsealed(data, source)
+    with _refusing(source):
+        manifest = decode(_Manifest, text, "manifest")
+        if sum(each.npu.length_bytes for each in manifest.partitions if each.npu) > len(body):
             raise Damaged("its partitions overlap")
         partitions = tuple(
-            _partition(entry, data, manifest.origin, source, f"partition {position}")
+            _partition(entry, body, manifest.origin, source, f"partition {position}")
             for position, entry in enumerate(manifest.partitions)
         )
-        body = data[:start]
         # Or else C and Python would run different models from one file.
         if version > 1 and not body.endswith(
             pack_load_table(body, manifest.inputs, manifest.outputs, partitions)
         ):
             raise Damaged("its load table is not that of its manifest")
     sha256 = hashlib.sha256(data).hexdigest()
-    return Artifact(source, manifest.origin, sha256, version, manifest, partitions, body)
+    return Artifact(
+        source, manifest.origin, sha256, version, parts.signer, manifest, partitions, body
+    )
 
 
 def parse_partition(options: bytes, source: str, place: str) -> Network:

@@ -16,8 +16,10 @@ from ringcheck.convert.artifact.soundness import check_network
 from ringcheck.convert.lowering import lower
 from ringcheck.convert.model import Shape
 from ringcheck.convert.network import CpuLayer, Fallback, Network, Stage
+from ringcheck.convert.packing import Packing
 from ringcheck.convert.profile import Profile, load_profile
 from ringcheck.convert.program import Program, TensorSpec
+from ringcheck.convert.reader import MAX_RANK, parse_subgraphs
 from ringcheck.convert.routing import Partition, Processor, route
 from ringcheck.files import StrPath
 from ringcheck.machine.platform import Platform
@@ -31,6 +33,8 @@ class ProfileChoice:
 
     named: Profile | None
     fitted: Profile
+    may_compress: bool = True
+    """Whether 4-bit weights stay packed in DDR without being asked to."""
 
     @classmethod
     def of(
@@ -58,7 +62,7 @@ class ProfileChoice:
     def granting(self, features: Feature) -> Self:
         """For a device that has granted these."""
         fitted = replace(self.fitted, lacks_elementwise=Feature.ELEMENTWISE not in features)
-        return replace(self, fitted=fitted)
+        return replace(self, fitted=fitted, may_compress=Feature.COMPRESSION in features)
 
 
 class Conversion:
@@ -71,6 +75,7 @@ class Conversion:
         choice: ProfileChoice,
         input_shapes: Sequence[Shape] = (),
         subgraph: int = 0,
+        packing: Packing | None = None,
     ) -> None:
         if subgraph == 0 and is_artifact(data):  # Its other subgraphs are as the source had them.
             raise InputError(f"{source}: is already converted", "hint: give the source model")
@@ -92,7 +97,13 @@ class Conversion:
             compute_cores=profile.compute_cores,
             dma_channels=profile.dma_channels,
         )
-        self._lower = functools.cache(functools.partial(lower, model, profile=profile))
+        has_int4 = any(each.dtype == "int4" for each in model.tensors)
+        self.packing = packing = packing or (
+            Packing() if has_int4 and choice.may_compress else None
+        )
+        self._lower = functools.cache(
+            functools.partial(lower, model, profile=profile, packing=packing)
+        )
 
     def network(self, keep_layers: bool = False) -> Network:
         model, tensors = self._model, range(len(self._model.tensors))
@@ -118,7 +129,10 @@ class Conversion:
             else self._cpu_partition(each)
             for each, stage in zip(self.route.partitions, network.stages, strict=True)
         ]
-        return pack_artifact(self._graph, self.origin, network, partitions)
+        data = pack_artifact(self._graph, self.origin, network, partitions)
+        if self.packing and self.packing.key:
+            _require_all_encrypted(data, network)
+        return data
 
     def _layers_program(self, partition: Partition) -> Program | None:
         try:
@@ -148,3 +162,18 @@ class Conversion:
 
     def _specs(self, indices: Iterable[int]) -> tuple[TensorSpec, ...]:
         return tuple(tensor_spec(self._model.tensors[index], index) for index in indices)
+
+
+def _require_all_encrypted(data: bytes, network: Network) -> None:
+    """Only single numbers, and lists of axes or sizes, may stay plain."""
+    if not network.programs:
+        raise InputError(f"{network.source}: has no operator on the NPU, and so nothing to encrypt")
+    for subgraph in parse_subgraphs(data, network.source):
+        for tensor in subgraph.tensors:
+            most_elements = MAX_RANK if tensor.dtype in ("int32", "int64") else 1
+            if tensor.data and tensor.elements > most_elements:
+                raise InputError(
+                    f"{network.source}: cannot be encrypted: the constant {tensor.name!r} "
+                    "is needed outside the NPU, and would stay plain",
+                    "hint: only the first subgraph's operators on the NPU can have weights",
+                )

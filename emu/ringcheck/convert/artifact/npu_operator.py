@@ -5,6 +5,7 @@ import struct
 from dataclasses import dataclass
 
 from ringcheck.convert.artifact.records import Damaged, decode, encode
+from ringcheck.convert.encryption import KeyLock
 from ringcheck.convert.program import Layer, Program, TensorSpec
 from ringcheck_protocol.constants import ABI_MAJOR, ABI_MINOR, Feature
 from ringcheck_protocol.errors import InputError
@@ -70,6 +71,7 @@ class _StoredProgram:
     inputs: tuple[TensorSpec, ...]
     outputs: tuple[TensorSpec, ...]
     layers: tuple[Layer, ...]
+    lock: KeyLock | None
 
 
 @dataclass(frozen=True)
@@ -107,6 +109,7 @@ def pack_operator(operator: NpuOperator, origin: ModelOrigin) -> bytes:
             inputs=program.inputs,
             outputs=program.outputs,
             layers=program.layers,
+            lock=program.lock,
         )
 
     plain = stored(operator.program)
@@ -157,6 +160,7 @@ def parse_operator(
             outputs=stored.outputs,
             layers=stored.layers,
             features=Feature(stored.features),
+            lock=stored.lock,
         )
 
     keeping = description.layers_program

@@ -38,6 +38,11 @@ def require_traffic(network: Network) -> None:
     """Refuse a network whose traffic no scenario can hold."""
     if not network.programs:
         raise InputError(f"{network.source}: has no operator on the NPU, and so no traffic to save")
+    if network.is_encrypted:
+        raise InputError(
+            f"{network.source}: is encrypted, and a scenario never holds a key",
+            "hint: save the scenario of a model that was converted with --compress alone",
+        )
     steps = 5 + sum(3 + len(each.inputs) + len(each.outputs) for each in network.programs)
     if steps > MAX_STEPS:
         raise InputError(f"{network.source}: needs {steps:,} steps; a scenario holds {MAX_STEPS:,}")

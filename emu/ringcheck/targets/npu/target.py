@@ -18,7 +18,7 @@ from ringcheck.targets.npu.fuzzing import relaxing, shrinking
 from ringcheck.targets.npu.monitors import attach_monitors
 from ringcheck.targets.npu.requirements import requirements
 from ringcheck.targets.npu.session import RingSession
-from ringcheck.targets.npu.steps import device, objects, queues, services, trace
+from ringcheck.targets.npu.steps import device, keys, objects, queues, services, trace
 from ringcheck_firmware.reference import IMAGE_PATH, SOURCE_FOLDER
 from ringcheck_models.cache_unit.model import CacheUnit
 from ringcheck_protocol.constants import Feature
@@ -57,6 +57,7 @@ class Npu(Target):
         *objects.STEPS,
         *queues.STEPS,
         *services.STEPS,
+        keys.GiveKey,
         trace.ConsumeTrace,
     )
     opening_step = device.Boot()

@@ -19,6 +19,7 @@ struct device {
     uint32_t ddr_bytes;
     uint32_t tensor_base;
     uint32_t tensor_bytes;
+    uint32_t key_slots;
     uint32_t offered_features;
     uint32_t granted_features;
     uint32_t throttle;

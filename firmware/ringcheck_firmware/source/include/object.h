@@ -30,6 +30,8 @@ struct context {
     uint32_t dma_jobs;
     uint32_t compute_jobs;
     uint32_t quiet_since;
+    uint8_t key_slot;
+    bool has_key;
     bool was_active; // Since `quiet_since` was last brought up to date.
 };
 

@@ -13,6 +13,7 @@ union request {
     struct rc_create_token create_token;
     struct rc_object_request object;
     struct rc_set_trace set_trace;
+    struct rc_load_key load_key;
 };
 
 struct answer {
@@ -27,6 +28,7 @@ MUST_CHECK request_handler request_map_buffer, request_unmap_buffer;
 MUST_CHECK request_handler request_create_queue, request_destroy_queue, request_reset_queue;
 MUST_CHECK request_handler request_create_token, request_destroy_token, request_read_token;
 MUST_CHECK request_handler request_set_trace, request_suspend, request_resume;
+MUST_CHECK request_handler request_load_key;
 
 // Finds the ID of the context that a handle names.
 MUST_CHECK enum rc_status request_find_context(uint32_t handle, uint32_t *context_id);

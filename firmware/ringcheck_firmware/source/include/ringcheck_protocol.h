@@ -28,6 +28,10 @@
 #define RC_LOOKUP_TABLE_BYTES 256
 #define RC_CORE_LANES 16
 #define RC_MAX_PICTURE_SIDE 4096
+#define RC_STREAM_BLOCK_BYTES 128
+#define RC_KEY_BYTES 32
+#define RC_NONCE_BYTES 16
+#define RC_MAX_KEY_SLOTS 16
 #define RC_STARVATION_BOUND 64
 #define RC_MAX_DEADLINE_CYCLES 1073741824
 #define RC_RESPONSE_CYCLES 1000000
@@ -53,6 +57,7 @@
 #define RC_SIZEOF_COMMAND_HEADER 4
 #define RC_SIZEOF_COPY 40
 #define RC_SIZEOF_FILL 28
+#define RC_SIZEOF_DECODE 20
 #define RC_SIZEOF_TOKEN_COMMAND 8
 #define RC_SIZEOF_READ_COUNTER 4
 #define RC_SIZEOF_CANCEL 8
@@ -81,6 +86,7 @@
 #define RC_SIZEOF_CREATE_TOKEN 8
 #define RC_SIZEOF_OBJECT_REQUEST 4
 #define RC_SIZEOF_SET_TRACE 8
+#define RC_SIZEOF_LOAD_KEY 4
 #define RC_SIZEOF_CAPABILITIES 64
 #define RC_SIZEOF_FAULT_RECORD 128
 #define RC_SIZEOF_QUEUE_STATUS 32
@@ -118,6 +124,8 @@ enum rc_feature {
     RC_FEATURE_DDR_PRIORITY = 0x800,
     RC_FEATURE_NON_COHERENT = 0x1000,
     RC_FEATURE_ELEMENTWISE = 0x2000,
+    RC_FEATURE_COMPRESSION = 0x4000,
+    RC_FEATURE_ENCRYPTION = 0x8000,
     RC_FEATURE_VISION = 0x20000,
     RC_FEATURE_AUDIO = 0x40000,
 };
@@ -161,6 +169,8 @@ enum rc_opcode {
     RC_OPCODE_COPY = 0x02,
     RC_OPCODE_FILL = 0x03,
     RC_OPCODE_BARRIER = 0x04,
+    RC_OPCODE_DECODE = 0x05,
+    RC_OPCODE_DECRYPT = 0x06,
     RC_OPCODE_TOKEN_WAIT = 0x10,
     RC_OPCODE_TOKEN_SIGNAL = 0x11,
     RC_OPCODE_READ_COUNTER = 0x12,
@@ -232,6 +242,7 @@ enum rc_request_code {
     RC_REQUEST_CODE_SET_TRACE = 0x50,
     RC_REQUEST_CODE_SUSPEND = 0x60,
     RC_REQUEST_CODE_RESUME = 0x61,
+    RC_REQUEST_CODE_LOAD_KEY = 0x68,
 };
 
 enum rc_reset_cause {
@@ -300,6 +311,13 @@ enum rc_engine_state {
 enum rc_dma_operation {
     RC_DMA_OPERATION_COPY = 0x01,
     RC_DMA_OPERATION_FILL = 0x02,
+    RC_DMA_OPERATION_DECODE = 0x03,
+    RC_DMA_OPERATION_DECRYPT = 0x04,
+};
+
+enum rc_block_mode {
+    RC_BLOCK_MODE_SPARSE = 0x10,
+    RC_BLOCK_MODE_UNARY = 0x20,
 };
 
 enum rc_address_space {
@@ -390,6 +408,20 @@ _Static_assert(offsetof(struct rc_fill, row_bytes) == 16, "offset");
 _Static_assert(offsetof(struct rc_fill, rows) == 20, "offset");
 _Static_assert(offsetof(struct rc_fill, planes) == 22, "offset");
 _Static_assert(offsetof(struct rc_fill, pattern) == 24, "offset");
+
+struct rc_decode {
+    uint32_t source; // A buffer or a binding.
+    uint32_t source_offset; // Of the stream.
+    uint32_t encoded_bytes; // The stream's length, with its nonce if it has one.
+    uint32_t destination_offset; // In the context's share of tensor TCM.
+    uint32_t decoded_bytes; // The length of the result.
+};
+_Static_assert(sizeof(struct rc_decode) == 20, "size");
+_Static_assert(offsetof(struct rc_decode, source) == 0, "offset");
+_Static_assert(offsetof(struct rc_decode, source_offset) == 4, "offset");
+_Static_assert(offsetof(struct rc_decode, encoded_bytes) == 8, "offset");
+_Static_assert(offsetof(struct rc_decode, destination_offset) == 12, "offset");
+_Static_assert(offsetof(struct rc_decode, decoded_bytes) == 16, "offset");
 
 struct rc_token_command {
     uint32_t token; // A token of the queue's context.
@@ -959,6 +991,12 @@ _Static_assert(sizeof(struct rc_set_trace) == 8, "size");
 _Static_assert(offsetof(struct rc_set_trace, address) == 0, "offset");
 _Static_assert(offsetof(struct rc_set_trace, entries) == 4, "offset");
 
+struct rc_load_key {
+    uint32_t context; // Who gets the key that is in the key store's KEY.
+};
+_Static_assert(sizeof(struct rc_load_key) == 4, "size");
+_Static_assert(offsetof(struct rc_load_key, context) == 0, "offset");
+
 struct rc_capabilities {
     uint32_t features; // The features that the device offers.
     uint32_t tensor_bytes; // Tensor TCM that contexts can share.
@@ -970,7 +1008,8 @@ struct rc_capabilities {
     uint16_t compute_cores; // How many cores they can use; may be zero without COMPUTE.
     uint16_t vision_units; // 1 with VISION; otherwise zero.
     uint16_t audio_units; // 1 with AUDIO; otherwise zero.
-    uint32_t reserved0[10]; // Zero.
+    uint32_t key_slots; // Contexts that can have a key at one time; zero without ENCRYPTION.
+    uint32_t reserved0[9]; // Zero.
 };
 _Static_assert(sizeof(struct rc_capabilities) == 64, "size");
 _Static_assert(offsetof(struct rc_capabilities, features) == 0, "offset");
@@ -983,7 +1022,8 @@ _Static_assert(offsetof(struct rc_capabilities, dma_channels) == 16, "offset");
 _Static_assert(offsetof(struct rc_capabilities, compute_cores) == 18, "offset");
 _Static_assert(offsetof(struct rc_capabilities, vision_units) == 20, "offset");
 _Static_assert(offsetof(struct rc_capabilities, audio_units) == 22, "offset");
-_Static_assert(offsetof(struct rc_capabilities, reserved0) == 24, "offset");
+_Static_assert(offsetof(struct rc_capabilities, key_slots) == 24, "offset");
+_Static_assert(offsetof(struct rc_capabilities, reserved0) == 28, "offset");
 
 struct rc_fault_record {
     uint32_t count; // Goes up by one with each fault. Written last.
@@ -1134,8 +1174,8 @@ struct rc_dma_job {
     uint16_t rows; // Rows in each plane.
     uint16_t planes; // The number of planes.
     uint32_t pattern; // What a fill writes. A copy ignores it.
-    uint32_t reserved1; // Zero.
-    uint32_t reserved2; // Zero.
+    uint32_t encoded_bytes; // The source's length for DECODE and DECRYPT; otherwise zero.
+    uint32_t key_slot; // For DECRYPT; otherwise zero.
     uint32_t reserved3; // Zero.
     uint32_t reserved4; // Zero.
 };
@@ -1158,8 +1198,8 @@ _Static_assert(offsetof(struct rc_dma_job, row_bytes) == 36, "offset");
 _Static_assert(offsetof(struct rc_dma_job, rows) == 40, "offset");
 _Static_assert(offsetof(struct rc_dma_job, planes) == 42, "offset");
 _Static_assert(offsetof(struct rc_dma_job, pattern) == 44, "offset");
-_Static_assert(offsetof(struct rc_dma_job, reserved1) == 48, "offset");
-_Static_assert(offsetof(struct rc_dma_job, reserved2) == 52, "offset");
+_Static_assert(offsetof(struct rc_dma_job, encoded_bytes) == 48, "offset");
+_Static_assert(offsetof(struct rc_dma_job, key_slot) == 52, "offset");
 _Static_assert(offsetof(struct rc_dma_job, reserved3) == 56, "offset");
 _Static_assert(offsetof(struct rc_dma_job, reserved4) == 60, "offset");
 

@@ -17,6 +17,8 @@ struct rc_chip_info_registers {
     uint32_t compute_cores; // Compute cores, 1 to 8.
     uint32_t vision_units; // Vision units, 0 or 1.
     uint32_t audio_units; // Audio units, 0 or 1.
+    uint32_t decodes; // 1 if the channels for commands can decode streams.
+    uint32_t key_slots; // Slots in the key store, up to `MAX_KEY_SLOTS`; zero if there is none.
 };
 _Static_assert(offsetof(struct rc_chip_info_registers, itcm_bytes) == 0x00, "offset");
 _Static_assert(offsetof(struct rc_chip_info_registers, dtcm_bytes) == 0x04, "offset");
@@ -28,6 +30,8 @@ _Static_assert(offsetof(struct rc_chip_info_registers, dma_channels) == 0x18, "o
 _Static_assert(offsetof(struct rc_chip_info_registers, compute_cores) == 0x1c, "offset");
 _Static_assert(offsetof(struct rc_chip_info_registers, vision_units) == 0x20, "offset");
 _Static_assert(offsetof(struct rc_chip_info_registers, audio_units) == 0x24, "offset");
+_Static_assert(offsetof(struct rc_chip_info_registers, decodes) == 0x28, "offset");
+_Static_assert(offsetof(struct rc_chip_info_registers, key_slots) == 0x2c, "offset");
 
 // Resets and the watchdog. Its interrupt is the watchdog's bark.
 struct rc_reset_controller_registers {
@@ -152,6 +156,19 @@ _Static_assert(offsetof(struct rc_engine_registers, state) == 0x04, "offset");
 _Static_assert(offsetof(struct rc_engine_registers, progress) == 0x08, "offset");
 _Static_assert(offsetof(struct rc_engine_registers, abort) == 0x0c, "offset");
 
+// Holds the keys of DECRYPT jobs. Nothing can read a key back.
+struct rc_key_store_registers {
+    uint32_t commit; // Write a slot's number to move KEY into it. KEY becomes zero.
+    uint32_t erase; // Write 1 to a slot's bit to empty it.
+    uint32_t loaded; // A bit for each slot that holds a key.
+    uint32_t gap_0c[5];
+    uint32_t key[8]; // The next key, which the host writes. It reads as zero, and every reset clears it.
+};
+_Static_assert(offsetof(struct rc_key_store_registers, commit) == 0x00, "offset");
+_Static_assert(offsetof(struct rc_key_store_registers, erase) == 0x04, "offset");
+_Static_assert(offsetof(struct rc_key_store_registers, loaded) == 0x08, "offset");
+_Static_assert(offsetof(struct rc_key_store_registers, key) == 0x20, "offset");
+
 // Shows the clock that the rest of the SoC gives the chip. It pulses its line when MHZ or THROTTLE changes.
 struct rc_clock_unit_registers {
     uint32_t mhz; // The frequency of the chip's clock, 1 to 65,535.
@@ -246,6 +263,7 @@ _Static_assert(offsetof(struct rc_cache_unit_registers, host_uncached_bytes) == 
 #define RC_VISION_LINE 13
 #define RC_AUDIO ((volatile struct rc_engine_registers *)0x10009900u)
 #define RC_AUDIO_LINE 14
+#define RC_KEYS ((volatile struct rc_key_store_registers *)0x10009a00u)
 #define RC_CLOCK ((volatile struct rc_clock_unit_registers *)0x1000a000u)
 #define RC_CLOCK_LINE 10
 #define RC_ARBITER ((volatile struct rc_ddr_arbiter_registers *)0x1000b000u)

@@ -44,6 +44,11 @@ static void show_fresh_status(enum rc_reset_cause cause, uint32_t channels, uint
     bool has_audio = engines_present & AUDIO_ENGINE;
     device.offered_features =
         OFFERED_FEATURES | has_vision * RC_FEATURE_VISION | has_audio * RC_FEATURE_AUDIO;
+    if (RC_INFO->decodes) {
+        device.key_slots = RC_INFO->key_slots;
+        device.offered_features |=
+            RC_FEATURE_COMPRESSION | (device.key_slots != 0) * RC_FEATURE_ENCRYPTION;
+    }
     const struct rc_capabilities capabilities = {
         .features = device.offered_features,
         .tensor_bytes = device.tensor_bytes,
@@ -55,6 +60,7 @@ static void show_fresh_status(enum rc_reset_cause cause, uint32_t channels, uint
         .compute_cores = (uint16_t)cores,
         .vision_units = has_vision,
         .audio_units = has_audio,
+        .key_slots = device.key_slots,
     };
     status->magic = RC_STATUS_MAGIC;
     status->abi_major = RC_ABI_MAJOR;
@@ -90,6 +96,10 @@ void boot_announce(void) {
         soc_power_up();
     }
     show_fresh_status(cause, channels, cores);
+    // It leaves the keys too.
+    if (device.key_slots != 0) {
+        RC_KEYS->erase = UINT32_MAX;
+    }
 
     // Retained first: a reset in between then skips an epoch, and never repeats one.
     retention.epoch = retention.epoch != 0 ? next_nonzero(retention.epoch) : RC_MAILBOX->boot_epoch;

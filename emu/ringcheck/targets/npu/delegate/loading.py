@@ -6,6 +6,7 @@ import weakref
 from collections.abc import Mapping
 from ctypes import CFUNCTYPE, POINTER, Structure, c_char_p, c_uint32
 
+from ringcheck.convert.encryption import read_key
 from ringcheck.target.settings import Settings
 from ringcheck.targets.npu.delegate.plugin import litert_caller, message_of, new_delegate
 from ringcheck.targets.npu.delegate.self_check import require_known_layouts
@@ -13,7 +14,7 @@ from ringcheck.targets.npu.delegate.shared_chip import SharedChip
 from ringcheck.targets.npu.target import Npu
 from ringcheck_protocol.errors import InputError
 
-OPTIONS = ("image", "platform", "load", "device_module", "check", "sanitize")
+OPTIONS = ("image", "platform", "load", "device_module", "check", "sanitize", "key")
 
 _wrappers: weakref.WeakSet[object] = weakref.WeakSet()
 """LiteRT's `Delegate` objects."""
@@ -36,9 +37,10 @@ def create_delegate(address: int) -> int:
         keys, values = (
             map(os.fsdecode, each[: given.count]) for each in (given.keys, given.values)
         )
-        settings = _settings(dict(zip(keys, values, strict=True)))
+        options = dict(zip(keys, values, strict=True))
+        settings, key = _settings(options), read_key(options["key"]) if "key" in options else None
         require_known_layouts()
-        return new_delegate(SharedChip(settings.load()).load_kernel)
+        return new_delegate(SharedChip(settings.load(), key).load_kernel)
     except Exception as error:
         if given.report:
             given.report(message_of(error).encode(errors="backslashreplace"))

@@ -9,6 +9,7 @@ from typing import Any
 from numpy.typing import NDArray
 
 from ringcheck.convert.artifact.container import parse_partition
+from ringcheck.convert.encryption import WeightKey
 from ringcheck.convert.network import Network
 from ringcheck.target.bench import Bench, Setup
 from ringcheck.targets.npu.delegate.plugin import DelegateKernel
@@ -22,15 +23,15 @@ from ringcheck_protocol.errors import InputError, RingcheckError
 class SharedChip:
     """It boots at once. A partition is loaded only while it runs, so any number of models fit."""
 
-    def __init__(self, setup: Setup) -> None:
-        self._setup = setup
+    def __init__(self, setup: Setup, key: WeightKey | None = None) -> None:
+        self._setup, self._key = setup, key
         self._lock = threading.Lock()
         self._device: EmulatedDevice | None = None
         with self._using():
             pass
 
     def load_kernel(self, options: bytes, place: str) -> DelegateKernel:
-        network = parse_partition(options, "the model", place)
+        network = parse_partition(options, "the model", place).unlocked(self._key)
         with self._using() as device:
             require_chip(device, network)
         return DelegateKernel(network.inputs, network.outputs, partial(self._run, network))

@@ -8,9 +8,15 @@ from ringcheck.targets.npu.driver.buffer import Buffer, Data, as_bytes
 from ringcheck.targets.npu.driver.errors import StatusError
 from ringcheck.targets.npu.driver.queue import Queue
 from ringcheck.targets.npu.driver.token import Token
-from ringcheck_protocol.constants import TENSOR_SHARE_ALIGNMENT, Permission, Status
+from ringcheck_protocol.constants import (
+    KEY_BYTES,
+    TENSOR_SHARE_ALIGNMENT,
+    Feature,
+    Permission,
+    Status,
+)
 from ringcheck_protocol.errors import InputError
-from ringcheck_protocol.mailbox import CreateContext, CreateQueue, DestroyContext
+from ringcheck_protocol.mailbox import CreateContext, CreateQueue, DestroyContext, LoadKey
 
 if TYPE_CHECKING:
     from ringcheck.targets.npu.driver.device import Device
@@ -29,6 +35,7 @@ class Context:
         self.queues: list[Queue] = []
         self._to_free: dict[Buffer, int | None] = {}
         """Each with the device's count of completions when it last refused, as BUSY."""
+        self._key: bytes | None = None
         device.despite_resets(self.create)
 
     def __enter__(self) -> Self:
@@ -85,6 +92,17 @@ class Context:
         self._require_open()
         return Token(self, value)
 
+    def load_key(self, key: bytes) -> None:
+        """For DECRYPT. A context can have one key, which the driver loads again after a reset."""
+        self._require_open()
+        if not isinstance(key, bytes) or len(key) != KEY_BYTES:
+            raise InputError(f"key: must be {KEY_BYTES} bytes")
+        if Feature.ENCRYPTION not in self.device.features:  # The chip may have no key store.
+            raise StatusError("LOAD_KEY", Status.FEATURE_DISABLED)
+        if key != self._key:
+            self.device.despite_resets(lambda: self._send_key(key))
+            self._key = key
+
     def close(self) -> None:
         """Destroy all that it owns. Unfinished commands end as DISCARDED."""
         if not self.handle:
@@ -96,7 +114,7 @@ class Context:
         for buffer in list(self.buffers):
             buffer.release()
         self._to_free.clear()
-        self.handle = 0
+        self.handle, self._key = 0, None
         del device.contexts[self.id]
 
     # For the driver's other objects
@@ -104,6 +122,8 @@ class Context:
     def create(self) -> None:
         request = CreateContext(context_id=self.id, tensor_bytes=self.tensor_bytes)
         self.handle = self.device.request_once(request).handle
+        if self._key is not None and Feature.ENCRYPTION in self.device.features:
+            self._send_key(self._key)
         self.retry_frees()
         for buffer in self.buffers:
             buffer.create()
@@ -141,6 +161,13 @@ class Context:
     def replay(self) -> None:
         for queue in self.queues:
             queue.replay()
+
+    def _send_key(self, key: bytes) -> None:
+        self.device.raw.write_key(key)
+        try:
+            self.device.request_once(LoadKey(context=self.handle))
+        finally:  # If it was refused, the next request would find it there.
+            self.device.raw.write_key(bytes(KEY_BYTES))
 
     def _require_open(self) -> None:
         if not self.handle:

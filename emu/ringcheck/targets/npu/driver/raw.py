@@ -23,11 +23,13 @@ from ringcheck_protocol.registers import (
     CACHE_BASE,
     INFO_BASE,
     IOMMU_BASE,
+    KEYS_BASE,
     MAILBOX_BASE,
     RESET_BASE,
     CacheUnitRegisters,
     ChipInfoRegisters,
     IommuRegisters,
+    KeyStoreRegisters,
     MailboxRegisters,
     ResetControllerRegisters,
 )
@@ -208,7 +210,7 @@ class RawDevice:
         self.note(Answered(self.transport.now, "host", message, reply))
         return reply
 
-    # Doorbells and the IOMMU
+    # Doorbells, the IOMMU and the key store
 
     def write_submitted(self, queue_index: int, value: int) -> None:
         self._write_mailbox(MailboxRegisters.SUBMITTED + 4 * queue_index, value)
@@ -235,6 +237,12 @@ class RawDevice:
 
     def iommu_unmap(self, context_id: int, device_address: int) -> None:
         self.iommu_map(context_id, device_address, 0, 0, 0)
+
+    def write_key(self, key: bytes) -> None:
+        """For the next LOAD_KEY."""
+        for offset in range(0, len(key), 4):
+            word = int.from_bytes(key[offset : offset + 4], "little")
+            self.transport.write_register(KEYS_BASE + KeyStoreRegisters.KEY + offset, word)
 
     # The host's cache
 

@@ -50,7 +50,9 @@ class Builders:
         self.faults = FaultPicker(platform)
         self.services = Services(fixture, platform)
         offered = [shape for shape in COMMANDS.values() if shape.feature in fixture.features]
-        plain = [shape for shape in offered if shape not in (commands.Call, commands.Loop)]
+        # These need a body or a stream, which their strategies write.
+        needy = (commands.Call, commands.Loop, commands.Decode)
+        plain = [shape for shape in offered if not issubclass(shape, needy)]
         self.shapes = balanced(plain + [commands.Copy] * 4 + [commands.Fill])
         self.transfers: list[type[NpuCommand]] = [commands.Copy, commands.Copy, commands.Fill]
         self.computations = [shape for shape in offered if Feature.COMPUTE in shape.feature]

@@ -11,6 +11,7 @@ from typing import Any
 
 from ringcheck.targets.npu.fuzzing.fixture import Tenant
 from ringcheck.targets.npu.fuzzing.operands import PAD_AXES, POOLS, operands_of, with_numbers
+from ringcheck.targets.npu.reference.streams import encoded_lengths
 from ringcheck.targets.npu.steps.commands import CommandSpec
 from ringcheck.targets.npu.steps.fields import Value
 from ringcheck_protocol import commands
@@ -44,6 +45,12 @@ def near_misses(spec: CommandSpec, owner: Tenant) -> list[Changes]:
             misses.append({operand.offset_field: offset ^ operand.alignment // 2})
     if isinstance(command, commands.Copy | commands.Fill):
         misses += _transfer(command, owner)
+    elif isinstance(command, commands.Decode):
+        lengths, vast = encoded_lengths(command), MAX_TRANSFER_BYTES + 1
+        misses += [
+            {"encoded_bytes": end + n} for end in (lengths.start, lengths.stop) for n in (-1, 0)
+        ]
+        misses += [{"decoded_bytes": 0}, {"decoded_bytes": vast, "encoded_bytes": vast}]
     elif isinstance(command, commands.Call):
         misses += [{"body_bytes": 0}, {"body_bytes": command.body_bytes - 2}]
         misses += [{"binding_count": MAX_BINDINGS + 1}, {"buffer": owner.data[0].name}]

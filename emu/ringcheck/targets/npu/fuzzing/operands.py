@@ -38,6 +38,11 @@ def operands_of(opcode: int, fields: Fields) -> list[OperandFields]:
             return [_side(command, "destination"), _side(command, "source")]
         case commands.Fill():
             return [_side(command, "destination")]
+        case commands.Decode():
+            return [
+                OperandFields("destination_offset", None, 0, command.decoded_bytes),
+                OperandFields("source_offset", "source", 0, command.encoded_bytes),
+            ]
         case commands.Call():
             return [OperandFields("offset", "buffer", 0, command.body_bytes, 4)]
         case commands.NpuCommand() if operation := BY_OPCODE.get(opcode):

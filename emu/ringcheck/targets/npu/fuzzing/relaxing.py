@@ -6,12 +6,12 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from ringcheck.scenario import Fault, Say, Scope, Step
-from ringcheck.targets.npu.steps import device, objects, queues
+from ringcheck.targets.npu.steps import device, keys, objects, queues
 from ringcheck_protocol.commands import Opcode
 from ringcheck_protocol.constants import RESPONSE_CYCLES, Permission
 
 _SETUP_TYPES = (
-    *(device.Boot, objects.Write, objects.WriteCommands),
+    *(device.Boot, objects.Write, objects.WriteCommands, keys.GiveKey),
     *(objects.MakeContext, objects.MakeBuffer, objects.MakeQueue, objects.MakeToken),
 )
 

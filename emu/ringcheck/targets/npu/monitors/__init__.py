@@ -15,6 +15,7 @@ from ringcheck.targets.npu.monitors.device import DeviceModel
 from ringcheck.targets.npu.monitors.doorbells import DoorbellMonitor
 from ringcheck.targets.npu.monitors.duties import HostMonitor
 from ringcheck.targets.npu.monitors.jobs import JobMonitor
+from ringcheck.targets.npu.monitors.keys import KeyMonitor
 from ringcheck.targets.npu.monitors.lifecycle import LifecycleMonitor
 from ringcheck.targets.npu.monitors.liveness import LivenessMonitor
 from ringcheck.targets.npu.monitors.mailbox import MailboxMonitor
@@ -50,14 +51,16 @@ def attach_monitors(reporter: Reporter, image_bytes: bytes, check_results: bool)
     reset_writes = ResetWrites("EPOCH-006")
     objects = ObjectMonitor(device, data, DoorbellMonitor(device))
     trace = TraceMonitor(device)
-    services = (PowerMonitor(device, data), MemoryErrorMonitor(device, data, code), trace)
+    keys = KeyMonitor(device)
+    services = (PowerMonitor(device, data), MemoryErrorMonitor(device, data, code), trace, keys)
     mailbox = MailboxMonitor(device, objects, services)
-    lifecycle = LifecycleMonitor(device, data, code, mailbox, reset_writes, trace.events)
+    lifecycle = LifecycleMonitor(device, data, code, mailbox, reset_writes, trace.events, keys)
     JobMonitor(device, data, code, reset_writes, trace.events)
     HostMonitor(device, data, code, objects, mailbox, lifecycle, trace)
     TrafficMonitor(device, data, CompletionMonitor(device, trace.events), mailbox, lifecycle, trace)
     LivenessMonitor(device)
     trace.follow_resets()
+    keys.follow_jobs()
     reporter.check_at_end(data.check, code.check, device.deadlines.check, trace.events.report_held)
     reporter.list_idle(partial(_idle_checks, reporter.states))
 

@@ -12,6 +12,7 @@ from ringcheck.targets.npu.monitors.execution import Execution
 from ringcheck.targets.npu.reference.arithmetic import result_of
 from ringcheck.targets.npu.reference.operations import BY_OPCODE
 from ringcheck.targets.npu.reference.rows import Rows, dense
+from ringcheck.targets.npu.reference.streams import STREAM_OPCODES, CorruptStream
 from ringcheck.targets.npu.reference.work import BUS, IOMMU, Operand, Work
 from ringcheck_models.block import Memory
 from ringcheck_models.events import IommuUpdated
@@ -20,6 +21,12 @@ from ringcheck_protocol.constants import Feature
 
 _CHUNK_BYTES = 1 << 14
 _ZEROS = bytes(_CHUNK_BYTES)
+_TRANSFER_REQUIREMENTS = {
+    Opcode.COPY: "DMA-001",
+    Opcode.FILL: "DMA-002",
+    Opcode.DECODE: "DECODE-001",
+    Opcode.DECRYPT: "KEY-002",
+}
 
 
 class Shadow:
@@ -175,6 +182,17 @@ class DataMonitor:
         if self._device.corrupted:
             self._repair(job.writes, job.start_cycle if is_whole and work is not None else -1)
 
+    def may_have_corrupt_stream(self, job: JobModel) -> bool:
+        work = job.step.work if job.step is not None else None
+        if work is None or work.opcode not in STREAM_OPCODES:
+            return False
+        try:
+            if not job.is_raced:
+                self._result_of(job, work)
+        except CorruptStream:
+            return True
+        return job.is_raced
+
     def _repair(self, writes: list[Rows], start_cycle: int) -> None:
         """These bytes may have been written, and certainly were after this cycle, unless -1."""
         corrupted = self._device.corrupted
@@ -201,9 +219,17 @@ class DataMonitor:
         cache = self._device.machine.blocks.get("cache")
         return cache.counters().get("stale_channel_reads", 0) if cache else 0
 
+    def _result_of(self, job: JobModel, work: Work) -> NDArray[np.uint8]:
+        return result_of(work, [self._view(source) for source in job.reads], job.key)
+
     def _check_result(self, job: JobModel, work: Work, is_whole: bool) -> None:
         rows = job.writes[0]
-        expected = result_of(work, [self._view(source) for source in job.reads])
+        try:
+            expected = self._result_of(job, work)
+        except CorruptStream:
+            if is_whole:
+                raise Breach("DECODE-004", "ERROR for a corrupt stream", "DONE") from None
+            return
         observed = rows.select(self._view(rows))
         if expected.tobytes() == observed.tobytes():
             return
@@ -293,7 +319,7 @@ def _result_requirement(work: Work) -> str:
     if work.unit is not None:
         return f"{KIND_OF_OPCODE[work.opcode].name.upper()}-001"
     if work.layer is None:
-        return "DMA-001" if work.opcode == Opcode.COPY else "DMA-002"
+        return _TRANSFER_REQUIREMENTS[work.opcode]
     is_int8 = work.layer.precision == Precision.INT8
     return BY_OPCODE[work.opcode].requirement if is_int8 else "COMP-017"
 

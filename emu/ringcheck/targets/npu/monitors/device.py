@@ -67,6 +67,8 @@ class JobModel:
     """By the IOMMU."""
     stale_reads: int = 0
     """The channels' cache's count at its start."""
+    key: bytes | None = field(default=None, repr=False)
+    """Its context's, if it decrypts."""
 
 
 @dataclass(eq=False, slots=True)

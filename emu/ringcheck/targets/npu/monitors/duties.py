@@ -12,16 +12,18 @@ from ringcheck.targets.npu.monitors.lifecycle import LifecycleMonitor
 from ringcheck.targets.npu.monitors.mailbox import MailboxMonitor
 from ringcheck.targets.npu.monitors.objects import ObjectMonitor
 from ringcheck.targets.npu.monitors.trace import TraceMonitor
-from ringcheck_protocol.constants import MAX_QUEUES
+from ringcheck_protocol.constants import KEY_BYTES, MAX_QUEUES
 from ringcheck_protocol.control import ControlBlock
 from ringcheck_protocol.registers import (
     CACHE_BASE,
     IOMMU_BASE,
+    KEYS_BASE,
     MAILBOX_BASE,
     RESET_BASE,
     TIMER_BASE,
     CacheUnitRegisters,
     IommuRegisters,
+    KeyStoreRegisters,
     MailboxRegisters,
     ResetControllerRegisters,
     TimerRegisters,
@@ -38,6 +40,7 @@ _HOST_CACHE = range(
     CACHE_BASE + CacheUnitRegisters.HOST_ADDRESS,
     CACHE_BASE + CacheUnitRegisters.HOST_UNCACHED_BYTES + 4,
 )
+_KEY = range(KEYS_BASE + KeyStoreRegisters.KEY, KEYS_BASE + KeyStoreRegisters.KEY + KEY_BYTES)
 _RESET_BITS = ResetControllerRegisters.REQUEST_WARM | ResetControllerRegisters.REQUEST_COLD
 _DEVICE_FIELDS = tuple(
     range(part.offset, part.offset + part.size_bytes)
@@ -78,7 +81,12 @@ class HostMonitor:
             device.host_register = address if value & 1 else None
         elif address == _REQUEST:
             self._mailbox.on_ring()
-        elif address in _IOMMU or address in _HOST_CACHE or device.phase is Phase.HELD:
+        elif (
+            address in _IOMMU
+            or address in _HOST_CACHE
+            or device.phase is Phase.HELD
+            or address in _KEY
+        ):
             return
         elif address == RESET_BASE + ResetControllerRegisters.REQUEST:
             device.host_register = address if value & _RESET_BITS else None

@@ -287,6 +287,7 @@ class JobMonitor:
             and is_checked
             and not (event.injected or job.may_be_refused)
             and event.corrupted_address is None
+            and not self._data.may_have_corrupt_stream(job)
         ):
             raise Breach(
                 "ENG-001",

@@ -11,6 +11,7 @@ from ringcheck.targets.npu.engine_kinds import KINDS
 from ringcheck.targets.npu.monitors.code import CodeMonitor
 from ringcheck.targets.npu.monitors.data import DataMonitor
 from ringcheck.targets.npu.monitors.device import CODE_CHANNEL, DeviceModel, Phase, meets
+from ringcheck.targets.npu.monitors.keys import KeyMonitor
 from ringcheck.targets.npu.monitors.mailbox import MailboxMonitor
 from ringcheck.targets.npu.monitors.states import State, note_meetings
 from ringcheck.targets.npu.monitors.status_page import FaultFields
@@ -59,6 +60,7 @@ class LifecycleMonitor:
         mailbox: MailboxMonitor,
         reset_writes: ResetWrites,
         trace: EventCheck,
+        keys: KeyMonitor,
     ) -> None:
         self._device = device
         self._data = data
@@ -66,6 +68,7 @@ class LifecycleMonitor:
         self._mailbox = mailbox
         self._reset_writes = reset_writes
         self._trace = trace
+        self._keys = keys
         self._next_epoch = 0
         self._skippable_epochs = 0  # One for each reset that has interrupted this boot.
         self._cause = ResetCause.COLD
@@ -150,6 +153,7 @@ class LifecycleMonitor:
         device.publish("status page", "epoch", data_fence, fence)
         self._check_page(capabilities)
         self._check_capabilities(capabilities)
+        self._keys.announced()
         if device.power_control and device.epoch.offers(Feature.SUSPEND):
             observed = f"{device.power_control:#x}"
             raise Breach("POWER-006", "CONTROL zero at an announcement", observed)

@@ -109,6 +109,9 @@ class ObjectMonitor:
                 self._reset_queue(request.handle, reply)
             case mailbox.SetTrace() | mailbox.Suspend() | mailbox.Resume():
                 _require(reply, "MBOX-001", name, 0, 0)
+            case mailbox.LoadKey():
+                _require(reply, "MBOX-001", name, 0, 0)
+                epoch.table.give_key(epoch.table.objects[request.context].context_id)
             case mailbox.ObjectRequest():
                 _require(reply, "MBOX-001", name, 0, 0)
                 self._destroy(request.handle, _PINNABLE.get(type(request), "OBJ-010"))
@@ -121,6 +124,8 @@ class ObjectMonitor:
         if status == Status.BUSY and isinstance(request, mailbox.Suspend):
             return  # The power monitor judges it.
         requirement = "OBJ-009" if status == Status.NO_RESOURCES else "MBOX-003"
+        if isinstance(request, mailbox.LoadKey):
+            requirement = "KEY-001"
         if status == Status.BUSY and type(request) in _PINNABLE:
             handle, requirement = epoch.requested_handle, _PINNABLE[type(request)]
             context = epoch.contexts[epoch.table.objects[handle].context_id]

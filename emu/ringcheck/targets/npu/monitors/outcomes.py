@@ -8,6 +8,7 @@ from ringcheck.targets.npu.monitors.device import Epoch
 from ringcheck.targets.npu.monitors.execution import Execution, note_quiet
 from ringcheck.targets.npu.reference.commands import ASYNC, HEADER_BYTES, Accepted
 from ringcheck.targets.npu.reference.objects import Refusal
+from ringcheck.targets.npu.reference.streams import STREAM_OPCODES
 from ringcheck.targets.npu.reference.tokens import crosses_wrap, has_reached
 from ringcheck.targets.npu.reference.work import Work
 from ringcheck.text import named
@@ -28,6 +29,7 @@ _FALSE_REFUSALS: dict[tuple[int, int], str] = {
         ),
         ((Opcode.PICTURE,), dict.fromkeys((Status.OUT_OF_RANGE, Status.OVERLAP), "VISION-003")),
         ((Opcode.RESAMPLE,), dict.fromkeys((Status.OUT_OF_RANGE, Status.OVERLAP), "AUDIO-003")),
+        (STREAM_OPCODES, {Status.BAD_ARGUMENT: "DECODE-002", Status.OUT_OF_RANGE: "DECODE-003"}),
         ((Opcode.CALL,), {Status.LIMIT_EXCEEDED: "CALL-006"}),
     )
     for opcode in opcodes

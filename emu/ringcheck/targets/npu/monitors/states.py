@@ -23,6 +23,7 @@ class State:
     TRACE: Final = 9
     BIT_ERROR: Final = 10
     MEETING: Final = 11
+    KEY: Final = 15
 
 
 def note_meetings(device: DeviceModel, *event: Hashable) -> None:

@@ -10,6 +10,7 @@ from ringcheck.targets.npu.reference.fixed_point import Bytes
 from ringcheck.targets.npu.reference.layer import Activations, LayerSpec
 from ringcheck.targets.npu.reference.operation import Tile
 from ringcheck.targets.npu.reference.operations import BY_OPCODE
+from ringcheck.targets.npu.reference.streams import STREAM_OPCODES, decoded
 from ringcheck.targets.npu.reference.units import unit_result
 from ringcheck.targets.npu.reference.work import Work
 from ringcheck_protocol.commands import Opcode
@@ -18,13 +19,19 @@ TILE_ELEMENTS = 1 << 18
 """Bounds the size of every temporary array, whatever the size of the layer."""
 
 
-def result_of(work: Work, spans: Sequence[Bytes]) -> Bytes:
-    """The destination's bytes by plane, row and byte, given the span of each source."""
+def result_of(work: Work, spans: Sequence[Bytes], key: bytes | None = None) -> Bytes:
+    """The destination's bytes by plane, row and byte, given the span of each source.
+
+    DECRYPT needs the key. It and DECODE may raise CorruptStream.
+    """
     rows = work.destination.rows
     if work.layer is not None:
         return compute(work.opcode, work.layer, spans).view(np.uint8).reshape(1, 1, -1)
     if work.unit is not None:
         return unit_result(work.unit, spans).reshape(1, 1, -1)
+    if work.opcode in STREAM_OPCODES:
+        data = decoded(spans[0].tobytes(), rows.row_bytes, key)
+        return np.frombuffer(data, np.uint8).reshape(1, 1, -1)
     if work.opcode == Opcode.COPY:
         return work.sources[0].rows.select(spans[0])
     row = work.pattern.to_bytes(4, "little") * (rows.row_bytes // 4 + 1)

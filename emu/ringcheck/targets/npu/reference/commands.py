@@ -16,6 +16,7 @@ from ringcheck.targets.npu.reference.objects import (
 )
 from ringcheck.targets.npu.reference.operations import BY_OPCODE
 from ringcheck.targets.npu.reference.rows import Rows, dense, strided
+from ringcheck.targets.npu.reference.streams import refuse_lengths, refuse_operands
 from ringcheck.targets.npu.reference.units import UnitCommand, broken_unit_rule, unit_operands
 from ringcheck.targets.npu.reference.work import BUS, IOMMU, Operand, Work, unit_work
 from ringcheck_protocol.commands import (
@@ -26,6 +27,7 @@ from ringcheck_protocol.commands import (
     CommandHeader,
     Copy,
     Counter,
+    Decode,
     Fill,
     Loop,
     NpuCommand,
@@ -80,7 +82,7 @@ class _Form(NamedTuple):
 
 
 def _form(kind: type[NpuCommand]) -> _Form:
-    has_job = KIND_OF_OPCODE[kind.opcode] is not CHANNELS
+    has_job = KIND_OF_OPCODE[kind.opcode] is not CHANNELS or issubclass(kind, Decode)
     flags = ASYNC | STEPPED if kind in (Copy, Fill) else ASYNC * has_job
     reserved = tuple(name for name, field in kind.fields.items() if field.is_reserved)
     return _Form(kind, int(kind.feature), HEADER_BYTES + kind.size_bytes, flags, reserved)
@@ -159,6 +161,8 @@ def _validate(
     match command:
         case Copy() | Fill():
             return _validate_transfer(table, context, command, flags, scope)
+        case Decode():
+            return _validate_stream(table, context, command, flags, scope)
         case TokenCommand():
             token = table.find(command.token, KnownToken, context.context_id)
             if not isinstance(token, Refusal):
@@ -255,6 +259,21 @@ def _validate_transfer(
             return Refusal(Status.OVERLAP, "DMA-006", "the source and destination meet")
         work = Work(Opcode.COPY, operands[1], (operands[0],))
     return Accepted(command, flags, tuple(handles), work)
+
+
+def _validate_stream(
+    table: ObjectTable, context: KnownContext, command: Decode, flags: int, scope: CommandScope
+) -> Accepted | Refusal:
+    found = refuse_lengths(command) or _find_buffer(table, context, command.source, scope)
+    if isinstance(found, Refusal):
+        return found
+    (handle, buffer), has_key = found, context.context_id in table.keyed
+    if refusal := refuse_operands(command, buffer, context.share_bytes, has_key):
+        return refusal
+    stream = dense(buffer.device_address + command.source_offset, command.encoded_bytes)
+    result = dense(context.share_address + command.destination_offset, command.decoded_bytes)
+    work = Work(command.opcode, Operand(BUS, result), (Operand(IOMMU, stream),))
+    return Accepted(command, flags, (handle,), work)
 
 
 def _validate_unit(

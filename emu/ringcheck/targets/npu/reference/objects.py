@@ -92,6 +92,8 @@ class ObjectTable:
     """By handle."""
     verdicts: Verdicts = field(default_factory=Verdicts)
     is_suspended: bool = False
+    keyed: frozenset[int] = frozenset()
+    """The IDs of the contexts that have a key."""
 
     def grant(self, features: int) -> None:
         self.granted, self.verdicts = features, Verdicts()
@@ -100,8 +102,12 @@ class ObjectTable:
         self.objects[handle], self.verdicts = created, Verdicts()
 
     def remove(self, handle: int) -> None:
-        del self.objects[handle]
+        if isinstance(removed := self.objects.pop(handle), KnownContext):
+            self.keyed -= {removed.context_id}
         self.verdicts = Verdicts()
+
+    def give_key(self, context_id: int) -> None:
+        self.keyed, self.verdicts = self.keyed | {context_id}, Verdicts()
 
     def of_kind(self, kind: type[_O]) -> list[_O]:
         return [found for found in self.objects.values() if isinstance(found, kind)]

@@ -33,6 +33,7 @@ from ringcheck_protocol.mailbox import (
     DestroyQueue,
     DestroyToken,
     Hello,
+    LoadKey,
     MailboxRequest,
     MapBuffer,
     ObjectRequest,
@@ -100,6 +101,8 @@ def _refuse(table: ObjectTable, request: Request, pinned: Container[int]) -> Ref
             return _refuse_handle(table, request.context, KnownContext) or _refuse_one_more(
                 table, KnownToken, table.capabilities.max_tokens
             )
+        case LoadKey():
+            return _refuse_key(table, request)
         case SetTrace() if request.address or request.entries:
             return _refuse_trace(table, request)
         case ObjectRequest():
@@ -120,6 +123,17 @@ def _refuse_one_more(table: ObjectTable, kind: type[Owned], limit: int) -> Refus
     if len(table.of_kind(kind)) < limit:
         return None
     return Refusal(Status.NO_RESOURCES, "MBOX-003", f"there are {limit} already")
+
+
+def _refuse_key(table: ObjectTable, request: LoadKey) -> Refusal | None:
+    context = table.find(request.context, KnownContext)
+    if isinstance(context, Refusal):
+        return context
+    if context.context_id in table.keyed:
+        return Refusal(Status.BUSY, "KEY-001", "the context has a key")
+    if len(table.keyed) >= table.capabilities.key_slots:
+        return Refusal(Status.NO_RESOURCES, "KEY-001", "every key slot is taken")
+    return None
 
 
 def _in_ddr(table: ObjectTable, address: int, length_bytes: int) -> bool:

@@ -105,6 +105,9 @@ def _transfer_of_job(job: DmaJob) -> Work | None:
     if job.operation == DmaOperation.COPY:
         read = strided(job.source_address, job.source_row_stride, job.source_plane_stride, *shape)
         return Work(Opcode.COPY, destination, (Operand(job.source_space, read),))
+    if job.operation in (DmaOperation.DECODE, DmaOperation.DECRYPT):
+        stream = Operand(job.source_space, dense(job.source_address, job.encoded_bytes))
+        return Work(Opcode[job.title], destination, (stream,))
     return None
 
 

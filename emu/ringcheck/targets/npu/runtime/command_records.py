@@ -4,7 +4,15 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from ringcheck.targets.npu.engine_kinds import CHANNELS, KIND_OF_OPCODE
-from ringcheck_protocol.commands import COMMANDS, CommandHeader, Copy, Fill, Loop, NpuCommand
+from ringcheck_protocol.commands import (
+    COMMANDS,
+    CommandHeader,
+    Copy,
+    Decode,
+    Fill,
+    Loop,
+    NpuCommand,
+)
 
 
 @dataclass(frozen=True)
@@ -17,7 +25,9 @@ class CommandRecord:
 
 def starts_a_job(record: CommandRecord) -> bool:
     command = record.command
-    return isinstance(command, Copy | Fill) or KIND_OF_OPCODE[command.opcode] is not CHANNELS
+    return (
+        isinstance(command, Copy | Fill | Decode) or KIND_OF_OPCODE[command.opcode] is not CHANNELS
+    )
 
 
 def records_in(

@@ -6,7 +6,7 @@ import warnings
 from collections.abc import Sequence
 
 from ringcheck.convert.artifact.conversion import ProfileChoice
-from ringcheck.convert.artifact.loading import load_network
+from ringcheck.convert.artifact.loading import ModelKeys, load_network
 from ringcheck.convert.network import check_input_shapes
 from ringcheck.files import StrPath
 from ringcheck.targets.npu.driver.device import Device
@@ -25,11 +25,14 @@ def open_session(
     layers: bool = False,
     signature: str | None = None,
     input_shapes: Sequence[Sequence[int]] = (),
+    key: StrPath | None = None,
+    trust: StrPath | None = None,
 ) -> Session:
     """Load a model on the device. It warns if any operator will run on the CPU.
 
     A source model is compiled for `tensor_bytes` of tensor TCM, by default all that is free.
-    `input_shapes` size the axes that it leaves open, such as the batch.
+    `input_shapes` size the axes that it leaves open, such as the batch. `key` is the file of an
+    encrypted model's key. With `trust`, the file of a public key, it must be signed by that.
     """
     chip = device.capabilities
     free_bytes = chip.tensor_bytes - sum(each.tensor_bytes for each in device.contexts.values())
@@ -47,7 +50,11 @@ def open_session(
         ) from None
     share_bytes = min(tensor_bytes or free_bytes or chip.tensor_bytes, chip.tensor_bytes)
     choice = ProfileChoice.of(profile, share_bytes, max(chip.compute_cores, 1), chip.dma_channels)
-    network = load_network(model, choice.granting(device.features), layers, signature, shapes)
+    for name, path in (("key", key), ("trust", trust)):
+        if not isinstance(path, str | os.PathLike | None):
+            raise InputError(f"{name}: must be the path of a file, not {type(path).__name__}")
+    request = layers, signature, shapes, ModelKeys.read(key, trust)
+    network = load_network(model, choice.granting(device.features), *request)
     check_input_shapes(network.source, network.inputs, shapes)
     if min(free_bytes, share_bytes) < network.tensor_bytes <= chip.tensor_bytes:
         raise InputError(

@@ -20,6 +20,8 @@ Tensors = dict[int, NDArray[Any]]
 
 def require_chip(device: Device, network: Network) -> None:
     """Refuse a network that this device can never run."""
+    if network.key is None:
+        network.unlocked(None)
     made = f"; it is compiled for profile {network.profile}" if network.profile else ""
     if missing := network.features & ~device.features:
         hint = "hint: give the source model, to run the operators that need it on the CPU"
@@ -42,6 +44,8 @@ class NpuStages:
         programs = network.programs
         self._context = context = device.context(network.tensor_bytes)
         try:
+            if network.key is not None:
+                context.load_key(network.key.secret)
             self._queue = context.queue(priority)
             self._commands = context.buffer(
                 max(1, *(len(each.commands) for each in programs)), Permission.EXECUTE

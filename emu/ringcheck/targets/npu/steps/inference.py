@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from ringcheck.convert.artifact.conversion import ProfileChoice
 from ringcheck.convert.artifact.loading import load_network
+from ringcheck.convert.encryption import MissingKey
 from ringcheck.convert.network import Network
 from ringcheck.machine.platform import Platform
 from ringcheck.scenario import Step
@@ -19,6 +20,7 @@ from ringcheck.targets.npu.runtime.session import Inference, Session
 from ringcheck.targets.npu.runtime.tensor_files import read_tensor
 from ringcheck.targets.npu.session import RingSession
 from ringcheck_protocol.constants import Feature
+from ringcheck_protocol.errors import InputError
 
 if TYPE_CHECKING:
     from ringcheck.debug.bundle.manifest import InferWork
@@ -58,6 +60,12 @@ def bundled_inference(work: InferWork, folder: Path, platform: Platform) -> Infe
     arrays = list(map(read_tensor, paths))
     model = folder / work.model
     request = work.keeps_layers, work.signature, [each.shape for each in arrays]
-    network = load_network(model, choice, *request)
+    try:
+        network = load_network(model, choice, *request)
+    except MissingKey:
+        raise InputError(
+            f"{model}: is encrypted, and a bundle never holds a key",
+            "hint: unzip it, and run `ringcheck infer` on its files with --key",
+        ) from None
     network.check_inputs(arrays, paths)
     return Infer(network, arrays, lambda has: load_network(model, choice.granting(has), *request))

@@ -150,6 +150,10 @@ class Workspace:
             span = self._models[str(destination)][rows.low : rows.high]
             rows.select(span)[...] = result_of(work, spans)
 
+    def model_share(self, offset: int, data: bytes) -> None:
+        """Note that a command writes these bytes."""
+        self._models[SHARE][offset : offset + len(data)] = np.frombuffer(data, np.uint8)
+
     def check_memory(self, what: str, share: bool = True) -> None:
         """Every byte must be as in the model. Looking at the share takes a command."""
         for name, model in self._models.items():

@@ -104,6 +104,9 @@ enum rc_status request_destroy_context(const union request *request, struct answ
             }
         }
     }
+    if (context_by_id(context_id)->has_key) {
+        RC_KEYS->erase = 1u << context_by_id(context_id)->key_slot;
+    }
     memset(context_by_id(context_id), 0, sizeof(struct context));
     show_free_tensor_bytes();
     return RC_STATUS_OK;

@@ -39,6 +39,7 @@ static const struct request_type {
     {request_set_trace, RC_REQUEST_CODE_SET_TRACE, sizeof(struct rc_set_trace), RC_FEATURE_TRACE},
     {request_suspend, RC_REQUEST_CODE_SUSPEND, 0, RC_FEATURE_SUSPEND},
     {request_resume, RC_REQUEST_CODE_RESUME, 0, RC_FEATURE_SUSPEND},
+    {request_load_key, RC_REQUEST_CODE_LOAD_KEY, sizeof(struct rc_load_key), RC_FEATURE_ENCRYPTION},
 };
 
 static enum rc_status run(const struct rc_mailbox_request *message, struct answer *answer) {

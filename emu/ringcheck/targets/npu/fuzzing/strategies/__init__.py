@@ -7,6 +7,7 @@ from ringcheck.targets.npu.fuzzing.strategies import (
     races,
     recovery,
     soc,
+    streams,
     waits,
     work,
 )
@@ -20,4 +21,5 @@ STRATEGIES = (
     *lifetimes.STRATEGIES,
     *recovery.STRATEGIES,
     *soc.STRATEGIES,
+    *streams.STRATEGIES,
 )
