@@ -12,8 +12,9 @@ from support.planted_bugs import PLANTED
 
 DECODE, KEY = "paged/command/decode.c", "paged/mailbox/key.c"
 FAILED_JOB = "if (state != RC_ENGINE_STATE_DONE"
+MISALIGNED = "if (decode->source_offset % 4) return RC_STATUS_MISALIGNED;"
 BROKEN = [
-    ("DECODE-001", DECODE, " + decode->source_offset,", ","),
+    ("DECODE-001", DECODE, "uint32_t index;", MISALIGNED + " uint32_t index;"),
     ("DECODE-002", DECODE, "least_bytes + decode->decoded_bytes", "least_bytes + 0x1000"),
     ("DECODE-003", *PLANTED["unchecked_decoded_length"].edits[0]),
     (

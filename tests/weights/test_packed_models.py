@@ -129,5 +129,5 @@ def test_a_protected_public_model_equals_its_golden_file(tmp_path, keys, source)
             inference = session.run(*inputs)
             np.testing.assert_array_equal(inference.outputs[0], golden["output0"][number])
             layers = (inference.layers[index].tobytes() for index in golden["layer_tensor"])
-            found = [hashlib.sha256(each).digest() for each in layers]
-            assert found == list(map(bytes, golden["layer_sha256"][number]))
+            found = [hashlib.sha256(each).hexdigest() for each in layers]
+            assert found == list(golden["layer_sha256"][number])

@@ -1,6 +1,7 @@
 """Encrypted and signed models: who can run them, and where their keys never go."""
 
 import zipfile
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -86,12 +87,9 @@ def test_a_changed_byte_anywhere_is_refused(tmp_path, sample, keys, protected):
 
 
 def test_commands_cannot_be_changed_or_added_without_the_key(keys, protected):
-    """Each hash is made right again, as anyone could."""
     artifact = container.parse_artifact(protected.read_bytes(), "model")
     (program,) = artifact.network().programs
-    kind = type(program)
-    changed = kind(**{**vars(program), "commands": program.commands * 2})
-    unlocked = kind(**{**vars(program), "lock": None})
+    changed, unlocked = replace(program, commands=program.commands * 2), replace(program, lock=None)
     for stages in ((changed,), (program, unlocked)):
         network = Network("model", program.inputs, program.outputs, stages)
         with pytest.raises(InputError, match="was changed after it was encrypted"):
@@ -101,7 +99,7 @@ def test_commands_cannot_be_changed_or_added_without_the_key(keys, protected):
 def test_plain_weights_are_only_in_tensor_tcm_and_the_key_is_nowhere(
     tmp_path, sample, keys, protected
 ):
-    weights = sample.model.tensors[sample.model.operators[0].inputs[1]].data[:24]
+    weights = sample.model.tensors[sample.model.operators[-1].inputs[1]].data[:24]
     compressed = convert_to(tmp_path / "compressed.tflite", sample.path, "--compress")
     stream = container.parse_artifact(compressed.read_bytes(), "m").network().programs[0].constants
     events = []

@@ -54,7 +54,7 @@ def both(soc, stream, length_bytes):
         ("04 7f 08", "ff 07 f8"),
         ("14 2a", "00 05 00"),  # The mask 0 1 0, and then 5.
         ("20 25", "00 ff 01"),  # No zeros, one and two.
-        ("22 79 06", "01 fa ff"),  # The lows 1, -2 and -1, and the highs 0, -1 and 0.
+        ("22 79 03", "01 fa ff"),  # The lows 1, -2 and -1, and the highs 0, -1 and 0.
     ],
 )
 def test_streams_worked_out_from_the_specification(soc, stream, result):

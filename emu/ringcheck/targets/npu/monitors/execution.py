@@ -71,6 +71,7 @@ class Execution:
         self.error_causes: set[FaultCause] = set()
         """What it may record for ENGINE_ERROR."""
         self.has_read_corrupted_byte = False
+        self.has_read_corrupt_stream = False
         self.has_failed = False
         """A job ended in ERROR or was stopped."""
         self.had_engine_reset = False

@@ -287,14 +287,11 @@ class JobMonitor:
             and is_checked
             and not (event.injected or job.may_be_refused)
             and event.corrupted_address is None
-            and not self._data.may_have_corrupt_stream(job)
         ):
-            raise Breach(
-                "ENG-001",
-                f"a job that {job.engine} can run",
-                f"ERROR: {event.reason}",
-                field="ERROR",
-            )
+            if execution is None or not self._data.may_have_corrupt_stream(job):
+                expected = f"a job that {job.engine} can run"
+                raise Breach("ENG-001", expected, f"ERROR: {event.reason}", field="ERROR")
+            execution.has_read_corrupt_stream = True
         self._data.job_ended(job, outcome is JobOutcome.DONE)
         device.epoch.engine_cycle = cycle
         lost = device.epoch.lost_engines

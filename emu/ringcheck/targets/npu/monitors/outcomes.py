@@ -30,6 +30,7 @@ _FALSE_REFUSALS: dict[tuple[int, int], str] = {
         ((Opcode.PICTURE,), dict.fromkeys((Status.OUT_OF_RANGE, Status.OVERLAP), "VISION-003")),
         ((Opcode.RESAMPLE,), dict.fromkeys((Status.OUT_OF_RANGE, Status.OVERLAP), "AUDIO-003")),
         (STREAM_OPCODES, {Status.BAD_ARGUMENT: "DECODE-002", Status.OUT_OF_RANGE: "DECODE-003"}),
+        (STREAM_OPCODES, {Status.MISALIGNED: "DECODE-001"}),
         ((Opcode.CALL,), {Status.LIMIT_EXCEEDED: "CALL-006"}),
     )
     for opcode in opcodes
@@ -169,6 +170,8 @@ def _wrong_failure(execution: Execution, done: Completion) -> Breach:
         return _wrong("CANCEL-001", execution, "CANCELLED, since its job was stopped", done)
     if execution.has_read_corrupted_byte and done.status == Status.OK:
         return _wrong("ECC-001", execution, f"{expected}, since it read a corrupted byte", done)
+    if execution.has_read_corrupt_stream and done.status == Status.OK:
+        return _wrong("DECODE-004", execution, f"{expected}, since its stream is corrupt", done)
     if Status.ENGINE_ERROR in failures:
         return _wrong("WDOG-004" if execution.silent else "FAULT-002", execution, expected, done)
     requirement = "WDOG-001" if execution.descriptor.deadline_cycles else "WDOG-002"
