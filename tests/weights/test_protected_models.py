@@ -159,7 +159,7 @@ def test_the_driver_loads_the_key_again_after_a_reset(sample, keys, protected, c
 def test_a_key_that_finds_no_slot_is_not_left_for_another_context(tmp_path, keys, protected):
     with open_device(platform=platform_file(tmp_path, "blocks.keys.slots = 1")) as device:
         device.context().load_key(bytes(32))
-        with pytest.raises(StatusError, match="LOAD_KEY.*NO_RESOURCES"):
+        with pytest.raises(StatusError, match=r"LOAD_KEY.*NO_RESOURCES"):
             open_session(device, protected, key=keys.key)
         store = device.bench.machine.blocks["keys"]
         assert len(device.contexts) == 1

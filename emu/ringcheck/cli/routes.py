@@ -46,11 +46,12 @@ def print_operators(operators: Sequence[Row], columns: Iterable[str] = ()) -> No
 
 def print_costs(report: Row) -> None:
     operators, on_cpu = len(report["operators"]), report["cpu_operators"]
+    secrecy = ", encrypted" * report["encrypted"]
     print_lines(
         "",
         f"  operators         {operators - on_cpu:,} on the NPU, {on_cpu:,} on the CPU",
         f"  partitions        {', '.join(report['partitions']).upper()}",
-        f"  weights in DDR    {report['weight_bytes']:,} bytes{', encrypted' * report['encrypted']}",
+        f"  weights in DDR    {report['weight_bytes']:,} bytes{secrecy}",
         f"  bytes moved       {report['bytes_moved']:,}",
         f"  peak TCM          {report['peak_tensor_bytes']:,} of {report['tensor_bytes']:,} bytes",
         f"  estimated cycles  {report['estimated_cycles']:,}",

@@ -1,5 +1,7 @@
 """DECODE: compressed streams, their lengths, and streams that are corrupt."""
 
+from collections.abc import Iterator
+
 from ringcheck.conformance.case import case
 from ringcheck.targets.npu.steps.commands import CommandSpec
 from ringcheck.targets.npu.steps.keys import GiveKey
@@ -29,13 +31,14 @@ class _Decoder(Workspace):
         self.source = probe.buffer(self.context, _SOURCE_BYTES, Permission.READ)
         self.key: GiveKey | None = None
 
-    def forms(self) -> list[GiveKey | None]:
-        """What `key` can be: None for DECODE, and a loaded key if the device has DECRYPT."""
-        if not self.probe.offers(Feature.ENCRYPTION):
-            return [None]
-        with self.probe.preparing():
-            self.probe.play(key := GiveKey(self.context))
-        return [None, key]
+    def each_opcode(self) -> Iterator[None]:
+        """One turn for DECODE, and then one with a key if the device has DECRYPT."""
+        yield
+        if self.probe.offers(Feature.ENCRYPTION):
+            self.key = GiveKey(self.context)
+            with self.probe.preparing():
+                self.probe.play(self.key)
+            yield
 
     def command(self, stream: bytes, decoded_bytes: int, at: int = 0, to: int = 0) -> CommandSpec:
         self.probe.play(Write(self.source, stream, at))
@@ -76,7 +79,7 @@ def streams_in_a_call(probe: NpuProbe) -> None:
 def lengths_at_and_past_their_limits(probe: NpuProbe) -> None:
     """Decode the shortest and longest streams, then give lengths that no stream can have."""
     work = _Decoder(probe)
-    for work.key in work.forms():
+    for _ in work.each_opcode():
         nonce_bytes = NONCE_BYTES * bool(work.key)
         for blocks, decoded_bytes in ((2, 2 * STREAM_BLOCK_BYTES), (3, 2 * STREAM_BLOCK_BYTES + 1)):
             work.decodes("the shortest stream", bytes(decoded_bytes))
@@ -98,7 +101,7 @@ def streams_at_and_past_the_ends(probe: NpuProbe) -> None:
     work = _Decoder(probe)
     unreadable = probe.buffer(work.context, _SOURCE_BYTES, Permission.WRITE)
     data = bytes(300) + b"end"
-    for work.key in work.forms():
+    for _ in work.each_opcode():
         stream = stream_of(data, work.key)
         at, to = _SOURCE_BYTES - len(stream), _SHARE_BYTES - len(data)
         last = work.command(stream, len(data), at, to)

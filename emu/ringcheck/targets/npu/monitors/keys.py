@@ -78,10 +78,10 @@ class KeyMonitor:
 
     def _on_erase(self, event: KeyErased) -> None:
         device, owner = self._device, self._owners.pop(event.slot, None)
-        if owner not in (None, self._dying) and device.phase is Phase.RUNNING:
-            if not device.must_reset():
-                expected = f"key slot {event.slot} kept while context {owner} lives"
-                raise Breach("KEY-003", expected, "it was erased", field="erased")
+        is_alive = owner not in (None, self._dying) and device.phase is Phase.RUNNING
+        if is_alive and not device.must_reset():
+            expected = f"key slot {event.slot} kept while context {owner} lives"
+            raise Breach("KEY-003", expected, "it was erased", field="erased")
 
     def _on_job(self, event: JobStarted) -> None:
         record = event.job

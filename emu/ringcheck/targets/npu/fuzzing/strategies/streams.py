@@ -6,6 +6,7 @@ from dataclasses import replace
 from random import Random
 
 from ringcheck.scenario import Step
+from ringcheck.targets.npu.engine_kinds import CHANNELS
 from ringcheck.targets.npu.fuzzing.builders import WAIT, Builders, Strategy, new_name, submit
 from ringcheck.targets.npu.fuzzing.fixture import Tenant
 from ringcheck.targets.npu.fuzzing.strategies.pressure import new_queue
@@ -84,7 +85,7 @@ def key_lifetimes(build: Builders, owner: Tenant, random: Random) -> list[Step]:
         if random.random() < 0.6:
             keys.append(_key_of(guest))
             steps.append(keys[-1])
-        steps += [build.faults.delay(random, False)] * (random.random() < 0.2)
+        steps += [build.faults.delay(random, CHANNELS)] * (random.random() < 0.2)
         steps += _decoding(guest, keys[-1], random)
         steps.append(WAIT if random.random() < 0.6 else build.faults.pause(random))
         steps += [Reset(random.choice(("warm", "cold")))] * (random.random() < 0.1)
