@@ -21,6 +21,7 @@ from ringcheck.convert.packing import Packing
 from ringcheck.convert.reader import MAX_MODEL_BYTES
 from ringcheck.files import read_file, write_file
 from ringcheck.target.settings import Settings
+from ringcheck.targets.npu.pipeline.description import load_description
 from ringcheck.targets.npu.runtime.cpu_fallback import CpuFallback
 from ringcheck_protocol.errors import InputError
 from ringcheck_protocol.model_file import MODEL_FORMAT_VERSION
@@ -74,11 +75,16 @@ def convert(
     settings: Settings,
     as_json: bool,
 ) -> ExitStatus:
-    """Say where a TFLite model's operators would run, and compile it for the NPU."""
+    """Say where a TFLite model's operators would run, and compile it for the NPU.
+
+    MODEL may be a pipeline file, whose preprocessing contract is then stored with it.
+    """
     if output is None and (encrypt, sign) != (None, None):
         raise click.UsageError("--encrypt and --sign need a file to write: add -o")
     if encrypt is not None and compress is False:
         raise click.UsageError("--encrypt always compresses, so it refuses --no-compress")
+    description = load_description(model)
+    model = description.model
     source = read_file(model, MAX_MODEL_BYTES)
     key = None if encrypt is None else read_key(encrypt)
     signing_key = None if sign is None else read_signing_key(sign)
@@ -86,12 +92,9 @@ def convert(
     def signed(data: bytes) -> bytes:
         return data if signing_key is None else sealed(*unsealed(data, model).signed(signing_key))
 
-    has_choices = input_shapes or profile is not None or settings.platform is not None
-    if (
-        is_artifact(source)
-        and output is not None
-        and not (has_choices or key or compress is not None)
-    ):
+    named = (description.path, profile, settings.platform, compress, key)
+    has_choices = input_shapes or any(each is not None for each in named)
+    if is_artifact(source) and output is not None and not has_choices:
         artifact = parse_artifact(source, model)
         if artifact.version < MODEL_FORMAT_VERSION:
             return _rewrite(signed(artifact.upgraded()), output, as_json)
@@ -104,20 +107,21 @@ def convert(
     packing = Packing(key) if compress or key else None
     conversion = Conversion(source, model, choice, input_shapes, packing=packing)
     check_input_shapes(model, conversion.inputs, input_shapes)
+    contract = description.contract_for(conversion.inputs)
     if not as_json:
         print_lines(f"{model}: route for profile {conversion.origin.profile}", "")
         print_operators([dataclasses.asdict(each) for each in conversion.route.operators])
         if conversion.folded:
             listed = ", ".join(f"{index} ({name})" for index, name in conversion.folded.items())
             print_lines("", f"Folded into constants: {listed}.")
-    network = conversion.network()
+    network = dataclasses.replace(conversion.network(), contract=contract)
     report = {**dataclasses.asdict(conversion.origin), **network.describe()}
     report["folded"] = [{"index": at, "name": name} for at, name in conversion.folded.items()]
     if not as_json:
         print_costs(report)
     _warn_unless_cpu_can_run(network)
     if output is not None:
-        data = signed(conversion.artifact())
+        data = signed(conversion.artifact(contract))
         write_file(output, data)
         if not as_json:
             print_lines("", f"Wrote {output}: {len(data):,} bytes.")

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from ringcheck.files import StrPath, read_stream
+from ringcheck.files import StrPath, read_file
 from ringcheck_protocol.constants import KEY_BYTES, NONCE_BYTES
 from ringcheck_protocol.errors import InputError
 
@@ -56,7 +56,7 @@ def key_text(data: bytes) -> str:
 
 def read_key(path: StrPath) -> WeightKey:
     """No message shows any of the file."""
-    data = read_stream(path, MAX_KEY_FILE_BYTES)
+    data = read_file(path, MAX_KEY_FILE_BYTES)
     if re.fullmatch(f"[0-9a-fA-F]{{{2 * KEY_BYTES}}}", text := key_text(data)):
         return WeightKey(str(path), bytes.fromhex(text))
     if len(data) == KEY_BYTES:

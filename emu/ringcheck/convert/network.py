@@ -10,6 +10,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
+from ringcheck.convert.contract import Contract
 from ringcheck.convert.encryption import MissingKey, WeightKey
 from ringcheck.convert.program import Program, TensorSpec
 from ringcheck_protocol.constants import Feature
@@ -66,6 +67,7 @@ class Network:
     profile: str | None = None
     key: WeightKey | None = None
     """Set by `unlocked`."""
+    contract: Contract | None = field(default=None, kw_only=True)
 
     @classmethod
     def of_program(cls, program: Program) -> Self:
@@ -126,6 +128,7 @@ class Network:
         programs = self.programs
         return {
             "profile": self.profile,
+            "contract": self.contract and dataclasses.asdict(self.contract),
             "inputs": list(map(_describe_tensor, self.inputs)),
             "outputs": list(map(_describe_tensor, self.outputs)),
             "operators": [

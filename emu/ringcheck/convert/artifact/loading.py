@@ -17,7 +17,7 @@ from ringcheck_protocol.errors import InputError
 
 @dataclass(frozen=True)
 class ModelKeys:
-    """Read once, since a key may come through a pipe."""
+    """What a model may need in order to run, and who must have signed it."""
 
     secret: WeightKey | None = None
     trusted: TrustedKey | None = None

@@ -10,7 +10,7 @@ import struct
 from typing import TYPE_CHECKING, NamedTuple
 
 from ringcheck.convert.encryption import MAX_KEY_FILE_BYTES, key_text
-from ringcheck.files import StrPath, read_stream
+from ringcheck.files import StrPath, read_file
 from ringcheck_protocol.errors import InputError
 from ringcheck_protocol.extras import install_hint
 
@@ -89,7 +89,7 @@ def read_signing_key(path: StrPath) -> Ed25519PrivateKey:
             return key
     except TypeError:
         raise InputError(
-            f"{path}: needs a passphrase", "hint: give `<(openssl pkey -in FILE)` in its place"
+            f"{path}: needs a passphrase", "hint: `openssl pkey -in FILE -out COPY` removes it"
         ) from None
     except (ValueError, UnsupportedAlgorithm):
         pass
@@ -116,7 +116,7 @@ def _read_pem(path: StrPath) -> bytes:
     except ImportError as error:
         cause = f"signatures need the cryptography package ({error})"
         raise InputError(f"{path}: {cause}", install_hint("signing")) from None
-    return key_text(read_stream(path, MAX_KEY_FILE_BYTES)).encode()
+    return key_text(read_file(path, MAX_KEY_FILE_BYTES)).encode()
 
 
 def _wrong_kind(path: StrPath, kind: str) -> InputError:

@@ -88,7 +88,7 @@ def key_lifetimes(build: Builders, owner: Tenant, random: Random) -> list[Step]:
         steps += [build.faults.delay(random, CHANNELS)] * (random.random() < 0.2)
         steps += _decoding(guest, keys[-1], random)
         steps.append(WAIT if random.random() < 0.6 else build.faults.pause(random))
-        steps += [Reset(random.choice(("warm", "cold")))] * (random.random() < 0.1)
+        steps += [Reset(random.choice(("warm", "warm", "cold")))] * (random.random() < 0.25)
         steps.append(Free(name))
     return [*steps, *_decoding(owner, keys[0], random), WAIT]
 
