@@ -10,9 +10,13 @@ from ringcheck.convert.program import Program
 from ringcheck.targets.npu.driver.device import Device
 from ringcheck.targets.npu.driver.errors import StatusError
 from ringcheck.targets.npu.driver.submission import Submission
-from ringcheck_protocol.commands import Call
+from ringcheck_protocol.commands import Call, Decrypt
 from ringcheck_protocol.constants import MAX_BINDINGS, Feature, Permission, Status
 from ringcheck_protocol.errors import InputError
+
+_DECODING_HINT = (
+    "hint: the chip may lack a decoder or a key store; `convert --no-compress` needs neither"
+)
 
 Tensors = dict[int, NDArray[Any]]
 """By index in the source model."""
@@ -28,6 +32,7 @@ def require_chip(device: Device, network: Network) -> None:
         raise InputError(
             f"{network.source}: needs the features {missing.name}, which the firmware lacks{made}",
             *[hint] * (missing == Feature.ELEMENTWISE),
+            *[_DECODING_HINT] * bool(missing & Decrypt.feature),
         )
     if network.tensor_bytes > (tensor_bytes := device.capabilities.tensor_bytes):
         raise InputError(
