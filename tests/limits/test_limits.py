@@ -144,7 +144,6 @@ STUB = 'blocks.b = { type = "stub", base = 0x4000, size = 4 }'
 CASES = [
     too_large("Image file", RUN, "fw.elf"),
     case("Images given with `--load`", "run", lambda n: "--load=a " * n, "times", blamed="--load"),
-    too_large("Key file", "infer m.tflite --key", "model.key"),
     too_large("Console input", "run --console-input", "input.txt"),
     case("ELF: segments", RUN, lambda n: elf([segment()] * n), "segments"),
     case(

@@ -43,7 +43,7 @@ def refusal(path):
 
 def test_the_fixture_and_the_manual_have_every_action_and_key():
     steps, manual = load_ring_scenario(FIXTURE).steps, (ROOT / "docs" / "scenarios.md").read_text()
-    later = {AimInterrupt, MarkStart, Repeat}  # The fixture is the first release's.
+    later = {AimInterrupt, GiveKey, MarkStart, Repeat}  # The fixture is the first release's.
     assert {type(step) for step in steps} == set(RING_STEPS.steps) - later
     for step_type in RING_STEPS.steps:
         row = next(

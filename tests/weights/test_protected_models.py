@@ -10,7 +10,9 @@ from ringcheck import InputError, StatusError, open_device, open_session
 from ringcheck.convert.artifact import container
 from ringcheck.convert.encryption import read_key
 from ringcheck.convert.network import Network
-from ringcheck_models.block import Event
+from ringcheck.machine.machine import Machine
+from ringcheck.machine.platform import load_platform
+from ringcheck_models.block import BusError, Event, ResetKind
 from ringcheck_protocol.registers import KEYS_BASE, KeyStoreRegisters
 from support.command_line import assert_refused, ringcheck
 from support.firmware import platform_file
@@ -164,6 +166,21 @@ def test_a_key_that_finds_no_slot_is_not_left_for_another_context(tmp_path, keys
         store = device.bench.machine.blocks["keys"]
         assert len(device.contexts) == 1
         assert keys.secret not in vars(store).values()
+
+
+def test_a_warm_reset_keeps_the_slots_and_a_cold_one_does_not():
+    """Or else no firmware could break KEY-004."""
+    machine = Machine(load_platform("npu"))
+    store = machine.blocks["keys"]
+    store.write(KeyStoreRegisters.KEY, 0x04030201)
+    for slot in (2, 0):
+        store.write(KeyStoreRegisters.COMMIT, slot)
+    store.reset(ResetKind.WARM)
+    assert (store.key_in(2), store.key_in(0)) == (b"\1\2\3\4" + bytes(28), bytes(32))
+    with pytest.raises(BusError):
+        store.write(KeyStoreRegisters.COMMIT, store.slots)
+    store.reset(ResetKind.COLD)
+    assert store.read(KeyStoreRegisters.LOADED) == 0
 
 
 def test_weights_that_the_cpu_needs_cannot_be_encrypted(tmp_path, keys):
