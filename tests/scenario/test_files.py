@@ -15,6 +15,7 @@ from ringcheck.scenario import (
     save_scenario,
 )
 from ringcheck.scenario.steps import AimInterrupt
+from ringcheck.targets.npu.steps.keys import GiveKey
 from ringcheck_protocol.errors import InputError
 from support.npu import RING_STEPS, load_ring_scenario
 
