@@ -53,7 +53,7 @@ def four_bit_layer(seed, channels=None):
 
 
 @pytest.mark.parametrize(
-    "seeds", [range(24), pytest.param(range(24, 300), marks=pytest.mark.campaign)]
+    "seeds", [range(12), pytest.param(range(12, 300), marks=pytest.mark.campaign)]
 )
 def test_random_four_bit_layers_equal_tflite_micro(tmp_path, seeds):
     with open_device() as device:

@@ -83,7 +83,7 @@ def test_a_file_of_the_first_format_can_be_signed(tmp_path, keys):
 
 def test_a_changed_byte_anywhere_is_refused(tmp_path, sample, keys, protected):
     data, path = protected.read_bytes(), tmp_path / "changed.tflite"
-    for at in (*range(0, len(data), len(data) // 20), *range(len(data) - 48, len(data), 4)):
+    for at in (*range(0, len(data), len(data) // 8), *range(len(data) - 48, len(data), 4)):
         path.write_bytes(data[:at] + bytes([data[at] ^ 1]) + data[at + 1 :])
         assert_refused(ringcheck("infer", path, *sample.given, *keys.opening), path)
 

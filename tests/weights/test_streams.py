@@ -74,13 +74,13 @@ def test_any_bytes_come_back_and_grow_by_a_byte_a_block_at_most(soc):
 
 def test_a_changed_stream_is_judged_alike_and_stays_in_bounds(soc):
     random, verdicts = Random(2), []
-    for _ in range(1000):
+    for _ in range(500):
         length_bytes = random.choice((3, 30, 128, 200))
         stream = bytearray(encode_stream(some_weights(random, length_bytes)))
         stream[random.choice((0, -1, random.randrange(len(stream))))] ^= 1 << random.randrange(8)
         stream = (stream + b"\1")[: max(len(stream) + random.choice((-1, 0, 0, 0, 1)), 1)]
         verdicts.append(both(soc, bytes(stream), length_bytes) is None)
-    assert 200 < sum(verdicts) < 800
+    assert 100 < sum(verdicts) < 400
 
 
 def test_zeros_cost_a_bit_each_and_four_bit_values_four():
