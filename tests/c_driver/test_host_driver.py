@@ -23,7 +23,8 @@ from support.c_driver import (
 )
 from support.firmware import GCC, needs_gcc, platform_file
 from support.manual import ROOT, table_rows
-from support.tflite_builder import run_tflite_micro
+from support.model_keys import KeyFiles, convert_to
+from support.tflite_builder import run_tflite_micro, to_tflite
 
 SAMPLE = (ROOT / "fixtures/converted-v2.tflite").read_bytes()
 SCORES = np.zeros(len(LABELS), np.int8)
@@ -45,6 +46,17 @@ def test_it_gives_what_tflite_micro_does_through_laps_of_the_rings(host):
         assert (host.give(model, sample_input(label)), host.run(model, FOREVER)) == (0, 0)
         (expected,) = run_tflite_micro(sample_model(), [sample_input(label)])
         assert host.take(model, SCORES) == expected.ravel().tolist()
+
+
+def test_it_runs_a_compressed_signed_model_and_refuses_an_encrypted_one(host, tmp_path):
+    keys, source = KeyFiles(tmp_path), tmp_path / "source.tflite"
+    source.write_bytes(to_tflite(sample_model()))
+    signed = convert_to(tmp_path / "signed.tflite", source, "--compress", "--sign", keys.pem)
+    model = host.model(signed.read_bytes(), 0)
+    assert (host.give(model, sample_input("vertical")), host.run(model, FOREVER)) == (0, 0)
+    assert label_of(host, model) == "vertical"
+    encrypted = convert_to(tmp_path / "encrypted.tflite", source, "--encrypt", keys.key)
+    host.model(encrypted.read_bytes(), 1, Result.FEATURE)
 
 
 def test_models_run_side_by_side_and_give_their_room_back(host):

@@ -45,7 +45,12 @@ def finding_of(target, folder, failure, steps):
     return Triage(target, 1, folder, lambda: False).add(failure, steps, 0, 0)[0]
 
 
-@pytest.mark.parametrize("name", QUICK_BUGS)
+WEIGHT_BUGS = ("unchecked_decoded_length", "key_survives_reset", "key_passes_to_next_context")
+
+
+@pytest.mark.parametrize(
+    "name", [*QUICK_BUGS, *(pytest.param(each, marks=pytest.mark.campaign) for each in WEIGHT_BUGS)]
+)
 def test_a_planted_bug_gives_a_short_finding_that_the_reference_does_not_fail(name, tmp_path):
     target = planted(name)
     finding = finding_of(target, tmp_path, *first_failure(target, 1500))

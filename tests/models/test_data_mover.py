@@ -51,7 +51,7 @@ def test_any_shape_whole_or_cut_short(slice_cycles, width):
         # The short strides make rows meet, where the later one must win.
         strides = [rng.randint(-limit, limit) for limit in rng.choices([0, 9, 90, 2000], k=4)]
         job = COPY_IN.replace(
-            operation=rng.choice(list(DmaOperation)),
+            operation=rng.choice((DmaOperation.COPY, DmaOperation.FILL)),
             source_address=DEVICE + 0x2_0000 + rng.randrange(8),
             source_row_stride=strides[0],
             source_plane_stride=strides[1],
@@ -85,8 +85,9 @@ def test_rates_are_settings_and_a_short_job_is_one_action():
 @pytest.mark.parametrize(
     ("changes", "reason"),
     [
-        ({"operation": 3}, "operation"),
-        *(({f"reserved{n}": 1}, "reserved") for n in range(5)),
+        ({"operation": 5}, "operation"),
+        *(({f"reserved{n}": 1}, "reserved") for n in (0, 3, 4)),
+        *(({name: 1}, "reserved") for name in ("encoded_bytes", "key_slot")),
         *(({field: 0}, "moves 0") for field in ("row_bytes", "rows", "planes")),
         ({"row_bytes": 257, "rows": 256, "planes": 256}, "moves 16,842,752"),
         ({"source_space": 2}, "space 2"),

@@ -29,6 +29,7 @@ NEEDS = (
     Need("build", "ziglang", "build -o fw.elf"),
     Need("models", "ai_edge_litert", "convert source.tflite"),
     Need("models", "ai_edge_litert", "infer converted.tflite --input input.npy"),
+    Need("signing", "cryptography", "infer source.tflite --trust chip.toml", "Ed25519"),
     Need("registers", "systemrdl", "run --platform chip.toml"),
     Need("distributed", "distributed", "fuzz --scheduler none", "is not an address"),
 )

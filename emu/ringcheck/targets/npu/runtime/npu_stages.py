@@ -10,9 +10,13 @@ from ringcheck.convert.program import Program
 from ringcheck.targets.npu.driver.device import Device
 from ringcheck.targets.npu.driver.errors import StatusError
 from ringcheck.targets.npu.driver.submission import Submission
-from ringcheck_protocol.commands import Call
+from ringcheck_protocol.commands import Call, Decrypt
 from ringcheck_protocol.constants import MAX_BINDINGS, Feature, Permission, Status
 from ringcheck_protocol.errors import InputError
+
+_DECODING_HINT = (
+    "hint: the chip may lack a decoder or a key store; `convert --no-compress` needs neither"
+)
 
 Tensors = dict[int, NDArray[Any]]
 """By index in the source model."""
@@ -20,12 +24,15 @@ Tensors = dict[int, NDArray[Any]]
 
 def require_chip(device: Device, network: Network) -> None:
     """Refuse a network that this device can never run."""
+    if network.key is None:
+        network.unlocked(None)
     made = f"; it is compiled for profile {network.profile}" if network.profile else ""
     if missing := network.features & ~device.features:
         hint = "hint: give the source model, to run the operators that need it on the CPU"
         raise InputError(
             f"{network.source}: needs the features {missing.name}, which the firmware lacks{made}",
             *[hint] * (missing == Feature.ELEMENTWISE),
+            *[_DECODING_HINT] * bool(missing & Decrypt.feature),
         )
     if network.tensor_bytes > (tensor_bytes := device.capabilities.tensor_bytes):
         raise InputError(
@@ -42,6 +49,8 @@ class NpuStages:
         programs = network.programs
         self._context = context = device.context(network.tensor_bytes)
         try:
+            if network.key is not None:
+                context.load_key(network.key.secret)
             self._queue = context.queue(priority)
             self._commands = context.buffer(
                 max(1, *(len(each.commands) for each in programs)), Permission.EXECUTE

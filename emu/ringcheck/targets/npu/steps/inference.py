@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 
 from ringcheck.convert.artifact.conversion import ProfileChoice
 from ringcheck.convert.artifact.loading import load_network
+from ringcheck.convert.encryption import MissingKey
 from ringcheck.convert.network import Network
 from ringcheck.machine.platform import Platform
 from ringcheck.scenario import Step
@@ -28,6 +29,7 @@ from ringcheck.targets.npu.pipeline.planner import (
 from ringcheck.targets.npu.runtime.session import Session
 from ringcheck.targets.npu.session import RingSession
 from ringcheck_protocol.constants import Feature
+from ringcheck_protocol.errors import InputError
 
 if TYPE_CHECKING:
     from ringcheck.debug.bundle.manifest import InferWork
@@ -72,7 +74,13 @@ def bundled_inference(work: InferWork, folder: Path, platform: Platform) -> Infe
     description = replace(described, model=str(model), postprocess=())
     inputs = list(map(description.read_input, paths))
     request = work.keeps_layers, work.signature, input_shapes(inputs)
-    network = load_network(model, choice, *request)
+    try:
+        network = load_network(model, choice, *request)
+    except MissingKey:
+        raise InputError(
+            f"{model}: is encrypted, and a bundle never holds a key",
+            "hint: unzip it, and run `ringcheck infer` on its files with --key",
+        ) from None
     check_pipeline(description, network, inputs, paths)
     return Infer(
         description,
