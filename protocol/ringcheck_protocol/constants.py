@@ -67,8 +67,8 @@ class Feature(IntFlag):
     ELEMENTWISE = 1 << 13
     COMPRESSION = 1 << 14
     ENCRYPTION = 1 << 15
-    VISION = 1 << 17
-    AUDIO = 1 << 18
+    VISION = 1 << 16
+    AUDIO = 1 << 17
 
 
 class Permission(IntFlag):

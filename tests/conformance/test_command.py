@@ -150,9 +150,10 @@ def test_a_failed_preparation_says_what_it_expected(monkeypatch):
         with probe.preparing():
             probe.fail("a NOP: OK", "STALE_EPOCH")
 
+    others = len(Suite(Npu).select([])) - 1
     monkeypatch.setattr(Npu, "conformance_cases", lambda: [unprepared])
     assert ringcheck("conform", "--only", "CMD-009").out.splitlines()[1:] == [
         "  unchecked CMD-009: its case could not be set up: expected a NOP: OK, not STALE_EPOCH",
-        "  unchecked 165 requirements: --only leaves them out",
+        f"  unchecked {others} requirements: --only leaves them out",
         "INCONCLUSIVE  1 requirement: 0 passed, 0 failed, 0 warnings, 0 skipped, 1 untested",
     ]

@@ -21,7 +21,7 @@ from ringcheck.cosim.simulation import Simulation
 from ringcheck.machine.machine import Machine
 from ringcheck.machine.platform import load_platform
 from ringcheck_models.block import BusError
-from support.command_line import assert_refused, ringcheck
+from support.command_line import assert_refused, next_message, ringcheck
 
 ROOT = Path(__file__).parents[2]
 RUN = ("run", "crc.elf", "--platform", "chip.toml")
@@ -391,7 +391,7 @@ def test_no_process_outlives_a_signal_even_if_it_spins(scratch, victim, number, 
         env={**os.environ, "TMPDIR": str(scratch)},
         preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
     ) as process:
-        assert process.stderr.readline() == "spinning\n"
+        assert next_message(process.stderr) == "spinning\n"
         children = psutil.Process(process.pid).children(recursive=True)
         (vvp,) = (child for child in children if child.name() == "vvp")
         (vvp if victim == "vvp" else process).send_signal(number)

@@ -13,7 +13,7 @@ import pytest
 
 from ringcheck.machine.image import load_image
 from ringcheck_firmware.reference import IMAGE_PATH
-from support.command_line import ringcheck
+from support.command_line import next_message, ringcheck
 from support.debugger import SECONDS, Client, needs_gdb, serving, virt_elf
 from support.firmware import needs_gcc
 from support.virt import assemble
@@ -224,7 +224,7 @@ def test_the_launch_file_starts_a_session_of_the_machine_interface(guest, tmp_pa
 
         try:
             assert launch["filterStderr"]
-            assert re.search(launch["serverStarted"], server.stderr.readline())
+            assert re.search(launch["serverStarted"], next_message(server.stderr))
             mode = "extended-remote" if launch["useExtendedRemote"] else "remote"
             ask("-gdb-set mi-async on")
             ask(f"-environment-cd {launch['cwd']}")

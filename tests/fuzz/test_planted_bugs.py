@@ -36,6 +36,7 @@ BROKEN_REQUIREMENTS = {
     "read_only_destination": "DMA-004",
     "sequence_wrap": "RING-008",
     "share_not_cleared": "OBJ-006",
+    "shared_buffer_released_early": "OBJ-008",
     "signed_size_clamp": "CODE-001",
     "slot_reused_while_mapped": "CODE-004",
     "start_without_fence": "RING-015",
@@ -64,7 +65,7 @@ def test_each_bug_has_a_kind_of_its_own_and_a_witness():
     witnesses = {path.stem for path in (FOLDER / "witnesses").iterdir()}
     assert set(PLANTED) == witnesses == set(BROKEN_REQUIREMENTS)
     assert len({bug.kind for bug in PLANTED.values()}) == len(PLANTED) >= 27
-    assert len({bug.area for bug in PLANTED.values()}) == 11
+    assert len({bug.area for bug in PLANTED.values()}) == 12
 
 
 @pytest.mark.parametrize("name", PLANTED)

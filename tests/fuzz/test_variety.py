@@ -117,7 +117,7 @@ def test_a_variant_that_is_missing_is_refused(tmp_path):
         ),
         (
             non_coherent,
-            ("resident/engine.c", "!device.is_coherent", "queue->work.records < 2"),
+            ("resident/engine.c", "(!device.is_coherent", "(queue->work.records < 2"),
         ),
         (
             bad_doorbell,

@@ -385,6 +385,7 @@ CASES = [
         "tensor",
     ),
     too_large("`.npy` file", f"infer {crafted.CONVERTED} --input", "in.npy"),
+    too_large("Picture or sound file", f"infer {crafted.CONVERTED} --input", "in.wav", b"RIFF"),
     too_large("Bundle file", "replay", "edited.zip"),
     case("Bundle: zip index", "replay", bundle_index, "index"),
     case(

@@ -11,6 +11,7 @@ from ringcheck.fuzz import history
 from ringcheck.machine import platform
 from ringcheck.mutation import results
 from ringcheck.scenario import storage
+from ringcheck.targets.npu.pipeline.description import PIPELINE_VERSION
 from ringcheck_protocol.image import IMAGE_FORMAT_VERSION
 from ringcheck_protocol.model_file import MODEL_FORMAT_VERSION
 from support.command_line import ringcheck
@@ -58,6 +59,7 @@ FORMATS = {
     "Mutation results": (results.load_results, results.FORMAT_VERSION),
     "Target profile": (profile.load_profile, profile.VERSION),
     "Converted model": (inspected_as("model"), MODEL_FORMAT_VERSION),
+    "Pipeline": (inspected_as("pipeline"), PIPELINE_VERSION),
     "Fault bundle": (inspected_as("bundle"), manifest.FORMAT_VERSION),
     "Instruction trace": (headed("ringcheck-instruction-trace"), None),
     "CPU profile": (headed("ringcheck-cpu-profile"), None),

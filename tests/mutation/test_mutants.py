@@ -95,7 +95,7 @@ def test_a_mutant_in_a_page_is_caught_only_by_a_case_that_shows_it(code):
     numbers = {player.name(number): number for number in range(len(player.cases))}
     cases = numbers["RING-002 one_completion_each"], numbers["COMP-011 additions"]
     flips = (each for each in code.mutants if each.change is Change.FLIP_BRANCH)
-    patches = (next(each for each in flips if each.site.function == "kernel_add").patch,)
+    patches = (next(each for each in flips if each.site.function == "combine").patch,)
     trials = TrialRunner((), frozenset())
     assert trials.run(SETUP, TrialOrder(patches, cases[:1])).catch is None
     assert trials.run(SETUP, TrialOrder(patches, cases)).catch.case == "COMP-011 additions"

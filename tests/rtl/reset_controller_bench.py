@@ -15,6 +15,8 @@ ENGINE_BITS = {
     **{f"dma{index}": 1 << Registers.ENGINE_RESET_DMA_SHIFT + index for index in range(8)},
     **{f"core{index}": 1 << Registers.ENGINE_RESET_CORE_SHIFT + index for index in range(8)},
     "code_dma": Registers.ENGINE_RESET_CODE_DMA,
+    "vision": Registers.ENGINE_RESET_VISION,
+    "audio": Registers.ENGINE_RESET_AUDIO,
 }
 POINTS = (
     *(f"reset of {engine}" for engine in ENGINE_BITS),
@@ -50,7 +52,7 @@ class ResetControllerScoreboard(RegisterScoreboard):
     driven_time = 0
 
     def new_model(self):
-        self.soc = BenchSoc(engines_per_entry=8)
+        self.soc = BenchSoc(engines_per_entry=8, units=True)
         self.acted = False
         self.time = 0  # What the latest edge saw. Unlike `time_cycles`, it never wraps.
         return self.soc.blocks["reset"]

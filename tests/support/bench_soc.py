@@ -26,6 +26,7 @@ _BLOCKS = {
     "dma": ("data_mover", 2, 16, {"reads": ("tensor",), "writes": ("tensor",), "iommu": "iommu"}),
     "core": ("compute_core", 3, 24, {}),
 }
+_UNITS = {"vision": ("vision_unit", None, 13, {}), "audio": ("audio_unit", None, 14, {})}
 _SERVICES = {
     "clock": ("clock_unit", None, 10, {}),
     "arbiter": ("ddr_arbiter", None, None, {}),
@@ -71,7 +72,7 @@ class BenchMemory:
 class BenchSoc:
     """Much like the reference chip. A keyword gives an entry's settings: `dma={...}`."""
 
-    def __init__(self, engines_per_entry=None, shared=False, **settings):
+    def __init__(self, engines_per_entry=None, shared=False, units=False, **settings):
         self.now = 0
         self.events, self.pulses, self.cpu_requests = [], [], []
         self.cpu_interrupts = dict.fromkeys(CpuInterrupt, False)
@@ -91,7 +92,7 @@ class BenchSoc:
         }
         self.blocks = {}
         for entry, (type_name, count, line, usual) in (
-            _BLOCKS | _SERVICES if shared else _BLOCKS
+            _BLOCKS | (_UNITS if units else {}) | (_SERVICES if shared else {})
         ).items():
             block_type = catalog.block_type(type_name)
             chosen = block_type.settings_type(**usual | settings.get(entry, {}))

@@ -3,6 +3,7 @@
 import contextlib
 import io
 import json
+import re
 from dataclasses import dataclass
 
 from ringcheck.cli.main import execute
@@ -31,3 +32,8 @@ def assert_refused(ran, *causes):
     assert "Traceback" not in ran.err
     for cause in causes:
         assert str(cause) in ran.err, ran.err
+
+
+def next_message(stream):
+    """A busy machine may show progress first."""
+    return next((line for line in stream if not re.match(r"\d+ s  ", line)), "")

@@ -14,7 +14,7 @@ from pathlib import Path
 
 import pytest
 
-from support.command_line import Ran
+from support.command_line import Ran, next_message
 
 GDB = "gdb-multiarch"
 SECONDS = 120
@@ -89,8 +89,8 @@ class Server:
         self.port = self.await_port()
 
     def await_port(self):
-        heading = self._process.stderr.readline()
-        assert heading.startswith("Waiting for a debugger"), heading + self._process.stderr.read()
+        heading = next_message(self._process.stderr)
+        assert heading.startswith("Waiting for a debugger"), heading
         self.suggestion = self._process.stderr.readline()
         return int(re.search(r"port (\d+)", heading)[1])
 

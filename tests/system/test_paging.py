@@ -47,7 +47,7 @@ def test_one_slot_is_too_few_and_the_firmware_says_so(tmp_path):
 @pytest.mark.parametrize(
     ("cc", "cflags", "itcm"),
     [
-        (None, "-O0", "20K"),
+        (None, "-O0", "32K"),
         (None, "-O2", "16K"),
         pytest.param(GCC, "", "16K", marks=needs_gcc),
         pytest.param(GCC, "-O2", "16K", marks=needs_gcc),

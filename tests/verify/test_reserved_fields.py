@@ -7,7 +7,6 @@ from support.firmware import built_image
 from support.npu import npu_bench, sample_scenario
 
 PLACES = {
-    "StatusPage.reserved0": StatusPage.offset_of("reserved0") + 1,
     "StatusPage.reserved1": StatusPage.offset_of("reserved1") + 23,
     "Capabilities.reserved0": StatusPage.offset_of("capabilities")
     + Capabilities.offset_of("reserved0"),

@@ -43,7 +43,7 @@ _CONTAINERS = {"elf": "an ELF", "hex": "an Intel HEX", "srec": "an S-record", "r
 @settings_options("device_modules", "target")
 @json_option
 def inspect(path: str, settings: Settings, as_json: bool) -> ExitStatus:
-    """Explain an image, a model, a scenario, a platform or a fault bundle."""
+    """Explain an image, a model, a pipeline, a scenario, a platform or a fault bundle."""
     is_built_in = path.lower() in built_in_platforms()
     if not is_built_in and is_bundle(path):
         return _inspect_bundle(path, settings, as_json)
@@ -64,6 +64,8 @@ def inspect(path: str, settings: Settings, as_json: bool) -> ExitStatus:
             _describe_platform(replace(settings, platform=path).load_platform()),
             _show_platform,
         )
+    elif declared == "ringcheck-pipeline":
+        report, show = _describe_pipeline(path), _show_pipeline
     elif declared or suffix == "toml":
         report, show = _describe_scenario(settings.load_scenario(path)), _show_scenario
     else:
@@ -74,6 +76,17 @@ def inspect(path: str, settings: Settings, as_json: bool) -> ExitStatus:
     else:
         show(path, report)
     return ExitStatus.PASSED if is_sound else ExitStatus.FAILED
+
+
+def _describe_pipeline(path: str) -> dict[str, Any]:
+    from ringcheck.targets.npu.pipeline.description import load_description
+
+    return {"kind": "pipeline", **load_description(path).describe()}
+
+
+def _show_pipeline(path: str, report: dict[str, Any]) -> None:
+    parts = {key: value for key, value in report.items() if value and key != "kind"}
+    print_lines(f"{path}: a pipeline", *(f"  {key:12}{value}" for key, value in parts.items()))
 
 
 def _inspect_bundle(path: str, settings: Settings, as_json: bool) -> ExitStatus:

@@ -1,7 +1,7 @@
 """Pipeline files: a source, its preprocessing, a model and its postprocessing."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from typing import Any
 
 from numpy.typing import NDArray
@@ -40,6 +40,17 @@ class PipelineDescription:
     crop: Crop | None = None
     contract: Contract | None = None
     postprocess: tuple[Table, ...] = ()
+
+    def describe(self) -> dict[str, Any]:
+        """As plain data. It does not read the model."""
+        meaning = self.contract and (self.contract.picture or self.contract.sound)
+        return {
+            "model": self.model,
+            "source": self.raw_format and asdict(self.raw_format),
+            "crop": self.crop,
+            "preprocess": meaning and asdict(meaning),
+            "postprocess": [table.string("kind") for table in self.postprocess],
+        }
 
     def read_input(self, path: StrPath) -> PipelineInput:
         data, name = read_file(path, MAX_TENSOR_FILE_BYTES), str(path)

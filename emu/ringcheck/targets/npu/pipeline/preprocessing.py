@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from ringcheck.convert.contract import Contract, PictureContract, SoundContract
 from ringcheck.convert.program import TensorSpec
-from ringcheck.targets.npu.pipeline.sources import Frame, Sound, Source
+from ringcheck.targets.npu.pipeline.sources import PictureFrame, Sound, Source
 from ringcheck.targets.npu.reference.units import (
     UnitCommand,
     resampled,
@@ -42,7 +42,7 @@ class Preprocessing:
 def preprocessing(
     contract: Contract, spec: TensorSpec, source: Source, crop: Crop | None
 ) -> Preprocessing:
-    if contract.picture and isinstance(source, Frame):
+    if contract.picture and isinstance(source, PictureFrame):
         return _of_picture(contract.picture, spec, source, crop)
     if contract.sound and isinstance(source, Sound):
         return _of_sound(contract.sound, spec, source)
@@ -62,7 +62,7 @@ def lowpass_taps(up: int, down: int) -> NDArray[np.int32]:
 
 
 def _of_picture(
-    contract: PictureContract, spec: TensorSpec, frame: Frame, crop: Crop | None
+    contract: PictureContract, spec: TensorSpec, frame: PictureFrame, crop: Crop | None
 ) -> Preprocessing:
     sides = contract.sides(spec)
     assert sides is not None

@@ -24,7 +24,7 @@ _EIGHT_BIT_MODES = ("1", "L", "LA", "P", "PA", "RGB", "RGBA")
 
 
 @dataclass(frozen=True)
-class Frame:
+class PictureFrame:
     origin: str
     pixel_format: PixelFormat
     width: int
@@ -40,7 +40,7 @@ class Sound:
     """By frame and channel."""
 
 
-Source = Frame | Sound
+Source = PictureFrame | Sound
 
 
 @dataclass(frozen=True)
@@ -65,7 +65,9 @@ class RawFormat:
             raise InputError(
                 f"{origin}: is {len(data):,} bytes; a frame of {frame} is {size_bytes:,}"
             )
-        return Frame(origin, pixel_format, self.width, self.height, np.frombuffer(data, np.uint8))
+        return PictureFrame(
+            origin, pixel_format, self.width, self.height, np.frombuffer(data, np.uint8)
+        )
 
     def _require_form(self, array: NDArray[Any], origin: str) -> None:
         """A transposed array has the right size too."""
@@ -123,7 +125,7 @@ def _sound(origin: str, samples: bytes, sample_rate: int, channels: int) -> Soun
     return Sound(origin, sample_rate, np.frombuffer(samples, "<i2").reshape(-1, channels))
 
 
-def _decode_picture(data: bytes, origin: str) -> Frame:
+def _decode_picture(data: bytes, origin: str) -> PictureFrame:
     try:
         from PIL import Image, ImageOps, UnidentifiedImageError
     except ImportError:
@@ -150,7 +152,7 @@ def _decode_picture(data: bytes, origin: str) -> Frame:
         cause = "its header is unknown" if isinstance(error, UnidentifiedImageError) else error
         raise InputError(f"{origin}: is a damaged picture: {cause}") from None
     pixel_format = PixelFormat.GRAY if is_gray else PixelFormat.RGB
-    return Frame(origin, pixel_format, *picture.size, pixels.ravel())
+    return PictureFrame(origin, pixel_format, *picture.size, pixels.ravel())
 
 
 def _require_size(width: int, height: int, origin: str) -> None:
