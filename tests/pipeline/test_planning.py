@@ -168,6 +168,16 @@ def test_a_converted_model_takes_a_file_through_its_own_contract():
     assert ringcheck("run", "--scenario", "saved.toml").status == 0
 
 
+def test_an_encrypted_model_shares_its_input_with_the_unit_too():
+    sample, pixels = picture_model(), picture_file(shape=(12, 10, 3))
+    Path("model.key").write_bytes(bytes(range(32)))
+    options = ("-o", "out.tflite", "--encrypt", "model.key")
+    assert ringcheck("convert", pipeline_file(preprocess=PICTURE), *options).status == 0
+    result = run("in.png", "out.tflite", key="model.key")
+    np.testing.assert_array_equal(result.inference.outputs[0], answer(sample, pixels))
+    assert route(result)[0] == ("vision", "tensor TCM")
+
+
 def test_the_bundle_of_a_failed_pipeline_replays():
     Sample(picture_network(), Path("model.tflite"))
     picture_file()

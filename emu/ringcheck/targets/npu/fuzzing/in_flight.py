@@ -22,6 +22,7 @@ from ringcheck.targets.npu.fuzzing.builders import (
     token_command,
     with_deadline,
 )
+from ringcheck.targets.npu.fuzzing.decoding import key_of, valid_decoding
 from ringcheck.targets.npu.fuzzing.faults import PAUSE_CYCLES
 from ringcheck.targets.npu.fuzzing.fixture import Tenant
 from ringcheck.targets.npu.fuzzing.mutation import Mutation
@@ -125,6 +126,15 @@ def _behind_a_job(build: Builders, owner: Tenant, random: Random) -> InFlight:
     return InFlight(steps, work, tuple(submit(other_queue(owner, work), each) for each in release))
 
 
+def _in_a_stream(build: Builders, owner: Tenant, random: Random) -> InFlight:
+    key = key_of(owner) if Feature.ENCRYPTION in owner.features and random.random() < 0.5 else None
+    (write, work), builder = valid_decoding(owner, key, random), build.call_builder(owner, random)
+    is_called = Feature.COMMAND_BUFFERS in owner.features and random.random() < 0.5
+    work = _named(owner, builder.nested_call([work.command]) if is_called else work.command, random)
+    steps = [WAIT, *filter(None, [key]), write, *builder.writes]
+    return InFlight([*steps, build.faults.delay(random, CHANNELS), work, landing(random)], work)
+
+
 def _awaiting_a_token(build: Builders, owner: Tenant, random: Random) -> InFlight:
     """In a descriptor, or between two jobs of a call."""
     point = random.choice(owner.tokens), random.randint(5, 1000)
@@ -183,6 +193,7 @@ _WORK: tuple[tuple[_Work, float, Feature], ...] = (
     (_faulty, 2, CORE),
     (_in_a_call, 3, Feature.COMMAND_BUFFERS),
     (_behind_a_job, 3, Feature.COMMAND_BUFFERS),
+    (_in_a_stream, 1, Feature.COMPRESSION),
     (_awaiting_resume, 0.5, Feature.SUSPEND),
     (_awaiting_a_token, 2.5, Feature.TOKENS),
     (_awaiting_an_engine, 1.5, CORE),

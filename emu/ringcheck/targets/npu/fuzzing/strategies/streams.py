@@ -7,38 +7,16 @@ from random import Random
 
 from ringcheck.scenario import Step
 from ringcheck.targets.npu.engine_kinds import CHANNELS
-from ringcheck.targets.npu.fuzzing.builders import WAIT, Builders, Strategy, new_name, submit
+from ringcheck.targets.npu.fuzzing.builders import WAIT, Builders, Strategy, new_name
+from ringcheck.targets.npu.fuzzing.decoding import key_of, valid_decoding
 from ringcheck.targets.npu.fuzzing.fixture import Tenant
 from ringcheck.targets.npu.fuzzing.strategies.pressure import new_queue
 from ringcheck.targets.npu.steps.device import Reset
 from ringcheck.targets.npu.steps.keys import GiveKey
 from ringcheck.targets.npu.steps.objects import Free, MakeBuffer, MakeContext, Write
-from ringcheck.targets.npu.steps.queues import RestartQueue, Submit
-from ringcheck.targets.npu.stimuli.streams import decoding, some_weights, stream_of
+from ringcheck.targets.npu.steps.queues import RestartQueue
 from ringcheck_protocol.commands import CommandFlag
-from ringcheck_protocol.constants import STREAM_BLOCK_BYTES, Feature
-
-_LENGTHS = (1, 20, 64, STREAM_BLOCK_BYTES, STREAM_BLOCK_BYTES + 1, 300, 900)
-
-
-def _key_of(owner: Tenant) -> GiveKey:
-    return GiveKey(owner.name, owner.name, required=False)
-
-
-def _decoding(owner: Tenant, key: GiveKey | None, random: Random) -> tuple[Write, Submit]:
-    """A stream for the owner's first buffer, and the valid command that decodes it."""
-    source, share_bytes = owner.data[0], owner.share.size_bytes
-    data = some_weights(random, min(random.choice(_LENGTHS), share_bytes))
-    if owner.stretch and random.random() < 0.5:
-        data += bytes(min(share_bytes - len(data), 64 * (source.size_bytes - 940)))
-    stream = stream_of(data, key)
-    at, to = (
-        random.choice((0, room, random.randint(0, room)))
-        for room in (source.size_bytes - len(stream), share_bytes - len(data))
-    )
-    offsets = {"source_offset": at, "destination_offset": to}
-    command = decoding(source.name, len(stream), len(data), key is not None, **offsets)
-    return Write(source.name, stream, at), submit(random.choice(owner.queues).name, command)
+from ringcheck_protocol.constants import Feature
 
 
 def _corrupted(write: Write, random: Random) -> Write:
@@ -50,8 +28,8 @@ def _corrupted(write: Write, random: Random) -> Write:
 def stream_traffic(build: Builders, owner: Tenant, random: Random) -> list[Step]:
     """As it is, in a call, with a wrong command, with a corrupt stream, or with a fault."""
     is_encrypted = Feature.ENCRYPTION in owner.features and random.random() < 0.4
-    key = _key_of(owner) if is_encrypted else None
-    write, work = _decoding(owner, key, random)
+    key = key_of(owner) if is_encrypted else None
+    write, work = valid_decoding(owner, key, random)
     steps: list[Step] = [key] if key and random.random() < 0.85 else []
     if (roll := random.random()) < 0.15:
         write = _corrupted(write, random)
@@ -74,8 +52,8 @@ def key_lifetimes(build: Builders, owner: Tenant, random: Random) -> list[Step]:
     fixture = build.fixture
     if not (fixture.unused_queues and fixture.spare_buffers) or fixture.spare_tensor_bytes < 2048:
         return []
-    steps: list[Step] = [_key_of(owner)] * (random.random() < 0.5)
-    keys = [_key_of(owner)]
+    steps: list[Step] = [key_of(owner)] * (random.random() < 0.5)
+    keys = [key_of(owner)]
     for _ in range(random.randint(1, 3)):
         name, model = new_name("context", random), fixture.owners[1]
         data, queue = replace(model.data[0], name=f"{name}_data"), new_queue(build, name, random)
@@ -83,14 +61,14 @@ def key_lifetimes(build: Builders, owner: Tenant, random: Random) -> list[Step]:
         steps += [MakeContext(name, guest.share.size_bytes), queue]
         steps.append(MakeBuffer(data.name, name, data.size_bytes))
         if random.random() < 0.6:
-            keys.append(_key_of(guest))
+            keys.append(key_of(guest))
             steps.append(keys[-1])
         steps += [build.faults.delay(random, CHANNELS)] * (random.random() < 0.2)
-        steps += _decoding(guest, keys[-1], random)
+        steps += valid_decoding(guest, keys[-1], random)
         steps.append(WAIT if random.random() < 0.6 else build.faults.pause(random))
         steps += [Reset(random.choice(("warm", "warm", "cold")))] * (random.random() < 0.25)
         steps.append(Free(name))
-    return [*steps, *_decoding(owner, keys[0], random), WAIT]
+    return [*steps, *valid_decoding(owner, keys[0], random), WAIT]
 
 
 def crowded_key_slots(build: Builders, owner: Tenant, random: Random) -> list[Step]:
