@@ -14,12 +14,13 @@ from ringcheck.machine.image import load_image
 from ringcheck.machine.platform import load_platform
 from ringcheck.scenario import Scenario, Verdict, save_scenario
 from ringcheck.target.generator import USUAL_COMMANDS
+from ringcheck.targets.npu.fuzzing.decoding import key_of, valid_decoding
 from ringcheck.targets.npu.fuzzing.fixture import Fixture
 from ringcheck.targets.npu.fuzzing.valid import valid_command
 from ringcheck.targets.npu.steps.objects import WriteCommands
 from ringcheck.targets.npu.steps.queues import Submit
 from ringcheck_firmware.reference import IMAGE_PATH
-from ringcheck_protocol.commands import COMMANDS, Call, Loop, Opcode
+from ringcheck_protocol.commands import COMMANDS, Call, Decode, Decrypt, Loop, Opcode
 from ringcheck_protocol.constants import Status
 from ringcheck_protocol.image import ImageHeader, image_crc
 from support.campaigns import FINDING, NO_SPAN_CHECK, broken_image, seed_with_failing_case, stored
@@ -178,22 +179,27 @@ def test_valid_commands_of_every_opcode_are_accepted():
     steps = [
         Submit("a_main", valid_command(shape, owner, random), expect=Status.OK)
         for shape in COMMANDS.values()
-        if shape not in (Call, Loop)
+        if shape not in (Call, Loop, Decode, Decrypt)
         for _ in range(15)
     ]
+    steps.append(key := key_of(owner))
+    for each in (None, key) * 15:
+        write, work = valid_decoding(owner, each, random)
+        steps += [write, Submit("a_main", work.command, expect=Status.OK)]
     assert runner.run(steps).verdict is Verdict.PASSED
 
 
 def test_cases_use_every_opcode_and_survive_a_file(tmp_path):
     runner, generator = prepared()
     corpus, in_ring, in_calls = Corpus(generator, runner.bench, Random(0)), set(), set()
-    for _ in range(150):
+    for number in range(400):
         steps = corpus.next_case(runner.playable)
         in_ring |= {step.command.opcode for step in steps if isinstance(step, Submit)}
         writes = [step for step in steps if isinstance(step, WriteCommands)]
         in_calls |= {record.opcode for step in writes for record in step.records}
-        scenario = Scenario("ring", (*generator.setup, *steps, *generator.ending))
-        save_scenario(scenario, tmp_path / "case.toml")
-        assert load_ring_scenario(tmp_path / "case.toml") == scenario
+        if number < 150:
+            scenario = Scenario("ring", (*generator.setup, *steps, *generator.ending))
+            save_scenario(scenario, tmp_path / "case.toml")
+            assert load_ring_scenario(tmp_path / "case.toml") == scenario
     assert in_ring >= set(Opcode) - {Opcode.LOOP}
     assert in_calls >= set(Opcode) - {Opcode.CANCEL, Opcode.READ_COUNTER}

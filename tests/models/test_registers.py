@@ -22,7 +22,7 @@ def words(first, count):
 @pytest.mark.parametrize(
     ("name", "read_write", "read_only", "write_only"),
     [
-        ("info", [], words(0, 10), []),
+        ("info", [], words(0, 12), []),
         ("reset", [0x10, 0x14], [4], [0, 8, 0x18]),
         ("intc", [0, 4], [], []),
         ("timer", [0], [], [4]),

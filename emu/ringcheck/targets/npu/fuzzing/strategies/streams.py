@@ -37,7 +37,7 @@ def stream_traffic(build: Builders, owner: Tenant, random: Random) -> list[Step]
         steps.append(build.faults.engine_fault(random))
     wrong = [build.barely_wrong(work, owner, random), build.very_wrong(work, owner, random)]
     works = [work, *random.sample([*wrong, build.mutated(work, random, owner)], 2)]
-    if Feature.COMMAND_BUFFERS in owner.features and random.random() < 0.3:
+    if Feature.COMMAND_BUFFERS in owner.features and random.random() < 0.5:
         builder = build.call_builder(owner, random)
         header = {"flags": random.choice((0, CommandFlag.ASYNC.value))}
         records = [replace(work.command, header=header), works[1].command]
