@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+import tomllib
 from random import Random
 
 import pytest
@@ -255,3 +256,25 @@ def test_a_draft_leaves_out_peripherals_that_no_platform_could_hold(tmp_path):
     (tmp_path / "chip.toml").write_text(text)
     assert set(Machine(load_platform(tmp_path / "chip.toml")).blocks) == {"a", "b"}
     assert all(f"# {name} " in text for name in ("ALTERNATE", "IN_MEMORY", "ODD"))
+
+
+def test_a_draft_finds_commands_with_a_header_and_keeps_rom_read_only(tmp_path):
+    (tmp_path / "a.c").write_text("""
+        enum acme_op { ACME_OP_VEC_FREE = 1, ACME_OP_FILL } op = ACME_OP_FILL;
+        struct header { char op; short tag; };
+        struct acme_vec_free { struct header h; int vector; } first;
+        typedef struct { struct header h; int count; } acme_cmd_fill_t;
+        acme_cmd_fill_t second;
+        void _start(void) { second.count = first.vector + op; }
+    """)
+    (tmp_path / "a.ld").write_text("""
+        MEMORY { ROM : ORIGIN = 0x1000, LENGTH = 4K  RAM : ORIGIN = 0x80000, LENGTH = 4K }
+        SECTIONS { .text : { *(.text*) } > ROM  .data : { *(.*data* .*bss*) } > RAM AT> ROM }
+    """)
+    flags = ["-target", "riscv32-freestanding-none", "-nostdlib", "-O1", "-g", "-Wl,-T,a.ld"]
+    subprocess.run([sys.executable, "-m", "ziglang", "cc", *flags, "a.c"], cwd=tmp_path, check=True)
+    files = draft(str(tmp_path / "a.out"), None, str(tmp_path))
+    assert "Command(c.acme_vec_free, h_op=c.ACME_OP_VEC_FREE)" in files["target.py"]
+    assert "Command(c.acme_cmd_fill_t, h_op=c.ACME_OP_FILL)" in files["target.py"]
+    memories = tomllib.loads(files["chip.toml"])["memories"]
+    assert [each["access"] for each in memories.values()] == ["rx", "rw"]

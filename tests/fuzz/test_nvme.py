@@ -174,7 +174,7 @@ def test_resets_that_are_injected_one_after_another_are_not_the_firmwares_fault(
 
 
 def test_the_guide_leads_to_a_finding(tmp_path):
-    *first, rest = (text for tag, text in fenced_blocks("rings.md") if tag == "sh")
+    *first, rest, regression = (text for tag, text in fenced_blocks("rings.md") if tag == "sh")
     printed = play("".join(first).splitlines(), tmp_path)
     assert "PASSED  17 requirements: 15 passed" in printed
     assert "FAILED GRANT" in printed
@@ -187,6 +187,7 @@ def test_the_guide_leads_to_a_finding(tmp_path):
     (tmp_path / "draft" / "chip.toml").write_text(tomli_w.dumps(platform))
     (tmp_path / "draft" / "target.py").write_text(blocks["python"])
     assert "FAILED REFUSAL" in play(rest.splitlines(), tmp_path)
+    assert " passed, 0 failed" in play(regression.splitlines(), tmp_path)
 
 
 def test_a_sweep_takes_any_fault(sound, tmp_path):

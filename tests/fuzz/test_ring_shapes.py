@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+from dataclasses import replace
 
 import pytest
 
@@ -361,6 +362,42 @@ def test_a_check_sees_every_field_as_it_was_sent(packets):
     setup = packets(check=lambda _, sent, result: seen.append((sent.h_tag, sent.mode, sent.data)))
     assert failure_of(setup, Enqueue("put", fields={"data": "07"}, tag=9)) is None
     assert seen == [(9, 0, b"\7")]
+
+
+@pytest.mark.parametrize(("item_bytes", "rule"), [(4, None), (3, "GRANT")])
+def test_an_extent_may_count_items(packets, item_bytes, rule):
+    """The firmware writes the twelfth byte, and the field that counts the items holds 3."""
+    layout = packets().target.commands["fill"]
+    fill = Command(
+        layout,
+        h_opcode=[3, 4],
+        length=range(301),
+        allocates={"address": 64},
+        writes=Extent("address", ("h_opcode", item_bytes)),
+    )
+    step = Enqueue("fill", fields={"h_opcode": 3, "length": 12})
+    failure = failure_of(packets(commands={"fill": fill}), step)
+    assert (failure and failure.requirement) == rule
+
+
+def test_the_tag_may_have_another_name_in_a_result(packets):
+    class Renamed(packets().target):
+        def rings(self, queue):
+            pair = super().rings(queue)
+            result = pair.complete.entry
+            fields = {n.replace("tag", "echo"): each for n, each in result.fields.items()}
+            pair.complete.entry = type(result)("renamed", result.size_bytes, fields)
+            tags = ("tag", "echo")
+            return RingPair(pair.submit, pair.complete, tag=tags, status="status", read_once=False)
+
+    assert failure_of(replace(packets(), target=Renamed), Enqueue("put", count=3)) is None
+
+
+def test_no_buffer_goes_where_it_is_never_allocated(packets):
+    seen, low = [], range(BASE, BASE + 0x2000)
+    setup = packets(never_allocated=(low,), check=lambda _, sent, __: seen.append(sent.address))
+    assert failure_of(setup, Enqueue("fill", fields={"length": 4})) is None
+    assert min(seen) == low.stop
 
 
 def test_start_allocates_outside_what_is_always_granted(packets):

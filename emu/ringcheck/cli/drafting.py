@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import io
+import itertools
 import os
 import re
 from pathlib import Path
@@ -101,9 +102,11 @@ def _blocks(path: Path, link: str, memories: dict[str, Any]) -> tuple[dict[str, 
 def _memories(elf: Any) -> dict[str, dict[str, Any]]:
     spans = []
     for segment in elf.iter_segments("PT_LOAD"):
-        for key, size in (("p_vaddr", "p_memsz"), ("p_paddr", "p_filesz")):
+        # Data that start-up code copies is only read where it is loaded.
+        places = (("p_vaddr", "p_memsz", segment["p_flags"]), ("p_paddr", "p_filesz", 0))
+        for key, size, flags in places:
             if segment[size]:
-                spans.append((segment[key], segment[key] + segment[size], segment["p_flags"]))
+                spans.append((segment[key], segment[key] + segment[size], flags))
     for table in elf.iter_sections("SHT_SYMTAB"):
         for symbol in table.iter_symbols():
             # A stack is often no more than a symbol at its top.
@@ -128,20 +131,36 @@ def _memories(elf: Any) -> dict[str, dict[str, Any]]:
 
 
 def _commands(path: Path, data: bytes, elf: Any) -> list[str]:
-    """A line for each struct that has an opcode, with any constant whose name ends in its own."""
+    """A line for each struct that has an opcode, with any constant that is named after it."""
     if not elf.get_section_by_name(".debug_info"):
         return []
     types, found = CTypes(path, data), {}
     for name in filter(str.isidentifier, dir(types)):
         with contextlib.suppress(ValueError):  # It cannot be mapped.
             found[name] = types[name]
+    constants = [name for name, value in found.items() if isinstance(value, int)]
     lines = []
     for name, record in found.items():
-        if isinstance(record, CRecord) and (
-            keys := [k for k in _OPCODE_FIELDS if k in record.fields]
-        ):
-            fits = (n for n, v in found.items() if isinstance(v, int))
-            opcode = min((n for n in fits if n.lower().endswith(f"_{name.lower()}")), default=None)
-            line = f'"{name}": Command(c.{name}, {keys[0]}={f"c.{opcode}" if opcode else 0}),'
+        if isinstance(record, CRecord) and (key := _opcode_field(record)):
+            opcode = _opcode_of(name, constants)
+            line = f'"{name}": Command(c.{name}, {key}={f"c.{opcode}" if opcode else 0}),'
             lines.append(f"    {line}\n" if opcode else f"    # {line}\n")
     return lines
+
+
+def _opcode_field(record: CRecord) -> str | None:
+    """Its own, or else that of a header that is its member."""
+    nested = (name for key in _OPCODE_FIELDS for name in record.fields if name.endswith(f"_{key}"))
+    return next(itertools.chain(filter(record.fields.__contains__, _OPCODE_FIELDS), nested), None)
+
+
+def _opcode_of(struct: str, constants: list[str]) -> str | None:
+    """`OP_COPY` for `copy`, and `ACME_OP_COPY` for `acme_copy` or `acme_cmd_copy_t`."""
+    words = [each for each in struct.lower().split("_") if each not in (*_OPCODE_FIELDS, "t", "s")]
+    for split in range(min(len(words), 2)):
+        start, end = "_".join(words[:split]), "_" + "_".join(words[split:])
+        if fits := [
+            n for n in constants if n.lower().startswith(start) and n.lower().endswith(end)
+        ]:
+            return min(fits)
+    return None

@@ -138,7 +138,7 @@ class PostMortem:
             return []
         verb = "write" if access.is_write else "read"
         what = " at ".join(filter(None, (access.register, f"{access.address:#010x}")))
-        advice = f"To stub it, {access.advice}:"
+        advice = f"If the chip has a register there, {access.advice}:"
         return [f"{verb} {what}, in {self._place(access.pc)}", advice, *access.stub]
 
     def _stack_rows(self) -> list[str]:

@@ -11,6 +11,7 @@ from ringcheck.machine.state import Shared
 _F = TypeVar("_F", bound=Callable[..., None])
 RESETS = "ringcheck_resets"
 """The attribute that marks a host action."""
+ByteCount = str | int | tuple[str, int]
 
 
 class Resource(Shared):
@@ -30,8 +31,9 @@ class Extent(NamedTuple):
 
     base: str | int
     """An address, or a handle: the extent then lies in the memory that came with its resource."""
-    length: str | int
-    offset: str | int = 0
+    length: ByteCount
+    """It may also be a field's name and the bytes in each item that it counts. So may `offset`."""
+    offset: ByteCount = 0
 
 
 class Command(CRecord):
@@ -48,7 +50,7 @@ class Command(CRecord):
         uses: Mapping[str, Resource] | None = None,
         frees: Mapping[str, Resource] | None = None,
         cancels: str | None = None,
-        allocates: Mapping[str, int | str | tuple[str, int]] | None = None,
+        allocates: Mapping[str, ByteCount] | None = None,
         counts: Mapping[str, str] | None = None,
         reads: Extent | Sequence[Extent] = (),
         writes: Extent | Sequence[Extent] = (),
@@ -112,13 +114,24 @@ class Command(CRecord):
         extents = [given] if isinstance(given, Extent) else given
         if not all(isinstance(each, Extent) for each in extents):
             raise ValueError("reads and writes each take an Extent, or a list of them")
-        return tuple(Extent(*map(self._operand, each)) for each in extents)
+        return tuple(
+            Extent(self._operand(base), self._byte_count(length), self._byte_count(offset))
+            for base, length, offset in extents
+        )
+
+    def _byte_count(self, given: ByteCount) -> ByteCount:
+        if isinstance(given, tuple):
+            count, item_bytes = given
+            return self.integer_name(count), int(item_bytes)
+        return self._operand(given)
 
     def _operand(self, given: str | int) -> str | int:
         return given if isinstance(given, int) else self.integer_name(given)
 
 
-def operand(given: str | int, values: Mapping[str, Any]) -> int:
+def operand(given: ByteCount, values: Mapping[str, Any]) -> int:
+    if isinstance(given, tuple):
+        return operand(given[0], values) * given[1]
     return given if isinstance(given, int) else int(values.get(given, 0))
 
 

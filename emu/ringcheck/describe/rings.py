@@ -125,7 +125,7 @@ class RingPair(Shared):
         submit: Ring,
         complete: Ring,
         *,
-        tag: str,
+        tag: str | tuple[str, str],
         status: str,
         ok: int = 0,
         handle: str | None = None,
@@ -138,8 +138,10 @@ class RingPair(Shared):
             raise ValueError("a byte ring is handed back as zeros, so results need device_owns=0")
         result = complete.entry
         self.submit, self.complete, self.ok = submit, complete, ok
-        self.tag, self.status = submit.entry.integer_name(tag), result.integer_name(status)
+        sent, returned = tag if isinstance(tag, tuple) else (tag, tag)
+        self.tag, self.result_tag = submit.entry.integer_name(sent), result.integer_name(returned)
+        self.status = result.integer_name(status)
         self.handle = None if handle is None else result.integer_name(handle)
         self.fences, self.read_once = fences, read_once
-        widths = (each.fields[result.integer_name(tag)].width for each in (submit.entry, result))
+        widths = submit.entry.fields[self.tag].width, result.fields[self.result_tag].width
         self.tag_count = 1 << min(widths)

@@ -37,7 +37,7 @@ class Failure:
 
     @property
     def step_text(self) -> str:
-        names = {0: "the boot", None: "after the last"}
+        names = {0: "the boot", None: "the checks after the last step"}
         return names.get(self.step, str(self.step)) if self.has_step else ""
 
     def __str__(self) -> str:

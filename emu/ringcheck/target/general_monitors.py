@@ -61,7 +61,8 @@ class GeneralMonitors:
         elif not (self._has_used_stack or self._machine.is_in_stack):
             yield "STACK: the stack pointer was never in the target's stack"
         for name in ("dma_reads", "dma_writes"):
-            if name in self._missing_windows or not self._declaration.gives(self._target, name):
+            is_given = self._declaration.gives(self._target, name)
+            if self._has_seen_dma and (name in self._missing_windows or not is_given):
                 rest = f", so only DMA in {granted} is checked" * bool(granted)
                 yield f"DMA-RANGE: the target gives no {name}{rest}"
         if not self._has_seen_dma:

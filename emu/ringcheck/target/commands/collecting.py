@@ -167,7 +167,7 @@ class CollectingSession(PollingSession):
                 self._note_off(f"{check}: a RingPair turns that off")
         name = queue.name if queue else "the first queue"
         channel = Channel(self.chip, pair, self._host_memory, name)
-        self._reserve(*channel.memory, *self.target.always_granted)
+        self._reserve(*channel.memory, *self.target.always_granted, *self.target.never_allocated)
         self._watch.add(channel)
         return channel
 
@@ -180,7 +180,7 @@ class CollectingSession(PollingSession):
     def _start(self) -> None:
         self._watch.reset()
         self._watch.granted += self.target.always_granted
-        self._reserve(*self.target.always_granted)
+        self._reserve(*self.target.always_granted, *self.target.never_allocated)
         self._watch.is_booting = self._watch.is_resetting = True
         super()._start()
         self._watch.is_resetting = False
@@ -241,7 +241,8 @@ class CollectingSession(PollingSession):
 
     def _on_result(self, channel: Channel, result: dict[str, Any]) -> None:
         pair, ledger = channel.pair, self.ledger
-        tag = result[pair.tag] % (1 << pair.complete.entry.fields[pair.tag].width)  # If signed.
+        width = pair.complete.entry.fields[pair.result_tag].width
+        tag = result[pair.result_tag] % (1 << width)  # It may be signed.
         status = result[pair.status]
         flight = ledger.flights.pop((channel, tag), None)
         if flight is None:

@@ -263,9 +263,13 @@ class CommandSession(CollectingSession):
         """By default as large as is valid, so that most commands fit it."""
         label = next(n for n, each in self.messages.items() if each.definition.makes is resource)
         maker: Command = self.messages[label].definition
+        # With no host memory to go by, any range may be its size.
+        counts = [count for count, _ in maker.allocates.values()] or [
+            name for name, valid in maker.valid.items() if isinstance(valid, range)
+        ]
         fields: dict[str, Any] = {
             count: maker.valid[count][size_index]
-            for count, _ in maker.allocates.values()
+            for count in counts
             if isinstance(count, str) and maker.valid.get(count, ...) is not ...
         }
         others = [e for e in self.ledger.holdings if e.resource is resource and e.died is None]

@@ -29,6 +29,8 @@ class RingTarget(Target):
     """The memory that holds the rings, and from which the host allocates."""
     always_granted: Sequence[range] = ()
     """Parts of it that the device may write at any time, such as a status page."""
+    never_allocated: Sequence[range] = ()
+    """Parts of it in which the host puts no buffer."""
     fault_statuses: Collection[int] = ()
     """Those that only a fault of the hardware justifies, such as that of a timeout."""
     malformed_statuses: Collection[int] = ()
@@ -99,7 +101,9 @@ class RingTarget(Target):
 
 def _check_description(target: type[RingTarget]) -> None:
     commands, memory = target.commands, target.host_memory
-    is_mapping = isinstance(commands, Mapping) and commands
+    if not commands:
+        raise ValueError("commands: is empty; describe at least one, as in docs/rings.md")
+    is_mapping = isinstance(commands, Mapping)
     if not is_mapping or not all(isinstance(each, Command) for each in commands.values()):
         raise ValueError("commands: must map names to instances of Command")
     if not isinstance(memory, range) or not memory or memory.step != 1:
