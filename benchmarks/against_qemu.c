@@ -57,6 +57,69 @@ uint32_t orbit(uint32_t rounds) {
 }
 #endif
 
+/* Two tasks pass numbers through a queue of one place, as under an RTOS: each takes a lock in a
+ * critical section, and yields by `ecall` to a handler that saves and loads every register. */
+enum { TASK_WORDS = 128, FRAME_WORDS = 32 };
+static struct {
+    uint32_t lock, is_full, item;
+} queue;
+static uint32_t *parked_frame __attribute__((used));
+
+#define EACH_REGISTER(operation)                                                                   \
+    ".irp r, "                                                                                     \
+    "1,5,6,7,8,9,10,11,12,13,14,15,16,17,18,19,20,21,22,23,24,25,26,27,28,29,30,31\n" operation    \
+    " x\\r, 4 * \\r(sp)\n.endr\n"
+
+__attribute__((naked, section(".kernel"))) static void on_yield(void) {
+    __asm__("addi sp, sp, -128\n" EACH_REGISTER("sw"));
+    __asm__("csrr t0, mepc; addi t0, t0, 4; sw t0, 0(sp); csrr t0, mstatus; sw t0, 8(sp)");
+    __asm__("la t0, parked_frame; lw t1, 0(t0); sw sp, 0(t0); mv sp, t1");
+    __asm__("lw t0, 0(sp); csrw mepc, t0; lw t0, 8(sp); csrw mstatus, t0");
+    __asm__(EACH_REGISTER("lw") "addi sp, sp, 128; mret");
+}
+
+/* Sends or receives one item, and yields until it can. */
+__attribute__((noinline)) static uint32_t exchange(uint32_t sends, uint32_t item) {
+    for (;;) {
+        if (!IN_USER_MODE) {
+            __asm__ volatile("csrci mstatus, 8" ::: "memory");
+        }
+        while (__atomic_exchange_n(&queue.lock, 1, __ATOMIC_ACQUIRE)) {
+        }
+        uint32_t is_done = queue.is_full != sends;
+        if (is_done) {
+            queue.is_full = sends;
+            item = queue.item = sends ? item : queue.item;
+        }
+        __atomic_store_n(&queue.lock, 0, __ATOMIC_RELEASE);
+        if (!IN_USER_MODE) {
+            __asm__ volatile("csrsi mstatus, 8" ::: "memory");
+        }
+        if (is_done) {
+            return item;
+        }
+        __asm__ volatile("ecall" ::: "memory");
+    }
+}
+
+static void produce(void) {
+    for (uint32_t random = 1;;) {
+        exchange(1, random = next_random(random));
+    }
+}
+
+uint32_t tasks(uint32_t rounds) {
+    static uint32_t stack[TASK_WORDS] __attribute__((aligned(16)));
+    uint32_t sum = 0;
+    parked_frame = stack + TASK_WORDS - FRAME_WORDS;
+    parked_frame[0] = (uint32_t)produce;
+    parked_frame[2] = IN_USER_MODE ? 0 : 0x1880; /* Machine mode, with interrupts enabled. */
+    for (uint32_t i = 0; i < rounds * 1024; i++) {
+        sum = sum * 3 + exchange(0, 0);
+    }
+    return sum;
+}
+
 static volatile uint32_t rounds = ROUNDS;
 static uint64_t deadline;
 
@@ -67,11 +130,14 @@ __attribute__((interrupt("machine"), aligned(4))) static void on_timer(void) {
 }
 
 __attribute__((used)) static void start(void) {
-    __asm__ volatile("csrw mtvec, %0; csrw mie, %1; csrsi mstatus, 8" ::"r"(on_timer),
-                     "r"(TIMER_TICKS ? 0x80 : 0));
+    __asm__ volatile(
+        "csrw mtvec, %0; csrw mie, %1; csrsi mstatus, 8" ::"r"(TIMER_TICKS ? on_timer : on_yield),
+        "r"(TIMER_TICKS ? 0x80 : 0));
     __asm__ volatile("csrs mstatus, %0" ::"r"(1 << 13)); /* Turns floating point on. */
     if (IN_USER_MODE) {
-        __asm__ volatile("csrw pmpaddr0, %0; csrwi pmpcfg0, 0x1f" ::"r"(-1));
+        /* The first entry keeps the page of `on_yield` from user mode. */
+        __asm__ volatile("csrw pmpaddr0, %0" ::"r"((uint32_t)on_yield >> 2 | 0x1ff));
+        __asm__ volatile("csrw pmpaddr1, %0; csrw pmpcfg0, %1" ::"r"(-1), "r"(0x1f18));
         __asm__ volatile("la t0, 1f; csrw mepc, t0; mret; 1:" ::: "t0");
     }
     uint32_t result = WORKLOAD(rounds);

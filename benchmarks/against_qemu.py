@@ -2,11 +2,12 @@
 
 Arguments choose the cases whose names contain them. Times are processor time. QEMU's start-up,
 measured with no rounds of work, is taken off its time.
-Exits with status 1 if a median ratio is under 1.2, or 0.8 with the timer, or 0.5 with extensions.
+Exits with status 1 if a median ratio misses its target.
 """
 
 import resource
 import shutil
+import statistics
 import subprocess
 import sys
 import tempfile
@@ -21,9 +22,7 @@ from ringcheck.machine.platform import load_platform
 from ringcheck_models.block import ConsoleOutput
 
 QEMU = "qemu-system-riscv32"
-REQUIRED_RATIO = 1.2
-REQUIRED_RATIO_WITH_TIMER = 0.8
-REQUIRED_RATIO_WITH_EXTENSIONS = 0.5
+PLAIN_TARGET, PLAIN_MEAN_TARGET = 1.3, 1.7
 TICKS_IN_10_000_INSTRUCTIONS = 100
 LINKER_SCRIPT = """SECTIONS {{
   . = 0x80000000;
@@ -31,6 +30,7 @@ LINKER_SCRIPT = """SECTIONS {{
   .data : ALIGN({data_alignment}) {{ *(.data* .sdata*) }}
   .bss : {{ *(.bss* .sbss*) }}
   stack_top = ALIGN(. + 1K, 16);
+  .kernel ALIGN(stack_top, 4K) : {{ *(.kernel) }}
   /DISCARD/ : {{ *(.eh_frame*) }}
 }}"""
 
@@ -40,6 +40,7 @@ class Case:
     workload: str
     optimisation: str
     rounds: int
+    target: float
     shares_page: bool = False
     has_timer: bool = False
     in_user_mode: bool = False
@@ -50,29 +51,28 @@ class Case:
         conditions = ", timer" * self.has_timer + ", user mode under PMP" * self.in_user_mode
         return f"{self.workload} {self.optimisation}{place}{conditions} {self.extensions}"
 
-    @property
-    def required_ratio(self) -> float:
-        if self.extensions:
-            return REQUIRED_RATIO_WITH_EXTENSIONS
-        return REQUIRED_RATIO_WITH_TIMER if self.has_timer else REQUIRED_RATIO
 
-
-# Stores beside code are so slow on QEMU that fewer rounds must do.
+PLAIN_CASES = (
+    Case("crc", "-Os", 600, PLAIN_TARGET),
+    Case("crc", "-O2", 6000, PLAIN_TARGET),
+    Case("sort", "-Os", 200, PLAIN_TARGET),
+    Case("sort", "-O2", 200, PLAIN_TARGET),
+)
 CASES = (
-    Case("crc", "-Os", 600),
-    Case("crc", "-O2", 6000),
-    Case("sort", "-Os", 200),
-    Case("sort", "-O2", 200),
-    Case("sort", "-O2", 200, in_user_mode=True),
-    Case("sort", "-O2", 20, shares_page=True),
-    Case("crc", "-Os", 600, has_timer=True),
-    Case("sort", "-O2", 200, has_timer=True),
-    Case("sort", "-O2", 20, shares_page=True, has_timer=True),
-    Case("sort", "-O2", 200, extensions="+zba+zbb+zbs"),
-    Case("bitmap", "-Os", 1500, extensions="+zba+zbb+zbs"),
-    Case("bitmap", "-O2", 1500, extensions="+zba+zbb+zbs"),
-    Case("filter", "-O2", 600, extensions="+f"),
-    Case("orbit", "-O2", 400, extensions="+d"),
+    *PLAIN_CASES,
+    Case("crc", "-Os", 600, 1.2, has_timer=True),
+    Case("sort", "-O2", 200, 1.2, has_timer=True),
+    Case("sort", "-O2", 200, 1.0, in_user_mode=True),
+    Case("tasks", "-O2", 100, 0.7),
+    Case("tasks", "-O2", 100, 0.7, in_user_mode=True),
+    Case("sort", "-O2", 200, 0.8, extensions="+zba+zbb+zbs"),
+    Case("bitmap", "-Os", 1500, 0.8, extensions="+zba+zbb+zbs"),
+    Case("bitmap", "-O2", 1500, 0.8, extensions="+zba+zbb+zbs"),
+    Case("filter", "-O2", 300, 0.8, extensions="+f"),
+    Case("orbit", "-O2", 400, 0.8, extensions="+d"),
+    # Stores beside code are so slow on QEMU that fewer rounds must do.
+    Case("sort", "-O2", 10, PLAIN_TARGET, shares_page=True),
+    Case("sort", "-O2", 10, 1.2, shares_page=True, has_timer=True),
 )
 
 
@@ -125,7 +125,11 @@ def time_ringcheck(elf: Path) -> tuple[float, bytes, int]:
     return time.thread_time() - start, bytes(printed), machine.instructions
 
 
-def compare(folder: Path, case: Case) -> bool:
+def verdict(ratio: float, target: float) -> str:
+    return f"{target:.1f}x, {'met' if ratio >= target else 'MISSED'}"
+
+
+def compare(folder: Path, case: Case) -> float:
     idle, busy = build(folder, case, 0), build(folder, case, case.rounds)
     rates = []
     for _ in range(ROUNDS):
@@ -136,18 +140,27 @@ def compare(folder: Path, case: Case) -> bool:
             raise SystemExit(f"{case}: the two emulators disagree")
         rates.append((instructions / 1e6 / elapsed, instructions / 1e6 / (whole - start_up)))
     ratios = Ratios(rates)
-    print(f"{case!s:42}{ratios.ours:10.0f}{ratios.theirs:6.0f}  {ratios}", flush=True)
-    return ratios.median >= case.required_ratio
+    rates_text = f"{ratios.ours:10.0f}{ratios.theirs:6.0f}"
+    print(
+        f"{case!s:42}{rates_text}  {ratios!s:26}{verdict(ratios.median, case.target)}", flush=True
+    )
+    return ratios.median
 
 
 def main() -> int:
     if not shutil.which(QEMU):
         raise SystemExit(f"{QEMU} is not installed; Debian has it in qemu-system-misc")
-    print(f"{'Million instructions a second':42}{'Ringcheck':>10}{'QEMU':>6}  Ratio")
+    print(f"{'Million instructions a second':42}{'Ringcheck':>10}{'QEMU':>6}  {'Ratio':26}Target")
     with tempfile.TemporaryDirectory() as name:
         chosen = (case for case in CASES if all(word in str(case) for word in sys.argv[1:]))
-        results = [compare(Path(name), case) for case in chosen]
-    return int(not all(results))
+        medians = {case: compare(Path(name), case) for case in chosen}
+    are_met = all(median >= case.target for case, median in medians.items())
+    if medians.keys() >= set(PLAIN_CASES):
+        mean = statistics.geometric_mean(medians[case] for case in PLAIN_CASES)
+        title = "Geometric mean of the first four"
+        print(f"{title:60}{f'{mean:.2f}x':26}{verdict(mean, PLAIN_MEAN_TARGET)}")
+        are_met &= mean >= PLAIN_MEAN_TARGET
+    return int(not are_met)
 
 
 if __name__ == "__main__":

@@ -27,6 +27,7 @@ PAGE_BYTES = 4096
 EDGE_COUNT = 1 << 16
 LOG_CAPACITY = 1024
 TRACE_CAPACITY = 8192
+ROUTINE_CAPACITY = 256
 RECENT_BRANCHES = 32
 RECENT_ACCESSES = 16
 CSR_NUMBERS = 1 << 12
@@ -54,13 +55,17 @@ REPLY_DONE, REPLY_REFUSED = 1, 2
     EXIT_CUSTOM,
     EXIT_CLAIM,
     EXIT_SANITIZER,
-) = range(1, 15)
+    EXIT_ROUTINE_CALL,
+) = range(1, 16)
 
 WATCH = struct.Struct("=II??2x")
 """First and last address, reads, at_once."""
 
 LOGGED_ACCESS = struct.Struct("=III?3xQI4x")
 """Address, size, value, is_write, fence count, pc."""
+
+ROUTINE_CALL = struct.Struct("=QIIII")
+"""Cycle, cause, pc, value, handler."""
 
 TRACE_ENTRY = np.dtype(
     [("cycle", np.uint64)]
@@ -127,7 +132,7 @@ class Hart(Structure):
         *fields(c_uint32, "trap_depth trap_origin fetch_epoch stack_low stack_high"),
         *fields(c_bool, "stack_limited stack_entered"),
         *fields(c_bool, "held asleep stalled trap_loop livelock_armed livelocked"),
-        *fields(c_bool, "nmi_is_high nmi_has_risen is_in_nmi"),
+        *fields(c_bool, "nmi_is_high nmi_has_risen is_in_nmi expects_calls"),
         *fields(c_uint64, "branch_count access_count"),
         ("branches", NativeBranch * RECENT_BRANCHES),
         ("accesses", NativeAccess * RECENT_ACCESSES),
@@ -138,8 +143,8 @@ class Port(Structure):
     _fields_ = (
         *fields(c_uint64, "deadline_cycle retired_limit passed_retired"),
         *fields(c_uint32, "passed_pc address size value reply"),
-        *fields(c_uint32, "log_count joined_count dirty_count trace_count"),
-        *fields(c_bool, "is_tracing serves_semihosting stops_at_ebreak"),
+        *fields(c_uint32, "log_count joined_count dirty_count trace_count call_count"),
+        *fields(c_bool, "is_tracing serves_semihosting stops_at_ebreak reports_calls"),
     )
 
 
@@ -153,7 +158,7 @@ class NativeRegion(Structure):
 class Unicorn(Structure):
     _fields_ = (
         *fields(c_void_p, "engine emu_start emu_stop reg_read reg_read_batch reg_write_batch ctl"),
-        *fields(c_int, "register_x0 register_pc flush_tlb flush_translations"),
+        *fields(c_int, "register_x0 register_pc register_privilege flush_tlb flush_translations"),
         *fields(c_int, "access_write access_fetch error_exception"),
     )
 
@@ -164,7 +169,8 @@ class TranslatorCalls(Structure):
         "uc_add_inline_hook helper_check_exit_request tcg_emit_op tcg_op_remove"
         " tcg_temp_new_internal tcg_temp_free_internal tcg_gen_qemu_ld_i32 tcg_gen_qemu_st_i32"
         " tcg_gen_qemu_ld_i64 tcg_gen_qemu_st_i64 tcg_gen_ori_i64 tcg_gen_clzi_i32"
-        " tcg_gen_ctzi_i32 tcg_gen_ctpop_i32",
+        " tcg_gen_ctzi_i32 tcg_gen_ctpop_i32 gen_new_label tcg_gen_brcondi_i64"
+        " tcg_gen_lookup_and_goto_ptr",
     )
 
 
@@ -192,7 +198,7 @@ class Layout(Structure):
         ("unicorn", Unicorn),
         ("arena", c_void_p),
         *fields(c_uint32, "ram_pages code_pages region_count boot_address"),
-        *fields(c_void_p, "regions dirty_pages write_epochs edges log joined_log trace"),
+        *fields(c_void_p, "regions dirty_pages write_epochs edges log joined_log trace calls"),
         ("features", Features),
     )
 
@@ -230,7 +236,7 @@ def load_library() -> ctypes.CDLL:
     library.core_shared_bytes.restype = c_size_t
     structures = (Hart, Port, Layout, NativeRegion, TranslatorCalls, Knowledge, NativeFinding)
     mirrored_bytes = sum(map(ctypes.sizeof, structures)) + WATCH.size + LOGGED_ACCESS.size
-    mirrored_bytes += TRACE_ENTRY.itemsize + KNOWN_FUNCTION.itemsize
+    mirrored_bytes += TRACE_ENTRY.itemsize + KNOWN_FUNCTION.itemsize + ROUTINE_CALL.size
     mirrored_bytes += (SANITIZER_PAGES + TAG_SCALE) * PAGE_BYTES + 4 * MARK_CAPACITY
     if library.core_shared_bytes() != mirrored_bytes:
         raise RingcheckError(f"{_LIBRARY_PATH} is from another version; {advice}")

@@ -92,12 +92,14 @@ class Core:
         edges = np.zeros(2 * bindings.EDGE_COUNT, np.uint8)
         self._edges = edges[: bindings.EDGE_COUNT]
         self.edges = self._edges.view()
-        self.edges.flags.writeable = False  # The block hook remembers which counts are full.
+        self.edges.flags.writeable = False
         log_bytes = bindings.LOG_CAPACITY * bindings.LOGGED_ACCESS.size
         self._log, self._joined_log = (
             mmap.mmap(-1, log_bytes, flags=mmap.MAP_PRIVATE) for _ in range(2)
         )
         self._trace = np.zeros(bindings.TRACE_CAPACITY, bindings.TRACE_ENTRY)
+        call_bytes = bindings.ROUTINE_CAPACITY * bindings.ROUTINE_CALL.size
+        self._calls = mmap.mmap(-1, call_bytes, flags=mmap.MAP_PRIVATE)
         self._engine = UnicornEngine(arena_address, ram_pages * PAGE_BYTES, CODE_PAGES * PAGE_BYTES)
         layout = bindings.Layout(
             unicorn=self._engine.describe(),
@@ -113,6 +115,7 @@ class Core:
             log=_address_of(self._log),
             joined_log=_address_of(self._joined_log),
             trace=self._trace.ctypes.data,
+            calls=_address_of(self._calls),
             features=_describe(features),
         )
         address = library.core_create(ctypes.byref(layout))
@@ -148,7 +151,6 @@ class Core:
 
     def set_edges(self, counts: NDArray[np.uint8] | int) -> None:
         self._edges[:] = counts
-        self._library.core_forget_links(self._handle)
 
     def arena_offset(self, address: int) -> int:
         """Where an address of RAM lies in `arena`."""
@@ -181,6 +183,11 @@ class Core:
         port, entry_bytes = self.port, bindings.LOGGED_ACCESS.size
         count, port.log_count = port.log_count, 0
         return self._log[: count * entry_bytes], self._joined_log[: port.joined_count * entry_bytes]
+
+    def take_calls(self) -> bytes:
+        """Empty the log of `ROUTINE_CALL`s."""
+        count, self.port.call_count = self.port.call_count, 0
+        return self._calls[: count * bindings.ROUTINE_CALL.size]
 
     def take_trace(self) -> NDArray[Any]:
         entries = self._trace[: self.port.trace_count].copy()

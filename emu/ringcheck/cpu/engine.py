@@ -51,6 +51,7 @@ class UnicornEngine:
             engine=self._unicorn._uch,
             register_x0=riscv_const.UC_RISCV_REG_X0,
             register_pc=riscv_const.UC_RISCV_REG_PC,
+            register_privilege=riscv_const.UC_RISCV_REG_PRIV,
             flush_tlb=write_request | unicorn.UC_CTL_TLB_FLUSH,
             flush_translations=write_request | unicorn.UC_CTL_TB_FLUSH,
             access_write=unicorn.UC_MEM_WRITE,
@@ -60,7 +61,7 @@ class UnicornEngine:
         )
 
     def attach(self, core: c_void_p) -> bool:
-        """Says whether Unicorn will also run the instructions that it lacks."""
+        """Says whether Unicorn will count in line, and run the instructions that it lacks."""
         library = bindings.load_library()
         self._add_hook(unicorn.UC_HOOK_BLOCK, library.core_on_block, core)
         self._add_hook(unicorn.UC_HOOK_TLB_FILL, library.core_on_tlb_fill, core)
@@ -68,7 +69,7 @@ class UnicornEngine:
         if not (self.joins_translator and all(found)):
             return False
         calls = ctypes.byref(TranslatorCalls(*map(_address_of, found)))
-        if not library.core_knows_translator(self._unicorn._uch, calls):
+        if not library.core_knows_translator(core, calls):
             return False
         # Its function is never called.
         hook = self._add_hook(unicorn.UC_HOOK_CODE, library.core_on_block, core)

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from itertools import islice
 from typing import Any, TypeVar
 
 from ringcheck.cpu import bindings
@@ -39,8 +40,8 @@ class RunLoop:
         self._core, self._hart, self._port = core, core.hart, core.port
         self.debug = debug
         self.host_interrupt = False
-        self.event_log: deque[Event] = deque(maxlen=EVENT_LOG_LENGTH)
-        """The latest events, except `WatchedAccesses`."""
+        # Bytes are a batch of routine calls, which would take longer to decode than to run.
+        self._event_log: deque[Event | bytes] = deque(maxlen=EVENT_LOG_LENGTH)
         self.blocks: dict[str, Block] = {}
         self._registers = Registers(self.blocks.values())
         self._wiring = Wiring(core.hart)
@@ -52,6 +53,7 @@ class RunLoop:
 
         self._subscriptions: tuple[tuple[type[Event], _Listener], ...] = ()
         self._listeners: dict[type[Event], tuple[_Listener, ...]] = {}  # Caches the above.
+        self._call_listeners: tuple[_Listener, ...] = ()
         self._stop_requested = False
         self._event_pc: int | None = None
         self._semihosting: Callable[[int, int], int] | None = None
@@ -61,8 +63,22 @@ class RunLoop:
         self._stop_requested = True
         self._port.deadline_cycle = 0
 
-    def subscribe(self, event_type: type[_E], listener: Callable[[_E], object]) -> None:
-        """Call the listener with each event of this class or a subclass, as it happens."""
+    @property
+    def event_log(self) -> list[Event]:
+        """The latest events, except `WatchedAccesses`."""
+        return list(islice(self._latest_events(), EVENT_LOG_LENGTH))[::-1]
+
+    def subscribe(
+        self, event_type: type[_E], listener: Callable[[_E], object], *, routine_calls: bool = True
+    ) -> None:
+        """Call the listener with each event of this class or a subclass, as it happens.
+
+        Firmware switches tasks much faster if no listener wants `routine_calls`. Those are the
+        `Trap`s of an `ecall` that follows another, if neither is nested or retried.
+        """
+        if routine_calls and issubclass(events.Trap, event_type):
+            self._call_listeners += (listener,)
+            self._port.reports_calls = True
         self._subscriptions += ((event_type, listener),)
         self._listeners = {  # A new cache, so that a snapshot keeps the one that suits it.
             kind: (*listeners, listener) if issubclass(kind, event_type) else listeners
@@ -70,7 +86,7 @@ class RunLoop:
         }
 
     def emit(self, event: Event) -> None:
-        self.event_log.append(event)
+        self._event_log.append(event)
         for listener in self._listeners.get(type(event)) or self._listeners_of(type(event)):
             listener(event)
 
@@ -83,6 +99,14 @@ class RunLoop:
         self._semihosting = handler
         self._port.serves_semihosting = True
 
+    def _latest_events(self) -> Iterator[Event]:
+        for entry in reversed(self._event_log):
+            if isinstance(entry, bytes):
+                for cycle, *fields in reversed(list(bindings.ROUTINE_CALL.iter_unpack(entry))):
+                    yield events.Trap(cycle, "cpu", *fields)
+            else:
+                yield entry
+
     def _listeners_of(self, event_type: type[Event]) -> tuple[_Listener, ...]:
         listeners = self._listeners.get(event_type)
         if listeners is None:
@@ -93,6 +117,7 @@ class RunLoop:
 
     def _run(self, end_cycle: int, until_host_interrupt: bool) -> StopReason:
         hart, port, run_due_actions = self._hart, self._port, self._clock.run_due_actions
+        port.reports_calls = bool(self._call_listeners)  # A restore may have removed some.
         while True:
             next_cycle = run_due_actions()
             if self._stop_requested:
@@ -123,6 +148,8 @@ class RunLoop:
         run_core, port, registers = self._core.run, self._port, self._registers
         while True:
             code = run_core()
+            if port.call_count:
+                self._event_log.append(self._core.take_calls())
             if port.trace_count:
                 self.debug.deliver_trace()
             if port.log_count:
@@ -172,7 +199,7 @@ class RunLoop:
     def _report(self, code: int) -> None:
         hart = self._hart
         event: events.Trap | events.StaleFetch | events.StackOverflow | events.SanitizerAlarm
-        if code == bindings.EXIT_TRAP:
+        if code in (bindings.EXIT_TRAP, bindings.EXIT_ROUTINE_CALL):
             event = events.Trap(hart.cycle, "cpu", hart.mcause, hart.mepc, hart.mtval, hart.pc)
         elif code == bindings.EXIT_STALE_FETCH:
             event = events.StaleFetch(hart.cycle, "cpu", hart.pc)
@@ -184,6 +211,11 @@ class RunLoop:
             raise RuntimeError(f"Unicorn stopped with error {self._port.value} at {hart.pc:#010x}")
         self._event_pc = None if hart.trap_loop else event.pc
         try:
-            self.emit(event)
+            if code == bindings.EXIT_ROUTINE_CALL:
+                self._event_log.append(event)
+                for listener in self._call_listeners:
+                    listener(event)
+            else:
+                self.emit(event)
         finally:
             self._event_pc = None

@@ -62,7 +62,7 @@ class EmulatedTransport:
         self._trap_storm: Trap | None = None
         if not monitors:  # With them, the first unexpected trap ends the run.
             reporter.note_off(NO_MONITORS)
-            machine.subscribe(Trap, self._notice_storm)
+            machine.subscribe(Trap, self._notice_storm, routine_calls=False)
 
     @property
     def now(self) -> int:

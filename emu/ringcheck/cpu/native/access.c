@@ -218,7 +218,7 @@ Exit step_atomic(Core *core, Instruction instruction) {
     Atomic kind = bits >> 27;
     bool reads = kind != STORE_CONDITIONAL, writes = kind != LOAD_RESERVED;
     Permission permission = writes ? MAY_WRITE : MAY_READ; /* What is writable is readable. */
-    core->steps_owed = ROUND_TRIP_STEPS;
+    owe_steps_unless_in_place(core);
     if (core->has_armed_trigger &&
         matches_trigger(core, address, 4, reads * TRIGGER_LOAD | writes * TRIGGER_STORE)) {
         return take_exception(core, CAUSE_BREAKPOINT, address);

@@ -42,6 +42,7 @@ void store_in_code(Core *core, uint32_t page, uint32_t offset) {
 }
 
 void free_code(Core *core) {
+    close_float_blocks(core);
     while (core->code_pages_used) {
         CodePage *code = core->code_pool[--core->code_pages_used];
         if (code->ram_page != NO_PAGE) {

@@ -5,39 +5,11 @@
  * Nothing here calls Python. */
 #pragma once
 
+#include "blocks.h"
 #include "sanitizer.h"
 #include "shared.h"
 
 #define HOT __attribute__((always_inline)) static inline
-
-/* What is known of one of Unicorn's blocks. */
-typedef struct {
-    uint16_t key; /* its size in bytes plus one, and BLOCK_* flags; zero if unknown */
-    uint16_t instruction_count;
-    uint32_t edge_source;
-    uint32_t last_pc;
-    int16_t sp_lowest, sp_highest; /* relative to sp on entry */
-} Block;
-
-/* One plain block after another, on an edge whose count has reached its limit. Most of a long run
- * is these, so this holds the little that the block hook has left to do. */
-typedef struct {
-    uint64_t addresses; /* the first block's above the second's */
-    Branch branch;
-    int64_t instruction_count; /* of the second, like the size */
-    uint32_t size;
-    uint32_t branch_count; /* 0 or 1 */
-} Link;
-
-/* The translations of one content of one page of addresses. */
-typedef struct CodePage {
-    Block blocks[PAGE_BYTES / 2];
-    uint8_t translated[PAGE_BYTES]; /* 0xff for each byte that a translation depends on */
-    uint32_t address_page, copy_page;
-    uint32_t ram_page;             /* NO_PAGE unless bound */
-    struct CodePage *next_version; /* of the same address */
-    struct CodePage *next_bound;   /* to the same RAM page */
-} CodePage;
 
 typedef struct {
     CodePage *bound_code;
@@ -130,35 +102,41 @@ typedef enum { ACCESS_DONE = -1, ACCESS_TO_REGISTER = -2 /* or else a Cause */ }
 typedef struct {
     TranslatorCalls calls;
     void *context; /* NULL if the translator is left alone */
+    struct UnicornCpu *cpu;
     struct UnicornHook *instruction_hook;
     struct TcgOp *block_call; /* until the block's first instruction */
     uint8_t *patched;         /* where a no-op stands in for `original` */
     uint64_t patched_address;
+    uint32_t patched_index; /* among the instructions of its block */
     Instruction original;
 } Translator;
 
-typedef enum { STOP_UNEXPECTED, STOP_BEFORE_BLOCK, STOP_AT_FETCH, STOP_AT_DATA } UnicornStop;
+typedef enum {
+    STOP_UNEXPECTED,
+    STOP_BEFORE_BLOCK,
+    STOP_AT_FETCH,
+    STOP_IN_BLOCK,
+    STOP_AFTER_STEP, /* in place, which has left the hart exact */
+} UnicornStop;
 
 typedef struct {
     Hart hart;
     Port port;
 
-    /* The block hook's working set. */
-    int64_t budget;
-    uint32_t last_address; /* of the last block admitted */
+    Tally tally;
+    uint64_t end_retired; /* what `hart.retired` will be when the tally's budget is spent */
     uint32_t counted_edge_count;
-    int64_t withheld_budget; /* to end a run whose `counted_edges` are full */
-    bool has_links;
-    Link links[LINK_CAPACITY];
     Layout layout;
 
     UnicornStop stop;
+    Exit exit_in_place;
     uint32_t refused_address;
-    int register_ids[32];
-    void *register_values[32];
+    int register_ids[33];
+    void *register_values[33];
     bool tlb_is_stale, guards_stack;
-    uint32_t machine_only_grants, user_only_grants; /* in the TLB, and the other mode lacks them */
-    bool has_float_links;
+    bool tlb_borrows_mode; /* its entries are for data under MPRV */
+    uint32_t float_block_count;
+    Block *float_blocks[FLOAT_BLOCK_CAPACITY]; /* those with floating point that are open */
     Translator translator;
     Sanitizer sanitizer;
 
@@ -325,22 +303,37 @@ Exit finish_custom(Core *core);
 bool is_foreign(Instruction instruction);
 void remove_patch(Core *core);
 
-/* emitting.c */
-void emit_instruction(Core *core, Instruction instruction);
+/* in_place.c */
+bool is_stepped_in_place(Instruction instruction);
+void step_in_place(Core *core, uint32_t pc, uint32_t bits, uint32_t index);
 
-/* translated.c */
-void prepare_unicorn(Core *core);
-EXPORT void core_forget_links(Core *core);
+/* blocks.c */
+void on_refused_block(void *engine, uint64_t address, uint32_t size, Core *core);
 EXPORT void core_on_block(void *engine, uint64_t address, uint32_t size, Core *core);
 /* Have every block analysed again. Its translation stays. */
 void forget_blocks(Core *core);
+void close_float_blocks(Core *core);
+bool is_runnable(const Core *core, const Block *block);
+/* Begin at a point that no edge leads to. */
+void start_tally(Core *core);
+void note_tallied_branches(Core *core);
+/* Bring the hart's counts up to date, less the last block's instructions that have not run. */
+void count_tallied_instructions(Core *core, uint32_t unrun_count);
+
+/* translated.c */
+void prepare_unicorn(Core *core);
 bool can_run_translated(Core *core);
 Exit run_translated(Core *core, uint64_t budget);
+/* From inside a run. It may not return. */
+void stop_unicorn(Core *core, UnicornStop stop);
+/* Bring what depends on the hart's CSRs up to date, or else mark the TLB as stale. */
+void follow_status(Core *core);
 
 /* step.c */
 /* Step at least once, and up to `budget` times while nothing calls for a change of plan. */
 Exit step(Core *core, uint64_t budget);
 Exit retire(Core *core, Instruction instruction, uint32_t next_pc);
+Exit step_fence(Core *core, Instruction instruction);
 Exit open_fetch_page(Core *core, uint32_t address);
 
 /* privileged.c */
@@ -349,95 +342,8 @@ EXPORT bool core_is_woken(const Core *core);
 Exit take_exception(Core *core, Cause cause, uint32_t value);
 /* Wake, and enter an interrupt if one is due. EXIT_IDLE if there is nothing to execute. */
 Exit poll_interrupts(Core *core);
+/* Whether `poll_interrupts` would do nothing to a hart that is running. */
+bool is_undisturbed(const Core *core);
 Exit step_system(Core *core, Instruction instruction);
 
-static inline uint64_t least(uint64_t left, uint64_t right) {
-    return left < right ? left : right;
-}
-
-static inline bool has(const Core *core, Extension extension) {
-    return core->layout.features.extensions & extension;
-}
-
-static inline bool is_in_clic_mode(const Hart *hart) {
-    return (hart->mtvec & 3) == MTVEC_CLIC;
-}
-
-static inline uint32_t encoding_of(Instruction instruction) {
-    return instruction.length == 2 ? instruction.first_half : instruction.bits;
-}
-
-/* A single-precision number, as a register holds it. */
-static inline uint64_t boxed(uint32_t single) {
-    return (uint64_t)UINT32_MAX << 32 | single;
-}
-
-static inline Privilege data_privilege(const Hart *hart) {
-    return hart->mstatus & STATUS_MPRV ? (hart->mstatus & STATUS_MPP) >> STATUS_MPP_SHIFT
-                                       : hart->privilege;
-}
-
-/* What PMP allows on every one of these bytes. */
-static inline uint32_t pmp_permissions(const Core *core, uint32_t address, uint32_t length,
-                                       Privilege privilege) {
-    bool applies =
-        privilege == MACHINE_MODE ? core->pmp_binds_machine : core->layout.features.pmp_entries;
-    return applies ? search_pmp(core, address, length, privilege) : MAY_ALL;
-}
-
-static inline bool is_permitted(const Core *core, uint32_t address, Permission permission) {
-    return pmp_permissions(core, address, 1, data_privilege(&core->hart)) & permission;
-}
-
-static inline uint32_t page_permissions(const Core *core, uint32_t address, Privilege privilege) {
-    return pmp_permissions(core, address & ~(uint32_t)OFFSET_MASK, PAGE_BYTES, privilege);
-}
-
-static inline uint32_t arena_word(uint32_t page, uint32_t offset) {
-    return page * (PAGE_BYTES / 4) + offset / 4;
-}
-
-static inline uint8_t *page_bytes(const Core *core, uint32_t page) {
-    return core->layout.arena + ((size_t)page << PAGE_SHIFT);
-}
-
-static inline bool is_known_unwatched(const Core *core, uint32_t address) {
-    uint32_t number = address >> PAGE_SHIFT;
-    return core->unwatched_pages[number % UNWATCHED_CAPACITY] == number + 1;
-}
-
-static inline bool is_stale(const Core *core, uint32_t page) {
-    return core->layout.write_epochs[page] == core->hart.fetch_epoch;
-}
-
-static inline CodePage *bound_code(const Core *core, uint32_t address) {
-    CodePage *code = core->code_by_page[address >> PAGE_SHIFT];
-    return code && code->ram_page != NO_PAGE ? code : NULL;
-}
-
-/* An edge runs from a branch, a jump or a trap's cause, so it does not depend on blocks. */
-static inline uint32_t edge_source(uint32_t origin) {
-    return origin * 0x9e3779b1u >> 16;
-}
-
-/* Only an entry that counts moves the ring on, which saves the block hook a branch. */
-static inline void note_branch(Hart *hart, uint32_t source, uint32_t target, bool counts) {
-    hart->branches[hart->branch_count % RECENT_BRANCHES] = (Branch){source, target};
-    hart->branch_count += counts;
-}
-
-/* An instruction and a trap may still follow before the core returns. */
-static inline bool is_trace_full(const Core *core) {
-    return core->port.trace_count >= TRACE_CAPACITY - 2;
-}
-
-static inline uint32_t edge_index(uint32_t source, uint32_t target) {
-    return source ^ (uint16_t)(target >> 1);
-}
-
-static inline void count_edge(Core *core, uint32_t source, uint32_t target) {
-    uint8_t *counter = &core->layout.edges[edge_index(source, target)];
-    if (*counter != UINT8_MAX) {
-        ++*counter;
-    }
-}
+#include "inlines.h"

@@ -1,4 +1,5 @@
-/* The meaning of each instruction that Unicorn lacks, in its translator's operations. */
+/* What Ringcheck adds to a block, in the operations of Unicorn's translator: the counting, and the
+ * meaning of each instruction that Unicorn lacks. */
 #include "core.h"
 #include "encoding.h"
 #include "tcg.h"
@@ -6,7 +7,7 @@
 typedef struct {
     const Translator *translator;
     uint32_t temp_count;
-    void *temps[8];
+    void *temps[12];
 } Emitter;
 
 TcgOp *emit_call(const Translator *translator, void *function, uint32_t flags, void *result,
@@ -43,13 +44,21 @@ static void *new_temp(Emitter *emitter, bool is_wide) {
                translator->calls.temp_new_internal(translator->context, is_wide, false);
 }
 
+static void free_temps(Emitter *emitter) {
+    const Translator *translator = emitter->translator;
+    while (emitter->temp_count) {
+        translator->calls.temp_free_internal(translator->context,
+                                             emitter->temps[--emitter->temp_count]);
+    }
+}
+
 static void *constant(Emitter *emitter, uint32_t value) {
     void *temp = new_temp(emitter, false);
     EMIT(movi_i32, temp, NUMBER((int32_t)value));
     return temp;
 }
 
-static void *pointer(Emitter *emitter, void *address) {
+static void *pointer(Emitter *emitter, const void *address) {
     void *temp = new_temp(emitter, true);
     EMIT(movi_i64, temp, address);
     return temp;
@@ -67,6 +76,7 @@ static uintptr_t handle(const Emitter *emitter, const void *temp) {
     return (uintptr_t)temp - (uintptr_t)emitter->translator->context;
 }
 
+/* A translation serves one mode, whose number is also that of its TLB. */
 static void emit_access(Emitter *emitter, Hart *hart, uint32_t bits) {
     const TranslatorCalls *calls = &emitter->translator->calls;
     void *context = emitter->translator->context;
@@ -80,7 +90,7 @@ static void emit_access(Emitter *emitter, Hart *hart, uint32_t bits) {
         width |= is_write || funct3(bits) & 4 ? 0 : TCG_SIGNED;
         (is_write ? calls->gen_qemu_st_i32 : calls->gen_qemu_ld_i32)(
             context, handle(emitter, integer_register(emitter, number)), handle(emitter, address),
-            TCG_MACHINE_MODE_TLB, width);
+            hart->privilege, width);
         return;
     }
     void *value = new_temp(emitter, true), *place = pointer(emitter, &hart->f[number]);
@@ -88,7 +98,7 @@ static void emit_access(Emitter *emitter, Hart *hart, uint32_t bits) {
         EMIT(ld_i64, value, place, NUMBER(0));
     }
     (is_write ? calls->gen_qemu_st_i64 : calls->gen_qemu_ld_i64)(
-        context, handle(emitter, value), handle(emitter, address), TCG_MACHINE_MODE_TLB, width);
+        context, handle(emitter, value), handle(emitter, address), hart->privilege, width);
     if (!is_write) {
         int64_t box = access_bytes(bits) == 4 ? (int64_t)boxed(0) : 0;
         calls->gen_ori_i64(context, handle(emitter, value), handle(emitter, value), box);
@@ -213,18 +223,60 @@ static void emit_calculation(Emitter *emitter, Kind kind, uint32_t bits) {
     }
 }
 
-void emit_instruction(Core *core, Instruction instruction) {
+static void emit_step(Emitter *emitter, Core *core, uint32_t bits) {
+    const Translator *translator = emitter->translator;
+    void *arguments[] = {pointer(emitter, core),
+                         constant(emitter, (uint32_t)translator->patched_address),
+                         constant(emitter, bits), constant(emitter, translator->patched_index)};
+    emit_call(translator, (void *)step_in_place, 0, NULL, 4, arguments);
+    if (changes_mode(bits)) {
+        translator->calls.gen_lookup_and_goto_ptr(translator->context);
+    }
+}
+
+void emit_instruction(Core *core) {
     Emitter emitter = {.translator = &core->translator};
+    Instruction instruction = core->translator.original;
     uint32_t bits = instruction.bits, op = opcode(bits);
-    if (op == OP_LOAD || op == OP_STORE || op == OP_FLOAT_LOAD || op == OP_FLOAT_STORE) {
+    if (is_stepped_in_place(instruction)) {
+        emit_step(&emitter, core, bits);
+    } else if (op == OP_LOAD || op == OP_STORE || op == OP_FLOAT_LOAD || op == OP_FLOAT_STORE) {
         emit_access(&emitter, &core->hart, bits);
     } else if (instruction.kind == KIND_FLOAT) {
         emit_float(&emitter, &core->hart, bits);
     } else {
         emit_calculation(&emitter, instruction.kind, bits);
     }
-    while (emitter.temp_count) {
-        core->translator.calls.temp_free_internal(core->translator.context,
-                                                  emitter.temps[--emitter.temp_count]);
-    }
+    free_temps(&emitter);
+}
+
+/* As `add_to_tally` does. */
+void emit_tally(Core *core, uint32_t address, void *label) {
+    _Static_assert(TALLY_SLOTS * SLOT_BYTES == 256, "the low byte of the count picks the slot");
+    const Translator *translator = &core->translator;
+    Emitter *emitter = &(Emitter){.translator = translator};
+    void *tally = pointer(emitter, &core->tally),
+         *block = pointer(emitter, block_at(core, address));
+    void *count = new_temp(emitter, true), *edge = new_temp(emitter, true);
+    void *temp = new_temp(emitter, true);
+    EMIT(ld32u_i64, edge, tally, NUMBER(offsetof(Tally, edge_source)));
+    EMIT(xor_i64, edge, edge, pointer(emitter, NUMBER(edge_index(0, address))));
+    EMIT(add_i64, edge, edge, pointer(emitter, core->layout.edges));
+    EMIT(ld8u_i64, edge, edge, NUMBER(0));
+    EMIT(ld32u_i64, temp, block, NUMBER(offsetof(Block, edge_source)));
+    EMIT(st32_i64, temp, tally, NUMBER(offsetof(Tally, edge_source)));
+
+    EMIT(ld_i64, count, tally, NUMBER(offsetof(Tally, count)));
+    EMIT(ext8u_i64, temp, count);
+    EMIT(add_i64, temp, temp, tally);
+    EMIT(st_i32, constant(emitter, address), temp, NUMBER(offsetof(Tally, addresses)));
+    EMIT(ld_i64, temp, block, NUMBER(offsetof(Block, charge)));
+    EMIT(add_i64, count, count, temp);
+    EMIT(st_i64, count, tally, NUMBER(offsetof(Tally, count)));
+
+    EMIT(add_i64, edge, edge, pointer(emitter, NUMBER(-UINT8_MAX)));
+    EMIT(or_i64, edge, edge, count);
+    translator->calls.gen_brcondi_i64(translator->context, TCG_AT_LEAST, handle(emitter, edge), 0,
+                                      label);
+    free_temps(emitter);
 }

@@ -156,6 +156,11 @@ static inline int is_jump(uint32_t bits) {
     return opcode(bits) == OP_BRANCH || opcode(bits) == OP_JAL || opcode(bits) == OP_JALR;
 }
 
+/* It always goes elsewhere, but by no edge of its own. */
+static inline int changes_mode(uint32_t bits) {
+    return bits == ECALL || bits == MRET;
+}
+
 static inline int is_call(uint32_t bits) {
     return (opcode(bits) == OP_JAL || opcode(bits) == OP_JALR) && rd(bits) == REGISTER_RA;
 }

@@ -62,6 +62,6 @@ HOT void advance(Core *core, uint32_t pc, uint32_t next_pc, bool is_edge) {
     hart->retired++;
     if (is_edge) {
         count_edge(core, edge_source(pc), next_pc);
-        note_branch(hart, pc, next_pc, true);
+        note_branch(hart, pc, next_pc);
     }
 }

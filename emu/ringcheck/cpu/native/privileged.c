@@ -42,7 +42,7 @@ EXPORT void core_reset(Core *core) {
     Clic old = hart->clic; /* The request is the block's. */
     hart->clic = (Clic){
         .line = old.line, .requested_level = old.requested_level, .is_vectored = old.is_vectored};
-    hart->nmi_has_risen = hart->is_in_nmi = false;
+    hart->nmi_has_risen = hart->is_in_nmi = hart->expects_calls = false;
     hart->busy_until_cycle = hart->waits_until_cycle = 0;
     if (core->sanitizer.state) {
         reset_sanitizers(core);
@@ -87,21 +87,22 @@ static void note_trap(Core *core) {
     core->at_entry_point = true;
     /* Where an interrupt lands is not new coverage. No instruction has an odd address. */
     count_edge(core, edge_source((cause << 2 | cause >> 30) | 1), hart->pc);
-    note_branch(hart, hart->mepc, hart->pc, true);
+    note_branch(hart, hart->mepc, hart->pc);
     if (core->port.is_tracing) {
         trace(core, hart->mepc, (Instruction){.bits = cause});
     }
 }
 
 static void count_repeats(Hart *hart, Cause cause) {
+    if (cause == CAUSE_USER_ECALL || cause == CAUSE_MACHINE_ECALL) {
+        hart->repeated_faults = 0;
+        return;
+    }
     uint32_t digest = hart->pc ^ cause << 28;
     for (int i = 1; i < 32; i++) {
         digest = (digest ^ digest >> 15) * 0x9e3779b1u + hart->x[i];
     }
-    bool is_call = cause == CAUSE_USER_ECALL || cause == CAUSE_MACHINE_ECALL;
-    hart->repeated_faults = is_call                        ? 0
-                            : digest == hart->fault_digest ? hart->repeated_faults + 1
-                                                           : 1;
+    hart->repeated_faults = digest == hart->fault_digest ? hart->repeated_faults + 1 : 1;
     hart->fault_digest = digest;
 }
 
@@ -109,6 +110,7 @@ Exit take_exception(Core *core, Cause cause, uint32_t value) {
     Hart *hart = &core->hart;
     bool had_all_rights = data_privilege(hart) == MACHINE_MODE && hart->privilege == MACHINE_MODE;
     count_repeats(hart, cause);
+    hart->expects_calls = false;
     save_for_trap(core, cause, value);
     hart->pc = handler_of(hart, cause);
     /* A trigger does not fire again, now that interrupts are masked. */
@@ -116,6 +118,27 @@ Exit take_exception(Core *core, Cause cause, uint32_t value) {
                       !(core->has_armed_trigger && hart->mstatus & STATUS_MPIE);
     note_trap(core);
     return EXIT_TRAP;
+}
+
+/* A call is plain unless it is nested, loops, or has just been returned to. One that follows
+ * another plain one is routine: it is logged, and the run goes on. */
+static Exit take_call(Core *core, Cause cause) {
+    Hart *hart = &core->hart;
+    Port *port = &core->port;
+    Branch last = hart->branches[(hart->branch_count - 1) % RECENT_BRANCHES];
+    bool is_retried = last.target == hart->pc && hart->mepc == hart->pc;
+    bool was_expected = hart->expects_calls;
+    take_exception(core, cause, 0);
+    hart->expects_calls = !is_retried && hart->trap_depth == 1 && hart->pc != hart->mepc;
+    if (!was_expected || !hart->expects_calls) {
+        return EXIT_TRAP;
+    }
+    if (port->reports_calls) {
+        return EXIT_ROUTINE_CALL;
+    }
+    core->layout.calls[port->call_count++] =
+        (RoutineCall){hart->cycle, cause, hart->mepc, hart->mtval, hart->pc};
+    return port->call_count == ROUTINE_CAPACITY ? EXIT_PAUSED : EXIT_NONE;
 }
 
 static inline bool is_nmi_due(const Core *core) {
@@ -164,6 +187,16 @@ static Exit enter_interrupt(Core *core) {
     return EXIT_NONE;
 }
 
+static inline bool are_interrupts_enabled(const Hart *hart) {
+    return hart->mstatus & STATUS_MIE || hart->privilege == USER_MODE;
+}
+
+inline bool is_undisturbed(const Core *core) {
+    const Hart *hart = &core->hart;
+    return !hart->livelock_armed && !is_nmi_due(core) &&
+           !(is_interrupt_pending(hart) && are_interrupts_enabled(hart));
+}
+
 Exit poll_interrupts(Core *core) {
     Hart *hart = &core->hart;
     if (hart->held || hart->stalled) {
@@ -176,7 +209,7 @@ Exit poll_interrupts(Core *core) {
     if (hart->trap_loop) {
         return EXIT_IDLE;
     }
-    bool enabled = hart->mstatus & STATUS_MIE || hart->privilege == USER_MODE, spinning = false;
+    bool enabled = are_interrupts_enabled(hart), spinning = false;
     if (hart->livelock_armed && !hart->trap_depth) {
         hart->livelocked |= enabled;
         spinning = hart->livelocked;
@@ -213,7 +246,7 @@ static Exit return_from_trap(Core *core, Instruction instruction) {
     }
     hart->is_in_nmi = false;
     hart->trap_depth -= hart->trap_depth > 0;
-    note_branch(hart, hart->pc, target, true);
+    note_branch(hart, hart->pc, target);
     Exit exit = retire(core, instruction, target);
     return hart->clic.is_fetching_vector ? follow_vector(core, target) : exit;
 }
@@ -221,10 +254,10 @@ static Exit return_from_trap(Core *core, Instruction instruction) {
 Exit step_system(Core *core, Instruction instruction) {
     Hart *hart = &core->hart;
     bool is_machine = hart->privilege == MACHINE_MODE;
-    core->steps_owed = ROUND_TRIP_STEPS;
+    owe_steps_unless_in_place(core);
     if (instruction.bits == ECALL) {
         mark_executed(core, hart->pc, instruction.length);
-        return take_exception(core, is_machine ? CAUSE_MACHINE_ECALL : CAUSE_USER_ECALL, 0);
+        return take_call(core, is_machine ? CAUSE_MACHINE_ECALL : CAUSE_USER_ECALL);
     }
     if (instruction.bits == EBREAK) {
         if (is_machine && is_semihosting_call(core, instruction)) {

@@ -26,7 +26,8 @@ enum {
     TRIGGER_CAPACITY = 16,
     /* The most words that one instruction loads or stores. */
     MOST_WORDS = 64,
-    LINK_CAPACITY = 1024,
+    FLOAT_BLOCK_CAPACITY = 512,
+    ROUTINE_CAPACITY = 256,
     EXPANSION_CAPACITY = 16384,
     OPEN_CAPACITY = 8,
     UNWATCHED_CAPACITY = 16,
@@ -111,6 +112,7 @@ typedef enum {
     EXIT_CUSTOM,         /* the encoding in port.value is for Python; answer as custom.c says */
     EXIT_CLAIM,          /* the core has taken the CLIC's interrupt whose number is port.value */
     EXIT_SANITIZER,      /* the instruction at hart.pc has shown a fault; see `Finding` */
+    EXIT_ROUTINE_CALL,   /* as EXIT_TRAP, and only if port.reports_calls */
     EXIT_UNICORN_ERROR,  /* with its code in port.value */
 } Exit;
 
@@ -137,6 +139,12 @@ typedef struct {
     uint8_t destination; /* 0 for none, and from 32 a floating-point register */
     bool is_custom, is_multiple;
 } TraceEntry;
+
+/* An `ecall` that `is_routine_call` accepts. */
+typedef struct {
+    uint64_t cycle;
+    uint32_t cause, pc, value, handler;
+} RoutineCall;
 
 /* What a trap saves. */
 typedef struct {
@@ -178,6 +186,7 @@ typedef struct {
     bool stack_limited, stack_entered;
     bool held, asleep, stalled, trap_loop, livelock_armed, livelocked;
     bool nmi_is_high, nmi_has_risen, is_in_nmi;
+    bool expects_calls;                  /* the last exception was a plain `ecall` */
     uint64_t branch_count, access_count; /* each is the next index of its ring */
     Branch branches[RECENT_BRANCHES];
     RegisterAccess accesses[RECENT_ACCESSES];
@@ -189,8 +198,8 @@ typedef struct {
     uint64_t passed_retired; /* with passed_pc, the moment at which no breakpoint stops the core */
     uint32_t passed_pc;
     uint32_t address, size, value, reply;
-    uint32_t log_count, joined_count, dirty_count, trace_count;
-    bool is_tracing, serves_semihosting, stops_at_ebreak;
+    uint32_t log_count, joined_count, dirty_count, trace_count, call_count;
+    bool is_tracing, serves_semihosting, stops_at_ebreak, reports_calls;
 } Port;
 
 /* A RAM, or a window onto pages of RAM. All RAM lies in one arena. */
@@ -223,7 +232,7 @@ typedef struct {
     int (*reg_read_batch)(void *, const int *, void *const *, int);
     int (*reg_write_batch)(void *, const int *, void *const *, int);
     int (*ctl)(void *, int, ...);
-    int register_x0, register_pc, flush_tlb, flush_translations;
+    int register_x0, register_pc, register_privilege, flush_tlb, flush_translations;
     int access_write, access_fetch, error_exception;
 } Unicorn;
 
@@ -243,6 +252,9 @@ typedef struct {
     void (*gen_clzi_i32)(void *, uintptr_t, uintptr_t, uint32_t);
     void (*gen_ctzi_i32)(void *, uintptr_t, uintptr_t, uint32_t);
     void (*gen_ctpop_i32)(void *, uintptr_t, uintptr_t);
+    void *(*new_label)(void *);
+    void (*gen_brcondi_i64)(void *, int, uintptr_t, int64_t, void *);
+    void (*gen_lookup_and_goto_ptr)(void *);
 } TranslatorCalls;
 
 typedef struct {
@@ -271,9 +283,10 @@ typedef struct {
     const Region *regions;
     uint32_t *dirty_pages;  /* the first port.dirty_count entries */
     uint32_t *write_epochs; /* for each page, hart.fetch_epoch when another master wrote it */
-    uint8_t *edges;         /* EDGE_COUNT counters, then as many that nobody reads */
+    uint8_t *edges;         /* EDGE_COUNT counters, then as many that stay full */
     LoggedAccess *log;
     LoggedAccess *joined_log; /* the same, as `AccessLog.joined` describes */
     TraceEntry *trace;
+    RoutineCall *calls;
     Features features;
 } Layout;

@@ -89,8 +89,9 @@ Exit retire(Core *core, Instruction instruction, uint32_t next_pc) {
     return retire_in_line(core, instruction, next_pc);
 }
 
-static void fence(Core *core, uint32_t bits) {
-    core->steps_owed = ROUND_TRIP_STEPS;
+Exit step_fence(Core *core, Instruction instruction) {
+    uint32_t bits = instruction.bits;
+    owe_steps_unless_in_place(core);
     if (funct3(bits) == 1) {
         core->hart.fetch_epoch++;
     } else if (field(bits, 27, 24) & FENCE_WRITES &&
@@ -98,6 +99,7 @@ static void fence(Core *core, uint32_t bits) {
         core->hart.fence_count++;
         shadow_memories(core);
     }
+    return retire(core, instruction, core->hart.pc + instruction.length);
 }
 
 HOT Exit take_jump(Core *core, Instruction instruction, uint32_t link, uint32_t target) {
@@ -144,8 +146,7 @@ HOT Exit execute(Core *core, Instruction instruction) {
     case OP_SYSTEM:
         return step_system(core, instruction);
     case OP_FENCE:
-        fence(core, bits);
-        break;
+        return step_fence(core, instruction);
     case OP_LUI:
     case OP_AUIPC:
         x[rd(bits)] = (bits & ~0xfffu) + (opcode(bits) == OP_AUIPC ? pc : 0);
@@ -206,7 +207,7 @@ __attribute__((noinline)) static void spin(Core *core, uint64_t count) {
     uint64_t noted = least(count, RECENT_BRANCHES);
     hart->branch_count += count - noted;
     while (noted--) {
-        note_branch(hart, hart->pc, hart->pc, true);
+        note_branch(hart, hart->pc, hart->pc);
     }
     hart->cycle += count;
     hart->retired += count;

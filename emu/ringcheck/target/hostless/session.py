@@ -90,7 +90,7 @@ class HostlessSession(ChipSession):
             machine.watch(gap.start, len(gap), reads=True, at_once=True)
         machine.subscribe(ConsoleOutput, self._note_output)
         machine.subscribe(GuestExit, self._note_exit)
-        machine.subscribe(Trap, self._note_trap)
+        machine.subscribe(Trap, self._note_trap, routine_calls=False)
         machine.subscribe(CpuRestart, self._note_restart)
         machine.subscribe(WatchedAccesses, self._note_accesses)
         Semihosting(machine, None if folder is None else HostFolder(folder))
