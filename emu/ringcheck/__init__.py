@@ -50,6 +50,9 @@ if TYPE_CHECKING:
     from ringcheck_models.custom import IllegalInstruction as IllegalInstruction
     from ringcheck_models.custom import csr as csr
     from ringcheck_models.custom import instruction as instruction
+    from ringcheck_models.plain_register import PlainRegister as PlainRegister
+    from ringcheck_models.plain_register import WritesSeen as WritesSeen
+    from ringcheck_models.plain_register import make_cells as make_cells
     from ringcheck_models.stub.register_block import RegisterBlock as RegisterBlock
     from ringcheck_protocol.constants import Feature as Feature
     from ringcheck_protocol.constants import Permission as Permission
@@ -70,6 +73,7 @@ _NAMES = {
     "ringcheck.target.commands.target": "RingTarget",
     "ringcheck.target.commands.steps": "Enqueue",
     "ringcheck_models.custom": "IllegalInstruction csr instruction",
+    "ringcheck_models.plain_register": "PlainRegister WritesSeen make_cells",
     "ringcheck_models.stub.register_block": "RegisterBlock",
     "ringcheck.target.interface": "Target",
     "ringcheck.target.messages.steps": "Send",

@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ringcheck_models.console_input import ConsoleInput
+from ringcheck_models.plain_register import PlainRegister
 
 
 @dataclass(frozen=True, slots=True)
@@ -236,6 +237,13 @@ class Block:
     def register_name(self, offset: int) -> str | None:
         """What reports call the register that holds this byte."""
         return self.register_names.get(offset) or self.register_names.get(offset & ~3)
+
+    def plain_register(self, offset: int) -> PlainRegister | None:
+        """Lets the core serve this word by itself, which is much faster. Asked once for each.
+
+        `read` and `write` must do the same, since some accesses still go to them.
+        """
+        return None
 
     def is_steady(self, offset: int) -> bool:
         """Whether neither time nor more of the same accesses will change what this one reads.

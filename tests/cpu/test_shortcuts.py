@@ -2,24 +2,8 @@
 
 import pytest
 
-from ringcheck.machine.events import Trap
-from support.programs import MIXED, RAM, boot, collect
-
-
-def outcome(assembly, is_stepped, instructions):
-    machine = boot(assembly)
-    if is_stepped:
-        machine.debug.trace(len)
-    traps = collect(machine, Trap)
-    machine.run(max_instructions=instructions)
-    memory = machine.read(MIXED, 0x1000), machine.read(RAM, 0x8000)
-    seen = machine.edges.tobytes(), machine.debug.recent_branches(), traps
-    return machine.now, machine.pc, machine.registers, memory, seen
-
-
-def assert_same_as_stepped(assembly, instructions):
-    assert outcome(assembly, False, instructions) == outcome(assembly, True, instructions)
-
+from support.manners import assert_same_as_stepped
+from support.programs import boot
 
 IN_ONE_PAGE = """
     li t0, MIXED

@@ -28,7 +28,7 @@ class TrapMonitor:
         self._requirement = requirement
         self._allowed_causes = _ECALLS if allows_ecall else ()
         self._demand_pages = frozenset(demand_pages)
-        reporter.listen(Trap, self._on_trap)
+        reporter.listen(Trap, self._on_trap, routine_calls=not allows_ecall)
 
     def _on_trap(self, trap: Trap) -> None:
         if trap.cause in _PAGE_FAULTS and trap.value & -PAGE_BYTES in self._demand_pages:

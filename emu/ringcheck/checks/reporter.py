@@ -117,11 +117,13 @@ class Reporter:
         self._last_checks: tuple[Callable[[], object], ...] = ()
         self._idle_checks: tuple[Callable[[], Iterable[str]], ...] = ()
 
-    def listen(self, event_type: type[_E], check: Callable[[_E], object]) -> None:
+    def listen(
+        self, event_type: type[_E], check: Callable[[_E], object], *, routine_calls: bool = True
+    ) -> None:
         """Call a check at each event of this type. It raises `CheckFailed` to object."""
         if not isinstance(event_type, type) or not issubclass(event_type, Event):
             raise TypeError(f"listen needs a subclass of Event, not {event_type!r}")
-        self.machine.subscribe(event_type, _Listener(self, check).hear)
+        self.machine.subscribe(event_type, _Listener(self, check).hear, routine_calls=routine_calls)
 
     def run(self, check: Callable[..., object], *arguments: Any) -> None:
         """Call a check now."""

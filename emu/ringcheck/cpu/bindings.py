@@ -155,6 +155,14 @@ class NativeRegion(Structure):
     )
 
 
+class NativePlainRegister(Structure):
+    _fields_ = (
+        ("cell", c_void_p),
+        ("cycles_per_tick", c_uint64),
+        *fields(c_uint32, "address shift writes_seen stored_bits cleared_bits"),
+    )
+
+
 class Unicorn(Structure):
     _fields_ = (
         *fields(c_void_p, "engine emu_start emu_stop reg_read reg_read_batch reg_write_batch ctl"),
@@ -237,6 +245,7 @@ def load_library() -> ctypes.CDLL:
     structures = (Hart, Port, Layout, NativeRegion, TranslatorCalls, Knowledge, NativeFinding)
     mirrored_bytes = sum(map(ctypes.sizeof, structures)) + WATCH.size + LOGGED_ACCESS.size
     mirrored_bytes += TRACE_ENTRY.itemsize + KNOWN_FUNCTION.itemsize + ROUTINE_CALL.size
+    mirrored_bytes += ctypes.sizeof(NativePlainRegister)
     mirrored_bytes += (SANITIZER_PAGES + TAG_SCALE) * PAGE_BYTES + 4 * MARK_CAPACITY
     if library.core_shared_bytes() != mirrored_bytes:
         raise RingcheckError(f"{_LIBRARY_PATH} is from another version; {advice}")

@@ -19,6 +19,7 @@ from ringcheck.cpu.engine import UnicornEngine
 from ringcheck.cpu.features import CpuFeatures
 from ringcheck.cpu.isa import native_mask
 from ringcheck.cpu.sanitizer import NativeSanitizer
+from ringcheck_models.plain_register import PlainRegister
 
 MAX_SHADOWED_BYTES = 256 << 10
 CODE_PAGES = 2048
@@ -140,6 +141,7 @@ class Core:
         self.watches: tuple[WatchedRange, ...] = ()
         self.reports_at_once = False
         self._native_watches = b""
+        self._plain_registers: list[PlainRegister] = []  # The library points into their cells.
 
     def reset(self) -> None:
         self._library.core_reset(self._handle)
@@ -148,6 +150,19 @@ class Core:
         if not 0 < cycles_per_tick < 1 << 64:
             raise ValueError(f"a tick cannot last {cycles_per_tick:,} cycles")
         self.hart.time_offset, self.hart.cycles_per_tick = offset_ticks, cycles_per_tick
+
+    def add_plain_register(self, address: int, plain: PlainRegister) -> None:
+        self._plain_registers.append(plain)
+        native = bindings.NativePlainRegister(
+            ctypes.addressof(plain.cells) + ctypes.sizeof(ctypes.c_uint64) * plain.index,
+            plain.cycles_per_tick,
+            address,
+            32 * bool(plain.is_high_half),
+            plain.writes_seen,
+            plain.stored_bits,
+            plain.cleared_bits,
+        )
+        self._library.core_add_plain_register(self._handle, ctypes.byref(native))
 
     def set_edges(self, counts: NDArray[np.uint8] | int) -> None:
         self._edges[:] = counts

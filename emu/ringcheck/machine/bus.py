@@ -4,9 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
+from ringcheck.cpu.core import Core
 from ringcheck.machine.ram import Ram
 from ringcheck.machine.state import Shared
 from ringcheck_models.block import Block, BusError
+from ringcheck_models.plain_register import declares_accesses
 
 
 class _Acknowledging(Block):
@@ -37,8 +39,9 @@ class _Acknowledging(Block):
 class Registers(Shared, dict[int, tuple[Block, int]]):
     """The block and offset of each register address, remembered from its first use."""
 
-    def __init__(self, blocks: Iterable[Block]) -> None:
+    def __init__(self, blocks: Iterable[Block], core: Core) -> None:
         super().__init__()
+        self._core = core
         self._blocks = blocks
 
     def __missing__(self, address: int) -> tuple[Block, int]:
@@ -47,6 +50,9 @@ class Registers(Shared, dict[int, tuple[Block, int]]):
             if 0 <= offset < block.size_bytes and offset % 4 == 0:
                 is_direct = block.placement.cpu_interrupt is not None
                 found = self[address] = (_Acknowledging(block) if is_direct else block, offset)
+                is_declared = not is_direct and declares_accesses(block, *type(block).__mro__)
+                if is_declared and (plain := block.plain_register(offset)):
+                    self._core.add_plain_register(address, plain)
                 return found
         raise BusError(f"no register is at {address:#010x}")
 

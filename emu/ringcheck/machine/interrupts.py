@@ -5,6 +5,9 @@ from __future__ import annotations
 from ringcheck.cpu.bindings import Hart
 from ringcheck_models.block import CpuInterrupt, InterruptSink
 
+_NMI = CpuInterrupt.NMI  # An enum's member is slow to look up.
+_NO_SOURCES: frozenset[str] = frozenset()
+
 
 class Wiring:
     """An input that several sources drive is high while any of them is."""
@@ -35,7 +38,7 @@ class Wiring:
 
     def set_cpu_interrupt(self, interrupt: CpuInterrupt, level: bool, source: str = "") -> None:
         hart, is_high = self._hart, _drive(self._cpu_sources, interrupt, level, source)
-        if interrupt == CpuInterrupt.NMI:
+        if interrupt == _NMI:
             hart.nmi_has_risen |= is_high and not hart.nmi_is_high
             hart.nmi_is_high = is_high
             return
@@ -49,6 +52,6 @@ class Wiring:
 
 
 def _drive(inputs: dict[int, frozenset[str]], number: int, level: bool, source: str) -> bool:
-    high = inputs.get(number, frozenset())
+    high = inputs.get(number, _NO_SOURCES)
     high = inputs[number] = high | {source} if level else high - {source}
     return bool(high)

@@ -43,7 +43,7 @@ class RunLoop:
         # Bytes are a batch of routine calls, which would take longer to decode than to run.
         self._event_log: deque[Event | bytes] = deque(maxlen=EVENT_LOG_LENGTH)
         self.blocks: dict[str, Block] = {}
-        self._registers = Registers(self.blocks.values())
+        self._registers = Registers(self.blocks.values(), core)
         self._wiring = Wiring(core.hart)
         self._customs = CustomInstructions(
             core, features, self.blocks, self._serve_register, self._deliver_accesses

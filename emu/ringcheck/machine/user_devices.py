@@ -14,6 +14,7 @@ from ringcheck.machine.verilog_keys import VerilogBlock
 from ringcheck.user_modules import code_place, error_place, load_module, note_users_class
 from ringcheck_models.block import Block, BusError
 from ringcheck_models.catalog import BLOCK_TYPE_NAMES, block_type
+from ringcheck_models.plain_register import PlainRegister, declares_accesses
 from ringcheck_protocol.errors import InputError, RingcheckError
 
 ENTRY_POINT_GROUP = "ringcheck.devices"
@@ -21,7 +22,7 @@ ENTRY_POINT_GROUP = "ringcheck.devices"
 _OPTION = "--device-module"
 _READS = ("read", "read_narrow")
 _ACCESSES = (*_READS, "write", "write_narrow")
-_QUERIES = (*_READS, "register_name", "is_steady", "counters")
+_QUERIES = (*_READS, "register_name", "is_steady", "plain_register", "counters")
 _SET_UP = ("__init__", "connect", "reset")
 _METHODS = {*_ACCESSES, *_QUERIES, *_SET_UP, "inject", "latch", "set_level"}
 _SERVICES = ("raise_interrupt", "set_interrupt", "begin_dma", "end_dma", "print", "finish")
@@ -128,6 +129,8 @@ def _guarded(model: object, origin: str) -> type[Block]:
     members: dict[str, object] = {
         name: _guard(model, name, origin, known) for name in _METHODS if hasattr(model, name)
     }
+    if not declares_accesses(*model.__mro__):
+        members["plain_register"] = Block.plain_register
     members |= {"__module__": model.__module__, "shared_attributes": ("state_as_loaded",)}
     members["_user_modules"] = frozenset(
         name for name in modules if not name.startswith("ringcheck_models")
@@ -163,6 +166,8 @@ def _guard(model: type[Block], name: str, origin: str, known: Members) -> Callab
             # Scenarios and the fuzzer ask the class, before there is a block.
             if _are_names(block.faults) and not set(block.faults) <= set(model.faults):
                 raise InputError(f"{origin}: faults: must be set in the class, not in {name}")
+        if name == "plain_register" and not isinstance(result, PlainRegister | None):
+            raise InputError(f"{place}: returned {result!r}, not a PlainRegister or None")
         if name not in _READS:
             if result is not None:
                 is_verdict = result is False and name not in _QUERIES

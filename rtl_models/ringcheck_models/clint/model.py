@@ -4,10 +4,13 @@ from dataclasses import dataclass
 from types import MappingProxyType
 
 from ringcheck_models.block import Block, CpuInterrupt, Placement, ResetKind, Soc
+from ringcheck_models.plain_register import WORD_MASK, PlainRegister, WritesSeen, make_cells
 from ringcheck_models.settings import check_range
 
 MSIP, MTIMECMP, MTIME = 0x0, 0x4000, 0xBFF8
+_SOFTWARE, _COMPARE, _OFFSET_TICKS = range(3)  # Among the cells.
 _TICKS = 1 << 64
+_TIMER = CpuInterrupt.TIMER  # An enum's member is slow to look up.
 # Firmware turns the timer off with a far deadline. No run lasts this long.
 _HORIZON_CYCLES = 1 << 56
 
@@ -36,56 +39,72 @@ class Clint(Block):
     def __init__(self, soc: Soc, placement: Placement, settings: ClintSettings) -> None:
         super().__init__(soc, placement, settings)
         self.cycles_per_tick = settings.cycles_per_tick
-        self._software = self._compare = self._offset_ticks = 0
+        cells = self._cells = make_cells([0, 0, 0])
+        self._words = {MSIP: PlainRegister(cells, _SOFTWARE)}
+        for offset, is_high in ((0, False), (4, True)):
+            self._words[MTIME + offset] = PlainRegister(
+                cells, _OFFSET_TICKS, is_high, self.cycles_per_tick
+            )
+            self._words[MTIMECMP + offset] = PlainRegister(
+                cells, _COMPARE, is_high, writes_seen=WritesSeen.CHANGES
+            )
         self._alarm: int | None = None
 
     def connect(self) -> None:
-        self._arm()
+        self._move_time(0)
 
     def time(self) -> int:
-        return (self.soc.now // self.cycles_per_tick + self._offset_ticks) % _TICKS
+        return int(self.soc.now // self.cycles_per_tick + self._cells[_OFFSET_TICKS]) % _TICKS
+
+    def plain_register(self, offset: int) -> PlainRegister | None:
+        return self._words.get(offset)
 
     def read(self, offset: int) -> int:
-        if offset & ~4 == MTIME:
-            return _half(self.time(), offset)
-        if offset & ~4 == MTIMECMP:
-            return _half(self._compare, offset)
-        return self._software if offset == MSIP else 0
+        word = self._words.get(offset)
+        return word.read(self.soc.now) if word else 0
 
     def write(self, offset: int, value: int) -> None:
-        if offset == MSIP:
-            self._software = value & 1
-            self.soc.set_cpu_interrupt(CpuInterrupt.SOFTWARE, bool(self._software))
-        elif offset & ~4 == MTIMECMP:
-            self._compare = _with_half(self._compare, offset, value)
-            self._arm()
+        cells = self._cells
+        if offset & ~4 == MTIMECMP:
+            compare = cells[_COMPARE]
+            if (changed := _with_half(compare, offset, value)) != compare:
+                cells[_COMPARE] = changed
+                self._arm()
+        elif offset == MSIP:
+            cells[_SOFTWARE] = value & 1
+            self.soc.set_cpu_interrupt(CpuInterrupt.SOFTWARE, bool(value & 1))
         elif offset & ~4 == MTIME:
-            self._offset_ticks += _with_half(self.time(), offset, value) - self.time()
-            self._arm()
+            self._move_time(_with_half(self.time(), offset, value) - self.time())
 
     def is_steady(self, offset: int) -> bool:
         return offset < MTIMECMP
 
     def reset(self, kind: ResetKind) -> None:
         """MTIMECMP is not reset."""
-        self._offset_ticks -= self.time()
         self.write(MSIP, 0)
+        self._move_time(-self.time())
+
+    def _move_time(self, ticks: int) -> None:
+        self._cells[_OFFSET_TICKS] += ticks
+        self.soc.set_timebase(self._cells[_OFFSET_TICKS], self.cycles_per_tick)
         self._arm()
 
     def _arm(self) -> None:
-        soc, ticks_left = self.soc, self._compare - self.time()
-        soc.set_timebase(self._offset_ticks % _TICKS, self.cycles_per_tick)
-        soc.cancel(self._alarm)
-        soc.set_cpu_interrupt(CpuInterrupt.TIMER, ticks_left <= 0)
-        delay_cycles = ticks_left * self.cycles_per_tick - soc.now % self.cycles_per_tick
+        soc, cells, cycles_per_tick = self.soc, self._cells, self.cycles_per_tick
+        ticks, part_cycles = divmod(soc.now, cycles_per_tick)
+        ticks_left = cells[_COMPARE] - (ticks + cells[_OFFSET_TICKS]) % _TICKS
+        if self._alarm is not None:
+            soc.cancel(self._alarm)
+        soc.set_cpu_interrupt(_TIMER, ticks_left <= 0)
+        delay_cycles = ticks_left * cycles_per_tick - part_cycles
         if 0 < delay_cycles < _HORIZON_CYCLES:
-            self._alarm = soc.after(delay_cycles, self._arm)
+            self._alarm = soc.after(delay_cycles, self._ring)
 
-
-def _half(register: int, offset: int) -> int:
-    return register >> 8 * (offset & 4) & 0xFFFF_FFFF
+    def _ring(self) -> None:
+        self._alarm = None
+        self.soc.set_cpu_interrupt(_TIMER, True)
 
 
 def _with_half(register: int, offset: int, value: int) -> int:
     shift = 8 * (offset & 4)
-    return register & ~(0xFFFF_FFFF << shift) | value << shift
+    return register & ~(WORD_MASK << shift) | value << shift

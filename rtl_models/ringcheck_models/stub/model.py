@@ -7,12 +7,14 @@ from operator import attrgetter
 from typing import ClassVar
 
 from ringcheck_models.block import Block, BusError, Placement, ResetKind, Soc
+from ringcheck_models.plain_register import WORD_MASK, PlainRegister, WritesSeen, make_cells
 
 MASKS = (
     *("read_only", "write_only", "write_once", "read_to_clear", "read_to_set"),
     *("write_one_to_clear", "write_one_to_set", "write_one_to_toggle"),
     *("write_zero_to_clear", "write_zero_to_set", "write_zero_to_toggle"),
 )
+_MODELLED_MASKS = frozenset(MASKS) - {"read_only", "write_one_to_clear"}
 
 
 @dataclass(frozen=True)
@@ -50,6 +52,13 @@ class StubRegister:
     def has_write_effects(self) -> bool:
         return any(getattr(self, mask) for mask in MASKS)
 
+    @cached_property
+    def is_plain_word(self) -> bool:
+        """Whether a read shows all of it, and changes nothing."""
+        return (self.size_bytes, self.entries, self.primary) == (4, 1, "") and not (
+            self.write_only or self.reads_as_one or self.read_to_clear or self.read_to_set
+        )
+
     @property
     def end(self) -> int:
         return self.offset + self.size_bytes * self.entries
@@ -75,6 +84,17 @@ class StubSettings:
         ordered = sorted(self.registers, key=_offset_of)
         return tuple([r for r in ordered if r.is_write_side == side] for side in (False, True))
 
+    @cached_property
+    def plain_words(self) -> dict[int, StubRegister]:
+        """By offset."""
+        registers = () if self.sides[True] else self.registers
+        return {each.offset: each for each in registers if each.is_plain_word}
+
+    @cached_property
+    def word_indices(self) -> dict[str, int]:
+        """The place of each plain word among a stub's cells."""
+        return {each.name: index for index, each in enumerate(self.plain_words.values())}
+
     def register_at(self, offset: int, is_write: bool = False) -> StubRegister | None:
         for side in (self.sides[is_write], self.sides[not is_write]):
             count = bisect_right(side, offset, key=_offset_of)
@@ -93,6 +113,7 @@ class Stub(Block):
     def __init__(self, soc: Soc, placement: Placement, settings: StubSettings) -> None:
         super().__init__(soc, placement, settings)
         self._settings = settings
+        self._words = make_cells(each.value for each in settings.plain_words.values())
         self._changed: dict[_Cell, int] = {}
         self._written_once: dict[_Cell, int] = {}
 
@@ -107,10 +128,25 @@ class Stub(Block):
 
     def reset(self, kind: ResetKind) -> None:
         self._written_once.clear()
-        for cell, value in self._changed.items():
+        words = zip(self._settings.plain_words.values(), self._words[:], strict=True)
+        changed_words = [(each.name, 0) for each, value in words if value != each.value]
+        for cell in (*self._changed, *changed_words):
             register = self._settings.by_name[cell[0]]
             kept = register.survives_reset
-            self._changed[cell] = value & kept | register.value & ~kept
+            self._store(cell, self._value(cell) & kept | register.value & ~kept)
+
+    def plain_register(self, offset: int) -> PlainRegister | None:
+        register = self._settings.plain_words.get(offset)
+        if register is None:
+            return None
+        is_simple = not any(getattr(register, mask) for mask in _MODELLED_MASKS)
+        return PlainRegister(
+            self._words,
+            self._settings.word_indices[register.name],
+            writes_seen=WritesSeen.NONE if is_simple else WritesSeen.ALL,
+            stored_bits=WORD_MASK & ~register.read_only & ~register.write_one_to_clear,
+            cleared_bits=register.write_one_to_clear & ~register.read_only,
+        )
 
     def read(self, offset: int) -> int:
         return self.read_narrow(offset, 4)
@@ -126,7 +162,7 @@ class Stub(Block):
             result |= _moved(shown & lanes, start - offset)
             if register.read_to_clear or register.read_to_set:
                 cleared = old & ~(lanes & register.read_to_clear)
-                self._changed[cell] = cleared | lanes & register.read_to_set
+                self._store(cell, cleared | lanes & register.read_to_set)
         return result
 
     def write_narrow(self, offset: int, size_bytes: int, value: int) -> None:
@@ -137,10 +173,20 @@ class Stub(Block):
                 self._written_once[cell] = spent | lanes & register.write_once
                 lanes &= ~(spent & register.write_once)
             ones = _moved(value, offset - start) & lanes
-            self._changed[cell] = _written(register, self._value(cell), ones, lanes & ~ones)
+            self._store(cell, _written(register, self._value(cell), ones, lanes & ~ones))
 
     def _value(self, cell: _Cell) -> int:
+        index = self._settings.word_indices.get(cell[0])
+        if index is not None:
+            return int(self._words[index])
         return self._changed.get(cell, self._settings.by_name[cell[0]].value)
+
+    def _store(self, cell: _Cell, value: int) -> None:
+        index = self._settings.word_indices.get(cell[0])
+        if index is None:
+            self._changed[cell] = value
+        else:
+            self._words[index] = value
 
     def _touched(
         self, offset: int, size_bytes: int, is_write: bool

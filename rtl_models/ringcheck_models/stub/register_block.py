@@ -10,6 +10,7 @@ from functools import cached_property
 from typing import ClassVar
 
 from ringcheck_models.block import Placement, Soc
+from ringcheck_models.plain_register import PlainRegister, WritesSeen
 from ringcheck_models.stub.model import Stub, StubRegister, StubSettings
 
 _HANDLERS = ("on_write_", "on_read_")
@@ -36,16 +37,6 @@ class MappedSettings(StubSettings):
             by_last.setdefault(name.rpartition(".")[2], []).append(name)
         # A group's name can be left out where that is not ambiguous.
         return {last: found[names[0]] for last, names in by_last.items() if not names[1:]} | found
-
-    @cached_property
-    def plain_words(self) -> dict[int, StubRegister]:
-        """By offset, the registers that a read changes nothing in, and shows whole."""
-        return {
-            each.offset: each
-            for each in (() if self.sides[True] else self.registers)
-            if (each.size_bytes, each.entries, each.primary) == (4, 1, "")
-            and not (each.write_only or each.reads_as_one or each.read_to_clear or each.read_to_set)
-        }
 
     @cached_property
     def roles(self) -> dict[str, str]:
@@ -104,23 +95,29 @@ class RegisterBlock(Stub):
     def __setitem__(self, name: str, value: int) -> None:
         for register in self._map.find(name):
             mask = (1 << 8 * register.size_bytes) - 1
-            self._changed[register.primary or register.name, 0] = value & mask
+            self._store((register.primary or register.name, 0), value & mask)
 
     def is_steady(self, offset: int) -> bool:
         return not self._handlers
+
+    def plain_register(self, offset: int) -> PlainRegister | None:
+        plain = super().plain_register(offset)
+        if plain is None or ("on_read_", self._map.plain_words[offset].name) in self._handlers:
+            return None
+        return dataclasses.replace(plain, writes_seen=WritesSeen.ALL)
 
     def read(self, offset: int) -> int:
         register = self._map.plain_words.get(offset)
         if register is None or self._handlers:
             return self.read_narrow(offset, 4)
-        return self._changed.get((register.name, 0), register.value)
+        return self._value((register.name, 0))
 
     def write(self, offset: int, value: int) -> None:
         register = self._map.plain_words.get(offset)
         if register is None or register.has_write_effects:
             self.write_narrow(offset, 4, value)
         else:
-            self._changed[register.name, 0] = value
+            self._store((register.name, 0), value)
             self.written(register, value)
 
     def read_narrow(self, offset: int, size_bytes: int) -> int:

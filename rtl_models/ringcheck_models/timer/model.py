@@ -1,6 +1,7 @@
 """A settable view of the chip's clock, and a one-shot alarm."""
 
 from ringcheck_models.block import Block, BusError, CpuInterrupt, Placement, ResetKind, Soc
+from ringcheck_models.plain_register import PlainRegister, make_cells
 from ringcheck_models.register_names import names_by_offset
 from ringcheck_protocol.registers import TimerRegisters as Registers
 
@@ -11,12 +12,16 @@ class Timer(Block):
 
     def __init__(self, soc: Soc, placement: Placement, settings: object) -> None:
         super().__init__(soc, placement, settings)
-        self._offset_cycles = 0
+        self._offset_cycles = make_cells([0])
         self._alarm: int | None = None
+
+    def plain_register(self, offset: int) -> PlainRegister | None:
+        is_now = offset == Registers.NOW
+        return PlainRegister(self._offset_cycles, cycles_per_tick=1) if is_now else None
 
     def read(self, offset: int) -> int:
         if offset == Registers.NOW:
-            return (self.soc.now + self._offset_cycles) & 0xFFFF_FFFF
+            return int(self.soc.now + self._offset_cycles[0]) & 0xFFFF_FFFF
         if offset == Registers.ALARM:
             return 0
         raise BusError
@@ -25,7 +30,7 @@ class Timer(Block):
         if offset == Registers.ALARM:
             self._set_alarm(value)
         elif offset == Registers.NOW:
-            self._offset_cycles = value - self.soc.now
+            self._offset_cycles[0] = value - self.soc.now
             self.raise_interrupt()
         else:
             raise BusError

@@ -41,6 +41,9 @@ Exit ask_for_register(Core *core, Instruction instruction, uint32_t address, uin
     if (core->port.size < 4) {
         return is_write ? EXIT_NARROW_WRITE : EXIT_NARROW_READ;
     }
+    if (serve_plain_register(core, is_write)) {
+        return finish_register_access(core);
+    }
     return is_write ? EXIT_WRITE : EXIT_READ;
 }
 

@@ -161,6 +161,9 @@ typedef struct {
     bool waits_for_write, waits_for_high_word;
     uint32_t first_result; /* of an instruction that makes two register accesses */
 
+    uint32_t plain_count;
+    PlainRegister plain_registers[PLAIN_CAPACITY];
+
     const Watch *watches;
     uint32_t watch_count;
     uint32_t unwatched_pages[UNWATCHED_CAPACITY]; /* some that no watch touches, each plus one */
@@ -262,6 +265,10 @@ AccessStatus access_words(Core *core, uint32_t address, uint32_t count, bool is_
                           uint32_t *words, bool *must_pause);
 Exit refuse_words(Core *core, AccessStatus status, bool is_write);
 Exit retire_access(Core *core, Instruction instruction, uint32_t next_pc, bool must_pause);
+
+/* plain_registers.c */
+/* The word access in the port. False if it needs Python. */
+bool serve_plain_register(Core *core, bool is_write);
 
 /* wide_access.c */
 /* The 32-bit instruction that stands for one of Zcmp, or 0 if it is none. */

@@ -10,7 +10,7 @@ enum { SLICE_INSTRUCTIONS = 1 << 23 };
 EXPORT size_t core_shared_bytes(void) {
     return sizeof(Hart) + sizeof(Port) + sizeof(Layout) + sizeof(Region) + sizeof(Watch) +
            sizeof(LoggedAccess) + sizeof(TraceEntry) + sizeof(TranslatorCalls) + sizeof(Knowledge) +
-           sizeof(Finding) + sizeof(RoutineCall) + sizeof(KnownFunction) +
+           sizeof(Finding) + sizeof(RoutineCall) + sizeof(PlainRegister) + sizeof(KnownFunction) +
            (SANITIZER_PAGES + TAG_SCALE) * PAGE_BYTES + MARK_CAPACITY * sizeof(uint32_t);
 }
 

@@ -27,6 +27,7 @@ enum {
     /* The most words that one instruction loads or stores. */
     MOST_WORDS = 64,
     FLOAT_BLOCK_CAPACITY = 512,
+    PLAIN_CAPACITY = 1024,
     ROUTINE_CAPACITY = 256,
     EXPANSION_CAPACITY = 16384,
     OPEN_CAPACITY = 8,
@@ -222,6 +223,14 @@ typedef struct {
     uint64_t fence_count;
     uint32_t pc;
 } LoggedAccess;
+
+enum { WRITES_SEEN_ALL, WRITES_SEEN_CHANGES, WRITES_SEEN_NONE };
+
+typedef struct {
+    uint64_t *cell; /* in the model */
+    uint64_t cycles_per_tick;
+    uint32_t address, shift, writes_seen, stored_bits, cleared_bits;
+} PlainRegister;
 
 /* Unicorn is reached through pointers, so that this library links to nothing. */
 typedef struct {
