@@ -5,7 +5,6 @@ measured with no rounds of work, is taken off its time.
 Exits with status 1 if a median ratio misses its target.
 """
 
-import resource
 import shutil
 import statistics
 import subprocess
@@ -15,7 +14,7 @@ import time
 from dataclasses import dataclass
 from pathlib import Path
 
-from measuring import ROUNDS, Ratios
+from measuring import ROUNDS, Ratios, children_seconds
 from ringcheck.machine.image import load_image
 from ringcheck.machine.machine import Machine
 from ringcheck.machine.platform import load_platform
@@ -98,11 +97,6 @@ def build(folder: Path, case: Case, rounds: int) -> Path:
     ]
     subprocess.run(command, cwd=folder, check=True)
     return elf
-
-
-def children_seconds() -> float:
-    usage = resource.getrusage(resource.RUSAGE_CHILDREN)
-    return usage.ru_utime + usage.ru_stime
 
 
 def time_qemu(elf: Path) -> tuple[float, bytes]:

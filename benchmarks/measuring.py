@@ -2,6 +2,7 @@
 
 import os
 import platform
+import resource
 import statistics
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -38,6 +39,11 @@ class Ratios:
 
 def interleave(ours: Callable[[], float], theirs: Callable[[], float]) -> Ratios:
     return Ratios([(ours(), theirs()) for _ in range(ROUNDS)])
+
+
+def children_seconds() -> float:
+    usage = resource.getrusage(resource.RUSAGE_CHILDREN)
+    return usage.ru_utime + usage.ru_stime
 
 
 def hardware() -> str:

@@ -1,17 +1,16 @@
 """`ringcheck run` of the built-in sample, as a whole process, against importing its dependencies.
 
-The two take turns, after one run of each that fills the bytecode cache. Times are by the clock.
-Exits with status 1 if the median ratio is above 3.
+The two take turns, after one run of each that fills the bytecode cache. Times are processor time.
+Exits with status 1 if the median ratio is above 2.5.
 """
 
 import os
 import subprocess
 import sys
-import time
 
-from measuring import interleave
+from measuring import children_seconds, interleave
 
-MAX_RATIO = 3
+MAX_RATIO = 2.5
 RUN = ("-m", "ringcheck", "run")
 IMPORTS = ("-c", "import numpy, unicorn, construct")
 
@@ -20,10 +19,10 @@ def seconds_of(arguments: tuple[str, ...]) -> float:
     # `ringcheck` asks for one BLAS thread itself, which would otherwise flatter it.
     environment = {**os.environ, "OPENBLAS_NUM_THREADS": "1"}
     environment.pop("PYTHONDONTWRITEBYTECODE", None)
-    start = time.perf_counter()
+    start = children_seconds()
     command = [sys.executable, *arguments]
     subprocess.run(command, stdout=subprocess.DEVNULL, env=environment, check=True, timeout=120)
-    return time.perf_counter() - start
+    return children_seconds() - start
 
 
 def main() -> int:
