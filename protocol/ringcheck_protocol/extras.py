@@ -11,6 +11,7 @@ EXTRAS = {
     "models": "ai-edge-litert>=2.4",
     "pictures": "pillow>=10.1",
     "registers": "systemrdl-compiler>=1.33 cmsis-svd>=0.6 peakrdl-ipxact>=3.5",
+    "signing": "cryptography>=42",
 }
 """As in pyproject.toml."""
 

@@ -48,6 +48,9 @@ def _operands(record):
     name = record.opcode.name
     if name in ("COPY", "FILL"):
         return [_rows(record, side) for side in ("source", "destination")[name == "FILL" :]]
+    if name in ("DECODE", "DECRYPT"):  # Nothing writes their streams.
+        start = record.destination_offset
+        return [(TENSOR_HANDLE, slice(start, start + record.decoded_bytes))]
     width = 2 if record.precision else 1
     activations, constants = _sizes(name, record)
     lengths = constants | {field: count * width for field, count in activations.items()}

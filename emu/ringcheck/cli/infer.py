@@ -18,7 +18,7 @@ from ringcheck.cli.output_files import Output, Outputs, WritingCommand
 from ringcheck.cli.routes import print_operators, print_postprocessed, print_stages, profile_option
 from ringcheck.cli.watching import debugger, gdb_option, recording_options, watched
 from ringcheck.convert.artifact.conversion import ProfileChoice
-from ringcheck.convert.artifact.loading import load_network
+from ringcheck.convert.artifact.loading import ModelKeys, load_network
 from ringcheck.convert.network import Network
 from ringcheck.debug.recording import Recording
 from ringcheck.files import noting_reads
@@ -75,6 +75,8 @@ SHOWN_VALUES = 16
     type=Output(SCENARIO),
     help="Save the traffic as a scenario that expects its results.",
 )
+@click.option("--key", metavar="KEY", help="The file of an encrypted model's key.")
+@click.option("--trust", metavar="KEY.pub", help="Refuse a model that this key has not signed.")
 @profile_option
 @gdb_option
 @recording_options()
@@ -88,6 +90,8 @@ def infer(
     output: str | None,
     layers: str | None,
     scenario: str | None,
+    key: str | None,
+    trust: str | None,
     profile: str | None,
     gdb_port: int | None,
     recording: Recording,
@@ -101,7 +105,7 @@ def infer(
     for path, suffixes in ((output, (".npy", ".npz")), (layers, (".npz",))):
         if path is not None and not path.lower().endswith(suffixes):
             raise InputError(f"{path}: must end in {' or '.join(suffixes)}")
-    chip = settings.load_platform()
+    chip, keys = settings.load_platform(), ModelKeys.read(key, trust)
     with noting_reads() as profile_read:
         choice = ProfileChoice.on_platform(profile, chip)
     with noting_reads() as read:
@@ -110,9 +114,9 @@ def infer(
         try:
             given = list(map(description.read_input, inputs))
         except InputError:
-            load_network(model, choice)  # A fault in the model is the one to report first.
+            load_network(model, choice, keys=keys)  # A fault in the model is reported first.
             raise
-        request = layers is not None, signature, input_shapes(given)
+        request = layers is not None, signature, input_shapes(given), keys
         network = load_network(model, choice, *request)
     setup = replace(settings, target=Npu).load(chip)
     check_pipeline(description, network, given, inputs)
@@ -132,6 +136,8 @@ def infer(
         signature=signature,
         layers=layers,
         no_check=not settings.check_results,
+        key=key,
+        trust=trust,
         profile=profile,
     )
     step = Infer(
