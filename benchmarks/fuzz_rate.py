@@ -68,7 +68,9 @@ class Version:
         with tempfile.TemporaryDirectory() as out:
             options = ("--cases", str(cases), "--seed", str(seed), "--jobs", "1", "--out", out)
             start = children_seconds()
-            printed = self.python("-m", "ringcheck", "fuzz", *firmware.arguments, *options, "--json")
+            printed = self.python(
+                "-m", "ringcheck", "fuzz", *firmware.arguments, *options, "--json"
+            )
             return json.loads(printed)["commands"], children_seconds() - start
 
     def meter(self, firmware: Firmware) -> Callable[[], float]:

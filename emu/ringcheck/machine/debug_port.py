@@ -90,7 +90,7 @@ class DebugPort(Shared):
         self._core.set_watches(self._core.watches)
 
     def recent_branches(self) -> list[Branch]:
-        """Oldest first. The ring's next entry is scratch, so it is left out."""
+        """Oldest first."""
         hart = self._core.hart
         numbers = range(max(hart.branch_count - RECENT_BRANCHES + 1, 0), hart.branch_count)
         entries = (hart.branches[number % RECENT_BRANCHES] for number in numbers)
