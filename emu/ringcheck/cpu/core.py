@@ -19,6 +19,7 @@ from ringcheck.cpu.engine import UnicornEngine
 from ringcheck.cpu.features import CpuFeatures
 from ringcheck.cpu.isa import native_mask
 from ringcheck.cpu.sanitizer import NativeSanitizer
+from ringcheck_models.plain_register import PlainRegister
 
 MAX_SHADOWED_BYTES = 256 << 10
 CODE_PAGES = 2048
@@ -92,12 +93,14 @@ class Core:
         edges = np.zeros(2 * bindings.EDGE_COUNT, np.uint8)
         self._edges = edges[: bindings.EDGE_COUNT]
         self.edges = self._edges.view()
-        self.edges.flags.writeable = False  # The block hook remembers which counts are full.
+        self.edges.flags.writeable = False
         log_bytes = bindings.LOG_CAPACITY * bindings.LOGGED_ACCESS.size
         self._log, self._joined_log = (
             mmap.mmap(-1, log_bytes, flags=mmap.MAP_PRIVATE) for _ in range(2)
         )
         self._trace = np.zeros(bindings.TRACE_CAPACITY, bindings.TRACE_ENTRY)
+        call_bytes = bindings.ROUTINE_CAPACITY * bindings.ROUTINE_CALL.size
+        self._calls = mmap.mmap(-1, call_bytes, flags=mmap.MAP_PRIVATE)
         self._engine = UnicornEngine(arena_address, ram_pages * PAGE_BYTES, CODE_PAGES * PAGE_BYTES)
         layout = bindings.Layout(
             unicorn=self._engine.describe(),
@@ -113,6 +116,7 @@ class Core:
             log=_address_of(self._log),
             joined_log=_address_of(self._joined_log),
             trace=self._trace.ctypes.data,
+            calls=_address_of(self._calls),
             features=_describe(features),
         )
         address = library.core_create(ctypes.byref(layout))
@@ -137,6 +141,7 @@ class Core:
         self.watches: tuple[WatchedRange, ...] = ()
         self.reports_at_once = False
         self._native_watches = b""
+        self._plain_registers: list[PlainRegister] = []  # The library points into their cells.
 
     def reset(self) -> None:
         self._library.core_reset(self._handle)
@@ -146,9 +151,21 @@ class Core:
             raise ValueError(f"a tick cannot last {cycles_per_tick:,} cycles")
         self.hart.time_offset, self.hart.cycles_per_tick = offset_ticks, cycles_per_tick
 
+    def add_plain_register(self, address: int, plain: PlainRegister) -> None:
+        self._plain_registers.append(plain)
+        native = bindings.NativePlainRegister(
+            ctypes.addressof(plain.cells) + ctypes.sizeof(ctypes.c_uint64) * plain.index,
+            plain.cycles_per_tick,
+            address,
+            32 * bool(plain.is_high_half),
+            plain.writes_seen,
+            plain.stored_bits,
+            plain.cleared_bits,
+        )
+        self._library.core_add_plain_register(self._handle, ctypes.byref(native))
+
     def set_edges(self, counts: NDArray[np.uint8] | int) -> None:
         self._edges[:] = counts
-        self._library.core_forget_links(self._handle)
 
     def arena_offset(self, address: int) -> int:
         """Where an address of RAM lies in `arena`."""
@@ -181,6 +198,11 @@ class Core:
         port, entry_bytes = self.port, bindings.LOGGED_ACCESS.size
         count, port.log_count = port.log_count, 0
         return self._log[: count * entry_bytes], self._joined_log[: port.joined_count * entry_bytes]
+
+    def take_calls(self) -> bytes:
+        """Empty the log of `ROUTINE_CALL`s."""
+        count, self.port.call_count = self.port.call_count, 0
+        return self._calls[: count * bindings.ROUTINE_CALL.size]
 
     def take_trace(self) -> NDArray[Any]:
         entries = self._trace[: self.port.trace_count].copy()

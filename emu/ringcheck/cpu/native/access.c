@@ -41,6 +41,9 @@ Exit ask_for_register(Core *core, Instruction instruction, uint32_t address, uin
     if (core->port.size < 4) {
         return is_write ? EXIT_NARROW_WRITE : EXIT_NARROW_READ;
     }
+    if (serve_plain_register(core, is_write)) {
+        return finish_register_access(core);
+    }
     return is_write ? EXIT_WRITE : EXIT_READ;
 }
 
@@ -218,7 +221,7 @@ Exit step_atomic(Core *core, Instruction instruction) {
     Atomic kind = bits >> 27;
     bool reads = kind != STORE_CONDITIONAL, writes = kind != LOAD_RESERVED;
     Permission permission = writes ? MAY_WRITE : MAY_READ; /* What is writable is readable. */
-    core->steps_owed = ROUND_TRIP_STEPS;
+    owe_steps_unless_in_place(core);
     if (core->has_armed_trigger &&
         matches_trigger(core, address, 4, reads * TRIGGER_LOAD | writes * TRIGGER_STORE)) {
         return take_exception(core, CAUSE_BREAKPOINT, address);
