@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from flatbuffers import flexbuffers
 
+from ringcheck import InputError
 from ringcheck.convert.program import TensorSpec
 from ringcheck.targets.npu.pipeline.description import load_description
 from support.litert_models import ModelFile, litert_interpreter, run_litert
@@ -45,3 +46,19 @@ def test_boxes_equal_litert_s(seed):
     assert [each["class"] for each in found] == classes[0, : len(found)].tolist()
     assert [each["score"] for each in found] == best[0, : len(found)].tolist()
     np.testing.assert_allclose([each["box"] for each in found], places[0, : len(found)], atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("anchor", "keys", "cause"),
+    [
+        ([0.5, 0.5, 0.1, np.nan], {}, "anchors: row 0 must be finite"),
+        ([0.5, 0.5, -0.1, 0.1], {}, "with a height and a width above 0"),
+        ([0.5, 0.5, 0.1, 0.1], {"max_overlap": 50}, "max_overlap: must be from 0 to 1"),
+    ],
+)
+def test_settings_that_would_suppress_the_wrong_boxes_are_refused(anchor, keys, cause):
+    np.save("anchors.npy", [anchor])
+    step = {"kind": "boxes", "offsets": 0, "scores": 0, "anchors": "anchors.npy"} | keys
+    description = load_description(pipeline_file(postprocess=[step]))
+    with pytest.raises(InputError, match=cause):
+        description.steps([TensorSpec("", 0, (1, 1, 4), "float32", 0.0, 0, None)])

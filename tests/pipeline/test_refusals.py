@@ -19,6 +19,8 @@ from support.pipelines import (
     sound_model,
     wav_file,
 )
+from support.small_models import Sample
+from support.tflite_builder import Network
 
 NV12 = {"format": "nv12", "width": 8, "height": 6}
 
@@ -49,6 +51,8 @@ def test_a_pipeline_must_agree_with_the_stored_contract(change, cause):
         ({"preprocess": PICTURE | {"layout": "nchw"}}, "not one rgb picture in the layout nchw"),
         ({"preprocess": PICTURE | {"color": "gray"}}, "not one gray picture"),
         ({"preprocess": PICTURE | {"std": 0}}, "std must be above 0"),
+        ({"preprocess": PICTURE | {"std": 1}}, "samples from 0 to 255 would take only 2 of"),
+        ({"preprocess": PICTURE | {"std": [255, 255, 65025]}}, "which stand for 0 to 1"),
         ({"preprocess": PICTURE | {"mean": [1, 2]}}, "need 3 values"),
         ({"preprocess": PICTURE | {"mean": float("nan")}}, "preprocess.mean: must be a finite"),
         ({"preprocess": {"kind": "picture", "mean": 0, "std": 1}}, "preprocess.color: is missing"),
@@ -65,6 +69,15 @@ def test_a_pipeline_must_fit_its_model_and_source(tables, cause):
     picture_model()
     picture_file()
     assert_refused(infer("in.png", **tables), cause)
+
+
+@pytest.mark.parametrize(("shape", "color"), [((1, 784), "gray"), ((1, 1, 1, 3), "rgb")])
+def test_a_picture_is_not_squeezed_into_a_flat_input_or_open_axes(shape, color):
+    network = Network()
+    network.relu(network.input(shape, 1 / 255, -128))
+    Sample(network, Path("model.tflite"))
+    picture_file()
+    assert_refused(infer("in.png", preprocess=PICTURE | {"color": color}), "by 1 pixels")
 
 
 def claiming(width, height):
@@ -114,6 +127,13 @@ def test_bad_sounds(make, cause):
     wav_file()
     make()
     assert_refused(infer("in.wav", preprocess=SOUND), "in.wav: ", cause)
+
+
+def test_a_wav_file_is_not_taken_for_raw_samples():
+    sound_model()
+    wav_file(frames=100)
+    source = {"format": "pcm", "sample_rate": 16000}
+    assert_refused(infer("in.wav", preprocess=SOUND, source=source), "in.wav: is a WAV file")
 
 
 def test_a_long_sound_is_cut_if_the_contract_says_so():

@@ -5,6 +5,8 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+import numpy as np
+
 from ringcheck.convert.program import TensorSpec
 from ringcheck.tomlfile import Table
 from ringcheck_protocol.errors import InputError
@@ -16,6 +18,7 @@ _CHOICES = {
     "resize": ("stretch", "center_crop"),
 }
 _LEAST_STD = 1e-9
+_LEAST_LEVELS = 16
 
 
 @dataclass(frozen=True)
@@ -54,8 +57,26 @@ class PictureContract:
             return f"mean and std need {self.channels} values each"
         if min(self.std) < _LEAST_STD:
             return "std must be above 0"
-        if self.sides(spec) is None:
+        if (sides := self.sides(spec)) is None:
             return f"it is not one {self.color} picture in the layout {self.layout}"
+        if min(sides) == 1:
+            return (
+                f"every picture would become {sides[1]:,} by {sides[0]:,} pixels; "
+                "`convert --input-shape` sizes axes that are open"
+            )
+        return None if spec.dtype == "float32" else self._lost_levels(spec)
+
+    def _lost_levels(self, spec: TensorSpec) -> str | None:
+        """A mean and a std that are for another model can leave it a blank picture."""
+        limits, scale = np.iinfo(spec.dtype), spec.scale or 1
+        low, high = limits.min - spec.zero_point, limits.max - spec.zero_point
+        for mean, std in zip(self.mean, self.std, strict=True):
+            steps = ((np.arange(256) - mean) / std / scale).round().clip(low, high)
+            if (levels := len(set(steps.tolist()))) < _LEAST_LEVELS:
+                return (
+                    f"with mean {mean:g} and std {std:g}, samples from 0 to 255 would take only "
+                    f"{levels} of its values, which stand for {low * scale:.4g} to {high * scale:.4g}"
+                )
         return None
 
 

@@ -85,6 +85,10 @@ class Boxes(Postprocess):
         if anchors.dtype.kind != "f" or anchors.shape != (count, 4):
             found = f"{anchors.dtype} of shape {list(anchors.shape)}"
             raise table.error("anchors", f"expected floats of shape [{count:g}, 4], found {found}")
+        is_sound = np.isfinite(anchors).all(axis=1) & (anchors[:, 2:] > 0).all(axis=1)
+        if not is_sound.all():
+            cause = f"row {is_sound.argmin():,} must be finite, with a height and a width above 0"
+            raise table.error("anchors", cause)
         shape = specs[self._scores].shape
         if math.prod(shape[:-1]) != count or not math.prod(shape):
             raise table.error("scores", f"has the shape {list(shape)}, for {count:g} anchors")
@@ -94,6 +98,8 @@ class Boxes(Postprocess):
         self._background = table.integer("background", 0, maximum=shape[-1] - 1)
         self._min_score = table.number("min_score", 0.5)
         self._max_overlap = table.number("max_overlap", 0.5)
+        if not 0 <= self._max_overlap <= 1:
+            raise table.error("max_overlap", f"must be from 0 to 1, not {self._max_overlap:g}")
         self._limit = table.integer("limit", 10, minimum=1)
         self._read_labels(shape[-1] - self._background)
 

@@ -58,6 +58,11 @@ class RawFormat:
             self._require_form(data, origin)
             data = data.tobytes()
         if self.name == "pcm":
+            if (data[:4], data[8:12]) == (b"RIFF", b"WAVE"):
+                raise InputError(
+                    f"{origin}: is a WAV file, and the pipeline's source is raw PCM",
+                    "hint: leave [source] out, to use the file's own rate and channels",
+                )
             return _sound(origin, data, self.sample_rate, self.channels)
         pixel_format = PixelFormat[self.name.upper()]
         if len(data) != (size_bytes := picture_bytes(self.width, self.height, pixel_format)):
