@@ -10,7 +10,7 @@ import pytest
 from PIL import Image
 from scipy.signal import resample_poly
 
-from ringcheck import open_device, open_pipeline
+from ringcheck import InputError, open_device, open_pipeline
 from ringcheck.targets.npu.driver.device import ALL_FEATURES
 from ringcheck_models.events import JobStarted
 from ringcheck_protocol.constants import Feature
@@ -105,6 +105,60 @@ def test_the_contract_gives_the_tensor_that_it_describes(dtype):
     assert (result.stages[1].processor == "cpu") == (dtype == "float32")
 
 
+def unscaled_model(dtype, name):
+    network, shape = Network(), (1, 2, 3, 3)
+    source = network.input(shape)
+    for index in (source, network.operator(name, (source,), network.activation(shape))):
+        network.change_tensor(index, dtype=dtype, quantization=None)
+    return network
+
+
+def test_an_input_with_no_scale_gets_the_samples_themselves():
+    network = unscaled_model("uint8", "CAST")
+    network.change_tensor(1, dtype="float32")
+    Sample(network, Path("model.tflite"))
+    pixels = picture_file(shape=(2, 3, 3))
+    result = run("in.png", pipeline_file(preprocess=PICTURE | {"std": 1}))
+    np.testing.assert_array_equal(result.inference.outputs[0][0], pixels)
+    assert result.stages[1].processor == "vision"
+
+
+def test_a_result_that_is_not_finite_is_null_in_json():
+    Sample(unscaled_model("float32", "LOG"), Path("model.tflite"))
+    Image.new("RGB", (3, 2), (0, 1, 2)).save("in.png")
+    contract = PICTURE | {"mean": 1, "std": 1}
+    pipeline_file(preprocess=contract, postprocess=[{"kind": "dequantize"}])
+    ran = ringcheck("infer", "p.toml", "--input", "in.png", "--json")
+    assert ran.status == 0
+    assert ran.json["results"][0][0][0][0] == [None, None, 0]
+
+
+def test_a_picture_that_ddr_has_no_room_for_goes_to_the_cpu():
+    picture_model()
+    picture_file(shape=(600, 600, 3), compress_level=0)
+    pipeline_file(preprocess=PICTURE)
+    heading = 'format = "ringcheck-platform"\nversion = 1\nname = "small"\nextends = "npu"\n'
+    Path("small.toml").write_text(heading + '[memories.ddr]\nsize = "1M"')
+    ran = ringcheck("infer", "p.toml", "--input", "in.png", "--platform", "small.toml", "--json")
+    assert ran.status == 0
+    assert ran.json["stages"][1]["reason"] == "DDR has no room for the source beside the model"
+
+
+def test_a_pipeline_outlives_a_source_that_could_not_be_loaded():
+    sample, pixels = picture_model(), picture_file("small.png", (12, 10, 3))
+    picture_file("large.png", (300, 300, 3))
+    with (
+        open_device() as device,
+        open_pipeline(device, pipeline_file(preprocess=PICTURE)) as opened,
+    ):
+        opened.run("small.png")
+        device.raw.memory.allocate(device.raw.memory.longest_free_bytes - 65536)
+        with pytest.raises(InputError, match="DDR: cannot allocate"):
+            opened.run("large.png")
+        found = opened.run("small.png").inference.outputs[0]
+    np.testing.assert_array_equal(found, answer(sample, pixels))
+
+
 def test_the_stored_sample_takes_a_raw_frame_as_bytes_an_array_or_a_file():
     picture_model()
     shutil.copy(FIXTURES / "pipeline-v1.toml", "p.toml")
@@ -161,6 +215,9 @@ def test_a_converted_model_takes_a_file_through_its_own_contract():
     sound_model()
     wav_file()
     assert ringcheck("convert", pipeline_file(preprocess=SOUND), "-o", "out.tflite").status == 0
+    assert (
+        "takes   a sound: sample_rate 16000, trim false" in ringcheck("inspect", "out.tflite").out
+    )
     arguments = ("--input", "in.wav", "--output", "out.npy", "--save-scenario", "saved.toml")
     ran = ringcheck("infer", "out.tflite", *arguments, "--json")
     assert [each["processor"] for each in ran.json["stages"]] == ["cpu", "audio", "npu"]

@@ -1,5 +1,6 @@
 """`infer`: a TFLite model, through the rings and the firmware."""
 
+import json
 import os
 from dataclasses import asdict, replace
 from pathlib import Path, PurePath
@@ -26,14 +27,8 @@ from ringcheck.scenario import Scenario, save_scenario
 from ringcheck.target.bench import Bench
 from ringcheck.target.settings import Settings
 from ringcheck.targets.npu.model_scenario import model_scenario, require_traffic
-from ringcheck.targets.npu.pipeline.description import (
-    load_description,
-)
-from ringcheck.targets.npu.pipeline.planner import (
-    check_pipeline,
-    input_shapes,
-    with_cycles,
-)
+from ringcheck.targets.npu.pipeline.description import load_description
+from ringcheck.targets.npu.pipeline.planner import check_pipeline, input_shapes, with_cycles
 from ringcheck.targets.npu.runtime.layer_timing import LayerTiming
 from ringcheck.targets.npu.runtime.session import Inference
 from ringcheck.targets.npu.runtime.tensor_files import is_npy, write_tensor, write_tensors
@@ -208,7 +203,7 @@ def infer(
         layers=rows,
         stages=stages,
         copies=ended and ended.copies,
-        results=ended and ended.results,
+        results=ended and json.loads(json.dumps(ended.results), parse_constant=lambda _: None),
         retries=inference and inference.retries,
         records=inference and inference.records,
         inference_cycles=inference and inference.cycles,

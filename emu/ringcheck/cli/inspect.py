@@ -191,6 +191,10 @@ def _show_converted_model(path: str, report: Report) -> None:
         f"  needs   ABI {report['abi']}; {', '.join(report['features']) or 'no features'}",
         f"  signer  {report['signer'] or 'none'}",
     )
+    for kind, keys in (report["contract"] or {}).items():
+        if keys:
+            listed = ", ".join(f"{key} {json.dumps(value)}" for key, value in keys.items())
+            print_lines(f"  takes   a {kind}: {listed}")
     _show_inputs_and_outputs(report)
     columns = ("outputs", "commands", "tiles", "bytes_moved", "estimated_cycles")
     print_operators(report["operators"], columns)

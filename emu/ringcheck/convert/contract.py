@@ -110,12 +110,12 @@ class Contract:
         if len(inputs) != 1:
             raise InputError(f"{place}: needs a model with one input, not {len(inputs)}")
         (spec,) = inputs
-        # A sound may go in as plain PCM, with no scale.
-        is_pcm = self.sound is not None and spec.dtype == "int16"
+        # Samples may go in as they are, with no scale.
+        is_plain = spec.dtype == ("int16" if self.sound else "uint8")
         is_real = spec.dtype == "float32" or (
             spec.dtype in ("int8", "uint8", "int16") and spec.scale
         )
-        cause = kind.misfit(spec) if is_real or is_pcm else "it is neither quantized nor float32"
+        cause = kind.misfit(spec) if is_real or is_plain else "it is neither quantized nor float32"
         if cause:
             form = f"{spec.dtype} of shape {list(spec.shape)}"
             raise InputError(f"{place}: does not fit the model's input, {form}: {cause}")

@@ -28,10 +28,15 @@ _Given = StrPath | bytes | NDArray[Any]
 class Pipeline:
     """It is planned again whenever a source has another size or format than the last."""
 
-    def __init__(self, description: PipelineDescription, session: Session) -> None:
+    def __init__(
+        self, description: PipelineDescription, session: Session, free_ddr_bytes: int
+    ) -> None:
         assert isinstance(session.device, EmulatedDevice)
         self._description, self._session = description, session
         self._model: Network = session.network
+        self._loaded: Network | None = session.network
+        self._free_ddr_bytes = free_ddr_bytes
+        """Before the model was loaded."""
         self._timing = LayerTiming(session.device.bench.machine)
         self._has_run = self._is_closed = False
 
@@ -51,10 +56,12 @@ class Pipeline:
         if self._is_closed:
             raise InputError(f"{self._model.source}: the pipeline is closed")
         plan = self._plan(source)
-        if plan.network != self._session.network:
+        if plan.network != self._loaded:
             if self._has_run and self._model.state:
                 raise InputError(f"{self._model.source}: has state, so its sources must be alike")
+            self._loaded = None  # If this fails, the next run loads its own.
             self._session = self._session.replaced_by(plan.network)
+            self._loaded = plan.network
         result = plan.run(self._session)
         self._has_run = True
         return with_cycles(result, self._timing.cycles(plan.network, result.inference))
@@ -75,12 +82,13 @@ class Pipeline:
                 "hint: for bytes or an array, give its format in the pipeline's [source]",
             )
         check_pipeline(description, self._model, inputs, [name])
-        return plan_pipeline(description, self._model, inputs, self._session.device.features)
+        features = self._session.device.features
+        return plan_pipeline(description, self._model, inputs, features, self._free_ddr_bytes)
 
 
 def open_pipeline(device: EmulatedDevice, path: StrPath, **options: Any) -> Pipeline:
     """Load a pipeline file, or a model that has a contract. Options are those of `open_session`."""
-    description = load_description(path)
+    description, free_ddr_bytes = load_description(path), device.raw.memory.longest_free_bytes
     session = open_session(device, description.model, **options)
     try:
         description.require_contract(session.network, "a picture or a sound")
@@ -88,4 +96,4 @@ def open_pipeline(device: EmulatedDevice, path: StrPath, **options: Any) -> Pipe
     except InputError:
         session.close()
         raise
-    return Pipeline(description, session)
+    return Pipeline(description, session, free_ddr_bytes)

@@ -12,6 +12,10 @@ class Allocator:
         self._free = [(base, base + size_bytes)]
         self._ends: dict[int, int] = {}
 
+    @property
+    def longest_free_bytes(self) -> int:
+        return max((high - low for low, high in self._free), default=0)
+
     def allocate(self, length_bytes: int, alignment: int = 64) -> int:
         for index, (low, high) in enumerate(self._free):
             start = low + -low % alignment
@@ -21,7 +25,7 @@ class Allocator:
                 self._free[index : index + 1] = [run for run in rest if run[0] < run[1]]
                 self._ends[start] = end
                 return start
-        largest = max((high - low for low, high in self._free), default=0)
+        largest = self.longest_free_bytes
         raise InputError(
             f"DDR: cannot allocate {length_bytes:,} bytes; the longest free run is {largest:,}"
         )

@@ -16,11 +16,14 @@ from ringcheck.targets.npu.pipeline.preprocessing import Preprocessing, preproce
 from ringcheck.targets.npu.pipeline.sources import Source
 from ringcheck.targets.npu.reference.units import broken_unit_rule
 from ringcheck.targets.npu.runtime.notes import OperatorRanOnCpu
+from ringcheck.targets.npu.runtime.npu_stages import buffer_sizes
 from ringcheck.targets.npu.runtime.session import Inference, Session
 from ringcheck_protocol.constants import Feature
 from ringcheck_protocol.errors import InputError
 
 _HOST_MEMORY = "host memory"
+_QUEUE_ROOM_BYTES = 4096
+"""Enough for a session's rings, and to align its buffers."""
 
 
 @dataclass(frozen=True)
@@ -104,6 +107,7 @@ def plan_pipeline(
     network: Network,
     inputs: Sequence[PipelineInput],
     features: Feature,
+    free_ddr_bytes: int,
 ) -> PipelinePlan:
     steps, arrays = description.steps(network.outputs), _arrays(inputs)
     stages = [PipelineStage("source", "cpu"), *_model_stages(network)]
@@ -113,10 +117,14 @@ def plan_pipeline(
         name, reason = work.command.opcode.name.lower(), work.obstacle or (broken and broken[1])
         if missing := (kind.feature | Feature.COMMAND_BUFFERS) & ~features:
             reason = f"the device does not offer {missing.name}"
+        if not reason:
+            fused, memory = fuse(network, work.command, work.operands)
+            if sum(buffer_sizes(fused)) + _QUEUE_ROOM_BYTES > free_ddr_bytes:
+                reason = "DDR has no room for the source beside the model"
         if reason:
             arrays, stage = [work.on_cpu()], PipelineStage(name, "cpu", reason)
         else:
-            arrays, (network, memory) = [*work.operands], fuse(network, work.command, work.operands)
+            arrays, network = [*work.operands], fused
             stage = PipelineStage(name, kind.name, None, (UNIT_OPERATOR,), memory)
         stages.insert(1, stage)
     linked = (

@@ -98,7 +98,7 @@ def _of_picture(
     if spec.dtype not in ("int8", "uint8"):
         obstacle = f"the model takes {spec.dtype}, and the unit writes 8-bit integers"
     else:
-        gains = 1 / (std * spec.scale)
+        gains = 1 / (std * (spec.scale or 1))
         fixed = {"gain": gains * 4096, "bias": (spec.zero_point - mean * gains) * 16}
         if all(abs(values).max() < 32767 for values in fixed.values()):
             fields = {f"{k}{n}": round(x) for k, xs in fixed.items() for n, x in enumerate(xs)}
@@ -151,5 +151,6 @@ def _of_sound(contract: SoundContract, spec: TensorSpec, sound: Sound) -> Prepro
 def _stored(values: NDArray[Any], spec: TensorSpec) -> NDArray[Any]:
     if spec.dtype != "float32":
         limits = np.iinfo(spec.dtype)
-        values = (np.round(values / spec.scale) + spec.zero_point).clip(limits.min, limits.max)
+        steps = np.round(values / (spec.scale or 1))
+        values = (steps + spec.zero_point).clip(limits.min, limits.max)
     return values.astype(spec.dtype).reshape(spec.shape)

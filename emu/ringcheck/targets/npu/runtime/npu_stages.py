@@ -42,23 +42,25 @@ def require_chip(device: Device, network: Network) -> None:
         )
 
 
+def buffer_sizes(network: Network) -> tuple[int, ...]:
+    """In bytes: for the commands, the constants and the arena."""
+    needs = ((len(x.commands), len(x.constants), x.arena_bytes) for x in network.programs)
+    return tuple(max(1, *sizes) for sizes in zip(*needs, strict=True))
+
+
 class NpuStages:
     """The programs take turns in the buffers, since a device can map only a few."""
 
     def __init__(self, device: Device, network: Network, priority: int) -> None:
-        programs = network.programs
+        command_bytes, constant_bytes, arena_bytes = buffer_sizes(network)
         self._context = context = device.context(network.tensor_bytes)
         try:
             if network.key is not None:
                 context.load_key(network.key.secret)
             self._queue = context.queue(priority)
-            self._commands = context.buffer(
-                max(1, *(len(each.commands) for each in programs)), Permission.EXECUTE
-            )
-            self._constants = context.buffer(
-                max(1, *(len(each.constants) for each in programs)), Permission.READ
-            )
-            self._arena = context.buffer(max(1, *(each.arena_bytes for each in programs)))
+            self._commands = context.buffer(command_bytes, Permission.EXECUTE)
+            self._constants = context.buffer(constant_bytes, Permission.READ)
+            self._arena = context.buffer(arena_bytes)
         except (InputError, StatusError):
             context.close()
             raise

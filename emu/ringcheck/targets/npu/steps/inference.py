@@ -55,7 +55,8 @@ class Infer(Step):
     def play(self, session: RingSession) -> None:
         reporter, features = session.chip.emulated.reporter, session.device.features
         network = self.reload(features) if self.network.features & ~features else self.network
-        plan = plan_pipeline(self.description, network, self.inputs, features)
+        free_bytes = session.device.raw.memory.longest_free_bytes
+        plan = plan_pipeline(self.description, network, self.inputs, features, free_bytes)
         self.plans.append(plan)
         network = plan.network
         if not network.programs:
