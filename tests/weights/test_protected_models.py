@@ -13,6 +13,7 @@ from ringcheck.convert.network import Network
 from ringcheck.machine.machine import Machine
 from ringcheck.machine.platform import load_platform
 from ringcheck_models.block import BusError, Event, ResetKind
+from ringcheck_models.data_mover import decoder
 from ringcheck_protocol.registers import KEYS_BASE, KeyStoreRegisters
 from support.command_line import assert_refused, ringcheck
 from support.firmware import platform_file
@@ -226,3 +227,12 @@ def test_the_delegate_takes_a_key(sample, keys, protected):
     np.testing.assert_array_equal(invoke(interpreter, sample.input)[0], sample.expected)
     with pytest.raises(RuntimeError, match="is encrypted, and no key was given"):
         interpreter_of(protected.read_bytes(), load())
+
+
+def test_a_wrong_result_of_decrypting_shows_no_weight(sample, keys, protected, monkeypatch):
+    expanded = decoder._expanded
+    monkeypatch.setattr(decoder, "_expanded", lambda *given: expanded(*given)[::-1])
+    ran = ringcheck("infer", protected, *sample.given, *keys.opening, "--no-bundle", "--json")
+    failure = ran.json["failure"]
+    assert "DECRYPT leaves the plain byte at" in failure["expected"]
+    assert failure["observed"].startswith("another; ")

@@ -254,11 +254,14 @@ class DataMonitor:
         reads_ddr = any(source.space == IOMMU for source in work.sources)
         if not self._device.is_coherent and reads_ddr and self._stale_reads() > job.stale_reads:
             requirement = "CACHE-001"
+        due, found = f"{expected[place]:#04x}", f"{observed[place]:#04x}"
+        if job.key is not None:  # Reports and bundles are passed on.
+            due, found = "the plain byte", "another"
         raise Breach(
             requirement,
-            f"{subject}{work.opcode.name} leaves {expected[place]:#04x} at {address:#010x}"
+            f"{subject}{work.opcode.name} leaves {due} at {address:#010x}"
             + ("" if is_whole else ", or the old byte"),
-            f"{observed[place]:#04x}; {int(wrong.sum()):,} of {wrong.size:,} bytes are wrong",
+            f"{found}; {int(wrong.sum()):,} of {wrong.size:,} bytes are wrong",
             field=work.opcode.name,
         )
 
