@@ -75,7 +75,8 @@ class PictureContract:
             if (levels := len(set(steps.tolist()))) < _LEAST_LEVELS:
                 return (
                     f"with mean {mean:g} and std {std:g}, samples from 0 to 255 would take only "
-                    f"{levels} of its values, which stand for {low * scale:.4g} to {high * scale:.4g}"
+                    f"{levels} of its values, "
+                    f"which stand for {low * scale:.4g} to {high * scale:.4g}"
                 )
         return None
 
