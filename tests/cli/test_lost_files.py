@@ -42,7 +42,7 @@ NOT_OUTPUTS = {
     *("image", "model", "path", "paths", "sources", "folder"),
     *("--image", "--input", "--scenario", "--baseline", "--platform", "--profile", "--host-folder"),
     *("--device-module", "--target", "--transport", "--scheduler", "--rtl", "--only", "--range"),
-    *("--corpus", "--signature", "--input-shape"),
+    *("--corpus", "--signature", "--input-shape", "--key", "--trust", "--encrypt", "--sign"),
     *("--cc", "--cflags", "--fault", "--from", "--registers", "--load", "--console-input"),
 }
 EVERY_OUTPUT = [(name, flag) for name, (_, flags) in OUTPUTS.items() for flag in flags.split()]

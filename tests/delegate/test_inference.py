@@ -193,9 +193,9 @@ def test_an_input_whose_shape_was_folded_keeps_it(delegate, tmp_path, kernels):
 def test_the_chip_lasts_until_its_last_user_is_deleted(plain, last, monkeypatch):
     chips = []
 
-    def init(self, setup, right=SharedChip.__init__):
+    def init(self, *arguments, right=SharedChip.__init__):
         chips.append(weakref.ref(self))
-        right(self, setup)
+        right(self, *arguments)
 
     monkeypatch.setattr(SharedChip, "__init__", init)
     alive = {"delegate": load()}

@@ -33,7 +33,7 @@ class Wiretap:
     def __getattr__(self, name):
         return getattr(self._machine, name)
 
-    def subscribe(self, event_type, listener):
+    def subscribe(self, event_type, listener, routine_calls=True):
         self._listeners.append((event_type, listener))
 
     def show(self, event):

@@ -29,6 +29,6 @@ def test_one_byte_is_found(rig, name):
 
 
 def test_a_word_among_many_that_are_copied_is_found():
-    image = built_image(("paged/boot.c", ".features = OFF", ".reserved0[4] = 1, .features = OFF"))
+    image = built_image(("paged/boot.c", ".features = dev", ".reserved0[4] = 1, .features = dev"))
     failure = npu_bench(image).play(sample_scenario()).failure
     assert str(failure.signature) == "RING-014 Capabilities.reserved0"
