@@ -80,6 +80,7 @@ def test_the_whole_suite_passes_but_for_the_decoder_that_the_twin_lacks():
 
 
 @pytest.mark.parametrize("bug", ["job_outlives_queue_reset", "waiter_survives_reset"])
+@pytest.mark.campaign
 def test_a_finding_replays(bug):
     Path("images").mkdir()
     Path("bad.elf").write_bytes(planted_elf(bug))

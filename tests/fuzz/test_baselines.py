@@ -97,6 +97,7 @@ def test_a_known_bug_hides_no_other(first, second, known, new, is_version_1):
 
 
 @pytest.mark.parametrize("edit", [WILD_STORE, SPIN_IN_RELU, CHANNELS])
+@pytest.mark.campaign
 def test_a_finding_alone_still_excuses_its_bug_after_a_rebuild(edit):
     steps = each_of(RELU)
     campaign([edit], "first", steps=steps)
@@ -124,6 +125,7 @@ def test_a_finding_that_was_saved_under_another_rule_still_excuses_its_bug():
 
 
 @pytest.mark.parametrize(("is_cause", "rule"), [(False, "SCHED-001"), (True, "RING-008")])
+@pytest.mark.campaign
 def test_a_stall_is_filed_under_a_wrap_only_if_it_needs_the_wrap(is_cause, rule):
     line = "    return !is_completion_ring_full(queue)"
     any_two = "resident/ring.c", line, f"{line} && distance(queue->sequence, queue->submitted) != 2"

@@ -90,6 +90,7 @@ def test_a_removed_check_is_found_and_minimised(broken, tmp_path, name):
     assert finding.scenario.origin.image_sha256 == load_image(broken(name)).sha256
 
 
+@pytest.mark.campaign
 def test_a_campaign_goes_on_after_a_finding_and_groups_its_repeats(broken, tmp_path, capsys):
     status, report = fuzz_json(
         capsys, broken("span"), "--cases", 300, "--seed", 1, "--out", tmp_path

@@ -99,6 +99,7 @@ def after_first_report(monkeypatch, action):
     monkeypatch.setattr(dispatch.Dispatcher, "collect", patched)
 
 
+@pytest.mark.campaign
 def test_campaigns_run_on_a_cluster_while_it_lasts(dask, tmp_path, monkeypatch):
     """One test, since a cluster takes seconds to start."""
     monkeypatch.setattr(dispatch, "_MAX_NEW_CASES", 5)

@@ -75,6 +75,7 @@ def race(tmp_path_factory):
     pytest.fail("no delay lost the doorbell")
 
 
+@pytest.mark.campaign
 def test_a_race_passes_on_another_image_only_once_other_timings_were_tried(race):
     _, scenario = race
     assert scenario.fragile

@@ -70,6 +70,7 @@ def test_the_sound_build_is_clean(sound):
 
 
 @pytest.mark.parametrize("name", RULES)
+@pytest.mark.campaign
 def test_a_bug_passes_the_sample_and_is_found(name, tmp_path):
     settings = nvme_bugs.build(name, tmp_path)
     setup = settings.load()

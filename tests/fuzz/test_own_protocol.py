@@ -365,6 +365,7 @@ def test_a_verdict_names_the_checks_that_the_target_leaves_off(folder):
         ("IN_MEMORY[0] >> 16", {"DMA-RANGE", "JOB-OUTPUT"}),
     ],
 )
+@pytest.mark.campaign
 def test_a_message_in_memory_is_rewritten_after_its_load(folder, fetch, rules):
     """Only a second load whose value is used does harm."""
     edit(folder, "firmware.c", "uint16_t end =", "uint32_t end =")

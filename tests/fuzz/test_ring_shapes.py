@@ -195,6 +195,7 @@ def test_a_count_past_its_array_must_be_refused(c, tmp_path):
         (7, True, {"ORDER"}),  # It moves its head before it reads.
     ],
 )
+@pytest.mark.campaign
 def test_a_phase_chosen_handles_and_indices_in_registers(tmp_path, bug, read_once, rules):
     registers, first = register_map(nvme_bugs.EXAMPLE / "nvme.svd"), 0xFFFD
     places = {"HEAD": registers.COMPLETE_HEAD[0], "TAIL": registers.SOURCE}
@@ -324,6 +325,7 @@ def test_sound_firmware_passes(packets, step):
 
 
 @pytest.mark.parametrize("owns", [0, 1])
+@pytest.mark.campaign
 def test_the_fuzzer_finds_nothing_in_sound_packets(packets, owns):
     setup = packets(owns=owns)
     assert fuzzed(setup.image.name, setup.target, 150) == {}

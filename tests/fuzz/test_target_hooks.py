@@ -33,6 +33,7 @@ def results(*options):
     return ran.status, {each["id"]: each["result"] for each in ran.json["results"]}
 
 
+@pytest.mark.campaign
 def test_the_guide_installs_a_target_that_needs_no_option(folder, monkeypatch):
     install, *lines = "".join(
         t for tag, t in fenced_blocks("targets.md") if tag == "sh"

@@ -72,6 +72,7 @@ def test_a_trusted_host_corrupts_nothing(tmp_path, board):
 
 
 @pytest.mark.parametrize("is_typed", [False, True])
+@pytest.mark.campaign
 def test_comparisons_lead_to_a_service_s_constants(is_typed, tmp_path):
     old = "    uint32_t vectors = "
     new = "    if (operation == RELU && count == 0x1234) {\n__builtin_trap();\n}\n" + old

@@ -64,6 +64,7 @@ def test_the_bench_passes(run_bench):
 
 
 @pytest.mark.parametrize("name", _QUICK_BUGS)
+@pytest.mark.campaign
 def test_a_planted_bug_is_caught(run_bench, name):
     bug, bench_test = BUGS[name]
     run_bench(*BENCH, bug=bug, only=bench_test).assert_caught()

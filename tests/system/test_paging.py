@@ -53,6 +53,7 @@ def test_one_slot_is_too_few_and_the_firmware_says_so(tmp_path):
         pytest.param(GCC, "-O2", "16K", marks=needs_gcc),
     ],
 )
+@pytest.mark.campaign
 def test_other_builds_give_the_same_data(tmp_path, cc, cflags, itcm):
     _, outcome = play_sample(tmp_path, itcm, built_image(cc=cc, cflags=cflags))
     assert outcome.failure is None
