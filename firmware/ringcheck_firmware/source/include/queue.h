@@ -47,7 +47,7 @@ struct work {
     uint32_t token;
     uint32_t token_value;
     uint32_t wait_began_at;
-    uint32_t pinned_buffers[BUFFER_LIMIT / 32];
+    uint32_t pinned_buffers[(BUFFER_LIMIT + 31) / 32];
 };
 
 union job {
