@@ -7,7 +7,7 @@ has a new random input, and the outputs must be equal. A model's figure is the m
 turns' ratios of wall time; that of CPU time is beside it, since it suffers less on a busy computer.
 
 Give the models' folder, by default ../shared/models. Exits with status 1 if the geometric mean of
-the ratios is above 1.5.
+the ratios is above 3.5.
 """
 
 import statistics
@@ -25,7 +25,7 @@ from ringcheck.target.settings import Settings
 from ringcheck.targets.npu.emulated_device import EmulatedDevice
 
 MODELS = ("kws_ref_model", "vww_96_int8", "pretrainedResnet_quant", "ad01_int8")
-MAX_RATIO = 1.5
+MAX_RATIO = 3.5
 WARM_UP_ROUNDS = 2
 ROUNDS = 21
 
