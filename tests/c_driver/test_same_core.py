@@ -140,7 +140,10 @@ def test_gcc_builds_it_from_a_changed_copy_of_the_firmware(tmp_path):
     assert run(example)[0] == 0
     edit(example / "mine", "include/device.h", " RC_FEATURE_COMPUTE |", "")
     make(example, *words)
-    assert run(example) == (1, ["npu_load: the firmware or this driver lacks a feature that the model needs"])
+    assert run(example) == (
+        1,
+        ["npu_load: the firmware or this driver lacks a feature that the model needs"],
+    )
 
 
 @campaign
