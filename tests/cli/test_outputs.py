@@ -87,6 +87,16 @@ def test_running_out_of_memory_in_a_fuzz_case(tmp_path, monkeypatch, jobs):
     assert_refused(ran, "error: out of memory")
 
 
+@pytest.mark.parametrize("kind", [MemoryError, SystemError])
+def test_a_shortage_of_memory_is_not_blamed_on_the_image(monkeypatch, kind):
+    def read(*_):
+        raise kind
+
+    monkeypatch.setattr("ringcheck.machine.elf._read", read)
+    monkeypatch.setattr("ringcheck_protocol.exhaustion._is_memory_short", lambda: True)
+    assert_refused(ringcheck("inspect", IMAGE_PATH), "error: out of memory")
+
+
 @pytest.mark.parametrize("room_mib", [8, 50, 100, 130])
 def test_a_limit_on_memory_is_status_2_whichever_library_meets_it(room_mib):
     """Some cannot be loaded, and some end the process themselves."""

@@ -82,6 +82,8 @@ def execute(arguments: list[str]) -> int:
         return _refuse(arguments, "interrupted", ExitStatus.INTERRUPTED)
     except Exception as error:
         refusal = error if isinstance(error, InputError) else exhaustion_of(error)
+        if isinstance(error.__context__, SystemError):  # No fault of the file that was being read.
+            refusal = exhaustion_of(error.__context__) or refusal
         if refusal := refusal or blame_users(error):
             return _show_refusal(arguments, refusal)
         print_error(*traceback.format_exc().splitlines(), "This is a bug in Ringcheck.")

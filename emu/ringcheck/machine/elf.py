@@ -67,7 +67,7 @@ def parse_elf(data: bytes, name: str) -> ElfContents:
     stream = _MeteredStream(data)
     try:
         return _read(data, stream, name)
-    except InputError:
+    except (InputError, MemoryError):
         raise
     except Exception as error:  # pyelftools raises many kinds of error on damaged input.
         if stream.read_bytes > MAX_TABLE_BYTES:
