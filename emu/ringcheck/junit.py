@@ -1,11 +1,11 @@
 """JUnit XML, the form in which CI servers read test results."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from enum import Enum
 from xml.etree import ElementTree
 
 from ringcheck.text import printable
+from ringcheck_protocol.frozen import frozen
 
 
 class Mark(Enum):
@@ -15,7 +15,7 @@ class Mark(Enum):
     SKIPPED = "skipped"
 
 
-@dataclass(frozen=True)
+@frozen
 class JUnitCase:
     group: str
     name: str

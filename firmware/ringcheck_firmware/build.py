@@ -7,13 +7,13 @@ import shlex
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
 from pathlib import Path
 
 from ringcheck_firmware.pack import pack
 from ringcheck_protocol.constants import PAGE_BYTES
 from ringcheck_protocol.errors import InputError
 from ringcheck_protocol.extras import install_hint
+from ringcheck_protocol.frozen import frozen
 from ringcheck_protocol.scratch import scratch_folder
 from ringcheck_protocol.text import decode_text
 
@@ -57,7 +57,7 @@ CLANG_SANITIZER_FLAGS = (
 )
 
 
-@dataclass(frozen=True)
+@frozen
 class Compiler:
     command: tuple[str, ...]
     link_flags: tuple[str, ...] = ()

@@ -2,13 +2,13 @@
 
 import io
 import zlib
-from dataclasses import dataclass
 
 from elftools.elf.constants import SH_FLAGS
 from elftools.elf.elffile import ELFFile
 
 from ringcheck_protocol.constants import PAGE_BYTES
 from ringcheck_protocol.errors import InputError
+from ringcheck_protocol.frozen import frozen
 from ringcheck_protocol.image import (
     IMAGE_FORMAT_VERSION,
     MAX_IMAGE_BYTES,
@@ -21,7 +21,7 @@ from ringcheck_protocol.image import (
 PAGED_PREFIX = ".paged."
 
 
-@dataclass(frozen=True)
+@frozen
 class Section:
     name: str
     address: int

@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import dataclasses
 import struct
-from dataclasses import dataclass
 from enum import Enum
 from functools import cached_property
 from operator import attrgetter
@@ -24,11 +23,12 @@ from construct import Int32ul as U32
 from construct import Int64sl as I64
 
 from ringcheck_protocol.errors import InputError
+from ringcheck_protocol.frozen import OnFirstUse, frozen
 
 __all__ = ["I8", "I16", "I32", "I64", "U8", "U16", "U32", "Field", "Record", "reserved", "wire"]
 
 
-@dataclass(frozen=True)
+@frozen
 class Field:
     """One field of a record, for generators and mutators."""
 
@@ -121,10 +121,9 @@ class Record:
     _decode: ClassVar[Any]
 
     def __init_subclass__(cls) -> None:
-        # The methods that `dataclass` compiles for each class would slow every start.
         cls.spec_name = vars(cls).get("spec_name", cls.__name__)
         cls.__doc__ = cls.__doc__ or cls.__name__
-        dataclass(init=False, repr=False, eq=False, frozen=True, kw_only=True)(cls)
+        frozen(cls, kw_only=True)
         cls.fields = {}
         offset = 0
         for declared in dataclasses.fields(cls):  # type: ignore[arg-type]
@@ -133,7 +132,6 @@ class Record:
             cls.fields[field.name] = field
             offset += field.size_bytes
         fields = cls.fields.values()
-        cls.layout = construct.Struct(*(field.name / field.subcon for field in fields))
         cls.handle_fields = tuple(field.name for field in fields if field.is_handle)
         cls.size_bytes = offset
         cls._codec = struct.Struct("<" + "".join(_struct_code(field) for field in fields))
@@ -141,17 +139,8 @@ class Record:
         cls._is_flat = len(fields) > 1 and all(
             field.count is None and not field.is_record for field in fields
         )
-        cls.__init__, cls._decode = _compile(cls, cls._codec)  # type: ignore[method-assign]
-
-    def __eq__(self, other: object) -> bool:
-        return self.__dict__ == other.__dict__ if type(other) is type(self) else NotImplemented
-
-    def __hash__(self) -> int:
-        return hash(tuple(self.__dict__.values()))
-
-    def __repr__(self) -> str:
-        shown = ", ".join(f"{name}={value!r}" for name, value in self.__dict__.items())
-        return f"{type(self).__qualname__}({shown})"
+        OnFirstUse(cls, "layout", _layout)
+        OnFirstUse(cls, "_decode", _decoder)
 
     def pack(self) -> bytes:
         try:
@@ -196,35 +185,31 @@ class Record:
         return "a field of bytes holds something else"
 
 
-def _compile(kind: type[Record], codec: struct.Struct) -> tuple[Any, Any]:
-    """An initialiser and a decoder, written out field by field as `dataclasses` does.
+def _layout(kind: type[Record]) -> Any:
+    return construct.Struct(*(field.name / field.subcon for field in kind.fields.values()))
 
-    They set the whole `__dict__` at once, where a frozen dataclass makes a call for each field.
-    """
+
+def _decoder(kind: Any) -> Any:
+    """Written out field by field, and with no call of the initialiser."""
     scope: dict[str, Any] = {"_kind": kind, "_new": object.__new__, "_set": object.__setattr__}
-    scope["_unpack"] = codec.unpack_from
-    parameters, given, decoded, leaf = [], [], [], 0
+    scope["_unpack"] = vars(kind)["_codec"].unpack_from
+    decoded, leaf = [], 0
     for name, field in kind.fields.items():
-        scope[f"_default_{name}"], scope[f"_type_{name}"] = getattr(kind, name), field.element
+        scope[f"_type_{name}"] = field.element
         items = [f"leaves[{leaf + n}]" for n in range(field.count or 1)]
         leaf += len(items)
         if field.is_record:
             items = [f"_type_{name}.unpack({item})" for item in items]
         value = items[0] if field.count is None else f"({', '.join(items)},)"
-        parameters.append(f"{name}=_default_{name}")
-        given.append(f"{name!r}: {name}")
         decoded.append(f"{name!r}: {value}")
     source = f"""
-def __init__({", ".join(["self", "*", *parameters] if parameters else ["self"])}):
-    _set(self, "__dict__", {{{", ".join(given)}}})
 def decode(data, offset):
     leaves, record = _unpack(data, offset), _new(_kind)
     _set(record, "__dict__", {{{", ".join(decoded)}}})
     return record
 """
-    exec(compile(source, f"<record {kind.__name__}>", "exec"), scope)
-    scope["__init__"].__qualname__ = f"{kind.__qualname__}.__init__"
-    return scope["__init__"], scope["decode"]
+    exec(source, scope)
+    return scope["decode"]
 
 
 def _struct_code(field: Field) -> str:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass
 from enum import Enum, IntEnum
 from types import MappingProxyType
 from typing import ClassVar, Protocol
@@ -13,9 +12,10 @@ from numpy.typing import NDArray
 
 from ringcheck_models.console_input import ConsoleInput
 from ringcheck_models.plain_register import PlainRegister
+from ringcheck_protocol.frozen import frozen
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Event:
     """Something that happened on the chip. Monitors, fault triggers and the event log see it."""
 
@@ -27,7 +27,7 @@ class Event:
     """The name of the block, or "cpu", or "host"."""
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class ConsoleOutput(Event):
     """Bytes that the firmware printed."""
 
@@ -35,7 +35,7 @@ class ConsoleOutput(Event):
     data: bytes
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class GuestExit(Event):
     """The firmware ended the run."""
 
@@ -44,7 +44,7 @@ class GuestExit(Event):
     code: int
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class DmaStarted(Event):
     """A user's block began a transfer, with these bus addresses."""
 
@@ -55,7 +55,7 @@ class DmaStarted(Event):
     """Its number among those of the block, from 1."""
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class DmaEnded(Event):
     kind: ClassVar[str] = "dma_ended"
     transfer: int | None
@@ -170,7 +170,7 @@ class Soc(Protocol):
         """After the current instruction, reset every block, load the image again and restart."""
 
 
-@dataclass(frozen=True)
+@frozen
 class Placement:
     """Where the platform file puts one block."""
 
@@ -184,7 +184,7 @@ class Placement:
     """The controller's input, for a block that is wired straight to it."""
 
 
-@dataclass(frozen=True)
+@frozen
 class NoSettings:
     pass
 

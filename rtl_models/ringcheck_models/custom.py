@@ -5,8 +5,9 @@ from __future__ import annotations
 import inspect
 import re
 from collections.abc import Callable, MutableSequence
-from dataclasses import dataclass
 from typing import Any, Protocol, TypeVar
+
+from ringcheck_protocol.frozen import frozen
 
 _F = TypeVar("_F", bound=Callable[..., Any])
 _PART = re.compile(r"([01-]+)|([a-z]\w*)(?::([1-9]\d?))?")
@@ -40,7 +41,7 @@ class Cpu(Protocol):
         """Likewise."""
 
 
-@dataclass(frozen=True)
+@frozen
 class CustomInstruction:
     name: str
     method: str

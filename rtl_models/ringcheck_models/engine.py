@@ -2,7 +2,6 @@
 
 from abc import abstractmethod
 from collections.abc import Callable
-from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any, Generic, TypeVar
 
@@ -16,6 +15,7 @@ from ringcheck_models.events import (
 from ringcheck_models.footprint import Footprint
 from ringcheck_models.job_run import JobRun, JobWork
 from ringcheck_models.settings import check_range, find_instances, find_memory, unknown_name
+from ringcheck_protocol.frozen import frozen
 from ringcheck_protocol.jobs import EngineState, JobTag
 from ringcheck_protocol.registers import EngineRegisters as Registers
 
@@ -29,7 +29,7 @@ class JobError(Exception):
     """Ends a job in ERROR. The message is the reason."""
 
 
-@dataclass(frozen=True)
+@frozen
 class EngineSettings:
     job_memory: str = "dtcm"
     setup_cycles: int = 32

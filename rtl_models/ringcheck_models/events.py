@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from enum import Enum
 from typing import TYPE_CHECKING, ClassVar, NamedTuple
 
 from ringcheck_models.block import Event, ResetKind
+from ringcheck_protocol.frozen import frozen
 
 if TYPE_CHECKING:
     from ringcheck_protocol.control import ResetCause
@@ -31,7 +31,7 @@ class Stalls(NamedTuple):
 NO_STALLS = Stalls()
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class JobStarted(Event):
     """A write to START, seen before the job is checked or has any effect."""
 
@@ -41,7 +41,7 @@ class JobStarted(Event):
     """None if the address is not that of a record in data TCM."""
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class StartIgnored(Event):
     """A write to START while the engine was busy."""
 
@@ -49,14 +49,14 @@ class StartIgnored(Event):
     job_address: int
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class JobHung(Event):
     """The running job's PROGRESS stands still from now on."""
 
     kind: ClassVar[str] = "job_hung"
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class JobEnded(Event):
     """Every started job that ends has one, after its last byte has landed."""
 
@@ -74,7 +74,7 @@ class JobEnded(Event):
     stalls: Stalls = NO_STALLS
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class EngineReset(Event):
     """A write to this engine's bit of ENGINE_RESET, seen before the job ends."""
 
@@ -82,7 +82,7 @@ class EngineReset(Event):
     stuck: bool
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class IommuUpdated(Event):
     """With neither permission, the mapping was removed."""
 
@@ -95,7 +95,7 @@ class IommuUpdated(Event):
     writable: bool
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class SlotMapped(Event):
     """A page-in: the slot now shows this window page."""
 
@@ -104,7 +104,7 @@ class SlotMapped(Event):
     window_address: int
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class SlotUnmapped(Event):
     """An eviction: the firmware took a page out of its slot. A reset is not one."""
 
@@ -113,7 +113,7 @@ class SlotUnmapped(Event):
     window_address: int
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class DoorbellRead(Event):
     """A read of SUBMITTED."""
 
@@ -122,7 +122,7 @@ class DoorbellRead(Event):
     value: int
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class DoorbellWritten(Event):
     """A write to SUBMITTED or CONSUMED, by either side."""
 
@@ -132,26 +132,26 @@ class DoorbellWritten(Event):
     is_consumed: bool
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class HostInterrupted(Event):
     """A write of 1 to HOST_INTERRUPT, whether or not it was already raised."""
 
     kind: ClassVar[str] = "host_interrupt"
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class HostNotified(HostInterrupted):
     """The controller has written to an `ipc_mailbox`."""
 
     channels: tuple[int, ...]
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class WatchdogBarked(Event):
     kind: ClassVar[str] = "bark"
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class ChipReset(Event):
     """Seen before anything is reset. The cause of a bite is WATCHDOG."""
 
@@ -160,12 +160,12 @@ class ChipReset(Event):
     cause: ResetCause
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class ControllerReleased(Event):
     kind: ClassVar[str] = "release"
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class ClockChanged(Event):
     """The values that hold from now on."""
 
@@ -174,7 +174,7 @@ class ClockChanged(Event):
     throttle: int
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class TrafficChanged(Event):
     """What the rest of the SoC asks of DDR from now on."""
 
@@ -183,7 +183,7 @@ class TrafficChanged(Event):
     priority: int
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class PowerChanged(Event):
     """A write to CONTROL, seen before its effects, or a change of GOOD. A reset is neither."""
 
@@ -192,7 +192,7 @@ class PowerChanged(Event):
     is_good: bool
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class BitsFlipped(Event):
     """A memory error. An uncorrectable one has changed this byte, and failed no job yet."""
 
@@ -201,19 +201,19 @@ class BitsFlipped(Event):
     is_correctable: bool
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Scrubbed(Event):
     kind: ClassVar[str] = "scrub"
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Renewed(Event):
     kind: ClassVar[str] = "renewal"
     address: int
     length_bytes: int
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class KeyCommitted(Event):
     """The slot now holds a key, which no event shows."""
 
@@ -221,7 +221,7 @@ class KeyCommitted(Event):
     slot: int
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class KeyErased(Event):
     """A write to ERASE has emptied a slot that held a key."""
 

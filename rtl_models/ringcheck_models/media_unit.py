@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from abc import abstractmethod
-from dataclasses import dataclass
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
@@ -16,10 +15,11 @@ from ringcheck_models.footprint import Footprint, FootprintRows
 from ringcheck_models.job_run import JobWork
 from ringcheck_models.settings import check_range
 from ringcheck_protocol.constants import MAX_TRANSFER_BYTES
+from ringcheck_protocol.frozen import frozen
 from ringcheck_protocol.jobs import AddressSpace, UnitJob
 
 
-@dataclass(frozen=True)
+@frozen
 class MediaUnitSettings(EngineSettings):
     memory: str = "tensor"
     iommu: str = "iommu"

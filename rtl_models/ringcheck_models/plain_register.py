@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import ctypes
 from collections.abc import Iterable
-from dataclasses import dataclass
 from enum import IntEnum
 from typing import TYPE_CHECKING
+
+from ringcheck_protocol.frozen import frozen
 
 if TYPE_CHECKING:
     Cells = ctypes.Array[ctypes.c_uint64]
@@ -30,7 +31,7 @@ class WritesSeen(IntEnum):
     NONE = 2
 
 
-@dataclass(frozen=True)
+@frozen
 class PlainRegister:
     """A word that reads as one half of a cell, and that reading does not change."""
 

@@ -1,17 +1,17 @@
 """A block that takes part in the jobs of engines: it slows, stops or guards them."""
 
-from dataclasses import dataclass
 from typing import Any
 
 from ringcheck_models.base_engine import BaseEngine
 from ringcheck_models.block import Block, Placement, Soc
 from ringcheck_models.engine import find_engines
 from ringcheck_models.media_unit import find_units
+from ringcheck_protocol.frozen import frozen
 
 AnyEngine = BaseEngine[Any]
 
 
-@dataclass(frozen=True)
+@frozen
 class ServiceSettings:
     dma: str = "dma"
     """This and the next name entries of the platform file, or are empty for none."""

@@ -1,7 +1,7 @@
 """The rules that a target's firmware must keep, and one that was broken."""
 
 import json
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from enum import Enum, Flag
 from functools import cache
 from importlib.resources import files
@@ -9,6 +9,7 @@ from importlib.resources import files
 from ringcheck.scenario.outcome import Failure, SteplessFailure
 from ringcheck.scenario.session import FailureError
 from ringcheck.scenario.signature import Signature
+from ringcheck_protocol.frozen import frozen
 
 
 class Owner(Enum):
@@ -25,7 +26,7 @@ class Level(Enum):
     SHOULD = "SHOULD"
 
 
-@dataclass(frozen=True)
+@frozen
 class Requirement:
     """One numbered rule of a protocol."""
 

@@ -3,7 +3,6 @@
 import functools
 import os
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Any
 
 import click
@@ -14,6 +13,7 @@ from ringcheck.cli.output_files import Output
 from ringcheck.target.bench import RunResult, Setup
 from ringcheck.target.settings import Settings
 from ringcheck_protocol.errors import InputError
+from ringcheck_protocol.frozen import frozen
 
 FOLDER_VARIABLE = "RINGCHECK_BUNDLES"
 DEFAULT_FOLDER = "fault-out"
@@ -21,7 +21,7 @@ DEFAULT_FOLDER = "fault-out"
 _Command = Callable[..., Any]
 
 
-@dataclass(frozen=True)
+@frozen
 class Bundles:
     path: str | None
     folder: str

@@ -3,16 +3,16 @@
 import os
 import re
 from collections.abc import Callable
-from dataclasses import dataclass
 from pathlib import Path
 
 from ringcheck.files import peek
 from ringcheck_protocol.errors import InputError
+from ringcheck_protocol.frozen import frozen
 
 _HEAD_BYTES = 1 << 16
 
 
-@dataclass(frozen=True)
+@frozen
 class FileKind:
     name: str
     """As in "would replace it with LCOV"."""

@@ -29,6 +29,7 @@ from ringcheck.files import (
 from ringcheck.text import command_line
 from ringcheck_protocol.errors import InputError
 from ringcheck_protocol.exhaustion import exhaustion_of
+from ringcheck_protocol.frozen import frozen
 from ringcheck_protocol.scratch import clear_abandoned
 
 _UNFINISHED = "the run has not finished: it is still going, or it crashed or was killed"
@@ -95,7 +96,7 @@ class WritingCommand(click.Command):
                 raise
 
 
-@dataclass(frozen=True)
+@frozen
 class _File:
     flag: str
     path: str

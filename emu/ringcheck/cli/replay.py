@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 
 import click
@@ -31,11 +31,12 @@ from ringcheck.target.mistaken_files import is_bundle
 from ringcheck.target.settings import Connections, Settings
 from ringcheck.text import as_argument, labelled
 from ringcheck_protocol.errors import InputError
+from ringcheck_protocol.frozen import frozen
 
 _MARKS = {Verdict.PASSED: Mark.PASSED, Verdict.FAILED: Mark.FAILED}
 
 
-@dataclass(frozen=True)
+@frozen
 class _Replayed:
     plan: Replay
     repeat: str

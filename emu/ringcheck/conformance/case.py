@@ -4,15 +4,15 @@ from __future__ import annotations
 
 import pkgutil
 from collections.abc import Callable
-from dataclasses import dataclass
 from enum import Flag
 from importlib import import_module
 from typing import Any, ClassVar
 
 from ringcheck_models.block import Event
+from ringcheck_protocol.frozen import frozen
 
 
-@dataclass(frozen=True)
+@frozen
 class Case:
     """One stimulus, and the checks that show whether it met a requirement."""
 
@@ -24,7 +24,7 @@ class Case:
     play: Callable[[Any], None]
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class CaseFailed(Event):
     """For timelines: the case that has just ended broke a requirement that is a MUST."""
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from enum import Enum, Flag
 
 from ringcheck.checks.requirements import Level, Requirement
@@ -15,6 +15,7 @@ from ringcheck.machine.user_members import refuse_verdict
 from ringcheck.scenario import Failure, Inconclusive, Outcome, Scenario, Verdict
 from ringcheck.target.bench import Bench, RunResult, Setup
 from ringcheck.target.transport import NO_MONITORS
+from ringcheck_protocol.frozen import frozen
 
 SHOWN_IDS = 24
 
@@ -30,7 +31,7 @@ class Grade(Enum):
     """Another failure kept a case from reaching it."""
 
 
-@dataclass(frozen=True)
+@frozen
 class CaseFailure:
     """The first failure that was seen of one requirement."""
 
@@ -41,7 +42,7 @@ class CaseFailure:
     result: RunResult
 
 
-@dataclass(frozen=True)
+@frozen
 class RequirementResult:
     requirement: Requirement
     grade: Grade

@@ -3,13 +3,13 @@
 import dataclasses
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 import numpy as np
 
 from ringcheck.convert.program import TensorSpec
 from ringcheck.tomlfile import Table
 from ringcheck_protocol.errors import InputError
+from ringcheck_protocol.frozen import frozen
 
 MAX_SAMPLE_RATE = 384_000
 _CHOICES = {
@@ -21,7 +21,7 @@ _LEAST_STD = 1e-9
 _LEAST_LEVELS = 16
 
 
-@dataclass(frozen=True)
+@frozen
 class PictureContract:
     """A sample p, from 0 to 255, stands for `(p - mean) / std`."""
 
@@ -81,7 +81,7 @@ class PictureContract:
         return None
 
 
-@dataclass(frozen=True)
+@frozen
 class SoundContract:
     """One channel. A 16-bit sample s stands for `s / 32768`."""
 
@@ -97,7 +97,7 @@ class SoundContract:
         return None
 
 
-@dataclass(frozen=True)
+@frozen
 class Contract:
     """It has one or the other."""
 

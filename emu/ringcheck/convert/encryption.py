@@ -3,13 +3,14 @@
 import hashlib
 import hmac
 import re
-from dataclasses import dataclass, field
+from dataclasses import field
 
 import numpy as np
 
 from ringcheck.files import StrPath, read_file
 from ringcheck_protocol.constants import KEY_BYTES, NONCE_BYTES
 from ringcheck_protocol.errors import InputError
+from ringcheck_protocol.frozen import frozen
 
 MAX_KEY_FILE_BYTES = 16384
 
@@ -18,7 +19,7 @@ class MissingKey(InputError):
     pass
 
 
-@dataclass(frozen=True)
+@frozen
 class KeyLock:
     """Ties a program to a key. Neither part tells anything of the key."""
 
@@ -28,7 +29,7 @@ class KeyLock:
     """Or anyone could add a command that copies the plain weights out."""
 
 
-@dataclass(frozen=True)
+@frozen
 class WeightKey:
     source: str
     """What messages call it: usually its path."""

@@ -5,16 +5,16 @@ Barriers come only from the bytes that the jobs touch, so a plan need not think 
 
 import itertools
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 
 from ringcheck.convert.timing import BARRIER_CYCLES, PAGE_IN_CYCLES, RECORD_CYCLES, WAKE_CYCLES
 from ringcheck_protocol.commands import Barrier, CommandFlag, Copy, Decode, Fill, NpuCommand
+from ringcheck_protocol.frozen import frozen
 
 # More than the engines can use; it bounds the search for conflicts.
 _MAX_PARALLEL_JOBS = 64
 
 
-@dataclass(frozen=True)
+@frozen
 class HandleSpan:
     handle: int
     start: int
@@ -24,7 +24,7 @@ class HandleSpan:
         return self.handle == other.handle and self.start < other.end and other.start < self.end
 
 
-@dataclass(frozen=True)
+@frozen
 class EngineJob:
     command: NpuCommand
     reads: tuple[HandleSpan, ...]
@@ -52,7 +52,7 @@ class EngineJob:
         )
 
 
-@dataclass(frozen=True)
+@frozen
 class Placed:
     """A job's place in the command buffer."""
 

@@ -2,8 +2,10 @@
 
 import math
 from collections import Counter
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Any
+
+from ringcheck_protocol.frozen import frozen
 
 Shape = tuple[int, ...]
 
@@ -15,7 +17,7 @@ HOST_TYPES = NUMBER_TYPES | {"string"}
 """Those that a NumPy array can hold, and so that can pass between partitions."""
 
 
-@dataclass(frozen=True)
+@frozen
 class Quantization:
     """One scale and zero point for the tensor, or one for each index of `axis`."""
 
@@ -24,7 +26,7 @@ class Quantization:
     axis: int = 0
 
 
-@dataclass(frozen=True)
+@frozen
 class Tensor:
     name: str
     shape: tuple[int, ...]
@@ -56,7 +58,7 @@ class Tensor:
         )
 
 
-@dataclass(frozen=True)
+@frozen
 class Options:
     """An operator's settings. Pairs are (height, width), and names are TFLite's."""
 
@@ -87,7 +89,7 @@ class Options:
     offset: bool = False
 
 
-@dataclass(frozen=True)
+@frozen
 class Operator:
     name: str
     """TFLite's name, such as CONV_2D. A custom operator's is CUSTOM:, then its own."""
@@ -98,7 +100,7 @@ class Operator:
     """None if the file has no options of a kind that Ringcheck reads for this operator."""
 
 
-@dataclass(frozen=True)
+@frozen
 class Model:
     """One subgraph, with its operators in the order in which they run."""
 

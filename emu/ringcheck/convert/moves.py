@@ -3,11 +3,11 @@
 import itertools
 import math
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
 
 from ringcheck.convert.operands import Activation, OperatorView
 from ringcheck.convert.step import MAX_AXIS, Move, MoveAxis, MoveStep
 from ringcheck_protocol.constants import MAX_TRANSFER_BYTES
+from ringcheck_protocol.frozen import frozen
 
 MAX_MOVES = 4096
 """For one step."""
@@ -15,7 +15,7 @@ MAX_MOVES = 4096
 _ONCE = MoveAxis(1, 0, 0)
 
 
-@dataclass(frozen=True)
+@frozen
 class LoopNest:
     """Nested loops over part of the output, outermost first, and over what each part reads."""
 

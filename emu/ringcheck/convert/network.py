@@ -4,7 +4,7 @@ import dataclasses
 import hmac
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Any, Self
 
 import numpy as np
@@ -15,12 +15,13 @@ from ringcheck.convert.encryption import MissingKey, WeightKey
 from ringcheck.convert.program import Program, TensorSpec
 from ringcheck_protocol.constants import Feature
 from ringcheck_protocol.errors import InputError
+from ringcheck_protocol.frozen import frozen
 
 DYNAMIC_SHAPE = (-1,)
 """That of a tensor whose rank and sizes are known only after a run. It is never on the NPU."""
 
 
-@dataclass(frozen=True)
+@frozen
 class Fallback:
     """Why an operator is not on the NPU."""
 
@@ -29,7 +30,7 @@ class Fallback:
     remedy: str
 
 
-@dataclass(frozen=True)
+@frozen
 class CpuLayer:
     operator_index: int
     operator_name: str
@@ -37,7 +38,7 @@ class CpuLayer:
     violations: tuple[Fallback, ...]
 
 
-@dataclass(frozen=True)
+@frozen
 class CpuStage:
     """Operators that LiteRT runs."""
 
@@ -55,7 +56,7 @@ class CpuStage:
 Stage = Program | CpuStage
 
 
-@dataclass(frozen=True)
+@frozen
 class Network:
     """Stages pass tensors to each other by their indices in the source model."""
 

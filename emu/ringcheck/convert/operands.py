@@ -3,7 +3,7 @@
 import itertools
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Any
 
 import numpy as np
@@ -13,6 +13,7 @@ from ringcheck.convert.model import Model, Operator, Options, Tensor
 from ringcheck.convert.violation import RuleViolation, Unsupported
 from ringcheck_protocol.commands import Precision
 from ringcheck_protocol.errors import InputError
+from ringcheck_protocol.frozen import frozen
 
 MAX_BUFFER_BYTES = 64 << 20
 MAX_OUTPUT_CHANNELS = 1 << 18
@@ -23,7 +24,7 @@ _QUANTIZE = "quantize the whole model to int8, or to int16 activations with int8
 _SCALE_TOLERANCE = 1e-6
 
 
-@dataclass(frozen=True)
+@frozen
 class Activation:
     """An int8 or int16 tensor with a fixed shape, one scale and one zero point."""
 
@@ -58,7 +59,7 @@ class Activation:
         return -half, half - 1
 
 
-@dataclass(frozen=True)
+@frozen
 class Weights:
     shape: tuple[int, ...]
     data: bytes
@@ -71,7 +72,7 @@ class Weights:
         return self.shape[self.channel_axis]
 
 
-@dataclass(frozen=True)
+@frozen
 class TensorUse:
     """A tensor in one role, such as an operator's weights."""
 
@@ -177,7 +178,7 @@ class TensorUse:
             raise self.malformed(f"has shape {shape}; expected {rank} dimensions")
 
 
-@dataclass(frozen=True)
+@frozen
 class OperatorView:
     """One operator's tensors and options."""
 

@@ -1,6 +1,6 @@
 """Stores a program's constants as streams, and turns the copies that load them into decodings."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
@@ -12,9 +12,10 @@ from ringcheck.convert.streams import encode_stream
 from ringcheck.convert.transfers import Address, TransferRows, copy_rows
 from ringcheck_protocol.commands import Copy, Decode, Decrypt
 from ringcheck_protocol.constants import TENSOR_HANDLE
+from ringcheck_protocol.frozen import frozen
 
 
-@dataclass(frozen=True)
+@frozen
 class Packing:
     """Constants are compressed, and with a key also encrypted."""
 

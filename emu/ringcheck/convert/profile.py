@@ -5,7 +5,7 @@ import hashlib
 import json
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import field
 from pathlib import Path
 from typing import Any, Self
 
@@ -15,6 +15,7 @@ from ringcheck.tomlfile import Table, load_toml, quote, suggestion
 from ringcheck_models.chip_info.model import ChipInfoSettings
 from ringcheck_protocol.constants import TENSOR_SHARE_ALIGNMENT
 from ringcheck_protocol.errors import InputError
+from ringcheck_protocol.frozen import frozen
 
 FORMAT = "ringcheck-profile"
 VERSION = 1
@@ -62,7 +63,7 @@ _LIMIT_KEYS: dict[str, tuple[str, ...]] = {
 }
 
 
-@dataclass(frozen=True)
+@frozen
 class FirstConvolution:
     """An exception for a model's first CONV_2D, if it has just this many input channels.
 
@@ -74,7 +75,7 @@ class FirstConvolution:
     max_kernel_width: int | None = None
 
 
-@dataclass(frozen=True)
+@frozen
 class Limits:
     """What a profile asks of one operator. None is no limit."""
 
@@ -91,7 +92,7 @@ class Limits:
     first: FirstConvolution | None = None
 
 
-@dataclass(frozen=True)
+@frozen
 class Profile:
     name: str
     allow_fallback: bool

@@ -1,6 +1,5 @@
 """A network, lowered to one command buffer and the layout of the memory that it uses."""
 
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -8,12 +7,13 @@ from numpy.typing import NDArray
 
 from ringcheck.convert.encryption import KeyLock
 from ringcheck_protocol.constants import FIRST_BINDING_HANDLE, Feature
+from ringcheck_protocol.frozen import frozen
 
 CONSTANTS_BINDING = FIRST_BINDING_HANDLE
 ARENA_BINDING = FIRST_BINDING_HANDLE + 1
 
 
-@dataclass(frozen=True)
+@frozen
 class TensorSpec:
     """A dense, row-major tensor. A stored value q stands for `scale * (q - zero_point)`."""
 
@@ -34,7 +34,7 @@ class TensorSpec:
         return np.ndarray(self.shape, self.dtype, arena, self.offset).copy()
 
 
-@dataclass(frozen=True)
+@frozen
 class Layer:
     """A source operator. Its records are those from `first_record` up to `end_record`, from 0.
 
@@ -54,7 +54,7 @@ class Layer:
     estimated_cycles: int
 
 
-@dataclass(frozen=True)
+@frozen
 class Program:
     """Run by one CALL of `commands`, with two bindings.
 

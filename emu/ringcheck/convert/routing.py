@@ -3,7 +3,6 @@
 import enum
 import itertools
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
 
 from ringcheck.convert import unsigned
 from ringcheck.convert.graph import check_graph
@@ -17,6 +16,7 @@ from ringcheck.convert.tiling import smallest_share_bytes
 from ringcheck.convert.violation import RuleViolation, Unsupported
 from ringcheck_protocol.constants import TENSOR_SHARE_ALIGNMENT, Feature
 from ringcheck_protocol.errors import InputError
+from ringcheck_protocol.frozen import frozen
 
 _MAY_USE_HASH_TABLES = ("HASHTABLE", "CALL_ONCE", "IF", "WHILE", "STABLEHLO")
 
@@ -26,7 +26,7 @@ class Processor(enum.StrEnum):
     CPU = "cpu"
 
 
-@dataclass(frozen=True)
+@frozen
 class OperatorRoute:
     index: int
     name: str
@@ -35,7 +35,7 @@ class OperatorRoute:
     """Empty on the NPU."""
 
 
-@dataclass(frozen=True)
+@frozen
 class Partition:
     """Consecutive operators that run on one processor. Tensors are indices in the model."""
 
@@ -47,7 +47,7 @@ class Partition:
     """What it computes for the model's outputs, or for a later partition."""
 
 
-@dataclass(frozen=True)
+@frozen
 class Route:
     operators: tuple[OperatorRoute, ...]
     """All but the folded ones."""

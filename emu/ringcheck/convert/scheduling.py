@@ -2,7 +2,6 @@
 
 import itertools
 from collections.abc import Iterator, Sequence, Set
-from dataclasses import dataclass
 
 from ringcheck.convert.ddr_layout import DdrLayout, PastLimit
 from ringcheck.convert.jobs import EngineJob
@@ -15,6 +14,7 @@ from ringcheck.convert.timing import RECORD_CYCLES, compute_cycles, transfer_cyc
 from ringcheck.convert.transfers import Address, copy_bytes, copy_move, in_share
 from ringcheck.convert.waves import StepPlacement, StepWaves
 from ringcheck_protocol.constants import MAX_RECORDS, TENSOR_SHARE_ALIGNMENT
+from ringcheck_protocol.frozen import frozen
 
 # One copy brings the constants of several steps, up to this part of the TCM. More would save few
 # jobs, and leave less for other contexts.
@@ -23,14 +23,14 @@ _PRELOAD_FRACTION = 6
 _EXPOSED_PRELOAD_BYTES = 16 << 10
 
 
-@dataclass(frozen=True)
+@frozen
 class _Eviction:
     tensors: tuple[Activation, ...] = ()
     preloads: tuple[int, ...] = ()
     """The numbers of the steps whose constants go."""
 
 
-@dataclass(frozen=True)
+@frozen
 class _Choice:
     eviction: _Eviction
     admitted: tuple[Activation, ...]

@@ -6,7 +6,6 @@ output, within one image, and is computed by one command.
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import ClassVar, NamedTuple
 
 import numpy as np
@@ -15,6 +14,7 @@ from numpy.typing import NDArray
 from ringcheck.convert.operands import Activation
 from ringcheck_protocol.commands import NpuCommand
 from ringcheck_protocol.constants import Feature
+from ringcheck_protocol.frozen import frozen
 
 MAX_AXIS = 0xFFFF
 """The largest size that a command's fields hold."""
@@ -23,7 +23,7 @@ Shape = tuple[int, ...]
 Box = tuple[range, ...]
 
 
-@dataclass(frozen=True)
+@frozen
 class AxisReach:
     """Along one axis, output `i` reads `span` inputs from `i // divisor * stride - before`."""
 
@@ -51,14 +51,14 @@ class AxisReach:
 SAME = AxisReach()
 
 
-@dataclass(frozen=True)
+@frozen
 class StepInput:
     activation: Activation
     shape: Shape
     reaches: tuple[AxisReach, ...] = (SAME,) * 4
 
 
-@dataclass(frozen=True, eq=False)
+@frozen(eq=False)
 class Constants:
     """What a tile needs beside its inputs: `shared`, then its channels of each table."""
 
@@ -75,7 +75,7 @@ class Constants:
         return self.shared + b"".join(parts)
 
 
-@dataclass(frozen=True)
+@frozen
 class Tile:
     """Each operand's box is dense at its offset in the share. An input's box may be empty."""
 
@@ -93,7 +93,7 @@ class Tile:
         return tuple(map(len, self.input_boxes[position]))
 
 
-@dataclass(frozen=True)
+@frozen
 class PlanStep:
     inputs: tuple[StepInput, ...]
     output: Activation
@@ -130,7 +130,7 @@ class MoveAxis(NamedTuple):
     output_stride: int
 
 
-@dataclass(frozen=True)
+@frozen
 class Move:
     """One COPY. Its offsets are in bytes, from the start of each tensor."""
 
@@ -141,7 +141,7 @@ class Move:
     planes: MoveAxis
 
 
-@dataclass(frozen=True)
+@frozen
 class MoveStep:
     """The data mover copies from wherever the source is, so it needs no tiles and no room."""
 
@@ -155,7 +155,7 @@ class MoveStep:
 LoweredStep = PlanStep | MoveStep
 
 
-@dataclass(frozen=True)
+@frozen
 class Alias:
     """The output is the source's bytes under another shape, so nothing runs."""
 

@@ -4,7 +4,6 @@ import bisect
 import functools
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
 
 from ringcheck.convert.memory_plan import align
 from ringcheck.convert.profile import Profile
@@ -23,12 +22,13 @@ from ringcheck_protocol.constants import (
     MAX_TRANSFER_BYTES,
     TENSOR_SHARE_ALIGNMENT,
 )
+from ringcheck_protocol.frozen import frozen
 
 # A job must save this many cycles beyond its own cost: it is also work for whoever emulates it.
 JOB_PENALTY_CYCLES = 500
 
 
-@dataclass(frozen=True)
+@frozen
 class Held:
     """Which of a step's operands are whole in tensor TCM."""
 
@@ -37,7 +37,7 @@ class Held:
     constants: bool = False
 
 
-@dataclass(frozen=True)
+@frozen
 class Staging:
     """Buffers that an operand's tiles take turns in. None, if they use it where it is."""
 
@@ -47,7 +47,7 @@ class Staging:
     copy_cycles: int = 0
 
 
-@dataclass(frozen=True)
+@frozen
 class Tiling:
     """Tiles run in waves of `cores`. The channel range changes slowest, so weights load once."""
 

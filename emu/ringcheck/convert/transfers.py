@@ -2,16 +2,16 @@
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
 
 from ringcheck.convert.jobs import EngineJob, HandleSpan
 from ringcheck.convert.step import Box, Move, Shape
 from ringcheck.convert.timing import transfer_cycles
 from ringcheck_protocol.commands import Copy
 from ringcheck_protocol.constants import MAX_TRANSFER_BYTES, TENSOR_HANDLE
+from ringcheck_protocol.frozen import frozen
 
 
-@dataclass(frozen=True)
+@frozen
 class Address:
     handle: int
     offset: int
@@ -27,7 +27,7 @@ def in_share(offset: int) -> Address:
     return Address(TENSOR_HANDLE, offset)
 
 
-@dataclass(frozen=True)
+@frozen
 class TransferRows:
     """Bytes as the data mover walks them."""
 

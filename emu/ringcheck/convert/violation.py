@@ -1,11 +1,10 @@
 """Why the NPU cannot run an operator that is otherwise sound."""
 
-from dataclasses import dataclass
-
 from ringcheck_protocol.errors import InputError
+from ringcheck_protocol.frozen import frozen
 
 
-@dataclass(frozen=True)
+@frozen
 class RuleViolation:
     rule: str
     """A stable name, such as "channel_multiple": the profile's key, if the rule has one."""

@@ -10,9 +10,10 @@ from ringcheck.convert.tiling import Staging, Tiling
 from ringcheck.convert.timing import compute_cycles, transfer_cycles
 from ringcheck.convert.transfers import Address, copy_bytes, copy_rows, in_share, rows_of
 from ringcheck_protocol.commands import Fill
+from ringcheck_protocol.frozen import frozen
 
 
-@dataclass(frozen=True)
+@frozen
 class StepPlacement:
     """Where a step's tensors are, each as a whole."""
 

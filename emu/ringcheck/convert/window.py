@@ -1,16 +1,15 @@
 """The geometry that convolutions and pools share."""
 
-from dataclasses import dataclass
-
 from ringcheck.convert.operands import Activation, OperatorView
 from ringcheck.convert.requantization import output_limits
 from ringcheck.convert.step import SAME, AxisReach, Shape, StepInput, Tile
 from ringcheck_protocol.commands import WindowCommand
+from ringcheck_protocol.frozen import frozen
 
 _MAX_WINDOW_FIELD = WindowCommand.fields["kernel_height"].values[-1]
 
 
-@dataclass(frozen=True)
+@frozen
 class Window:
     source: StepInput
     template: WindowCommand

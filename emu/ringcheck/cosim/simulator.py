@@ -4,11 +4,11 @@ import os
 import shlex
 import shutil
 import sys
-from dataclasses import dataclass
 from pathlib import Path
 
 import ringcheck_models
 from ringcheck_protocol.errors import InputError
+from ringcheck_protocol.frozen import frozen
 
 _CHECKOUT = Path(__file__).parents[3]
 _TOOLS_HOME = _CHECKOUT if (_CHECKOUT / "hatch_build.py").exists() else Path(sys.prefix)
@@ -19,13 +19,13 @@ MODELS_FOLDER = Path(ringcheck_models.__file__).parent
 APT_INSTALL = ("apt-get", "install", "--yes", "iverilog")
 
 
-@dataclass(frozen=True)
+@frozen
 class Simulator:
     iverilog: Path
     vvp: Path
 
 
-@dataclass(frozen=True)
+@frozen
 class TwinSources:
     files: tuple[Path, ...]
     include_folder: Path

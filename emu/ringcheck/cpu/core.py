@@ -7,7 +7,6 @@ import functools
 import mmap
 import weakref
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -20,6 +19,7 @@ from ringcheck.cpu.features import CpuFeatures
 from ringcheck.cpu.isa import native_mask
 from ringcheck.cpu.sanitizer import NativeSanitizer
 from ringcheck_models.plain_register import PlainRegister
+from ringcheck_protocol.frozen import frozen
 
 MAX_SHADOWED_BYTES = 256 << 10
 CODE_PAGES = 2048
@@ -29,7 +29,7 @@ _PERMISSIONS = {"r": bindings.MAY_READ, "w": bindings.MAY_WRITE, "x": bindings.M
 _UNTOUCHED_PAGE = (bytes(PAGE_BYTES), 0)
 
 
-@dataclass(frozen=True)
+@frozen
 class Span:
     """Whole pages of the address space: a RAM, or a window onto pages of RAM."""
 
@@ -48,7 +48,7 @@ class WatchedRange(NamedTuple):
     at_once: bool
 
 
-@dataclass(frozen=True)
+@frozen
 class CoreState:
     hart: bytes
     pages: dict[int, tuple[bytes, int]]

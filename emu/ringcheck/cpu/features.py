@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import field
 
 from ringcheck.cpu import isa
 from ringcheck_models.custom import CustomCsr, CustomInstruction
+from ringcheck_protocol.frozen import frozen
 
 MAX_PMP_ENTRIES = 64
 MAX_VENDOR_CSRS = 64
@@ -59,7 +60,7 @@ CONSTRAINED_CSRS = {
 """These keep their meaning under a platform's reset value and mask. Any other is replaced."""
 
 
-@dataclass(frozen=True)
+@frozen
 class VendorCsr:
     """A reset value and the bits that can be written."""
 
@@ -69,7 +70,7 @@ class VendorCsr:
     writable_mask: int = 0xFFFF_FFFF
 
 
-@dataclass(frozen=True)
+@frozen
 class Nmi:
     address: int = 0
     cause: int = 1 << 31
@@ -79,7 +80,7 @@ class Nmi:
     is_recoverable: bool = False
 
 
-@dataclass(frozen=True)
+@frozen
 class CpuFeatures:
     extensions: frozenset[str] = field(default_factory=lambda: isa.closure("mac"))
     user_mode: bool = True

@@ -5,7 +5,6 @@ from __future__ import annotations
 import ctypes
 import functools
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
 from enum import IntEnum, auto
 from typing import NamedTuple
 
@@ -13,6 +12,7 @@ import numpy as np
 
 from ringcheck.cpu import bindings
 from ringcheck.cpu.bindings import NO_PAGE, PAGE_BYTES, TAG_SCALE, NativeRegion, load_library
+from ringcheck_protocol.frozen import frozen
 
 MAX_TAGGED_BYTES = 128 << 20
 """Of all the memories together, the smallest first."""
@@ -53,7 +53,7 @@ class KnownFunction(NamedTuple):
     zeroes: bool = False
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Suspicion:
     """What the core found. Which fields have a meaning depends on the flaw."""
 

@@ -5,15 +5,16 @@ import os
 from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import field
 from itertools import accumulate
 from pathlib import Path
 
 from ringcheck.machine.debug_records import printable
 from ringcheck.machine.image import Image
+from ringcheck_protocol.frozen import frozen
 
 
-@dataclass(frozen=True)
+@frozen
 class FileCoverage:
     lines: dict[int, bool] = field(default_factory=dict)
     """Whether any of a line's instructions ran, or the function that it begins."""

@@ -17,9 +17,11 @@ LOG_TAIL_LINES = 5
 
 
 def examine(crash_state: CrashState | None) -> PostMortem | None:
+    if crash_state is None:
+        return None
     from ringcheck.debug.post_mortem import PostMortem  # Slow to load, and no pass needs it.
 
-    return PostMortem(crash_state) if crash_state else None
+    return PostMortem(crash_state)
 
 
 def failure_json(failure: Failure, details: PostMortem | None) -> dict[str, object]:

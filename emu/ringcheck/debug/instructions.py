@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import functools
-from dataclasses import dataclass
 from typing import Any
 
 from ringcheck.cpu.features import CpuFeatures
 from ringcheck.debug.mnemonics import text_of
 from ringcheck.machine.events import TrapCause
+from ringcheck_protocol.frozen import frozen
 
 RA, SP, T0 = 1, 2, 5
 LOAD, FENCE, OP_IMM, AUIPC, STORE, OP, LUI = 0x03, 0x0F, 0x13, 0x17, 0x23, 0x33, 0x37
@@ -20,7 +20,7 @@ _EXCEPTIONS = {cause.value: cause.name.lower().replace("_", " ") for cause in Tr
 _RELATIVE_JUMPS = ("j", "jal", "c.j", "c.jal", "c.beqz", "c.bnez")
 
 
-@dataclass(frozen=True)
+@frozen
 class Instruction:
     mnemonic: str
     operands: tuple[str, ...]

@@ -5,7 +5,6 @@ from __future__ import annotations
 import dataclasses
 import itertools
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
 
 from ringcheck.cpu.encodings import explain_clash, explain_disabled, explain_lack
 from ringcheck.debug.mnemonics import FLOAT_NAMES, REGISTER_NAMES
@@ -13,13 +12,14 @@ from ringcheck.debug.unwind import Unwinder
 from ringcheck.machine.crash_state import CrashState
 from ringcheck.machine.debug_port import RegisterAccess
 from ringcheck.machine.debug_records import SourceLocation
+from ringcheck_protocol.frozen import frozen
 
 SHOWN_FRAMES = 10
 SHOWN_HISTORY = 5
 _REGISTERS_IN_ROW = 6
 
 
-@dataclass(frozen=True)
+@frozen
 class SourceFrame:
     pc: int
     function: str | None

@@ -14,6 +14,7 @@ from dataclasses import dataclass, field
 
 from ringcheck.debug.instructions import RA, SP, T0, Instruction
 from ringcheck.debug.mnemonics import REGISTER_NAMES, SAVED
+from ringcheck_protocol.frozen import frozen
 
 MEPC, MSCRATCH = 32, 33
 """These two count as registers."""
@@ -29,7 +30,7 @@ _NO_RESULT = ("sb", "sh", "csrs", "csrc", "csrsi", "csrci", "csrwi")
 _MASK = 0xFFFF_FFFF
 
 
-@dataclass(frozen=True)
+@frozen
 class Holdings:
     registers: dict[int, Value]
     slots: dict[Value, Value]

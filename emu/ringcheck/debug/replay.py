@@ -1,6 +1,6 @@
 """A finding or a fault bundle, matched with its firmware and chip, and playing it again."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 
 from ringcheck.debug.tested import Tested
@@ -17,9 +17,10 @@ from ringcheck.scenario.signature import UNRECORDED
 from ringcheck.target.bench import Debugger, RunResult, Setup
 from ringcheck.target.settings import Settings
 from ringcheck.text import labelled
+from ringcheck_protocol.frozen import frozen
 
 
-@dataclass(frozen=True)
+@frozen
 class Replay:
     path: Path
     setup: Setup

@@ -6,7 +6,6 @@ import hashlib
 import json
 import os
 from collections.abc import Sequence
-from dataclasses import dataclass
 from importlib import metadata
 from pathlib import Path
 from urllib.parse import quote
@@ -16,6 +15,7 @@ from ringcheck.debug.explain.suspects import Suspect
 from ringcheck.debug.post_mortem import SourceFrame
 from ringcheck.machine.image import Image
 from ringcheck.scenario import Failure
+from ringcheck_protocol.frozen import frozen
 
 SCHEMA = (
     "https://docs.oasis-open.org/sarif/sarif/v2.1.0/errata01/os/schemas/sarif-schema-2.1.0.json"
@@ -32,7 +32,7 @@ _HELP = (
 _Object = dict[str, object]
 
 
-@dataclass(frozen=True)
+@frozen
 class SarifResult:
     failure: Failure
     cause: str

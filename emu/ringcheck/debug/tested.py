@@ -1,13 +1,13 @@
 """What every verdict says of itself: the image that was tested, and what went unchecked."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 from ringcheck.machine.image import Image
 from ringcheck.text import labelled
+from ringcheck_protocol.frozen import frozen
 
 
-@dataclass(frozen=True)
+@frozen
 class Tested:
     image: Image
     unchecked: Sequence[str] = ()

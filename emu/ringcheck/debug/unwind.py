@@ -5,7 +5,6 @@ from __future__ import annotations
 import functools
 import itertools
 from collections.abc import Iterator
-from dataclasses import dataclass
 
 from ringcheck.debug.instructions import RA, SP, Instruction, decode
 from ringcheck.debug.prologue import (
@@ -23,6 +22,7 @@ from ringcheck.debug.prologue import (
 from ringcheck.machine.crash_state import CrashState
 from ringcheck.machine.debug_info import DebugInfo
 from ringcheck.machine.debug_records import FrameRule
+from ringcheck_protocol.frozen import frozen
 
 MAX_FRAMES = 256
 PROLOGUE_SEARCH_BYTES = 8192
@@ -36,7 +36,7 @@ Known = dict[int, int]
 """The registers whose values can be told, by number."""
 
 
-@dataclass(frozen=True)
+@frozen
 class Frame:
     pc: int
     """The offending instruction, a call, or the instruction at which a trap was taken."""

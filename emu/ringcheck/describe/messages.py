@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass
 from random import Random
 from typing import Any
 
@@ -12,6 +11,7 @@ from ringcheck.describe.records import RecordShape
 from ringcheck.describe.shapes import MAX_MESSAGE_BYTES, Group, Shape
 from ringcheck.scenario import StepError
 from ringcheck_protocol.errors import InputError
+from ringcheck_protocol.frozen import frozen
 
 Fields = Mapping[str, Any]
 
@@ -19,7 +19,7 @@ _DRAWS = 2000
 _CORRUPTIONS = 20
 
 
-@dataclass(frozen=True)
+@frozen
 class Message:
     definition: Any
     shape: Shape

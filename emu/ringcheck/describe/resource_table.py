@@ -1,11 +1,11 @@
 """The resource table of an image that Linux's remoteproc starts, whatever protocol it speaks."""
 
 import struct
-from dataclasses import dataclass
 from typing import Any
 
 from ringcheck.machine.image import Segment
 from ringcheck_protocol.errors import InputError
+from ringcheck_protocol.frozen import frozen
 
 ADDRESS_ANY = 0xFFFF_FFFF
 MAX_ENTRIES = 256
@@ -21,7 +21,7 @@ _VDEV_FIELDS = {
 _VRING_FIELDS = dict.fromkeys(("da", "align", "num", "notifyid", "pa"), "I")
 
 
-@dataclass(frozen=True)
+@frozen
 class TableArea:
     """Memory that the remote asks for."""
 
@@ -42,7 +42,7 @@ class TableArea:
         return range(self.address, self.address + self.size_bytes)
 
 
-@dataclass(frozen=True)
+@frozen
 class Vdev:
     """A virtio device."""
 
@@ -54,7 +54,7 @@ class Vdev:
     """Of its entry, if it has one."""
 
 
-@dataclass(frozen=True)
+@frozen
 class ResourceTable:
     """Like Linux, it leaves out entries of other types."""
 

@@ -9,7 +9,6 @@ from __future__ import annotations
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
 from random import Random
 from typing import Any, NamedTuple
 
@@ -17,6 +16,7 @@ from construct import ConstructError, Container, EnumIntegerString
 
 from ringcheck.scenario import StepError
 from ringcheck.tomlfile import quote, suggestion
+from ringcheck_protocol.frozen import frozen
 
 MAX_MESSAGE_BYTES = 1 << 16
 
@@ -59,7 +59,7 @@ class Shape(ABC):
         """The value with one part changed: to just outside what is valid, if it has limits."""
 
 
-@dataclass(frozen=True)
+@frozen
 class NumberShape(Shape):
     field: Any
     """The construct that builds it."""
@@ -128,7 +128,7 @@ class NumberShape(Shape):
         return number
 
 
-@dataclass(frozen=True)
+@frozen
 class Real(Shape):
     field: Any
 
@@ -145,7 +145,7 @@ class Real(Shape):
         return random.choice((math.inf, -math.inf, math.nan, 0.0))
 
 
-@dataclass(frozen=True)
+@frozen
 class Blob(Shape):
     length: Length
     constant: bytes | None = None
@@ -179,7 +179,7 @@ class Blob(Shape):
         return data.hex()
 
 
-@dataclass(frozen=True)
+@frozen
 class Items(Shape):
     item: Shape
     length: Length
@@ -213,7 +213,7 @@ class Items(Shape):
         return value if None in items else items
 
 
-@dataclass(frozen=True)
+@frozen
 class Derived(Shape):
     """A count or checksum. It follows from other fields, unless it is given."""
 
@@ -237,7 +237,7 @@ class Derived(Shape):
         )
 
 
-@dataclass(frozen=True)
+@frozen
 class ChoiceShape(Shape):
     selector: Any
     cases: Mapping[Any, Shape]
@@ -256,7 +256,7 @@ class ChoiceShape(Shape):
         return self.cases.get(evaluate(self.selector, context, key), self.otherwise)
 
 
-@dataclass(frozen=True)
+@frozen
 class Wrapped(Shape):
     """Bytes that are then packed from bits, swapped, padded or given a length."""
 
@@ -274,7 +274,7 @@ class Wrapped(Shape):
         return self.inner.corrupt(value, random, context)
 
 
-@dataclass(frozen=True)
+@frozen
 class Group(Shape):
     members: tuple[tuple[str | None, Shape], ...]
 

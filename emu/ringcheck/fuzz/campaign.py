@@ -7,7 +7,7 @@ import itertools
 import math
 import time
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 from random import Random
 from typing import NoReturn
@@ -32,12 +32,13 @@ from ringcheck.scenario import Failure, Scenario, Verdict
 from ringcheck.scenario.outcome import in_both
 from ringcheck.target.bench import Setup
 from ringcheck_protocol.errors import InputError
+from ringcheck_protocol.frozen import frozen
 
 GRACE_SECONDS = 2.0
 """How long past the time limit a finding may still be minimised."""
 
 
-@dataclass(frozen=True)
+@frozen
 class Summary:
     """The counts are of this run, except `corpus`, which counts the folder's files."""
 

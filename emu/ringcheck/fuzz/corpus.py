@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
 from enum import Enum, auto
 from functools import partial
 from random import Random
@@ -17,6 +16,7 @@ from ringcheck.scenario.steps import AimInterrupt
 from ringcheck.target.bench import Bench
 from ringcheck.target.generator import CaseGenerator
 from ringcheck.target.hooks import call_hook
+from ringcheck_protocol.frozen import frozen
 
 MAX_KEPT_STEPS = 48
 MAX_CASES = 4096
@@ -50,7 +50,7 @@ _ALLOWANCES = {_Kind.SOLVING: 0.2, _Kind.REPEATING: 1.0}
 """What each may cost, as a share of what the usual cases have cost."""
 
 
-@dataclass(frozen=True)
+@frozen
 class _Parent:
     steps: tuple[Step, ...]
     cost: int

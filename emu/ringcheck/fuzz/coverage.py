@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Hashable, Set
-from dataclasses import dataclass
 from enum import IntEnum
 
 import numpy as np
 from numpy.typing import NDArray
+
+from ringcheck_protocol.frozen import frozen
 
 _RARITY_SCALE = 1 << 16
 _BUCKET_STARTS = (1, 2, 3, 4, 8, 16, 32, 128)
@@ -25,7 +26,7 @@ class Novelty(IntEnum):
     """A new edge or state."""
 
 
-@dataclass(frozen=True)
+@frozen
 class Reached:
     """Some edges, by their indices, and some states."""
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import dataclasses
-from dataclasses import dataclass
 from pathlib import Path
 
 import tomli_w
@@ -12,6 +11,7 @@ from ringcheck.files import StrPath, make_folder, write_file
 from ringcheck.fuzz.folder import HISTORY, CampaignFolder, Warn
 from ringcheck.tomlfile import load_toml
 from ringcheck_protocol.errors import InputError
+from ringcheck_protocol.frozen import frozen
 
 FORMAT_NAME = "ringcheck-history"
 FORMAT_VERSION = 1
@@ -22,7 +22,7 @@ _FIRST_GAP_MILLISECONDS = 100
 _LARGEST = (1 << 63) - 1
 
 
-@dataclass(frozen=True)
+@frozen
 class Sample:
     milliseconds: int
     """Like `cases`, since the start of the run."""
@@ -33,7 +33,7 @@ class Sample:
     findings: int
 
 
-@dataclass(frozen=True)
+@frozen
 class History:
     image_sha256: str
     seed: int

@@ -6,7 +6,6 @@ import hashlib
 import os
 import re
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
 from pathlib import Path
 
 from ringcheck.files import StrPath, make_folder, peek, write_file
@@ -18,6 +17,7 @@ from ringcheck.target.bench import Setup
 from ringcheck.target.interface import Target
 from ringcheck.tomlfile import quote
 from ringcheck_protocol.errors import InputError
+from ringcheck_protocol.frozen import frozen
 
 IMAGES = "images"
 PLATFORMS = "platforms"
@@ -26,7 +26,7 @@ _SUFFIXES = {"elf": ".elf", "hex": ".hex", "srec": ".srec", "raw": ".bin"}
 _PLATFORM_COPY = re.compile(rf"{PLATFORMS}/([0-9a-f]{{16}})/.+")
 
 
-@dataclass(frozen=True)
+@frozen
 class PlatformCopy:
     name: str
     """A built-in name, or else a key of `files`."""
@@ -34,7 +34,7 @@ class PlatformCopy:
     """The platform file and all that it reads, by paths that keep their relation."""
 
 
-@dataclass(frozen=True)
+@frozen
 class Inputs:
     image: Image
     platform: PlatformCopy

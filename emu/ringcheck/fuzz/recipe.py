@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import sys
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 
 from ringcheck.files import read_file
@@ -13,12 +13,13 @@ from ringcheck.fuzz.inputs import Inputs, PlatformCopy, write_files
 from ringcheck.machine.image import parse_image
 from ringcheck.target.bench import Setup
 from ringcheck.target.settings import Settings
+from ringcheck_protocol.frozen import frozen
 
 MAX_MODULE_BYTES = 4 << 20
 FOLDER_PREFIX = "ringcheck-recipe-"
 
 
-@dataclass(frozen=True)
+@frozen
 class Recipe:
     images: tuple[tuple[bytes, str, int | None], ...]
     """The data, name and load address of the image, and then of each of its `loads`."""

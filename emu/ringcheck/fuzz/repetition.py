@@ -8,12 +8,12 @@ With feedback, a run that would drive little new code is mostly left out.
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass
 from random import Random
 
 from ringcheck.fuzz.coverage import Coverage
 from ringcheck.scenario import MarkStart, Repeat, Step
 from ringcheck.target.generator import CaseGenerator, StepMaker, draw_steps
+from ringcheck_protocol.frozen import frozen
 
 LONG_ROUNDS = 260
 """Enough to pass a counter of 8 bits."""
@@ -27,7 +27,7 @@ _WORTHY_SHARE = 0.1
 _LEAST_CHANCE = 0.2
 
 
-@dataclass(frozen=True)
+@frozen
 class _Trial:
     body: list[Step]
     cost: int

@@ -22,6 +22,7 @@ from ringcheck.target.hooks import call_hook
 from ringcheck.user_modules import blame_users
 from ringcheck_protocol.errors import InputError
 from ringcheck_protocol.exhaustion import exhaustion_of
+from ringcheck_protocol.frozen import frozen
 
 VARIED_PERIOD = 2
 """After the first few, this many usual cases earn one with another set-up or chip."""
@@ -33,7 +34,7 @@ _YOUNG_OBJECTS = 20_000
 Steps = tuple[Step, ...]
 
 
-@dataclass(frozen=True)
+@frozen
 class KeptCase:
     """From the corpus on disk, or from another worker."""
 
@@ -42,7 +43,7 @@ class KeptCase:
     """Without the set-up and the ending."""
 
 
-@dataclass(frozen=True)
+@frozen
 class Order:
     """Try the kept cases, then make new ones until either limit."""
 
@@ -54,7 +55,7 @@ class Order:
     wants_executed: bool = False
 
 
-@dataclass(frozen=True)
+@frozen
 class FailedCase:
     failure: Failure
     steps: Steps
@@ -65,7 +66,7 @@ class FailedCase:
     """The index of the platform's variant that it ran on."""
 
 
-@dataclass(frozen=True)
+@frozen
 class Breakdown:
     """An error that is not the firmware's."""
 

@@ -10,7 +10,6 @@ import os
 import pickle
 import signal
 from collections.abc import Callable
-from dataclasses import dataclass
 from multiprocessing.connection import Connection, wait
 from multiprocessing.process import BaseProcess
 from typing import Generic, Protocol, TypeVar
@@ -18,6 +17,7 @@ from typing import Generic, Protocol, TypeVar
 from ringcheck.fuzz.worker import Breakdown, Steps
 from ringcheck.target.bench import Setup
 from ringcheck_protocol.errors import InputError
+from ringcheck_protocol.frozen import frozen
 
 _CRASHES = (signal.SIGSEGV, signal.SIGBUS, signal.SIGILL, signal.SIGFPE, signal.SIGABRT)
 _CASE_BYTES = 4 << 20
@@ -33,7 +33,7 @@ The worker may note each case before it plays it, so that a crash can be put dow
 """
 
 
-@dataclass(frozen=True)
+@frozen
 class Loss:
     """A worker has gone, and its order with it."""
 
@@ -57,7 +57,7 @@ class WorkerPool(Protocol[OrderT, AnswerT]):
     def close(self) -> None: ...
 
 
-@dataclass(frozen=True)
+@frozen
 class _Child:
     process: BaseProcess
     pipe: Connection

@@ -4,15 +4,16 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 
 from ringcheck.machine.register_files import Peripheral, read_register_file
 from ringcheck.machine.systemrdl_registers import IGNORABLE
 from ringcheck.tomlfile import Table, quote, suggestion
 from ringcheck_models.stub.model import StubRegister
+from ringcheck_protocol.frozen import frozen
 
 
-@dataclass(frozen=True)
+@frozen
 class MappedRegister:
     peripheral: str
     base: int
@@ -26,7 +27,7 @@ class MappedRegister:
         return name if register.entries == 1 else f"{name}[{entry}]"
 
 
-@dataclass(frozen=True)
+@frozen
 class ChipMap:
     file_name: str = ""
     """Empty if the platform has no map."""

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from typing import TYPE_CHECKING
 
 from ringcheck.cpu.bindings import RECENT_ACCESSES
@@ -14,6 +14,7 @@ from ringcheck.machine.image import Image
 from ringcheck.machine.platform import PAGE_BYTES
 from ringcheck.machine.status import Activity
 from ringcheck.machine.unmodelled import ACCESS_FAULTS, UnmodelledAccess, unmodelled_access
+from ringcheck_protocol.frozen import frozen
 
 if TYPE_CHECKING:
     from ringcheck.machine.machine import Machine
@@ -31,7 +32,7 @@ CSRS = {
 }
 
 
-@dataclass(frozen=True, eq=False)
+@frozen(eq=False)
 class CrashState:
     cycle: int
     pc: int

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 from numpy.typing import NDArray
@@ -13,11 +12,12 @@ from ringcheck.cpu.core import Core
 from ringcheck.machine.ram import Ram
 from ringcheck.machine.state import Shared
 from ringcheck.machine.status import Stop
+from ringcheck_protocol.frozen import frozen
 
 TraceListener = Callable[[NDArray[Any]], object]
 
 
-@dataclass(frozen=True)
+@frozen
 class Branch:
     """A conditional branch, taken or not, a jump, a trap or a return from one."""
 
@@ -25,7 +25,7 @@ class Branch:
     target: int
 
 
-@dataclass(frozen=True)
+@frozen
 class RegisterAccess:
     cycle: int
     pc: int

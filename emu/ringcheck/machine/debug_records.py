@@ -2,10 +2,11 @@
 
 import posixpath
 from collections.abc import Mapping
-from dataclasses import dataclass
+
+from ringcheck_protocol.frozen import frozen
 
 
-@dataclass(frozen=True)
+@frozen
 class SourceLocation:
     function: str | None
     file: str | None
@@ -19,7 +20,7 @@ class SourceLocation:
         return f"{self.function} ({place})" if self.function else place
 
 
-@dataclass(frozen=True)
+@frozen
 class LineRange:
     start: int
     end: int
@@ -28,7 +29,7 @@ class LineRange:
     line: int
 
 
-@dataclass(frozen=True)
+@frozen
 class Symbol:
     """A function, or a label in code. A label with no size reaches to the end of its section."""
 
@@ -38,7 +39,7 @@ class Symbol:
     is_sized: bool
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class SourceFunction:
     """One copy of a function's code."""
 
@@ -54,7 +55,7 @@ class SourceFunction:
         return any(start <= pc < end for start, end in self.ranges)
 
 
-@dataclass(frozen=True)
+@frozen
 class FrameRule:
     """One row of call frame information. The frame's address is the caller's stack pointer."""
 

@@ -9,11 +9,11 @@ from __future__ import annotations
 import re
 import zlib
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
 from functools import cache
 from typing import Any, NamedTuple
 
 from ringcheck.machine.debug_records import printable
+from ringcheck_protocol.frozen import frozen
 
 # The forms of attributes, from DWARF 5's table 7.6. Those above 0x1F00 are GNU's.
 FORM_ADDRESS, FORM_STRING, FORM_STRP, FORM_REF_ADDR = 0x01, 0x08, 0x0E, 0x10
@@ -41,7 +41,7 @@ Value = tuple[int, Any]
 """A form, and the number or the bytes that were written in it."""
 
 
-@dataclass(frozen=True)
+@frozen
 class Sections:
     """The contents of each `.debug_` section of these names. One that is absent is empty."""
 

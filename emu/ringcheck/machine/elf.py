@@ -7,13 +7,13 @@ import itertools
 import re
 import struct
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from ringcheck.cpu.isa import names_in
 from ringcheck.machine.debug_records import printable
 from ringcheck.machine.segment import MAX_IMAGE_BYTES, MAX_SEGMENTS, Segment, in_order
 from ringcheck_protocol.errors import InputError
+from ringcheck_protocol.frozen import frozen
 
 ELF_MAGIC = b"\x7fELF"
 MAX_TABLE_BYTES = 4 << 20
@@ -27,7 +27,7 @@ _FLOAT_ABIS = {0x2: "f", 0x4: "d", 0x6: "q"}
 _ZEROED_SECTION = re.compile(r"\.?[st]?bss(\..*)?")
 
 
-@dataclass(frozen=True)
+@frozen
 class ElfContents:
     entry: int
     segments: tuple[Segment, ...]

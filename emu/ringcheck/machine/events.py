@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from enum import IntEnum
 from typing import ClassVar
 
 from ringcheck.machine.access_log import Access as Access
 from ringcheck_models.block import Event
+from ringcheck_protocol.frozen import frozen
 
 CAUSE_MASK = 0x8000_0FFF
 """With a CLIC, `mcause` holds more than the cause."""
@@ -29,7 +29,7 @@ class TrapCause(IntEnum):
     MACHINE_ECALL = 11
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Trap(Event):
     """The controller took an exception. A fetch from an unmapped window page is one."""
 
@@ -48,7 +48,7 @@ class Trap(Event):
         return f"{name.lower().replace('_', ' ')}{address} at pc {self.pc:#010x}"
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class HostWrite(Event):
     """The host wrote to memory. The bytes have landed."""
 
@@ -57,7 +57,7 @@ class HostWrite(Event):
     length_bytes: int
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class HostRegisterWrite(Event):
     """The host is writing to a register. The block has not seen it yet."""
 
@@ -66,7 +66,7 @@ class HostRegisterWrite(Event):
     value: int
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class WatchedAccesses(Event):
     """The controller's accesses to watched ranges since the last event, oldest first."""
 
@@ -74,7 +74,7 @@ class WatchedAccesses(Event):
     accesses: Sequence[Access]
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class StaleFetch(Event):
     """The controller ran code from a page that another master wrote, with no fence.i since."""
 
@@ -82,7 +82,7 @@ class StaleFetch(Event):
     pc: int
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class StackOverflow(Event):
     """The instruction at `pc` took the stack pointer out of its bounds."""
 
@@ -91,7 +91,7 @@ class StackOverflow(Event):
     sp: int
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class SanitizerAlarm(Event):
     """The sanitizers object to the instruction at `pc`. It may yet be suppressed."""
 
@@ -99,7 +99,7 @@ class SanitizerAlarm(Event):
     pc: int
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class FaultInjected(Event):
     """The source, a block or "cpu", is about to be told to misbehave."""
 
@@ -108,7 +108,7 @@ class FaultInjected(Event):
     amount: int
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class CpuRestart(Event):
     """The controller was reset, and is about to run from the boot address."""
 

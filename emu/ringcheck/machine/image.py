@@ -7,7 +7,7 @@ import hashlib
 import io
 import re
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import field
 from functools import cached_property
 from pathlib import Path
 
@@ -18,6 +18,7 @@ from ringcheck.machine.joined_debug_info import JoinedDebugInfo
 from ringcheck.machine.records import parse_records, record_format
 from ringcheck.machine.segment import MAX_IMAGE_BYTES, Segment
 from ringcheck_protocol.errors import InputError
+from ringcheck_protocol.frozen import frozen
 from ringcheck_protocol.text import decode_text
 
 __all__ = [
@@ -43,7 +44,7 @@ _SUFFIXES = {
 }
 
 
-@dataclass(frozen=True)
+@frozen
 class LoadedFile:
     """What identifies an image that was given with `--load`."""
 
@@ -55,7 +56,7 @@ class LoadedFile:
         return self.sha256[:12] + ("" if self.address is None else f"@{self.address:#x}")
 
 
-@dataclass(frozen=True)
+@frozen
 class Image:
     name: str
     data: bytes = field(repr=False)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import field
 from functools import partial
 from operator import attrgetter
 from typing import TYPE_CHECKING
@@ -33,6 +33,7 @@ from ringcheck.tomlfile import quote, suggestion
 from ringcheck_models.block import CpuInterrupt, InterruptSink, ResetKind
 from ringcheck_models.console_input import ConsoleInput
 from ringcheck_protocol.errors import InputError
+from ringcheck_protocol.frozen import frozen
 
 __all__ = [
     "CPU_FAULTS",
@@ -48,7 +49,7 @@ CPU_FAULTS = ("stall", "livelock")
 LIVELOCK_ONSET_CYCLES = 500_000
 
 
-@dataclass(frozen=True, eq=False)
+@frozen(eq=False)
 class Snapshot:
     owner: Core = field(repr=False)
     core: CoreState = field(repr=False)

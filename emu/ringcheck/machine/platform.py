@@ -6,7 +6,7 @@ import itertools
 import os
 import re
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from pathlib import Path
 
 from ringcheck.cpu.features import CpuFeatures
@@ -20,6 +20,7 @@ from ringcheck.machine.user_devices import BlockTypes
 from ringcheck.tomlfile import Table, format_size, load_toml, quote, suggestion
 from ringcheck_models.block import Block
 from ringcheck_protocol.errors import InputError
+from ringcheck_protocol.frozen import frozen
 
 __all__ = ["PAGE_BYTES", "MemorySpec", "Platform", "Region", "built_in_platforms", "load_platform"]
 
@@ -39,7 +40,7 @@ _ACCESSES = ("r", "rw", "rx", "rwx")
 _RESERVED_NAMES = ("cpu", "host")
 
 
-@dataclass(frozen=True)
+@frozen
 class Platform:
     """A chip, as its file describes it."""
 

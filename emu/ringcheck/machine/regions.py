@@ -3,15 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
 
 from ringcheck.tomlfile import format_size
 from ringcheck_models.block import Block, Placement, Soc
+from ringcheck_protocol.frozen import frozen
 
 PAGE_BYTES = 4096
 
 
-@dataclass(frozen=True)
+@frozen
 class Region:
     """A range of bus addresses."""
 
@@ -30,7 +30,7 @@ class Region:
         return f"{self.name} {self.base:#010x}+{format_size(self.size_bytes)}"
 
 
-@dataclass(frozen=True)
+@frozen
 class MemorySpec(Region):
     access: str
     """What the controller may do: "r", "rw", "rx" or "rwx". Other masters may always write."""
@@ -38,7 +38,7 @@ class MemorySpec(Region):
     """For an alias, the address at which its first byte really is."""
 
 
-@dataclass(frozen=True)
+@frozen
 class BlockSpec(Region):
     block_type: type[Block]
     placement: Placement

@@ -3,17 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import field
 
 from ringcheck.cpu.sanitizer import FunctionRole, KnownFunction
 from ringcheck.tomlfile import Table
+from ringcheck_protocol.frozen import frozen
 
 MAX_SUPPRESSIONS = 256
 
 _BEFORE_FIRST_ARGUMENT = 9
 
 
-@dataclass(frozen=True)
+@frozen
 class SanitizerSettings:
     suppress: tuple[str, ...] = ()
     """Patterns for the names of functions and globals."""

@@ -4,15 +4,16 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import field
 
 from ringcheck_protocol.errors import InputError
+from ringcheck_protocol.frozen import frozen
 
 MAX_IMAGE_BYTES = 256 << 20
 MAX_SEGMENTS = 1024
 
 
-@dataclass(frozen=True)
+@frozen
 class Segment:
     address: int
     """The physical address."""

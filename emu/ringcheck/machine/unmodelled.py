@@ -5,7 +5,6 @@ from __future__ import annotations
 import itertools
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
 
 import tomli_w
 
@@ -14,12 +13,13 @@ from ringcheck.machine.events import Trap, TrapCause
 from ringcheck.machine.platform import FORMAT_NAME, FORMAT_VERSION, Platform, built_in_platforms
 from ringcheck.machine.regions import PAGE_BYTES, BlockSpec, Region, whole_pages
 from ringcheck_models.stub.model import MASKS, StubSettings
+from ringcheck_protocol.frozen import frozen
 
 ACCESS_FAULTS = (TrapCause.LOAD_ACCESS_FAULT, TrapCause.STORE_ACCESS_FAULT)
 _MAX_STEM_LENGTH = 26
 
 
-@dataclass(frozen=True)
+@frozen
 class UnmodelledAccess:
     address: int
     pc: int

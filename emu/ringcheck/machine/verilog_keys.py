@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
 from pathlib import Path
 from typing import TypeVar
 
 from ringcheck.tomlfile import Table, quote
 from ringcheck_models.block import Block, Placement, Soc
 from ringcheck_protocol.errors import InputError
+from ringcheck_protocol.frozen import frozen
 
 MAX_SOURCES = 1024
 MAX_PARAMETERS = 256
@@ -28,7 +28,7 @@ _IDENTIFIER = re.compile(r"[A-Za-z_][A-Za-z0-9_]{0,127}")
 _Value = TypeVar("_Value")
 
 
-@dataclass(frozen=True)
+@frozen
 class VerilogSettings:
     sources: tuple[Path, ...]
     """Absolute, so that none can pass for an option."""

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 from enum import Enum
 
 from ringcheck.debug.instructions import BRANCH, FENCE, JAL, JALR, OP, OP_IMM, RA, SP, STORE
+from ringcheck_protocol.frozen import frozen
 
 _NOP, _RETURN = {4: 0x0000_0013, 2: 0x0001}, {4: 0x0000_8067, 2: 0x8082}
 _FLOAT_STORE, _PAUSE, _T1 = 0x27, 0x0100_000F, 6
@@ -29,7 +29,7 @@ class Change(Enum):
     LOWER_CONSTANT = "lower-constant"
 
 
-@dataclass(frozen=True)
+@frozen
 class InstructionBits:
     bits: int
 

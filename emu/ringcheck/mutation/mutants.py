@@ -5,7 +5,7 @@ from __future__ import annotations
 import hashlib
 import io
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, field, fields, replace
+from dataclasses import field, fields, replace
 from functools import cached_property
 from itertools import groupby
 from typing import Any
@@ -22,11 +22,12 @@ from ringcheck.target.bench import Setup
 from ringcheck.target.hooks import call_hook
 from ringcheck.user_modules import code_place
 from ringcheck_protocol.errors import InputError
+from ringcheck_protocol.frozen import frozen
 
 _SAVED_BY_CALLEE = (RA, 8, 9, *range(18, 28))
 
 
-@dataclass(frozen=True)
+@frozen
 class CodeSite:
     """One instruction."""
 
@@ -39,7 +40,7 @@ class CodeSite:
     section_end: int
 
 
-@dataclass(frozen=True)
+@frozen
 class Mutant:
     site: CodeSite
     change: Change
@@ -204,7 +205,7 @@ class ImageCode:
         return list(is_code.tolist())
 
 
-@dataclass(frozen=True)
+@frozen
 class _PatchedImage(Image):
     """It shares the debug information of its original, which is slow to read."""
 

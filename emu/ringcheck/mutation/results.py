@@ -6,7 +6,7 @@ import hashlib
 import os
 import sys
 from collections.abc import Iterable, Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import asdict
 from pathlib import Path
 
 import tomli_w
@@ -17,6 +17,7 @@ from ringcheck.mutation.trial import Catch, TrialResult
 from ringcheck.target.interface import Target
 from ringcheck.text import printable
 from ringcheck.tomlfile import MAX_FILE_BYTES, load_toml
+from ringcheck_protocol.frozen import frozen
 
 FORMAT_NAME = "ringcheck-mutants"
 FORMAT_VERSION = 1
@@ -25,7 +26,7 @@ MAX_MUTANTS = 20_000
 _OWN_PACKAGES = ("ringcheck", "ringcheck_models", "ringcheck_protocol")
 
 
-@dataclass(frozen=True)
+@frozen
 class StoredResult:
     checks: str
     """The `checks_digest` of the run that it comes from."""

@@ -6,7 +6,6 @@ import contextlib
 import time
 from collections import deque
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from pathlib import Path
 
 from ringcheck.files import require_writable
@@ -25,13 +24,14 @@ from ringcheck.target.bench import Setup
 from ringcheck.target.settings import Settings
 from ringcheck.text import counted
 from ringcheck_protocol.errors import InputError
+from ringcheck_protocol.frozen import frozen
 
 SAVE_SECONDS = 2.0
 
 TrialPool = WorkerPool[TrialOrder, TrialResult | Breakdown]
 
 
-@dataclass(frozen=True, kw_only=True)
+@frozen(kw_only=True)
 class MutationOptions:
     """Each is the option of the same name."""
 
@@ -44,7 +44,7 @@ class MutationOptions:
     scheduler: str | None = None
 
 
-@dataclass(frozen=True)
+@frozen
 class TriedMutant:
     mutant: Mutant
     result: TrialResult
@@ -53,7 +53,7 @@ class TriedMutant:
     location: SourceLocation
 
 
-@dataclass(frozen=True)
+@frozen
 class Score:
     tried: tuple[TriedMutant, ...]
     possible: int

@@ -6,7 +6,7 @@ import math
 from bisect import bisect_left
 from collections import Counter
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from ringcheck.fuzz.dispatch import error_of
 from ringcheck.fuzz.folder import Warn
@@ -17,6 +17,7 @@ from ringcheck.scenario import Failure, Inconclusive, Scenario, Signature, check
 from ringcheck.target.bench import Bench, Setup
 from ringcheck.text import counted
 from ringcheck_protocol.errors import InputError
+from ringcheck_protocol.frozen import frozen
 
 ShowProgress = Callable[[str, int, int], object]
 
@@ -26,7 +27,7 @@ _NEARBY_SITES = 48
 _CASES_PER_ORDER = 100
 
 
-@dataclass(frozen=True)
+@frozen
 class _Reach:
     number: int
     sites: int

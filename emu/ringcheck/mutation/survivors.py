@@ -6,7 +6,7 @@ import functools
 import os
 import re
 from collections import Counter
-from dataclasses import asdict, dataclass
+from dataclasses import asdict
 from itertools import groupby
 
 from ringcheck.debug.coverage import source_path
@@ -21,13 +21,14 @@ from ringcheck.mutation.changes import Change, InstructionBits
 from ringcheck.mutation.scoring import Score, TriedMutant
 from ringcheck.target.bench import Setup
 from ringcheck.text import counted, table_lines
+from ringcheck_protocol.frozen import frozen
 from ringcheck_protocol.text import decode_text
 
 _MAX_SOURCE_CHARACTERS = 200
 _CHANGE_COLUMNS = ("Change", "Mutants", "Caught", "Survived")
 
 
-@dataclass(frozen=True)
+@frozen
 class Survivor:
     """Its fields are the keys of the JSON."""
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 
 from ringcheck.conformance.case import Case
 from ringcheck.conformance.runner import ConformanceRun
@@ -16,6 +15,7 @@ from ringcheck.scenario import Failure, Inconclusive, Outcome, Signature
 from ringcheck.target.bench import Setup
 from ringcheck_protocol.errors import InputError
 from ringcheck_protocol.exhaustion import exhaustion_of
+from ringcheck_protocol.frozen import frozen
 
 BOOT = 0
 """The number of the case that only brings the device up."""
@@ -23,7 +23,7 @@ BOOT = 0
 _MAX_RUNNERS = 4
 
 
-@dataclass(frozen=True)
+@frozen
 class CorpusCase:
     name: str
     seed: int
@@ -32,28 +32,28 @@ class CorpusCase:
     steps: Steps
 
 
-@dataclass(frozen=True)
+@frozen
 class Catch:
     case: str
     rule: str
     """The requirement that was broken, or else the kind of failure."""
 
 
-@dataclass(frozen=True)
+@frozen
 class TrialOrder:
     patches: tuple[Segment, ...]
     cases: tuple[int, ...]
     """In the order in which to try them."""
 
 
-@dataclass(frozen=True)
+@frozen
 class TrialResult:
     catch: Catch | None
     doubts: tuple[str, ...] = ()
     """For each case that broke off with no verdict, the cause."""
 
 
-@dataclass(frozen=True)
+@frozen
 class _Prepared:
     seed: int
     setup: Steps
@@ -99,7 +99,7 @@ class CasePlayer:
         return prepared
 
 
-@dataclass(frozen=True)
+@frozen
 class TrialRunner:
     """Tries any mutant of a setup. Each worker gets a copy."""
 

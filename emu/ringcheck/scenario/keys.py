@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import dataclasses
-from dataclasses import MISSING, dataclass
+from dataclasses import MISSING
 from enum import Enum, Flag
 from typing import Any, Protocol, TypeVar
 
 from ringcheck.scenario.data import DataFolder
 from ringcheck.tomlfile import MAX_WORD, Table, quote, suggestion
+from ringcheck_protocol.frozen import frozen
 
 MAX_CYCLES = 1 << 32
 
@@ -62,7 +63,7 @@ class _Plain:
         return value
 
 
-@dataclass(frozen=True)
+@frozen
 class Integer(_Plain):
     minimum: int = 0
     maximum: int = MAX_WORD
@@ -99,7 +100,7 @@ class NameOrNumber(_Plain):
         return Name().read(table, name, folder) if is_name else table.integer(name)
 
 
-@dataclass(frozen=True)
+@frozen
 class Choice(_Plain):
     choices: tuple[str, ...]
 
@@ -107,7 +108,7 @@ class Choice(_Plain):
         return table.choice(name, self.choices)
 
 
-@dataclass(frozen=True)
+@frozen
 class Member:
     """One member of an enumeration, by name."""
 
@@ -120,7 +121,7 @@ class Member:
         return value.name
 
 
-@dataclass(frozen=True)
+@frozen
 class Flags:
     """An array of the names of bits."""
 
@@ -155,7 +156,7 @@ class Data:
         return folder.write(value)
 
 
-@dataclass(frozen=True)
+@frozen
 class Nested:
     """A table that holds another dataclass."""
 

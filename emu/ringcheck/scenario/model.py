@@ -12,6 +12,7 @@ from ringcheck.machine.image import Image, LoadedFile
 from ringcheck.machine.platform import Platform
 from ringcheck.scenario.signature import Signature
 from ringcheck.tomlfile import quote, suggestion
+from ringcheck_protocol.frozen import frozen
 
 MAX_STEPS = 20_000
 
@@ -29,7 +30,7 @@ class StepError(Exception):
         self.notes = notes
 
 
-@dataclass(frozen=True)
+@frozen
 class Step(ABC):
     """One action. A subclass is a frozen dataclass whose fields are declared with `keys.key`."""
 
@@ -52,7 +53,7 @@ class Step(ABC):
     def play(self, session: Any) -> None: ...
 
 
-@dataclass(frozen=True)
+@frozen
 class StepSet:
     """The steps that one target's scenarios may have."""
 
@@ -69,7 +70,7 @@ class StepSet:
         return Scope(platform, self.messages, host_actions=self.host_actions)
 
 
-@dataclass(frozen=True)
+@frozen
 class Origin:
     """What a scenario was recorded on. It may be played on anything."""
 
@@ -86,7 +87,7 @@ class Origin:
         return self.image_sha256 == image.sha256 and set(self.loads) == set(image.loaded_files)
 
 
-@dataclass(frozen=True)
+@frozen
 class Scenario:
     target: str
     steps: tuple[Step, ...]

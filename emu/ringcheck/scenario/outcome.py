@@ -1,10 +1,11 @@
 """How a scenario ended."""
 
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from enum import Enum
 from typing import ClassVar, Self
 
 from ringcheck.scenario.signature import Signature
+from ringcheck_protocol.frozen import frozen
 
 
 class Verdict(Enum):
@@ -13,7 +14,7 @@ class Verdict(Enum):
     INCONCLUSIVE = "inconclusive"
 
 
-@dataclass(frozen=True)
+@frozen
 class Failure:
     """How the firmware failed."""
 
@@ -51,14 +52,14 @@ class Failure:
         return "\n".join((f"FAILED {self.heading}", *lines))
 
 
-@dataclass(frozen=True)
+@frozen
 class SteplessFailure(Failure):
     """Of work that is no scenario, or in which the step is not known."""
 
     has_step = False
 
 
-@dataclass(frozen=True)
+@frozen
 class Outcome:
     verdict: Verdict
     failure: Failure | None

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 from collections import Counter
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import TYPE_CHECKING
+
+from ringcheck_protocol.frozen import frozen
 
 if TYPE_CHECKING:
     from ringcheck.machine.machine import Machine
@@ -15,7 +17,7 @@ STEP = "step"
 """The rule of a failure that the host noticed, and no monitor."""
 
 
-@dataclass(frozen=True)
+@frozen
 class Signature:
     rule: str
     """A requirement, or else the kind of failure, such as `HANG`."""

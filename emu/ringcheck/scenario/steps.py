@@ -1,11 +1,8 @@
 """The steps that every target has."""
 
-# ruff: noqa: RUF009 (`key` returns a dataclass field)
-
 from __future__ import annotations
 
 from collections.abc import Collection
-from dataclasses import dataclass
 from fnmatch import filter as matching
 
 from ringcheck.machine.fault_amounts import amount_problem
@@ -15,12 +12,13 @@ from ringcheck.scenario.model import Scope, Step, StepError
 from ringcheck.scenario.session import HostSession, Inconclusive
 from ringcheck.scenario.triggers import Trigger, event_kinds, faults_by_block
 from ringcheck.tomlfile import quote, suggestion
+from ringcheck_protocol.frozen import frozen
 
 MAX_REPEATS = 100_000
 MAX_AIM_CYCLES = 1_000_000
 
 
-@dataclass(frozen=True)
+@frozen
 class Say(Step):
     action = "say"
     text: str = key(Text())
@@ -29,7 +27,7 @@ class Say(Step):
         session.say(self.text)
 
 
-@dataclass(frozen=True)
+@frozen
 class Run(Step):
     action = "run"
     cycles: int = key(Integer(0, MAX_CYCLES))
@@ -51,7 +49,7 @@ class Run(Step):
             session.run_until(self.until, self.cycles)
 
 
-@dataclass(frozen=True)
+@frozen
 class Fault(Step):
     action = "fault"
     fault: str = key(Name())
@@ -93,7 +91,7 @@ class Fault(Step):
             session.faults.inject_later(self.block, self.fault, self.amount, self.after)
 
 
-@dataclass(frozen=True)
+@frozen
 class MarkStart(Step):
     """Where the steps that the next `repeat` plays again begin."""
 
@@ -106,7 +104,7 @@ class MarkStart(Step):
         session.marked = []
 
 
-@dataclass(frozen=True)
+@frozen
 class Repeat(Step):
     """Each round makes its objects anew, and a name then stands for the newest."""
 
@@ -137,7 +135,7 @@ class Repeat(Step):
                 refuse_verdict(step.play, step.play(session))
 
 
-@dataclass(frozen=True)
+@frozen
 class AimInterrupt(Step):
     """At each of the next places where a handler could split an access, wait for an interrupt."""
 

@@ -12,9 +12,10 @@ from ringcheck.machine.machine import CPU_FAULTS, Machine
 from ringcheck.machine.platform import Platform
 from ringcheck.scenario.keys import MAX_CYCLES, Integer, Name, key
 from ringcheck_models.block import Event
+from ringcheck_protocol.frozen import frozen
 
 
-@dataclass(frozen=True)
+@frozen
 class Trigger:
     event: str = key(Name())
     source: str = key(Name(), "*")

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
@@ -26,12 +26,13 @@ from ringcheck.target.transport import EmulatedTransport, Transport
 from ringcheck.text import counted
 from ringcheck.tomlfile import quote
 from ringcheck_protocol.errors import InputError
+from ringcheck_protocol.frozen import frozen
 
 if TYPE_CHECKING:
     from ringcheck.target.interface import Target
 
 
-@dataclass(frozen=True)
+@frozen
 class RunResult(Outcome):
     """An outcome, with what the chip showed at the end."""
 
@@ -51,7 +52,7 @@ class RunResult(Outcome):
 Debugger = Callable[["Bench", Callable[[], RunResult]], RunResult]
 
 
-@dataclass(frozen=True)
+@frozen
 class Setup:
     """A target, an image and a platform, loaded. `Settings.open` makes one."""
 

@@ -7,7 +7,7 @@ import inspect
 import re
 import sys
 from collections.abc import Callable, Collection, Mapping
-from dataclasses import dataclass, fields, is_dataclass
+from dataclasses import fields, is_dataclass
 from pathlib import Path
 from random import Random
 from typing import TYPE_CHECKING, Any, cast
@@ -22,6 +22,7 @@ from ringcheck.scenario.keys import MAX_CYCLES
 from ringcheck.scenario.session import FailureError
 from ringcheck.user_modules import error_place, is_ringchecks, note_users_class
 from ringcheck_protocol.errors import InputError
+from ringcheck_protocol.frozen import frozen
 
 if TYPE_CHECKING:
     from ringcheck.target.chip import Chip
@@ -32,7 +33,7 @@ _NAME_RULE = "up to 40 letters, digits, - and _"
 _COMPUTED = (property, functools.cached_property)
 
 
-@dataclass(frozen=True)
+@frozen
 class Declaration:
     place: str
     """What errors call it."""

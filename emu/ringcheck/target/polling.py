@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from abc import abstractmethod
 from collections.abc import Callable, Hashable, Iterator
-from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, ClassVar, NoReturn
 
 from ringcheck.checks.deadlines import Deadline, Deadlines
@@ -21,6 +20,7 @@ from ringcheck.target.rewrites import NO_LOADS, PendingRewrite, Rewrites
 from ringcheck.target.transport import NO_MONITORS
 from ringcheck_models.block import Event
 from ringcheck_models.events import ChipReset
+from ringcheck_protocol.frozen import frozen
 
 if TYPE_CHECKING:
     from ringcheck.target.interface import Target
@@ -30,7 +30,7 @@ MAX_RESETS_IN_A_WAIT = 64
 _FIRST_POLL_CYCLES = 256
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class MessageSent(Event):
     kind: ClassVar[str] = "message_sent"
 

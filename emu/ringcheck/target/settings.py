@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import os
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from ringcheck.files import StrPath
@@ -23,12 +23,13 @@ from ringcheck.target.registry import installed_target, load_target
 from ringcheck.target.user_transport import UserTransport
 from ringcheck.text import command_line
 from ringcheck_protocol.errors import InputError
+from ringcheck_protocol.frozen import frozen
 
 if TYPE_CHECKING:
     from ringcheck.cosim.simulation import Simulation
 
 
-@dataclass(frozen=True, kw_only=True)
+@frozen(kw_only=True)
 class Settings:
     """Each field is the option of the same name. None stands for its default."""
 

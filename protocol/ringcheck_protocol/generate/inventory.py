@@ -1,7 +1,6 @@
 """Everything that the protocol defines, gathered from its modules and its register description."""
 
 import re
-from dataclasses import dataclass
 from enum import Enum
 from importlib.resources import as_file, files
 
@@ -9,12 +8,13 @@ from systemrdl.compiler import RDLCompiler
 from systemrdl.node import AddrmapNode, RegNode
 
 from ringcheck_protocol import commands, constants, control, image, jobs, mailbox, rings, trace
+from ringcheck_protocol.frozen import frozen
 from ringcheck_protocol.record import Record
 
 MODULES = (constants, commands, rings, mailbox, control, jobs, image, trace)
 
 
-@dataclass(frozen=True)
+@frozen
 class Bits:
     name: str
     low: int
@@ -26,7 +26,7 @@ class Bits:
         return (1 << self.width) - 1 << self.low
 
 
-@dataclass(frozen=True)
+@frozen
 class Register:
     name: str
     offset: int
@@ -36,14 +36,14 @@ class Register:
     bits: tuple[Bits, ...]
 
 
-@dataclass(frozen=True)
+@frozen
 class RegisterListing:
     name: str
     doc: str
     registers: tuple[Register, ...]
 
 
-@dataclass(frozen=True)
+@frozen
 class Instance:
     name: str
     block: RegisterListing

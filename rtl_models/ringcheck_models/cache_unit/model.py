@@ -1,17 +1,16 @@
 """The registers of the two caches in front of DDR, and whether hardware keeps them right."""
 
-from dataclasses import dataclass
-
 from ringcheck_models.block import Block, BusError, Placement, ResetKind, Soc
 from ringcheck_models.cache_unit.channel_cache import LINE_BYTES, ChannelCache
 from ringcheck_models.cache_unit.host_cache import HostCache
 from ringcheck_models.iommu.model import Iommu
 from ringcheck_models.register_names import names_by_offset
 from ringcheck_models.settings import check_range, find_block, find_memory
+from ringcheck_protocol.frozen import frozen
 from ringcheck_protocol.registers import CacheUnitRegisters as Registers
 
 
-@dataclass(frozen=True)
+@frozen
 class CacheUnitSettings:
     memory: str = "ddr"
     iommu: str = "iommu"

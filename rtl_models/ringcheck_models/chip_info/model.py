@@ -1,7 +1,5 @@
 """Read-only registers whose values come from the platform's memories and blocks."""
 
-from dataclasses import dataclass
-
 from ringcheck_models.block import Block, BusError, Placement, Soc
 from ringcheck_models.data_mover.model import DataMover
 from ringcheck_models.engine import find_engines
@@ -9,11 +7,12 @@ from ringcheck_models.key_store.model import find_key_store
 from ringcheck_models.media_unit import find_units
 from ringcheck_models.register_names import names_by_offset
 from ringcheck_models.settings import find_memory
+from ringcheck_protocol.frozen import frozen
 from ringcheck_protocol.registers import ChipInfoRegisters as Registers
 from ringcheck_protocol.registers import ResetControllerRegisters as Reset
 
 
-@dataclass(frozen=True)
+@frozen
 class ChipInfoSettings:
     itcm: str = "itcm"
     dtcm: str = "dtcm"

@@ -1,8 +1,7 @@
 """A core-local interrupt controller for machine mode. The core has its CSRs."""
 
-from dataclasses import dataclass
-
 from ringcheck_models.block import BusError, InterruptSink, Placement, ResetKind, Soc
+from ringcheck_protocol.frozen import frozen
 
 CONFIG, INFO, THRESHOLD, FIRST_LINE = 0x0, 0x4, 0xB, 0x1000
 PENDING, ENABLE, ATTRIBUTES, CONTROL = range(4)
@@ -11,7 +10,7 @@ VECTORED, EDGE, NEGATIVE, MACHINE_MODE = 1, 2, 4, 0xC0
 _NAMES = ("CLICINTIP", "CLICINTIE", "CLICINTATTR", "CLICINTCTL")
 
 
-@dataclass(frozen=True)
+@frozen
 class ClicSettings:
     control_bits: int = 8
     """How many of the top bits of `clicintctl` exist."""

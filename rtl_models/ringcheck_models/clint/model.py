@@ -1,11 +1,11 @@
 """The machine timer and software interrupt of one hart (RISC-V ACLINT specification)."""
 
-from dataclasses import dataclass
 from types import MappingProxyType
 
 from ringcheck_models.block import Block, CpuInterrupt, Placement, ResetKind, Soc
 from ringcheck_models.plain_register import WORD_MASK, PlainRegister, WritesSeen, make_cells
 from ringcheck_models.settings import check_range
+from ringcheck_protocol.frozen import frozen
 
 MSIP, MTIMECMP, MTIME = 0x0, 0x4000, 0xBFF8
 _SOFTWARE, _COMPARE, _OFFSET_TICKS = range(3)  # Among the cells.
@@ -15,7 +15,7 @@ _TIMER = CpuInterrupt.TIMER  # An enum's member is slow to look up.
 _HORIZON_CYCLES = 1 << 56
 
 
-@dataclass(frozen=True)
+@frozen
 class ClintSettings:
     cycles_per_tick: int = 100
 

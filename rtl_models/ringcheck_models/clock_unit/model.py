@@ -1,7 +1,6 @@
 """The chip's frequency, its throttle, and the two counts that follow from them."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from types import MappingProxyType
 
 from ringcheck_models.block import BusError, Placement, Soc
@@ -11,12 +10,13 @@ from ringcheck_models.register_names import names_by_offset
 from ringcheck_models.service import Service, ServiceSettings
 from ringcheck_models.settings import check_range
 from ringcheck_protocol.constants import MAX_THROTTLE
+from ringcheck_protocol.frozen import frozen
 from ringcheck_protocol.registers import ClockUnitRegisters as Registers
 
 MAX_MHZ = 0xFFFF
 
 
-@dataclass(frozen=True)
+@frozen
 class ClockUnitSettings(ServiceSettings):
     mhz: int = 800
 

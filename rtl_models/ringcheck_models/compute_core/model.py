@@ -1,7 +1,6 @@
 """One core: checks a job, computes its whole result at the start, and lands it over time."""
 
 import functools
-from dataclasses import dataclass
 from operator import attrgetter
 from typing import Any, NamedTuple
 
@@ -22,6 +21,7 @@ from ringcheck_models.footprint import Footprint, FootprintRows
 from ringcheck_models.job_run import JobWork
 from ringcheck_models.settings import check_range, find_memory
 from ringcheck_protocol.constants import CORE_LANES, MAX_MULTIPLIES
+from ringcheck_protocol.frozen import frozen
 from ringcheck_protocol.jobs import ChannelScale, ComputeJob, JobTag
 
 _SHAPE_NAMES = [
@@ -34,7 +34,7 @@ _WORD = np.dtype("<u4")
 _UNUSED = np.empty(0, np.uint8)
 
 
-@dataclass(frozen=True)
+@frozen
 class ComputeCoreSettings(EngineSettings):
     memory: str = "tensor"
     lanes: int = CORE_LANES

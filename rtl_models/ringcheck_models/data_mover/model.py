@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
 from ringcheck_models.block import Placement, Soc
 from ringcheck_models.data_mover.decoder import Decoding
 from ringcheck_models.data_mover.footprint import transfer_footprint
@@ -15,6 +13,7 @@ from ringcheck_models.job_run import JobWork
 from ringcheck_models.key_store.model import find_key_store
 from ringcheck_models.settings import check_range
 from ringcheck_protocol.constants import MAX_TRANSFER_BYTES
+from ringcheck_protocol.frozen import frozen
 from ringcheck_protocol.jobs import AddressSpace, DmaJob, DmaOperation
 
 _COPY, _FILL = DmaOperation.COPY, DmaOperation.FILL
@@ -23,7 +22,7 @@ _DECODINGS = (DmaOperation.DECODE, _DECRYPT)
 _IOMMU = AddressSpace.IOMMU
 
 
-@dataclass(frozen=True)
+@frozen
 class DataMoverSettings(EngineSettings):
     reads: tuple[str, ...] = ()
     writes: tuple[str, ...] = ()

@@ -1,6 +1,5 @@
 """Shares DDR's bandwidth between the channels and the rest of the SoC, by priority."""
 
-from dataclasses import dataclass
 from types import MappingProxyType
 
 from ringcheck_models.block import BusError, Placement, ResetKind, Soc
@@ -10,6 +9,7 @@ from ringcheck_models.pace import Cause
 from ringcheck_models.register_names import names_by_offset
 from ringcheck_models.service import AnyEngine, Service, ServiceSettings
 from ringcheck_models.settings import check_range, find_block, find_memory
+from ringcheck_protocol.frozen import frozen
 from ringcheck_protocol.registers import DdrArbiterRegisters as Registers
 
 ABOVE_EVERY_CHANNEL = Registers.PRIORITY_RANK + 1
@@ -19,7 +19,7 @@ _KEPT_FOR_LOWER = 1 / 16
 """Of what is left at each priority, so that nobody starves."""
 
 
-@dataclass(frozen=True)
+@frozen
 class DdrArbiterSettings(ServiceSettings):
     memory: str = "ddr"
     clock: str = "clock"

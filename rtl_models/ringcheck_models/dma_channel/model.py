@@ -1,13 +1,12 @@
 """A channel that copies from memory to memory, one transfer at a time."""
 
-from dataclasses import dataclass
-
 from ringcheck_models.block import Placement, ResetKind, Soc
 from ringcheck_models.stub.model import StubRegister
 from ringcheck_models.stub.register_block import MappedSettings, RegisterBlock
+from ringcheck_protocol.frozen import frozen
 
 
-@dataclass(frozen=True)
+@frozen
 class DmaChannelSettings(MappedSettings):
     source: str = ""
     destination: str = ""

@@ -1,14 +1,13 @@
 """Registers by which the host and the controller interrupt each other."""
 
-from dataclasses import dataclass
-
 from ringcheck_models.block import Placement, ResetKind, Soc
 from ringcheck_models.events import HostInterrupted
 from ringcheck_models.stub.model import StubRegister
 from ringcheck_models.stub.register_block import MappedSettings, RegisterBlock
+from ringcheck_protocol.frozen import frozen
 
 
-@dataclass(frozen=True)
+@frozen
 class DoorbellSettings(MappedSettings):
     rings: tuple[str, ...] = ()
     """A write to one of these sets bit 0 of `pending`."""

@@ -1,7 +1,5 @@
 """Flips bits in tensor TCM and in slots, and fails whatever reads a corrupted byte."""
 
-from dataclasses import dataclass
-
 from ringcheck_models.block import BusError, Memory, Placement, ResetKind, Soc
 from ringcheck_models.events import BitsFlipped, Renewed, Scrubbed
 from ringcheck_models.footprint import FootprintRows
@@ -9,13 +7,14 @@ from ringcheck_models.register_names import names_by_offset
 from ringcheck_models.remap_unit.model import RemapUnit
 from ringcheck_models.service import AnyEngine, Service, ServiceSettings
 from ringcheck_models.settings import find_block, find_memory
+from ringcheck_protocol.frozen import frozen
 from ringcheck_protocol.registers import EccUnitRegisters as Registers
 from ringcheck_protocol.registers import ResetControllerRegisters as Reset
 
 WORD_BYTES = 8
 
 
-@dataclass(frozen=True)
+@frozen
 class EccUnitSettings(ServiceSettings):
     memory: str = "tensor"
     remap: str = "remap"

@@ -1,18 +1,17 @@
 """Translates the data mover's DDR addresses, by context."""
 
-from dataclasses import dataclass
-
 from ringcheck_models.block import Block, BusError, Memory, Placement, ResetKind, Soc
 from ringcheck_models.events import IommuUpdated
 from ringcheck_models.register_names import names_by_offset
 from ringcheck_models.settings import find_memory
+from ringcheck_protocol.frozen import frozen
 from ringcheck_protocol.registers import IommuRegisters as Registers
 
 _WRITABLE = (Registers.DEVICE_ADDRESS, Registers.PHYSICAL_ADDRESS, Registers.LENGTH_BYTES)
 _OFFSETS = (*_WRITABLE, Registers.UPDATE, Registers.FAULTS)
 
 
-@dataclass(frozen=True)
+@frozen
 class IommuSettings:
     memory: str = "ddr"
 

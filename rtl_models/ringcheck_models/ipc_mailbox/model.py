@@ -1,6 +1,5 @@
 """A mailbox with two channels each way, as between a host and a remote processor."""
 
-from dataclasses import dataclass
 from functools import reduce
 from operator import or_
 
@@ -8,11 +7,12 @@ from ringcheck_models.block import Placement, ResetKind, Soc
 from ringcheck_models.events import HostNotified
 from ringcheck_models.stub.model import StubRegister
 from ringcheck_models.stub.register_block import MappedSettings, RegisterBlock
+from ringcheck_protocol.frozen import frozen
 
 CHANNELS = (0, 1)
 
 
-@dataclass(frozen=True)
+@frozen
 class IpcMailboxSettings(MappedSettings):
     sharing_fields = ("notify",)
 

@@ -1,16 +1,15 @@
 """Slots that the host's keys enter, and that only the data mover reads."""
 
-from dataclasses import dataclass
-
 from ringcheck_models.block import Block, BusError, Placement, ResetKind, Soc
 from ringcheck_models.events import KeyCommitted, KeyErased
 from ringcheck_models.register_names import names_by_offset
 from ringcheck_models.settings import check_range
 from ringcheck_protocol.constants import KEY_BYTES, MAX_KEY_SLOTS
+from ringcheck_protocol.frozen import frozen
 from ringcheck_protocol.registers import KeyStoreRegisters as Registers
 
 
-@dataclass(frozen=True)
+@frozen
 class KeyStoreSettings:
     slots: int = 4
 

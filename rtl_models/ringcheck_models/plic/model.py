@@ -3,9 +3,8 @@
 Context 0 is machine mode. Context 1, supervisor mode's, has its registers but drives nothing.
 """
 
-from dataclasses import dataclass
-
 from ringcheck_models.block import CpuInterrupt, InterruptSink, Placement, ResetKind, Soc
+from ringcheck_protocol.frozen import frozen
 
 PENDING, ENABLE, THRESHOLD, CLAIM = 0x1000, 0x2000, 0x20_0000, 0x20_0004
 _ENABLE_STRIDE, _CONTEXT_STRIDE = 0x80, 0x1000
@@ -25,7 +24,7 @@ for _context in range(_CONTEXTS):
 _RESERVED = ("", 0, 0)
 
 
-@dataclass(frozen=True)
+@frozen
 class PlicSettings:
     retrigger: bool = True
     """Whether a line that is still high at its completion is pending again, as specified."""

@@ -1,6 +1,5 @@
 """Gates the engines and tensor TCM, and punishes steps that are out of order as silicon would."""
 
-from dataclasses import dataclass
 from random import Random
 from types import MappingProxyType
 
@@ -10,12 +9,13 @@ from ringcheck_models.register_names import names_by_offset
 from ringcheck_models.service import AnyEngine, Service, ServiceSettings
 from ringcheck_models.settings import check_range, find_memory
 from ringcheck_protocol.constants import POWER_UP_CYCLES
+from ringcheck_protocol.frozen import frozen
 from ringcheck_protocol.registers import PowerControllerRegisters as Registers
 
 _RETAIN, _ISOLATE, _OFF = Registers.CONTROL_RETAIN, Registers.CONTROL_ISOLATE, Registers.CONTROL_OFF
 
 
-@dataclass(frozen=True)
+@frozen
 class PowerControllerSettings(ServiceSettings):
     memory: str = "tensor"
     power_up_cycles: int = 2000

@@ -1,18 +1,17 @@
 """Points pages of the code window at slots of instruction TCM."""
 
-from dataclasses import dataclass
-
 from ringcheck_models.block import Block, BusError, Placement, ResetKind, Soc
 from ringcheck_models.events import SlotMapped, SlotUnmapped
 from ringcheck_models.register_names import names_by_offset
 from ringcheck_models.settings import find_memory
 from ringcheck_protocol.constants import PAGE_BYTES
+from ringcheck_protocol.frozen import frozen
 from ringcheck_protocol.registers import RemapUnitRegisters as Registers
 
 _SLOTS = {Registers.SLOT + 4 * slot: slot for slot in range(Registers.SLOT_COUNT)}
 
 
-@dataclass(frozen=True)
+@frozen
 class RemapUnitSettings:
     memory: str = "itcm"
     window_base: int = 0x0010_0000

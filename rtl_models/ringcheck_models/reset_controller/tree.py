@@ -1,6 +1,5 @@
 """What each reset does to the rest of the chip, whether the model or its twin decides on it."""
 
-from dataclasses import dataclass
 from typing import Any
 
 from ringcheck_models.base_engine import BaseEngine
@@ -10,10 +9,11 @@ from ringcheck_models.events import ChipReset, ControllerReleased
 from ringcheck_models.media_unit import find_units
 from ringcheck_models.settings import find_memory
 from ringcheck_protocol.control import ResetCause
+from ringcheck_protocol.frozen import frozen
 from ringcheck_protocol.registers import ResetControllerRegisters as Registers
 
 
-@dataclass(frozen=True)
+@frozen
 class ResetControllerSettings:
     keeps: tuple[str, ...] = ("ddr",)
     """The memories that a cold reset leaves alone."""

@@ -1,13 +1,12 @@
 """Restarts the controller, and leaves the other blocks as they are."""
 
-from dataclasses import dataclass
-
 from ringcheck_models.block import Placement, Soc
 from ringcheck_models.stub.model import StubRegister
 from ringcheck_models.stub.register_block import MappedSettings, RegisterBlock
+from ringcheck_protocol.frozen import frozen
 
 
-@dataclass(frozen=True)
+@frozen
 class ResetLineSettings(MappedSettings):
     request: str = ""
     """A write other than zero restarts the controller."""

@@ -1,13 +1,13 @@
 """Registers and memories that hold values, with no hardware behind them."""
 
 from bisect import bisect_right
-from dataclasses import dataclass
 from functools import cached_property
 from operator import attrgetter
 from typing import ClassVar
 
 from ringcheck_models.block import Block, BusError, Placement, ResetKind, Soc
 from ringcheck_models.plain_register import WORD_MASK, PlainRegister, WritesSeen, make_cells
+from ringcheck_protocol.frozen import frozen
 
 MASKS = (
     *("read_only", "write_only", "write_once", "read_to_clear", "read_to_set"),
@@ -17,7 +17,7 @@ MASKS = (
 _MODELLED_MASKS = frozenset(MASKS) - {"read_only", "write_one_to_clear"}
 
 
-@dataclass(frozen=True)
+@frozen
 class StubRegister:
     """A bit that is in none of the masks keeps what is written to it."""
 
@@ -68,7 +68,7 @@ _OTHER_BYTES = StubRegister("", 0, 1, entries=1 << 32)
 _offset_of = attrgetter("offset")
 
 
-@dataclass(frozen=True)
+@frozen
 class StubSettings:
     registers: tuple[StubRegister, ...] = ()
     others: str = "zero"

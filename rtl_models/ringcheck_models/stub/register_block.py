@@ -12,11 +12,12 @@ from typing import ClassVar
 from ringcheck_models.block import Placement, Soc
 from ringcheck_models.plain_register import PlainRegister, WritesSeen
 from ringcheck_models.stub.model import Stub, StubRegister, StubSettings
+from ringcheck_protocol.frozen import frozen
 
 _HANDLERS = ("on_write_", "on_read_")
 
 
-@dataclasses.dataclass(frozen=True)
+@frozen
 class MappedSettings(StubSettings):
     """Each string in a subclass's own fields names a register, or an array of them."""
 

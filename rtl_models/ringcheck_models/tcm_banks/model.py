@@ -1,6 +1,5 @@
 """Slows the jobs that together ask more of one bank than it can serve."""
 
-from dataclasses import dataclass
 from types import MappingProxyType
 
 from ringcheck_models.block import Placement, Soc
@@ -8,6 +7,7 @@ from ringcheck_models.footprint import Footprint
 from ringcheck_models.pace import Cause
 from ringcheck_models.service import AnyEngine, Service, ServiceSettings
 from ringcheck_models.settings import check_range, find_memory
+from ringcheck_protocol.frozen import frozen
 
 MAX_BANKS = 32
 
@@ -15,7 +15,7 @@ Loads = dict[int, float]
 """By bank, the part of its time that one job needs."""
 
 
-@dataclass(frozen=True)
+@frozen
 class TcmBanksSettings(ServiceSettings):
     memory: str = "tensor"
     banks: int = 8

@@ -1,9 +1,8 @@
 """A 16550 that sends to the console at once, and receives the console's input."""
 
-from dataclasses import dataclass
-
 from ringcheck_models.block import Block, Placement, ResetKind, Soc
 from ringcheck_models.console_input import ConsoleInput
+from ringcheck_protocol.frozen import frozen
 
 DATA, IER, IIR, LCR, MCR, LSR, MSR, SCR = range(8)
 _NAMES = ("RBR/THR", "IER", "IIR/FCR", "LCR", "MCR", "LSR", "MSR", "SCR")
@@ -19,7 +18,7 @@ _POLLING_READS = 16
 """After so many reads in a row that found nothing, a loop is taken not to be sending."""
 
 
-@dataclass(frozen=True)
+@frozen
 class Uart16550Settings:
     spacing: int = 1
     """Bytes from one register to the next."""

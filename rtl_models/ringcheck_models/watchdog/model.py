@@ -1,14 +1,13 @@
 """A countdown that interrupts or restarts the controller."""
 
-from dataclasses import dataclass
-
 from ringcheck_models.block import Placement, ResetKind, Soc
 from ringcheck_models.reset_line.model import restart_controller
 from ringcheck_models.stub.model import StubRegister
 from ringcheck_models.stub.register_block import MappedSettings, RegisterBlock
+from ringcheck_protocol.frozen import frozen
 
 
-@dataclass(frozen=True)
+@frozen
 class WatchdogSettings(MappedSettings):
     load: str = ""
     """A write starts a countdown of so many ticks. Zero stops it."""

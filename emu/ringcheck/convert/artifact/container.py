@@ -9,7 +9,7 @@ import hashlib
 import struct
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import asdict, field, replace
 from typing import Any
 
 from ringcheck.convert.artifact import npu_operator
@@ -26,6 +26,7 @@ from ringcheck.convert.program import TensorSpec
 from ringcheck.convert.reader import MAX_MODEL_BYTES, is_model
 from ringcheck_protocol.constants import ABI_MAJOR
 from ringcheck_protocol.errors import InputError
+from ringcheck_protocol.frozen import frozen
 from ringcheck_protocol.model_file import MODEL_FORMAT_VERSION
 
 MAGIC = b"\x89RCEND\r\n"
@@ -35,13 +36,13 @@ SEAL = struct.Struct("<I32sI8s")
 _UNHASHED_BYTES = SEAL.size - 4
 
 
-@dataclass(frozen=True)
+@frozen
 class _Span:
     offset: int
     length_bytes: int
 
 
-@dataclass(frozen=True)
+@frozen
 class _Entry:
     """A partition, of one kind or the other."""
 
@@ -49,7 +50,7 @@ class _Entry:
     cpu: CpuPartition | None
 
 
-@dataclass(frozen=True)
+@frozen
 class _Manifest:
     origin: ModelOrigin
     inputs: tuple[TensorSpec, ...]
@@ -60,7 +61,7 @@ class _Manifest:
     contract: Contract | None
 
 
-@dataclass(frozen=True)
+@frozen
 class Artifact:
     """A converted model whose hashes and ABI have been checked."""
 

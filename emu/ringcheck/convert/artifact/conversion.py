@@ -3,7 +3,7 @@
 import functools
 import hashlib
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Self
 
 from ringcheck.convert.artifact.container import is_artifact, pack_artifact
@@ -26,9 +26,10 @@ from ringcheck.files import StrPath
 from ringcheck.machine.platform import Platform
 from ringcheck_protocol.constants import Feature
 from ringcheck_protocol.errors import InputError
+from ringcheck_protocol.frozen import frozen
 
 
-@dataclass(frozen=True)
+@frozen
 class ProfileChoice:
     """A profile as it was named, and as it is fitted to the chip in hand."""
 

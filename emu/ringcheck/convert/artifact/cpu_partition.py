@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 from ringcheck.convert.artifact.graph import Graph
@@ -11,9 +11,10 @@ from ringcheck.convert.artifact.resource_variables import NODES_PER_VARIABLE, ex
 from ringcheck.convert.model import HOST_TYPES, Tensor
 from ringcheck.convert.network import DYNAMIC_SHAPE, CpuLayer, CpuStage
 from ringcheck.convert.program import TensorSpec
+from ringcheck_protocol.frozen import frozen
 
 
-@dataclass(frozen=True)
+@frozen
 class CpuPartition:
     inputs: tuple[TensorSpec, ...]
     outputs: tuple[TensorSpec, ...]

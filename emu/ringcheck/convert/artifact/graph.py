@@ -4,7 +4,6 @@ import copy
 import functools
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
@@ -26,6 +25,7 @@ from ringcheck.convert.reader import (
     parse_model,
 )
 from ringcheck_protocol.errors import InputError
+from ringcheck_protocol.frozen import frozen
 
 _TABLE_BYTES = 4096
 """What a small table counts as, so that a list of them is bounded in time too."""
@@ -35,7 +35,7 @@ _POSITIONAL_METADATA = frozenset(
 )
 
 
-@dataclass(frozen=True)
+@frozen
 class Custom:
     options: bytes
     inputs: tuple[int, ...]

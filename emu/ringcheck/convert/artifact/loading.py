@@ -1,7 +1,6 @@
 """Opening a source or converted model for the runtime."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Self
 
 from ringcheck.convert.artifact.container import is_artifact, parse_artifact, unsealed
@@ -13,9 +12,10 @@ from ringcheck.convert.network import Network
 from ringcheck.convert.reader import MAX_MODEL_BYTES, parse_signatures
 from ringcheck.files import StrPath, read_file
 from ringcheck_protocol.errors import InputError
+from ringcheck_protocol.frozen import frozen
 
 
-@dataclass(frozen=True)
+@frozen
 class ModelKeys:
     """What a model may need in order to run, and who must have signed it."""
 

@@ -2,13 +2,13 @@
 
 import hashlib
 import struct
-from dataclasses import dataclass
 
 from ringcheck.convert.artifact.records import Damaged, decode, encode
 from ringcheck.convert.encryption import KeyLock
 from ringcheck.convert.program import Layer, Program, TensorSpec
 from ringcheck_protocol.constants import ABI_MAJOR, ABI_MINOR, Feature
 from ringcheck_protocol.errors import InputError
+from ringcheck_protocol.frozen import frozen
 
 CUSTOM_CODE = "RINGCHECK_NPU"
 MAGIC = b"\x89RCNPU\r\n"
@@ -20,7 +20,7 @@ _ALIGNMENT = 16
 _LAYOUT = "dense row-major little-endian"
 
 
-@dataclass(frozen=True)
+@frozen
 class ModelOrigin:
     """What a model was converted from, and for."""
 
@@ -32,7 +32,7 @@ class ModelOrigin:
     dma_channels: int
 
 
-@dataclass(frozen=True)
+@frozen
 class NpuOperator:
     program: Program
     layers_program: Program | None
@@ -40,7 +40,7 @@ class NpuOperator:
     abi_minor: int = ABI_MINOR
 
 
-@dataclass(frozen=True)
+@frozen
 class _Section:
     offset: int
     """From the end of the description."""
@@ -48,7 +48,7 @@ class _Section:
     sha256: str
 
 
-@dataclass(frozen=True)
+@frozen
 class _Relocation:
     """Records name memory by binding, so loading patches the CALL and never the commands."""
 
@@ -59,7 +59,7 @@ class _Relocation:
 _RELOCATIONS = (_Relocation(0, "constants"), _Relocation(1, "arena"))
 
 
-@dataclass(frozen=True)
+@frozen
 class _StoredProgram:
     commands: _Section
     constants: _Section
@@ -74,13 +74,13 @@ class _StoredProgram:
     lock: KeyLock | None
 
 
-@dataclass(frozen=True)
+@frozen
 class _Abi:
     abi_major: int
     abi_minor: int
 
 
-@dataclass(frozen=True)
+@frozen
 class _Description(_Abi):
     origin: ModelOrigin
     program: _StoredProgram

@@ -7,13 +7,13 @@ LiteRT keeps them inside an interpreter, and each CPU partition has an interpret
 import functools
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 from ringcheck.convert.artifact.table_edits import add_code, add_tensor
 from ringcheck.convert.program import TensorSpec
 from ringcheck.convert.reader import MAX_NAME_BYTES
 from ringcheck_protocol.errors import InputError
+from ringcheck_protocol.frozen import frozen
 
 NODES_PER_VARIABLE = 2
 """The operators that `expose_variables` puts in front."""
@@ -21,7 +21,7 @@ NODES_PER_VARIABLE = 2
 _Name = tuple[bytes, bytes]
 
 
-@dataclass(frozen=True)
+@frozen
 class ResourceVariable:
     container: bytes
     shared_name: bytes

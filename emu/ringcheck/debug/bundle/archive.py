@@ -6,12 +6,12 @@ import struct
 import zipfile
 import zlib
 from collections.abc import Mapping
-from dataclasses import dataclass
 
 from ringcheck.debug.bundle.manifest import Manifest, decode_manifest, encode_manifest
 from ringcheck.files import StrPath, read_file
 from ringcheck.tomlfile import format_size, quote
 from ringcheck_protocol.errors import InputError
+from ringcheck_protocol.frozen import frozen
 
 MANIFEST = "bundle.json"
 MAX_BUNDLE_BYTES = 512 << 20
@@ -36,7 +36,7 @@ _DAMAGE = (
 )
 
 
-@dataclass(frozen=True)
+@frozen
 class Bundle:
     source: str
     manifest: Manifest

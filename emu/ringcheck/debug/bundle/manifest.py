@@ -2,7 +2,6 @@
 
 import dataclasses
 import json
-from dataclasses import dataclass
 from typing import Annotated, Any, NoReturn
 
 import msgspec
@@ -11,6 +10,7 @@ from ringcheck.machine.image import MAX_LOADS
 from ringcheck.scenario import Failure
 from ringcheck.scenario.signature import UNRECORDED
 from ringcheck_protocol.errors import InputError
+from ringcheck_protocol.frozen import frozen
 
 FORMAT_NAME = "ringcheck-bundle"
 FORMAT_VERSION = 2
@@ -20,7 +20,7 @@ _Row = dict[str, int | str | bool | None]
 PostMortemJson = dict[str, str | _Row | list[_Row] | None]
 
 
-@dataclass(frozen=True)
+@frozen
 class ImageRecord:
     name: str
     """As it was given."""
@@ -30,13 +30,13 @@ class ImageRecord:
     load_address: Annotated[int, msgspec.Meta(ge=0, le=0xFFFF_FFFF)] | None
 
 
-@dataclass(frozen=True)
+@frozen
 class PlatformRecord:
     name: str
     file: str
 
 
-@dataclass(frozen=True)
+@frozen
 class RunWork:
     scenario: str | None
     """None on a platform with no target."""
@@ -45,7 +45,7 @@ class RunWork:
     """The member that holds it."""
 
 
-@dataclass(frozen=True)
+@frozen
 class InferWork:
     """An inference. Its files are named as members of the bundle."""
 
@@ -58,14 +58,14 @@ class InferWork:
     pipeline: str | None = None
 
 
-@dataclass(frozen=True)
+@frozen
 class ConformWork:
     only: list[str]
     stimulus: str | None
     """The steps of the failing case, for people. The case itself also holds its checks."""
 
 
-@dataclass(frozen=True)
+@frozen
 class Absent:
     """What the work used that is only named: code, a board, and the host's files."""
 
@@ -76,7 +76,7 @@ class Absent:
     host_folder: str | None
 
 
-@dataclass(frozen=True, kw_only=True)
+@frozen(kw_only=True)
 class Manifest:
     """Exactly one of `run`, `infer` and `conform` is set."""
 

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
 from ringcheck.debug.explain.evidence import gather
 from ringcheck.debug.explain.ranking import rank
 from ringcheck.debug.explain.suspects import NO_SYMBOLS, Suspect
@@ -12,6 +10,7 @@ from ringcheck.fuzz.replaying import suited
 from ringcheck.scenario import Failure, Scenario
 from ringcheck.target.bench import Setup
 from ringcheck_protocol.errors import InputError
+from ringcheck_protocol.frozen import frozen
 
 THOROUGH = Effort(80, 16, 240, 80, instructions=12_000_000, max_seconds=16.0)
 BRIEF = Effort(6, 0, 8, 3, instructions=600_000, max_seconds=5.0)
@@ -20,7 +19,7 @@ MAX_BRIEF_SEARCHES = 20
 MAX_BRIEF_INSTRUCTIONS = 5_000_000
 
 
-@dataclass(frozen=True)
+@frozen
 class Explanation:
     suspects: tuple[Suspect, ...] = ()
     """The best first, and one for each function."""

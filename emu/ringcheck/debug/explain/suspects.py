@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict
 
 from ringcheck.machine.debug_records import SourceLocation
 from ringcheck.text import labelled
+from ringcheck_protocol.frozen import frozen
 
 NO_SYMBOLS = "the image has no symbols, so these are addresses: give the ELF file, built with -g"
 
 
-@dataclass(frozen=True)
+@frozen
 class Suspect:
     function: str | None
     file: str | None

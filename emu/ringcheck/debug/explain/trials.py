@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import time
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 from numpy.typing import NDArray
@@ -18,6 +18,7 @@ from ringcheck.machine.status import Stop, StopReason
 from ringcheck.scenario import Failure, Run, Scenario, Step, Verdict
 from ringcheck.target.bench import Setup
 from ringcheck_models.block import Event
+from ringcheck_protocol.frozen import frozen
 
 MAX_TRACED_INSTRUCTIONS = 1_200_000
 """Of one run. A longer one is traced only towards its end."""
@@ -32,7 +33,7 @@ _MAX_VISITS = 1_000
 """To a breakpoint in one run."""
 
 
-@dataclass(frozen=True)
+@frozen
 class Effort:
     """Counts set the work, so that the result repeats. The time is only a last bound."""
 

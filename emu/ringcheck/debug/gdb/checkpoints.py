@@ -4,15 +4,15 @@ from __future__ import annotations
 
 from bisect import insort
 from collections.abc import Callable
-from dataclasses import dataclass
 
 from ringcheck.debug.gdb.host_thread import BetweenRounds, RunCall
 from ringcheck.machine.machine import Snapshot, Stop
+from ringcheck_protocol.frozen import frozen
 
 MAX_CHECKPOINTS = 32
 
 
-@dataclass(frozen=True, eq=False)
+@frozen(eq=False)
 class Checkpoint:
     snapshot: Snapshot
     instructions: int

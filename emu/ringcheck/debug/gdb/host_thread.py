@@ -7,15 +7,15 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Callable
-from dataclasses import dataclass
 from queue import SimpleQueue
 
 from ringcheck.machine.machine import Machine, Stop
 from ringcheck.machine.state import Shared
 from ringcheck.scenario.rounds import Round, round_loop
+from ringcheck_protocol.frozen import frozen
 
 
-@dataclass(frozen=True, eq=False)
+@frozen(eq=False)
 class RunCall:
     """A call of `Machine.run`, with its limits as counts from the start."""
 
@@ -24,7 +24,7 @@ class RunCall:
     until_host_interrupt: bool
 
 
-@dataclass(frozen=True, eq=False)
+@frozen(eq=False)
 class BetweenRounds:
     """The host's stack holds no state here, so the host can be sent back to this place."""
 
@@ -33,7 +33,7 @@ class BetweenRounds:
     index: int
 
 
-@dataclass(frozen=True, eq=False)
+@frozen(eq=False)
 class WorkDone:
     result: object
 

@@ -6,7 +6,7 @@ There a watchpoint stops before its instruction, in the direction of travel, and
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from enum import Enum, auto
 from functools import partial
 from typing import Any, cast
@@ -20,6 +20,7 @@ from ringcheck.debug.gdb.timeline import Halt, Moment, RunEnd, Timeline
 from ringcheck.machine.events import TrapCause
 from ringcheck.machine.machine import StopReason
 from ringcheck.scenario import Outcome
+from ringcheck_protocol.frozen import frozen
 
 MAX_HANDLER_INSTRUCTIONS = 1 << 22
 """A step back goes into a handler that began longer ago than this."""
@@ -50,7 +51,7 @@ class AtEbreak(Enum):
     OFF = "off"
 
 
-@dataclass(frozen=True)
+@frozen
 class _Find:
     moment: Moment
     why: Stopped | WatchHit

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from enum import Enum
 
 from ringcheck.machine.events import Access, WatchedAccesses
 from ringcheck.machine.machine import Machine
 from ringcheck.machine.state import Shared
+from ringcheck_protocol.frozen import frozen
 
 _EBREAKS = (bytes.fromhex("73001000"), bytes.fromhex("0290"))
 
@@ -20,7 +20,7 @@ class WatchKind(Enum):
     ACCESS = "awatch"
 
 
-@dataclass(frozen=True)
+@frozen
 class Watchpoint:
     kind: WatchKind
     address: int
@@ -32,14 +32,14 @@ class Watchpoint:
         return self.kind is not ignored and -access.size < offset < self.length_bytes
 
 
-@dataclass(frozen=True)
+@frozen
 class WatchHit:
     kind: WatchKind
     address: int
     pc: int
 
 
-@dataclass(frozen=True)
+@frozen
 class Probes:
     breakpoints: frozenset[int] = frozenset()
     watchpoints: frozenset[Watchpoint] = frozenset()

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import time
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from enum import Enum, auto
 
 from ringcheck.debug.gdb.checkpoints import Checkpoint, Checkpoints
@@ -19,6 +19,7 @@ from ringcheck.debug.gdb.probes import (
     ebreak_bytes,
 )
 from ringcheck.machine.machine import Machine, Stop, StopReason
+from ringcheck_protocol.frozen import frozen
 
 CHUNK_SECONDS = 0.02
 """How long the chip runs between looks at the debugger, and at least between checkpoints."""
@@ -27,7 +28,7 @@ NEAR_INSTRUCTIONS = 1024
 """A seek leaves a checkpoint this far before its goal, for the steps back that tend to follow."""
 
 
-@dataclass(frozen=True)
+@frozen
 class Moment:
     """The first time that all of these hold. Sleep, the host and traps retire no instruction."""
 
@@ -45,7 +46,7 @@ class Halt(Enum):
     ENDED = auto()
 
 
-@dataclass(frozen=True)
+@frozen
 class RunEnd:
     result: object
     moment: Moment

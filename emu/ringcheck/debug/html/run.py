@@ -2,7 +2,6 @@
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from importlib.resources import files
 
 from ringcheck.debug.html import run_tables
@@ -24,6 +23,7 @@ from ringcheck.debug.timeline.overview import Overview
 from ringcheck.debug.timeline.totals import Totals
 from ringcheck.debug.timeline.words import duration
 from ringcheck.scenario import Outcome, Verdict
+from ringcheck_protocol.frozen import frozen
 
 SHOWN_LOG_LINES = 200
 
@@ -31,7 +31,7 @@ _TONES = {Verdict.FAILED: "bad", Verdict.INCONCLUSIVE: "warn", Verdict.PASSED: "
 """The worst comes first."""
 
 
-@dataclass(frozen=True)
+@frozen
 class Ending:
     """Of one run."""
 
@@ -42,7 +42,7 @@ class Ending:
     """As lines of text."""
 
 
-@dataclass(frozen=True)
+@frozen
 class RunHeading:
     title: str
     facts: Sequence[str]
@@ -50,7 +50,7 @@ class RunHeading:
     is_interrupted: bool = False
 
 
-@dataclass(frozen=True)
+@frozen
 class RunReport:
     story: RunHeading
     overview: Overview

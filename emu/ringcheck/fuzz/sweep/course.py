@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from bisect import bisect_right
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,6 +16,7 @@ from ringcheck.scenario.triggers import event_kinds
 from ringcheck.target.bench import Bench, Setup
 from ringcheck_models.block import Event
 from ringcheck_protocol.errors import InputError
+from ringcheck_protocol.frozen import frozen
 
 MAX_INSTRUCTIONS = 50_000_000
 
@@ -36,7 +36,7 @@ class _Anchor(NamedTuple):
     """Among the events of its kind and source in its step, from 1."""
 
 
-@dataclass(frozen=True)
+@frozen
 class Trial:
     outcome: Outcome
     doubt: str | None

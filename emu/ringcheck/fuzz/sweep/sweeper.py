@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import dataclasses
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
 
 from ringcheck.fuzz.sweep.course import Course, Faults
 from ringcheck.machine.platform import Platform
@@ -15,6 +14,7 @@ from ringcheck.target.bench import Bench, Setup
 from ringcheck.target.hooks import call_hook
 from ringcheck.tomlfile import suggestion
 from ringcheck_protocol.errors import InputError
+from ringcheck_protocol.frozen import frozen
 
 KINDS = {
     "reset": "warm_reset",
@@ -30,7 +30,7 @@ _HARMLESS_KINDS = frozenset({"doorbell", "engine", "timer"})
 """Any other may undo a scenario's work."""
 
 
-@dataclass(frozen=True)
+@frozen
 class Mishap:
     """A point that did not pass. It has a failure or a doubt."""
 
@@ -74,7 +74,7 @@ def faults_by_kind(platform: Platform, kinds: Sequence[str]) -> dict[str, Faults
     return found
 
 
-@dataclass(frozen=True)
+@frozen
 class Results:
     mishaps: list[Mishap]
     unchecked: tuple[str, ...] | None

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, ClassVar
 
 from construct import Container
@@ -17,6 +16,7 @@ from ringcheck.target.commands.monitors import MemoryMonitor
 from ringcheck.target.polling import MessageSent, PollingSession
 from ringcheck_models.block import Event
 from ringcheck_protocol.errors import InputError
+from ringcheck_protocol.frozen import frozen
 
 if TYPE_CHECKING:
     from ringcheck.target.commands.target import RingTarget
@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 ALIGNMENT_BYTES = 64
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class CommandEnded(Event):
     """The host has collected a result."""
 
@@ -36,7 +36,7 @@ class CommandEnded(Event):
     in_flight: int
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class CommandSent(MessageSent):
     queue: str
     command: str

@@ -1,11 +1,8 @@
 """The scenario steps of a target that has commands and rings."""
 
-# ruff: noqa: RUF009 (`key` returns a dataclass field)
-
 from __future__ import annotations
 
 import re
-from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from ringcheck.describe.messages import Fields
@@ -13,6 +10,7 @@ from ringcheck.describe.shapes import MAX_MESSAGE_BYTES
 from ringcheck.scenario import Scope, Step, StepError
 from ringcheck.scenario.keys import Boolean, FieldValues, Integer, Name, key
 from ringcheck.tomlfile import quote, suggestion
+from ringcheck_protocol.frozen import frozen
 
 if TYPE_CHECKING:
     from ringcheck.target.commands.session import CommandSession
@@ -23,7 +21,7 @@ REFERENCE = re.compile(r"([a-z][a-z0-9_]*)([+-]\d{1,20})?")
 """A name, and how far from its handle."""
 
 
-@dataclass(frozen=True)
+@frozen
 class Enqueue(Step):
     action = "submit"
     command: str = key(Name())
@@ -72,7 +70,7 @@ class Enqueue(Step):
             session.await_results()
 
 
-@dataclass(frozen=True)
+@frozen
 class Churn(Step):
     """Makes and frees resources, so that a short count of their generations wraps."""
 
@@ -90,7 +88,7 @@ class Churn(Step):
         session.churn(self.command, self.count)
 
 
-@dataclass(frozen=True)
+@frozen
 class AwaitResults(Step):
     action = "wait"
 
@@ -98,7 +96,7 @@ class AwaitResults(Step):
         session.await_results()
 
 
-@dataclass(frozen=True)
+@frozen
 class StopCollecting(Step):
     """Until the host next has to wait for the device."""
 
@@ -108,7 +106,7 @@ class StopCollecting(Step):
         session.hold()
 
 
-@dataclass(frozen=True)
+@frozen
 class HostAction(Step):
     action = "host"
     name: str = key(Name())

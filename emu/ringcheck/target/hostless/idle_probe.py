@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -29,6 +28,7 @@ from ringcheck.target.hostless.endless import (
     block_at,
     steps_of,
 )
+from ringcheck_protocol.frozen import frozen
 
 MAX_COUNTDOWN_TICKS = 1 << 26
 """A deadline that is further off stands for "never". At 1 kHz this is 18 hours."""
@@ -46,7 +46,7 @@ _FEW_VALUES = 8
 _NEAR = 1 << 24
 
 
-@dataclass(frozen=True)
+@frozen
 class Idleness:
     """What a probe saw."""
 
@@ -58,7 +58,7 @@ class Idleness:
     """Until the last deadline: 0 if there may be one, but no telling when, and None for no sign."""
 
 
-@dataclass(frozen=True)
+@frozen
 class _Burst:
     registers: tuple[int, ...]
     entries: NDArray[Any]

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
 from ringcheck.machine.crash_state import keep_crash_state
 from ringcheck.machine.events import CAUSE_MASK, CpuRestart, Trap, TrapCause, WatchedAccesses
 from ringcheck.machine.host_folder import HostFolder
@@ -22,6 +20,7 @@ from ringcheck.target.hostless.idle_probe import MIN_PROBE_INSTRUCTIONS, Idlenes
 from ringcheck.target.interface import Target
 from ringcheck.text import counted
 from ringcheck_models.block import ConsoleOutput, GuestExit
+from ringcheck_protocol.frozen import frozen
 
 DEFAULT_INSTRUCTIONS = 1_000_000_000
 MAX_RESTARTS = 1_000
@@ -42,7 +41,7 @@ _NO_TARGET = "all but what the firmware reports of itself: the platform has no t
 _ONLY_SANITIZERS = _NO_TARGET.replace("all but", "all but the sanitizers' rules, and")
 
 
-@dataclass(frozen=True)
+@frozen
 class _RunToEnd(Step):
     action = ""
 

@@ -1,11 +1,8 @@
 """The scenario steps of a target that sends messages."""
 
-# ruff: noqa: RUF009 (`key` returns a dataclass field)
-
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from ringcheck.describe.messages import Fields, Message
@@ -13,13 +10,14 @@ from ringcheck.describe.shapes import MAX_MESSAGE_BYTES
 from ringcheck.scenario import Scope, Step, StepError
 from ringcheck.scenario.keys import Data, FieldValues, Name, key
 from ringcheck.tomlfile import quote, suggestion
+from ringcheck_protocol.frozen import frozen
 
 if TYPE_CHECKING:
     from ringcheck.target.messages.session import MessageSession
     from ringcheck.target.polling import PollingSession
 
 
-@dataclass(frozen=True)
+@frozen
 class AwaitBoot(Step):
     action = "boot"
 
@@ -31,7 +29,7 @@ class AwaitBoot(Step):
         session.boot()
 
 
-@dataclass(frozen=True)
+@frozen
 class Send(Step):
     """Sends a message and waits for its result."""
 
@@ -72,7 +70,7 @@ class Send(Step):
         return messages[self.message].encode({**self.fields, **self.rewrite}, "rewrite")
 
 
-@dataclass(frozen=True)
+@frozen
 class ProbeProgress(Step):
     """Stops the faults. A valid message must then get a result that the target accepts."""
 

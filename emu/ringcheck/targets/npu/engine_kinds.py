@@ -2,18 +2,17 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
 from ringcheck_protocol import registers
 from ringcheck_protocol.commands import COMMANDS
 from ringcheck_protocol.constants import Feature
 from ringcheck_protocol.control import Capabilities, WaitReason
+from ringcheck_protocol.frozen import frozen
 from ringcheck_protocol.jobs import AudioJob, ComputeJob, DmaJob, JobTag, VisionJob
 from ringcheck_protocol.registers import ChipInfoRegisters as Info
 from ringcheck_protocol.registers import ResetControllerRegisters as Reset
 
 
-@dataclass(frozen=True, eq=False)
+@frozen(eq=False)
 class EngineKind:
     name: str
     """Of its blocks. Each has its number after this, unless it is the only one."""

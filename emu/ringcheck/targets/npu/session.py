@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import hashlib
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from ringcheck.machine.machine import Machine
@@ -24,6 +23,7 @@ from ringcheck.targets.npu.driver.submission import Submission
 from ringcheck.targets.npu.driver.token import Token
 from ringcheck_models.events import SlotMapped, SlotUnmapped
 from ringcheck_protocol.constants import Feature, Status
+from ringcheck_protocol.frozen import frozen
 from ringcheck_protocol.mailbox import MailboxReply
 
 if TYPE_CHECKING:
@@ -38,7 +38,7 @@ _BARE_ACTIONS = ("reset", "request", "expect_fault", "corrupt_page")
 DriverObject = Context | Buffer | Queue | Token
 
 
-@dataclass(frozen=True)
+@frozen
 class Sent:
     """A command, with what its step expects of it."""
 

@@ -1,7 +1,6 @@
 """The host's rings at work, as Linux's virtio_rpmsg_bus runs them."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from functools import partial
 from typing import ClassVar, NoReturn
 
@@ -19,12 +18,13 @@ from ringcheck.targets.rpmsg.vring import HEADER, WRITE, Offer, Vring
 from ringcheck_models.block import Event
 from ringcheck_models.events import HostNotified
 from ringcheck_models.ipc_mailbox.model import IpcMailbox
+from ringcheck_protocol.frozen import frozen
 
 _MESSAGE_BYTES_MASK = ~0xF00
 """All but the header's reserved word."""
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class MessageMoved(Event):
     kind: ClassVar[str] = "message_moved"
     vring: str

@@ -1,14 +1,12 @@
 """What a scenario can make the host do."""
 
-# ruff: noqa: RUF009 (`key` returns a dataclass field)
-
 from __future__ import annotations
 
-from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from ringcheck.scenario import Scope, Step, StepError
 from ringcheck.scenario.keys import Boolean, Choice, Data, FieldValues, Integer, NameOrNumber, key
+from ringcheck_protocol.frozen import frozen
 
 if TYPE_CHECKING:
     from ringcheck.targets.rpmsg.session import RpmsgSession
@@ -22,7 +20,7 @@ QUIET_CYCLES = 10_000
 _RING = Choice(("rx", "tx"))
 
 
-@dataclass(frozen=True)
+@frozen
 class StartRemote(Step):
     """Stops the remote if it runs, loads it again, and waits for its announcements."""
 
@@ -37,12 +35,12 @@ class StartRemote(Step):
         session.start(self)
 
 
-@dataclass(frozen=True)
+@frozen
 class RestartRemote(StartRemote):
     action = "restart"
 
 
-@dataclass(frozen=True)
+@frozen
 class SendPayload(Step):
     action = "send"
     to: str | int | None = key(NameOrNumber(), None)
@@ -60,7 +58,7 @@ class SendPayload(Step):
         session.send(self)
 
 
-@dataclass(frozen=True)
+@frozen
 class AwaitRemote(Step):
     action = "wait"
 
@@ -68,7 +66,7 @@ class AwaitRemote(Step):
         session.settle()
 
 
-@dataclass(frozen=True)
+@frozen
 class AwaitRead(Step):
     """So that the next step lands just after the remote has looked at an available ring."""
 
@@ -81,7 +79,7 @@ class AwaitRead(Step):
         session.load_alarm.wait(session, range(start, start + 4), self.count, QUIET_CYCLES)
 
 
-@dataclass(frozen=True)
+@frozen
 class HoldBuffers(Step):
     action = "hold"
     cycles: int = key(Integer(), 20_000)
@@ -90,7 +88,7 @@ class HoldBuffers(Step):
         session.held_until = session.chip.transport.now + self.cycles
 
 
-@dataclass(frozen=True)
+@frozen
 class SetInterrupts(Step):
     action = "interrupts"
     ring: str = key(_RING)
@@ -100,7 +98,7 @@ class SetInterrupts(Step):
         session.ask_interrupts(session.vring(self.ring), self.on)
 
 
-@dataclass(frozen=True)
+@frozen
 class KickRemote(Step):
     action = "kick"
     ring: str = key(_RING, "tx")
@@ -109,7 +107,7 @@ class KickRemote(Step):
         session.mailbox.kick(session.vring(self.ring).number)
 
 
-@dataclass(frozen=True)
+@frozen
 class AgeRings(Step):
     """Sends one message over and over, until an index is about to wrap."""
 
@@ -121,7 +119,7 @@ class AgeRings(Step):
         session.age(self.to)
 
 
-@dataclass(frozen=True)
+@frozen
 class CorruptNext(Step):
     """Of the next buffer that is offered on a ring."""
 
@@ -150,7 +148,7 @@ class CorruptNext(Step):
             session.planned[self.ring] = self
 
 
-@dataclass(frozen=True)
+@frozen
 class ProbeRemote(Step):
     action = "check_progress"
 

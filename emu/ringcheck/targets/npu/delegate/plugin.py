@@ -21,13 +21,14 @@ from ringcheck.targets.npu.delegate.layouts import TfLiteDelegate, TfLiteNode, T
 from ringcheck.targets.npu.delegate.library import delegate_path
 from ringcheck.targets.npu.delegate.subgraph import CustomNode, LiteRtSubgraph
 from ringcheck_protocol.errors import InputError, RingcheckError
+from ringcheck_protocol.frozen import frozen
 
 _INTERPRETER_MODULE = "ai_edge_litert.interpreter"
 _PREFIX = "Ringcheck: "
 _CONVERT_AGAIN = "hint: convert the source model again"
 
 
-@dataclass(frozen=True)
+@frozen
 class DelegateKernel:
     """What one custom operator computes."""
 
@@ -52,7 +53,7 @@ class _GraphOutputs:
         return self.tensors if self.have_memory else ()
 
 
-@dataclass(frozen=True)
+@frozen
 class _ClaimedNode:
     node: CustomNode
     place: str

@@ -3,7 +3,7 @@
 import ctypes
 from collections.abc import Sequence
 from ctypes import POINTER, byref, c_int, c_void_p
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Any
 
 import numpy as np
@@ -20,9 +20,10 @@ from ringcheck.targets.npu.delegate.layouts import (
     TfLiteTensor,
 )
 from ringcheck_protocol.errors import RingcheckError
+from ringcheck_protocol.frozen import frozen
 
 
-@dataclass(frozen=True)
+@frozen
 class CustomNode:
     index: int
     inputs: tuple[int, ...]

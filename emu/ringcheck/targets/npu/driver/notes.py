@@ -1,19 +1,19 @@
 """What the driver tells a transport that has `emit`, for traces. None of it changes a run."""
 
-from dataclasses import dataclass
 from typing import ClassVar
 
 from ringcheck_models.block import Event
+from ringcheck_protocol.frozen import frozen
 from ringcheck_protocol.mailbox import MailboxReply, MailboxRequest
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Note(Event):
     kind: ClassVar[str] = ""
     """It is nothing that happened on the chip, so no fault is timed from it."""
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class TraceRead(Note):
     """The driver took records from the trace ring."""
 
@@ -22,24 +22,24 @@ class TraceRead(Note):
     """Events dropped since the last of these."""
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class EpochAdopted(Note):
     epoch: int
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Asked(Note):
     request: MailboxRequest
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Answered(Note):
     request: MailboxRequest
     reply: MailboxReply | None
     """None if the epoch ended first, or the device stayed silent."""
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Submitted(Note):
     """Once for each command, however often the driver replays it."""
 
@@ -48,7 +48,7 @@ class Submitted(Note):
     opcode: int
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Finished(Note):
     """The driver has a command's final result."""
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from ringcheck.target.transport import DeviceError
@@ -12,6 +11,7 @@ from ringcheck.targets.npu.driver.notes import Finished, Submitted
 from ringcheck_protocol.commands import Barrier, Cancel, Copy, Fill, Nop, NpuCommand
 from ringcheck_protocol.constants import Status
 from ringcheck_protocol.errors import InputError
+from ringcheck_protocol.frozen import frozen
 from ringcheck_protocol.rings import Completion, Descriptor
 
 if TYPE_CHECKING:
@@ -21,7 +21,7 @@ DEFAULT_TIMEOUT_CYCLES = 1 << 31
 MAX_REPLAYS = 3
 
 
-@dataclass(frozen=True)
+@frozen
 class Result:
     status: Status
     value: int = 0

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property
 from random import Random
 
@@ -25,6 +25,7 @@ from ringcheck_protocol.constants import (
     Permission,
 )
 from ringcheck_protocol.control import LOG_BYTES
+from ringcheck_protocol.frozen import frozen
 
 CODE_BYTES = 16384
 FIRST_EPOCH = 0xFFFF
@@ -41,7 +42,7 @@ _BOOT = Boot(
 )
 
 
-@dataclass(frozen=True)
+@frozen
 class MemoryArea:
     """What a transfer can name."""
 
@@ -51,7 +52,7 @@ class MemoryArea:
     device_address: int | None = None
 
 
-@dataclass(frozen=True)
+@frozen
 class Tenant:
     """One context, and what it owns."""
 

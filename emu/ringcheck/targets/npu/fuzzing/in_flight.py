@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from random import Random
 
 from ringcheck.scenario import MarkStart, Repeat, Run, Step, Trigger
@@ -34,6 +34,7 @@ from ringcheck_models.events import JobStarted
 from ringcheck_protocol import commands
 from ringcheck_protocol.commands import Opcode
 from ringcheck_protocol.constants import STALL_CYCLES, Feature
+from ringcheck_protocol.frozen import frozen
 from ringcheck_protocol.mailbox import RequestCode
 
 _LANDING_CYCLES = 30_000
@@ -41,7 +42,7 @@ _READING_CYCLES = 30_000
 """Enough to page in the code for a record."""
 
 
-@dataclass(frozen=True)
+@frozen
 class InFlight:
     steps: list[Step]
     """They end while `work` is likely to be unfinished."""

@@ -1,7 +1,7 @@
 """Pipeline files: a source, its preprocessing, a model and its postprocessing."""
 
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict
 from typing import Any
 
 from numpy.typing import NDArray
@@ -22,6 +22,7 @@ from ringcheck.targets.npu.pipeline.sources import (
 from ringcheck.targets.npu.runtime.tensor_files import MAX_TENSOR_FILE_BYTES, is_npy, parse_tensor
 from ringcheck.tomlfile import Table, load_toml
 from ringcheck_protocol.errors import InputError
+from ringcheck_protocol.frozen import frozen
 
 PIPELINE_FORMAT = "ringcheck-pipeline"
 PIPELINE_VERSION = 1
@@ -30,7 +31,7 @@ PipelineInput = NDArray[Any] | Source
 """An array is ready for the model."""
 
 
-@dataclass(frozen=True)
+@frozen
 class PipelineDescription:
     """A model by itself is a pipeline too."""
 

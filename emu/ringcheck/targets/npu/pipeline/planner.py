@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, replace
 from typing import Any
 
 from numpy.typing import NDArray
@@ -20,13 +20,14 @@ from ringcheck.targets.npu.runtime.npu_stages import buffer_sizes
 from ringcheck.targets.npu.runtime.session import Inference, Session
 from ringcheck_protocol.constants import Feature
 from ringcheck_protocol.errors import InputError
+from ringcheck_protocol.frozen import frozen
 
 _HOST_MEMORY = "host memory"
 _QUEUE_ROOM_BYTES = 4096
 """Enough for a session's rings, and to align its buffers."""
 
 
-@dataclass(frozen=True)
+@frozen
 class PipelineStage:
     name: str
     processor: str
@@ -42,7 +43,7 @@ class PipelineStage:
     """Of the chip. None before a run, and on the CPU."""
 
 
-@dataclass(frozen=True)
+@frozen
 class PipelineResult:
     inference: Inference
     results: tuple[list[Any], ...]
@@ -54,7 +55,7 @@ class PipelineResult:
         return sum(stage.copies for stage in self.stages)
 
 
-@dataclass(frozen=True)
+@frozen
 class PipelinePlan:
     network: Network
     """With the unit's command, if it uses one."""

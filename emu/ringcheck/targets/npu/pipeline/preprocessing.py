@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -19,6 +18,7 @@ from ringcheck.targets.npu.reference.units import (
 )
 from ringcheck_protocol.commands import Picture, PictureOption, PixelFormat, Resample
 from ringcheck_protocol.errors import InputError
+from ringcheck_protocol.frozen import frozen
 
 _PCM_SCALE = 1 / 32768
 _ZERO_CROSSINGS = 10
@@ -28,7 +28,7 @@ Crop = tuple[int, int, int, int]
 """Left, top, width and height."""
 
 
-@dataclass(frozen=True)
+@frozen
 class Preprocessing:
     command: UnitCommand
     """It names no memory yet."""

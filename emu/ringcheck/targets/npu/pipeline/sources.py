@@ -3,7 +3,7 @@
 import io
 import warnings
 import wave
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Any
 
 import numpy as np
@@ -15,6 +15,7 @@ from ringcheck.tomlfile import Table
 from ringcheck_protocol.commands import PixelFormat
 from ringcheck_protocol.errors import InputError
 from ringcheck_protocol.extras import install_hint
+from ringcheck_protocol.frozen import frozen
 
 MAX_PIXELS = 1 << 26
 MAX_SIDE = 0xFFFF
@@ -23,7 +24,7 @@ _PICTURE_MAGICS = (b"\x89PNG", b"\xff\xd8\xff")
 _EIGHT_BIT_MODES = ("1", "L", "LA", "P", "PA", "RGB", "RGBA")
 
 
-@dataclass(frozen=True)
+@frozen
 class PictureFrame:
     origin: str
     pixel_format: PixelFormat
@@ -32,7 +33,7 @@ class PictureFrame:
     data: NDArray[np.uint8] = field(repr=False)
 
 
-@dataclass(frozen=True)
+@frozen
 class Sound:
     origin: str
     sample_rate: int
@@ -43,7 +44,7 @@ class Sound:
 Source = PictureFrame | Sound
 
 
-@dataclass(frozen=True)
+@frozen
 class RawFormat:
     """What a camera or a microphone gives, with no header to say so."""
 

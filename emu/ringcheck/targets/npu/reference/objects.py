@@ -9,11 +9,12 @@ from typing import Any, TypeVar
 from ringcheck.machine.state import Shared
 from ringcheck_protocol.constants import Status, handle_epoch
 from ringcheck_protocol.control import Capabilities
+from ringcheck_protocol.frozen import frozen
 
 REMEMBERED_VERDICTS = 512
 
 
-@dataclass(frozen=True)
+@frozen
 class Refusal:
     status: Status
     requirement: str
@@ -35,18 +36,18 @@ class Refusal:
         return f"{self.status.name} ({self.reason})"
 
 
-@dataclass(frozen=True)
+@frozen
 class Owned:
     context_id: int
 
 
-@dataclass(frozen=True)
+@frozen
 class KnownContext(Owned):
     share_address: int = 0
     share_bytes: int = 0
 
 
-@dataclass(frozen=True)
+@frozen
 class KnownBuffer(Owned):
     device_address: int
     physical_address: int
@@ -54,13 +55,13 @@ class KnownBuffer(Owned):
     permissions: int
 
 
-@dataclass(frozen=True)
+@frozen
 class KnownQueue(Owned):
     index: int
     generation: int
 
 
-@dataclass(frozen=True)
+@frozen
 class KnownToken(Owned):
     pass
 

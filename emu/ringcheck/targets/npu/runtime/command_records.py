@@ -1,7 +1,6 @@
 """Reading back a command buffer that the firmware has accepted."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 
 from ringcheck.targets.npu.engine_kinds import CHANNELS, KIND_OF_OPCODE
 from ringcheck_protocol.commands import (
@@ -13,9 +12,10 @@ from ringcheck_protocol.commands import (
     Loop,
     NpuCommand,
 )
+from ringcheck_protocol.frozen import frozen
 
 
-@dataclass(frozen=True)
+@frozen
 class CommandRecord:
     offset: int
     end_offset: int

@@ -1,12 +1,11 @@
 """What the runtime adds to the driver's notes."""
 
-from dataclasses import dataclass
-
 from ringcheck.convert.program import Program
 from ringcheck.targets.npu.driver.notes import Note
+from ringcheck_protocol.frozen import frozen
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class ProgramSubmitted(Note):
     """The CALL that was just submitted runs a stage of a model."""
 
@@ -16,7 +15,7 @@ class ProgramSubmitted(Note):
     program: Program
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class OperatorRanOnCpu(Note):
     """It takes none of the chip's time."""
 

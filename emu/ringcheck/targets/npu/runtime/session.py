@@ -19,6 +19,7 @@ from ringcheck.targets.npu.runtime.notes import OperatorRanOnCpu, ProgramSubmitt
 from ringcheck.targets.npu.runtime.npu_stages import NpuStages, Tensors, require_chip
 from ringcheck_protocol.constants import PRIORITY_LEVELS, Status
 from ringcheck_protocol.errors import InputError, RingcheckError
+from ringcheck_protocol.frozen import frozen
 
 MAX_RETRIES = 3
 """Of each NPU stage of an inference."""
@@ -35,7 +36,7 @@ _TRANSIENT = frozenset(
 )
 
 
-@dataclass(frozen=True)
+@frozen
 class Inference:
     outputs: tuple[NDArray[Any], ...]
     layers: Tensors

@@ -1,11 +1,8 @@
 """A command as a scenario writes it, for a descriptor or for a command buffer."""
 
-# ruff: noqa: RUF009 (`key` returns a dataclass field)
-
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from functools import cache
 
 from ringcheck.scenario import Scope, StepError
@@ -13,9 +10,10 @@ from ringcheck.scenario.keys import Data, Integer, key
 from ringcheck.targets.npu.session import RingSession
 from ringcheck.targets.npu.steps.fields import Code, Fields, FieldTable, build, check_fields
 from ringcheck_protocol.commands import COMMANDS, Call, Cancel, CommandHeader, Opcode
+from ringcheck_protocol.frozen import frozen
 
 
-@dataclass(frozen=True)
+@frozen
 class CommandSpec:
     opcode: int = key(Code(Opcode, 0xFF))
     fields: Fields = key(FieldTable(), {})

@@ -1,10 +1,6 @@
 """Steps that act on the whole device: boot, reset, the mailbox, the fault record, a network."""
 
-# ruff: noqa: RUF009 (`key` returns a dataclass field)
-
 from __future__ import annotations
-
-from dataclasses import dataclass
 
 from ringcheck.convert import sample_network
 from ringcheck.convert.lowering import lower_model
@@ -38,6 +34,7 @@ from ringcheck_protocol.control import (
     StatusPage,
 )
 from ringcheck_protocol.errors import InputError
+from ringcheck_protocol.frozen import frozen
 from ringcheck_protocol.image import page_table
 from ringcheck_protocol.mailbox import (
     REQUEST_PAYLOAD_BYTES,
@@ -56,7 +53,7 @@ _DESTROYERS: dict[int, type[mailbox.ObjectRequest]] = {
 }
 
 
-@dataclass(frozen=True)
+@frozen
 class Boot(Step):
     action = "boot"
     features: Feature = key(Flags(Feature), ALL_FEATURES)
@@ -87,7 +84,7 @@ class Boot(Step):
         )
 
 
-@dataclass(frozen=True)
+@frozen
 class Reset(Step):
     action = "reset"
     kind: str = key(Choice(("warm", "cold")), "warm")
@@ -115,7 +112,7 @@ class Reset(Step):
         )
 
 
-@dataclass(frozen=True)
+@frozen
 class SetTimer(Step):
     action = "set_timer"
     now: int = key(Integer())
@@ -125,7 +122,7 @@ class SetTimer(Step):
         session.tell(f"Set the timer to {self.now:#x}.")
 
 
-@dataclass(frozen=True)
+@frozen
 class SendRequest(HandleMaker):
     """A mailbox request behind the driver's back."""
 
@@ -193,7 +190,7 @@ class SendRequest(HandleMaker):
         session.poll()
 
 
-@dataclass(frozen=True)
+@frozen
 class CorruptPage(Step):
     """Inverts a byte of the image in DDR. The driver loads the image again at a cold reset."""
 
@@ -213,7 +210,7 @@ class CorruptPage(Step):
         session.tell(f"Corrupted page {self.page} of the image.")
 
 
-@dataclass(frozen=True)
+@frozen
 class ExpectFault(Step):
     action = "expect_fault"
     cause: FaultCause = key(Member(FaultCause))
@@ -235,7 +232,7 @@ class ExpectFault(Step):
             )
 
 
-@dataclass(frozen=True)
+@frozen
 class RunSampleNetwork(Step):
     action = "sample_network"
     stripes: str = key(Choice(sample_network.LABELS), "rising diagonal")

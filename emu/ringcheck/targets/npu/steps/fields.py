@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass
 from enum import Enum, IntEnum
 from functools import cache
 from typing import Any, TypeVar
@@ -13,6 +12,7 @@ from ringcheck.scenario.data import DataFolder
 from ringcheck.targets.npu.session import RingSession
 from ringcheck.tomlfile import Table, quote, suggestion
 from ringcheck_protocol.constants import FIRST_BINDING_HANDLE, MAX_BINDINGS, TENSOR_HANDLE
+from ringcheck_protocol.frozen import frozen
 from ringcheck_protocol.record import Field, Record
 
 Element = int | str
@@ -32,7 +32,7 @@ _RANGES: dict[type[Record], dict[str, range]] = {}
 _R = TypeVar("_R", bound=Record)
 
 
-@dataclass(frozen=True)
+@frozen
 class HandleMaker(Step):
     """A step whose name can stand for a handle."""
 
@@ -44,7 +44,7 @@ class HandleMaker(Step):
         scope.define(name, self)
 
 
-@dataclass(frozen=True)
+@frozen
 class CommandMaker(Step):
     """A step whose name can stand for a sequence number."""
 
@@ -70,7 +70,7 @@ class FieldTable:
         return elements if isinstance(value, list) else elements[0]
 
 
-@dataclass(frozen=True)
+@frozen
 class Code:
     """The kind of a key that holds a member of an enumeration by name, or any number."""
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -30,12 +30,13 @@ from ringcheck.targets.npu.runtime.session import Session
 from ringcheck.targets.npu.session import RingSession
 from ringcheck_protocol.constants import Feature
 from ringcheck_protocol.errors import InputError
+from ringcheck_protocol.frozen import frozen
 
 if TYPE_CHECKING:
     from ringcheck.debug.bundle.manifest import InferWork
 
 
-@dataclass(frozen=True)
+@frozen
 class Infer(Step):
     action = ""
     description: PipelineDescription

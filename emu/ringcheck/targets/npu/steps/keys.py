@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import hashlib
-from dataclasses import dataclass
 
 from ringcheck.scenario import Inconclusive, Scope, Step
 from ringcheck.scenario.keys import Boolean, Name, key
@@ -11,12 +10,13 @@ from ringcheck.targets.npu.driver.errors import StatusError
 from ringcheck.targets.npu.session import RingSession
 from ringcheck.targets.npu.steps.objects import MakeContext
 from ringcheck_protocol.constants import Status
+from ringcheck_protocol.frozen import frozen
 
 _OBSTACLES = (Status.FEATURE_DISABLED, Status.BUSY, Status.NO_RESOURCES)
 """Whether the device gives one rightly is for the monitors to say."""
 
 
-@dataclass(frozen=True)
+@frozen
 class GiveKey(Step):
     action = "key"
     context: str = key(Name())

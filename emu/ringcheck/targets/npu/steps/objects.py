@@ -1,13 +1,10 @@
 """Steps that make and free objects, and that write and check the bytes of buffers."""
 
-# ruff: noqa: RUF009 (`key` returns a dataclass field)
-
 from __future__ import annotations
 
 import hashlib
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
 
 from ringcheck.scenario import Inconclusive, Scope, Step, StepError, StepFailed
 from ringcheck.scenario.data import MAX_DATA_BYTES
@@ -25,6 +22,7 @@ from ringcheck_protocol.constants import (
     Permission,
     Status,
 )
+from ringcheck_protocol.frozen import frozen
 from ringcheck_protocol.mailbox import MapBuffer
 
 _SHOWN_BYTES = 8
@@ -41,7 +39,7 @@ def needing_room() -> Iterator[None]:
         raise Inconclusive(f"the device has no room: {error}") from None
 
 
-@dataclass(frozen=True)
+@frozen
 class MakeContext(HandleMaker):
     action = "context"
     name: str = key(Name())
@@ -56,7 +54,7 @@ class MakeContext(HandleMaker):
         session.name_object(self.name, context)
 
 
-@dataclass(frozen=True)
+@frozen
 class _MakeOwned(HandleMaker):
     name: str = key(Name())
     context: str = key(Name())
@@ -66,7 +64,7 @@ class _MakeOwned(HandleMaker):
         self.define(self.name, scope)
 
 
-@dataclass(frozen=True)
+@frozen
 class MakeBuffer(_MakeOwned):
     action = "buffer"
     size_bytes: int = key(Size(1, MAX_DATA_BYTES), 0)
@@ -114,7 +112,7 @@ class MakeBuffer(_MakeOwned):
             buffer.write(self.data)
 
 
-@dataclass(frozen=True)
+@frozen
 class MakeAlias(HandleMaker):
     """A second buffer over part of another, behind the driver's back. A reset makes it stale."""
 
@@ -148,7 +146,7 @@ class MakeAlias(HandleMaker):
         session.poll()
 
 
-@dataclass(frozen=True)
+@frozen
 class MakeQueue(_MakeOwned):
     action = "queue"
     priority: int = key(Integer(0, PRIORITY_LEVELS - 1), 0)
@@ -177,7 +175,7 @@ class MakeQueue(_MakeOwned):
         session.name_object(self.name, queue)
 
 
-@dataclass(frozen=True)
+@frozen
 class MakeToken(_MakeOwned):
     action = "token"
     value: int = key(Integer(), 0)
@@ -189,7 +187,7 @@ class MakeToken(_MakeOwned):
         session.name_object(self.name, token)
 
 
-@dataclass(frozen=True)
+@frozen
 class Free(Step):
     action = "free"
     name: str = key(Name())
@@ -217,7 +215,7 @@ class Free(Step):
             session.tokens.pop(name).free()
 
 
-@dataclass(frozen=True)
+@frozen
 class IommuUnmap(Step):
     """Behind the driver's back, so that the buffer's jobs end in ERROR until the next reset."""
 
@@ -233,7 +231,7 @@ class IommuUnmap(Step):
         session.tell(f"Removed the IOMMU's mapping of buffer {self.buffer}.")
 
 
-@dataclass(frozen=True)
+@frozen
 class _BufferBytes(Step):
     buffer: str = key(Name())
     data: bytes = key(Data())
@@ -246,7 +244,7 @@ class _BufferBytes(Step):
         maker.check_room("data", self.offset, len(self.data))
 
 
-@dataclass(frozen=True)
+@frozen
 class Write(_BufferBytes):
     action = "write"
     clean: bool = key(Boolean(), True)
@@ -257,7 +255,7 @@ class Write(_BufferBytes):
         (buffer.write if self.clean else buffer.write_unmaintained)(self.data, self.offset)
 
 
-@dataclass(frozen=True)
+@frozen
 class ExpectData(_BufferBytes):
     action = "expect_data"
     invalidate: bool = key(Boolean(), True)
@@ -285,7 +283,7 @@ def expect_bytes(
         )
 
 
-@dataclass(frozen=True)
+@frozen
 class WriteCommands(Step):
     action = "commands"
     buffer: str = key(Name())

@@ -1,10 +1,7 @@
 """Steps that submit commands, collect their results, and work a queue's doorbells."""
 
-# ruff: noqa: RUF009 (`key` returns a dataclass field)
-
 from __future__ import annotations
 
-from dataclasses import dataclass
 from functools import partial
 
 from ringcheck.scenario import Inconclusive, Scope, Step, StepError, StepFailed
@@ -41,6 +38,7 @@ from ringcheck.targets.npu.steps.objects import (
 )
 from ringcheck_protocol.commands import Fill, Opcode
 from ringcheck_protocol.constants import Permission, Status
+from ringcheck_protocol.frozen import frozen
 from ringcheck_protocol.registers import MAILBOX_BASE, MailboxRegisters
 from ringcheck_protocol.rings import COMMAND_BYTES, Descriptor, doorbell_value
 
@@ -51,7 +49,7 @@ _CYCLES = Integer(0, MAX_CYCLES)
 _SIGNED_16 = Integer(-0xFFFF, 0xFFFF)
 
 
-@dataclass(frozen=True)
+@frozen
 class Submit(CommandMaker):
     queue: str = key(Name())
     command: CommandSpec = key(Inline(CommandSpec))
@@ -103,7 +101,7 @@ class Submit(CommandMaker):
             _await_results(session, [sent], self.timeout_cycles)
 
 
-@dataclass(frozen=True)
+@frozen
 class Wait(Step):
     action = "wait"
     name: str | None = key(Name(), None)
@@ -173,7 +171,7 @@ def expect_result(
         raise StepFailed(f"{label} gave the wrong value", f"{expected[1]:,}", f"{value:,}", "value")
 
 
-@dataclass(frozen=True)
+@frozen
 class RestartQueue(Step):
     action = "reset_queue"
     queue: str = key(Name())
@@ -194,7 +192,7 @@ def doorbell_address(register: str, queue_index: int) -> int:
     return MAILBOX_BASE + first + 4 * queue_index
 
 
-@dataclass(frozen=True)
+@frozen
 class RingDoorbell(Step):
     """Writes a doorbell behind the driver's back: `value`, or its right value plus offsets."""
 
@@ -238,7 +236,7 @@ class RingDoorbell(Step):
         return doorbell_value(epoch, ring.sequence(count + sequence_offset))
 
 
-@dataclass(frozen=True)
+@frozen
 class Rewrite(Step):
     """Replaces bytes as soon as the controller has loaded the last of them."""
 
@@ -275,7 +273,7 @@ def _is_live(owner: Queue | Buffer) -> bool:
     return bool(owner.handle)
 
 
-@dataclass(frozen=True)
+@frozen
 class CheckProgress(Step):
     """Stops the faults and drops unfinished work. A fill of the buffer must then succeed."""
 

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
 from ringcheck.scenario import Inconclusive, Scope, Step, StepError
 from ringcheck.scenario.keys import MAX_CYCLES, Boolean, Integer, key
 from ringcheck.targets.npu.driver.errors import StatusError
@@ -11,10 +9,11 @@ from ringcheck.targets.npu.driver.trace_ring import DEFAULT_ENTRIES
 from ringcheck.targets.npu.session import RingSession
 from ringcheck.targets.npu.steps.queues import DEFAULT_WAIT_CYCLES
 from ringcheck_protocol.constants import Feature, Status
+from ringcheck_protocol.frozen import frozen
 from ringcheck_protocol.trace import MAX_TRACE_ENTRIES, MIN_TRACE_ENTRIES
 
 
-@dataclass(frozen=True)
+@frozen
 class SuspendDevice(Step):
     action = "suspend"
     timeout_cycles: int = key(Integer(0, MAX_CYCLES), DEFAULT_WAIT_CYCLES)
@@ -38,7 +37,7 @@ class SuspendDevice(Step):
         session.tell("Suspended the device.")
 
 
-@dataclass(frozen=True)
+@frozen
 class ResumeDevice(Step):
     action = "resume"
 
@@ -47,7 +46,7 @@ class ResumeDevice(Step):
         session.tell("Resumed the device.")
 
 
-@dataclass(frozen=True)
+@frozen
 class Trace(Step):
     """Moves the trace to a new ring."""
 

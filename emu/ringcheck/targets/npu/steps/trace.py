@@ -2,15 +2,14 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
 from ringcheck.scenario import Inconclusive, Step
 from ringcheck.scenario.keys import Integer, key
 from ringcheck.targets.npu.session import RingSession
+from ringcheck_protocol.frozen import frozen
 from ringcheck_protocol.trace import TraceHeader
 
 
-@dataclass(frozen=True)
+@frozen
 class ConsumeTrace(Step):
     action = "consume_trace"
     unread: int = key(Integer(), 0)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
 from functools import partial
 
 from ringcheck.scenario import StepFailed
@@ -24,6 +23,7 @@ from ringcheck.targets.npu.stimuli.probe import NOP, START_CYCLES, NpuProbe, com
 from ringcheck_protocol.commands import Opcode
 from ringcheck_protocol.constants import BOOT_CYCLES, RESPONSE_CYCLES, WATCHDOG_CYCLES, Status
 from ringcheck_protocol.control import QueueState, ResetCause, WaitReason
+from ringcheck_protocol.frozen import frozen
 from ringcheck_protocol.registers import (
     RESET_BASE,
     TIMER_BASE,
@@ -39,7 +39,7 @@ LONG_JOB_BYTES = 0xFFFF * 8
 _WRAP_LEAD_CYCLES = 2_000_000
 
 
-@dataclass(frozen=True)
+@frozen
 class Pending:
     """A command whose job or wait began between two readings of the host's clock."""
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any
 
 from ringcheck.targets.npu.steps.commands import CommandSpec
@@ -13,6 +12,7 @@ from ringcheck.targets.npu.stimuli.probe import NpuProbe, command
 from ringcheck_protocol.commands import CommandFlag, Opcode
 from ringcheck_protocol.constants import MAX_QUEUES, Feature, Status
 from ringcheck_protocol.control import QueueState
+from ringcheck_protocol.frozen import frozen
 from ringcheck_protocol.rings import Completion
 
 REGION_BYTES = 1024
@@ -26,7 +26,7 @@ _POOL_INPUT_BYTES = 64
 _SLOW_KERNEL = 32
 
 
-@dataclass(frozen=True)
+@frozen
 class Lane:
     """A queue, with a zeroed region of its context's buffer and another of its share."""
 

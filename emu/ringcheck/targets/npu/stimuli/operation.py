@@ -5,13 +5,14 @@ from __future__ import annotations
 import math
 import random
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import field
 
 from ringcheck.targets.npu.reference.layer import LayerSpec
 from ringcheck.targets.npu.steps.commands import CommandSpec
 from ringcheck.targets.npu.stimuli.workspace import changed, compute_work
 from ringcheck_protocol.commands import COMMANDS, Opcode, Precision
 from ringcheck_protocol.constants import SOFTMAX_TABLE_BYTES
+from ringcheck_protocol.frozen import frozen
 from ringcheck_protocol.jobs import ChannelScale
 
 Numbers = Mapping[str, int]
@@ -45,7 +46,7 @@ def alignment(operand: str, precision: Precision) -> int:
     return 1 if operand == "weights_offset" or precision == Precision.INT8 else 2
 
 
-@dataclass(frozen=True)
+@frozen
 class TestedOperation:
     opcode: Opcode
     sources: tuple[str, ...]

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
 from ringcheck.targets.npu.steps.commands import CommandSpec
 from ringcheck.targets.npu.steps.device import SendRequest
 from ringcheck.targets.npu.steps.fields import Value
@@ -18,6 +16,7 @@ from ringcheck_protocol.constants import (
     Feature,
     Status,
 )
+from ringcheck_protocol.frozen import frozen
 from ringcheck_protocol.mailbox import RequestCode
 from ringcheck_protocol.registers import REMAP_BASE, ChipInfoRegisters, RemapUnitRegisters
 from ringcheck_protocol.rings import Completion
@@ -32,7 +31,7 @@ _SPARE_BYTES = 4096
 _WINDOW_SIZES = ("input_height", "input_width", "output_height", "output_width")
 
 
-@dataclass(frozen=True)
+@frozen
 class App:
     """A context with a queue and a buffer of 256 random bytes."""
 

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from enum import IntEnum
 from typing import TYPE_CHECKING
 
 from ringcheck_protocol.commands import COMMANDS, CommandHeader
+from ringcheck_protocol.frozen import frozen
 from ringcheck_protocol.record import Field, Record
 from ringcheck_protocol.rings import Completion, Descriptor
 from ringcheck_protocol.trace import TraceKind
@@ -20,7 +20,7 @@ Fields = dict[str, int | str | list[int]]
 """A record's, by name. A value that the protocol names is given by that name."""
 
 
-@dataclass(frozen=True)
+@frozen
 class Rings:
     """Each list holds the slots that are not all zeros, in the ring's order."""
 
@@ -35,7 +35,7 @@ class Rings:
     completions: list[Fields]
 
 
-@dataclass(frozen=True)
+@frozen
 class QueueDump:
     index: int
     status: Fields
@@ -43,7 +43,7 @@ class QueueDump:
     """None if the driver did not make the queue."""
 
 
-@dataclass(frozen=True)
+@frozen
 class DeviceState:
     status: Fields
     capabilities: Fields

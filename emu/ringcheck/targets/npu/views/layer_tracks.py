@@ -19,6 +19,7 @@ from ringcheck.targets.npu.runtime.notes import ProgramSubmitted, operator_title
 from ringcheck.text import named
 from ringcheck_models.events import ChipReset, JobEnded, JobOutcome, JobStarted, SlotMapped
 from ringcheck_protocol.constants import Status
+from ringcheck_protocol.frozen import frozen
 from ringcheck_protocol.jobs import DmaJob
 
 
@@ -55,7 +56,7 @@ class _Call:
         return shown < len(self.layers) and self.ended[shown].jobs == self.layers[shown][1]
 
 
-@dataclass(frozen=True)
+@frozen
 class _Job:
     call: _Call | None
     position: int
