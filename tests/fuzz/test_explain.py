@@ -41,10 +41,11 @@ def test_a_message_targets_bug_is_named_with_a_line_and_why(folder):
     Path("wrap.toml").write_text(WRAPPING_COPY)
     ran = ringcheck("explain", "wrap.toml", "--image", "jobbox.elf", *CHIP, *TARGET, "--json")
     assert (ran.status, ran.json["status"], ran.json["notes"]) == (1, "failed", [])
-    suspect, *others = ran.json["suspects"][:5]
-    assert "fits" in [each["function"] for each in others]
-    assert "fits(" in Path(suspect["file"]).read_text().splitlines()[suspect["line"] - 1]
-    assert suspect["reason"].startswith("the run passes if")
+    suspect = ran.json["suspects"][0]
+    assert suspect["function"] == "fits"
+    assert " end " in Path(suspect["file"]).read_text().splitlines()[suspect["line"] - 1]
+    assert suspect["reason"].startswith("it made a sum that wrapped at 16 bits in ")
+    assert any("the run passes if" in each["reason"] for each in ran.json["suspects"])
     assert min(ran.json["failing_runs"], ran.json["passing_runs"]) > 1
 
 

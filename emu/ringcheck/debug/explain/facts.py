@@ -15,6 +15,11 @@ from ringcheck.machine.debug_info import DebugInfo
 _SIGN = 1 << 31
 _RELATIONS = ("below", "equal to", "above")
 _OPERATIONS = ("sum", "difference", "product")
+_AND = 0x7033
+_CUTS = {
+    8: (0x0180_1013, 0x0FF0_7013, 0x6040_1013),  # slli by 24, andi 255 and sext.b
+    16: (0x0100_1013, 0x0800_4033, 0x6050_1013),  # slli by 16, zext.h and sext.h
+}
 _AFTER_RESET, _ENGINE_BUSY = 1, 2
 _CIRCUMSTANCES = (
     "",
@@ -52,7 +57,8 @@ class Fact(NamedTuple):
             signs = ", of the other sign" * (detail >> 2)
             return f"found one value {_RELATIONS[detail & 3]} another{signs}"
         if self.kind is FactKind.WRAPPED:
-            return f"made a {_OPERATIONS[detail]} that wrapped"
+            width = f" at {detail >> 2} bits" * (detail >> 2 < 32)
+            return f"made a {_OPERATIONS[detail & 3]} that wrapped{width}"
         place = info.locate(detail & ~1) or f"{detail & ~1:#010x}"
         if self.kind is FactKind.READ_CHANGED:
             return f"read a value that had changed since {place} read it"
@@ -85,12 +91,15 @@ def _observations(run: ExecutedInstructions) -> Iterator[tuple[FactKind, Numbers
     left, right = run.operands(indices), run.operands(indices, True)
     yield FactKind.COMPARED, indices, np.sign(left - right) + 1 | ((left ^ right) >= _SIGN) << 2
 
-    for number, funct7 in enumerate((0, 0x20, 1)):
-        indices = np.flatnonzero(run.bits & 0xFE00_707F == funct7 << 25 | OP)
-        left, right = run.operands(indices), run.operands(indices, True)
-        exact = (left + right, left - right, left * right.astype(float))[number]
-        indices = indices[(exact < 0) | (exact > WORD_MASK)]
-        yield FactKind.WRAPPED, indices, np.full(len(indices), number)
+    for bits in (8, 16, 32):
+        mask = (1 << bits) - 1
+        narrowed = _narrowed(run, bits) if bits < 32 else np.flatnonzero(run.opcode == OP)
+        for number, funct7 in enumerate((0, 0x20, 1)):
+            indices = narrowed[run.bits[narrowed] & 0xFE00_707F == funct7 << 25 | OP]
+            left, right = run.operands(indices) & mask, run.operands(indices, True) & mask
+            exact = (left + right, left - right, left * right.astype(float))[number]
+            indices = indices[(exact < 0) | (exact > mask)]
+            yield FactKind.WRAPPED, indices, np.full(len(indices), bits << 2 | number)
 
     loads = run.loads[run.rs1[run.loads] != SP]
     indices = loads[run.sources[loads] != NOWHERE]
@@ -101,6 +110,18 @@ def _observations(run: ExecutedInstructions) -> Iterator[tuple[FactKind, Numbers
     earlier = run.earlier_loads(indices)
     is_changed = (earlier != NOWHERE) & (run.result[earlier] != run.result[indices])
     yield FactKind.READ_CHANGED, indices[is_changed], run.pc[earlier[is_changed]]
+
+
+def _narrowed(run: ExecutedInstructions, bits: int) -> Numbers:
+    """The instructions whose result is cut to its low bits, as for a narrow variable."""
+    mask, form = (1 << bits) - 1, run.bits & 0xFFF0_707F
+    cuts = np.flatnonzero(np.isin(form, _CUTS[bits]))
+    stores = run.stores[run.funct3[run.stores] == bits // 16]
+    ands = np.flatnonzero(run.bits & 0xFE00_707F == _AND)
+    by_left = np.concatenate([cuts, ands[run.operands(ands, True) == mask]])
+    by_right = np.concatenate([stores, ands[run.operands(ands) == mask]])
+    lefts, rights = run.writers(by_left, run.rs1[by_left]), run.writers(by_right, run.rs2[by_right])
+    return np.setdiff1d(np.concatenate([lefts, rights]), [NOWHERE])
 
 
 def _circumstances(run: ExecutedInstructions) -> tuple[Numbers, Numbers]:

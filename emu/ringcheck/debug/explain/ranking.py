@@ -29,6 +29,7 @@ class _Method(Enum):
     FAULTY_ACCESS = auto()
     CURE = auto()
     OVERSIGHT = auto()
+    WRAP = auto()
 
 
 _WEIGHTS = {
@@ -40,7 +41,9 @@ _WEIGHTS = {
     _Method.FAULTY_ACCESS: 0.3,
     _Method.CURE: 0.6,
     _Method.OVERSIGHT: 1.2,
+    _Method.WRAP: 1.2,
 }
+_POINTED = (_Method.WRAP, _Method.CURE)
 _KIND_WEIGHTS = {FactKind.RAN: 0.85, FactKind.OVERTAKEN: 0.8, FactKind.READ_STORED: 0.85}
 _CALLER_SHARE = 0.8
 """Of a clue in an inlined function or a common helper, for the line that calls it."""
@@ -51,6 +54,7 @@ _USED_CLUE_SHARE = 0.5
 _TRUST_LOST = 0.3
 _NEARLY_BEST = 0.8
 _CRASH_STRENGTH = 5
+_FEW_PASSES = 0.1
 _NO_PLACE = SourceLocation(None, None, None)
 
 
@@ -93,10 +97,11 @@ def rank(evidence: Evidence, failure: Failure, info: DebugInfo, count: int) -> l
 
     suspects = []
     for each in islice(_in_order(explained), count):
-        # A cure says most about which line it is, whatever it adds to the function's score.
+        # A wrap or a cure says most about which line it is, whatever it adds to the score.
         told = (clue for clue in each if clue.about)
-        first, *rest = sorted(told, key=lambda c: (c.method is not _Method.CURE, -c.weight))
-        others = [clue for clue in rest if (clue.place, clue.callee) == (first.place, first.callee)]
+        first, *rest = sorted(told, key=lambda c: (c.method not in _POINTED, -c.weight))
+        here = (clue for clue in rest if (clue.place, clue.callee) == (first.place, first.callee))
+        others = [clue for clue in here if clue.about != first.about]
         reasons = [reason(first), *(reason(clue._replace(callee="")) for clue in others)]
         text = "; ".join(list(dict.fromkeys(reasons))[:2])
         suspects.append(Suspect(**vars(first.place), reason=text, pc=first.pc))
@@ -124,6 +129,8 @@ def _in_order(functions: list[list[_Clue]]) -> Iterator[list[_Clue]]:
 def _placed(clue: _Clue, caller_pc: int | None, info: DebugInfo) -> Iterator[_Clue]:
     """The clue at its own line, and weaker at each line that is to answer for that one."""
     own = info.inline_chain(clue.pc) or (_NO_PLACE,)
+    if clue.method is _Method.WRAP:  # No caller answers for that.
+        own, caller_pc = own[:1], None
     name = own[0].function or f"the code at {clue.pc:#010x}"
     share = 1.0 if caller_pc is None else _HELPER_SHARE
     for depth, place in enumerate(own):
@@ -154,6 +161,10 @@ def _from_variants(evidence: Evidence, info: DebugInfo) -> Iterator[_Clue]:
         if share_of_passes == 1:
             continue
         yield _Clue(_Method.CORRELATION, strength, pc, index, fact)
+        is_telling = counts[fact][0] > len(evidence.failing) and share_of_passes <= _FEW_PASSES
+        if fact.kind is FactKind.WRAPPED and is_telling:
+            # One that the failure does not depend on is more likely a result of the bug.
+            yield _Clue(_Method.WRAP, 1 if pc in evidence.leads else 0.5, pc, index, fact)
         if fact in nearness:
             yield _Clue(_Method.NEAREST_PASS, nearness[fact] / nearest, pc, index, fact)
         if fact.kind is FactKind.RAN and not fact.detail:
