@@ -188,6 +188,26 @@ def test_one_pipeline_takes_pictures_of_several_sizes_and_survives_a_hung_unit()
     np.testing.assert_array_equal(inference.outputs[0], answer(sample, pixels))
 
 
+def test_a_pipeline_reads_its_labels_once_and_times_each_run_alike():
+    picture_model()
+    picture_file()
+    Path("labels.txt").write_text("a\n" * 480)
+    path = pipeline_file(
+        preprocess=PICTURE, postprocess=[{"kind": "top_k", "labels": "labels.txt"}]
+    )
+    with open_device() as device, open_pipeline(device, path) as opened:
+        Path("labels.txt").unlink()
+        for _ in range(2):
+            result = opened.run("in.png")
+            assert sum(stage.cycles or 0 for stage in result.stages) == result.inference.cycles
+        assert len(opened._timing._ends) == 1
+
+
+def test_inspect_shows_a_pipeline_in_words():
+    printed = ringcheck("inspect", pipeline_file(preprocess=SOUND)).out
+    assert "preprocess  sample_rate 16000, trim false\n" in printed
+
+
 def test_a_photograph_is_turned_as_its_camera_says():
     sample, pixels = picture_model(), picture_file(shape=(10, 12, 3))
     exif = Image.Exif()

@@ -142,6 +142,12 @@ def test_a_long_sound_is_cut_if_the_contract_says_so():
     assert infer("in.wav", preprocess=SOUND | {"trim": True}).status == 0
 
 
+def test_a_rate_that_would_need_hours_of_sound_is_refused():
+    sound_model(4000)
+    wav_file()
+    assert_refused(infer("in.wav", preprocess=SOUND | {"sample_rate": 1}), "67,108,864 frames")
+
+
 def test_an_array_needs_a_stated_format_and_must_have_its_rows():
     picture_model()
     turned = np.zeros((8, 6, 3), np.uint8)

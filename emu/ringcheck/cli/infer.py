@@ -1,6 +1,5 @@
 """`infer`: a TFLite model, through the rings and the firmware."""
 
-import json
 import os
 from dataclasses import asdict, replace
 from pathlib import Path, PurePath
@@ -114,7 +113,8 @@ def infer(
         request = layers is not None, signature, input_shapes(given), keys
         network = load_network(model, choice, *request)
     setup = replace(settings, target=Npu).load(chip)
-    check_pipeline(description, network, given, inputs)
+    postprocessing = description.steps(network.outputs)
+    preprocessing = check_pipeline(description, network, given, inputs)
     operators = sum(len(stage.layers) for stage in network.stages)
     is_archive = output is not None and output.lower().endswith(".npz")
     if output is not None and not is_archive and len(network.outputs) != 1:
@@ -136,7 +136,11 @@ def infer(
         profile=profile,
     )
     step = Infer(
-        description, network, given, lambda has: load_network(model, choice.granting(has), *request)
+        network,
+        given,
+        preprocessing,
+        postprocessing,
+        lambda has: load_network(model, choice.granting(has), *request),
     )
     timings, rows, stages = [], None, None
     with recording.record(setup.image, f"Inference of {PurePath(model).name}") as record:
@@ -203,7 +207,7 @@ def infer(
         layers=rows,
         stages=stages,
         copies=ended and ended.copies,
-        results=ended and json.loads(json.dumps(ended.results), parse_constant=lambda _: None),
+        results=ended and ended.results,
         retries=inference and inference.retries,
         records=inference and inference.records,
         inference_cycles=inference and inference.cycles,

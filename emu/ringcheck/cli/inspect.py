@@ -27,6 +27,7 @@ from ringcheck.scenario.keys import write_keys
 from ringcheck.scenario.storage import origin_keys
 from ringcheck.target.mistaken_files import is_bundle
 from ringcheck.target.settings import Settings
+from ringcheck.targets.npu.pipeline.description import PIPELINE_FORMAT, load_description
 from ringcheck.tomlfile import declared_format, format_size
 from ringcheck_firmware.pack import PAGED_PREFIX
 from ringcheck_protocol.errors import InputError
@@ -64,7 +65,7 @@ def inspect(path: str, settings: Settings, as_json: bool) -> ExitStatus:
             _describe_platform(replace(settings, platform=path).load_platform()),
             _show_platform,
         )
-    elif declared == "ringcheck-pipeline":
+    elif declared == PIPELINE_FORMAT:
         report, show = _describe_pipeline(path), _show_pipeline
     elif declared or suffix == "toml":
         report, show = _describe_scenario(settings.load_scenario(path)), _show_scenario
@@ -79,14 +80,20 @@ def inspect(path: str, settings: Settings, as_json: bool) -> ExitStatus:
 
 
 def _describe_pipeline(path: str) -> dict[str, Any]:
-    from ringcheck.targets.npu.pipeline.description import load_description
-
     return {"kind": "pipeline", **load_description(path).describe()}
 
 
 def _show_pipeline(path: str, report: dict[str, Any]) -> None:
-    parts = {key: value for key, value in report.items() if value and key != "kind"}
-    print_lines(f"{path}: a pipeline", *(f"  {key:12}{value}" for key, value in parts.items()))
+    parts = (
+        f"  {key:12}{_listed(value)}" for key, value in report.items() if value and key != "kind"
+    )
+    print_lines(f"{path}: a pipeline", *parts)
+
+
+def _listed(value: Any) -> str:
+    if isinstance(value, dict):
+        return ", ".join(f"{key} {json.dumps(each)}" for key, each in value.items())
+    return value if isinstance(value, str) else ", ".join(map(str, value))
 
 
 def _inspect_bundle(path: str, settings: Settings, as_json: bool) -> ExitStatus:
@@ -193,8 +200,7 @@ def _show_converted_model(path: str, report: Report) -> None:
     )
     for kind, keys in (report["contract"] or {}).items():
         if keys:
-            listed = ", ".join(f"{key} {json.dumps(value)}" for key, value in keys.items())
-            print_lines(f"  takes   a {kind}: {listed}")
+            print_lines(f"  takes   a {kind}: {_listed(keys)}")
     _show_inputs_and_outputs(report)
     columns = ("outputs", "commands", "tiles", "bytes_moved", "estimated_cycles")
     print_operators(report["operators"], columns)

@@ -53,7 +53,9 @@ def json_alone() -> Iterator[None]:
 
 
 def print_json(report: Mapping[str, object]) -> None:
-    _write(_json_stream.get(sys.stdout), json.dumps(report, indent=2, allow_nan=False) + "\n")
+    """JSON has no NaN or infinity, so each is null."""
+    plain = json.loads(json.dumps(report), parse_constant=lambda _: None)
+    _write(_json_stream.get(sys.stdout), json.dumps(plain, indent=2) + "\n")
 
 
 def flush_output() -> None:

@@ -34,10 +34,13 @@ class Pipeline:
         assert isinstance(session.device, EmulatedDevice)
         self._description, self._session = description, session
         self._model: Network = session.network
+        description.require_contract(session.network, "a picture or a sound")
+        self._steps = description.steps(session.network.outputs)
         self._loaded: Network | None = session.network
         self._free_ddr_bytes = free_ddr_bytes
         """Before the model was loaded."""
         self._timing = LayerTiming(session.device.bench.machine)
+        self._timing.stop()
         self._has_run = self._is_closed = False
 
     def __enter__(self) -> Self:
@@ -62,7 +65,11 @@ class Pipeline:
             self._loaded = None  # If this fails, the next run loads its own.
             self._session = self._session.replaced_by(plan.network)
             self._loaded = plan.network
-        result = plan.run(self._session)
+        self._timing.start()
+        try:
+            result = plan.run(self._session)
+        finally:
+            self._timing.stop()
         self._has_run = True
         return with_cycles(result, self._timing.cycles(plan.network, result.inference))
 
@@ -81,9 +88,9 @@ class Pipeline:
                 f"source: must be the path of a file, not {type(source).__name__}",
                 "hint: for bytes or an array, give its format in the pipeline's [source]",
             )
-        check_pipeline(description, self._model, inputs, [name])
-        features = self._session.device.features
-        return plan_pipeline(description, self._model, inputs, features, self._free_ddr_bytes)
+        work = check_pipeline(description, self._model, inputs, [name])
+        room = self._session.device.features, self._free_ddr_bytes
+        return plan_pipeline(self._model, inputs, work, self._steps, *room)
 
 
 def open_pipeline(device: EmulatedDevice, path: StrPath, **options: Any) -> Pipeline:
@@ -91,9 +98,7 @@ def open_pipeline(device: EmulatedDevice, path: StrPath, **options: Any) -> Pipe
     description, free_ddr_bytes = load_description(path), device.raw.memory.longest_free_bytes
     session = open_session(device, description.model, **options)
     try:
-        description.require_contract(session.network, "a picture or a sound")
-        description.steps(session.network.outputs)
+        return Pipeline(description, session, free_ddr_bytes)
     except InputError:
         session.close()
         raise
-    return Pipeline(description, session, free_ddr_bytes)

@@ -1,7 +1,7 @@
 """An inference's traffic, as a scenario that expects its results."""
 
 import bisect
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from numpy.typing import NDArray
@@ -11,6 +11,7 @@ from ringcheck.convert.program import Program
 from ringcheck.scenario import Origin, Scenario, Step
 from ringcheck.scenario.model import MAX_STEPS
 from ringcheck.targets.npu.runtime.command_records import CommandRecord, records_in
+from ringcheck.targets.npu.runtime.npu_stages import buffer_sizes
 from ringcheck.targets.npu.runtime.session import Inference
 from ringcheck.targets.npu.steps.commands import CommandSpec
 from ringcheck.targets.npu.steps.fields import SPECIAL_HANDLES, Value
@@ -60,19 +61,16 @@ def model_scenario(
     tensors = {spec.index: array for spec, array in zip(network.inputs, inputs, strict=True)}
     tensors |= inference.layers
 
-    def buffer(name: str, sizes: Iterator[int], permissions: Permission) -> Step:
-        return MakeBuffer(
-            name=name, context="model", size_bytes=max(1, *sizes), permissions=permissions
-        )
+    def buffer(name: str, size_bytes: int, permissions: Permission) -> Step:
+        return MakeBuffer(name, "model", size_bytes, permissions=permissions)
 
+    command_bytes, constant_bytes, arena_bytes = buffer_sizes(network)
     steps: list[Step] = [
         MakeContext(name="model", tensor_bytes=network.tensor_bytes),
         MakeQueue(name="work", context="model"),
-        buffer("commands", (len(each.commands) for each in programs), Permission.EXECUTE),
-        buffer("constants", (len(each.constants) for each in programs), Permission.READ),
-        buffer(
-            "arena", (each.arena_bytes for each in programs), Permission.READ | Permission.WRITE
-        ),
+        buffer("commands", command_bytes, Permission.EXECUTE),
+        buffer("constants", constant_bytes, Permission.READ),
+        buffer("arena", arena_bytes, Permission.READ | Permission.WRITE),
     ]
     is_spelled = inference.records <= MAX_SPELLED_RECORDS
     for program, result in zip(programs, inference.calls.values(), strict=True):

@@ -95,25 +95,31 @@ def check_pipeline(
     network: Network,
     inputs: Sequence[PipelineInput],
     names: Sequence[str],
-) -> None:
-    """Refuse all that no device could run, before one is started."""
+) -> Preprocessing | None:
+    """Refuse inputs that no device could run. Gives the work that a picture or a sound needs."""
     description.contract_for(network.inputs, network.contract)
-    description.steps(network.outputs)
-    if _preprocessing(description, network, inputs) is None:
+    source = next((each for each in inputs if isinstance(each, Source)), None)
+    if source is None:
         network.check_inputs(_arrays(inputs), names)
+        return None
+    contract = description.require_contract(network, source.origin)
+    if len(inputs) != 1:
+        raise InputError(f"{network.source}: inputs: expected 1, found {len(inputs)}")
+    return preprocessing(contract, network.inputs[0], source, description.crop)
 
 
 def plan_pipeline(
-    description: PipelineDescription,
     network: Network,
     inputs: Sequence[PipelineInput],
+    work: Preprocessing | None,
+    steps: Sequence[Postprocess],
     features: Feature,
     free_ddr_bytes: int,
 ) -> PipelinePlan:
-    steps, arrays = description.steps(network.outputs), _arrays(inputs)
+    arrays = _arrays(inputs)
     stages = [PipelineStage("source", "cpu"), *_model_stages(network)]
     stages += (PipelineStage(step.name, "cpu") for step in steps)
-    if work := _preprocessing(description, network, inputs):
+    if work is not None:
         kind, broken = KIND_OF_OPCODE[work.command.opcode], broken_unit_rule(work.command)
         name, reason = work.command.opcode.name.lower(), work.obstacle or (broken and broken[1])
         if missing := (kind.feature | Feature.COMMAND_BUFFERS) & ~features:
@@ -144,18 +150,6 @@ def input_shapes(inputs: Sequence[PipelineInput]) -> list[tuple[int, ...]]:
 
 def _arrays(inputs: Sequence[PipelineInput]) -> list[NDArray[Any]]:
     return [each for each in inputs if not isinstance(each, Source)]
-
-
-def _preprocessing(
-    description: PipelineDescription, network: Network, inputs: Sequence[PipelineInput]
-) -> Preprocessing | None:
-    source = next((each for each in inputs if isinstance(each, Source)), None)
-    if source is None:
-        return None
-    contract = description.require_contract(network, source.origin)
-    if len(inputs) != 1:
-        raise InputError(f"{network.source}: inputs: expected 1, found {len(inputs)}")
-    return preprocessing(contract, network.inputs[0], source, description.crop)
 
 
 def _model_stages(network: Network) -> list[PipelineStage]:

@@ -20,6 +20,8 @@ from ringcheck_protocol.commands import Picture, PictureOption, PixelFormat, Res
 from ringcheck_protocol.errors import InputError
 from ringcheck_protocol.frozen import frozen
 
+MAX_SOURCE_FRAMES = 1 << 26
+
 _PCM_SCALE = 1 / 32768
 _ZERO_CROSSINGS = 10
 _KAISER_BETA = 5.0
@@ -118,7 +120,14 @@ def _of_picture(
 def _of_sound(contract: SoundContract, spec: TensorSpec, sound: Sound) -> Preprocessing:
     common = math.gcd(contract.sample_rate, sound.sample_rate)
     up, down = contract.sample_rate // common, sound.sample_rate // common
-    outputs, taps = math.prod(spec.shape), lowpass_taps(up, down)
+    outputs = math.prod(spec.shape)
+    if outputs * down // up > MAX_SOURCE_FRAMES:
+        raise InputError(
+            f"{sound.origin}: at its rate, the model's {outputs / contract.sample_rate:.6g} s "
+            f"would pass the limit of {MAX_SOURCE_FRAMES:,} frames",
+            f"hint: is the contract's sample_rate of {contract.sample_rate:,} right?",
+        )
+    taps = lowpass_taps(up, down)
     if len(sound.frames) > -(-outputs * down // up) and not contract.trim:
         raise InputError(
             f"{sound.origin}: lasts {len(sound.frames) / sound.sample_rate:.6g} s, "

@@ -17,8 +17,18 @@ class LayerTiming:
         # By correlation ID, then by start, so that a debugger's replay adds nothing.
         self._ends: dict[int, dict[tuple[int, str], int]] = defaultdict(dict)
         self._running: dict[str, tuple[int, int]] = {}
+        self._is_on = True
         machine.subscribe(JobStarted, self._note_start)
         machine.subscribe(JobEnded, self._note_end)
+
+    def start(self) -> None:
+        """Forget the jobs so far."""
+        self._ends.clear()
+        self._is_on = True
+
+    def stop(self) -> None:
+        """Note no more jobs."""
+        self._is_on = False
 
     def cycles(self, network: Network, inference: Inference) -> dict[int, int]:
         """By operator: from the end of all earlier layers' jobs to the end of its own.
@@ -37,7 +47,7 @@ class LayerTiming:
         return cycles
 
     def _note_start(self, event: JobStarted) -> None:
-        if event.job is not None and event.job.context_id:
+        if self._is_on and event.job is not None and event.job.context_id:
             self._running[event.source] = event.job.correlation_id, event.cycle
 
     def _note_end(self, event: JobEnded) -> None:

@@ -15,7 +15,6 @@ from ringcheck.machine.platform import Platform
 from ringcheck.scenario import Step
 from ringcheck.targets.npu.driver.submission import DEFAULT_TIMEOUT_CYCLES
 from ringcheck.targets.npu.pipeline.description import (
-    PipelineDescription,
     PipelineInput,
     load_description,
 )
@@ -26,6 +25,8 @@ from ringcheck.targets.npu.pipeline.planner import (
     input_shapes,
     plan_pipeline,
 )
+from ringcheck.targets.npu.pipeline.postprocessing import Postprocess
+from ringcheck.targets.npu.pipeline.preprocessing import Preprocessing
 from ringcheck.targets.npu.runtime.session import Session
 from ringcheck.targets.npu.session import RingSession
 from ringcheck_protocol.constants import Feature
@@ -39,9 +40,10 @@ if TYPE_CHECKING:
 @frozen
 class Infer(Step):
     action = ""
-    description: PipelineDescription
     network: Network
     inputs: Sequence[PipelineInput]
+    work: Preprocessing | None
+    steps: Sequence[Postprocess]
     reload: Callable[[Feature], Network]
     """The network for a device with these features, which are not known until it has booted."""
     plans: list[PipelinePlan] = field(default_factory=list)
@@ -57,7 +59,7 @@ class Infer(Step):
         reporter, features = session.chip.emulated.reporter, session.device.features
         network = self.reload(features) if self.network.features & ~features else self.network
         free_bytes = session.device.raw.memory.longest_free_bytes
-        plan = plan_pipeline(self.description, network, self.inputs, features, free_bytes)
+        plan = plan_pipeline(network, self.inputs, self.work, self.steps, features, free_bytes)
         self.plans.append(plan)
         network = plan.network
         if not network.programs:
@@ -83,10 +85,11 @@ def bundled_inference(work: InferWork, folder: Path, platform: Platform) -> Infe
             f"{model}: is encrypted, and a bundle never holds a key",
             "hint: unzip it, and run `ringcheck infer` on its files with --key",
         ) from None
-    check_pipeline(description, network, inputs, paths)
+    prepared = check_pipeline(description, network, inputs, paths)
     return Infer(
-        description,
         network,
         inputs,
+        prepared,
+        (),
         lambda has: load_network(model, choice.granting(has), *request),
     )
