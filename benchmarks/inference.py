@@ -4,7 +4,7 @@ Ours is `Session.run` on a loaded model: the driver, the reference firmware inst
 instruction, the engines, and the monitors that `infer --no-check` has on. Theirs is setting
 the input, invoking and reading the output of a loaded interpreter. The two take turns, each run
 has a new random input, and the outputs must be equal. A model's figure is the median of the
-turns' ratios of wall time; that of CPU time is beside it, since it suffers less on a busy computer.
+turns' ratios of processor time.
 
 Give the models' folder, by default ../shared/models. Exits with status 1 if the geometric mean of
 the ratios is above 3.5.
@@ -30,12 +30,7 @@ WARM_UP_ROUNDS = 2
 ROUNDS = 21
 
 
-def clocks() -> Any:
-    return np.array((time.perf_counter(), time.process_time()))
-
-
-def measure(path: Path, interpreter: Any) -> tuple[float, float]:
-    """The ratios of wall time and of CPU time."""
+def measure(path: Path, interpreter: Any) -> float:
     bench = Bench(Settings(check_results=False).load())
     random = np.random.default_rng(1)
     ours, theirs = [], []
@@ -43,24 +38,23 @@ def measure(path: Path, interpreter: Any) -> tuple[float, float]:
         shape = session.describe()["inputs"][0]["shape"]
         for _ in range(WARM_UP_ROUNDS + ROUNDS):
             values = random.integers(-128, 128, shape, np.int8)
-            instructions, start = bench.machine.instructions, clocks()
+            instructions, start = bench.machine.instructions, time.process_time()
             inference = session.run(values)
-            middle = clocks()
+            middle = time.process_time()
             interpreter.set_input(values, 0)
             interpreter.invoke()
             expected = interpreter.get_output(0)
-            theirs.append(clocks() - middle)
+            theirs.append(time.process_time() - middle)
             ours.append(middle - start)
             instructions = bench.machine.instructions - instructions
             if inference.cpu_operators or not np.array_equal(inference.outputs[0], expected):
                 sys.exit(f"{path.stem}: did not give TFLite Micro's result wholly on the NPU")
-    turns = list(zip(ours, theirs, strict=True))[WARM_UP_ROUNDS:]
-    wall, cpu = (Ratios([(own[n], other[n]) for own, other in turns]) for n in (0, 1))
+    ratios = Ratios(list(zip(ours, theirs, strict=True))[WARM_UP_ROUNDS:])
     print(
-        f"{path.stem:24} {inference.records:8,} {instructions:12,} {wall.ours * 1e3:12.2f}"
-        f" {wall.theirs * 1e3:15.2f} {cpu.median:9.2f}  {wall}"
+        f"{path.stem:24} {inference.records:8,} {instructions:12,} {ratios.ours * 1e3:12.2f}"
+        f" {ratios.theirs * 1e3:15.2f}  {ratios}"
     )
-    return wall.median, cpu.median
+    return ratios.median
 
 
 def main() -> int:
@@ -74,16 +68,13 @@ def main() -> int:
     except ImportError:
         print("Skipped: tflite-micro is not installed.")
         return 0
-    print(f"{'model':24} commands instructions Ringcheck ms TFLite Micro ms CPU ratio  ratio")
+    print(f"{'model':24} commands instructions Ringcheck ms TFLite Micro ms  ratio")
     ratios = [
         measure(path, Interpreter.from_bytes(path.read_bytes(), arena_size=1 << 20))
         for path in paths
     ]
-    ratio, cpu_ratio = map(statistics.geometric_mean, zip(*ratios, strict=True))
-    print(
-        f"Geometric mean: {ratio:.2f} times TFLite Micro's wall time, and {cpu_ratio:.2f} times"
-        f" its CPU time. The limit is {MAX_RATIO}."
-    )
+    ratio = statistics.geometric_mean(ratios)
+    print(f"Geometric mean: {ratio:.2f} times TFLite Micro's time. The limit is {MAX_RATIO}.")
     return int(ratio > MAX_RATIO)
 
 

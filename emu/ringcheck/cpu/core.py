@@ -26,7 +26,8 @@ CODE_PAGES = 2048
 """How many different pages of code keep their translations. One more discards them all."""
 
 _PERMISSIONS = {"r": bindings.MAY_READ, "w": bindings.MAY_WRITE, "x": bindings.MAY_EXECUTE}
-_UNTOUCHED_PAGE = (bytes(PAGE_BYTES), 0)
+_ZEROS = bytes(PAGE_BYTES)
+_UNTOUCHED_PAGE = (_ZEROS, 0)
 
 
 @frozen
@@ -265,8 +266,9 @@ class Core:
         self._library.core_settle_shadows(self._handle)
         pages = dict(self._clean_pages)
         for page in self._dirty():
-            start = page * PAGE_BYTES
-            pages[page] = (self.arena[start : start + PAGE_BYTES], self._write_epochs[page])
+            data = self.arena[page * PAGE_BYTES : (page + 1) * PAGE_BYTES]
+            # Large buffers are mostly zeros, and their pages can share one copy.
+            pages[page] = (_ZEROS if data == _ZEROS else data, self._write_epochs[page])
         self._clean_pages = pages
         self._library.core_clean_pages(self._handle)
         return CoreState(bytes(self.hart), pages, dict(self._window_pages), self.watches)

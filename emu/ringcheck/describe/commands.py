@@ -11,7 +11,7 @@ from ringcheck.machine.state import Shared
 _F = TypeVar("_F", bound=Callable[..., None])
 RESETS = "ringcheck_resets"
 """The attribute that marks a host action."""
-ByteCount = str | int | tuple[str, int]
+ByteCount = str | int | tuple[str | int, int]
 
 
 class Resource(Shared):
@@ -74,8 +74,10 @@ class Command(CRecord):
         self.allocates: dict[str, tuple[str | int, int]] = {}
         """For each address field: a count, and the bytes in each."""
         for name, size in (allocates or {}).items():
-            count, item_bytes = size if isinstance(size, tuple) else (size, 1)
-            self.allocates[self.integer_name(name)] = self._operand(count), int(item_bytes)
+            count = self._byte_count(size)
+            self.allocates[self.integer_name(name)] = (
+                count if isinstance(count, tuple) else (count, 1)
+            )
         self.counts = {self.integer_name(n): self.field_name(a) for n, a in (counts or {}).items()}
         """For each field that counts bytes, the array that holds them."""
         if any(self.fields[each].kind != "bytes" for each in self.counts.values()):
@@ -122,7 +124,7 @@ class Command(CRecord):
     def _byte_count(self, given: ByteCount) -> ByteCount:
         if isinstance(given, tuple):
             count, item_bytes = given
-            return self.integer_name(count), int(item_bytes)
+            return self._operand(count), int(item_bytes)
         return self._operand(given)
 
     def _operand(self, given: str | int) -> str | int:

@@ -16,6 +16,7 @@ from ringcheck.describe.shapes import (
     Blob,
     ChoiceShape,
     Derived,
+    Encoded,
     Group,
     Items,
     NumberShape,
@@ -153,8 +154,8 @@ class _Counted(Shape):
         self._group = group
 
     def encode(self, value: Any, context: Any, key: str) -> Any:
-        encoded = self._group.encode(self._table(value), context, key)
-        return encoded._replace(parsed=encoded.parsed["items"])
+        data, parsed = self._group.encode(self._table(value), context, key)
+        return Encoded(data, parsed["items"])
 
     def draw(self, random: Any, context: Any) -> Any:
         return self._group.draw(random, context).get("items")

@@ -95,7 +95,11 @@ def _compile(header: Path, folder: Path, cflags: Sequence[str]) -> bytes:
     """Each macro becomes an enumerator, and those that are no integer are then dropped."""
     spec = importlib.util.find_spec("ziglang")
     if spec is None or spec.origin is None:
-        raise InputError(f"{header}: reading a header needs a compiler", install_hint("build"))
+        raise InputError(
+            f"{header}: reading a header needs Zig's compiler",
+            install_hint("build"),
+            "hint: or give c_types the firmware's ELF file, built with -g by any compiler",
+        )
     zig = Path(spec.origin).parent
     command = [str(zig / "zig"), "clang", *_TARGET, "-isystem", str(zig / "lib" / "include")]
     command += [*cflags, "-include", str(header.absolute())]

@@ -12,7 +12,15 @@ from typing import Any, NamedTuple
 
 import construct as c
 
-from ringcheck.describe.shapes import MAX_MESSAGE_BYTES, Blob, Encoded, NumberShape, Real, Shape
+from ringcheck.describe.shapes import (
+    MAX_MESSAGE_BYTES,
+    Blob,
+    Encoded,
+    FieldScope,
+    NumberShape,
+    Real,
+    Shape,
+)
 from ringcheck.machine.state import Shared
 from ringcheck.scenario import StepError
 from ringcheck.tomlfile import quote, suggestion
@@ -48,9 +56,19 @@ class CRecord(c.Construct, Shared):  # type: ignore[misc]
         self.valid: dict[str, Any] = {}
         """The fields that the fuzzer draws, each with its values or lengths, or `...` for any."""
 
+    @functools.cached_property
+    def decoding(self) -> tuple[list[tuple[str, int, int]], list[tuple[str, BitField]]]:
+        """The shift and mask of each field, and the fields that need more than those."""
+        fields = self.fields.items()
+        return (
+            [(name, each.low, (1 << each.width) - 1) for name, each in fields],
+            [(name, each) for name, each in fields if each.kind != "unsigned"],
+        )
+
     def where(self, **valid: Any) -> CRecord:
         """A copy whose fields each have a constant, a range, a list, or `...` for any value."""
         copy = CRecord(self.type_name, self.size_bytes, self.fields)
+        copy.decoding = self.decoding
         copy.restrict(self.valid | valid)
         return copy
 
@@ -112,14 +130,15 @@ class CRecord(c.Construct, Shared):  # type: ignore[misc]
         return functools.reduce(operator.or_, (self.fields[name].mask for name in names), 0)
 
     def decode(self, data: bytes) -> dict[str, Any]:
-        whole, values = int.from_bytes(data, "little"), {}
-        for name, (low, width, kind, _) in self.fields.items():
-            value: Any = whole >> low & (1 << width) - 1
+        whole, (masks, others) = int.from_bytes(data, "little"), self.decoding
+        values: dict[str, Any] = {name: whole >> low & mask for name, low, mask in masks}
+        for name, (low, width, kind, _) in others:
+            value = values[name]
             if kind == "signed":
                 value -= value >> width - 1 << width
             elif kind == "bytes":
                 value = data[low // 8 : (low + width) // 8 if width else None]
-            elif kind == "float":
+            else:
                 (value,) = struct.unpack(_FLOAT_CODES[width], value.to_bytes(width // 8, "little"))
             values[name] = value
         return values
@@ -169,7 +188,7 @@ class RecordShape(Shape, Shared):
 
     def encode(self, value: Any, context: Any, key: str) -> Encoded:
         values = self.values(value, key)
-        return Encoded(self._record.encode(values), c.Container(values))
+        return Encoded(self._record.encode(values), FieldScope(values))
 
     def draw(self, random: Random, context: Any) -> Any:
         value = {}

@@ -7,12 +7,14 @@ construct, a shape encodes a value that its definition forbids.
 from __future__ import annotations
 
 import math
+import struct
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
+from functools import cached_property
 from random import Random
 from typing import Any, NamedTuple
 
-from construct import ConstructError, Container, EnumIntegerString
+from construct import ConstructError, EnumIntegerString, FormatField
 
 from ringcheck.scenario import StepError
 from ringcheck.tomlfile import quote, suggestion
@@ -21,6 +23,7 @@ from ringcheck_protocol.frozen import frozen
 MAX_MESSAGE_BYTES = 1 << 16
 
 _FREE_LENGTHS = (0, 1, 1, 2, 3, 4, 7, 8, 16)
+_MODES = {"_parsing": False, "_building": True, "_sizing": False}
 
 Length = int | Callable[[Any], int] | None
 """Fixed, worked out from other fields, or free."""
@@ -32,10 +35,19 @@ class Encoded(NamedTuple):
     """As construct would give it to an expression such as `this.count`."""
 
 
-def new_context(outer: Any = None) -> Any:
-    context = Container(_=outer, _parsing=False, _building=True, _sizing=False)
-    context["_root"] = outer.get("_root", context) if outer is not None else context
-    return context
+class FieldScope(dict[str, Any]):
+    """The fields so far, as expressions see them. A `Container` takes far longer to make."""
+
+    def __missing__(self, name: str) -> Any:
+        if name == "_root":
+            return self if self["_"] is None else self["_"]["_root"]
+        return _MODES[name]
+
+    def __getattr__(self, name: str) -> Any:
+        try:
+            return self[name]
+        except KeyError:
+            raise AttributeError(name) from None
 
 
 def evaluate(expression: Any, context: Any, key: str) -> Any:
@@ -71,19 +83,19 @@ class NumberShape(Shape):
     default: int = 0
 
     def encode(self, value: Any, context: Any, key: str) -> Encoded:
-        number = self.number(value, key)
+        is_plain = type(value) is int and value in self.limits
+        number = value if is_plain else self.number(value, key)
         parsed: Any = number
         if self.is_flags:
-            parsed = Container({name: number & bit == bit for name, bit in self.names.items()})
-        elif name := next((name for name, each in self.names.items() if each == number), None):
-            parsed = EnumIntegerString.new(number, name)
-        return Encoded(self.field.build(number), parsed)
+            parsed = FieldScope({name: number & bit == bit for name, bit in self.names.items()})
+        elif number in self._labels:
+            parsed = EnumIntegerString.new(number, self._labels[number])
+        return tuple.__new__(Encoded, (self._build(number), parsed))
 
     def draw(self, random: Random, context: Any) -> Any:
         if self.is_flags:
             return "|".join(name for name in self.names if random.random() < 0.5) or 0
-        valid = self.valid
-        count = _count(valid)
+        valid, count = self.valid, self._valid_count
         # Small distances from either end are far more telling than an even spread.
         distance = random.randrange(min(1 << random.randint(0, count.bit_length()), count))
         number = valid[-1 - distance if random.random() < 0.3 else distance]
@@ -91,7 +103,7 @@ class NumberShape(Shape):
             round_number = random.choice((0, 1, 1, 1, -1)) << random.randrange(count.bit_length())
             round_number += random.randint(-1, 1)
             number = round_number if round_number in valid else number
-        return next((name for name, each in self.names.items() if each == number), number)
+        return self._labels.get(number, number)
 
     def corrupt(self, value: Any, random: Random, context: Any) -> Any:
         number, limits, valid = self._number(value, ""), self.limits, self.valid
@@ -120,12 +132,30 @@ class NumberShape(Shape):
             return int(value)
         if not isinstance(value, str) or not self.names:
             raise StepError(key, "must be a whole number" + " or a name" * bool(self.names))
-        folded, number = {name.lower(): each for name, each in self.names.items()}, 0
+        folded, number = self._folded_names, 0
         for name in value.split("|") if self.is_flags else [value]:
             if name.strip().lower() not in folded:
                 raise StepError(key, f"unknown value {quote(name)}", suggestion(name, folded))
             number |= folded[name.strip().lower()]
         return number
+
+    @cached_property
+    def _build(self) -> Any:
+        field = self.field
+        return struct.Struct(field.fmtstr).pack if type(field) is FormatField else field.build
+
+    @cached_property
+    def _labels(self) -> dict[int, str]:
+        """The first name of each number."""
+        return {number: name for name, number in reversed(list(self.names.items()))}
+
+    @cached_property
+    def _folded_names(self) -> dict[str, int]:
+        return {name.lower(): number for name, number in self.names.items()}
+
+    @cached_property
+    def _valid_count(self) -> int:
+        return _count(self.valid)
 
 
 @frozen
@@ -274,6 +304,15 @@ class Wrapped(Shape):
         return self.inner.corrupt(value, random, context)
 
 
+class _Member(NamedTuple):
+    number: int
+    name: str | None
+    key: str | None
+    shape: Shape
+    is_sized: bool
+    """Whether a count may follow from it."""
+
+
 @frozen
 class Group(Shape):
     members: tuple[tuple[str | None, Shape], ...]
@@ -282,25 +321,28 @@ class Group(Shape):
         value = {} if value is None else value
         if not isinstance(value, dict):
             raise StepError(key, "must be a table")
-        known = [name.lower() for name, _ in self.members if name]
         for name in value:
-            if name not in known:
-                raise StepError(key, f"has no field {quote(name)}", suggestion(name, known))
-        inner, parts = new_context(context), [b""] * len(self.members)
-        order = sorted(enumerate(self.members), key=lambda each: _waits(each[1], value))
-        for index, (name, shape) in order:
-            place = f"{key}.{name.lower()}" if name else key
-            if isinstance(shape, Items | Blob):
-                _guess_counts(self.members, inner)
-            parts[index], parsed = shape.encode(name and value.get(name.lower()), inner, place)
+            if name not in self._keys:
+                raise StepError(key, f"has no field {quote(name)}", suggestion(name, self._keys))
+        inner, order = FieldScope(_=context), self._members
+        parts = [b""] * len(order)
+        if self._derived:  # Unless they are given, they follow from the others.
+            order = sorted(
+                order, key=lambda each: type(each.shape) is Derived and each.key not in value
+            )
+        for index, name, own_key, shape, is_sized in order:
+            for count_name in self._derived if is_sized else ():
+                inner.setdefault(count_name or "", 0)  # An array that is left out is then empty.
+            place = f"{key}.{own_key}" if name else key
+            parts[index], parsed = shape.encode(value.get(own_key), inner, place)
             if name:
                 inner[name] = parsed
-        return Encoded(b"".join(parts), inner)
+        return tuple.__new__(Encoded, (b"".join(parts), inner))
 
     def draw(self, random: Random, context: Any) -> Any:
-        inner, value = new_context(context), {}
+        inner, value = FieldScope(_=context), {}
         for name, shape in self.members:
-            if name and isinstance(shape, Derived):
+            if name and type(shape) is Derived:
                 inner[name] = _drawn_count(shape.inner, random, inner)
             elif name:
                 value[name.lower()] = drawn = shape.draw(random, inner)
@@ -323,18 +365,20 @@ class Group(Shape):
                 value[name.lower()] = shape.draw(random, inner)
         return {name: each for name, each in value.items() if each is not None}
 
+    @cached_property
+    def _members(self) -> list[_Member]:
+        return [
+            _Member(index, name, name and name.lower(), shape, isinstance(shape, Items | Blob))
+            for index, (name, shape) in enumerate(self.members)
+        ]
 
-def _waits(member: tuple[str | None, Shape], value: Mapping[str, Any]) -> bool:
-    """Whether the member can only be encoded after the others."""
-    name, shape = member
-    return isinstance(shape, Derived) and not (name and name.lower() in value)
+    @cached_property
+    def _keys(self) -> list[str]:
+        return [name.lower() for name, _ in self.members if name]
 
-
-def _guess_counts(members: Sequence[tuple[str | None, Shape]], context: Any) -> None:
-    """An array that is left out is empty, if its count is to follow from it."""
-    for name, shape in members:
-        if name and isinstance(shape, Derived):
-            context.setdefault(name, 0)
+    @cached_property
+    def _derived(self) -> list[str | None]:
+        return [name for name, shape in self.members if isinstance(shape, Derived)]
 
 
 def _drawn_count(shape: Shape, random: Random, context: Any) -> Any:

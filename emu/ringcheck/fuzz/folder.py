@@ -20,7 +20,7 @@ from typing import Any, Self
 import tomli
 
 from ringcheck.files import StrPath, is_read_only, make_folder, peek, remove_file
-from ringcheck.scenario import Scenario, Step, StepSet, load_scenario, save_scenario
+from ringcheck.scenario import Scenario, Step, StepSet, load_scenario
 from ringcheck.scenario.data import DataFolder, data_mentions, is_intact, named_data_files
 from ringcheck.scenario.keys import write_keys
 from ringcheck.scenario.storage import (
@@ -28,6 +28,7 @@ from ringcheck.scenario.storage import (
     encode_tables,
     has_files_as_saved,
     is_as_saved,
+    save_encoded,
 )
 from ringcheck.tomlfile import MAX_FILE_BYTES, declared_format
 from ringcheck_protocol.errors import InputError
@@ -103,7 +104,7 @@ def save_case(scenario: Scenario, path: Path) -> Path:
             continue
         if not os.path.lexists(candidate) or is_as_saved(candidate):
             earlier_data = named_data_files(candidate)
-            save_scenario(scenario, candidate)
+            save_encoded(candidate, text, data_files)
             _remove_data(set(earlier_data) - set(data_files))
             break
         if peek(candidate, MAX_FILE_BYTES) == text and all(map(Path.exists, data_files)):

@@ -37,7 +37,10 @@ class Wiring:
             self.sink.set_level(line, _drive(self._line_sources, line, level, source))
 
     def set_cpu_interrupt(self, interrupt: CpuInterrupt, level: bool, source: str = "") -> None:
-        hart, is_high = self._hart, _drive(self._cpu_sources, interrupt, level, source)
+        hart, high = self._hart, self._cpu_sources.get(interrupt, _NO_SOURCES)
+        if (source in high) == level:
+            return
+        is_high = _drive(self._cpu_sources, interrupt, level, source)
         if interrupt == _NMI:
             hart.nmi_has_risen |= is_high and not hart.nmi_is_high
             hart.nmi_is_high = is_high

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from dataclasses import field
 from functools import partial
 from operator import attrgetter
-from typing import TYPE_CHECKING
+from typing import Any, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -89,13 +89,7 @@ class Machine(RunLoop):
 
     # Where the controller is
 
-    if TYPE_CHECKING:
-
-        @property
-        def now(self) -> int: ...
-
-    else:
-        now = property(attrgetter("_hart.cycle"))  # Runs no Python.
+    now: int = cast(Any, property(attrgetter("_hart.cycle")))  # Runs no Python.
 
     @property
     def instructions(self) -> int:
@@ -176,7 +170,10 @@ class Machine(RunLoop):
             self._enter_image()
 
     def read(self, address: int, length_bytes: int) -> bytes:
-        return find_ram(self._largest_first, address, length_bytes).read(address, length_bytes)
+        ram = self._largest_first[0]
+        if not ram.base <= address <= address + length_bytes <= ram.end:
+            ram = find_ram(self._largest_first, address, length_bytes)
+        return ram.read(address, length_bytes)
 
     def write(self, address: int, data: bytes) -> None:
         find_ram(self._largest_first, address, len(data)).write(address, data)
@@ -242,7 +239,7 @@ class Machine(RunLoop):
             raise
         finally:
             self._is_running = False
-        return Stop(reason, hart.cycle, hart.retired)
+        return tuple.__new__(Stop, (reason, hart.cycle, hart.retired))
 
     def snapshot(self, *extra_roots: object) -> Snapshot:
         """Save the chip, its listeners and whatever else is given. Coverage is not saved."""

@@ -6,6 +6,7 @@ A file whose seal is missing or wrong is someone's work.
 
 from __future__ import annotations
 
+import functools
 import hashlib
 import os
 from collections.abc import Callable, Iterable, Mapping
@@ -55,15 +56,17 @@ def load_scenario(path: StrPath, known: StepSet | Callable[[str, str], StepSet])
 
 
 def save_scenario(scenario: Scenario, path: StrPath) -> None:
+    save_encoded(path, *encode_scenario(scenario, Path(os.path.realpath(path))))
+
+
+def save_encoded(path: StrPath, text: bytes, data_files: Mapping[Path, bytes]) -> None:
     """The data files go first, so that the scenario never names one that is not there."""
-    real_path = Path(os.path.realpath(path))
-    text, data_files = encode_scenario(scenario, real_path)
     for data_path, data in data_files.items():
         if not os.path.lexists(data_path):
             write_file(data_path, data)
         elif not is_intact(data_path):
             raise InputError(f"{data_path}: has been changed, and saving {path} would replace it")
-    write_file(path, text + _seal(real_path, text))
+    write_file(path, text + _seal(Path(os.path.realpath(path)), text))
 
 
 def is_as_saved(path: Path) -> bool:
@@ -160,4 +163,11 @@ def _inline(value: Any) -> str:
         return "[" + ", ".join(map(_inline, value)) + "]"
     if isinstance(value, int) and not isinstance(value, bool):
         return f"{value:#x}" if value >= 1 << 24 else str(int(value))
+    return _quoted(value) if isinstance(value, str) else _scalar(value)
+
+
+def _scalar(value: object) -> str:
     return tomli_w.dumps({"key": value}).removeprefix("key = ").removesuffix("\n")
+
+
+_quoted = functools.lru_cache(1024)(_scalar)  # The same few names fill a corpus.

@@ -129,9 +129,10 @@ class FaultSchedule:
         ]
 
     def _count(self, event: Event) -> None:
+        kind = event.kind
         for pending in self._pending:
             trigger = pending.trigger
-            if not trigger.matches(event):
+            if trigger.event != kind or not trigger.matches(event):
                 continue
             block = pending.block or event.source
             if pending.fault in self._faults.get(block, ()):

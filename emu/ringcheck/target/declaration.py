@@ -61,13 +61,9 @@ class Declaration:
         """Run the user's code. Only CheckFailed is about the firmware."""
         try:
             return function(*arguments)
-        except (CheckFailed, FailureError, InputError):  # The last has blamed their device.
-            raise
         except (Exception, SystemExit) as error:
-            if is_ringchecks(self.target_type.__module__):
-                raise
-            cause = f"{type(error).__name__}: {error}".removesuffix(": ")
-            raise InputError(f"{self._line_of(error)}: {' '.join(cause.split())}") from None
+            self._blame(error)
+            raise
 
     def call_plainly(self, function: Callable[..., Any], *arguments: object) -> Any:
         """As `call`, for code that is no check."""
@@ -78,8 +74,12 @@ class Declaration:
 
     def ask(self, target: Target, name: str, *arguments: object) -> Any:
         """Call a method, and refuse what it did that Ringcheck would otherwise overlook."""
-        method = self.call(getattr, target, name)
-        value = self.call(method, *arguments)
+        try:
+            method = getattr(target, name)
+            value = method(*arguments)
+        except (Exception, SystemExit) as error:
+            self._blame(error)
+            raise
         self.members.check_instance(target)
         if value is not None and (name != "receive" or isinstance(value, CheckFailed)):
             is_verdict = name == "check" or (value is False and name != "is_ready")
@@ -103,6 +103,13 @@ class Declaration:
         if not is_right(value):
             raise InputError(f"{self.place}: {name}: must be {wanted}, not {value!r}")
         return value
+
+    def _blame(self, error: BaseException) -> None:
+        """An InputError has blamed their device already."""
+        is_ours = is_ringchecks(self.target_type.__module__)
+        if not (is_ours or isinstance(error, CheckFailed | FailureError | InputError)):
+            cause = f"{type(error).__name__}: {error}".removesuffix(": ")
+            raise InputError(f"{self._line_of(error)}: {' '.join(cause.split())}") from None
 
     def _line_of(self, error: BaseException) -> str:
         return error_place(error) or self.place
@@ -168,7 +175,7 @@ def _is_span(value: object) -> bool:
 
 
 def _are_spans(value: object) -> bool:
-    return isinstance(value, list | tuple) and all(map(_is_span, value))
+    return isinstance(value, (list, tuple)) and all(map(_is_span, value))
 
 
 def _are_names(value: object) -> bool:

@@ -1,7 +1,8 @@
 """The one narrow way by which the host reaches a device: memory, registers, interrupt and time."""
 
 from collections.abc import Callable
-from typing import Protocol
+from operator import attrgetter
+from typing import Any, Protocol, cast
 
 from ringcheck.checks.reporter import Reporter
 from ringcheck.machine.events import Trap
@@ -64,20 +65,18 @@ class EmulatedTransport:
             reporter.note_off(NO_MONITORS)
             machine.subscribe(Trap, self._notice_storm, routine_calls=False)
 
-    @property
-    def now(self) -> int:
-        return self.machine.now
+    now: int = cast(Any, property(attrgetter("machine.now")))  # Runs no Python.
 
     def run(self, max_cycles: int, until_host_interrupt: bool) -> None:
         """Let time pass. It may return early, as when a block stops the machine."""
-        machine, limit = self.machine, self.max_instructions
-        self.reporter.raise_violation()
+        machine, limit, reporter = self.machine, self.max_instructions, self.reporter
+        reporter.raise_violation()
         allowance = None if limit is None else limit - machine.instructions
         stop = machine.run(max_cycles, allowance, until_host_interrupt)
-        self.reporter.raise_violation()
+        reporter.raise_violation()
         if self._trap_storm is not None:
             raise DeviceError(f"the firmware traps without end: {self._trap_storm}")
-        if stop.reason is StopReason.INSTRUCTION_LIMIT:
+        if limit is not None and stop.reason is StopReason.INSTRUCTION_LIMIT:
             what = f"the run reached its limit of {limit:,} instructions"
             raise StepFailed(what, "", "", "limit")
 

@@ -70,7 +70,7 @@ class HostCache:
                 self._pages[page] = np.zeros((2, _PAGE_BYTES), np.uint8)
         for _, _, states in self._pieces(start, end - start):
             states[:] = np.maximum(states, _ABSENT) if is_cacheable else _UNCACHED
-        for page in pages:
+        for page in () if is_cacheable else pages:
             if page in self._pages and not self._pages[page][1].any():
                 del self._pages[page]
 

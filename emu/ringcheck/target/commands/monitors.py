@@ -155,15 +155,16 @@ class MemoryMonitor:
         offset = access.address - ring.memory.start
         if not channel.unread >> offset & 1:
             return
-        place = f"from {access.address:#010x}, in the ring of {channel.name}"
         if channel.returned >> offset & 1:
             expected = "no load from a command that has been handed back"
-            raise Breach("ORDER", expected, f"one {place}", access.pc, field="handed back")
+            raise Breach(
+                "ORDER", expected, f"one {_source(channel, access)}", access.pc, field="handed back"
+            )
         is_first = channel.reads.take(offset, access.size)
         if channel.pair.read_once:
             self.used_rules.add("READ-ONCE")
             if not is_first:
-                observed = f"a second load {place}"
+                observed = f"a second load {_source(channel, access)}"
                 raise Breach("READ-ONCE", "one load of each byte", observed, access.pc)
 
     def _on_result_store(self, channel: Channel, access: Access) -> None:
@@ -210,3 +211,7 @@ class MemoryMonitor:
         assert self._machine is not None
         between, fence = "a result's publication and its interrupt", self._machine.fence_count
         require_fence("ORDER", between, self._publication_fence, fence, "interrupt")
+
+
+def _source(channel: Channel, load: Access) -> str:
+    return f"from {load.address:#010x}, in the ring of {channel.name}"

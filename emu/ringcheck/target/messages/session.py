@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
 from ringcheck.checks.reporter import Breach
@@ -83,38 +81,36 @@ class MessageSession(PollingSession):
                 return
         self._note_off("a rewrite: send did not put the message in memory, or its length changes")
 
-    @contextmanager
-    def _as_sent(self) -> Iterator[None]:
-        """The target's methods must not take a rewrite for the firmware's doing."""
+    def _collect(self) -> None:
         if not (self._rewritten and self._awaited and self._rewritten[0].is_made):
-            yield
+            self._receive()
             return
+        # The target's methods must not take a rewrite for the firmware's doing.
         (pending, new), old = self._rewritten, self._awaited[1]
         span = changed_span(old, new)
         is_there = self.chip.read(pending.address, len(span)) == pending.data
         if is_there:
             self.chip.write(pending.address, old[span.start : span.stop])
-        yield
+        self._receive()
         if is_there and self._awaited is not None:
             self.chip.write(pending.address, pending.data)
 
-    def _collect(self) -> None:
-        with self._as_sent():
-            if (result := self._ask("receive")) is None:
-                return
-            if self._awaited is None:
-                expected = "one result for each request"
-                observed = "a result for a message, which is not waiting for one"
-                self._fail(Breach("ONE-RESULT", expected, observed, field="unasked result"))
-            (label, message), self._awaited = self._awaited, None
-            self._has_result, self._deadline = True, None
-            shown = " ".join(str(self._declaration.call(repr, result)).split())
-            self.tell(f"A {label} message of {len(message):,} bytes had the result {shown:.200}.")
-            versions = [message]
-            if self._rewritten and self._rewritten[0].is_made:
-                versions.append(self._rewritten[1])
-            kind = next(iter(self.messages)) if message == self._probe else label
-            self._check_result(kind, versions, result)
+    def _receive(self) -> None:
+        if (result := self._ask("receive")) is None:
+            return
+        if self._awaited is None:
+            expected = "one result for each request"
+            observed = "a result for a message, which is not waiting for one"
+            self._fail(Breach("ONE-RESULT", expected, observed, field="unasked result"))
+        (label, message), self._awaited = self._awaited, None
+        self._has_result, self._deadline = True, None
+        shown = " ".join(str(self._declaration.call(repr, result)).split())
+        self.tell(f"A {label} message of {len(message):,} bytes had the result {shown:.200}.")
+        versions = [message]
+        if self._rewritten and self._rewritten[0].is_made:
+            versions.append(self._rewritten[1])
+        kind = next(iter(self.messages)) if message == self._probe else label
+        self._check_result(kind, versions, result)
 
     def _begin_epoch(self) -> None:
         super()._begin_epoch()

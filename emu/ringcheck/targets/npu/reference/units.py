@@ -137,7 +137,8 @@ def _resized(pixels: Bytes, axis: int, outputs: int, antialias: bool) -> Bytes:
     result = np.empty((*lines.shape[:2], outputs), np.uint8)
     for number in range(outputs):
         weights = 2 * support - abs(places - (2 * number + 1) * inputs)
-        used = weights > 0
+        near = np.flatnonzero(weights > 0)
+        used = slice(near[0], near[-1] + 1)
         total = int(weights[used].sum())
         result[..., number] = (lines[..., used] @ weights[used] + total // 2) // total
     return np.moveaxis(result, 2, axis)
