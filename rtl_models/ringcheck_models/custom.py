@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import inspect
 import re
 from collections.abc import Callable, MutableSequence
@@ -129,6 +130,7 @@ def csr(number: int) -> Callable[[Callable[[Any], int]], CustomCsr]:
     return mark
 
 
+@functools.cache
 def customs_of(block_type: type) -> tuple[list[CustomInstruction], list[CustomCsr]]:
     members = {name: each for base in block_type.__mro__[::-1] for name, each in vars(base).items()}
     functions = filter(inspect.isfunction, members.values())

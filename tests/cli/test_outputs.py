@@ -12,7 +12,7 @@ from unittest import mock
 
 import pytest
 
-from ringcheck.cpu.engine import UnicornEngine
+from ringcheck.cpu.core import Core
 from ringcheck.fuzz.corpus import Corpus
 from ringcheck.fuzz.sweep.sweeper import Sweeper
 from ringcheck.machine.image import load_image
@@ -74,7 +74,7 @@ def test_help_and_usage_on_a_full_device(script):
 @pytest.mark.parametrize("command", ["run", "conform", "fuzz", f"sweep {SCENARIO}"])
 def test_running_out_of_memory_is_no_bug_of_ours(tmp_path, monkeypatch, command, error):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(UnicornEngine, "__init__", mock.Mock(side_effect=error))
+    monkeypatch.setattr(Core, "__init__", mock.Mock(side_effect=error))
     ran = ringcheck(*command.split(" ", 1), "--json")
     assert_refused(ran, "error: out of memory")
     assert ran.json["status"] == "error"

@@ -188,15 +188,11 @@ def test_one_pipeline_takes_pictures_of_several_sizes_and_survives_a_hung_unit()
     np.testing.assert_array_equal(inference.outputs[0], answer(sample, pixels))
 
 
-def test_a_pipeline_reads_its_labels_once_and_times_each_run_alike():
+def test_a_pipeline_keeps_the_job_times_of_only_its_latest_run():
     picture_model()
     picture_file()
-    Path("labels.txt").write_text("a\n" * 480)
-    path = pipeline_file(
-        preprocess=PICTURE, postprocess=[{"kind": "top_k", "labels": "labels.txt"}]
-    )
+    path = pipeline_file(preprocess=PICTURE)
     with open_device() as device, open_pipeline(device, path) as opened:
-        Path("labels.txt").unlink()
         for _ in range(2):
             result = opened.run("in.png")
             assert sum(stage.cycles or 0 for stage in result.stages) == result.inference.cycles

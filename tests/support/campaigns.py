@@ -8,10 +8,12 @@ import subprocess
 import sys
 import time
 from pathlib import Path
+from unittest import mock
 
 import psutil
 import pytest
 
+from ringcheck.debug.explain import explanation
 from ringcheck.fuzz.worker import Worker
 from support.command_line import Ran, ringcheck
 from support.firmware import built_elf
@@ -36,7 +38,9 @@ def seed_with_failing_case(folder="fuzz-out"):
 
 
 def fuzz(*arguments, cases, seed=1):
-    return ringcheck("fuzz", *arguments, "--cases", cases, "--seed", seed, "--json")
+    """It looks for no suspects, which takes longer than these campaigns. test_explain.py does."""
+    with mock.patch.object(explanation, "MAX_BRIEF_SEARCHES", 0):
+        return ringcheck("fuzz", *arguments, "--cases", cases, "--seed", seed, "--json")
 
 
 def repeat(finding, *more):

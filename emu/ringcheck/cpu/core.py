@@ -14,7 +14,6 @@ from numpy.typing import NDArray
 
 from ringcheck.cpu import bindings
 from ringcheck.cpu.bindings import NO_PAGE, PAGE_BYTES
-from ringcheck.cpu.engine import UnicornEngine
 from ringcheck.cpu.features import CpuFeatures
 from ringcheck.cpu.isa import native_mask
 from ringcheck.cpu.sanitizer import NativeSanitizer
@@ -102,9 +101,14 @@ class Core:
         self._trace = np.zeros(bindings.TRACE_CAPACITY, bindings.TRACE_ENTRY)
         call_bytes = bindings.ROUTINE_CAPACITY * bindings.ROUTINE_CALL.size
         self._calls = mmap.mmap(-1, call_bytes, flags=mmap.MAP_PRIVATE)
-        self._engine = UnicornEngine(arena_address, ram_pages * PAGE_BYTES, CODE_PAGES * PAGE_BYTES)
+        self._engine = None
+        if not sanitized:  # The sanitizers step every instruction.
+            from ringcheck.cpu.engine import UnicornEngine
+
+            sizes = ram_pages * PAGE_BYTES, CODE_PAGES * PAGE_BYTES
+            self._engine = UnicornEngine(arena_address, *sizes)
         layout = bindings.Layout(
-            unicorn=self._engine.describe(),
+            unicorn=self._engine.describe() if self._engine else bindings.Unicorn(),
             arena=arena_address,
             ram_pages=ram_pages,
             code_pages=CODE_PAGES,
@@ -125,7 +129,7 @@ class Core:
             raise MemoryError
         self._handle = ctypes.c_void_p(address)
         weakref.finalize(self, library.core_destroy, self._handle).atexit = False
-        self.translates_all = self._engine.attach(self._handle)
+        self.translates_all = self._engine is not None and self._engine.attach(self._handle)
         if self.sanitizer is not None:
             self.sanitizer.attach(self._handle)
 

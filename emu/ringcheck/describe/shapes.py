@@ -304,7 +304,7 @@ class Wrapped(Shape):
         return self.inner.corrupt(value, random, context)
 
 
-class _Member(NamedTuple):
+class _GroupMember(NamedTuple):
     number: int
     name: str | None
     key: str | None
@@ -366,9 +366,9 @@ class Group(Shape):
         return {name: each for name, each in value.items() if each is not None}
 
     @cached_property
-    def _members(self) -> list[_Member]:
+    def _members(self) -> list[_GroupMember]:
         return [
-            _Member(index, name, name and name.lower(), shape, isinstance(shape, Items | Blob))
+            _GroupMember(index, name, name and name.lower(), shape, isinstance(shape, Items | Blob))
             for index, (name, shape) in enumerate(self.members)
         ]
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 import itertools
 import typing
 from collections.abc import Collection, Iterator, Mapping
@@ -22,6 +23,7 @@ from ringcheck_protocol.errors import InputError
 MAX_BLOCKS = 256
 
 _CPU_INPUTS = {interrupt.name.lower(): interrupt for interrupt in CpuInterrupt}
+_type_hints = functools.cache(typing.get_type_hints)
 
 
 def read_blocks(
@@ -133,7 +135,7 @@ def _read_fields(table: Table, settings_type: type, names: Collection[str]) -> d
         """Names are keys, which ignore case, so a mention of one does too."""
         return text.lower() if text.lower() in names else text
 
-    kinds = typing.get_type_hints(settings_type)
+    kinds = _type_hints(settings_type)
     values: dict[str, object] = {}
     skipped = len(dataclasses.fields(StubSettings)) * issubclass(settings_type, StubSettings)
     for field in dataclasses.fields(settings_type)[skipped:]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 import os
 import re
@@ -74,6 +75,7 @@ class Platform:
         return (*self.memories.values(), *self.aliases.values())
 
 
+@functools.cache
 def built_in_platforms() -> tuple[str, ...]:
     return tuple(sorted(path.stem for path in _BUILT_IN_FOLDER.glob("*.toml")))
 
