@@ -15,6 +15,7 @@ from typing import Any
 
 from ringcheck.files import StrPath, note_input
 from ringcheck_protocol.errors import InputError, RingcheckError
+from ringcheck_protocol.exhaustion import exhaustion_of
 
 _OWN_PACKAGES = {"ringcheck", "ringcheck_firmware", "ringcheck_models", "ringcheck_protocol"}
 _INSTALLED_FOLDERS = {"site-packages", "dist-packages"}
@@ -46,10 +47,16 @@ def load_module(option: str, module_name: str) -> ModuleType:
         if isinstance(error, InputError):
             cause, notes = error.message, list(error.notes)
         cause = f"could not be imported: {_last_place(error)}{cause}"
-        raise InputError(f"{option} {module_name}: {cause}", *notes) from None
+        refusal = InputError(f"{option} {module_name}: {cause}", *notes)
+        raise exhaustion_of(error) or refusal from None
     if file := getattr(module, "__file__", None):
         note_input(file)
     return module
+
+
+def import_refusal(origin: str, error: Exception) -> InputError:
+    """For an installed target or device. A shortage of memory is no fault of its own."""
+    return exhaustion_of(error) or InputError(f"{origin}: could not be imported: {error!r}")
 
 
 def is_ringchecks(module_name: str) -> bool:

@@ -122,6 +122,7 @@ def _compile(kind: type, name: str, parameters: list[str], body: str, scope: dic
 _MEMBERS: dict[str, Callable[[Any], object]] = {
     "__init__": _initialiser,
     "__repr__": lambda _: _show,
+    "__replace__": lambda _: dataclasses.replace,
     "__match_args__": lambda kind: tuple(f.name for f in dataclasses.fields(kind) if not f.kw_only),
 }
 _COMPARING = {"__eq__": _equality, "__hash__": _hash}

@@ -130,11 +130,15 @@ def csr(number: int) -> Callable[[Callable[[Any], int]], CustomCsr]:
     return mark
 
 
-@functools.cache
-def customs_of(block_type: type) -> tuple[list[CustomInstruction], list[CustomCsr]]:
+def _customs_of(block_type: type) -> tuple[list[CustomInstruction], list[CustomCsr]]:
     members = {name: each for base in block_type.__mro__[::-1] for name, each in vars(base).items()}
     functions = filter(inspect.isfunction, members.values())
     return (
         [made for function in functions for made in getattr(function, _MARK, ())],
         [each for each in members.values() if isinstance(each, CustomCsr)],
     )
+
+
+# Every block of every platform is asked.
+customs_of: Callable[[type], tuple[list[CustomInstruction], list[CustomCsr]]]
+customs_of = functools.cache(_customs_of)

@@ -11,7 +11,13 @@ from typing import Any, cast
 from ringcheck.machine.state import SavedState, capture_class
 from ringcheck.machine.user_members import Members, is_deferred, public_members, refuse_returned
 from ringcheck.machine.verilog_keys import VerilogBlock
-from ringcheck.user_modules import code_place, error_place, load_module, note_users_class
+from ringcheck.user_modules import (
+    code_place,
+    error_place,
+    import_refusal,
+    load_module,
+    note_users_class,
+)
 from ringcheck_models.block import Block, BusError
 from ringcheck_models.catalog import BLOCK_TYPE_NAMES, block_type
 from ringcheck_models.plain_register import PlainRegister, declares_accesses
@@ -56,7 +62,7 @@ class BlockTypes(Mapping[str, type[Block]]):
             try:
                 model = entry.load()
             except Exception as error:
-                raise InputError(f"{origin}: could not be imported: {error!r}") from None
+                raise import_refusal(origin, error) from None
             self._types[name] = _guarded(model, origin)
         return self._types[name]
 

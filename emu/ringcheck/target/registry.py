@@ -7,7 +7,7 @@ from typing import Any
 from ringcheck.target.declaration import declaration_of
 from ringcheck.target.interface import Target
 from ringcheck.tomlfile import quote, suggestion
-from ringcheck.user_modules import load_object
+from ringcheck.user_modules import import_refusal, load_object
 from ringcheck_protocol.errors import InputError
 
 ENTRY_POINT_GROUP = "ringcheck.targets"
@@ -37,7 +37,7 @@ def installed_target(name: str, place: str) -> type[Target]:
     try:
         loaded = entry.load()
     except Exception as error:
-        raise InputError(f"{origin}: could not be imported: {error!r}") from None
+        raise import_refusal(origin, error) from None
     target = _checked(loaded, origin)
     if target.name.lower() != entry.name.lower():
         raise InputError(f"{origin}: name: is {quote(target.name)}, unlike its entry point's")

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import hashlib
 from collections.abc import Callable, Mapping
-from typing import TYPE_CHECKING
+from operator import attrgetter
+from typing import TYPE_CHECKING, Any, cast
 
 from ringcheck.machine.machine import Machine
 from ringcheck.scenario import GENERIC_STEPS, Failure, Inconclusive, Step
@@ -67,9 +68,7 @@ class _BoundedTransport:
         self._clock = machine or transport  # The same time, by a shorter way.
         self._allowed_cycles = self._end_cycle = 0
 
-    @property
-    def now(self) -> int:
-        return self._clock.now
+    now: int = cast(Any, property(attrgetter("_clock.now")))  # Runs no Python.
 
     def write_register(self, address: int, value: int) -> None:
         holder = self.held_doorbells.get(address)
