@@ -4,6 +4,7 @@ import argparse
 import hashlib
 import importlib.util
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 
@@ -51,7 +52,9 @@ def embed(model, folder, input_files, expected_files):
 
     data = read_file(model, MAX_MODEL_BYTES)
     if not is_artifact(data):
-        data = Conversion(data, model, ProfileChoice.on_platform(None, None)).artifact()
+        # plain.c has no decoder.
+        choice = replace(ProfileChoice.on_platform(None, None), may_compress=False)
+        data = Conversion(data, model, choice).artifact()
     artifact = parse_artifact(data, model)
     if count := artifact.describe()["cpu_operators"]:
         raise InputError(

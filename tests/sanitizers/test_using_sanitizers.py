@@ -61,6 +61,14 @@ def test_a_suppression_goes_by_symbol_and_is_listed(tmp_path, name, is_excused):
     assert f"what the sanitizers find in {name}: it is suppressed" in result.unchecked
 
 
+def test_globals_past_the_limit_are_listed(tmp_path, monkeypatch):
+    image = build(tmp_path, PROGRAM)
+    note = "OVERRUN: of the globals after the first 1, which is the limit"
+    assert not any("which is the limit" in each for each in run(image).unchecked)
+    monkeypatch.setattr("ringcheck.checks.sanitizers.monitor.MAX_GLOBALS", 1)
+    assert note in run(image).unchecked
+
+
 def test_a_declared_allocator_is_followed(tmp_path):
     image = build(tmp_path, STALE, flags="-O2 -Dmalloc=pool_take -Dfree=pool_give")
     assert run(image).failure is None

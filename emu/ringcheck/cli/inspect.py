@@ -70,7 +70,8 @@ def inspect(path: str, settings: Settings, as_json: bool) -> ExitStatus:
     elif declared or suffix == "toml":
         report, show = _describe_scenario(settings.load_scenario(path)), _show_scenario
     else:
-        raise InputError(f"{path}: is not an image, a TFLite model, a scenario or a platform file")
+        kinds = "an image, a TFLite model, a pipeline, a scenario, a platform or a fault bundle"
+        raise InputError(f"{path}: is not {kinds}")
     is_sound = all(page["intact"] for page in report.get("pages", ()))
     if as_json:
         print_json({"status": "passed" if is_sound else "failed", **report})

@@ -10,7 +10,7 @@ from fnmatch import fnmatchcase
 from ringcheck.checks.reporter import Reporter
 from ringcheck.checks.sanitizers.findings import describe
 from ringcheck.checks.sanitizers.symbols import ALLOCATORS, symbols_of
-from ringcheck.cpu.sanitizer import Flaw, Suspicion
+from ringcheck.cpu.sanitizer import MAX_GLOBALS, Flaw, Suspicion
 from ringcheck.machine.events import SanitizerAlarm
 from ringcheck.machine.image import Image
 from ringcheck_models.block import DmaStarted
@@ -145,6 +145,8 @@ class SanitizerMonitor:
         settings, symbols = self._machine.platform.sanitizers, self._symbols
         if not symbols.functions:
             yield "OVERRUN and FREED: the image has no symbols"
+        if len(symbols.variables) > MAX_GLOBALS:
+            yield f"OVERRUN: of the globals after the first {MAX_GLOBALS:,}, which is the limit"
         for name in settings.allocators:
             if name not in symbols.functions:
                 yield f"the blocks of {name}: the image has no such function"

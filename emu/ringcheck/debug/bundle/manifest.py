@@ -14,7 +14,10 @@ from ringcheck_protocol.frozen import frozen
 
 FORMAT_NAME = "ringcheck-bundle"
 FORMAT_VERSION = 2
-"""It adds `loads` and `run.console_input`. A bundle with neither is saved as version 1."""
+"""It adds `loads`, `run.console_input`, `infer.signature` and `infer.pipeline`.
+
+A bundle with none of them is saved as version 1.
+"""
 
 _Row = dict[str, int | str | bool | None]
 PostMortemJson = dict[str, str | _Row | list[_Row] | None]
