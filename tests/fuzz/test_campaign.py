@@ -80,9 +80,7 @@ def test_the_reference_gives_no_finding_and_a_campaign_repeats(tmp_path, capsys)
     "name", ["span", *(pytest.param(n, marks=pytest.mark.campaign) for n in ("overlap", "mailbox"))]
 )
 def test_a_removed_check_is_found_and_minimised(broken, tmp_path, name):
-    campaign = Campaign(
-        target(broken(name)), tmp_path, seed=1, max_cases=1500, on_finding=lambda _: campaign.stop()
-    )
+    campaign = Campaign(target(broken(name)), tmp_path, seed=1, max_cases=1500, max_findings=1)
     (finding,) = campaign.run().findings
     assert replay(broken(name), finding.path).failure == finding.failure
     assert replay(IMAGE_PATH, finding.path).failure is None
