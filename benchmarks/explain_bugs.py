@@ -24,10 +24,19 @@ from ringcheck_firmware.reference import SOURCE_FOLDER
 
 CACHE = Path(__file__).parents[1] / ".firmware_cache" / "explain"
 FIRST, LEAST_SHARE, MAX_SECONDS = 5, 0.75, 20
-GROUPS = (sorted(planted_bugs.PLANTED), [f"nvme/{name}" for name in sorted(nvme_bugs.BUGS)])
-BUGS = [name for group in GROUPS for name in group]
-HELD_OUT = [name for group in GROUPS for name in group[2::3]]
-"""These played no part in choosing the method's weights."""
+BUGS = [*sorted(planted_bugs.PLANTED), *(f"nvme/{name}" for name in sorted(nvme_bugs.BUGS))]
+# The method's weights were chosen on these. They are named, so that a new bug moves none of them.
+TUNED_ON = """
+    doorbell_past_ring failed_job_keeps_engine generation_survives_reset
+    job_outlives_queue_reset loop_count_read_again lost_interrupt no_free_completion_slot
+    offset_plus_size_wraps phase_before_body read_only_destination share_not_cleared
+    signed_size_clamp start_without_fence starved_job_times_out timer_feeds_watchdog
+    unchecked_binding_count waiter_survives_reset wide_index_mask nvme/abort_race
+    nvme/deleted_under_command nvme/foreign_buffer nvme/freed_handle nvme/late_phase
+    nvme/lost_doorbell nvme/old_completion nvme/overflow_at_16 nvme/transfer_outlives_reset
+    nvme/unfenced_interrupt
+"""
+HELD_OUT = set(BUGS) - set(TUNED_ON.split())
 
 _FUNCTION = re.compile(r"^\w[^;{}=#]*?(\w+)\([^;{}]*\) \{\n.*?^\}", re.MULTILINE | re.DOTALL)
 
