@@ -1,5 +1,7 @@
 """The units, driven by the firmware, against libraries that others wrote."""
 
+import tracemalloc
+
 import cv2
 import numpy as np
 import pytest
@@ -58,6 +60,20 @@ def test_a_crop_with_antialiasing_is_within_one_step_of_pillow(run, seed):
 def test_a_plain_resize_is_within_one_step_of_opencv(run, seed):
     pixels, size, output = random_picture(seed)
     assert abs(converted(run, pixels, size, output) - cv2.resize(pixels, output)).max() <= 1
+
+
+def test_a_tall_picture_made_wide_is_never_whole_in_memory(run):
+    size, output = (5, 2048), (4096, 3)
+    pixels = np.random.default_rng(0).integers(0, 256, (2048, 5, 3), np.uint8)
+    tracemalloc.start()
+    try:
+        found = converted(run, pixels, size, output, options=PictureOption.ANTIALIAS)
+        _, peak_bytes = tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+    assert peak_bytes < 64 << 20
+    expected = Image.fromarray(pixels).resize(output, Image.Resampling.BILINEAR)
+    assert abs(found - np.asarray(expected)).max() <= 1
 
 
 def test_colours_are_within_one_step_of_opencv(run):

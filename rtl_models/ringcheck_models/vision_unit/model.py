@@ -17,6 +17,7 @@ _PIXEL_SIZES = {PixelFormat.RGB: 6, PixelFormat.BGR: 6, PixelFormat.GRAY: 2, Pix
 _LUMA_GAIN = 76309
 _CHROMA_GAINS = np.array([[0, -25675, 132201], [104597, -53279, 0]], np.int32)
 _GRAY_WEIGHTS = np.array([[19595], [38470], [7471]], np.int32)
+_STRIP_PIXELS = 1 << 19
 
 
 class VisionUnit(MediaUnit):
@@ -52,9 +53,7 @@ class VisionUnit(MediaUnit):
             pixels = (pixels @ _GRAY_WEIGHTS + 0x8000 >> 16).astype(np.uint8)
         elif command.output_format == PixelFormat.BGR:
             pixels = pixels[..., ::-1]
-        is_wide = bool(command.options & PictureOption.ANTIALIAS)
-        for size in (command.output_width, command.output_height):
-            pixels = _resize_rows(np.ascontiguousarray(pixels.swapaxes(0, 1)), size, is_wide)
+        pixels = _resize(pixels, command)
         channels = pixels.shape[2]
         gains = np.array((command.gain0, command.gain1, command.gain2)[:channels], np.int32)
         biases = np.array((command.bias0, command.bias1, command.bias2)[:channels], np.int32)
@@ -80,14 +79,28 @@ def _cropped_rgb(command: Picture, source: NDArray[np.uint8]) -> NDArray[Any]:
     return np.asarray(np.clip(total + 0x8000 >> 16, 0, 255), np.uint8)
 
 
-def _resize_rows(pixels: NDArray[Any], size: int, is_wide: bool) -> NDArray[np.uint8]:
-    """One tap of every output row at a time. Distances are in parts of 2 * size to a row."""
+def _resize(pixels: NDArray[Any], command: Picture) -> NDArray[np.uint8]:
+    """In strips, since between the passes a picture can be far larger than at either end."""
+    width, height = command.output_width, command.output_height
+    is_wide = bool(command.options & PictureOption.ANTIALIAS)
+    turned = np.ascontiguousarray(pixels.swapaxes(0, 1))
+    strips = []
+    for columns in np.array_split(np.arange(width), -(-width * len(pixels) // _STRIP_PIXELS)):
+        across = np.ascontiguousarray(_resize_rows(turned, width, columns, is_wide).swapaxes(0, 1))
+        strips.append(_resize_rows(across, height, np.arange(height), is_wide))
+    return np.concatenate(strips, axis=1)
+
+
+def _resize_rows(
+    pixels: NDArray[Any], size: int, wanted: NDArray[Any], is_wide: bool
+) -> NDArray[np.uint8]:
+    """One tap of every wanted row at a time. Distances are in parts of 2 * size to a row."""
     rows = len(pixels)
     reach = 2 * (max(rows, size) if is_wide else size)
-    centres = (2 * np.arange(size) + 1) * rows
+    centres = (2 * wanted + 1) * rows
     first = np.maximum((centres - reach) // (2 * size), 0)
-    sums = np.zeros((size, *pixels.shape[1:]), np.int64)
-    totals = np.zeros((size, 1, 1), np.int64)
+    sums = np.zeros((len(wanted), *pixels.shape[1:]), np.int64)
+    totals = np.zeros((len(wanted), 1, 1), np.int64)
     for tap in range(min(reach // size + 2, rows)):
         taken = first + tap
         weights = np.maximum(reach - abs((2 * taken + 1) * size - centres), 0) * (taken < rows)

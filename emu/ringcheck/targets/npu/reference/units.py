@@ -16,6 +16,8 @@ from ringcheck_protocol.constants import MAX_MULTIPLIES, MAX_PICTURE_SIDE, MAX_T
 UnitCommand = Picture | Resample
 
 _OUTPUT_FORMATS = (PixelFormat.RGB, PixelFormat.BGR, PixelFormat.GRAY)
+_STRIP_COLUMNS = 256
+"""Resized together. All of a tall picture made wide would take hundreds of megabytes."""
 
 
 def picture_bytes(width: int, height: int, pixel_format: int) -> int:
@@ -95,8 +97,13 @@ def resized_pixels(command: Picture, source: Bytes) -> Bytes:
     elif command.output_format == PixelFormat.BGR:
         channels.reverse()
     antialias = bool(command.options & PictureOption.ANTIALIAS)
-    across = _resized(np.stack(channels, axis=2), 1, command.output_width, antialias)
-    return _resized(across, 0, command.output_height, antialias)
+    pixels, width, height = np.stack(channels, axis=2), command.output_width, command.output_height
+    result = np.empty((height, width, len(channels)), np.uint8)
+    for left in range(0, width, _STRIP_COLUMNS):
+        strip = range(width)[left : left + _STRIP_COLUMNS]
+        across = _resized(pixels, 1, width, strip, antialias)
+        result[:, left : strip.stop] = _resized(across, 0, height, range(height), antialias)
+    return result
 
 
 def resampled(
@@ -130,15 +137,15 @@ def _planes(command: Picture, source: Bytes) -> list[Bytes]:
     return [source[first::3].reshape(shape) for first in order]
 
 
-def _resized(pixels: Bytes, axis: int, outputs: int, antialias: bool) -> Bytes:
+def _resized(pixels: Bytes, axis: int, outputs: int, numbers: range, antialias: bool) -> Bytes:
     lines, inputs = np.moveaxis(pixels, axis, 2), pixels.shape[axis]
     support = max(inputs, outputs) if antialias else outputs
     places = (2 * np.arange(inputs) + 1) * outputs
-    result = np.empty((*lines.shape[:2], outputs), np.uint8)
-    for number in range(outputs):
+    result = np.empty((*lines.shape[:2], len(numbers)), np.uint8)
+    for place, number in enumerate(numbers):
         weights = 2 * support - abs(places - (2 * number + 1) * inputs)
         near = np.flatnonzero(weights > 0)
         used = slice(near[0], near[-1] + 1)
         total = int(weights[used].sum())
-        result[..., number] = (lines[..., used] @ weights[used] + total // 2) // total
+        result[..., place] = (lines[..., used] @ weights[used] + total // 2) // total
     return np.moveaxis(result, 2, axis)
