@@ -22,6 +22,7 @@ import numpy as np
 
 from measuring import ROUNDS, Ratios
 from ringcheck.cli.main import execute
+from ringcheck.fuzz.folder import CORPUS, CampaignFolder
 from ringcheck_firmware.reference import IMAGE_PATH
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
@@ -54,10 +55,14 @@ def commands(folder: Path, count: int) -> list[str]:
 
 
 def corpus(folder: Path, count: int) -> list[str]:
-    cases = folder / "corpus"
-    cases.mkdir()
+    from support.npu import load_ring_scenario
+
+    draft = folder / "draft.toml"
     for number in range(count):
-        (cases / f"{number}.toml").write_text(scenario_text(number, 6))
+        draft.write_text(scenario_text(number, 6))
+        # Saved as a campaign would, since `minimize` removes no case that someone wrote.
+        CampaignFolder(folder).save(CORPUS, load_ring_scenario(draft))
+    draft.unlink()
     return ["corpus", "minimize", str(folder), "--image", str(IMAGE_PATH)]
 
 
