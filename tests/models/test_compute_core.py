@@ -3,7 +3,6 @@
 import itertools
 import random
 import struct
-import tracemalloc
 
 import pytest
 
@@ -12,6 +11,7 @@ from ringcheck_models.events import JobOutcome
 from ringcheck_protocol.commands import Precision
 from ringcheck_protocol.jobs import ComputeJob
 from ringcheck_protocol.jobs import ComputeOperation as Operation
+from support.allocations import allocations
 from support.bench_soc import TENSOR, TENSOR_BYTES, BenchSoc
 from support.compute_jobs import (
     AXIS_FIELDS,
@@ -290,12 +290,10 @@ def test_the_most_multiplies_in_the_widest_padding_take_little_memory(soc, opera
     job = make_job(operation, 16, pad_top=127, pad_left=127, **fields)
     if operation == Operation.CONVOLVE:
         job = job.replace(last_group_lanes=1)
-    tracemalloc.start()
-    ended = soc.run("core0", job.replace(weights_address=TENSOR))
-    peak_bytes = tracemalloc.get_traced_memory()[1]
-    tracemalloc.stop()
+    with allocations() as traced:
+        ended = soc.run("core0", job.replace(weights_address=TENSOR))
     assert ended.outcome is JobOutcome.DONE
-    assert peak_bytes < 32 << 20
+    assert traced.peak_bytes < 32 << 20
 
 
 @pytest.mark.parametrize("operation", list(Operation))

@@ -2,13 +2,13 @@
 
 import itertools
 import random
-import tracemalloc
 
 import pytest
 
 from ringcheck_models.events import JobOutcome
 from ringcheck_protocol.jobs import AddressSpace, DmaJob, DmaOperation
 from ringcheck_protocol.registers import EngineRegisters, IommuRegisters
+from support.allocations import allocations
 from support.bench_soc import DDR, DTCM, ITCM, TENSOR, TENSOR_BYTES, BenchSoc
 
 DEVICE = 0x9000_0000
@@ -162,13 +162,11 @@ def test_the_largest_jobs_take_little_memory_and_few_actions(shape):
     soc = mapped_soc()
     planes, rows, row_bytes = shape
     job = COPY_IN.replace(planes=planes, rows=rows, row_bytes=row_bytes, destination_row_stride=1)
-    tracemalloc.start()
-    ended = soc.run("dma0", job)
-    peak_bytes = tracemalloc.get_traced_memory()[1]
-    tracemalloc.stop()
+    with allocations() as traced:
+        ended = soc.run("dma0", job)
     assert ended.written_bytes == planes * rows * row_bytes
     assert soc.tickets_issued <= 8
-    assert peak_bytes < 16 << 20
+    assert traced.peak_bytes < 16 << 20
 
 
 @pytest.mark.parametrize("count", [600, pytest.param(10_000, marks=pytest.mark.campaign)])

@@ -1,7 +1,5 @@
 """The units, driven by the firmware, against libraries that others wrote."""
 
-import tracemalloc
-
 import cv2
 import numpy as np
 import pytest
@@ -11,6 +9,7 @@ from scipy.signal import resample_poly
 from ringcheck import open_device
 from ringcheck.targets.npu.pipeline.preprocessing import lowpass_taps
 from ringcheck_protocol.commands import Picture, PictureOption, PixelFormat, Resample
+from support.allocations import allocations
 
 SEEDS = range(12)
 
@@ -65,13 +64,9 @@ def test_a_plain_resize_is_within_one_step_of_opencv(run, seed):
 def test_a_tall_picture_made_wide_is_never_whole_in_memory(run):
     size, output = (5, 2048), (4096, 3)
     pixels = np.random.default_rng(0).integers(0, 256, (2048, 5, 3), np.uint8)
-    tracemalloc.start()
-    try:
+    with allocations() as traced:
         found = converted(run, pixels, size, output, options=PictureOption.ANTIALIAS)
-        _, peak_bytes = tracemalloc.get_traced_memory()
-    finally:
-        tracemalloc.stop()
-    assert peak_bytes < 64 << 20
+    assert traced.peak_bytes < 64 << 20
     expected = Image.fromarray(pixels).resize(output, Image.Resampling.BILINEAR)
     assert abs(found - np.asarray(expected)).max() <= 1
 

@@ -2,7 +2,6 @@ import dataclasses
 import os
 import random
 import struct
-import tracemalloc
 import zipfile
 from pathlib import Path
 
@@ -12,6 +11,7 @@ from ringcheck.debug.bundle import archive
 from ringcheck.debug.bundle.manifest import Absent
 from ringcheck_firmware.reference import IMAGE_PATH
 from ringcheck_protocol.errors import InputError
+from support.allocations import allocations
 from support.bundles import SAMPLE, edited_sample
 from support.command_line import assert_refused, ringcheck
 
@@ -85,13 +85,9 @@ def test_a_zip_bomb_is_refused_without_being_unpacked(declared_bytes, cause):
     with zipfile.ZipFile(path, "a", zipfile.ZIP_DEFLATED) as bomb:
         bomb.writestr("zeros", bytes(24 << 20))
         bomb.getinfo("zeros").file_size = declared_bytes or 24 << 20
-    tracemalloc.start()
-    try:
-        with pytest.raises(InputError, match=cause):
-            archive.load_bundle(path)
-        assert tracemalloc.get_traced_memory()[1] < 4 << 20
-    finally:
-        tracemalloc.stop()
+    with allocations() as traced, pytest.raises(InputError, match=cause):
+        archive.load_bundle(path)
+    assert traced.peak_bytes < 4 << 20
 
 
 def test_our_own_bundle_of_zeros_is_not_taken_for_a_bomb(monkeypatch):

@@ -3,7 +3,6 @@
 import functools
 import itertools
 import random
-import tracemalloc
 
 import numpy as np
 import pytest
@@ -15,6 +14,7 @@ from ringcheck.targets.npu.reference.rows import strided
 from ringcheck.targets.npu.reference.work import Operand, Work
 from ringcheck_protocol.commands import Opcode, Precision
 from ringcheck_protocol.jobs import ChannelScale
+from support.allocations import allocations
 
 POOLS = (Opcode.AVERAGE_POOL_2D, Opcode.MAX_POOL_2D)
 BINARY = (Opcode.ADD, Opcode.MUL, Opcode.PRELU)
@@ -271,11 +271,9 @@ def test_softmax(table_bits):
 def test_the_largest_layer_needs_little_memory():
     layer = LayerSpec(256, 256, 1, 256, 256, 256, kernel_height=2, kernel_width=2)
     operands = random_operands(random.Random(0), Opcode.CONV_2D, layer)
-    tracemalloc.start()
-    output = arithmetic.compute(Opcode.CONV_2D, layer, operands)
-    peak_bytes = tracemalloc.get_traced_memory()[1]
-    tracemalloc.stop()
-    assert peak_bytes - output.nbytes < 32 << 20
+    with allocations() as traced:
+        output = arithmetic.compute(Opcode.CONV_2D, layer, operands)
+    assert traced.peak_bytes - output.nbytes < 32 << 20
 
 
 def test_transfers_follow_strides_of_either_sign():
