@@ -6,6 +6,7 @@ import re
 import pytest
 
 from ringcheck import Settings
+from ringcheck.cpu.bindings import MARK_CAPACITY
 from ringcheck.machine.platform import load_platform
 from ringcheck.target.bench import Bench
 from ringcheck_models.block import DmaStarted
@@ -216,3 +217,14 @@ def test_a_walk_to_a_rounded_mark_is_no_overrun(tmp_path):
     )
     source = source.replace("= __bss_start;", "= (void *)__bss_start;")
     assert run(build(tmp_path, source, "gcc")).failure is None
+
+
+@needs_gcc
+@pytest.mark.parametrize("label", ["entry{}", "data_{}", "_list{}_start"])
+def test_a_walk_between_marks_is_no_overrun_among_many_labels(tmp_path, label):
+    """An assembler's tables have labels with no size, as a linker's marks are."""
+    table = "".join(rf"{label.format(n)}: .word {n}\n" for n in range(2 * MARK_CAPACITY))
+    source = PROGRAM + rf'__asm__(".pushsection .rodata\n{table}.popsection");'
+    image = build(tmp_path, source, "gcc")
+    assert label.format(MARK_CAPACITY).encode() in image.read_bytes()
+    assert run(image).failure is None

@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ringcheck.cpu.bindings import MARK_CAPACITY
 from ringcheck.cpu.sanitizer import FunctionRole, KnownFunction
 from ringcheck.machine.elf import SOURCE_NAME, read_symbols
 from ringcheck.machine.image import Image
@@ -56,6 +57,7 @@ class ImageSymbols(Shared):
         self.functions: dict[str, set[int]] = {}
         marks: set[int] = set()
         code: set[int] = set()
+        likeness: dict[int, int] = {}
         variables = []
         self.merged: list[tuple[int, int]] = []
         """The runs of globals that Clang has made into one, and addresses from one base."""
@@ -70,10 +72,13 @@ class ImageSymbols(Shared):
                 variables.append(Variable(value, value + size, name))
             elif kind != _FUNCTION and not size:
                 (code if is_code else marks).add(value)
+                likeness[value] = max(likeness.get(value, 0), _likeness_to_mark(name))
                 if _EDGE.search(name) and not _WHOLE_MEMORY.search(name):
                     edges.setdefault(_EDGE.sub("", name).strip("_"), []).append(value)
         variables += _tables(edges, sorted(variables))
-        self.marks = [*sorted(marks), *sorted(code - marks)]
+        labels = [*sorted(marks), *sorted(code - marks)]
+        kept = set(sorted(labels, key=lambda value: -likeness[value])[:MARK_CAPACITY])
+        self.marks = [value for value in labels if value in kept]
         self.variables: list[Variable] = []
         """In order, with those that overlap joined."""
         for each in sorted(variables, key=lambda each: (each.start, -each.end)):
@@ -115,6 +120,11 @@ class ImageSymbols(Shared):
 
 
 symbols_of = functools.lru_cache(maxsize=8)(ImageSymbols)
+
+
+def _likeness_to_mark(name: str) -> int:
+    """Only its name tells a linker script's symbol from one of an assembler's many labels."""
+    return name.startswith("_") + bool(_EDGE.search(name)) + bool(_WHOLE_MEMORY.search(name))
 
 
 def _tables(edges: dict[str, list[int]], variables: list[Variable]) -> list[Variable]:
